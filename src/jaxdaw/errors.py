@@ -1,0 +1,50 @@
+"""The errors that jaxdaw raises on purpose, and helpers that word them."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """The request cannot be carried out as it stands. The command exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run went wrong after it had started. The command exits with status 1."""
+
+
+class EnvError(RunError):
+    """An environment raised, died or returned something outside its spaces."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, and its checkpoint is written. The command exits with status 130."""
+
+
+class RunWarning(UserWarning):
+    """Something that the user should know, but that does not stop the work."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """An error for a name that is not among `known`, with the nearest ones as a hint."""
+    by_folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=3)
+    if nearest:
+        hint = f"Did you mean {' or '.join(repr(by_folded[match]) for match in nearest)}?"
+    elif len(by_folded) <= 40:
+        hint = f"Choose from: {', '.join(by_folded.values()) or 'nothing (it takes none)'}."
+    else:
+        hint = "`jaxdaw list` shows what there is."
+    return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def missing_extra(extra: str, purpose: str) -> InputError:
+    return InputError(f"{purpose} needs the {extra!r} extra: pip install 'jaxdaw[{extra}]'")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, purpose) from error

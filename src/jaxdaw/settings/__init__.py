@@ -1,0 +1,1 @@
+"""Frozen settings, their checks, presets and config files. Nothing here imports JAX."""

@@ -1,0 +1,43 @@
+"""Which agents exist: the built-in ones, and those that other packages register."""
+
+from importlib.metadata import entry_points
+from typing import Any, ClassVar, Protocol
+
+from jaxdaw.errors import unknown
+from jaxdaw.settings.dqn import DQN
+from jaxdaw.settings.fields import canonical
+from jaxdaw.settings.ppo import PPO
+
+ENTRY_POINT_GROUP = "jaxdaw.agents"
+
+
+class AgentSettings(Protocol):
+    """What the settings of every agent declare, beside their own fields."""
+
+    name: ClassVar[str]
+    implementation: ClassVar[str]
+    """The agent's class, as `module:Name`. It is named, not imported, to keep JAX out of settings."""
+    parts: ClassVar[tuple[str, ...]]
+    """The Python objects that a user may pass in place of the agent's own."""
+    tiny: ClassVar[dict[str, Any]]
+    """The changes that `--debug` makes."""
+
+    @property
+    def envs(self) -> int: ...
+
+
+_BUILT_IN: dict[str, type[AgentSettings]] = {agent.name: agent for agent in (DQN, PPO)}
+
+
+def agent_names() -> list[str]:
+    return [*_BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]
+
+
+def default_agent(name: object) -> AgentSettings:
+    """The default settings of the agent called `name`."""
+    wanted = canonical(name).replace("_", "-")
+    if wanted in _BUILT_IN:
+        return _BUILT_IN[wanted]()
+    for entry in entry_points(group=ENTRY_POINT_GROUP, name=str(name)):
+        return entry.load()()
+    raise unknown("agent", name, agent_names())

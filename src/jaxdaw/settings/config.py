@@ -1,0 +1,60 @@
+"""Everything that defines a run."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from jaxdaw.errors import InputError
+from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings
+
+MAX_SEED = 2**32 - 1
+
+
+@settings
+class Config:
+    """An agent's settings, an environment and a budget. All step counts are for one seed."""
+
+    agent: Any = setting(None, "The agent's settings.")
+    env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
+    env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
+    steps: int = setting(100_000, "Environment steps for each seed, over all parallel copies.", at_least=1)
+    schedule_steps: int | None = setting(
+        None, "Steps over which schedules run, if not `steps`. Extending a run sets it.", at_least=1
+    )
+    seed: int = setting(0, "The first seed.", at_least=0, at_most=MAX_SEED)
+    seeds: int = setting(1, "How many consecutive seeds to train.", at_least=1)
+    log_steps: int | None = setting(None, "Steps between log rows. Unset gives 100 in a run.", at_least=1)
+    eval_steps: int | None = setting(None, "Steps between evaluations. Unset gives 10 in a run.", at_least=1)
+    eval_episodes: int = setting(20, "Episodes in an evaluation.", at_least=1, at_most=10**6)
+    eval_episode_steps: int = setting(
+        30_000, "An evaluation episode is cut after this many steps.", at_least=1, at_most=INT32_MAX
+    )
+    checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
+    device: str = setting("auto", "auto, cpu, gpu, or chosen ones such as gpu:0,1.")
+    env_workers: int = setting(
+        0, "Subprocesses that step a Gymnasium environment. 0 steps it in this one.", at_least=0, at_most=1024
+    )
+    action_masks: bool = setting(True, "Use the environment's action masks, if it has any.")
+    tensorboard: bool = setting(False, "Also write TensorBoard events in the run folder.")
+    debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
+    python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
+
+    def check(self) -> None:
+        if self.seed + self.seeds - 1 > MAX_SEED:
+            raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
+        if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
+            raise InputError(f"device is {self.device!r}, but must be auto, cpu, gpu or such as gpu:0,1.")
+
+    @property
+    def seed_values(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    @property
+    def horizon(self) -> int:
+        """The steps that schedules span."""
+        return self.schedule_steps or self.steps
+
+    def as_dict(self) -> dict[str, Any]:
+        values = plain(self)
+        agent = {"name": self.agent.name, **values.pop("agent")}
+        return {**values, "agent": agent}

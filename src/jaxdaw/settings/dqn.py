@@ -1,0 +1,73 @@
+"""Settings of DQN."""
+
+from typing import Any, ClassVar, Literal
+
+from jaxdaw.errors import InputError
+from jaxdaw.settings.fields import INT32_MAX, setting, settings
+from jaxdaw.settings.groups import Network, Optimiser, Replay
+
+
+@settings
+class DQN:
+    """Deep Q-learning from replay, for discrete actions. A tick is one step of every parallel copy."""
+
+    name: ClassVar[str] = "dqn"
+    implementation: ClassVar[str] = "jaxdaw.agents.dqn:DQNAgent"
+    parts: ClassVar[tuple[str, ...]] = ("network", "optimiser", "learning_rate", "epsilon")
+    tiny: ClassVar[dict[str, Any]] = {
+        "envs": 2,
+        "batch_size": 4,
+        "minibatches": 1,
+        "prefill_steps": 8,
+        "update_ticks": 2,
+        "replay.capacity": 64,
+    }
+
+    envs: int = setting(4, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
+    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    double: bool = setting(True, "The online network picks the next action, and the target values it.")
+    duelling: bool = setting(True, "Split Q into a state value and advantages.")
+    n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    loss: Literal["squared", "huber", "l1"] = setting("squared", "The loss: squared (halved), huber or l1.")
+    reduction: Literal["mean", "sum"] = setting("mean", "Take the mean or the sum over a minibatch.")
+    batch_size: int = setting(64, "Transitions in a minibatch.", at_least=1, at_most=2**20)
+    minibatches: int = setting(1, "Minibatches in a draw, one update each.", at_least=1, at_most=2**20)
+    update_ticks: int = setting(1, "Ticks between draws.", traced=True, at_least=1, at_most=2**20)
+    prefill_steps: int = setting(1000, "Random steps before learning starts.", traced=True, at_least=0, at_most=2**30)
+    target_updates: int = setting(
+        100, "Updates between moves of the target network.", traced=True, at_least=1, at_most=INT32_MAX
+    )
+    target_blend: float = setting(
+        1.0, "How far the target moves: 1 is a hard copy, less is Polyak averaging.", above=0, at_most=1
+    )
+    epsilon_start: float = setting(1.0, "Chance of a random action at the start.", at_least=0, at_most=1)
+    epsilon_end: float = setting(0.05, "That chance once it has fallen.", at_least=0, at_most=1)
+    epsilon_share: float = setting(0.3, "Share of the run over which epsilon falls.", above=0)
+    epsilon_steps: float | None = setting(None, "Steps over which it falls, in place of the share.", above=0)
+    greedy_ticks: int | None = setting(
+        None,
+        "Restart the episode and collect this many greedy ticks, without learning, at regular times.",
+        traced=True,
+        at_least=1,
+        at_most=2**29,
+    )
+    exploring_ticks: int = setting(
+        750, "Ticks between those greedy collections.", traced=True, at_least=1, at_most=2**29
+    )
+    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    network: Network = setting(Network(hidden=(128, 128)), "The Q-network.")
+    optimiser: Optimiser = setting(Optimiser(final_rate_share=0.05, max_gradient_norm=10), "Its optimiser.")
+    replay: Replay = setting(Replay(), "The replay.")
+
+    def check(self) -> None:
+        capacity, draw = self.replay.capacity, self.batch_size * self.minibatches
+        if capacity < max(draw, self.envs):
+            raise InputError(
+                f"replay.capacity is {capacity}, but must hold one draw (batch_size x minibatches = {draw}) "
+                f"and one tick (envs = {self.envs}). Raise it, or lower those."
+            )
+        if not self.replay.replacement and self.prefill_steps < draw:
+            raise InputError(
+                f"prefill_steps is {self.prefill_steps}, but drawing without replacement needs at least "
+                f"batch_size x minibatches = {draw}."
+            )

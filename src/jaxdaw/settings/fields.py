@@ -1,0 +1,148 @@
+"""Declaring a setting, and reading its value from Python, YAML or a flag in one way."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import operator
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Any, Literal, TypeVar, dataclass_transform
+
+from jaxdaw.errors import InputError, unknown
+
+T = TypeVar("T")
+
+INT32_MAX = 2**31 - 1
+
+_BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def setting(default: T, help: str, *, traced: bool = False, **bounds: float) -> T:
+    """A documented field. `bounds` are `at_least`, `above`, `at_most` and `below`.
+
+    Floats always enter the compiled program as arguments. `traced` asks the same for a period.
+    """
+    metadata = {"help": help, "traced": traced, "bounds": bounds}
+    return dataclasses.field(default_factory=lambda: default, metadata=metadata)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def settings(cls: type[T]) -> type[T]:
+    """Makes a frozen dataclass that converts and checks its fields, then calls its own `check`."""
+
+    def convert_fields(self: Any) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _read(cls, field, getattr(self, field.name), field.name))
+        if hasattr(self, "check"):
+            self.check()
+
+    setattr(cls, "__post_init__", convert_fields)  # noqa: B010
+    return dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+
+def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
+    """`current` with `changes` applied. Groups merge, and errors give the whole dotted name."""
+    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, current))}
+    values = {}
+    for name, value in _nested(changes).items():
+        if name not in fields:
+            raise unknown("setting", prefix + name, (prefix + path for path, _, _ in walk(current)))
+        held = getattr(current, name)
+        if dataclasses.is_dataclass(held) and isinstance(value, Mapping):
+            values[name] = updated(held, value, f"{prefix}{name}.")
+        else:
+            values[name] = _read(type(current), fields[name], value, prefix + name)
+    return dataclasses.replace(typing.cast(Any, current), **values)
+
+
+def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
+    """The dotted name, field and value of every setting in `group` and the groups inside it."""
+    for field in dataclasses.fields(group):
+        value = getattr(group, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from walk(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field, value
+
+
+def plain(value: Any) -> Any:
+    """Settings as the dicts and lists that YAML and JSON can hold."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def canonical(key: object) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Groups dotted keys under their first part."""
+    nested: dict[str, Any] = {}
+    for key, value in changes.items():
+        name, _, rest = canonical(key).partition(".")
+        value = {rest: value} if rest else value
+        if name in nested:
+            groups = isinstance(value, Mapping) and isinstance(nested[name], Mapping)
+            if not groups or value.keys() & nested[name].keys():
+                raise InputError(f"The setting {key!r} is given twice. Keep one.")
+            value = {**nested[name], **value}
+        nested[name] = value
+    return nested
+
+
+_hints = functools.cache(typing.get_type_hints)
+
+
+def _read(cls: type, field: dataclasses.Field, value: Any, name: str) -> Any:
+    hint = _hints(cls)[field.name]
+    if dataclasses.is_dataclass(hint) and isinstance(value, Mapping):
+        return updated(typing.cast(Any, field.default_factory)(), value, f"{name}.")
+    converted = convert(hint, value, name)
+    for number in converted if isinstance(converted, tuple) else [converted]:
+        for relation, bound in field.metadata["bounds"].items():
+            if number is not None and not _BOUNDS[relation](number, bound):
+                raise InputError(f"{name} is {value!r}, but must be {relation.replace('_', ' ')} {bound}.")
+    return converted
+
+
+def convert(hint: Any, value: Any, name: str) -> Any:
+    """`value` as the type `hint`. Text is parsed, since flags and YAML's `1e-4` arrive as text."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    word = canonical(value) if isinstance(value, str) else None
+    if origin in (types.UnionType, typing.Union):
+        return None if value is None or word in ("none", "null") else convert(arguments[0], value, name)
+    if origin is Literal:
+        if word not in arguments:
+            raise InputError(f"{name} is {value!r}, but must be one of: {', '.join(arguments)}.")
+        return word
+    if origin is tuple:
+        items = value.strip("[]()").replace(",", " ").split() if isinstance(value, str) else value
+        items = items if isinstance(items, list | tuple) else [items]
+        return tuple(convert(arguments[0], item, name) for item in items)
+    if hint is bool:
+        if not isinstance(value, bool) and word not in _TRUTH:
+            raise InputError(f"{name} is {value!r}, but must be true or false.")
+        return value if word is None else _TRUTH[word]
+    if hint in (int, float):
+        return _number(hint, value, name)
+    if hint is not Any and not isinstance(value, origin or hint):
+        kind = "text" if hint is str else "a group of names and values"
+        raise InputError(f"{name} is {value!r}, but must be {kind}.")
+    return value
+
+
+def _number(kind: type, value: Any, name: str) -> float:
+    try:
+        number = Decimal(str(value) if isinstance(value, str | numbers.Real) else "nan")
+    except InvalidOperation:
+        number = Decimal("nan")
+    if not number.is_finite() or not math.isfinite(number) or (kind is int and number != int(number)):
+        raise InputError(f"{name} is {value!r}, but must be a {'whole' if kind is int else 'finite'} number.")
+    return kind(number)

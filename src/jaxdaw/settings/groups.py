@@ -1,0 +1,52 @@
+"""Groups of settings that several agents share."""
+
+from typing import Literal
+
+from jaxdaw.errors import InputError
+from jaxdaw.settings.fields import setting, settings
+
+
+@settings
+class Optimiser:
+    """How gradients become weight updates."""
+
+    kind: Literal["adam", "sgd", "rmsprop"] = setting("adam", "The update rule: adam, sgd or rmsprop.")
+    learning_rate: float = setting(1e-3, "The learning rate at the start.", at_least=0)
+    final_rate_share: float = setting(
+        1.0, "The rate moves in a line to this share of itself over the run. 1 holds it.", at_least=0
+    )
+    max_gradient_norm: float | None = setting(None, "Longer gradients are scaled to this norm.", above=0)
+    epsilon: float = setting(1e-8, "Added to the denominator of Adam and RMSProp.", above=0)
+    square_decay: float = setting(0.999, "Decay of the mean squared gradient in Adam and RMSProp.", at_least=0, below=1)
+
+
+@settings
+class Network:
+    """A multilayer perceptron. Image observations pass through convolutions first."""
+
+    hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", at_least=1, at_most=2**20)
+    activation: Literal["relu", "tanh"] = setting("relu", "The hidden activation: relu or tanh.")
+    initialiser: Literal["lecun", "orthogonal"] = setting("lecun", "First weights: lecun or orthogonal.")
+    fourier_features: int = setting(
+        0, "Random sines and cosines of the observation, added to it. An even number.", at_least=0
+    )
+    fourier_scale: float = setting(20.0, "Standard deviation of their angular frequencies.", above=0)
+
+    def check(self) -> None:
+        if self.fourier_features % 2:
+            raise InputError(f"fourier_features is {self.fourier_features}, but must be even.")
+
+
+@settings
+class Replay:
+    """The store of past transitions."""
+
+    capacity: int = setting(100_000, "Transitions kept for each seed.", at_least=1, at_most=2**30)
+    prioritised: bool = setting(False, "Draw transitions by the size of their last error.")
+    exponent: float = setting(0.6, "Priority is (|error| + offset) to this power.", at_least=0, at_most=2)
+    offset: float = setting(1e-6, "Added to each error, so that no priority is zero.", above=0)
+    importance_start: float = setting(
+        0.4, "Exponent of the importance weights at the start. 0 turns them off.", at_least=0, at_most=1
+    )
+    importance_end: float = setting(1.0, "That exponent at the end of the run.", at_least=0, at_most=1)
+    replacement: bool = setting(True, "Whether one draw may hold a transition more than once.")

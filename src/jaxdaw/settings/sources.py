@@ -1,0 +1,99 @@
+"""Building a config in layers: a preset, then a file, then flags or keyword arguments."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.agents import AgentSettings, agent_names, default_agent
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.fields import canonical, convert, updated
+from jaxdaw.settings.yaml_files import read_mapping
+
+Source = str | os.PathLike | AgentSettings | Config
+
+_PRESETS = Path(__file__).parent / "presets"
+_TINY = {"steps": 32, "log_steps": 16, "eval_steps": 32, "eval_episodes": 1, "eval_episode_steps": 8}
+
+
+def presets() -> dict[str, Path]:
+    found = {path.relative_to(_PRESETS).with_suffix("").as_posix(): path for path in _PRESETS.rglob("*.yaml")}
+    return dict(sorted(found.items()))
+
+
+def preset_summary(name: str) -> str:
+    """The comment on a preset's first line."""
+    return presets()[name].read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
+def build_config(source: Source, changes: Mapping[str, Any] | None = None) -> Config:
+    """The config of a preset's name, a file or an agent's settings, with `changes` on top."""
+    if isinstance(source, str | os.PathLike):
+        config = _load(os.fspath(source), Path(), ())
+    elif isinstance(source, Config):
+        config = source
+    elif dataclasses.is_dataclass(source) and not isinstance(source, type) and hasattr(source, "parts"):
+        config = Config(agent=source)
+    else:
+        raise InputError(f"Expected a preset, a YAML file or settings such as jaxdaw.DQN(), not {source!r}.")
+    return _layer(config, changes or {})
+
+
+def config_from_dict(values: Mapping[str, Any]) -> Config:
+    """The inverse of `Config.as_dict`."""
+    return _layer(Config(), values)
+
+
+def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
+    path = presets().get(name.lower(), folder / name)
+    if not path.is_file():
+        if name in agent_names():
+            return Config(agent=default_agent(name))
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name a YAML file, or continue a run with `jaxdaw resume`.")
+        if path.suffix.lower() in (".yaml", ".yml", ".json"):
+            raise InputError(f"There is no config file {path}.")
+        raise unknown("preset", name, presets())
+    if path.resolve() in inside:
+        raise InputError(f"{path} is its own base. Name a preset or another file in `base`.")
+    values = read_mapping(path)
+    bases = [values.pop(key) for key in list(values) if canonical(key) == "base"]
+    base = _load(str(bases[0]), path.parent, (*inside, path.resolve())) if bases else Config()
+    try:
+        return _layer(base, values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
+    changes = dict(changes)
+    agent = _take_agent(changes) or config.agent
+    if agent is None:
+        raise InputError("No agent is named. Add a line such as `base: dqn`, or `name: dqn` under `agent`.")
+    if type(agent) is not type(config.agent):
+        config = dataclasses.replace(config, agent=agent)
+
+    own = {canonical(key): value for key, value in changes.items()}
+    if convert(bool, own.get("debug", False), "debug") and not config.debug:
+        config = updated(config, {**_TINY, "agent": agent.tiny})
+    changed = updated(config, changes)
+    if type(changed.agent) is not type(agent):
+        raise InputError(f"agent is {changed.agent!r}, but must be a group of settings.")
+    # Options belong to their environment, so they do not outlive a change of it.
+    kept = config.env_options if config.env in (None, changed.env) else {}
+    options = {**kept, **(changed.env_options if "env_options" in own else {})}
+    return dataclasses.replace(changed, env_options=options)
+
+
+def _take_agent(changes: dict[str, Any]) -> AgentSettings | None:
+    """Removes the agent's name from `changes`, and returns that agent's defaults."""
+    for key, value in list(changes.items()):
+        if canonical(key) == "agent.name" or (canonical(key) == "agent" and isinstance(value, str)):
+            return default_agent(changes.pop(key))
+        if canonical(key) == "agent" and isinstance(value, Mapping):
+            changes[key] = {inner: item for inner, item in value.items() if canonical(inner) != "name"}
+            for inner in value.keys() - changes[key].keys():
+                return default_agent(value[inner])
+    return None
