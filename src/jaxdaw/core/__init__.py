@@ -1,0 +1,1 @@
+"""Spaces, the step types and pure maths."""

@@ -1,0 +1,74 @@
+"""Distributions over actions. Components are independent, so log-probabilities and entropies add."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdaw.core.losses import pick
+
+# Finite, so that a forbidden action adds 0 to the entropy and its gradient, where -inf would add NaN.
+_FORBIDDEN = -1e30
+
+
+def components(values: Array, sizes: tuple[int, ...]) -> list[Array]:
+    """Cuts the last axis into one piece for each action component."""
+    return jnp.split(values, np.cumsum(sizes)[:-1], axis=-1)
+
+
+def usable(mask: Bool[Array, "*batch n"]) -> Bool[Array, "*batch n"]:
+    """A mask that forbids everything, as final observations' often do, forbids nothing."""
+    return mask | ~mask.any(axis=-1, keepdims=True)
+
+
+class Categorical(NamedTuple):
+    logits: list[Float[Array, "*batch choices"]]
+
+    @staticmethod
+    def over(sizes: tuple[int, ...], logits: Array, mask: Array | None = None) -> "Categorical":
+        pieces = components(logits, sizes)
+        if mask is not None:
+            masks = components(mask, sizes)
+            pieces = [jnp.where(usable(m), x, _FORBIDDEN) for x, m in zip(pieces, masks, strict=True)]
+        return Categorical(pieces)
+
+    def mode(self) -> Int[Array, "*batch size"]:
+        return jnp.stack([logits.argmax(-1) for logits in self.logits], axis=-1)
+
+    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch size"]:
+        joined = jnp.concatenate(self.logits, axis=-1)
+        sizes = tuple(logits.shape[-1] for logits in self.logits)
+        return Categorical.over(sizes, joined + jax.random.gumbel(key, joined.shape)).mode()
+
+    def log_prob(self, action: Int[Array, "*batch size"]) -> Float[Array, "*batch"]:
+        terms = [pick(jax.nn.log_softmax(logits), action[..., i]) for i, logits in enumerate(self.logits)]
+        return sum(terms[1:], terms[0])
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        terms = [-(jnp.exp(log_p) * log_p).sum(-1) for log_p in map(jax.nn.log_softmax, self.logits)]
+        return sum(terms[1:], terms[0])
+
+
+class Gaussian(NamedTuple):
+    mean: Float[Array, "*batch size"]
+    log_std: Float[Array, " size"]
+
+    def mode(self) -> Float[Array, "*batch size"]:
+        return self.mean
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch size"]:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def log_prob(self, action: Float[Array, "*batch size"]) -> Float[Array, "*batch"]:
+        standard = (action - self.mean) * jnp.exp(-self.log_std)
+        return (-(standard**2) / 2 - self.log_std - math.log(2 * math.pi) / 2).sum(-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        entropy = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum()
+        return jnp.broadcast_to(entropy, self.mean.shape[:-1])
+
+
+Distribution = Categorical | Gaussian

@@ -1,0 +1,169 @@
+"""What an environment shows and accepts, in a form that is hashable and can be stored as JSON.
+
+Inside jaxdaw an observation is a tuple with one array for each Box or discrete space in it, however they
+were nested. A discrete action is a vector of indices from 0, and a continuous one is a vector in which -1
+and 1 stand for the bounds. `Spaces` converts both to and from the environment's own form.
+"""
+
+import dataclasses
+import functools
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Shaped
+
+from jaxdaw.errors import InputError
+
+Observation = tuple[Array, ...]
+Path = tuple[str | int, ...]
+
+MASK_KEY = "action_mask"
+
+
+@dataclass(frozen=True)
+class Box:
+    """Numbers between bounds. Each bound has one entry per element, or one for all."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def is_image(self) -> bool:
+        sides = sorted(self.shape)
+        return (len(sides) == 3 and sides[1] >= 5) or (len(sides) == 2 and sides[0] >= 20)
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        """Bytes stay bytes, so that replay of images stays small."""
+        return np.dtype(self.dtype if np.dtype(self.dtype).itemsize == 1 else np.float32)
+
+    def from_agent(self, action: Shaped[Array, "*batch size"]) -> Array:
+        low, high = np.array(self.low), np.array(self.high)
+        # Some environments write "unbounded" as the largest float.
+        bounded = (np.abs(low) < 1e6) & (np.abs(high) < 1e6)
+        lowest, highest = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        scaled = (highest + lowest) / 2 + (highest - lowest) / 2 * jnp.nan_to_num(action)
+        if not np.issubdtype(self.dtype, np.floating):
+            scaled = jnp.round(scaled)
+        return jnp.clip(scaled, low, high).reshape(*action.shape[:-1], *self.shape)
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Whole numbers, each from its own range: Discrete, MultiDiscrete or MultiBinary."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return np.dtype(np.int32)
+
+    def from_agent(self, action: Shaped[Array, "*batch size"]) -> Array:
+        return (action + np.array(self.starts, np.int32)).reshape((*action.shape[:-1], *self.shape))
+
+
+Space = Box | Choices
+
+
+@dataclass(frozen=True)
+class Spaces:
+    observation: tuple[Space, ...]
+    paths: tuple[Path, ...]
+    """Where each array sits in the environment's own observation."""
+    action: Space
+    masked: bool = False
+    feature_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+
+    @property
+    def mask_size(self) -> int:
+        """A mask has a flag for each choice of each action component, end to end."""
+        return sum(self.action.sizes) if isinstance(self.action, Choices) else 0
+
+    @property
+    def mask_in_observation(self) -> bool:
+        return (MASK_KEY,) in self.paths
+
+    def matches(self, other: "Spaces") -> bool:
+        """Whether one policy fits both. Names and the bounds of observations may differ."""
+
+        def essence(spaces: Spaces) -> tuple:
+            arrays = [(s.shape, s.stored_dtype) if isinstance(s, Box) else s for s in spaces.observation]
+            return arrays, spaces.paths, spaces.action, spaces.masked
+
+        return essence(self) == essence(other)
+
+    def blank_action(self) -> Array:
+        dtype = jnp.int32 if isinstance(self.action, Choices) else jnp.float32
+        return jnp.zeros(math.prod(self.action.shape), dtype)
+
+    def flatten(self, observation: Any, xp: Any = jnp) -> Observation:
+        """One observation of the environment as its arrays. `xp` is `numpy` on the host."""
+        arrays = []
+        for space, path in zip(self.observation, self.paths, strict=True):
+            try:
+                array = xp.asarray(functools.reduce(operator.getitem, path, observation), space.stored_dtype)
+            except (LookupError, TypeError, ValueError) as error:
+                raise InputError(f"{name_of(path)} does not fit its space: {error!r}") from None
+            if array.shape != space.shape:
+                raise InputError(f"{name_of(path)} has shape {array.shape}, but its space has {space.shape}")
+            arrays.append(array)
+        return tuple(arrays)
+
+    def flatten_mask(self, mask: Any, xp: Any = jnp) -> Bool[Array, " choices"]:
+        """A mask that is one array, or a tuple of one per action component, as one vector."""
+        flat = xp.concatenate([xp.ravel(xp.asarray(m)) for m in (mask if isinstance(mask, tuple) else [mask])])
+        if flat.shape != (self.mask_size,):
+            raise InputError(f"the action mask has {flat.size} flags, but there are {self.mask_size} choices")
+        return flat.astype(bool)
+
+    def nest(self, observation: Observation) -> Any:
+        """The inverse of `flatten`."""
+        return _nest(list(zip(self.paths, observation, strict=True)))
+
+    def as_dict(self) -> dict[str, Any]:
+        def entry(space: Space) -> dict[str, Any]:
+            fields = dataclasses.asdict(space)
+            # JSON has no infinity, so bounds are stored as text.
+            return fields | {key: [repr(x) for x in fields[key]] for key in ("low", "high") if key in fields}
+
+        spaces = {"observation": [entry(space) for space in self.observation], "action": entry(self.action)}
+        return dataclasses.asdict(self) | spaces
+
+    @staticmethod
+    def from_dict(stored: dict[str, Any]) -> "Spaces":
+        def space(entry: dict[str, Any]) -> Space:
+            shape, dtype = tuple(entry["shape"]), entry["dtype"]
+            if "sizes" in entry:
+                return Choices(shape, dtype, tuple(entry["sizes"]), tuple(entry["starts"]))
+            return Box(shape, dtype, tuple(map(float, entry["low"])), tuple(map(float, entry["high"])))
+
+        return Spaces(
+            observation=tuple(map(space, stored["observation"])),
+            paths=tuple(map(tuple, stored["paths"])),
+            action=space(stored["action"]),
+            masked=stored["masked"],
+            feature_names=tuple(stored["feature_names"]),
+            action_names=tuple(stored["action_names"]),
+        )
+
+
+def name_of(path: Path) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _nest(entries: list[tuple[Path, Array]]) -> Any:
+    if entries[0][0] == ():
+        return entries[0][1]
+    keys = dict.fromkeys(path[0] for path, _ in entries)
+    children = {key: _nest([(path[1:], array) for path, array in entries if path[0] == key]) for key in keys}
+    return tuple(children.values()) if isinstance(entries[0][0][0], int) else children

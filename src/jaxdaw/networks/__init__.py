@@ -1,0 +1,1 @@
+"""Networks. Each takes a batch of observations."""

@@ -1,0 +1,67 @@
+"""Dense and convolutional layers."""
+
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
+HIDDEN_GAIN = math.sqrt(2)
+
+
+class Dense(eqx.Module):
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    def __init__(self, inputs: int, outputs: int, initialiser: str, gain: float, key: PRNGKeyArray) -> None:
+        """`gain` scales orthogonal weights. LeCun's have no such choice."""
+        initialisers = jax.nn.initializers
+        draw = initialisers.orthogonal(gain) if initialiser == "orthogonal" else initialisers.lecun_normal()
+        self.weight = draw(key, (inputs, outputs), jnp.float32)
+        self.bias = jnp.zeros(outputs)
+
+    def __call__(self, inputs: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
+        return inputs @ self.weight + self.bias
+
+
+class MLP(eqx.Module):
+    layers: list[Dense]
+    activation: str = eqx.field(static=True)
+
+    def __init__(
+        self, widths: Sequence[int], activation: str, initialiser: str, output_gain: float, key: PRNGKeyArray
+    ) -> None:
+        gains = [HIDDEN_GAIN] * (len(widths) - 2) + [output_gain]
+        self.layers = [
+            Dense(widths[index], widths[index + 1], initialiser, gain, jax.random.fold_in(key, index))
+            for index, gain in enumerate(gains)
+        ]
+        self.activation = activation
+
+    def __call__(self, features: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
+        for layer in self.layers[:-1]:
+            features = ACTIVATIONS[self.activation](layer(features))
+        return self.layers[-1](features)
+
+
+class Convolution(eqx.Module):
+    """An unpadded convolution as patches times a matrix: XLA's own is very slow inside a loop on a CPU."""
+
+    dense: Dense
+    kernel: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def output_side(self, side: int) -> int:
+        return (side - self.kernel) // self.stride + 1
+
+    def __call__(self, images: Float[Array, "batch height width in"]) -> Float[Array, "batch rows columns out"]:
+        def windows(array: Array, axis: int) -> Array:
+            span = (self.output_side(array.shape[axis]) - 1) * self.stride + 1
+            shifted = [jax.lax.slice_in_dim(array, i, i + span, self.stride, axis) for i in range(self.kernel)]
+            return jnp.concatenate(shifted, axis=-1)
+
+        patches = windows(windows(images, axis=2), axis=1)
+        return self.dense(patches.reshape(-1, patches.shape[-1])).reshape(*patches.shape[:-1], -1)

@@ -1,0 +1,86 @@
+"""Whole networks from observations to numbers: ours, or one that a user built."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdaw.core.keys import standard_key
+from jaxdaw.core.spaces import Observation, Spaces
+from jaxdaw.core.steps import blank_percept
+from jaxdaw.errors import InputError
+from jaxdaw.networks.encoder import Encoder
+from jaxdaw.networks.layers import MLP
+from jaxdaw.settings.groups import Network
+
+Model = Callable[[Observation], Float[Array, "batch outputs"]]
+"""A pytree of weights that can be called on a batch."""
+
+ModelFactory = Callable[[Spaces, int, PRNGKeyArray], Any]
+"""From the spaces, the number of outputs and a key, to a pytree that is called on one observation."""
+
+
+class Feedforward(eqx.Module):
+    encoder: Encoder
+    mlp: MLP
+
+    def __init__(
+        self, spaces: Spaces, outputs: int, settings: Network, key: PRNGKeyArray, output_gain: float = 1.0
+    ) -> None:
+        encoder_key, mlp_key = jax.random.split(key)
+        self.encoder = Encoder(spaces.observation, settings, encoder_key)
+        widths = (self.encoder.size, *settings.hidden, outputs)
+        self.mlp = MLP(widths, settings.activation, settings.initialiser, output_gain, mlp_key)
+
+    def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
+        return self.mlp(self.encoder(observation))
+
+
+class Duelling(eqx.Module):
+    """Reads a model's first output as the state's value and the rest as advantages (Wang et al. 2016)."""
+
+    model: Model
+
+    def __call__(self, observation: Observation) -> Float[Array, "batch actions"]:
+        value, advantages = jnp.split(self.model(observation), [1], axis=1)
+        return value + advantages - advantages.mean(axis=1, keepdims=True)
+
+
+class UserModel(eqx.Module):
+    """Batches a user's network, and keeps its functions and other non-arrays out of the run's state."""
+
+    weights: Any
+    rest: Any = eqx.field(static=True)
+    spaces: Spaces = eqx.field(static=True)
+
+    def __init__(self, factory: ModelFactory, spaces: Spaces, outputs: int, key: PRNGKeyArray) -> None:
+        network = factory(spaces, outputs, standard_key(key))
+        result = eqx.filter_eval_shape(network, spaces.nest(blank_percept(spaces).observation))
+        if getattr(result, "shape", None) != (outputs,):
+            raise InputError(f"Your network must return shape ({outputs},) for one observation, not {result}.")
+        self.weights, rest = eqx.partition(network, eqx.is_inexact_array)
+        leaves, structure = jax.tree.flatten(rest)
+        if any(map(eqx.is_array, leaves)):
+            raise InputError("Every array in your network must be a float. Make the others static fields.")
+        self.rest, self.spaces = (structure, tuple(leaves)), spaces
+
+    def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
+        network = eqx.combine(self.weights, jax.tree.unflatten(*self.rest))
+        return jax.vmap(network)(self.spaces.nest(observation))
+
+
+def build_model(
+    factory: ModelFactory | None,
+    spaces: Spaces,
+    outputs: int,
+    settings: Network,
+    key: PRNGKeyArray,
+    output_gain: float = 1.0,
+) -> Model:
+    """The user's network if there is a `factory`, and otherwise the one of `settings`."""
+    if factory is None:
+        return Feedforward(spaces, outputs, settings, key, output_gain)
+    return UserModel(factory, spaces, outputs, key)

@@ -1,0 +1,1 @@
+"""Storage for transitions, written and drawn in place."""

@@ -1,0 +1,103 @@
+"""A ring of transitions, drawn uniformly or by priority (Schaul et al. 2016), with n-step returns."""
+
+import dataclasses
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
+
+from jaxdaw.core.clock import shared
+from jaxdaw.core.returns import n_step_return
+from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.replay.distinct import draw_distinct
+from jaxdaw.replay.sum_tree import SumTree
+from jaxdaw.replay.table import Table
+
+# Priorities stay inside what float32 can sum, and above zero so that every slot can be drawn.
+_PRIORITY_RANGE = (1e-30, 1e25)
+
+
+class Leap(NamedTuple):
+    """Up to n consecutive transitions of one episode, seen as one."""
+
+    before: Percept
+    action: Shaped[Array, "*batch size"]
+    reward: Float[Array, "*batch"]
+    discount: Float[Array, "*batch"]
+    """What the value of `after` counts for: 0 after a termination."""
+    after: Percept
+
+
+class Buffer(eqx.Module):
+    table: Table
+    priorities: SumTree | None
+    cursor: Int[Array, ""]
+    size: Int[Array, ""]
+    envs: int = eqx.field(static=True)
+
+    @staticmethod
+    def empty(example: Transition, *, capacity: int, envs: int, prioritised: bool) -> "Buffer":
+        priorities = SumTree.empty(capacity) if prioritised else None
+        return Buffer(Table.empty(example, capacity), priorities, jnp.int32(0), jnp.int32(0), envs)
+
+    @property
+    def capacity(self) -> int:
+        return len(self.table.words)
+
+    def add(self, transitions: Transition) -> "Buffer":
+        """Stores one transition of each copy, at the largest priority now in the buffer."""
+        cursor, tree = shared(self.cursor), self.priorities
+        slots = (cursor + jnp.arange(self.envs)) % self.capacity
+        if tree is not None:
+            tree = tree.set(slots, jnp.full(self.envs, jnp.where(self.size == 0, 1.0, tree.largest)))
+        return Buffer(
+            self.table.write(slots, transitions),
+            tree,
+            (cursor + self.envs) % self.capacity,
+            jnp.minimum(self.size + self.envs, self.capacity),
+            self.envs,
+        )
+
+    def draw(
+        self, key: PRNGKeyArray, count: int, *, replacement: bool, importance: float | Array
+    ) -> tuple["Buffer", Int[Array, " count"], Float[Array, " count"]]:
+        """Slots, and their importance weights scaled to a largest of 1.
+
+        Drawing without replacement may take priorities out, so `reprioritise` the slots afterwards.
+        """
+        if self.priorities is None:
+
+            def uniform(_: None, key: PRNGKeyArray, count: int) -> Array:
+                return jax.random.randint(key, (count,), 0, self.size)
+
+            if replacement:
+                return self, uniform(None, key, count), jnp.ones(count)
+            return self, draw_distinct(None, key, count, uniform, lambda *_: None)[1], jnp.ones(count)
+
+        if replacement:
+            tree, slots = self.priorities, self.priorities.draw(key, count)
+        else:
+            tree, slots = draw_distinct(self.priorities, key, count, SumTree.draw, SumTree.set_aside)
+        drawn = tree.get(slots)
+        return dataclasses.replace(self, priorities=tree), slots, (drawn.min() / drawn) ** importance
+
+    def reprioritise(self, slots: Int[Array, " count"], priorities: Float[Array, " count"]) -> "Buffer":
+        if self.priorities is None:
+            return self
+        priorities = jnp.clip(jnp.nan_to_num(priorities), *_PRIORITY_RANGE)
+        return dataclasses.replace(self, priorities=self.priorities.set(slots, priorities))
+
+    def leaps(self, slots: Int[Array, " count"], *, n_step: int, gamma: float) -> Leap:
+        """What followed each slot, for `n_step` steps or to the end of its episode or of the data."""
+        start: Transition = self.table.read(slots)
+        end, reward, length = start, start.after.reward, 1
+        if n_step > 1:
+            ahead = jnp.arange(n_step)[:, None] * self.envs
+            window: Transition = self.table.read((slots + ahead) % self.capacity)
+            written = ahead <= (self.cursor - 1 - slots) % self.capacity
+            continues = written & ~window.before.first
+            reward, length = n_step_return(rewards=window.after.reward, continues=continues, gamma=gamma)
+            end = self.table.read((slots + (length - 1) * self.envs) % self.capacity)
+        return Leap(start.before, start.action, reward, jnp.where(end.terminated, 0, gamma**length), end.after)
