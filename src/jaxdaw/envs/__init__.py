@@ -1,0 +1,1 @@
+"""Environments: built in, compiled from other packages, or stepped on the host."""

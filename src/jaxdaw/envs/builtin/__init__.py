@@ -1,0 +1,1 @@
+"""Environments that ship with jaxdaw and compile into the training program."""

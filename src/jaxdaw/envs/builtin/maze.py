@@ -1,0 +1,73 @@
+"""A point that crosses a maze in small steps, rewarded by its closeness to the goal."""
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdaw.core.outputs import Evidence, Outputs, Picture
+from jaxdaw.envs.builtin import maze_pictures
+from jaxdaw.envs.builtin.maze_layout import Layout, generate
+from jaxdaw.settings.fields import INT32_MAX, setting, settings
+
+STRIDE, GOAL_RADIUS = 0.02, 0.03
+
+Position = Float[Array, "2"]
+
+
+@settings
+class Maze:
+    layout: int = setting(816673, "The seed of the maze generator.", at_least=0, at_most=2**32 - 1)
+    actions: int = setting(4, "Evenly spaced directions, anticlockwise from right.", at_least=2, at_most=360)
+    max_steps: int = setting(750, "Steps after which an episode is truncated.", at_least=1, at_most=INT32_MAX)
+
+    feature_names = ("x", "y")
+    observation_space = Box(np.array([0, -0.25], np.float32), np.array([1, 1.25], np.float32))
+
+    @property
+    def action_space(self) -> Discrete:
+        return Discrete(self.actions)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        if self.actions == 4:
+            return ("right", "up", "left", "down")
+        return tuple(f"{360 * index / self.actions:g}_degrees" for index in range(self.actions))
+
+    @property
+    def plan(self) -> Layout:
+        return generate(self.layout)
+
+    @property
+    def moves(self) -> Float[np.ndarray, "actions 2"]:
+        """Cut toward zero at five decimals, so that no move is longer than the stride."""
+        angles = 2 * np.pi * np.arange(self.actions) / self.actions
+        moves = STRIDE * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        return (np.trunc(np.round(moves * 1e5, 6)) / 1e5).astype(np.float32)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Position, Position]:
+        start = jnp.asarray(self.plan.start)
+        return start, start
+
+    def step(
+        self, key: PRNGKeyArray, position: Position, action: Int[Array, ""]
+    ) -> tuple[Position, Position, Array, Array]:
+        x, y = moved = position + jnp.asarray(self.moves)[action]
+        left, right, bottom, top = self.plan.rooms.T
+        position = jnp.where(((left < x) & (x < right) & (bottom < y) & (y < top)).any(), moved, position)
+        distance = jnp.linalg.norm(position - self.plan.goal)
+        return position, position, -distance, distance < GOAL_RADIUS
+
+    def draw(self, position: np.ndarray) -> Picture:
+        return maze_pictures.walker(self.plan, GOAL_RADIUS, position)
+
+    def outputs(self, evidence: Evidence) -> Outputs:
+        reached = [row["terminated"] > 0 for row in evidence.evaluations]
+        outputs: Outputs = {
+            "reached_goal": int(reached[-1]),
+            "reached_goal_count": sum(reached),
+            "greedy_policy": maze_pictures.path(self.plan, GOAL_RADIUS, evidence.play()),
+        }
+        if evidence.final:
+            outputs["greedy_actions_map"] = maze_pictures.action_map(evidence.score_actions)
+        return outputs

@@ -1,0 +1,56 @@
+"""Runs a JAX environment inside the compiled program, with time limits and restarts."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxdaw.core.spaces import MASK_KEY, Spaces
+from jaxdaw.core.steps import Percept, Step, select
+
+
+class EnvState(NamedTuple):
+    inner: Any
+    elapsed: Int[Array, ""]
+
+
+@dataclass(frozen=True)
+class CompiledEnv:
+    """The methods handle one copy. Callers batch them with `vmap`."""
+
+    name: str
+    env: Any
+    spaces: Spaces
+
+    def reset(self, key: PRNGKeyArray) -> tuple[EnvState, Percept]:
+        inner, observation = self.env.reset(key)
+        return EnvState(inner, jnp.int32(0)), self._percept(inner, observation, 0.0, first=True)
+
+    def move(self, key: PRNGKeyArray, state: EnvState, action: Array) -> tuple[EnvState, Step]:
+        """One step, with no restart at an episode's end."""
+        inner, observation, reward, terminated = self.env.step(key, state.inner, self.spaces.action.from_agent(action))
+        elapsed = state.elapsed + 1
+        truncated = jnp.asarray(self.env.truncated(inner) if hasattr(self.env, "truncated") else False, bool)
+        if (limit := getattr(self.env, "max_steps", None)) is not None:
+            truncated |= elapsed >= limit
+        reached = self._percept(inner, observation, reward, first=False)
+        return EnvState(inner, elapsed), Step(reached, jnp.asarray(terminated, bool), truncated, reached)
+
+    def step(
+        self, key: PRNGKeyArray, state: EnvState, action: Array, cut: Bool[Array, ""] | bool
+    ) -> tuple[EnvState, Step]:
+        """One step, then a restart if the episode ended or is `cut` short."""
+        move_key, reset_key = jax.random.split(key)
+        state, step = self.move(move_key, state, action)
+        truncated = step.truncated | cut
+        state, following = select(step.terminated | truncated, self.reset(reset_key), (state, step.reached))
+        return state, Step(step.reached, step.terminated, truncated, following)
+
+    def _percept(self, inner: Any, observation: Any, reward: Any, *, first: bool) -> Percept:
+        mask = None
+        if self.spaces.masked:
+            mask = observation[MASK_KEY] if self.spaces.mask_in_observation else self.env.action_mask(inner)
+            mask = self.spaces.flatten_mask(mask)
+        return Percept(self.spaces.flatten(observation), mask, jnp.float32(reward), jnp.array(first))

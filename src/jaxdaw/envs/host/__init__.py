@@ -1,0 +1,1 @@
+"""Gymnasium environments, stepped outside the compiled program."""

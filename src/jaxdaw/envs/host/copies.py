@@ -1,0 +1,117 @@
+"""Steps copies of a Gymnasium environment in this process, and checks all that they return.
+
+Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their filler steps never arise.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxdaw.core.spaces import MASK_KEY, Choices, name_of
+from jaxdaw.core.steps import Percept, Step
+from jaxdaw.envs.host.source import MASK_METHOD, HostEnv
+from jaxdaw.errors import EnvError, InputError
+
+
+class Copies:
+    """All results are NumPy arrays with a row for each copy."""
+
+    def __init__(self, source: HostEnv, count: int, **options: Any) -> None:
+        self.spaces, self.envs = source.spaces, []
+        try:
+            with _as_env_error():
+                for _ in range(count):
+                    self.envs.append(source.make(**options))
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seeds: Sequence[int]) -> Percept:
+        percept = self._blank()
+        percept.first[:] = True
+        with _as_env_error():
+            for row, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
+                self._record(percept, row, *env.reset(seed=seed))
+            self._check(percept)
+        return percept
+
+    def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
+        """Steps the `active` copies, with no restart at an episode's end."""
+        reached, (terminated, truncated) = self._blank(), np.zeros((2, len(self.envs)), bool)
+        space = self.spaces.action
+        # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
+        plain = isinstance(space, Choices) and not space.shape
+        own_actions = actions.tolist() if plain else actions.astype(space.dtype)
+        with _as_env_error():
+            for row in np.flatnonzero(active).tolist():
+                observation, reward, terminated[row], truncated[row], info = self.envs[row].step(own_actions[row])
+                if not isinstance(reward, float | int) and np.size(reward) != 1:
+                    raise InputError(f"the reward has shape {np.shape(reward)}, but must be one number")
+                reached.reward[row : row + 1] = reward
+                self._record(reached, row, observation, info)
+            self._check(reached)
+        return Step(reached, terminated, truncated, reached)
+
+    def step(self, actions: np.ndarray, cut: bool) -> Step:
+        """Steps every copy, and restarts those that end. `cut` truncates them all."""
+        reached, terminated, truncated, _ = self.move(actions, np.ones(len(self.envs), bool))
+        truncated |= cut
+        return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated))
+
+    def close(self) -> None:
+        while self.envs:
+            # A broken environment must not keep the others open, nor hide the first error.
+            with contextlib.suppress(Exception):
+                self.envs.pop().close()
+
+    def _restart(self, reached: Percept, ended: np.ndarray) -> Percept:
+        if not ended.any():
+            return reached
+        mask = None if reached.action_mask is None else reached.action_mask.copy()
+        observation = tuple(array.copy() for array in reached.observation)
+        following = Percept(observation, mask, np.where(ended, 0, reached.reward), ended)  # pyright: ignore
+        with _as_env_error():
+            for row in np.flatnonzero(ended).tolist():
+                self._record(following, row, *self.envs[row].reset())
+            self._check(following)
+        return following
+
+    def _blank(self) -> Any:
+        count, spaces = len(self.envs), self.spaces
+        observation = tuple(np.zeros((count, *space.shape), space.stored_dtype) for space in spaces.observation)
+        mask = np.ones((count, spaces.mask_size), bool) if spaces.masked else None
+        return Percept(observation, mask, np.zeros(count, np.float32), np.zeros(count, bool))  # pyright: ignore
+
+    def _record(self, percept: Any, row: int, observation: Any, info: dict[str, Any]) -> None:
+        for rows, array in zip(percept.observation, self.spaces.flatten(observation, np), strict=True):
+            rows[row] = array
+        if self.spaces.masked:
+            percept.action_mask[row] = self.spaces.flatten_mask(self._mask(row, observation, info), np)
+
+    def _mask(self, row: int, observation: Any, info: dict[str, Any]) -> Any:
+        if self.spaces.mask_in_observation:
+            return observation[MASK_KEY]
+        if MASK_KEY in info:
+            return info[MASK_KEY]
+        if self.envs[row].has_wrapper_attr(MASK_METHOD):
+            return self.envs[row].get_wrapper_attr(MASK_METHOD)()
+        return np.ones(self.spaces.mask_size)
+
+    def _check(self, percept: Percept) -> None:
+        if not np.isfinite(percept.reward).all():
+            raise InputError("the reward is NaN or infinite")
+        for path, rows in zip(self.spaces.paths, percept.observation, strict=True):
+            if rows.dtype == np.float32 and not np.isfinite(rows).all():
+                raise InputError(f"{name_of(path)} holds NaN or infinity")
+
+
+@contextlib.contextmanager
+def _as_env_error() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise EnvError(str(error)) from None
+    except Exception as error:
+        raise EnvError(f"it raised {type(error).__name__}: {error}") from error

@@ -1,0 +1,37 @@
+"""A Gymnasium environment as a run sees it: its name, its spaces and a way to make copies."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from jaxdaw.core.spaces import MASK_KEY, Spaces
+from jaxdaw.envs.gymnasium_spaces import read_spaces
+
+MASK_METHOD = "action_masks"
+
+
+@dataclass(frozen=True)
+class HostEnv:
+    name: str
+    make: Callable[..., gymnasium.Env]
+    spaces: Spaces
+    can_ask_to_draw: bool
+    """Whether `make` accepts `render_mode="rgb_array"`."""
+
+
+def probe_host_env(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks: bool) -> HostEnv:
+    """Reads the spaces from one copy, and closes it. Only a reset shows whether `info` holds a mask."""
+    try:
+        read_spaces(env, offers_mask=False, use_masks=False)
+        offers_mask = env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in env.reset(seed=0)[1]
+        takes_mode = any(
+            parameter.name == "render_mode" or parameter.kind is parameter.VAR_KEYWORD
+            for parameter in inspect.signature(make).parameters.values()
+        )
+        spaces = read_spaces(env, offers_mask=offers_mask, use_masks=use_masks)
+        return HostEnv(name, make, spaces, takes_mode and "rgb_array" in env.metadata.get("render_modes", ()))
+    finally:
+        env.close()
