@@ -1,0 +1,1 @@
+"""One file per algorithm: its state, how it acts and how it learns."""

@@ -1,0 +1,167 @@
+"""DQN (Mnih et al. 2015), with double targets, a duelling head, n-step returns and prioritised replay."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
+from jaxdaw.agents.q_policy import JointActions, QPolicy
+from jaxdaw.core.clock import Clock, shared, ticks_in, when
+from jaxdaw.core.descent import Descent
+from jaxdaw.core.losses import error_loss, pick, q_target
+from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.outputs import Evidence, Outputs
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.steps import Percept, Transition, blank_transition
+from jaxdaw.networks.models import Duelling, Model, build_model
+from jaxdaw.replay.buffer import Buffer, Leap
+from jaxdaw.settings.dqn import DQN
+
+
+class Learner(NamedTuple):
+    online: Model
+    target: Model
+    optimiser: optax.OptState
+    updates: Int[Array, ""]
+
+
+class DQNState(NamedTuple):
+    learner: Learner
+    normaliser: Normaliser
+    replay: Buffer
+
+
+class DQNAgent:
+    metrics = ("loss", "q_value", "epsilon")
+
+    def __init__(self, settings: DQN, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+        self.settings, self.spaces, self.parts = settings, spaces, parts
+        self.actions = JointActions(spaces.action)
+        self.descent = Descent.of(settings.optimiser, parts)
+
+    def init(self, key: PRNGKeyArray) -> DQNState:
+        settings = self.settings
+        outputs = self.actions.count + settings.duelling
+        network = build_model(self.parts.get("network"), self.spaces, outputs, settings.network, key)
+        if settings.duelling:
+            network = Duelling(network)
+        return DQNState(
+            Learner(network, network, self.descent.init(network), jnp.int32(0)),
+            Normaliser.of(self.spaces, settings.normalise_observations),
+            Buffer.empty(
+                blank_transition(self.spaces),
+                capacity=settings.replay.capacity,
+                envs=settings.envs,
+                prioritised=settings.replay.prioritised,
+            ),
+        )
+
+    def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
+        epsilon = jnp.where(self._collects_greedily(clock.tick), 0.0, self.epsilon(clock))
+        epsilon = jnp.where(clock.tick < self.warmup_ticks(), 1.0, epsilon)
+        return state, self._policy(state, epsilon)(None, percept, key)[1]
+
+    def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
+        normaliser = state.normaliser.including(transitions.before.observation)
+        return state._replace(normaliser=normaliser, replay=state.replay.add(transitions))
+
+    def learn(self, state: DQNState, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Metrics]:
+        """Draws once, then makes one update on each minibatch of the draw in turn."""
+        settings, drawing = self.settings, self.settings.replay
+        replay, slots, weights = state.replay.draw(
+            key,
+            settings.minibatches * settings.batch_size,
+            replacement=drawing.replacement,
+            importance=clock.ramp(drawing.importance_start, drawing.importance_end),
+        )
+        leaps = replay.leaps(slots, n_step=settings.n_step, gamma=settings.gamma)
+        minibatches = jax.tree.map(
+            lambda x: x.reshape(settings.minibatches, settings.batch_size, *x.shape[1:]), (leaps, weights)
+        )
+        learner, (losses, values, errors) = jax.lax.scan(
+            lambda learner, minibatch: self._update(learner, state.normaliser, *minibatch, clock),
+            state.learner,
+            minibatches,
+        )
+        replay = replay.reprioritise(slots, (jnp.abs(errors.ravel()) + drawing.offset) ** drawing.exponent)
+        metrics = {"loss": losses.mean(), "q_value": values.mean(), "epsilon": self.epsilon(clock)}
+        return DQNState(learner, state.normaliser, replay), metrics
+
+    def _update(
+        self,
+        learner: Learner,
+        normalise: Normaliser,
+        leap: Leap,
+        weights: Float[Array, " batch"],
+        clock: Clock,
+    ) -> tuple[Learner, tuple[Array, Array, Array]]:
+        settings = self.settings
+        after = normalise(leap.after.observation)
+        next_values = learner.target(after)
+        targets = q_target(
+            reward=leap.reward,
+            discount=leap.discount,
+            next_values=next_values,
+            next_preferences=learner.online(after) if settings.double else next_values,
+            allowed=self.actions.allowed(leap.after.action_mask),
+        )
+
+        def loss_of(network: Model) -> tuple[Array, Array]:
+            values = pick(network(normalise(leap.before.observation)), self.actions.index(leap.action))
+            losses = weights * error_loss(settings.loss, targets - values)
+            return losses.mean() if settings.reduction == "mean" else losses.sum(), values
+
+        (loss, values), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
+        online, optimiser = self.descent.step(learner.online, learner.optimiser, gradients, clock)
+        updates = shared(learner.updates) + 1
+        target = when(
+            updates % settings.target_updates == 0,
+            lambda target: optax.incremental_update(online, target, settings.target_blend),  # pyright: ignore
+            learner.target,
+        )
+        return Learner(online, target, optimiser, updates), (loss, values, targets - values)  # pyright: ignore
+
+    def epsilon(self, clock: Clock) -> Float[Array, ""]:
+        settings = self.settings
+        if "epsilon" in self.parts:
+            return jnp.float32(self.parts["epsilon"](clock.steps))
+        steps = settings.epsilon_steps
+        steps = settings.epsilon_share * clock.horizon if steps is None else steps
+        return clock.ramp(settings.epsilon_start, settings.epsilon_end, steps)
+
+    def warmup_ticks(self) -> Any:
+        return ticks_in(self.settings.prefill_steps, self.settings.envs)
+
+    def learns_at(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
+        due = (tick > self.warmup_ticks()) & (tick % self.settings.update_ticks == 0)
+        return due & ~self._collects_greedily(tick - 1)
+
+    def restarts_at(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
+        return self._collects_greedily(tick) != self._collects_greedily(tick - 1)
+
+    def _collects_greedily(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
+        exploring, greedy = self.settings.exploring_ticks, self.settings.greedy_ticks
+        if greedy is None:
+            return jnp.array(False)
+        since_warmup = tick - self.warmup_ticks()
+        return (since_warmup >= 0) & (since_warmup % (exploring + greedy) >= exploring)
+
+    def budget(self, ticks: int) -> tuple[int, int]:
+        draws = ticks_in(ticks, self.settings.update_ticks)
+        return draws * self.settings.update_ticks, draws * self.settings.minibatches
+
+    def updates(self, state: DQNState) -> Int[Array, ""]:
+        return state.learner.updates
+
+    def policies(self, state: DQNState) -> dict[str, Policy]:
+        return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}
+
+    def _policy(self, state: DQNState, epsilon: Float[Array, ""]) -> QPolicy:
+        return QPolicy(state.learner.online, state.normaliser, self.actions, epsilon)
+
+    def outputs(self, evidence: Evidence) -> Outputs:
+        return {}
