@@ -1,0 +1,52 @@
+"""Deep reinforcement learning in JAX. Names load on first use, so importing this does not import JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxdaw.envs.protocol import Environment as Environment
+    from jaxdaw.envs.registry import check_env as check_env
+    from jaxdaw.errors import EnvError as EnvError
+    from jaxdaw.errors import InputError as InputError
+    from jaxdaw.errors import Interrupted as Interrupted
+    from jaxdaw.errors import RunError as RunError
+    from jaxdaw.errors import RunWarning as RunWarning
+    from jaxdaw.runs.loop import Progress as Progress
+    from jaxdaw.runs.stored import Run as Run
+    from jaxdaw.runs.stored import load as load
+    from jaxdaw.runs.trainer import Trainer as Trainer
+    from jaxdaw.runs.training import resume as resume
+    from jaxdaw.runs.training import train as train
+    from jaxdaw.settings.dqn import DQN as DQN
+    from jaxdaw.settings.groups import Network as Network
+    from jaxdaw.settings.groups import Optimiser as Optimiser
+    from jaxdaw.settings.groups import Replay as Replay
+    from jaxdaw.settings.ppo import PPO as PPO
+
+_NAMES_BY_MODULE = {
+    "envs.protocol": ["Environment"],
+    "envs.registry": ["check_env"],
+    "errors": ["EnvError", "InputError", "Interrupted", "RunError", "RunWarning"],
+    "runs.loop": ["Progress"],
+    "runs.stored": ["Run", "load"],
+    "runs.trainer": ["Trainer"],
+    "runs.training": ["resume", "train"],
+    "settings.dqn": ["DQN"],
+    "settings.groups": ["Network", "Optimiser", "Replay"],
+    "settings.ppo": ["PPO"],
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+__all__ = sorted(_MODULES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("jaxdaw")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'jaxdaw' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxdaw.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

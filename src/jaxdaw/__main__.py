@@ -1,0 +1,5 @@
+import sys
+
+from jaxdaw.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `jaxdaw` command: flags, progress and messages."""

@@ -1,0 +1,108 @@
+"""What each command does. Each docstring is that command's help."""
+
+import argparse
+import json
+import os
+import sys
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import jaxdaw
+from jaxdaw.cli.flags import changes_from
+from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
+from jaxdaw.settings.sources import build_config, preset_summary, presets
+
+_OTHER_ENVS = {
+    "ID, gymnasium/ID": "Anything in Gymnasium's registry.",
+    "module:Name-v0": "One that your module registers with Gymnasium.",
+    "module:Name": "A JAX environment or a factory in your module.",
+    "gymnax/ID": "gymnax, with MinAtar and bsuite (an extra).",
+}
+
+
+def list_all(_: argparse.Namespace) -> int:
+    """List presets and environments."""
+    envs = {name: env.summary for name, env in BUILT_IN_ENVS.items()}
+    envs |= {entry.name: f"From {entry.module}." for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    sections = {
+        "Presets": {name: preset_summary(name) for name in presets()},
+        "Environments": envs | _OTHER_ENVS,
+    }
+    width = max(len(name) for section in sections.values() for name in section)
+    for title, section in sections.items():
+        print(title, *(f"  {name:{width}}  {summary}" for name, summary in section.items()), sep="\n")
+    return 0
+
+
+def train(parsed: argparse.Namespace) -> int:
+    """Train an agent, and write a run folder."""
+    config = build_config(parsed.source, changes_from(parsed))
+    _prepare_jax(config.device)
+    from jaxdaw.cli.progress import progress_display
+
+    with progress_display() as show:
+        run = jaxdaw.train(config, out=parsed.out, callback=show)
+    return _close(run)
+
+
+def resume(parsed: argparse.Namespace) -> int:
+    """Continue a run from its last checkpoint."""
+    _prepare_jax(parsed.device)
+    from jaxdaw.cli.progress import progress_display
+
+    changes = {
+        "steps": parsed.steps,
+        "device": parsed.device,
+        "checkpoint_seconds": parsed.checkpoint_seconds,
+    }
+    with progress_display() as show:
+        run = jaxdaw.resume(parsed.folder, callback=show, **changes)
+    return _close(run)
+
+
+def evaluate(parsed: argparse.Namespace) -> int:
+    """Play every trained seed on fresh episodes."""
+    _prepare_jax()
+    from jaxdaw.cli.tables import print_episodes
+
+    run = jaxdaw.load(parsed.folder)
+    episodes = run.evaluate(parsed.episodes, seed=parsed.seed, greedy=not parsed.stochastic, env=parsed.env)
+    for seed in run.failed_seeds:
+        print(f"warning: Seed {seed} diverged, so it plays its last good policy.", file=sys.stderr)
+    if parsed.json:
+        print(json.dumps({"seeds": run.seeds} | {name: rows.tolist() for name, rows in episodes._asdict().items()}))
+    else:
+        print_episodes(run, episodes)
+    return 0
+
+
+def watch(parsed: argparse.Namespace) -> int:
+    """Write a GIF of the policy playing."""
+    _prepare_jax()
+    print(jaxdaw.load(parsed.folder).watch(parsed.out, seed=parsed.seed, env=parsed.env))
+    return 0
+
+
+def _close(run: "jaxdaw.Run") -> int:
+    from jaxdaw.cli.tables import print_summary
+
+    print_summary(run)
+    if run.failed_seeds:
+        raise jaxdaw.RunError(f"These seeds diverged: {', '.join(map(str, run.failed_seeds))}.")
+    return 0
+
+
+def _prepare_jax(device: str | None = None) -> None:
+    """Process-wide choices, which the command may make and the library may not. The user's own win."""
+    if "jax" in sys.modules:
+        return
+    if device == "cpu":
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdaw"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

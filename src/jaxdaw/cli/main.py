@@ -1,0 +1,97 @@
+"""The command's entry: parsing, and turning errors into messages and exit statuses."""
+
+import argparse
+import itertools
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jaxdaw
+from jaxdaw.cli import commands
+from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers
+from jaxdaw.errors import InputError, RunError, RunWarning
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.sources import build_config
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = normalised(sys.argv[1:] if arguments is None else arguments)
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", RunWarning)
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        try:
+            parsed, leftovers = _parser(arguments).parse_known_args(arguments)
+            refuse_leftovers(leftovers, parsed.parser)
+            return parsed.command(parsed)
+        except (InputError, RunError) as error:
+            if "--debug" in arguments and error.__cause__:
+                sys.excepthook(type(error), error, error.__traceback__)
+            print(f"error: {error}", file=sys.stderr)
+            return BAD_INPUT if isinstance(error, InputError) else FAILED
+        except KeyboardInterrupt as interruption:
+            print(str(interruption) or "Interrupted.", file=sys.stderr)
+            return INTERRUPTED
+        except BrokenPipeError:
+            # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return FAILED
+
+
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("jaxdaw", description="Deep reinforcement learning in JAX.")
+    parser.add_argument("--version", action="version", version=f"jaxdaw {jaxdaw.__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Callable[[argparse.Namespace], int], **options: Any) -> argparse.ArgumentParser:
+        text = function.__doc__
+        subparser = subparsers.add_parser(name, help=text, description=text, allow_abbrev=False, **options)
+        subparser.set_defaults(command=function, parser=subparser)
+        return subparser
+
+    command("list", commands.list_all)
+
+    train = command(
+        "train",
+        commands.train,
+        usage="jaxdaw train PRESET|FILE.yaml [--SETTING VALUE ...]",
+        epilog="After a preset or file, --help also lists its agent's settings: jaxdaw train dqn --help",
+    )
+    train.add_argument("source", metavar="PRESET|FILE.yaml", help="A preset from `jaxdaw list`, or a config file.")
+    train.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
+    add_setting_flags(train, _named_config(arguments))
+
+    resume = command("resume", commands.resume)
+    resume.add_argument("--steps", metavar="N", help="A new total budget. Schedules keep their first length.")
+    resume.add_argument("--device", help="auto, cpu, gpu, or chosen ones such as gpu:0,1.")
+    resume.add_argument("--checkpoint-seconds", metavar="T", help="Seconds between checkpoints.")
+
+    evaluate = command("eval", commands.evaluate)
+    evaluate.add_argument("--episodes", metavar="N", help="Episodes for each trained seed. [the run's eval_episodes]")
+    evaluate.add_argument("--seed", metavar="S", default=0, help="Seeds the episodes. [0]")
+    evaluate.add_argument("--stochastic", action="store_true", help="Sample actions, in place of the greedy ones.")
+    evaluate.add_argument("--json", action="store_true", help="Print every episode as JSON.")
+
+    watch = command("watch", commands.watch)
+    watch.add_argument("--out", metavar="FILE.gif", help="Where to write it. [watch-SEED.gif in the run folder]")
+    watch.add_argument("--seed", metavar="S", type=int, help="Which trained seed plays. [the first]")
+
+    for subparser in (resume, evaluate, watch):
+        subparser.add_argument("folder", metavar="DIR", help="A run folder.")
+    for subparser in (evaluate, watch):
+        subparser.add_argument("--env", metavar="ID", help="Play in another environment with the same spaces.")
+    return parser
+
+
+def _named_config(arguments: Sequence[str]) -> Config:
+    """The config that `train` was given, since its agent decides which flags exist."""
+    if arguments[:1] != ["train"]:
+        return Config()
+    for previous, argument in itertools.pairwise(arguments):
+        is_value = previous.startswith("-") and "=" not in previous and previous not in ("-h", "--help")
+        if not argument.startswith("-") and not is_value:
+            return build_config(argument)
+    return Config()

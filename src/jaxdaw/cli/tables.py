@@ -1,0 +1,58 @@
+"""Results on stdout."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+if TYPE_CHECKING:
+    from jaxdaw import Run
+    from jaxdaw.core.steps import Episodes
+
+_MAX_ROWS = 20
+
+
+def print_summary(run: "Run") -> None:
+    summary, seconds = run.summary, run.summary["seconds"]
+    lengths = {row["seed"]: row["length_mean"] for row in run.evaluations() if row["step"] == run.steps}
+    columns = {"return": summary["eval_return"], "length": [lengths.get(seed) for seed in run.seeds]}
+    _print_by_seed(run.seeds, columns | summary["outputs"])
+    print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
+    print(
+        f"{seconds['total']:.1f} s (" + ", ".join(f"{p} {seconds[p]:.1f}" for p in ("compile", "train", "eval")) + ")"
+    )
+    print(f"Saved in {run.path}")
+
+
+def print_episodes(run: "Run", episodes: "Episodes") -> None:
+    columns = {
+        "return": episodes.returns.mean(axis=1),
+        "lowest": episodes.returns.min(axis=1),
+        "highest": episodes.returns.max(axis=1),
+        "length": episodes.lengths.mean(axis=1),
+        "terminated": episodes.terminated.mean(axis=1),
+    }
+    _print_by_seed(run.seeds, {name: values.tolist() for name, values in columns.items()})
+    print(f"{episodes.returns.shape[1]} episodes a seed, after {run.steps:,} steps of training")
+
+
+def _print_by_seed(seeds: Sequence[int], columns: Mapping[str, Sequence[float | None]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for name in ("seed", *columns):
+        table.add_column(name.replace("_", " "), justify="right")
+    for row, seed in enumerate(seeds[:_MAX_ROWS]):
+        table.add_row(str(seed), *(_number(values[row]) for values in columns.values()))
+    if len(seeds) > _MAX_ROWS:
+        table.add_row(f"{len(seeds) - _MAX_ROWS:,} more")
+    if len(seeds) > 1:
+        known = [[value for value in values if value is not None] for values in columns.values()]
+        table.add_row("mean", *(_number(statistics.fmean(v) if v else None) for v in known), style="bold")
+        table.add_row("std error", *(_number(statistics.stdev(v) / len(v) ** 0.5 if v[1:] else None) for v in known))
+    Console(markup=False, highlight=False).print(table)
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

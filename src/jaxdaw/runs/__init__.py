@@ -1,0 +1,1 @@
+"""The one loop: chunks, seeds, devices, evaluation, logs and checkpoints."""

@@ -1,0 +1,58 @@
+"""Where seeds run, and whether they fit there."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+from jaxdaw.errors import InputError
+
+
+def find_devices(wanted: str) -> list[Any]:
+    platform, _, numbers = wanted.partition(":")
+    try:
+        devices = jax.local_devices(backend=None if platform == "auto" else platform)
+    except RuntimeError:
+        raise InputError(
+            f"device is {wanted!r}, but JAX finds no {platform.upper()}. Install JAX for it, or use --device cpu."
+        ) from None
+    indices = list(dict.fromkeys(map(int, numbers.split(",")))) if numbers else range(len(devices))
+    if max(indices) >= len(devices):
+        raise InputError(f"device is {wanted!r}, but the {platform} numbers here end at {len(devices) - 1}.")
+    return [devices[index] for index in indices]
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_memory(state: Any, seeds: int, devices: Sequence[Any]) -> None:
+    """Refuses a run whose states will not fit. `state` holds the shapes of one seed's."""
+    sizes = {jax.tree_util.keystr(path): x.size * x.dtype.itemsize for path, x in jax.tree.leaves_with_path(state)}
+    each = sum(sizes.values())
+    if devices[0].platform == "cpu":
+        # Loading a checkpoint holds one seed twice.
+        needed, free = each * (seeds + 1), _free_host_memory()
+    else:
+        needed = each * -(-seeds // len(devices))
+        free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices)
+    if needed > free:
+        largest = max(sizes, key=sizes.__getitem__)
+        causes = {"replay": "agent.replay.capacity", "rollout": "agent.rollout_ticks", "envs": "agent.envs"}
+        cause = next((name for part, name in causes.items() if part in largest), "the networks' hidden sizes")
+        raise InputError(
+            f"This run needs {needed / 2**30:,.1f} GiB of memory ({each / 2**20:,.1f} MiB a seed), but "
+            f"{free / 2**30:,.1f} GiB is free. Lower {f'seeds (now {seeds:,}) or ' if seeds > 1 else ''}{cause}."
+        )
+
+
+def _free_host_memory() -> int:
+    free = psutil.virtual_memory().available
+    # A container may be allowed less than the machine has.
+    for path in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if os.access(path, os.R_OK) and (limit := path.read_text().strip()).isdigit():
+            free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    return free

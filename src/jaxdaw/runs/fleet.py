@@ -1,0 +1,149 @@
+"""All the seeds of a run: advancing them, noticing which have failed, and saving them."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxdaw.agents.protocol import MAIN_POLICY, Policy
+from jaxdaw.core.keys import Stream
+from jaxdaw.core.steps import Episodes
+from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.errors import EnvError, RunWarning
+from jaxdaw.runs.arrays import from_arrays, rows, stacked, to_arrays
+from jaxdaw.runs.checkpoint import Checkpoint
+from jaxdaw.runs.devices import check_memory, core_count, find_devices
+from jaxdaw.runs.evaluation import Evaluator
+from jaxdaw.runs.groups import Group, Report, split_seeds, state_shapes
+from jaxdaw.runs.host_driver import HostDriver
+from jaxdaw.runs.plan import Plan
+
+
+def check_fits(plan: Plan) -> None:
+    devices = find_devices(plan.config.device)
+    check_memory(state_shapes(plan.program, 1, devices[0]), plan.config.seeds, devices)
+
+
+class Fleet:
+    def __init__(self, plan: Plan, checkpoint: Checkpoint | None, cleanup: contextlib.ExitStack) -> None:
+        self.plan, self.cleanup = plan, cleanup
+        self.on_host = isinstance(plan.env, HostEnv)
+        self.shares = split_seeds(plan.config.seed_values, find_devices(plan.config.device), on_host=self.on_host)
+        self.threads = cleanup.enter_context(ThreadPoolExecutor(max(core_count(), len({d for _, d in self.shares}))))
+        self.failed: dict[int, int] = {}
+        self.reports: dict[int, Report] = {}
+        self.policies: dict[int, dict[str, Policy]] = {}
+        """Each seed's last good policies."""
+        self._restore(checkpoint)
+
+    @property
+    def healthy(self) -> list[int]:
+        return [seed for seed in self.plan.config.seed_values if seed not in self.failed]
+
+    def start(self) -> None:
+        """Opens host environments and compiles, so that `advance` and `evaluate` only run."""
+        config, env = self.plan.config, self.plan.env
+        evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, workers=config.env_workers)
+        self.evaluator = self.cleanup.enter_context(contextlib.closing(evaluator))
+        if isinstance(env, HostEnv):
+            driver = HostDriver(self.groups[0], env, config.env_workers)
+            self.driver = self.cleanup.enter_context(contextlib.closing(driver))
+            return
+        distinct = {(group.device, len(group.seeds)): group for group in self.groups}.values()
+        jobs = [lambda group=group: group.advance(0) for group in distinct]
+        jobs.append(lambda: evaluator.compile(self.policies[config.seed][MAIN_POLICY], Stream.EVALUATION))
+        self._map(lambda job: job(), jobs)
+
+    def advance(self, ticks: int) -> None:
+        if self.on_host:
+            try:
+                self.driver.advance(ticks)
+            finally:
+                self.tick = self.driver.tick
+                self._inspect()
+        else:
+            self._map(lambda group: group.advance(ticks), self.groups)
+            self.tick += ticks
+            self._inspect()
+
+    def evaluate(self) -> dict[int, Episodes]:
+        def play(seed: int) -> Episodes:
+            return self.evaluator(self.policies[seed][MAIN_POLICY], seed, Stream.EVALUATION, self.tick)
+
+        seeds = self.healthy
+        return dict(zip(seeds, map(play, seeds) if self.on_host else self._map(play, seeds), strict=True))
+
+    def clear_tallies(self) -> None:
+        for group in self.groups:
+            group.clear_tally()
+
+    def save(self, parent: Path) -> None:
+        step = self.plan.steps_at(self.tick)
+        checkpoint = Checkpoint(parent / str(step), self.plan.config, self.plan.env.spaces, step, self.failed)
+        if not checkpoint.path.exists():
+            policies = stacked([to_arrays(self.policies[seed]) for seed in self.plan.config.seed_values])
+            checkpoint.write(policies, self._states())
+
+    def roll_back(self, checkpoint: Checkpoint | None) -> None:
+        """Returns to `checkpoint` or the start, for when the states have taken in a broken step."""
+        self.groups.clear()
+        self._restore(checkpoint)
+
+    def _restore(self, checkpoint: Checkpoint | None) -> None:
+        program = self.plan.program
+
+        def group(seeds: list[int], device: Any) -> Group:
+            if checkpoint is None:
+                return Group(program, seeds, device)
+            arrays = stacked([checkpoint.state(seed) for seed in seeds])
+            return Group(program, seeds, device, from_arrays(state_shapes(program, len(seeds), device), arrays))
+
+        self.groups = [group(*share) for share in self.shares]
+        self.tick = 0 if checkpoint is None else checkpoint.step // self.plan.config.agent.envs
+        self.failed = {} if checkpoint is None else dict(checkpoint.failed)
+        self._inspect()
+        for seed in self.failed if checkpoint else ():
+            assert checkpoint is not None
+            kept = rows(checkpoint.policies(), self.plan.config.seed_values.index(seed))
+            self.policies[seed] = from_arrays(self.reports[seed].policies, kept)
+
+    def _states(self) -> Iterable:
+        for group in self.groups:
+            arrays = to_arrays(group.states)
+            yield from ((seed, rows(arrays, row)) for row, seed in enumerate(group.seeds))
+
+    def _inspect(self) -> None:
+        for group in self.groups:
+            self.reports |= group.reports()
+        if broken := [int(report.env_broke_at) for report in self.reports.values() if report.env_broke_at]:
+            raise BrokenStep(min(broken))
+        for seed in self.healthy:
+            report = self.reports[seed]
+            good = report.finite and not report.diverged_at
+            if good or seed not in self.policies:
+                self.policies[seed] = report.policies
+            if not good:
+                self.failed[seed] = self.plan.steps_at(int(report.diverged_at) or self.tick)
+                message = (
+                    f"Seed {seed} diverged at step {self.failed[seed]:,}: its loss or weights are not finite. "
+                    "Its last good policy is kept. A lower learning rate may help."
+                )
+                warnings.warn(message, RunWarning, stacklevel=2)
+
+    def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        # `disable_jit` holds only in the thread that asked for it.
+        if len(items) == 1 or jax.config.jax_disable_jit:
+            return list(map(function, items))
+        return list(self.threads.map(function, items))
+
+
+class BrokenStep(EnvError):
+    """A compiled environment returned a number that is not finite, and the agent has taken it in."""
+
+    def __init__(self, tick: int) -> None:
+        super().__init__("an observation or reward holds NaN or infinity")
+        self.tick = tick

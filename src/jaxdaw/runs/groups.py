@@ -1,0 +1,95 @@
+"""Seeds that advance together in one compiled call, on one device."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxdaw.agents.protocol import Policy
+from jaxdaw.core.steps import all_finite
+from jaxdaw.runs.program import Program, State
+from jaxdaw.runs.tally import Tally
+
+
+class Report(NamedTuple):
+    """The small part of a state that the host looks at after each chunk."""
+
+    policies: dict[str, Policy]
+    finite: Bool[Array, ""]
+    updates: Int[Array, ""]
+    tally: Tally
+    diverged_at: Int[Array, ""]
+    env_broke_at: Int[Array, ""]
+
+
+def over_seeds(function: Callable[..., Any], *batched: Any) -> Any:
+    """Maps over the leading axis. A lone seed skips `vmap`, which is slower and rounds differently."""
+    if len(jax.tree.leaves(batched)[0]) > 1:
+        return jax.vmap(function)(*batched)
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), function(*row_of(batched, 0)))
+
+
+def row_of(tree: Any, row: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[row], tree)
+
+
+@jax.jit
+def _init(program: Program, seeds: Array) -> State:
+    return over_seeds(program.init, seeds)
+
+
+@functools.partial(jax.jit, donate_argnames="states")
+def _advance(program: Program, states: State, ticks: Array) -> State:
+    return over_seeds(lambda state: program.advance(state, ticks), states)
+
+
+@jax.jit
+def _report(program: Program, states: State) -> Report:
+    def report(state: State) -> Report:
+        policies, updates = program.agent.policies(state.agent), program.agent.updates(state.agent)
+        return Report(policies, all_finite(policies), updates, state.tally, state.diverged_at, state.env_broke_at)
+
+    return over_seeds(report, states)
+
+
+def state_shapes(program: Program, seeds: int, device: Any) -> State:
+    """The shapes of a group's states, with nothing allocated."""
+    return _init.eval_shape(*jax.device_put((program, np.zeros(seeds, np.uint32)), device))
+
+
+class Group:
+    def __init__(self, program: Program, seeds: Sequence[int], device: Any, states: State | None = None) -> None:
+        """Starts from `states`, or afresh."""
+        self.program, self.seeds, self.device = jax.device_put(program, device), list(seeds), device
+        if states is None:
+            states = _init(self.program, jax.device_put(np.array(seeds, np.uint32), device))
+        self.states: State = jax.device_put(states, device)
+
+    def advance(self, ticks: int) -> None:
+        self.states = jax.block_until_ready(_advance(self.program, self.states, np.int32(ticks)))
+
+    def reports(self) -> dict[int, Report]:
+        reports = jax.device_get(_report(self.program, self.states))
+        return {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
+
+    def clear_tally(self) -> None:
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.states.tally)
+        self.states = self.states._replace(tally=jax.device_put(zeros, self.device))
+
+
+def split_seeds(seeds: Sequence[int], devices: Sequence[Any], *, on_host: bool) -> list[tuple[list[int], Any]]:
+    """Each group's seeds and device.
+
+    On a CPU each seed is a group, run from a thread: it then uses any free core, and its result does not
+    depend on its company. An accelerator needs a batch to be busy, and a host environment one call a tick.
+    """
+    if on_host:
+        return [(list(seeds), devices[0])]
+    if devices[0].platform == "cpu":
+        return [([seed], devices[index % len(devices)]) for index, seed in enumerate(seeds)]
+    shares = np.array_split(np.array(seeds), min(len(devices), len(seeds)))
+    return [(share.tolist(), device) for share, device in zip(shares, devices, strict=False)]

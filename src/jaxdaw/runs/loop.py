@@ -1,0 +1,144 @@
+"""The one training loop. It names no algorithm."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+
+from jaxdaw.errors import EnvError, Interrupted, RunError
+from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
+from jaxdaw.runs.fleet import BrokenStep, Fleet
+from jaxdaw.runs.folder import CHECKPOINTS, Folder
+from jaxdaw.runs.plan import Plan
+from jaxdaw.runs.recorder import Recorder
+from jaxdaw.runs.signals import stop_requests
+from jaxdaw.runs.stopwatch import Stopwatch
+
+CHUNK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Progress:
+    folder: Path
+    steps: int
+    total_steps: int
+    steps_per_second: float | None
+    """Over all seeds, in the latest chunk."""
+    episode_return: float | None
+    """The mean over seeds, in the latest log rows that had a finished episode."""
+
+
+Callback = Callable[[Progress], bool | None]
+"""Called after each chunk. Returning `True` stops the run at a checkpoint."""
+
+
+def run_loop(
+    plan: Plan, folder: Folder, checkpoint: Checkpoint | None, callback: Callback | None, started: float
+) -> None:
+    """Trains from `checkpoint`, or from the start, to the end of the budget."""
+    stopwatch = Stopwatch(folder.read_summary().get("seconds", {}), started)
+    with contextlib.ExitStack() as cleanup:
+        stop = cleanup.enter_context(stop_requests())
+        cleanup.enter_context(jax.disable_jit(plan.config.debug or jax.config.jax_disable_jit))
+        try:
+            with stopwatch.timing("compile"):
+                fleet = Fleet(plan, checkpoint, cleanup)
+            folder.write_config(plan.config)
+            _Loop(fleet, Recorder(folder, fleet, stopwatch, cleanup), stop, callback).run()
+        except OSError as error:
+            raise RunError(
+                f"Cannot write {error.filename or folder.path}: {error.strerror}. Earlier checkpoints are "
+                f"whole. Once there is room, continue with `jaxdaw resume {folder.path}`."
+            ) from error
+
+
+class _Loop:
+    def __init__(self, fleet: Fleet, recorder: Recorder, stop: threading.Event, callback: Callback | None) -> None:
+        self.fleet, self.recorder, self.stop, self.callback = fleet, recorder, stop, callback
+        self.plan, self.folder, self.stopwatch = fleet.plan, recorder.folder, recorder.stopwatch
+        self.chunk_ticks, self.speed = 1, None
+
+    def run(self) -> None:
+        fleet, recorder = self.fleet, self.recorder
+        recorder.write_summary(finished=False)
+        try:
+            self._train()
+        except EnvError as error:
+            raise self._after_env_failure(error) from error
+        self._save()
+        finished = fleet.tick >= self.plan.ticks
+        if finished:
+            recorder.write_outputs()
+        recorder.write_curve()
+        recorder.write_summary(finished=finished)
+        if self.stop.is_set() and not finished:
+            raise Interrupted(f"Stopped at step {recorder.step:,}. Continue with `jaxdaw resume {self.folder.path}`.")
+
+    def _train(self) -> None:
+        fleet, plan = self.fleet, self.plan
+        if fleet.tick >= plan.ticks:
+            # An environment that failed in the final evaluation left it undone.
+            if not self.recorder.is_evaluated:
+                fleet.start()
+                self._evaluate()
+            return
+        with self.stopwatch.timing("compile"):
+            fleet.start()
+        saved_at = time.monotonic()
+        while not self._asked_to_stop() and fleet.tick < plan.ticks and fleet.healthy:
+            self._chunk()
+            at_end = fleet.tick == plan.ticks
+            if at_end or fleet.tick % plan.log_ticks == 0:
+                self.recorder.log_training()
+                fleet.clear_tallies()
+            if at_end or fleet.tick % plan.eval_ticks == 0:
+                self._evaluate()
+            if time.monotonic() - saved_at >= plan.config.checkpoint_seconds:
+                self._save()
+                saved_at = time.monotonic()
+
+    def _chunk(self) -> None:
+        """Advances for about `CHUNK_SECONDS`, but never past a log row, an evaluation or the end."""
+        tick, plan = self.fleet.tick, self.plan
+        ticks = min(self.chunk_ticks, plan.ticks - tick, *(p - tick % p for p in (plan.log_ticks, plan.eval_ticks)))
+        # Ticks before learning starts are far cheaper, so they say nothing about those after.
+        if (warmup := plan.agent.warmup_ticks() - tick) > 0:
+            ticks = min(ticks, warmup)
+        started = time.monotonic()
+        with self.stopwatch.timing("train"):
+            self.fleet.advance(ticks)
+        seconds = max(time.monotonic() - started, 1e-6)
+        self.speed = plan.steps_at(ticks) * plan.config.seeds / seconds
+        fitting = max(1, min(4 * self.chunk_ticks, int(ticks * CHUNK_SECONDS / seconds)))
+        self.chunk_ticks = 1 if ticks == warmup else fitting
+
+    def _evaluate(self) -> None:
+        with self.stopwatch.timing("eval"):
+            self.recorder.log_evaluation(self.fleet.evaluate())
+
+    def _save(self) -> None:
+        self.recorder.sync()
+        self.fleet.save(self.folder / CHECKPOINTS)
+        self.recorder.write_summary(finished=False)
+
+    def _asked_to_stop(self) -> bool:
+        steps, total = self.recorder.step, self.plan.steps_at(self.plan.ticks)
+        progress = Progress(self.folder.path, steps, total, self.speed, self.recorder.episode_return)
+        return bool(self.callback and self.callback(progress)) or self.stop.is_set()
+
+    def _after_env_failure(self, error: EnvError) -> EnvError:
+        """Leaves a checkpoint from before the failure, and words the error."""
+        failed_tick = self.fleet.tick + 1
+        if isinstance(error, BrokenStep):
+            failed_tick = error.tick
+            self.fleet.roll_back(latest_checkpoint(self.folder / CHECKPOINTS, with_states=True))
+        self._save()
+        return EnvError(
+            f"The environment {self.plan.env.name} failed at step {self.plan.steps_at(failed_tick):,}: {error}. "
+            f"There is a checkpoint at step {self.recorder.step:,}. Mend the environment, then continue with "
+            f"`jaxdaw resume {self.folder.path}`."
+        )

@@ -1,0 +1,100 @@
+"""A config checked against its environment, with all its counts turned into ticks."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jaxdaw.agents.protocol import Agent, build_agent
+from jaxdaw.core.clock import ticks_in
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.registry import Env, open_env
+from jaxdaw.errors import InputError
+from jaxdaw.runs.program import Program
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.fields import INT32_MAX
+from jaxdaw.settings.sources import Source, build_config
+
+LOG_ROWS, EVALUATIONS = 100, 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    env: Env
+    agent: Agent
+    """Built on the plain settings, for questions asked outside the compiled program."""
+    program: Program
+    ticks: int
+    log_ticks: int
+    eval_ticks: int
+
+    def steps_at(self, tick: int) -> int:
+        return tick * self.config.agent.envs
+
+
+def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, dict[str, Any]]:
+    """Sorts keyword arguments into settings and Python objects, and names the objects in the config."""
+    base = build_config(source)
+    options = {name: value for name, value in options.items() if not (name == "env" and value is None)}
+    objects = {name: options.pop(name) for name in base.agent.parts if name in options}
+    if not isinstance(options.get("env", ""), str):
+        objects["env"], options["env"] = options["env"], None
+    config = build_config(base, options)
+    wanted = [name for name in config.python_objects if name != "env" or config.env is None]
+    return dataclasses.replace(config, python_objects=tuple(sorted({*wanted, *objects}))), objects
+
+
+def require_objects(config: Config, objects: Mapping[str, Any], needed: tuple[str, ...]) -> None:
+    """Checks that the `needed` ones of the config's Python objects were passed, and no strangers."""
+    if missing := [name for name in config.python_objects if name in needed and name not in objects]:
+        raise InputError(
+            f"This run was given Python objects that it cannot store. Pass them again from Python: "
+            f"{', '.join(f'{name}=...' for name in missing)}."
+        )
+    if strangers := objects.keys() - set(config.python_objects):
+        raise InputError(f"This run was not started with {', '.join(sorted(strangers))}, so it cannot take it.")
+
+
+def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
+    source = objects.get("env", config.env)
+    if source is None:
+        raise InputError("No environment is named. Give one, such as --env CartPole-v1 or env='CartPole-v1'.")
+    return open_env(source, config.env_options, use_masks=config.action_masks)
+
+
+def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in objects.items() if name != "env"}
+
+
+def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
+    require_objects(config, objects, config.python_objects)
+    try:
+        json.dumps(dict(config.env_options))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"env_options must be plain data, since a run stores them: {error}.") from None
+    env, parts, envs = open_config_env(config, objects), agent_parts(objects), config.agent.envs
+    agent = build_agent(config.agent, env.spaces, parts)
+
+    ticks, updates = agent.budget(ticks_in(config.steps, envs))
+    if max(ticks, updates) >= INT32_MAX:
+        raise InputError(
+            f"steps is {config.steps:,}, which takes {ticks:,} ticks and up to {updates:,} updates, but each "
+            f"must stay below {INT32_MAX:,}. Lower steps, or raise agent.envs."
+        )
+
+    def period(steps: int | None, times: int) -> int:
+        return agent.budget(ticks_in(ticks, times))[0] if steps is None else ticks_in(steps, envs)
+
+    compiled = env if isinstance(env, CompiledEnv) else None
+    program = Program(config.agent, config.horizon, env.spaces, compiled, parts)
+    return Plan(
+        config,
+        env,
+        agent,
+        program,
+        ticks,
+        period(config.log_steps, LOG_ROWS),
+        period(config.eval_steps, EVALUATIONS),
+    )

@@ -1,0 +1,167 @@
+"""One seed's training as pure functions: what every driver compiles."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdaw.agents.protocol import Agent, build_agent
+from jaxdaw.core.clock import Clock, shared, when
+from jaxdaw.core.keys import Stream, stream_key
+from jaxdaw.core.knobs import split_knobs, with_knobs
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.steps import Percept, Step, Transition, all_finite, blank_percept, repeated
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.runs.tally import Tally
+from jaxdaw.settings.agents import AgentSettings
+
+
+class State(NamedTuple):
+    """Everything that one seed's future depends on. This is what a checkpoint holds."""
+
+    tick: Int[Array, ""]
+    key: PRNGKeyArray
+    agent: Any
+    envs: Any
+    """The compiled environments' states. Host environments keep their own."""
+    percept: Percept
+    action: Array
+    """Already chosen for `percept`, so that a tick needs only one call between host steps."""
+    episodes: Float[Array, "envs 2"]
+    tally: Tally
+    diverged_at: Int[Array, ""]
+    """The tick of the first loss that was not finite, or 0."""
+    env_broke_at: Int[Array, ""]
+    """The tick of the first observation or reward that was not finite, or 0."""
+
+
+class _Keys(NamedTuple):
+    env: PRNGKeyArray
+    learn: PRNGKeyArray
+    act: PRNGKeyArray
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """A user's Python objects. They need not be hashable, so two sets are equal only if they are one."""
+
+    by_name: dict[str, Any]
+
+
+_NO_PARTS = Parts({})
+
+
+class Program(eqx.Module):
+    """A pytree whose leaves are the floats and periods, so that changing those compiles nothing."""
+
+    knobs: dict[str, Any]
+    horizon: Any
+    shape: AgentSettings = eqx.field(static=True)
+    spaces: Spaces = eqx.field(static=True)
+    env: CompiledEnv | None = eqx.field(static=True)
+    parts: Parts = eqx.field(static=True)
+
+    def __init__(
+        self,
+        settings: AgentSettings,
+        horizon: int,
+        spaces: Spaces,
+        env: CompiledEnv | None,
+        parts: dict[str, Any],
+    ) -> None:
+        self.shape, self.knobs = split_knobs(settings)
+        self.horizon, self.spaces, self.env = np.float32(horizon), spaces, env
+        self.parts = Parts(parts) if parts else _NO_PARTS
+
+    @property
+    def agent(self) -> Agent:
+        return build_agent(with_knobs(self.shape, self.knobs), self.spaces, self.parts.by_name)
+
+    def init(self, seed: Any) -> State:
+        """With a host environment, `begin` must follow."""
+        agent_key, env_key, run_key = jax.random.split(stream_key(seed, Stream.TRAINING), 3)
+        agent, copies, zero = self.agent, self.shape.envs, jnp.int32(0)
+        envs, percept = None, repeated(blank_percept(self.spaces), copies)
+        if self.env is not None:
+            envs, percept = jax.vmap(self.env.reset)(jax.random.split(env_key, copies))
+        action, tally = repeated(self.spaces.blank_action(), copies), Tally.empty(copies, len(agent.metrics))
+        state = State(
+            zero,
+            run_key,
+            agent.init(agent_key),
+            envs,
+            percept,
+            action,
+            jnp.zeros((copies, 2)),
+            tally,
+            zero,
+            zero,
+        )
+        return jax.tree.map(_firmly_typed, state if self.env is None else self.begin(state, percept))
+
+    def begin(self, state: State, percept: Percept) -> State:
+        """Drops the episodes in flight, and acts on the start of new ones."""
+        tick = shared(state.tick)
+        learner, action = self.agent.act(state.agent, percept, self._clock(tick), self._keys(state, tick).act)
+        return state._replace(agent=learner, percept=percept, action=action, episodes=jnp.zeros_like(state.episodes))
+
+    def advance(self, state: State, ticks: Int[Array, ""]) -> State:
+        """Runs `ticks` ticks of a compiled environment."""
+        env, copies = self.env, self.shape.envs
+        assert env is not None
+
+        def run_tick(tick: Array, state: State) -> State:
+            keys = jax.random.split(self._keys(state, tick + 1).env, copies)
+            step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
+            envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(tick + 1))
+            broke_at = _first(state.env_broke_at, ~all_finite(step), tick + 1)
+            return self.digest(state._replace(tick=tick, envs=envs, env_broke_at=broke_at), step)
+
+        start = shared(state.tick)
+        return jax.lax.fori_loop(start, start + shared(ticks), run_tick, state)
+
+    def digest(self, state: State, step: Step) -> State:
+        """The agent's side of a tick: observe the step, learn if it is time, and choose the next action."""
+        agent, tick = self.agent, shared(state.tick) + 1
+        clock, keys = self._clock(tick), self._keys(state, tick)
+        transitions = Transition(state.percept, state.action, step.reached, step.terminated, step.truncated)
+        learner = agent.observe(state.agent, transitions, self._clock(tick - 1))
+        tally, episodes = state.tally.with_step(step, state.episodes)
+
+        def learn(carry: tuple[Any, Tally, Array]) -> tuple[Any, Tally, Array]:
+            learner, tally, diverged_at = carry
+            learner, metrics = agent.learn(learner, clock, keys.learn)
+            tally = tally.with_lesson(jnp.stack([metrics[name] for name in agent.metrics]), metrics["loss"])
+            return learner, tally, _first(diverged_at, ~jnp.isfinite(metrics["loss"]), tick)
+
+        learner, tally, diverged_at = when(agent.learns_at(tick), learn, (learner, tally, state.diverged_at))
+        learner, action = agent.act(learner, step.following, clock, keys.act)
+        return state._replace(
+            tick=tick,
+            agent=learner,
+            percept=step.following,
+            action=action,
+            episodes=episodes,
+            tally=tally,
+            diverged_at=diverged_at,
+        )
+
+    def _clock(self, tick: Int[Array, ""]) -> Clock:
+        return Clock(tick, self.shape.envs, self.horizon)
+
+    def _keys(self, state: State, tick: Int[Array, ""]) -> _Keys:
+        """Randomness depends on the tick alone, so results do not depend on where chunks end."""
+        return _Keys(*jax.random.split(jax.random.fold_in(state.key, tick), 3))
+
+
+def _first(recorded: Int[Array, ""], happened: Array, tick: Int[Array, ""]) -> Int[Array, ""]:
+    return jnp.where((recorded == 0) & happened, tick, recorded)
+
+
+def _firmly_typed(leaf: Any) -> Array:
+    """A weakly typed leaf would come back firm from a chunk or a checkpoint, and compile a second time."""
+    return jnp.asarray(leaf, jnp.result_type(leaf))

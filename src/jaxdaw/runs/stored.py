@@ -1,0 +1,124 @@
+"""A run on disk, and what can be done with its policies. Opening one executes nothing from it."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdaw.agents.protocol import MAIN_POLICY, Policy, build_agent
+from jaxdaw.core.keys import Stream
+from jaxdaw.core.steps import Episodes
+from jaxdaw.envs.registry import Env, open_env
+from jaxdaw.errors import EnvError, InputError, unknown
+from jaxdaw.runs.acting import LoadedPolicy
+from jaxdaw.runs.arrays import from_arrays, rows
+from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
+from jaxdaw.runs.episode import play_episode
+from jaxdaw.runs.evaluation import Evaluator
+from jaxdaw.runs.files import write_atomically
+from jaxdaw.runs.film import make_gif
+from jaxdaw.runs.folder import CHECKPOINTS, EVALUATIONS, METRICS, Folder
+from jaxdaw.runs.logs import Row, read_log
+from jaxdaw.runs.plan import agent_parts, open_config_env, require_objects
+from jaxdaw.settings.fields import updated
+
+# The Python objects that shape a policy. Optimisers and schedules do not.
+_POLICY_PARTS = ("network", "actor")
+
+
+def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
+    """Opens a run at its last whole checkpoint. `objects` are Python objects that it was started with."""
+    folder = Folder.existing(path)
+    checkpoint = latest_checkpoint(folder / CHECKPOINTS, with_states=False)
+    if checkpoint is None:
+        raise InputError(f"{folder.path} has no checkpoint yet. Train it with `jaxdaw resume {folder.path}`.")
+    return Run(folder, checkpoint, objects)
+
+
+class Run:
+    def __init__(self, folder: Folder, checkpoint: Checkpoint, objects: dict[str, Any]) -> None:
+        require_objects(checkpoint.config, objects, needed=())
+        self.path, self.config, self.steps = folder.path, checkpoint.config, checkpoint.step
+        self.seeds, self.failed_seeds = list(self.config.seed_values), sorted(checkpoint.failed)
+        self.summary = folder.read_summary()
+        self._spaces, self._objects = checkpoint.spaces, objects
+        # Read now: a run that is still training will soon delete this checkpoint.
+        self._arrays = checkpoint.policies()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, steps={self.steps}, seeds={self.seeds})"
+
+    def metrics(self) -> list[Row]:
+        return list(read_log(self.path / METRICS))
+
+    def evaluations(self) -> list[Row]:
+        return list(read_log(self.path / EVALUATIONS))
+
+    def policy(self, seed: int | None = None, *, name: str = MAIN_POLICY, greedy: bool = True) -> LoadedPolicy:
+        """The policy of one of `seeds`, by default the first. It needs no environment."""
+        seed = self.seeds[0] if seed is None else seed
+        return LoadedPolicy(self._policy(seed, name), self._spaces, None if greedy else seed)
+
+    def evaluate(self, episodes: int | None = None, *, seed: int = 0, greedy: bool = True, env: Any = None) -> Episodes:
+        """Plays each trained seed on the same fresh episodes, which `seed` picks. Results have a row a seed.
+
+        `env` is another environment with the same spaces, to play in place of the run's own.
+        """
+        count = self.config.eval_episodes if episodes is None else episodes
+        config = updated(self.config, {"eval_episodes": count, "seed": seed, "seeds": 1})
+        policies, opened = [self._policy(trained, MAIN_POLICY) for trained in self.seeds], self._env(env)
+        try:
+            evaluator = Evaluator(opened, config.eval_episodes, config.eval_episode_steps, greedy=greedy)
+            with contextlib.closing(evaluator):
+                results = [evaluator(policy, config.seed, Stream.PLAY) for policy in policies]
+        except EnvError as error:
+            raise EnvError(f"The environment {opened.name} failed: {error}.") from error
+        if not all(np.isfinite(result.returns).all() for result in results):
+            raise EnvError(f"The environment {opened.name} failed: a reward is NaN or infinite.")
+        return jax.tree.map(lambda *by_seed: np.stack(by_seed), *results)
+
+    def watch(self, out: str | os.PathLike | None = None, *, seed: int | None = None, env: Any = None) -> Path:
+        """Writes a GIF of one trained seed playing a greedy episode, by default in the run folder."""
+        seed = self.seeds[0] if seed is None else seed
+        path = self.path / f"watch-{seed}.gif" if out is None else Path(out).expanduser()
+        if path.suffix.lower() != ".gif":
+            raise InputError(f"out is {path}, but the film is a GIF, so its name must end in .gif.")
+        policy, opened = self._policy(seed, MAIN_POLICY), self._env(env)
+        film = make_gif(opened.name, play_episode(opened, policy, seed), self.config.eval_episode_steps)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, film)
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        return path
+
+    @functools.cached_property
+    def _templates(self) -> dict[str, Policy]:
+        require_objects(self.config, self._objects, _POLICY_PARTS)
+        agent = build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
+        return jax.eval_shape(lambda: agent.policies(agent.init(jax.random.key(0))))
+
+    def _policy(self, seed: int, name: str) -> Policy:
+        if seed not in self.seeds:
+            first, last = self.seeds[0], self.seeds[-1]
+            raise InputError(
+                f"seed is {seed!r}, but this run trained {f'{first} to {last}' if last > first else first}."
+            )
+        policies = from_arrays(self._templates, rows(self._arrays, self.seeds.index(seed)))
+        if name not in policies:
+            raise unknown("policy", name, policies)
+        return jax.device_put(policies[name])
+
+    def _env(self, other: Any) -> Env:
+        if other is None:
+            require_objects(self.config, self._objects, ("env",))
+            env = open_config_env(self.config, self._objects)
+        else:
+            env = open_env(other, use_masks=self.config.action_masks)
+        if not env.spaces.matches(self._spaces):
+            raise InputError(f"The spaces of {env.name} are not those that this run was trained on.")
+        return env

@@ -1,0 +1,55 @@
+"""What happened since the last log row, counted inside the compiled program."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxdaw.core.clock import shared
+from jaxdaw.core.steps import Step
+
+WINDOW = 1024
+EPISODE_COLUMNS = ("episodes", "episode_return", "episode_length")
+
+
+class Tally(NamedTuple):
+    ticks: Int[Array, ""]
+    lessons: Int[Array, ""]
+    """Calls of the agent's `learn`."""
+    episode_sums: Float[Array, "envs 3"]
+    metric_sums: Float[Array, " metrics"]
+    rewards: Float[Array, " window"]
+    """The first copy's latest rewards. These and `losses` give medians and histograms."""
+    losses: Float[Array, " window"]
+
+    @staticmethod
+    def empty(envs: int, metrics: int) -> "Tally":
+        zero, window = jnp.int32(0), jnp.zeros(WINDOW)
+        return Tally(zero, zero, jnp.zeros((envs, 3)), jnp.zeros(metrics), window, window)
+
+    def with_step(self, step: Step, episodes: Float[Array, "envs 2"]) -> tuple["Tally", Float[Array, "envs 2"]]:
+        """Also advances `episodes`: the return and length so far of those in flight."""
+        reward, ended = step.reached.reward, (step.terminated | step.truncated)[:, None]
+        episodes = episodes + jnp.stack([reward, jnp.ones_like(reward)], axis=1)
+        finished = jnp.where(ended, jnp.pad(episodes, ((0, 0), (1, 0)), constant_values=1), 0)
+        rewards = self.rewards.at[shared(self.ticks) % WINDOW].set(reward[0], mode="promise_in_bounds")
+        tally = self._replace(ticks=self.ticks + 1, episode_sums=self.episode_sums + finished, rewards=rewards)
+        return tally, jnp.where(ended, 0, episodes)
+
+    def with_lesson(self, metrics: Float[Array, " metrics"], loss: Float[Array, ""]) -> "Tally":
+        losses = self.losses.at[shared(self.lessons) % WINDOW].set(loss, mode="promise_in_bounds")
+        return self._replace(lessons=self.lessons + 1, metric_sums=self.metric_sums + metrics, losses=losses)
+
+    def means(self, metrics: Sequence[str]) -> dict[str, float | None]:
+        """One seed's log row. A mean over nothing is missing, never 0."""
+        episodes, *totals = np.asarray(self.episode_sums, float).sum(axis=0).tolist()
+        lessons = int(self.lessons)
+        values = [int(episodes), *(total / episodes if episodes else None for total in totals)]
+        values += [total / lessons if lessons else None for total in np.asarray(self.metric_sums).tolist()]
+        return dict(zip((*EPISODE_COLUMNS, *metrics), values, strict=True))
+
+    def samples(self) -> dict[str, np.ndarray]:
+        rewards, losses = np.asarray(self.rewards), np.asarray(self.losses)
+        return {"reward": rewards[: int(self.ticks)], "loss": losses[: int(self.lessons)]}

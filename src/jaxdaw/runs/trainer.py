@@ -1,0 +1,61 @@
+"""Training as pure functions, for people who write their own `jit` and `vmap`."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from jaxdaw.agents.protocol import MAIN_POLICY
+from jaxdaw.core.clock import ticks_in
+from jaxdaw.core.keys import Stream, stream_key
+from jaxdaw.core.steps import Episodes
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.errors import InputError
+from jaxdaw.runs.evaluation import play_compiled
+from jaxdaw.runs.plan import make_plan, read_request
+from jaxdaw.runs.program import State
+from jaxdaw.settings.sources import Source
+
+
+class Trainer:
+    """One seed of the very program that `jaxdaw.train` runs. It takes the same arguments.
+
+    >>> trainer = Trainer("dqn/cartpole", steps=20_000)
+    >>> def score(seed):
+    ...     return trainer.evaluate(trainer.train(trainer.init(seed))).returns.mean()
+    >>> scores = jax.jit(jax.vmap(score))(jnp.arange(8))
+
+    States batched by `vmap` must all be at the same step.
+    """
+
+    def __init__(self, source: Source, /, env: Any = None, **options: Any) -> None:
+        self._plan = make_plan(*read_request(source, {"env": env, **options}))
+        if not isinstance(self._plan.env, CompiledEnv):
+            raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
+        self._env = self._plan.env
+        self.config = self._plan.config
+
+    def init(self, seed: Any) -> State:
+        """A fresh state, from a whole number or a JAX key."""
+        return self._plan.program.init(seed)
+
+    def warmup(self, state: State) -> State:
+        """Collects what the agent needs before it can learn. `train` does so too, if this is skipped."""
+        ticks = min(self._plan.agent.warmup_ticks(), self._plan.ticks)
+        return self._plan.program.advance(state, jnp.maximum(ticks - state.tick, 0))
+
+    def train(self, state: State, steps: Int[Array, ""] | int | None = None) -> State:
+        """Trains for `steps` more steps, or to the end of the budget."""
+        ticks = self._plan.ticks - state.tick if steps is None else ticks_in(steps, self.config.agent.envs)
+        return self._plan.program.advance(state, jnp.asarray(ticks, jnp.int32))
+
+    def evaluate(self, state: State, seed: Any = 0, *, episodes: int | None = None, greedy: bool = True) -> Episodes:
+        """Plays fresh episodes, seeded by a whole number or a JAX key."""
+        return play_compiled(
+            self._plan.agent.policies(state.agent)[MAIN_POLICY],
+            stream_key(seed, Stream.PLAY),
+            self.config.eval_episode_steps,
+            env=self._env,
+            episodes=episodes or self.config.eval_episodes,
+            greedy=greedy,
+        )
