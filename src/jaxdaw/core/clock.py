@@ -44,8 +44,10 @@ def _share(_size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
     return shared(value.max(axis=0) if batched[0] else value), False
 
 
-def when(due: Bool[Array, ""], change: Callable[[T], T], state: T) -> T:
+def when(due: Bool[Array, ""] | bool, change: Callable[[T], T], state: T) -> T:
     """`change(state)` if `due`, else `state`. A loop of zero or one turns, since `cond` may copy."""
+    if isinstance(due, bool):
+        return change(state) if due else state
     return jax.lax.while_loop(lambda carry: carry[0], lambda carry: (False, change(carry[1])), (due, state))[1]
 
 

@@ -38,7 +38,7 @@ class Box:
         sides = sorted(self.shape)
         return (len(sides) == 3 and sides[1] >= 5) or (len(sides) == 2 and sides[0] >= 20)
 
-    @property
+    @functools.cached_property
     def stored_dtype(self) -> np.dtype:
         """Bytes stay bytes, so that replay of images stays small."""
         return np.dtype(self.dtype if np.dtype(self.dtype).itemsize == 1 else np.float32)
@@ -63,7 +63,7 @@ class Choices:
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
 
-    @property
+    @functools.cached_property
     def stored_dtype(self) -> np.dtype:
         return np.dtype(np.int32)
 

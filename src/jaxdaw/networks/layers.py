@@ -12,6 +12,21 @@ ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 HIDDEN_GAIN = math.sqrt(2)
 
 
+@jax.custom_vjp
+def _product(inputs: Float[Array, "batch inputs"], weight: Float[Array, "inputs outputs"]) -> Array:
+    return inputs @ weight
+
+
+def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    inputs, weight = saved
+    # XLA's fast CPU kernels refuse a transposed left operand. The barrier makes it transpose first, which
+    # takes a third off a small network's update.
+    return gradient @ weight.T, jax.lax.optimization_barrier(inputs.T) @ gradient
+
+
+_product.defvjp(lambda inputs, weight: (inputs @ weight, (inputs, weight)), _product_gradients)
+
+
 class Dense(eqx.Module):
     weight: Float[Array, "inputs outputs"]
     bias: Float[Array, " outputs"]
@@ -24,7 +39,7 @@ class Dense(eqx.Module):
         self.bias = jnp.zeros(outputs)
 
     def __call__(self, inputs: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
-        return inputs @ self.weight + self.bias
+        return _product(inputs, self.weight) + self.bias
 
 
 class MLP(eqx.Module):

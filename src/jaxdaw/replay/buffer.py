@@ -44,7 +44,7 @@ class Buffer(eqx.Module):
 
     @property
     def capacity(self) -> int:
-        return len(self.table.words)
+        return self.table.rows
 
     def add(self, transitions: Transition) -> "Buffer":
         """Stores one transition of each copy, at the largest priority now in the buffer."""

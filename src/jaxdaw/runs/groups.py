@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Int
 
 from jaxdaw.agents.protocol import Policy
 from jaxdaw.core.steps import all_finite
+from jaxdaw.runs.compiling import quick_jit
 from jaxdaw.runs.program import Program, State
 from jaxdaw.runs.tally import Tally
 
@@ -37,7 +38,7 @@ def row_of(tree: Any, row: int) -> Any:
     return jax.tree.map(lambda leaf: leaf[row], tree)
 
 
-@jax.jit
+@quick_jit()
 def _init(program: Program, seeds: Array) -> State:
     return over_seeds(program.init, seeds)
 
@@ -47,7 +48,7 @@ def _advance(program: Program, states: State, ticks: Array) -> State:
     return over_seeds(lambda state: program.advance(state, ticks), states)
 
 
-@jax.jit
+@quick_jit()
 def _report(program: Program, states: State) -> Report:
     def report(state: State) -> Report:
         policies, updates = program.agent.policies(state.agent), program.agent.updates(state.agent)
@@ -58,7 +59,7 @@ def _report(program: Program, states: State) -> Report:
 
 def state_shapes(program: Program, seeds: int, device: Any) -> State:
     """The shapes of a group's states, with nothing allocated."""
-    return _init.eval_shape(*jax.device_put((program, np.zeros(seeds, np.uint32)), device))
+    return _init.jitted.eval_shape(*jax.device_put((program, np.zeros(seeds, np.uint32)), device))
 
 
 class Group:

@@ -1,77 +1,140 @@
-"""Drives host environments, with one compiled call for all seeds between their steps."""
+"""Drives host environments, with one compiled call for all seeds between their steps.
+
+Each array that enters or leaves a call costs several microseconds, so the state and the step travel packed.
+The state has two parts: what every tick changes, and what only learning does, which other ticks just read.
+"""
 
 import contextlib
 import functools
+from dataclasses import dataclass
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxdaw.core.keys import Stream, host_seeds
-from jaxdaw.core.steps import Percept, Step
+from jaxdaw.core.packing import Packed, Packing
+from jaxdaw.core.steps import Percept, Step, blank_percept, repeated
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.workers import open_copies
-from jaxdaw.runs.groups import Group, over_seeds
+from jaxdaw.runs.compiling import quick_jit
+from jaxdaw.runs.groups import Group, over_seeds, row_of
 from jaxdaw.runs.program import Program, State
 
-
-def _by_seed(rows: Any, states: State) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape(len(states.tick), -1, *leaf.shape[1:]), rows)
-
-
-def _orders(program: Program, states: State) -> tuple[Array, Array]:
-    """Each copy's next action, and whether that step must cut the episodes short."""
-    actions = program.spaces.action.from_agent(states.action.reshape(-1, states.action.shape[-1]))
-    return actions, jnp.asarray(program.agent.restarts_at(states.tick[0] + 1))
-
-
-@functools.partial(jax.jit, donate_argnames="states")
-def _begin(program: Program, states: State, percept: Percept) -> tuple[State, tuple[Array, Array]]:
-    states = over_seeds(program.begin, states, _by_seed(percept, states))
-    return states, _orders(program, states)
-
-
-@functools.partial(jax.jit, static_argnames="structure", donate_argnames="leaves")
-def _digest(structure: Any, knobs: list[Array], leaves: list[Array], step: Step) -> tuple[list[Array], tuple]:
-    program, states = jax.tree.unflatten(structure, knobs + leaves)
-    states = over_seeds(program.digest, states, _by_seed(step, states))
-    return jax.tree.leaves(states), _orders(program, states)
+# Packing copies, so it pays only for arrays of up to about this many elements.
+_MAX_PACKED = 4096
 
 
 class HostDriver:
     """Advances a group. It starts new episodes, since those in flight cannot be checkpointed."""
 
     def __init__(self, group: Group, env: HostEnv, workers: int) -> None:
-        self.group, self.tick = group, int(group.states.tick[0])
+        self.group, self.tick = group, int(np.asarray(group.states.tick)[0])
         envs = group.program.shape.envs
         seeds = [value for seed in group.seeds for value in host_seeds(seed, Stream.TRAINING, self.tick, envs)]
+        self.action_shape = (len(seeds), *env.spaces.action.shape)
         self.copies = open_copies(env, len(seeds), workers)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            percept = self.copies.reset(seeds)
-            group.states, self.orders = _begin(group.program, group.states, percept)
-            knobs, leaves, structure = self._flat()
-            _digest.lower(structure, knobs, leaves, Step(percept, percept.first, percept.first, percept)).compile()
+            self._begin(self.copies.reset(seeds))
             on_failure.pop_all()
 
     def advance(self, ticks: int) -> None:
         """If an environment fails, the group is left whole, at the last tick that was completed."""
-        # Flattening the state takes as long as a small network's update, so it is done once a chunk.
-        knobs, leaves, structure = self._flat()
+        moving, learned = self._packed()
         try:
             for _ in range(ticks):
-                actions, cut = self.orders
-                step = self.copies.step(np.asarray(actions), bool(cut))
-                leaves, self.orders = _digest(structure, knobs, leaves, step)
+                orders = np.asarray(self.orders)
+                cut, learn = orders[-2:].tolist()
+                step = self.wire.step.pack(self.copies.step(orders[:-2].reshape(self.action_shape), bool(cut)), np)
+                if learn:
+                    self.orders, moving, learned = self.learning_tick(self.knobs, moving, learned, step)
+                else:
+                    self.orders, moving = self.plain_tick(self.knobs, moving, learned, step)
                 self.tick += 1
         finally:
-            self.group.states = jax.tree.unflatten(structure, knobs + leaves)[1]
+            states = self.wire.unpack(*([np.asarray(words), *rest] for words, *rest in (moving, learned)))
+            self.group.states = jax.device_put(states, self.group.device)
 
     def close(self) -> None:
         self.copies.close()
 
-    def _flat(self) -> tuple[list[Array], list[Array], Any]:
-        program, states = self.group.program, self.group.states
-        return jax.tree.leaves(program), jax.tree.leaves(states), jax.tree.structure((program, states))
+    def _begin(self, percept: Percept) -> None:
+        group, step = self.group, Step(percept, percept.first, percept.first, percept)
+        group.states, self.orders = _begin(group.program, group.states, percept)
+        knobs = jax.tree.map(lambda knob: np.asarray(knob)[None], group.program)
+        moves = _changed_by_every_tick(group.program, group.states)
+        parts = (knobs, *eqx.partition(jax.tree.leaves(group.states), list(moves)), step)
+        self.wire = _Wire(jax.tree.structure(group.states), moves, *(Packing.of(x, _MAX_PACKED) for x in parts))
+        self.knobs = jax.device_put(self.wire.knobs.pack(knobs, np), group.device)
+        self.plain_tick, self.learning_tick = _ticks_for(self.wire)
+        for tick in (self.plain_tick, self.learning_tick):
+            tick.lower(self.knobs, *self._packed(), self.wire.step.pack(step, np)).compile()
+
+    def _packed(self) -> tuple[Packed, Packed]:
+        return jax.device_put(self.wire.pack(self.group.states, np), self.group.device)
+
+
+@dataclass(frozen=True)
+class _Wire:
+    structure: Any
+    moves: tuple[bool, ...]
+    knobs: Packing
+    moving: Packing
+    learned: Packing
+    step: Packing
+
+    def pack(self, states: State, xp: Any = jnp) -> tuple[Packed, Packed]:
+        moving, learned = eqx.partition(jax.tree.leaves(states), list(self.moves))
+        return self.moving.pack(moving, xp), self.learned.pack(learned, xp)
+
+    def unpack(self, moving: Any, learned: Any) -> State:
+        return jax.tree.unflatten(self.structure, eqx.combine(self.moving.unpack(moving), self.learned.unpack(learned)))
+
+
+@functools.lru_cache(maxsize=16)
+def _ticks_for(wire: _Wire) -> tuple[Any, Any]:
+    def tick(knobs: Packed, moving: Packed, learned: Packed, step: Packed, *, learn: bool) -> tuple:
+        program, states = row_of(wire.knobs.unpack(knobs), 0), wire.unpack(moving, learned)
+        steps = _by_seed(wire.step.unpack(step), states)
+        states = over_seeds(functools.partial(program.digest, learn=learn), states, steps)
+        moving, learned = wire.pack(states)
+        return (_orders(program, states), moving, learned) if learn else (_orders(program, states), moving)
+
+    return (
+        jax.jit(functools.partial(tick, learn=False), donate_argnames="moving"),
+        jax.jit(functools.partial(tick, learn=True), donate_argnames=("moving", "learned")),
+    )
+
+
+def _changed_by_every_tick(program: Program, states: State) -> tuple[bool, ...]:
+    """A flag for each leaf, found by tracing a tick that does not learn."""
+    flags = []
+
+    def trace(states: State) -> None:
+        before, percept = row_of(states, 0), repeated(blank_percept(program.spaces), program.shape.envs)
+        after = program.digest(before, Step(percept, percept.first, percept.first, percept), learn=False)
+        flags.extend(old is not new for old, new in zip(*map(jax.tree.leaves, (before, after)), strict=True))
+
+    jax.eval_shape(trace, states)
+    return tuple(flags)
+
+
+@quick_jit(donate_argnames="states")
+def _begin(program: Program, states: State, percept: Percept) -> tuple[State, Array]:
+    states = over_seeds(program.begin, states, _by_seed(percept, states))
+    return states, _orders(program, states)
+
+
+def _by_seed(rows: Any, states: State) -> Any:
+    return jax.tree.map(lambda leaf: leaf.reshape(len(states.tick), -1, *leaf.shape[1:]), rows)
+
+
+def _orders(program: Program, states: State) -> Array:
+    """Every copy's next action, then whether that tick cuts the episodes short, and whether it learns."""
+    agent, tick = program.agent, states.tick[0] + 1
+    flags = jnp.array([agent.restarts_at(tick), agent.learns_at(tick)])
+    return jnp.append(program.spaces.action.from_agent(states.action), flags)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.protocol import Agent, build_agent
 from jaxdaw.core.clock import Clock, shared, when
@@ -119,26 +119,27 @@ class Program(eqx.Module):
             step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
             envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(tick + 1))
             broke_at = _first(state.env_broke_at, ~all_finite(step), tick + 1)
-            return self.digest(state._replace(tick=tick, envs=envs, env_broke_at=broke_at), step)
+            state = state._replace(tick=tick, envs=envs, env_broke_at=broke_at)
+            return self.digest(state, step, learn=self.agent.learns_at(tick + 1))
 
         start = shared(state.tick)
         return jax.lax.fori_loop(start, start + shared(ticks), run_tick, state)
 
-    def digest(self, state: State, step: Step) -> State:
-        """The agent's side of a tick: observe the step, learn if it is time, and choose the next action."""
+    def digest(self, state: State, step: Step, *, learn: Bool[Array, ""] | bool) -> State:
+        """The agent's side of a tick: observe the step, perhaps learn, and choose the next action."""
         agent, tick = self.agent, shared(state.tick) + 1
         clock, keys = self._clock(tick), self._keys(state, tick)
         transitions = Transition(state.percept, state.action, step.reached, step.terminated, step.truncated)
         learner = agent.observe(state.agent, transitions, self._clock(tick - 1))
         tally, episodes = state.tally.with_step(step, state.episodes)
 
-        def learn(carry: tuple[Any, Tally, Array]) -> tuple[Any, Tally, Array]:
+        def lesson(carry: tuple[Any, Tally, Array]) -> tuple[Any, Tally, Array]:
             learner, tally, diverged_at = carry
             learner, metrics = agent.learn(learner, clock, keys.learn)
             tally = tally.with_lesson(jnp.stack([metrics[name] for name in agent.metrics]), metrics["loss"])
             return learner, tally, _first(diverged_at, ~jnp.isfinite(metrics["loss"]), tick)
 
-        learner, tally, diverged_at = when(agent.learns_at(tick), learn, (learner, tally, state.diverged_at))
+        learner, tally, diverged_at = when(learn, lesson, (learner, tally, state.diverged_at))
         learner, action = agent.act(learner, step.following, clock, keys.act)
         return state._replace(
             tick=tick,

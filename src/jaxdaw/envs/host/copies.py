@@ -4,6 +4,7 @@ Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their 
 """
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ class Copies:
 
     def __init__(self, source: HostEnv, count: int, **options: Any) -> None:
         self.spaces, self.envs = source.spaces, []
+        self.everyone = np.ones(count, bool)
         try:
             with _as_env_error():
                 for _ in range(count):
@@ -45,18 +47,16 @@ class Copies:
         plain = isinstance(space, Choices) and not space.shape
         own_actions = actions.tolist() if plain else actions.astype(space.dtype)
         with _as_env_error():
-            for row in np.flatnonzero(active).tolist():
+            for row in active.nonzero()[0].tolist():
                 observation, reward, terminated[row], truncated[row], info = self.envs[row].step(own_actions[row])
-                if not isinstance(reward, float | int) and np.size(reward) != 1:
-                    raise InputError(f"the reward has shape {np.shape(reward)}, but must be one number")
-                reached.reward[row : row + 1] = reward
+                reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
                 self._record(reached, row, observation, info)
             self._check(reached)
         return Step(reached, terminated, truncated, reached)
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         """Steps every copy, and restarts those that end. `cut` truncates them all."""
-        reached, terminated, truncated, _ = self.move(actions, np.ones(len(self.envs), bool))
+        reached, terminated, truncated, _ = self.move(actions, self.everyone)
         truncated |= cut
         return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated))
 
@@ -73,7 +73,7 @@ class Copies:
         observation = tuple(array.copy() for array in reached.observation)
         following = Percept(observation, mask, np.where(ended, 0, reached.reward), ended)  # pyright: ignore
         with _as_env_error():
-            for row in np.flatnonzero(ended).tolist():
+            for row in ended.nonzero()[0].tolist():
                 self._record(following, row, *self.envs[row].reset())
             self._check(following)
         return following
@@ -100,11 +100,17 @@ class Copies:
         return np.ones(self.spaces.mask_size)
 
     def _check(self, percept: Percept) -> None:
-        if not np.isfinite(percept.reward).all():
+        if not math.isfinite(sum(percept.reward.tolist())):
             raise InputError("the reward is NaN or infinite")
         for path, rows in zip(self.spaces.paths, percept.observation, strict=True):
             if rows.dtype == np.float32 and not np.isfinite(rows).all():
                 raise InputError(f"{name_of(path)} holds NaN or infinity")
+
+
+def _one_number(reward: Any) -> float:
+    if np.size(reward) != 1:
+        raise InputError(f"the reward has shape {np.shape(reward)}, but must be one number")
+    return np.asarray(reward, float).item()
 
 
 @contextlib.contextmanager

@@ -1,0 +1,120 @@
+"""Trains presets on seeds and tasks that they were not tuned on, and prints their final returns.
+
+    uv run python benchmarks/learning.py [NAME ...]
+
+A name picks every trial that starts with it. Each final policy plays 100 fresh greedy episodes. Presets were
+tuned on seeds below 100 and maze layouts below 100.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from maze_solver import shortest_path
+
+import jaxdaw
+
+FIRST_SEED, EPISODES = 100, 100
+LAYOUTS = range(100, 110)
+
+
+@dataclass(frozen=True)
+class Trial:
+    preset: str
+    seeds: int
+    required: float | None = None
+    env: str | None = None
+    twin: str | None = None
+    """Another implementation of the task, in which the same policies also play."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.preset}@{self.env}" if self.env else self.preset
+
+
+UNSEEN = (
+    "gymnasium/FrozenLake-v1",
+    "gymnasium/Blackjack-v1",
+    "gymnasium/Taxi-v4",
+    "gymnax/Catch-bsuite",
+    "gymnax/UmbrellaChain-bsuite",
+    "gymnax/FourRooms-misc",
+    "gymnax/DeepSea-bsuite",
+)
+TRIALS = (
+    Trial("dqn/cartpole", 10, 475, twin="gymnasium/CartPole-v1"),
+    Trial("ppo/cartpole", 5, 495, twin="gymnasium/CartPole-v1"),
+    Trial("ppo/acrobot", 5, -85, twin="gymnasium/Acrobot-v1"),
+    Trial("ppo/pendulum", 5, -200, twin="gymnasium/Pendulum-v1"),
+    Trial("ppo/mountaincar-continuous", 5, 90, twin="gymnasium/MountainCarContinuous-v0"),
+    Trial("ppo/lunarlander", 5, 230),
+    Trial("dqn/minatar-breakout", 3, 9),
+    Trial("ppo/minatar-breakout", 3, 20),
+    *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
+    Trial("ppo", 2, env="gymnax/Reacher-misc"),
+)
+
+
+def train(preset: str, *flags: object) -> tuple[jaxdaw.Run, float]:
+    """The run, and the wall seconds of the whole command."""
+    with tempfile.TemporaryDirectory() as out:
+        started = time.monotonic()
+        command = [sys.executable, "-m", "jaxdaw", "train", preset, "--out", out, *map(str, flags)]
+        subprocess.run(command, check=True, capture_output=True)
+        return jaxdaw.load(Path(out)), time.monotonic() - started
+
+
+def run_trial(trial: Trial) -> bool:
+    env = ["--env", trial.env] if trial.env else []
+    run, seconds = train(trial.preset, "--seed", FIRST_SEED, "--seeds", trial.seeds, *env)
+    returns = run.evaluate(EPISODES).returns.mean(axis=1)
+    line = f"{trial.name}: {returns.mean():.4g} (seeds {returns.min():.4g} to {returns.max():.4g})"
+    if trial.twin:
+        line += f", in Gymnasium {run.evaluate(EPISODES, env=trial.twin).returns.mean():.4g}"
+    print(
+        f"{line}, required {trial.required}, {trial.seeds} seeds of {run.steps:,} steps in {seconds:.0f} s", flush=True
+    )
+    return trial.required is None or returns.mean() >= trial.required
+
+
+def run_mazes() -> bool:
+    solved = []
+    for layout in LAYOUTS:
+        run, seconds = train("dqn/maze", "--seed", layout, "--env-option", f"layout={layout}")
+        episode = run.evaluate(1)
+        solved.append(episode.terminated.item() and seconds < 60)
+        path = episode.lengths.item() if episode.terminated.item() else "none"
+        print(f"layout {layout}: path {path}, shortest {shortest_path(layout)}, {seconds:.0f} s", flush=True)
+    print(f"dqn/maze: {np.sum(solved)} of {len(solved)} solved in under 60 s, required 9", flush=True)
+    return np.sum(solved) >= 9
+
+
+def run_maze_paper() -> bool:
+    run, seconds = train("dqn/maze-paper", "--seed", FIRST_SEED, "--seeds", 2)
+    counts = run.summary["outputs"]["reached_goal_count"]
+    print(
+        f"dqn/maze-paper: goal in {counts} of 750 evaluations, finally {run.summary['outputs']['reached_goal']}, {seconds:.0f} s"
+    )
+    return min(counts) > 0
+
+
+def main() -> int:
+    jobs = {trial.name: lambda trial=trial: run_trial(trial) for trial in TRIALS}
+    jobs |= {"mazes": run_mazes, "dqn/maze-paper": run_maze_paper}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="\n".join(jobs))
+    prefixes = tuple(parser.parse_args().names or [""])
+    chosen = [job for name, job in jobs.items() if name.startswith(prefixes)]
+    if not chosen:
+        parser.error("no trial starts with that")
+    results = [job() for job in chosen]
+    return int(not all(results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,49 @@
+"""Times Stable-Baselines3 on a workload. Reads jaxdaw's config as JSON, and prints steps a second."""
+
+import json
+import sys
+import time
+
+import torch
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.env_util import make_vec_env
+
+
+def build(config: dict) -> DQN | PPO:
+    agent = config["agent"]
+    env = make_vec_env(config["env"].removeprefix("gymnasium/"), agent["envs"], seed=0)
+    if agent["name"] == "dqn":
+        # SB3 has no double DQN, so it does one forward pass fewer than jaxdaw.
+        return DQN(
+            "MlpPolicy",
+            env,
+            policy_kwargs={"net_arch": agent["network"]["hidden"]},
+            train_freq=agent["update_ticks"],
+            gradient_steps=agent["minibatches"],
+            batch_size=agent["batch_size"],
+            buffer_size=agent["replay"]["capacity"],
+            learning_starts=agent["prefill_steps"],
+            target_update_interval=agent["target_updates"],
+            learning_rate=agent["optimiser"]["learning_rate"],
+            device="cpu",
+        )
+    return PPO(
+        "MlpPolicy",
+        env,
+        policy_kwargs={"net_arch": {"pi": agent["actor"]["hidden"], "vf": agent["critic"]["hidden"]}},
+        n_steps=agent["rollout_ticks"],
+        n_epochs=agent["epochs"],
+        batch_size=agent["envs"] * agent["rollout_ticks"] // agent["minibatches"],
+        ent_coef=agent["entropy_bonus"],
+        learning_rate=agent["actor_optimiser"]["learning_rate"],
+        device="cpu",
+    )
+
+
+if __name__ == "__main__":
+    config = json.load(sys.stdin)
+    torch.set_num_threads(1)
+    model = build(config)
+    started = time.perf_counter()
+    model.learn(config["steps"])
+    print(model.num_timesteps / (time.perf_counter() - started))

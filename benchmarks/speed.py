@@ -1,0 +1,156 @@
+"""Runs the speed workloads beside their peers and the core's limit, and prints the ratios.
+
+    uv run python benchmarks/speed.py [--repeats 3] [NAME ...]
+
+Everything runs on one pinned core. The two sides alternate, and the median ratio is reported, because a shared
+machine drifts by tens of percent. Rates leave out compiling. Peers are installed on first use.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxdaw.runs.logs import read_log
+from jaxdaw.settings.sources import build_config
+
+HERE = Path(__file__).parent
+CORES = sorted(os.sched_getaffinity(0))
+PEERS = {
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
+    "sb3": ["stable-baselines3==2.9.2", "torch==2.13.0"],
+}
+LIMIT = """
+import timeit, jax, jax.numpy as jnp
+square, matrix = jax.jit(lambda a: a @ a), jnp.ones((1024, 1024))
+print(2 * 1024**3 / min(timeit.repeat(lambda: square(matrix).block_until_ready(), number=1, repeat=40)))
+"""
+
+Rate = Callable[[], float]
+
+
+def output_of(command: list, cores: int = 1, text: str = "") -> str:
+    def pin() -> None:
+        os.sched_setaffinity(0, CORES[:cores])
+
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(command, input=text, text=True, capture_output=True, preexec_fn=pin, env=environment)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def ours(workload: str, *flags: str, cores: int = 1) -> Rate:
+    """Steps a second over all seeds, by the command's own clock."""
+
+    def rate() -> float:
+        with tempfile.TemporaryDirectory() as out:
+            config = HERE / "workloads" / f"{workload}.yaml"
+            output_of([sys.executable, "-m", "jaxdaw", "train", config, "--out", out, *flags], cores)
+            summary = json.loads(Path(out, "summary.json").read_text())
+        return summary["steps"] * len(summary["seeds"]) / summary["seconds"]["train"]
+
+    return rate
+
+
+def peer(name: str, workload: str, steps: int | None = None) -> Rate:
+    """A slow peer gets fewer `steps`. That favours it, since cheap warm-up steps then count for more."""
+
+    def rate() -> float:
+        config = build_config(HERE / "workloads" / f"{workload}.yaml", {"steps": steps} if steps else {})
+        return float(output_of([installed(name), HERE / "peers" / f"run_{name}.py"], text=json.dumps(config.as_dict())))
+
+    return rate
+
+
+def installed(name: str) -> Path:
+    """The Python of the peer's own environment."""
+    home = HERE / ".peers" / name
+    python, ready = home / "bin" / "python", home / "ready"
+    if not ready.exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
+        ready.touch()
+    return python
+
+
+def limit(flops_per_step: float) -> Rate:
+    """The steps a second that the core's best float32 matrix product would allow."""
+    return lambda: float(output_of([sys.executable, "-c", LIMIT])) / flops_per_step
+
+
+def capacity(size: int, prioritised: str) -> Rate:
+    """The replay is filled first, so that draws range over all of it."""
+    flags = f"--agent.replay.capacity {size} --agent.replay.prioritised {prioritised}"
+    return after_prefill("dqn-cartpole", flags.split(), prefill=1_000_000, steps=50_000)
+
+
+def after_prefill(workload: str, flags: list[str], *, prefill: int, steps: int) -> Rate:
+    def rate() -> float:
+        with tempfile.TemporaryDirectory() as out:
+            config, total = HERE / "workloads" / f"{workload}.yaml", prefill + steps
+            budget = f"--agent.prefill-steps {prefill} --steps {total} --log-steps {prefill} --eval-steps {total}"
+            output_of([sys.executable, "-m", "jaxdaw", "train", config, "--out", out, *flags, *budget.split()])
+            filled, done = (row["train"] for row in read_log(Path(out, "timing.csv")))
+        return steps / (done - filled)
+
+    return rate
+
+
+@dataclass(frozen=True)
+class Contest:
+    rate: Rate
+    against: str
+    other: Rate
+    required: float | None
+
+
+CONTESTS = {
+    "dqn-cartpole": Contest(ours("dqn-cartpole"), "Rejax", peer("rejax", "dqn-cartpole", 20_000), 6),
+    "dqn-cartpole-sb3": Contest(ours("dqn-cartpole"), "SB3", peer("sb3", "dqn-cartpole", 10_000), None),
+    "dqn-maze": Contest(ours("dqn-maze"), "the limit", limit(13.6e6), 0.35),
+    "ppo-cartpole": Contest(ours("ppo-cartpole"), "Rejax", peer("rejax", "ppo-cartpole"), 1.1),
+    "ppo-gymnasium": Contest(ours("ppo-gymnasium"), "SB3", peer("sb3", "ppo-gymnasium", 40_960), 3),
+    "capacity-uniform": Contest(capacity(1_000_000, "false"), "10,000 slots", capacity(10_000, "false"), 0.8),
+    "capacity-prioritised": Contest(capacity(1_000_000, "true"), "10,000 slots", capacity(10_000, "true"), 0.8),
+    "eight-seeds": Contest(
+        ours("dqn-cartpole", "--seeds=8", "--steps=40000", cores=2),
+        "one seed, one core",
+        ours("dqn-cartpole", "--steps=40000"),
+        1.7,
+    ),
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of: {', '.join(CONTESTS)}.")
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    if strangers := set(arguments.names) - CONTESTS.keys():
+        parser.error(f"unknown workload {min(strangers)}")
+
+    print("| Workload | Steps/s | Against | Its steps/s | Ratio (range) | Required |\n|---|---|---|---|---|---|")
+    short = False
+    for name in arguments.names or CONTESTS:
+        contest = CONTESTS[name]
+        pairs = [(contest.rate(), contest.other()) for _ in range(arguments.repeats)]
+        rate, other = map(statistics.median, zip(*pairs, strict=True))
+        ratios = sorted(mine / theirs for mine, theirs in pairs)
+        short |= statistics.median(ratios) < (contest.required or 0)
+        ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f}-{ratios[-1]:.2f})"
+        print(
+            f"| `{name}` | {rate:,.0f} | {contest.against} | {other:,.0f} | {ratio} | {contest.required or '-'} |",
+            flush=True,
+        )
+    return int(short)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,54 @@
+"""Packs a pytree's small arrays into one, since addressing them costs more than moving them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+Packed = list[Array]
+"""A matrix of 32-bit words with a row for each item, then the arrays that were left out."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+    dtypes: tuple[Any, ...]
+    small: tuple[bool, ...]
+
+    @staticmethod
+    def of(items: Any, limit: int) -> "Packing":
+        """For pytrees like `items`, whose first axis counts them. Arrays of `limit` elements or fewer pack."""
+        leaves, structure = jax.tree.flatten(items)
+        small = tuple(math.prod(x.shape[1:]) <= limit and x.dtype in _PACKABLE for x in leaves)
+        return Packing(structure, tuple(x.shape[1:] for x in leaves), tuple(x.dtype for x in leaves), small)
+
+    def pack(self, items: Any, xp: Any = jnp) -> Packed:
+        """`xp` is `numpy` on the host."""
+        words, others = [], []
+        for leaf, small in zip(jax.tree.leaves(items), self.small, strict=True):
+            if small:
+                flat = xp.asarray(leaf).reshape(len(leaf), -1)
+                words.append(flat.view(np.int32) if flat.dtype.itemsize == 4 else flat.astype(np.int32))
+            else:
+                others.append(leaf)
+        return [xp.concatenate(words, axis=1), *others]
+
+    def unpack(self, packed: Packed) -> Any:
+        words, others, start, leaves = packed[0], iter(packed[1:]), 0, []
+        for shape, dtype, small in zip(self.shapes, self.dtypes, self.small, strict=True):
+            if small:
+                flat = words[..., start : start + math.prod(shape)]
+                flat = flat.view(dtype) if dtype.itemsize == 4 else flat.astype(dtype)
+                leaves.append(flat.reshape((*words.shape[:-1], *shape)))
+                start += math.prod(shape)
+            else:
+                leaves.append(next(others))
+        return jax.tree.unflatten(self.structure, leaves)
+
+
+_PACKABLE = tuple(map(np.dtype, ("float32", "int32", "uint32", "bool", "uint8", "int8")))

@@ -1,0 +1,8 @@
+# Double DQN on MinAtar Breakout (the gymnax extra).
+base: dqn
+env: gymnax/Breakout-MinAtar
+steps: 500_000
+agent:
+  envs: 16
+  prefill_steps: 5000
+  network: {hidden: [64]}

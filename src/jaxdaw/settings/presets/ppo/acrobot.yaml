@@ -1,0 +1,5 @@
+# PPO on Acrobot.
+base: ppo
+env: Acrobot-v1
+steps: 1_000_000
+agent: {envs: 16, entropy_bonus: 0}

@@ -1,0 +1,143 @@
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import close
+from oracles import rlax
+from toy_envs import Chain, MaskedChain, Steady
+
+from jaxdaw import DQN, Trainer
+from jaxdaw.core.clock import Clock
+
+QUICK = {"batch_size": 32, "prefill_steps": 40, "target_updates": 10, "network": {"hidden": [16]}}
+
+
+def trained(env, steps=8000, **settings):
+    optimiser = {"learning_rate": 0.01, "final_rate_share": 0}
+    trainer = Trainer(DQN(**QUICK | {"optimiser": optimiser} | settings), env=env, steps=steps)
+    return jax.jit(lambda: trainer.train(trainer.init(0)))()
+
+
+def q_values(state, *observations):
+    return state.agent.learner.online(state.agent.normaliser((jnp.array(observations, float)[:, None],)))
+
+
+@pytest.mark.parametrize(("ends", "value"), [(False, 10), (True, 1)])
+def test_time_limits_bootstrap_and_terminations_do_not(ends, value):
+    close(q_values(trained(Steady(ends), gamma=0.9), 1), [[value, value]], 0.02)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"double": False, "duelling": False, "loss": "huber", "target_updates": 1, "target_blend": 0.1},
+        {"loss": "l1", "reduction": "sum", "minibatches": 2, "replay": {"prioritised": True}},
+    ],
+)
+def test_a_chain_gets_its_optimal_values(settings):
+    state = trained(Chain, gamma=0.5, n_step=1, **settings)
+    close(q_values(state, 0, 1, 2), [[2.75, 2.75], [2.5, 3.5], [1, 3]], 0.02)
+
+
+def test_forbidden_actions_are_neither_taken_nor_bootstrapped_from():
+    state = trained(MaskedChain, n_step=1, gamma=1)
+    close(q_values(state, 0), [[0, 10]], 0.05)
+    stored = state.agent.replay.table.read(jnp.arange(8000))
+    assert not stored.action[~stored.before.first].any()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_one_draw_makes_sequential_updates_and_reprioritises():
+    """The oracle is Rlax's double Q-learning error, with plain SGD written out."""
+    settings = DQN(
+        envs=1,
+        n_step=1,
+        gamma=0.9,
+        batch_size=4,
+        minibatches=2,
+        prefill_steps=30,
+        normalise_observations=False,
+        optimiser={"kind": "sgd", "learning_rate": 0.1, "final_rate_share": 1, "max_gradient_norm": None},
+        replay={"capacity": 64, "prioritised": True, "replacement": False, "importance_start": 1, "exponent": 0.5},
+        network={"hidden": [8]},
+    )
+    trainer = Trainer(settings, env="CartPole-v1")
+    state = jax.jit(lambda: trainer.train(trainer.init(0), 50))().agent
+    key, clock = jax.random.key(0), Clock(jnp.int32(50), 1, jnp.float32(100))
+    learned, _ = jax.jit(lambda: trainer._plan.agent.learn(state, clock, key))()
+    _, slots, _ = jax.jit(lambda: state.replay.draw(key, 8, replacement=False, importance=1))()
+    priorities = state.replay.priorities.get(slots)
+
+    @jax.jit
+    def step(online, rows, weights):
+        def loss(network):
+            t = state.replay.table.read(rows)
+            values = (
+                network(t.before.observation),
+                state.learner.target(t.after.observation),
+                online(t.after.observation),
+            )
+            errors = jax.vmap(rlax.double_q_learning)(
+                values[0], t.action[:, 0], t.after.reward, 0.9 * ~t.terminated, *values[1:]
+            )
+            return (weights * rlax.l2_loss(errors)).mean(), errors
+
+        gradients, errors = jax.grad(loss, has_aux=True)(online)
+        return jax.tree.map(lambda w, g: w - 0.1 * g, online, gradients), errors
+
+    online = state.learner.online
+    for rows, weights in zip(slots.reshape(2, 4), (priorities.min() / priorities).reshape(2, 4), strict=True):
+        online, errors = step(online, rows, weights)
+        close(learned.replay.priorities.get(rows), np.sqrt(np.abs(errors) + 1e-6))
+    jax.tree.map(close, learned.learner.online, online)
+
+
+def test_updates_and_target_moves_keep_coprime_periods_with_many_copies():
+    settings = DQN(
+        **QUICK | {"envs": 8, "prefill_steps": 16, "update_ticks": 3, "target_updates": 5, "target_blend": 0.25}
+    )
+    trainer = Trainer(settings, env="CartPole-v1")
+
+    def tick(state, _):
+        state = trainer.train(state, 8)
+        learner = state.agent.learner
+        return state, (learner.updates, *(jax.tree.leaves(net)[0][0, 0] for net in (learner.online, learner.target)))
+
+    updates, online, target = jax.jit(lambda: jax.lax.scan(tick, trainer.init(0), length=60)[1])()
+    assert updates.tolist() == [count // 3 for count in range(1, 61)]
+    assert (np.flatnonzero(np.diff(target)) + 2).tolist() == [15, 30, 45, 60]
+    close(target[14], 0.25 * online[14] + 0.75 * target[13], 1e-6)
+
+
+def test_epsilon_comes_from_the_step_count():
+    paper = Trainer("dqn/maze-paper")._plan.agent
+    close(paper.epsilon(Clock(jnp.int32(562_500), 1, jnp.float32(562_500))), 0.55)
+    agent = Trainer(DQN(epsilon_share=0.5, epsilon_end=0.2), env="Maze")._plan.agent
+    close(
+        [agent.epsilon(Clock(jnp.int32(tick), 4, jnp.float32(800))) for tick in (0, 50, 100, 900)], [1, 0.6, 0.2, 0.2]
+    )
+
+
+def test_greedy_collection_restarts_acts_greedily_and_pauses_learning():
+    changes = {"exploring_ticks": 10, "greedy_ticks": 6, "prefill_steps": 8, "batch_size": 2}
+    trainer = Trainer("dqn/maze-paper", agent=changes)
+    state = jax.jit(lambda: trainer.train(trainer.init(0), 8 + 2 * 16))().agent
+    stored = state.replay.table.read(jnp.arange(40))
+    assert np.flatnonzero(stored.before.first).tolist() == [0, 18, 24, 34]
+    assert not stored.terminated.any()
+    assert state.learner.updates == 2 * 10 * 4
+    greedy = state.learner.online(stored.before.observation).argmax(axis=1) == stored.action[:, 0]
+    assert greedy[34:].all() and not greedy[24:34].all()
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_the_compiled_program_never_copies_the_replay(seeds):
+    replay = {"capacity": 16 * 7001, "prioritised": True, "replacement": False}
+    trainer = Trainer(DQN(**QUICK, replay=replay), env="CartPole-v1")
+    init, train = (jax.vmap(trainer.init), jax.vmap(trainer.train)) if seeds > 1 else (trainer.init, trainer.train)
+    shapes = jax.eval_shape(init, jnp.arange(seeds) if seeds > 1 else 0)
+    program = jax.jit(train, donate_argnums=0).lower(shapes).compile().as_text()
+    large = re.findall(r"= \w+\[[\d,]*(?:112016|7001)[\d,]*\]\S* ([\w-]+)\(", program)
+    assert large and not {"copy", "select", "transpose", "broadcast"} & set(large)

@@ -1,0 +1,77 @@
+import gymnasium
+import jax.numpy as jnp
+import pytest
+from gymnasium import spaces
+from toy_envs import Counting, HostCounting
+
+import jaxdaw
+from jaxdaw.envs.registry import open_env
+
+
+def changed(base, **members):
+    return type("Mine", (base,), members)
+
+
+def stepping(function):
+    return changed(Counting, step=lambda self, key, count, action: function(count, action))
+
+
+ONE = jnp.ones(1)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (type("Mine", (), {}), "lacks observation_space and action_space and reset and step"),
+        (changed(Counting, max_steps=2.5), "max_steps is 2.5"),
+        (changed(Counting, reset=lambda self, key: ONE), r"reset\(key\) must return \(state, observation\)"),
+        (changed(Counting, action_mask=lambda self, state: jnp.ones(5)), "mask has 5 flags, but there are 2"),
+        (stepping(lambda n, a: (n, ONE, 1.0, False, False, {})), "must return .state, observation, reward, termin"),
+        (stepping(lambda n, a: (n, ONE, 1.0 if a else 0.0, False)), "cannot be compiled.*jnp.where"),
+        (stepping(lambda n, a: (n + 0.5, ONE, 1.0, False)), r"state is int32\[\] after reset, but float32"),
+        (stepping(lambda n, a: (n, jnp.ones(2), 1.0, False)), r"shape \(2,\), but its space has \(1,\)"),
+        (stepping(lambda n, a: (n, ONE, ONE, False)), "reward must be a scalar"),
+        (stepping(lambda n, a: (n, ONE, 1.0, 0.0)), "terminated must be a bool"),
+        (stepping(lambda n, a: (n + 1, ONE, 1 / (1.0 - n), False)), "reward is not finite at step 2"),
+        (stepping(lambda n, a: (n + 1, 2 * ONE * n, 1.0, False)), "observation leaves its space at step 3"),
+    ],
+)
+def test_the_checker_says_what_is_wrong(env, message):
+    with pytest.raises(jaxdaw.InputError, match=f"environment Mine: .*{message}"):
+        jaxdaw.check_env(env)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"observation_space": spaces.Text(5)}, "observation space is Text"),
+        ({"observation_space": spaces.Dict(a=spaces.Sequence(spaces.Discrete(2)))}, r"\['a'\] space is Sequence"),
+        ({"observation_space": spaces.Graph(spaces.Discrete(2), None)}, "space is Graph"),
+        ({"observation_space": spaces.Discrete(10**9)}, "too large to one-hot encode"),
+        ({"action_space": spaces.Tuple([spaces.Discrete(2)])}, "action space is Tuple"),
+        ({"action_space": spaces.MultiBinary(20)}, "1,048,576, over the limit"),
+        ({"action_space": spaces.Box(0, 1)}, "DQN needs discrete actions"),
+    ],
+)
+def test_unsupported_spaces_are_refused_by_name(members, message, tmp_path):
+    with pytest.raises(jaxdaw.InputError, match=message):
+        jaxdaw.train("dqn", env=changed(HostCounting, **members))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("CartPol-v1", {}, "Did you mean 'CartPole-v1'"),
+        ("gymnax/Breakout", {}, "Did you mean 'Breakout-MinAtar'"),
+        ("no_such_module:Thing-v0", {}, "No module named 'no_such_module'"),
+        ("Maze", {"layuot": 1}, "Did you mean 'layout'"),
+        ("Maze", {"actions": 1}, "actions is 1, but must be at least 2"),
+        ("FrozenLake-v1", {"slipery": True}, "slipery"),
+        (HostCounting(), {}, "function that makes it"),
+        (lambda: gymnasium.make_vec("CartPole-v1"), {}, "vector environment"),
+    ],
+)
+def test_bad_environments_are_named(source, options, message):
+    with pytest.raises(jaxdaw.InputError, match=message):
+        open_env(source, options)

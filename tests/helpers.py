@@ -1,0 +1,53 @@
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+JAXDAW = [sys.executable, "-m", "jaxdaw"]
+ROOT = Path(__file__).parent.parent
+
+# Tests that share these shapes share one compilation.
+SMALL_DQN = {
+    "envs": 2,
+    "batch_size": 8,
+    "prefill_steps": 20,
+    "target_updates": 7,
+    "network": {"hidden": [8]},
+    "replay": {"capacity": 101, "prioritised": True},
+}
+SMALL_PPO = {"envs": 2, "rollout_ticks": 16, "epochs": 2, "actor": {"hidden": [8]}, "critic": {"hidden": [8]}}
+
+
+def checkpoints(run):
+    return sorted((path for path in Path(run, "checkpoint").glob("[0-9]*")), key=lambda path: int(path.name))
+
+
+def arrays(run, name="*"):
+    files = sorted(checkpoints(run)[-1].glob(f"{name}.safetensors"))
+    assert files
+    return {(file.name, key): value for file in files for key, value in load_file(file).items()}
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(first[key].tobytes() == second[key].tobytes() for key in first)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
+
+
+def start(*arguments):
+    return subprocess.Popen([*JAXDAW, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_for(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
+
+
+def close(actual, expected, tolerance=1e-5):
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)

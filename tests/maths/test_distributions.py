@@ -1,0 +1,47 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import close
+from oracles import distrax
+
+from jaxdaw.core.distributions import Categorical, Gaussian
+from jaxdaw.core.keys import Stream, host_seeds, stream_key
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+KEY = jax.random.key(0, impl="philox4x32")
+
+
+def test_masked_components_match_distrax():
+    logits, mask = jax.random.normal(KEY, (20, 5)), jnp.array([True, True, True, False, True])
+    ours = Categorical.over((2, 3), logits, mask)
+    first, second = distrax.Categorical(logits[:, :2]), distrax.Categorical(logits[:, [2, 4]])
+    action = ours.sample(KEY)
+    close(ours.log_prob(action), first.log_prob(action[:, 0]) + second.log_prob(action[:, 1] // 2))
+    close(ours.entropy(), first.entropy() + second.entropy())
+    assert (ours.mode() == jnp.stack([first.mode(), 2 * second.mode()], axis=1)).all()
+    gradient = jax.grad(lambda logits: Categorical.over((2, 3), logits, mask).entropy().sum())(logits)
+    assert jnp.isfinite(gradient).all() and not gradient[:, 3].any()
+
+
+def test_components_are_sampled_independently_at_their_probabilities():
+    logits = jnp.tile(jnp.log(jnp.array([0.2, 0.8, 0.6, 0.4])), (20_000, 1))
+    joint = np.bincount(Categorical.over((2, 2), logits).sample(KEY) @ np.array([2, 1])) / 20_000
+    close(joint, [0.12, 0.08, 0.48, 0.32], 0.01)
+
+
+def test_gaussian_matches_distrax():
+    mean, log_std = jnp.tile(jnp.array([1.0, -2.0]), (20_000, 1)), jnp.array([-1.0, 0.5])
+    ours, theirs = Gaussian(mean, log_std), distrax.MultivariateNormalDiag(mean, jnp.exp(log_std))
+    action = ours.sample(KEY)
+    close(ours.log_prob(action), theirs.log_prob(action))
+    close(ours.entropy(), theirs.entropy())
+    close([action.mean(0), action.std(0)], [mean[0], jnp.exp(log_std)], 0.02)
+
+
+def test_neighbouring_seeds_and_streams_share_nothing():
+    pairs = [(seed, stream) for seed in (0, 1, 2**32 - 1) for stream in Stream]
+    host = [value for seed, stream in pairs for tick in (0, 1) for value in host_seeds(seed, stream, tick, 16)]
+    keys = np.concatenate([jax.random.key_data(jax.random.split(stream_key(*pair), 16)) for pair in pairs])
+    assert len(set(host)) == len(host)
+    assert len(np.unique(keys, axis=0)) == len(keys)

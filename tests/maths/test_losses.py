@@ -1,0 +1,112 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from helpers import close
+from oracles import rlax
+
+from jaxdaw import Optimiser
+from jaxdaw.core.clock import Clock
+from jaxdaw.core.descent import Descent
+from jaxdaw.core.losses import clipped_policy_loss, error_loss, pick, q_target, value_loss
+from jaxdaw.core.moments import Moments
+from jaxdaw.core.returns import generalised_advantages, n_step_return, returns_so_far
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def normal(seed, *shape):
+    return jnp.asarray(np.random.default_rng(seed).normal(size=shape), jnp.float32)
+
+
+@pytest.mark.parametrize("double", [False, True])
+def test_td_errors_match_rlax(double):
+    now, online, target = normal(0, 3, 50, 4)
+    reward, discount, action = normal(1, 50), 0.9 * (normal(2, 50) > -1), jnp.arange(50) % 4
+    goal = q_target(reward=reward, discount=discount, next_values=target, next_preferences=online if double else target)
+    arguments = (now, action, reward, discount, target)
+    expected = jax.vmap(rlax.double_q_learning)(*arguments, online) if double else jax.vmap(rlax.q_learning)(*arguments)
+    close(goal - pick(now, action), expected)
+
+
+def test_error_losses():
+    errors = 2 * normal(0, 100)
+    close(error_loss("huber", errors), rlax.huber_loss(errors))
+    close(error_loss("squared", errors), rlax.l2_loss(errors))
+    close(error_loss("l1", jnp.array([-2.0, 0.5])), [2, 0.5])
+
+
+def test_policy_loss_and_its_gradient_match_rlax():
+    ratio, advantage = jnp.exp(normal(0, 100) / 3), normal(1, 100)
+    ours = jax.value_and_grad(lambda r: clipped_policy_loss(ratio=r, advantage=advantage, clip=0.2))(ratio)
+    theirs = jax.value_and_grad(lambda r: rlax.clipped_surrogate_pg_loss(r, advantage, 0.2))(ratio)
+    jax.tree.map(close, ours, theirs)
+
+
+def test_value_clipping_takes_the_worse_error():
+    arguments = {"value": jnp.array([2.0, -1.0]), "old_value": jnp.zeros(2), "target": jnp.array([2.0, 2.0])}
+    close(value_loss(**arguments, clip=None), (0 + 9) / 4)
+    close(value_loss(**arguments, clip=0.5), (1.5**2 + 9) / 4)
+
+
+def test_advantages_match_rlax_episode_by_episode():
+    """Four episodes: terminated, truncated, both at once, and cut by the rollout's end."""
+    episodes = [(3, True), (4, False), (1, True), (5, False)]
+    columns, expected = [], []
+    for seed, (length, terminates) in enumerate(episodes):
+        rewards, values = normal(seed, length), normal(seed + 10, length + 1)
+        terminated = (jnp.arange(length) == length - 1) & terminates
+        expected.append(rlax.truncated_generalized_advantage_estimation(rewards, 0.9 * ~terminated, 0.8, values))
+        columns.append((rewards, values[:-1], values[1:], terminated, jnp.arange(length) == 0))
+    names = ("rewards", "values", "next_values", "terminated", "first")
+    joined = dict(zip(names, map(jnp.concatenate, zip(*columns, strict=True)), strict=True))
+    close(generalised_advantages(**joined, gamma=0.9, gae_lambda=0.8), jnp.concatenate(expected))
+
+
+def test_n_step_sums_stop_at_the_first_break():
+    continues = jnp.array([[False, True, True], [True, False, True], [True, True, False]])
+    total, length = n_step_return(rewards=jnp.array([[1.0] * 3, [2.0] * 3, [4.0] * 3]), continues=continues, gamma=0.5)
+    assert (total.tolist(), length.tolist()) == ([3, 1, 2], [3, 1, 2])
+
+
+def test_returns_so_far_restart_with_the_episode():
+    first = jnp.array([False, False, True, False])
+    assert returns_so_far(carried=jnp.float32(4), rewards=jnp.ones(4), first=first, gamma=0.5).tolist() == [
+        3,
+        2.5,
+        1,
+        1.5,
+    ]
+
+
+def test_running_moments_equal_those_of_all_the_data():
+    data, moments = 100 + 3 * normal(0, 60, 2), Moments.empty((2,))
+    for batch in jnp.split(data, [1, 8, 40]):
+        moments = moments.including(batch)
+    close(moments.mean, data.mean(0))
+    close(moments.variance, data.var(0), 1e-4)
+
+
+RATE = optax.linear_schedule(0.1, 0.05, 4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "reference"),
+    [
+        ({"kind": "sgd"}, optax.sgd(RATE)),
+        ({"kind": "adam", "epsilon": 0.1}, optax.adam(RATE, eps=0.1)),
+        ({"kind": "rmsprop", "square_decay": 0.9}, optax.rmsprop(RATE, 0.9, eps_in_sqrt=False)),
+        ({"kind": "sgd", "max_gradient_norm": 1}, optax.chain(optax.clip_by_global_norm(1), optax.sgd(RATE))),
+    ],
+)
+def test_descent_matches_optax_and_holds_its_last_rate(settings, reference):
+    descent = Descent.of(Optimiser(learning_rate=0.1, final_rate_share=0.5, **settings), {})
+    ours = theirs = {"a": normal(0, 3), "b": normal(1, 2, 2)}
+    our_state, their_state = descent.init(ours), reference.init(theirs)
+    for tick in range(7):
+        gradients = {"a": normal(tick, 3), "b": normal(tick + 9, 2, 2)}
+        ours, our_state = descent.step(ours, our_state, gradients, Clock(jnp.int32(tick), 2, jnp.float32(8)))
+        updates, their_state = reference.update(gradients, their_state)
+        theirs = optax.apply_updates(theirs, updates)
+    jax.tree.map(close, ours, theirs)

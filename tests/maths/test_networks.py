@@ -1,0 +1,63 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import close
+
+from jaxdaw import Network
+from jaxdaw.core.spaces import Box, Choices
+from jaxdaw.networks.encoder import Encoder
+from jaxdaw.networks.layers import MLP, Convolution, Dense
+from jaxdaw.networks.models import Duelling
+
+KEY = jax.random.key(0)
+
+
+def box(*shape, dtype="float32", high=1.0):
+    return Box(shape, dtype, (0.0,), (high,))
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (4, 2)])
+def test_convolution_and_its_gradients_match_xla(kernel, stride):
+    images, dense = jax.random.normal(KEY, (2, 9, 12, 3)), Dense(kernel**2 * 3, 5, "lecun", 1, KEY)
+
+    def ours(dense, images):
+        return jnp.sin(Convolution(dense, kernel, stride)(images)).sum()
+
+    def theirs(dense, images):
+        weight, layout = dense.weight.reshape(kernel, kernel, 3, 5), ("NHWC", "HWIO", "NHWC")
+        convolved = jax.lax.conv_general_dilated(images, weight, (stride, stride), "VALID", dimension_numbers=layout)
+        return jnp.sin(convolved + dense.bias).sum()
+
+    results = (jax.jit(jax.value_and_grad(function, (0, 1)))(dense, images) for function in (ours, theirs))
+    jax.tree.map(lambda a, b: close(a, b, 1e-4), *results)
+
+
+def test_the_maze_network_has_the_published_size():
+    assert sum(leaf.size for leaf in jax.tree.leaves(MLP((2, 100, 100, 4), "relu", "lecun", 1, KEY))) == 10_804
+
+
+def test_choices_are_one_hot_from_their_start():
+    spaces = (Choices((), "int64", (3,), (-1,)), Choices((2,), "int64", (2, 2), (10, 0)))
+    features = Encoder(spaces, Network(), KEY)((jnp.array([-1, 1]), jnp.array([[11, 0], [10, 1]])))
+    assert features.tolist() == [[1, 0, 0, 0, 1, 1, 0], [0, 0, 1, 1, 0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((10, 10, 4), 1024), ((4, 10, 10), 1024), ((4, 84, 84), 3136), ((84, 84), 3136), ((10, 5), 50)]
+)
+def test_images_get_convolutions_in_either_layout(shape, size):
+    features = jax.eval_shape(lambda: Encoder((box(*shape),), Network(), KEY)((jnp.zeros((1, *shape)),)))
+    assert features.shape == (1, size)
+
+
+def test_fourier_features_are_fixed_waves():
+    encoder, points = Encoder((box(2),), Network(fourier_features=2000), KEY), jnp.array([[0.1, 0.2]])
+    phases = points @ encoder.frequencies
+    close(encoder((points,)), np.concatenate([points, np.sin(phases), np.cos(phases)], axis=1))
+    close(encoder.frequencies.std(), 20, 0.05)
+    assert not jax.grad(lambda encoder: encoder((points,)).sum())(encoder).frequencies.any()
+
+
+def test_duelling_centres_the_advantages():
+    assert Duelling(lambda _: jnp.array([[10.0, 1, 2, 6]]))(()).tolist() == [[8, 9, 13]]

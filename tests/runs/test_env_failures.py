@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import SMALL_DQN, arrays, checkpoints, same, start, wait_for
+from toy_envs import Spoiling
+
+import jaxdaw
+
+
+@pytest.mark.parametrize(
+    ("fault", "workers", "message"),
+    [
+        ("raises", 0, "raised KeyError: 'no such wheel'"),
+        ("nan", 0, "observation holds NaN"),
+        ("nan_reward", 0, "reward is NaN"),
+        ("shape", 0, r"shape \(2,\), but its space has \(1,\)"),
+        ("raises", 1, "raised KeyError: 'no such wheel'"),
+        ("dies", 2, "worker process died with status -9"),
+    ],
+)
+def test_a_failing_environment_leaves_a_checkpoint_and_no_process(fault, workers, message):
+    Path("broken").touch()
+    options = {"env_options": {"fault": fault}, "env_workers": workers, "eval_episodes": 1, "eval_steps": 60}
+    with pytest.raises(jaxdaw.EnvError, match=f"Faulty-v0 failed at step 40: .*{message}.*jaxdaw resume run"):
+        jaxdaw.train("dqn", env="Faulty-v0", agent=SMALL_DQN, steps=60, out="run", **options)
+    assert not psutil.Process().children()
+    assert [path.name for path in checkpoints("run")] == ["38"]
+
+    Path("broken").unlink()
+    run = jaxdaw.resume("run")
+    assert (run.summary["finished"], run.summary["updates"]) == (True, 20)
+    assert [row["step"] for row in run.metrics()] == list(range(2, 61, 2))
+    assert {row["episode_length"] for row in run.metrics()} == {None, 4}
+
+
+def test_nan_from_a_jax_environment_is_blamed_on_it(monkeypatch):
+    with pytest.raises(jaxdaw.EnvError, match=r"Spoiling failed at step 60: .*NaN"):
+        jaxdaw.train("dqn", env=Spoiling, agent=SMALL_DQN, steps=100, eval_steps=100, out="run")
+    monkeypatch.setattr(Spoiling, "broken", False)
+    assert jaxdaw.resume("run", env=Spoiling).summary["eval_return"] == [50]
+
+
+def test_workers_change_nothing():
+    for workers in (0, 2):
+        options = {"seeds": 2, "env_workers": workers, "eval_steps": 200 - 50 * workers}
+        jaxdaw.train("dqn", env="gymnasium/CartPole-v1", agent=SMALL_DQN, steps=200, out=f"run{workers}", **options)
+    assert same(arrays("run0"), arrays("run2"))
+
+
+def test_workers_do_not_outlive_a_killed_run():
+    process = start("train", "dqn", "--env", "gymnasium/CartPole-v1", "--env-workers", 1, "--out", "run")
+    wait_for(lambda: len(psutil.Process(process.pid).children()) == 2, process)
+    workers = psutil.Process(process.pid).children()
+    process.kill()
+    # The workers hold the output pipes, so this returns only once they have ended.
+    process.communicate(timeout=120)
+    _, alive = psutil.wait_procs(workers, timeout=2)
+    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)

@@ -1,0 +1,151 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import SMALL_DQN, arrays, checkpoints, close, same
+from safetensors.numpy import load_file
+from toy_envs import ShortOrLong
+
+import jaxdaw
+from jaxdaw.runs import groups
+from jaxdaw.runs.checkpoint import latest_checkpoint
+from jaxdaw.runs.program import Program
+
+
+def train(out, agent=None, **options):
+    return jaxdaw.train(
+        "dqn", **{"env": "CartPole-v1", "steps": 600} | options, agent=SMALL_DQN | (agent or {}), out=out
+    )
+
+
+def test_the_run_folder_and_its_summary():
+    run = train("run", seed=10, seeds=2, steps=599)
+    summary = json.loads(Path("run/summary.json").read_text())
+    expected = {"format": 1, "env": "CartPole-v1", "steps": 600, "updates": 290, "finished": True, "seeds": [10, 11]}
+    assert summary.items() >= (expected | {"failed_seeds": []}).items()
+    assert summary["eval_return"] == [row["return_mean"] for row in run.evaluations() if row["step"] == 600]
+    seconds = summary["seconds"]
+    assert 0 < seconds["compile"] + seconds["train"] + seconds["eval"] < seconds["total"]
+    assert summary["versions"]["jax"] == jax.__version__
+    assert [row["step"] for row in run.metrics() if row["seed"] == 11] == list(range(6, 601, 6))
+    assert {path.suffix for path in Path("run/checkpoint/600").iterdir()} == {".json", ".safetensors"}
+    assert Path("run/learning_curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_mean_over_nothing_is_missing_and_episodes_add_up():
+    rows = train("run").metrics()
+    assert (rows[0]["episodes"], rows[0]["episode_return"], rows[0]["loss"]) == (0, None, None)
+    assert all(row["episode_return"] == row["episode_length"] for row in rows)
+    in_flight = arrays("run")["state-0.safetensors", "episodes"][:, 1].sum()
+    close(sum(row["episodes"] * (row["episode_length"] or 0) for row in rows) + in_flight, 600)
+
+
+def test_watching_never_changes_the_weights():
+    train("plain")
+    train("watched", log_steps=14, eval_steps=22, eval_episodes=3, checkpoint_seconds=0, tensorboard=True)
+    assert same(arrays("plain"), arrays("watched"))
+    assert len(checkpoints("watched")) == 2
+
+
+def test_a_seed_does_not_depend_on_its_company_and_its_config_repeats_it():
+    train("three", seed=4, seeds=3)
+    train("alone", seed=5)
+    jaxdaw.train("alone/config.yaml", out="again")
+    assert same(arrays("three", "state-5"), arrays("alone", "state-5"))
+    assert same(arrays("alone"), arrays("again"))
+    first, second = (list(arrays("three", f"state-{seed}").values()) for seed in (4, 5))
+    assert not same(dict(enumerate(first)), dict(enumerate(second)))
+    points = np.random.default_rng(0).normal(size=(5, 4))
+    assert (jaxdaw.load("three").policy(5).scores(points) == jaxdaw.load("alone").policy().scores(points)).all()
+
+
+def test_the_trainer_is_the_same_program_alone_or_under_vmap():
+    run = train("run", seed=1, steps=40)
+    trainer = jaxdaw.Trainer("dqn", env="CartPole-v1", steps=40, agent=SMALL_DQN)
+    states = jax.jit(jax.vmap(lambda seed: trainer.train(trainer.warmup(trainer.init(seed)))))(jnp.arange(3))
+    point = np.array([[0.1, 0.2, 0.0, -0.1]], np.float32)
+    agent = groups.row_of(states.agent, 1)
+    close(agent.learner.online(agent.normaliser((point,))), run.policy().scores(point), 1e-4)
+    assert states.agent.learner.updates.tolist() == [10] * 3
+
+
+def test_one_trace_serves_resuming_and_other_numbers(monkeypatch):
+    traces, advance = [], Program.advance
+    monkeypatch.setattr(Program, "advance", lambda *arguments: traces.append(1) or advance(*arguments))
+    train("first", {"batch_size": 5})
+    jaxdaw.resume("first", steps=700)
+    train(
+        "second", {"batch_size": 5, "gamma": 0.5, "update_ticks": 3, "optimiser.learning_rate": 0.1}, steps=90, seeds=3
+    )
+    assert len(traces) == 1
+    assert jaxdaw.load("second").summary["updates"] == 12
+
+
+def test_step_counts_pass_two_to_the_31():
+    run = train("run", steps=20, schedule_steps=2**32, log_steps=10, eval_steps=2**30)
+    checkpoint, tick = latest_checkpoint(run.path / "checkpoint", with_states=True), 2**30 - 10
+    moved = type(checkpoint)(run.path / "checkpoint" / str(2 * tick), run.config, checkpoint.spaces, 2 * tick, {})
+    moved.write(checkpoint.policies(), [(0, checkpoint.state(0) | {"tick": np.int32(tick)})])
+
+    run = jaxdaw.resume("run", steps=2**31 + 22)
+    assert [row["step"] - 2**31 for row in run.metrics()[2:]] == [-18, -8, 2, 12, 22]
+    assert run.summary["steps"] == int(checkpoints("run")[-1].name) == 2**31 + 22
+    assert run.metrics()[-1]["epsilon"] == pytest.approx(0.05)
+    with pytest.raises(jaxdaw.InputError, match="must stay below 2,147,483,647"):
+        jaxdaw.resume("run", steps=2**32)
+
+
+@pytest.mark.parametrize("episodes", [500, 2000])
+def test_evaluation_does_not_favour_short_episodes(episodes):
+    trainer = jaxdaw.Trainer("dqn", env=ShortOrLong, agent=SMALL_DQN)
+    lengths = jax.jit(lambda: trainer.evaluate(trainer.init(0), episodes=episodes).lengths)()
+    assert abs(lengths.mean() - 50.5) < 4 * 49.5 / episodes**0.5
+
+
+def test_one_diverging_seed_is_named_and_the_others_finish(command):
+    def stop(progress):
+        return progress.steps >= 300
+
+    train("whole", seeds=2)
+    run = train("run", seeds=2, callback=stop)
+    checkpoint = latest_checkpoint(run.path / "checkpoint", with_states=True)
+    policies, states = checkpoint.policies(), {seed: checkpoint.state(seed) for seed in (0, 1)}
+    states[1] |= {name: value * np.nan for name, value in states[1].items() if "target" in name}
+    shutil.rmtree(checkpoint.path)
+    checkpoint.write(policies, states.items())
+
+    status, _, errors = command("resume", "run")
+    assert status == 1 and f"Seed 1 diverged at step {checkpoint.step + 2}" in errors
+    summary = jaxdaw.load("run").summary
+    assert (summary["failed_seeds"], summary["eval_return"][1], summary["finished"]) == ([1], None, True)
+    assert same(arrays("run", "state-0"), arrays("whole", "state-0"))
+    assert command("resume", "run", "--steps", 700)[0] == 1
+    kept = load_file(checkpoints("run")[-1] / "policies.safetensors")
+    assert all((kept[name][1] == policies[name][1]).all() for name in kept)
+
+
+def test_batched_seeds_split_unevenly_over_devices():
+    """The path that accelerators take, on two simulated devices."""
+    script = f"""
+import types, jax, jaxdaw
+from jaxdaw.runs import fleet, groups
+jax.config.update("jax_num_cpu_devices", 2)
+def as_if_gpus(seeds, devices, on_host):
+    posing = [types.SimpleNamespace(platform="gpu", real=device) for device in devices]
+    shares = [(share, device.real) for share, device in groups.split_seeds(seeds, posing, on_host=False)]
+    print([(share, device.id) for share, device in shares])
+    return shares
+fleet.split_seeds = as_if_gpus
+jaxdaw.train("dqn", env="CartPole-v1", agent={SMALL_DQN}, steps=30, schedule_steps=40, seeds=3, out="split", device="cpu:0,1")
+jaxdaw.resume("split", steps=40)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "[([0, 1], 0), ([2], 1)]" in done.stdout and done.returncode == 0, done.stderr
+    train("plain", steps=40, seeds=3)
+    jax.tree.map(lambda a, b: close(a, b, 1e-4), arrays("split", "policies"), arrays("plain", "policies"))
