@@ -132,9 +132,9 @@ def test_greedy_collection_restarts_acts_greedily_and_pauses_learning():
     assert greedy[34:].all() and not greedy[24:34].all()
 
 
-@pytest.mark.parametrize("seeds", [1, 2])
-def test_the_compiled_program_never_copies_the_replay(seeds):
-    replay = {"capacity": 16 * 7001, "prioritised": True, "replacement": False}
+@pytest.mark.parametrize(("seeds", "replacement"), [(1, True), (1, False), (2, True), (2, False)])
+def test_the_compiled_program_never_copies_the_replay(seeds, replacement):
+    replay = {"capacity": 16 * 7001, "prioritised": True, "replacement": replacement}
     trainer = Trainer(DQN(**QUICK, replay=replay), env="CartPole-v1")
     init, train = (jax.vmap(trainer.init), jax.vmap(trainer.train)) if seeds > 1 else (trainer.init, trainer.train)
     shapes = jax.eval_shape(init, jnp.arange(seeds) if seeds > 1 else 0)

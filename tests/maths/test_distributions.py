@@ -6,7 +6,7 @@ from helpers import close
 from oracles import distrax
 
 from jaxdaw.core.distributions import Categorical, Gaussian
-from jaxdaw.core.keys import Stream, host_seeds, stream_key
+from jaxdaw.core.keys import Stream, host_seeds, permutations, stream_key
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 KEY = jax.random.key(0, impl="philox4x32")
@@ -37,6 +37,13 @@ def test_gaussian_matches_distrax():
     close(ours.log_prob(action), theirs.log_prob(action))
     close(ours.entropy(), theirs.entropy())
     close([action.mean(0), action.std(0)], [mean[0], jnp.exp(log_std)], 0.02)
+
+
+def test_permutations_are_whole_and_uniform():
+    for length in (1, 8, 20_000):
+        assert (np.sort(permutations(KEY, 2, length)) == np.arange(length)).all()
+    _, counts = np.unique(permutations(KEY, 30_000, 3), axis=0, return_counts=True)
+    close(counts / 30_000, [1 / 6] * 6, 0.01)
 
 
 def test_neighbouring_seeds_and_streams_share_nothing():

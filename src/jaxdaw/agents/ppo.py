@@ -12,6 +12,7 @@ from jaxdaw.agents.actor import Actor, ActorPolicy, output_count
 from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.descent import Descent
+from jaxdaw.core.keys import permutations
 from jaxdaw.core.losses import clipped_policy_loss, value_loss
 from jaxdaw.core.moments import CLIP, Moments, Normaliser
 from jaxdaw.core.outputs import Evidence, Outputs
@@ -92,8 +93,7 @@ class PPOAgent:
         rollout: Transition = state.rollout.read()
         reward_scale, samples = self.assess(state, rollout)
         table = Table.of(samples)
-        keys = jax.random.split(key, settings.epochs)
-        order = jax.vmap(lambda key: jax.random.permutation(key, self.rollout_steps))(keys)
+        order = permutations(key, settings.epochs, self.rollout_steps)
 
         def update(carry: tuple[Learner, Array], rows: Array) -> tuple[tuple[Learner, Array], Metrics]:
             learner, stopped, metrics = self.update(*carry, table.read(rows), clock)

@@ -40,7 +40,9 @@ class Descent:
         }[settings.kind]
         if settings.max_gradient_norm is not None:
             direction = optax.chain(optax.clip_by_global_norm(settings.max_gradient_norm), direction)
-        return Descent(direction, rate)
+        # One flat vector takes fewer operations than an array for each layer. Plain SGD has none to save.
+        plain = settings.kind == "sgd" and settings.max_gradient_norm is None
+        return Descent(direction if plain else optax.flatten(direction), rate)
 
     def init(self, weights: Any) -> optax.OptState:
         return self.transform.init(weights)

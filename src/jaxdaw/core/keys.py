@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 # XLA runs JAX's default generator as a loop on a CPU, which costs more than a small network's forward pass.
 GENERATOR = "philox4x32"
@@ -30,6 +30,16 @@ def stream_key(seed: Any, stream: Stream) -> PRNGKeyArray:
 def standard_key(key: PRNGKeyArray) -> PRNGKeyArray:
     """`key` in JAX's default form, for users' code: a few samplers accept no other."""
     return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
+
+
+def permutations(key: PRNGKeyArray, count: int, length: int) -> Int[Array, "count length"]:
+    index_bits = length.bit_length()
+    if index_bits > 14:
+        return jax.vmap(lambda key: jax.random.permutation(key, length))(jax.random.split(key, count))
+    # XLA sorts one array several times faster than keys with values, so the index rides in the low bits.
+    noise = jax.random.bits(key, (count, length), jnp.uint32) << index_bits
+    order = jnp.sort(noise | jnp.arange(length, dtype=jnp.uint32), stable=False)
+    return (order % 2**index_bits).astype(jnp.int32)
 
 
 def host_seeds(seed: int, stream: Stream, tick: int, count: int) -> list[int]:

@@ -80,7 +80,7 @@ class Buffer(eqx.Module):
             tree, slots = self.priorities, self.priorities.draw(key, count)
         else:
             tree, slots = draw_distinct(self.priorities, key, count, SumTree.draw, SumTree.set_aside)
-        drawn = tree.get(slots)
+        tree, drawn = tree.take(slots)
         return dataclasses.replace(self, priorities=tree), slots, (drawn.min() / drawn) ** importance
 
     def reprioritise(self, slots: Int[Array, " count"], priorities: Float[Array, " count"]) -> "Buffer":

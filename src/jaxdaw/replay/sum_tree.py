@@ -40,6 +40,15 @@ class SumTree(NamedTuple):
     def get(self, slots: Int[Array, " batch"]) -> Float[Array, " batch"]:
         return jnp.abs(self.leaves.at[slots // FAN, slots % FAN].get(mode="promise_in_bounds"))
 
+    def take(self, slots: Int[Array, " batch"]) -> tuple["SumTree", Float[Array, " batch"]]:
+        """`get`, for slots that will soon be `set`.
+
+        Writing the values back orders this read before later writes. Otherwise XLA copies all the leaves.
+        """
+        stored = self.leaves.at[slots // FAN, slots % FAN].get(mode="promise_in_bounds")
+        priorities = jnp.abs(stored)
+        return self._replace(leaves=_put(self.leaves, slots, jnp.copysign(priorities, stored))), priorities
+
     def set_aside(self, slots: Int[Array, " batch"]) -> "SumTree":
         """Keeps slots from being drawn until they are `set` again. A minus sign marks them."""
         return self.set(slots, -self.get(slots))
