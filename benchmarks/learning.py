@@ -96,10 +96,8 @@ def run_mazes() -> bool:
 
 def run_maze_paper() -> bool:
     run, seconds = train("dqn/maze-paper", "--seed", FIRST_SEED, "--seeds", 2)
-    counts = run.summary["outputs"]["reached_goal_count"]
-    print(
-        f"dqn/maze-paper: goal in {counts} of 750 evaluations, finally {run.summary['outputs']['reached_goal']}, {seconds:.0f} s"
-    )
+    counts, last = (run.summary["outputs"][name] for name in ("reached_goal_count", "reached_goal"))
+    print(f"dqn/maze-paper: goal in {counts} of 750 evaluations, finally {last}, {seconds:.0f} s")
     return min(counts) > 0
 
 

@@ -26,7 +26,7 @@ def q_values(state, *observations):
 
 @pytest.mark.parametrize(("ends", "value"), [(False, 10), (True, 1)])
 def test_time_limits_bootstrap_and_terminations_do_not(ends, value):
-    close(q_values(trained(Steady(ends), gamma=0.9), 1), [[value, value]], 0.02)
+    close(q_values(trained(Steady(ends), gamma=0.9, normalise_observations=False), 1), [[value, value]], 0.02)
 
 
 @pytest.mark.parametrize(

@@ -53,13 +53,15 @@ def test_rewards_are_scaled_by_the_spread_of_discounted_returns():
     close(samples.advantage, 1 / scale.moments.std - 0.5 * samples.value)
 
 
-def test_the_entropy_bonus_follows_its_schedule():
+def test_schedules_are_read_at_the_start_of_the_rollout():
     trainer = Trainer(PPO(**SMALL, entropy_bonus=0.4, final_entropy_share=0.5), env="CartPole-v1")
     agent = trainer._plan.agent
 
     @jax.jit
     def halfway():
-        return agent.learn(agent.init(jax.random.key(0)), Clock(jnp.int32(5), 8, jnp.float32(80)), jax.random.key(0))[1]
+        return agent.learn(
+            agent.init(jax.random.key(0)), Clock(jnp.int32(16 + 5), 8, jnp.float32(80)), jax.random.key(0)
+        )[1]
 
     metrics = halfway()
     close(metrics["loss"], metrics["policy_loss"] + metrics["value_loss"] - 0.3 * metrics["entropy"])

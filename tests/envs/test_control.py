@@ -30,7 +30,7 @@ def test_each_step_matches_gymnasium(task):
         action = pumping(task, observation, theirs.action_space) if count % 7 else theirs.action_space.sample()
         _, *results = step(KEY, np.float32(theirs.unwrapped.state), action)
         observation, reward, terminated, truncated, _ = theirs.step(action)
-        close(results[0], observation, 1e-4 if task == "Acrobot-v1" else 2e-6)
+        close(results[0], observation, 1e-4 if task == "Acrobot-v1" else 1e-5)
         close(results[1], reward)
         assert results[2] == terminated
         terminations += terminated

@@ -1,10 +1,12 @@
 import gymnasium
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from gymnasium import spaces
 from toy_envs import Counting, HostCounting
 
 import jaxdaw
+from jaxdaw.envs.host.copies import Copies
 from jaxdaw.envs.registry import open_env
 
 
@@ -69,9 +71,39 @@ def test_unsupported_spaces_are_refused_by_name(members, message, tmp_path):
         ("Maze", {"actions": 1}, "actions is 1, but must be at least 2"),
         ("FrozenLake-v1", {"slipery": True}, "slipery"),
         (HostCounting(), {}, "function that makes it"),
+        (lambda one=HostCounting(): one, {}, "the same one each time"),  # noqa: B008
         (lambda: gymnasium.make_vec("CartPole-v1"), {}, "vector environment"),
     ],
 )
 def test_bad_environments_are_named(source, options, message):
     with pytest.raises(jaxdaw.InputError, match=message):
         open_env(source, options)
+
+
+def test_a_choice_outside_its_space_is_an_error():
+    env = open_env(changed(HostCounting, observation_space=spaces.Discrete(3), reset=lambda *_, **__: (3, {})))
+    with pytest.raises(jaxdaw.EnvError, match="observation is outside its space"):
+        Copies(env, 1).reset([0])
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Box(-0.1, 0.1, dtype=float), spaces.Box(0, np.inf), spaces.Box(-3, 4, dtype=int)]
+)
+def test_saturated_actions_stay_inside_their_space(space):
+    action_space = open_env(changed(HostCounting, action_space=space)).spaces.action
+    for action in action_space.from_agent(jnp.array([[-50.0], [50.0], [np.nan]])):
+        assert space.contains(np.asarray(action).astype(space.dtype))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"learning_rate": 3e-4}, "must be a function.*optimiser.learning_rate"),
+        ({"optimiser": "sgd"}, "must be an Optax optimiser.*optimiser.kind"),
+        ({"env_options": {"layout": {1: 2}}}, "env_options.layout is {1: 2}, but a run can store only"),
+    ],
+)
+def test_keywords_of_the_wrong_kind_point_to_the_setting(options, message, tmp_path):
+    with pytest.raises(jaxdaw.InputError, match=message):
+        jaxdaw.train("dqn/maze", **options)
+    assert not list(tmp_path.iterdir())

@@ -1,9 +1,13 @@
+import signal
 from pathlib import Path
+from typing import ClassVar
 
+import jax.numpy as jnp
 import psutil
 import pytest
+from gymnasium.wrappers import TimeLimit
 from helpers import SMALL_DQN, arrays, checkpoints, same, start, wait_for
-from toy_envs import Spoiling
+from toy_envs import Counting, HostCounting, Spoiling
 
 import jaxdaw
 
@@ -57,3 +61,32 @@ def test_workers_do_not_outlive_a_killed_run():
     process.communicate(timeout=120)
     _, alive = psutil.wait_procs(workers, timeout=2)
     assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
+
+
+def test_nan_from_the_first_reset_is_not_saved():
+    class Stillborn(Counting):
+        def reset(self, key):
+            return jnp.int32(0), jnp.full(1, jnp.nan)
+
+    with pytest.raises(jaxdaw.EnvError, match="Stillborn failed at step 2"):
+        jaxdaw.train("dqn", env=Stillborn, debug=True, out="run")
+    assert jaxdaw.resume("run", env=Counting).summary["finished"]
+
+
+@pytest.mark.parametrize("signalled", [False, True])
+def test_an_evaluation_that_was_cut_short_is_done_on_resuming(signalled):
+    class Touchy(HostCounting):
+        """Only evaluation makes a third copy step."""
+
+        stepped: ClassVar[list] = []
+
+        def step(self, action):
+            self.stepped += [self] if self not in self.stepped else []
+            if len(self.stepped) == 3:
+                signal.raise_signal(signal.SIGTERM) if signalled else 1 / 0
+            return super().step(action)
+
+    with pytest.raises(jaxdaw.Interrupted if signalled else jaxdaw.EnvError, match="at step 30"):
+        jaxdaw.train("dqn", env=lambda: TimeLimit(Touchy(), 3), agent=SMALL_DQN, steps=60, eval_steps=30, out="run")
+    assert not jaxdaw.load("run").evaluations()
+    assert [row["step"] for row in jaxdaw.resume("run", env="HostCounting-v0").evaluations()] == [30, 60]

@@ -142,10 +142,19 @@ def as_if_gpus(seeds, devices, on_host):
     print([(share, device.id) for share, device in shares])
     return shares
 fleet.split_seeds = as_if_gpus
-jaxdaw.train("dqn", env="CartPole-v1", agent={SMALL_DQN}, steps=30, schedule_steps=40, seeds=3, out="split", device="cpu:0,1")
+jaxdaw.train("dqn", env="CartPole-v1", agent={SMALL_DQN}, steps=30, schedule_steps=40, seeds=3, out="split")
 jaxdaw.resume("split", steps=40)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "[([0, 1], 0), ([2], 1)]" in done.stdout and done.returncode == 0, done.stderr
     train("plain", steps=40, seeds=3)
     jax.tree.map(lambda a, b: close(a, b, 1e-4), arrays("split", "policies"), arrays("plain", "policies"))
+
+
+def test_a_callbacks_error_is_its_own_and_loses_nothing():
+    def callback(progress):
+        return Path("missing").read_text() if progress.steps >= 100 else "not a request to stop"
+
+    with pytest.raises(FileNotFoundError):
+        train("run", callback=callback)
+    assert jaxdaw.load("run").steps >= 100

@@ -21,17 +21,18 @@ def cartpole(tmp_path_factory):
     return jaxdaw.train("ppo/cartpole", steps=30_000, seed=3, seeds=2, out=tmp_path_factory.mktemp("run"))
 
 
-def test_eval_prints_every_episode_and_writes_nothing(cartpole, command):
-    before = contents(cartpole.path)
+def test_eval_prints_every_episode_and_writes_nothing(command):
+    path = jaxdaw.train("ppo/cartpole", steps=1, seed=3, seeds=2).path
+    before = contents(path)
     first, again, other = (
-        json.loads(command("eval", cartpole.path, "--episodes", 7, "--seed", seed, "--json", "--stochastic")[1])
-        for seed in (1, 1, 2)
+        json.loads(command("eval", path, "--episodes", 7, "--seed", seed, "--json")[1]) for seed in (1, 1, 2)
     )
     assert first == again != other
     assert first["seeds"] == [3, 4] and np.shape(first["returns"]) == (2, 7) and first["returns"] == first["lengths"]
     assert all(ended for ended, length in zip(first["terminated"][0], first["lengths"][0], strict=True) if length < 500)
-    assert "std error" in command("eval", cartpole.path)[1]
-    assert contents(cartpole.path) == before
+    greedy, sampled = (command("eval", path, *flags)[1] for flags in ([], ["--stochastic"]))
+    assert "std error" in greedy and greedy != sampled
+    assert contents(path) == before
 
 
 def test_a_policy_scores_the_same_in_gymnasium(cartpole):
@@ -54,7 +55,7 @@ def test_a_new_process_acts_alike_with_the_saved_statistics(cartpole):
     script = f"import jaxdaw; print(jaxdaw.load({str(cartpole.path)!r}).policy(4).scores({points}).tolist())"
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert json.loads(printed) == cartpole.policy(4).scores(points).tolist()
-    assert cartpole.policy(4)._policy.normaliser.moments[0].count == cartpole.steps
+    assert cartpole.policy(4)._policy.normaliser.moments[0].samples == cartpole.steps
 
 
 def test_bad_requests_of_a_run_are_named(cartpole):

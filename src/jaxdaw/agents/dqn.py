@@ -1,7 +1,7 @@
 """DQN (Mnih et al. 2015), with double targets, a duelling head, n-step returns and prioritised replay."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -83,7 +83,7 @@ class DQNAgent:
             lambda x: x.reshape(settings.minibatches, settings.batch_size, *x.shape[1:]), (leaps, weights)
         )
         learner, (losses, values, errors) = jax.lax.scan(
-            lambda learner, minibatch: self._update(learner, state.normaliser, *minibatch, clock),
+            lambda learner, minibatch: self._update(learner, state.normaliser, clock, *minibatch),
             state.learner,
             minibatches,
         )
@@ -95,9 +95,9 @@ class DQNAgent:
         self,
         learner: Learner,
         normalise: Normaliser,
+        clock: Clock,
         leap: Leap,
         weights: Float[Array, " batch"],
-        clock: Clock,
     ) -> tuple[Learner, tuple[Array, Array, Array]]:
         settings = self.settings
         after = normalise(leap.after.observation)
@@ -118,12 +118,12 @@ class DQNAgent:
         (loss, values), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
         online, optimiser = self.descent.step(learner.online, learner.optimiser, gradients, clock)
         updates = shared(learner.updates) + 1
-        target = when(
-            updates % settings.target_updates == 0,
-            lambda target: optax.incremental_update(online, target, settings.target_blend),  # pyright: ignore
-            learner.target,
-        )
-        return Learner(online, target, optimiser, updates), (loss, values, targets - values)  # pyright: ignore
+
+        def blend(target: Any) -> Any:
+            return optax.incremental_update(cast(Any, online), target, settings.target_blend)
+
+        target = when(updates % settings.target_updates == 0, blend, learner.target)
+        return Learner(online, target, optimiser, updates), (loss, values, targets - values)
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         settings = self.settings

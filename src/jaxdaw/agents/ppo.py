@@ -90,6 +90,8 @@ class PPOAgent:
 
     def learn(self, state: PPOState, clock: Clock, key: PRNGKeyArray) -> tuple[PPOState, Metrics]:
         settings = self.settings
+        # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
+        clock = clock._replace(tick=clock.tick - settings.rollout_ticks)
         rollout: Transition = state.rollout.read()
         reward_scale, samples = self.assess(state, rollout)
         table = Table.of(samples)

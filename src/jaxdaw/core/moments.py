@@ -12,7 +12,7 @@ VARIANCE_FLOOR = 1e-8
 
 
 class Moments(NamedTuple):
-    count: Float[Array, ""]  # pyright: ignore[reportIncompatibleMethodOverride]
+    samples: Float[Array, ""]
     mean: Float[Array, "*shape"]
     variance: Float[Array, "*shape"]
 
@@ -23,7 +23,7 @@ class Moments(NamedTuple):
     def including(self, batch: Float[Array, "batch *shape"]) -> "Moments":
         """The moments of all data so far (the pairwise formula of Chan, Golub and LeVeque)."""
         batch = batch.astype(jnp.float32)
-        count = self.count + len(batch)
+        count = self.samples + len(batch)
         share, shift = len(batch) / count, batch.mean(0) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(0)
         return Moments(count, self.mean + share * shift, variance)

@@ -36,7 +36,8 @@ class Box:
     @property
     def is_image(self) -> bool:
         sides = sorted(self.shape)
-        return (len(sides) == 3 and sides[1] >= 5) or (len(sides) == 2 and sides[0] >= 20)
+        shaped = (len(sides) == 3 and sides[1] >= 5) or (len(sides) == 2 and sides[0] >= 20)
+        return shaped and max(map(abs, self.low + self.high)) < 1e6
 
     @functools.cached_property
     def stored_dtype(self) -> np.dtype:
@@ -51,7 +52,7 @@ class Box:
         scaled = (highest + lowest) / 2 + (highest - lowest) / 2 * jnp.nan_to_num(action)
         if not np.issubdtype(self.dtype, np.floating):
             scaled = jnp.round(scaled)
-        return jnp.clip(scaled, low, high).reshape(*action.shape[:-1], *self.shape)
+        return jnp.clip(scaled, _inward(low, high), _inward(high, low)).reshape(*action.shape[:-1], *self.shape)
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,15 @@ class Spaces:
 
 def name_of(path: Path) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _inward(bound: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """`bound` in float32, rounded toward `other`, so that a clipped action is inside a float64 space too."""
+    limit = np.finfo(np.float32).max
+    rounded, toward = (np.clip(values, -limit, limit).astype(np.float32) for values in (bound, other))
+    return np.where(
+        np.sign(rounded - bound) * np.sign(other / 2 - rounded / 2) < 0, np.nextafter(rounded, toward), rounded
+    )
 
 
 def _nest(entries: list[tuple[Path, Array]]) -> Any:

@@ -55,7 +55,7 @@ def check_values(compiled: CompiledEnv, steps: int) -> None:
         state, percept = carry
         action_key, step_key = jax.random.split(key)
         state, step = compiled.step(step_key, state, _random_action(spaces, percept.action_mask, action_key), False)
-        return (state, step.following), (percept, step.reached)
+        return (state, step.following), (step.reached, percept)
 
     keys = jax.random.split(jax.random.key(0), steps + 1)
     for percepts in jax.device_get(jax.lax.scan(tick, compiled.reset(keys[0]), keys[1:])[1]):
@@ -64,7 +64,7 @@ def check_values(compiled: CompiledEnv, steps: int) -> None:
             flat = values.reshape(steps, -1)
             _require(np.isfinite(flat).all(axis=1), f"{name_of(path)} is not finite")
             if isinstance(space, Box):
-                low, high = np.float32(space.low), np.float32(space.high)
+                low, high = np.array(space.low, np.float32), np.array(space.high, np.float32)
             else:
                 low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
             _require(((low <= flat) & (flat <= high)).all(axis=1), f"{name_of(path)} leaves its space")

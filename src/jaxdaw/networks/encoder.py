@@ -25,7 +25,7 @@ class ImageEncoder(eqx.Module):
 
     def __init__(self, space: Box, initialiser: str, key: PRNGKeyArray) -> None:
         self.space, self.layers = space, []
-        *sides, channels = _channels_last(np.empty((0, *space.shape))).shape[1:]
+        *sides, channels = _channels_last(jnp.empty((0, *space.shape))).shape[1:]
         plan = _LARGE_IMAGE if min(sides) >= _SMALLEST_LARGE_SIDE else _SMALL_IMAGE
         for index, (outputs, kernel, stride) in enumerate(plan):
             dense = Dense(kernel**2 * channels, outputs, initialiser, HIDDEN_GAIN, jax.random.fold_in(key, index))
@@ -35,7 +35,7 @@ class ImageEncoder(eqx.Module):
 
     def __call__(self, images: Array) -> Float[Array, "batch features"]:
         brightest = max(self.space.high)
-        features = _channels_last(images).astype(jnp.float32) / (brightest if 1 < brightest < 1e6 else 1)
+        features = _channels_last(images).astype(jnp.float32) / max(brightest, 1)
         for layer in self.layers:
             features = jax.nn.relu(layer(features))
         return features.reshape(len(images), -1)
@@ -70,7 +70,7 @@ class Encoder(eqx.Module):
         return jnp.concatenate([features, jnp.sin(phases), jnp.cos(phases)], axis=1)
 
 
-def _channels_last(images: Array | np.ndarray) -> Array | np.ndarray:
+def _channels_last(images: Array) -> Array:
     """Of the two layouts, takes the one whose sides are equal, or else whose channels are fewer."""
     if images.ndim == 3:
         return images[..., None]

@@ -32,9 +32,13 @@ class Dense(eqx.Module):
     bias: Float[Array, " outputs"]
 
     def __init__(self, inputs: int, outputs: int, initialiser: str, gain: float, key: PRNGKeyArray) -> None:
-        """`gain` scales orthogonal weights. LeCun's have no such choice."""
+        """`gain` scales orthogonal weights. It can only shrink LeCun's, which are already sized for their inputs."""
         initialisers = jax.nn.initializers
-        draw = initialisers.orthogonal(gain) if initialiser == "orthogonal" else initialisers.lecun_normal()
+        draw = (
+            initialisers.orthogonal(gain)
+            if initialiser == "orthogonal"
+            else initialisers.variance_scaling(min(gain, 1) ** 2, "fan_in", "truncated_normal")
+        )
         self.weight = draw(key, (inputs, outputs), jnp.float32)
         self.bias = jnp.zeros(outputs)
 

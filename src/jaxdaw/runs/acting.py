@@ -46,14 +46,14 @@ class LoadedPolicy:
     def _percept(self, observations: Sequence[Any], reward: float, mask: Any) -> Percept:
         spaces, count = self._spaces, len(observations)
         flat = [spaces.flatten(observation, np) for observation in observations]
-        arrays: Any = tuple(np.stack(column) for column in zip(*flat, strict=True))
+        arrays = tuple(np.stack(column) for column in zip(*flat, strict=True))
         if not all(np.isfinite(array).all() for array in arrays):
             raise InputError("The observation holds NaN or infinity.")
         masks = [
             o[MASK_KEY] if mask is None and spaces.masked and spaces.mask_in_observation else mask for o in observations
         ]
         masks = None if masks[0] is None else np.stack([spaces.flatten_mask(each, np) for each in masks])
-        return Percept(arrays, masks, np.full(count, reward, np.float32), np.full(count, self._first))  # pyright: ignore
+        return Percept._make((arrays, masks, np.full(count, reward, np.float32), np.full(count, self._first)))
 
 
 @jax.jit

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxdaw.errors import InputError
@@ -32,7 +33,7 @@ def from_arrays(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
                 f"The checkpoint does not fit this run: {_name(path)} is {array.dtype}{list(array.shape)} "
                 f"there, but {wanted.dtype}{list(wanted.shape)} here."
             )
-        return jax.random.wrap_key_data(array, dtype=leaf.dtype) if _is_key(leaf) else array
+        return jax.random.wrap_key_data(jnp.asarray(array), dtype=leaf.dtype) if _is_key(leaf) else array
 
     return jax.tree.map_with_path(fill, template)
 
@@ -50,4 +51,4 @@ def _name(path: Any) -> str:
 
 
 def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

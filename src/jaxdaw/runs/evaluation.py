@@ -4,6 +4,7 @@ Every episode has a copy of the environment to itself. Keeping the first to fini
 """
 
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -76,11 +77,25 @@ def act(policy: Policy, memory: Any, percept: Percept, key: PRNGKeyArray | None,
     return memory, spaces.action.from_agent(action), key
 
 
+class EvaluationStopped(Exception):
+    """A host evaluation can take minutes, so it gives way to a request to stop."""
+
+
 class Evaluator:
     """Plays `episodes` episodes that depend only on a seed, a stream and a tick."""
 
-    def __init__(self, env: Env, episodes: int, max_steps: int, *, greedy: bool = True, workers: int = 0) -> None:
+    def __init__(
+        self,
+        env: Env,
+        episodes: int,
+        max_steps: int,
+        *,
+        greedy: bool = True,
+        workers: int = 0,
+        stop: threading.Event | None = None,
+    ) -> None:
         self.env, self.episodes, self.max_steps, self.greedy = env, episodes, max_steps, greedy
+        self.stop = stop
         self.width = min(episodes, MAX_HOST_COPIES)
         self.copies = open_copies(env, self.width, workers) if isinstance(env, HostEnv) else None
 
@@ -88,7 +103,7 @@ class Evaluator:
         if self.copies is None:
             return self._play_compiled(policy, seed, stream, tick, self.max_steps)
         rounds = list(self._play_host(self.copies, policy, seed, stream, tick))
-        return Episodes(*(np.concatenate(column)[: self.episodes] for column in zip(*rounds, strict=True)))  # pyright: ignore
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.episodes], *rounds)
 
     def compile(self, policy: Policy, stream: Stream) -> None:
         if self.copies is None:
@@ -111,8 +126,10 @@ class Evaluator:
         for start in range(0, self.episodes, width):
             percept, memory = copies.reset(seeds[start : start + width]), policy.blank_memory(width)
             running = start + np.arange(width) < self.episodes
-            results: Any = Episodes(np.zeros(width), np.zeros(width, int), np.zeros(width, bool))  # pyright: ignore
+            results = Episodes._make(np.zeros(width, kind) for kind in (float, int, bool))
             while running.any() and results.lengths.max() < self.max_steps:
+                if self.stop and self.stop.is_set():
+                    raise EvaluationStopped
                 memory, action, key = act(policy, memory, percept, key, self.env.spaces)
                 step = copies.move(np.asarray(action), running)
                 (running, results), percept = _score(results, running, step, np), step.reached

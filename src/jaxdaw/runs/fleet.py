@@ -1,13 +1,13 @@
 """All the seeds of a run: advancing them, noticing which have failed, and saving them."""
 
 import contextlib
+import functools
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-
-import jax
 
 from jaxdaw.agents.protocol import MAIN_POLICY, Policy
 from jaxdaw.core.keys import Stream
@@ -44,17 +44,19 @@ class Fleet:
     def healthy(self) -> list[int]:
         return [seed for seed in self.plan.config.seed_values if seed not in self.failed]
 
-    def start(self) -> None:
+    def start(self, stop: threading.Event) -> None:
         """Opens host environments and compiles, so that `advance` and `evaluate` only run."""
         config, env = self.plan.config, self.plan.env
-        evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, workers=config.env_workers)
+        evaluator = Evaluator(
+            env, config.eval_episodes, config.eval_episode_steps, workers=config.env_workers, stop=stop
+        )
         self.evaluator = self.cleanup.enter_context(contextlib.closing(evaluator))
         if isinstance(env, HostEnv):
             driver = HostDriver(self.groups[0], env, config.env_workers)
             self.driver = self.cleanup.enter_context(contextlib.closing(driver))
             return
         distinct = {(group.device, len(group.seeds)): group for group in self.groups}.values()
-        jobs = [lambda group=group: group.advance(0) for group in distinct]
+        jobs: list[Callable[[], None]] = [functools.partial(group.advance, 0) for group in distinct]
         jobs.append(lambda: evaluator.compile(self.policies[config.seed][MAIN_POLICY], Stream.EVALUATION))
         self._map(lambda job: job(), jobs)
 
@@ -69,6 +71,8 @@ class Fleet:
             self._map(lambda group: group.advance(ticks), self.groups)
             self.tick += ticks
             self._inspect()
+            if broken := [int(report.env_broke_at) for report in self.reports.values() if report.env_broke_at]:
+                raise BrokenStep(min(broken))
 
     def evaluate(self) -> dict[int, Episodes]:
         def play(seed: int) -> Episodes:
@@ -84,7 +88,8 @@ class Fleet:
     def save(self, parent: Path) -> None:
         step = self.plan.steps_at(self.tick)
         checkpoint = Checkpoint(parent / str(step), self.plan.config, self.plan.env.spaces, step, self.failed)
-        if not checkpoint.path.exists():
+        spoilt = any(report.env_broke_at for report in self.reports.values())
+        if not checkpoint.path.exists() and not spoilt:
             policies = stacked([to_arrays(self.policies[seed]) for seed in self.plan.config.seed_values])
             checkpoint.write(policies, self._states())
 
@@ -106,10 +111,10 @@ class Fleet:
         self.tick = 0 if checkpoint is None else checkpoint.step // self.plan.config.agent.envs
         self.failed = {} if checkpoint is None else dict(checkpoint.failed)
         self._inspect()
-        for seed in self.failed if checkpoint else ():
-            assert checkpoint is not None
-            kept = rows(checkpoint.policies(), self.plan.config.seed_values.index(seed))
-            self.policies[seed] = from_arrays(self.reports[seed].policies, kept)
+        if checkpoint is not None:
+            kept = checkpoint.policies()
+            for seed in checkpoint.failed:
+                self.policies[seed] = from_arrays(self.policies[seed], rows(kept, seed - self.plan.config.seed))
 
     def _states(self) -> Iterable:
         for group in self.groups:
@@ -119,14 +124,12 @@ class Fleet:
     def _inspect(self) -> None:
         for group in self.groups:
             self.reports |= group.reports()
-        if broken := [int(report.env_broke_at) for report in self.reports.values() if report.env_broke_at]:
-            raise BrokenStep(min(broken))
         for seed in self.healthy:
             report = self.reports[seed]
             good = report.finite and not report.diverged_at
             if good or seed not in self.policies:
                 self.policies[seed] = report.policies
-            if not good:
+            if not good and not report.env_broke_at:
                 self.failed[seed] = self.plan.steps_at(int(report.diverged_at) or self.tick)
                 message = (
                     f"Seed {seed} diverged at step {self.failed[seed]:,}: its loss or weights are not finite. "
@@ -136,7 +139,7 @@ class Fleet:
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         # `disable_jit` holds only in the thread that asked for it.
-        if len(items) == 1 or jax.config.jax_disable_jit:
+        if len(items) == 1 or self.plan.config.debug:
             return list(map(function, items))
         return list(self.threads.map(function, items))
 

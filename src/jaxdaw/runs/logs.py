@@ -39,7 +39,7 @@ def read_log(path: Path) -> Iterator[Row]:
         reader = csv.DictReader(line for line in file if line.endswith("\n"))
         try:
             for row in reader:
-                yield {"step": row["step"], **{name: _number(cell) for name, cell in row.items()}}  # pyright: ignore
+                yield {name: _number(row[name]) for name in ("step", *row)}
         except (ValueError, TypeError, KeyError, AttributeError, csv.Error):
             raise InputError(f"{path} is damaged at line {reader.line_num}. Mend or remove that line.") from None
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from jaxdaw.errors import EnvError, Interrupted, RunError
 from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
+from jaxdaw.runs.evaluation import EvaluationStopped
 from jaxdaw.runs.fleet import BrokenStep, Fleet
 from jaxdaw.runs.folder import CHECKPOINTS, Folder
 from jaxdaw.runs.plan import Plan
@@ -43,17 +45,27 @@ def run_loop(
     stopwatch = Stopwatch(folder.read_summary().get("seconds", {}), started)
     with contextlib.ExitStack() as cleanup:
         stop = cleanup.enter_context(stop_requests())
-        cleanup.enter_context(jax.disable_jit(plan.config.debug or jax.config.jax_disable_jit))
+        if plan.config.debug:
+            cleanup.enter_context(jax.disable_jit())
         try:
             with stopwatch.timing("compile"):
                 fleet = Fleet(plan, checkpoint, cleanup)
             folder.write_config(plan.config)
             _Loop(fleet, Recorder(folder, fleet, stopwatch, cleanup), stop, callback).run()
+        except _CallbackFailed as wrapper:
+            raise wrapper.error from wrapper.error.__cause__
         except OSError as error:
             raise RunError(
                 f"Cannot write {error.filename or folder.path}: {error.strerror}. Earlier checkpoints are "
                 f"whole. Once there is room, continue with `jaxdaw resume {folder.path}`."
             ) from error
+
+
+@dataclass
+class _CallbackFailed(Exception):
+    """Carries the user's own error past the handlers for ours."""
+
+    error: Exception
 
 
 class _Loop:
@@ -70,7 +82,7 @@ class _Loop:
         except EnvError as error:
             raise self._after_env_failure(error) from error
         self._save()
-        finished = fleet.tick >= self.plan.ticks
+        finished = fleet.tick >= self.plan.ticks and recorder.is_evaluated
         if finished:
             recorder.write_outputs()
         recorder.write_curve()
@@ -80,23 +92,19 @@ class _Loop:
 
     def _train(self) -> None:
         fleet, plan = self.fleet, self.plan
-        if fleet.tick >= plan.ticks:
-            # An environment that failed in the final evaluation left it undone.
-            if not self.recorder.is_evaluated:
-                fleet.start()
-                self._evaluate()
+        if fleet.tick >= plan.ticks and self.recorder.is_evaluated:
             return
         with self.stopwatch.timing("compile"):
-            fleet.start()
+            fleet.start(self.stop)
+        # A signal or a failing environment may have cut short the evaluation at this checkpoint.
+        self._evaluate_if_due()
         saved_at = time.monotonic()
         while not self._asked_to_stop() and fleet.tick < plan.ticks and fleet.healthy:
             self._chunk()
-            at_end = fleet.tick == plan.ticks
-            if at_end or fleet.tick % plan.log_ticks == 0:
+            if self._is_due(plan.log_ticks):
                 self.recorder.log_training()
                 fleet.clear_tallies()
-            if at_end or fleet.tick % plan.eval_ticks == 0:
-                self._evaluate()
+            self._evaluate_if_due()
             if time.monotonic() - saved_at >= plan.config.checkpoint_seconds:
                 self._save()
                 saved_at = time.monotonic()
@@ -116,9 +124,14 @@ class _Loop:
         fitting = max(1, min(4 * self.chunk_ticks, int(ticks * CHUNK_SECONDS / seconds)))
         self.chunk_ticks = 1 if ticks == warmup else fitting
 
-    def _evaluate(self) -> None:
-        with self.stopwatch.timing("eval"):
-            self.recorder.log_evaluation(self.fleet.evaluate())
+    def _is_due(self, period: int) -> bool:
+        tick = self.fleet.tick
+        return tick == self.plan.ticks or (tick > 0 and tick % period == 0)
+
+    def _evaluate_if_due(self) -> None:
+        if self._is_due(self.plan.eval_ticks) and not self.recorder.is_evaluated:
+            with self.stopwatch.timing("eval"), contextlib.suppress(EvaluationStopped):
+                self.recorder.log_evaluation(self.fleet.evaluate())
 
     def _save(self) -> None:
         self.recorder.sync()
@@ -128,17 +141,23 @@ class _Loop:
     def _asked_to_stop(self) -> bool:
         steps, total = self.recorder.step, self.plan.steps_at(self.plan.ticks)
         progress = Progress(self.folder.path, steps, total, self.speed, self.recorder.episode_return)
-        return bool(self.callback and self.callback(progress)) or self.stop.is_set()
+        try:
+            answer = self.callback(progress) if self.callback else None
+        except Exception as error:
+            self._save()
+            raise _CallbackFailed(error) from None
+        return (isinstance(answer, bool | np.bool_) and bool(answer)) or self.stop.is_set()
 
     def _after_env_failure(self, error: EnvError) -> EnvError:
         """Leaves a checkpoint from before the failure, and words the error."""
-        failed_tick = self.fleet.tick + 1
+        evaluating = self._is_due(self.plan.eval_ticks) and not self.recorder.is_evaluated
+        failed_tick = self.fleet.tick + (not evaluating)
         if isinstance(error, BrokenStep):
             failed_tick = error.tick
             self.fleet.roll_back(latest_checkpoint(self.folder / CHECKPOINTS, with_states=True))
         self._save()
         return EnvError(
             f"The environment {self.plan.env.name} failed at step {self.plan.steps_at(failed_tick):,}: {error}. "
-            f"There is a checkpoint at step {self.recorder.step:,}. Mend the environment, then continue with "
+            f"Mend the environment, then continue from step {self.recorder.step:,} with "
             f"`jaxdaw resume {self.folder.path}`."
         )

@@ -1,7 +1,6 @@
 """A config checked against its environment, with all its counts turned into ticks."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import InputError
 from jaxdaw.runs.program import Program
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import INT32_MAX
+from jaxdaw.settings.fields import INT32_MAX, walk
 from jaxdaw.settings.sources import Source, build_config
 
 LOG_ROWS, EVALUATIONS = 100, 10
@@ -39,6 +38,13 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     base = build_config(source)
     options = {name: value for name, value in options.items() if not (name == "env" and value is None)}
     objects = {name: options.pop(name) for name in base.agent.parts if name in options}
+    for name, value in objects.items():
+        if not (hasattr(value, "update") and hasattr(value, "init") if name == "optimiser" else callable(value)):
+            settings = [path for path, _, _ in walk(base.agent) if name in path][:4]
+            raise InputError(
+                f"{name} is {value!r}, but must be {'an Optax optimiser' if name == 'optimiser' else 'a function'}. "
+                f"To change a setting, pass agent={{NAME: value}}, with a name such as {', '.join(settings)}."
+            )
     if not isinstance(options.get("env", ""), str):
         objects["env"], options["env"] = options["env"], None
     config = build_config(base, options)
@@ -70,10 +76,6 @@ def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
 
 def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
     require_objects(config, objects, config.python_objects)
-    try:
-        json.dumps(dict(config.env_options))
-    except (TypeError, ValueError) as error:
-        raise InputError(f"env_options must be plain data, since a run stores them: {error}.") from None
     env, parts, envs = open_config_env(config, objects), agent_parts(objects), config.agent.envs
     agent = build_agent(config.agent, env.spaces, parts)
 

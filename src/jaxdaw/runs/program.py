@@ -101,6 +101,7 @@ class Program(eqx.Module):
             zero,
             zero,
         )
+        state = state._replace(env_broke_at=_first(zero, ~all_finite(percept), zero + 1))
         return jax.tree.map(_firmly_typed, state if self.env is None else self.begin(state, percept))
 
     def begin(self, state: State, percept: Percept) -> State:
@@ -115,6 +116,7 @@ class Program(eqx.Module):
         assert env is not None
 
         def run_tick(tick: Array, state: State) -> State:
+            tick = jnp.asarray(tick)  # An uncompiled loop counts in Python's ints.
             keys = jax.random.split(self._keys(state, tick + 1).env, copies)
             step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
             envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(tick + 1))

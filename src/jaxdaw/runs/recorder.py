@@ -83,7 +83,7 @@ class Recorder:
                 lengths.mean(),
                 terminated.mean(),
             )
-            values = dict(zip(_EVALUATION_COLUMNS, map(float, statistics), strict=True))
+            values: dict[str, float] = dict(zip(_EVALUATION_COLUMNS, map(float, statistics), strict=True))
             self.history[seed].append({"step": self.step, "seed": seed, **values})
             if self.board:
                 self.board.scalars(seed, self.step, "eval/", values)

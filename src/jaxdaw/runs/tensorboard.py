@@ -25,8 +25,7 @@ class TensorBoard:
         """Events past `step`, left by a killed run, are hidden."""
         library = require_tensorboard()
         self.writers = {
-            seed: library.SummaryWriter(str(path / f"seed-{seed}"), purge_step=step + 1 if step else None)
-            for seed in config.seed_values
+            seed: library.SummaryWriter(str(path / f"seed-{seed}"), purge_step=step + 1) for seed in config.seed_values
         }
         values = {name: value for name, _, value in walk(config)} | {"agent.name": config.agent.name}
         values = {name: v if isinstance(v, int | float | str) else json.dumps(v) for name, v in values.items()}

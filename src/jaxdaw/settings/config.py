@@ -1,6 +1,8 @@
 """Everything that defines a run."""
 
+import numbers
 import re
+import typing
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,6 +42,8 @@ class Config:
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
 
     def check(self) -> None:
+        # The environment gets its options as they will come back from the disk, so that resuming changes none.
+        object.__setattr__(self, "env_options", _storable(self.env_options, "env_options"))
         if self.seed + self.seeds - 1 > MAX_SEED:
             raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
@@ -58,3 +62,19 @@ class Config:
         values = plain(self)
         agent = {"name": self.agent.name, **values.pop("agent")}
         return {**values, "agent": agent}
+
+
+def _storable(value: Any, name: str) -> Any:
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _storable(item, f"{name}.{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_storable(item, name) for item in value]
+    if value is None or isinstance(value, bool):
+        return value
+    for abstract, kind in ((str, str), (numbers.Integral, int), (numbers.Real, float)):
+        if isinstance(value, abstract):
+            return kind(typing.cast(Any, value))
+    raise InputError(
+        f"{name} is {value!r}, but a run can store only numbers, text, lists and mappings with text keys. "
+        "Pass a function that makes the environment instead."
+    )

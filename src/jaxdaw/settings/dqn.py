@@ -38,7 +38,10 @@ class DQN:
         100, "Updates between moves of the target network.", traced=True, at_least=1, at_most=INT32_MAX
     )
     target_blend: float = setting(
-        1.0, "How far the target moves: 1 is a hard copy, less is Polyak averaging.", above=0, at_most=1
+        1.0,
+        "How far the target moves. 1 copies. For Polyak averaging, also set target_updates to 1.",
+        above=0,
+        at_most=1,
     )
     epsilon_start: float = setting(1.0, "Chance of a random action at the start.", at_least=0, at_most=1)
     epsilon_end: float = setting(0.05, "That chance once it has fallen.", at_least=0, at_most=1)

@@ -36,12 +36,13 @@ class Copies:
         with _as_env_error():
             for row, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
                 self._record(percept, row, *env.reset(seed=seed))
-            self._check(percept)
+            self._check(percept, self.everyone)
         return percept
 
     def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
         """Steps the `active` copies, with no restart at an episode's end."""
-        reached, (terminated, truncated) = self._blank(), np.zeros((2, len(self.envs)), bool)
+        flags: Any = np.zeros((2, len(self.envs)), bool)
+        reached, (terminated, truncated) = self._blank(), flags
         space = self.spaces.action
         # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
         plain = isinstance(space, Choices) and not space.shape
@@ -51,7 +52,7 @@ class Copies:
                 observation, reward, terminated[row], truncated[row], info = self.envs[row].step(own_actions[row])
                 reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
                 self._record(reached, row, observation, info)
-            self._check(reached)
+            self._check(reached, active)
         return Step(reached, terminated, truncated, reached)
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
@@ -66,23 +67,24 @@ class Copies:
             with contextlib.suppress(Exception):
                 self.envs.pop().close()
 
-    def _restart(self, reached: Percept, ended: np.ndarray) -> Percept:
+    def _restart(self, reached: Any, ended: Any) -> Percept:
         if not ended.any():
             return reached
         mask = None if reached.action_mask is None else reached.action_mask.copy()
         observation = tuple(array.copy() for array in reached.observation)
-        following = Percept(observation, mask, np.where(ended, 0, reached.reward), ended)  # pyright: ignore
+        following = Percept(observation, mask, reached.reward * ~ended, ended)
         with _as_env_error():
             for row in ended.nonzero()[0].tolist():
                 self._record(following, row, *self.envs[row].reset())
-            self._check(following)
+            self._check(following, ended)
         return following
 
     def _blank(self) -> Any:
         count, spaces = len(self.envs), self.spaces
-        observation = tuple(np.zeros((count, *space.shape), space.stored_dtype) for space in spaces.observation)
-        mask = np.ones((count, spaces.mask_size), bool) if spaces.masked else None
-        return Percept(observation, mask, np.zeros(count, np.float32), np.zeros(count, bool))  # pyright: ignore
+        observation: Any = tuple(np.zeros((count, *space.shape), space.stored_dtype) for space in spaces.observation)
+        mask: Any = np.ones((count, spaces.mask_size), bool) if spaces.masked else None
+        scalars: Any = np.zeros(count, np.float32), np.zeros(count, bool)
+        return Percept(observation, mask, *scalars)
 
     def _record(self, percept: Any, row: int, observation: Any, info: dict[str, Any]) -> None:
         for rows, array in zip(percept.observation, self.spaces.flatten(observation, np), strict=True):
@@ -99,10 +101,14 @@ class Copies:
             return self.envs[row].get_wrapper_attr(MASK_METHOD)()
         return np.ones(self.spaces.mask_size)
 
-    def _check(self, percept: Percept) -> None:
+    def _check(self, percept: Percept, filled: np.ndarray) -> None:
         if not math.isfinite(sum(percept.reward.tolist())):
             raise InputError("the reward is NaN or infinite")
-        for path, rows in zip(self.spaces.paths, percept.observation, strict=True):
+        for space, path, rows in zip(self.spaces.observation, self.spaces.paths, percept.observation, strict=True):
+            if isinstance(space, Choices):
+                indices = rows[filled].reshape(-1, len(space.sizes)) - np.array(space.starts)
+                if ((indices < 0) | (indices >= np.array(space.sizes))).any():
+                    raise InputError(f"{name_of(path)} is outside its space: it may need a `start`, or more values")
             if rows.dtype == np.float32 and not np.isfinite(rows).all():
                 raise InputError(f"{name_of(path)} holds NaN or infinity")
 

@@ -1,5 +1,6 @@
 """A Gymnasium environment as a run sees it: its name, its spaces and a way to make copies."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import gymnasium
 
 from jaxdaw.core.spaces import MASK_KEY, Spaces
 from jaxdaw.envs.gymnasium_spaces import read_spaces
+from jaxdaw.errors import InputError
 
 MASK_METHOD = "action_masks"
 
@@ -26,6 +28,9 @@ def probe_host_env(name: str, env: gymnasium.Env, make: Callable[..., Any], *, u
     """Reads the spaces from one copy, and closes it. Only a reset shows whether `info` holds a mask."""
     try:
         read_spaces(env, offers_mask=False, use_masks=False)
+        with contextlib.closing(make()) as second:
+            if second.unwrapped is env.unwrapped:
+                raise InputError("a run needs many copies, but its factory returns the same one each time")
         offers_mask = env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in env.reset(seed=0)[1]
         takes_mode = any(
             parameter.name == "render_mode" or parameter.kind is parameter.VAR_KEYWORD
