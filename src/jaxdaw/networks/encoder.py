@@ -23,12 +23,14 @@ class ImageEncoder(eqx.Module):
     space: Box = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
-    def __init__(self, space: Box, initialiser: str, key: PRNGKeyArray) -> None:
+    def __init__(self, space: Box, settings: Network, key: PRNGKeyArray) -> None:
         self.space, self.layers = space, []
         *sides, channels = _channels_last(jnp.empty((0, *space.shape))).shape[1:]
         plan = _LARGE_IMAGE if min(sides) >= _SMALLEST_LARGE_SIDE else _SMALL_IMAGE
-        for index, (outputs, kernel, stride) in enumerate(plan):
-            dense = Dense(kernel**2 * channels, outputs, initialiser, HIDDEN_GAIN, jax.random.fold_in(key, index))
+        for index, (outputs, kernel, stride) in enumerate(plan if settings.convolutions else ()):
+            dense = Dense(
+                kernel**2 * channels, outputs, settings.initialiser, HIDDEN_GAIN, jax.random.fold_in(key, index)
+            )
             self.layers.append(Convolution(dense, kernel, stride))
             sides, channels = [self.layers[-1].output_side(side) for side in sides], outputs
         self.size = math.prod(sides) * channels
@@ -53,7 +55,7 @@ class Encoder(eqx.Module):
         wave_key, *keys = jax.random.split(key, len(spaces) + 1)
         self.spaces = spaces
         self.images = [
-            ImageEncoder(space, settings.initialiser, key) if isinstance(space, Box) and space.is_image else None
+            ImageEncoder(space, settings, key) if isinstance(space, Box) and space.is_image else None
             for space, key in zip(spaces, keys, strict=True)
         ]
         size = sum(image.size if image else _width(s) for s, image in zip(spaces, self.images, strict=True))

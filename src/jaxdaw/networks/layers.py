@@ -20,7 +20,10 @@ def _product(inputs: Float[Array, "batch inputs"], weight: Float[Array, "inputs 
 def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     inputs, weight = saved
     # XLA's fast CPU kernels refuse a transposed left operand. The barrier makes it transpose first, which
-    # takes a third off a small network's update.
+    # takes a third off a small network's update. A wide input is spared by transposing the gradient instead.
+    if inputs.shape[1] > 2 * gradient.shape[1] > 16:
+        transposed = jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs)
+        return gradient @ weight.T, transposed.T
     return gradient @ weight.T, jax.lax.optimization_barrier(inputs.T) @ gradient
 
 

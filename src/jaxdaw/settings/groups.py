@@ -27,6 +27,7 @@ class Network:
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", at_least=1, at_most=2**20)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden activation: relu or tanh.")
     initialiser: Literal["lecun", "orthogonal"] = setting("lecun", "First weights: lecun or orthogonal.")
+    convolutions: bool = setting(True, "Convolve images. Off flattens them, which is far faster on small boards.")
     fourier_features: int = setting(
         0, "Random sines and cosines of the observation, added to it. An even number.", at_least=0
     )

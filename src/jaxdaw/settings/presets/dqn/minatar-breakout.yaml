@@ -5,4 +5,4 @@ steps: 500_000
 agent:
   envs: 16
   prefill_steps: 5000
-  network: {hidden: [64]}
+  network: {hidden: [128, 64], convolutions: false}
