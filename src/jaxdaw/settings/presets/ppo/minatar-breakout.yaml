@@ -1,11 +1,14 @@
-# PPO on MinAtar Breakout (the gymnax extra).
+# PPO on MinAtar Breakout (the gymnax extra). With less entropy it often settles at a score of 7.
 base: ppo
 env: gymnax/Breakout-MinAtar
-steps: 2_000_000
+steps: 3_000_000
 agent:
   envs: 64
-  epochs: 3
-  minibatches: 8
+  rollout_ticks: 32
+  epochs: 2
+  minibatches: 4
+  entropy_bonus: 0.1
+  final_entropy_share: 0.2
   actor: {activation: relu, convolutions: false}
   critic: {activation: relu, convolutions: false}
   actor_optimiser: {learning_rate: 5e-3}
