@@ -31,6 +31,8 @@ class Trial:
     env: str | None = None
     twin: str | None = None
     """Another implementation of the task, in which the same policies also play."""
+    first_seed: int = FIRST_SEED
+    """A preset that is changed after a result on these seeds moves on to fresh ones."""
 
     @property
     def name(self) -> str:
@@ -47,14 +49,18 @@ UNSEEN = (
     "gymnax/DeepSea-bsuite",
 )
 TRIALS = (
-    Trial("dqn/cartpole", 10, 475, twin="gymnasium/CartPole-v1"),
+    Trial("dqn/cartpole", 10, 475, twin="gymnasium/CartPole-v1", first_seed=200),
     Trial("ppo/cartpole", 5, 495, twin="gymnasium/CartPole-v1"),
     Trial("ppo/acrobot", 5, -85, twin="gymnasium/Acrobot-v1"),
     Trial("ppo/pendulum", 5, -200, twin="gymnasium/Pendulum-v1"),
     Trial("ppo/mountaincar-continuous", 5, 90, twin="gymnasium/MountainCarContinuous-v0"),
     Trial("ppo/lunarlander", 5, 230),
     Trial("dqn/minatar-breakout", 3, 9),
-    Trial("ppo/minatar-breakout", 3, 20),
+    Trial("ppo/minatar-breakout", 3, 20, first_seed=200),
+    Trial("sympol/cartpole", 5, 495),
+    Trial("sympol/acrobot", 5, -85),
+    Trial("sympol/mountaincar-continuous", 5, 90),
+    Trial("sympol/pendulum", 5, -323),
     *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
     Trial("ppo", 2, env="gymnax/Reacher-misc"),
 )
@@ -71,9 +77,11 @@ def train(preset: str, *flags: object) -> tuple[jaxdaw.Run, float]:
 
 def run_trial(trial: Trial) -> bool:
     env = ["--env", trial.env] if trial.env else []
-    run, seconds = train(trial.preset, "--seed", FIRST_SEED, "--seeds", trial.seeds, *env)
+    run, seconds = train(trial.preset, "--seed", trial.first_seed, "--seeds", trial.seeds, *env)
     returns = run.evaluate(EPISODES).returns.mean(axis=1)
     line = f"{trial.name}: {returns.mean():.4g} (seeds {returns.min():.4g} to {returns.max():.4g})"
+    if "tree_nodes" in run.summary:
+        line += f", nodes {run.summary['tree_nodes']}"
     if trial.twin:
         line += f", in Gymnasium {run.evaluate(EPISODES, env=trial.twin).returns.mean():.4g}"
     print(
@@ -96,7 +104,7 @@ def run_mazes() -> bool:
 
 def run_maze_paper() -> bool:
     run, seconds = train("dqn/maze-paper", "--seed", FIRST_SEED, "--seeds", 2)
-    counts, last = (run.summary["outputs"][name] for name in ("reached_goal_count", "reached_goal"))
+    counts, last = (run.summary[name] for name in ("reached_goal_count", "reached_goal"))
     print(f"dqn/maze-paper: goal in {counts} of 750 evaluations, finally {last}, {seconds:.0f} s")
     return min(counts) > 0
 

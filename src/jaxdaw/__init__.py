@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jaxdaw.errors import Interrupted as Interrupted
     from jaxdaw.errors import RunError as RunError
     from jaxdaw.errors import RunWarning as RunWarning
+    from jaxdaw.exports.exporting import export as export
     from jaxdaw.runs.loop import Progress as Progress
     from jaxdaw.runs.stored import Run as Run
     from jaxdaw.runs.stored import load as load
@@ -21,18 +22,20 @@ if TYPE_CHECKING:
     from jaxdaw.settings.groups import Network as Network
     from jaxdaw.settings.groups import Optimiser as Optimiser
     from jaxdaw.settings.groups import Replay as Replay
+    from jaxdaw.settings.groups import Tree as Tree
     from jaxdaw.settings.ppo import PPO as PPO
 
 _NAMES_BY_MODULE = {
     "envs.protocol": ["Environment"],
     "envs.registry": ["check_env"],
     "errors": ["EnvError", "InputError", "Interrupted", "RunError", "RunWarning"],
+    "exports.exporting": ["export"],
     "runs.loop": ["Progress"],
     "runs.stored": ["Run", "load"],
     "runs.trainer": ["Trainer"],
     "runs.training": ["resume", "train"],
     "settings.dqn": ["DQN"],
-    "settings.groups": ["Network", "Optimiser", "Replay"],
+    "settings.groups": ["Network", "Optimiser", "Replay", "Tree"],
     "settings.ppo": ["PPO"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

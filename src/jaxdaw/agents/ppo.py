@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
-from jaxdaw.agents.actor import Actor, ActorPolicy, output_count
+from jaxdaw.agents.actor import Actor, ActorPolicy, forest_of, output_count
 from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.descent import Descent
@@ -19,7 +19,9 @@ from jaxdaw.core.outputs import Evidence, Outputs
 from jaxdaw.core.returns import generalised_advantages, returns_so_far
 from jaxdaw.core.spaces import Observation, Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_transition, select
-from jaxdaw.networks.models import Model, build_model
+from jaxdaw.networks.models import Model, build_model, own_rates
+from jaxdaw.networks.trees.svg import as_svg
+from jaxdaw.networks.trees.text import as_text
 from jaxdaw.replay.table import Table
 from jaxdaw.settings.ppo import PPO
 
@@ -63,8 +65,8 @@ class PPOAgent:
 
     def __init__(self, settings: PPO, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings, self.spaces, self.parts = settings, spaces, parts
-        self.actor_descent = Descent.of(settings.actor_optimiser, parts)
-        self.critic_descent = Descent.of(settings.critic_optimiser, parts)
+        self.actor_descent = Descent.of(settings.actor_optimiser, parts, own_rates(settings.actor))
+        self.critic_descent = Descent.of(settings.critic_optimiser, parts, own_rates(settings.critic))
         self.rollout_steps = settings.rollout_ticks * settings.envs
 
     def init(self, key: PRNGKeyArray) -> PPOState:
@@ -82,7 +84,7 @@ class PPOAgent:
         )
 
     def act(self, state: PPOState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[PPOState, Array]:
-        return state, self.policies(state)[MAIN_POLICY](None, percept, key)[1]
+        return state, ActorPolicy(state.learner.actor, state.normaliser)(None, percept, key)[1]
 
     def observe(self, state: PPOState, transitions: Transition, clock: Clock) -> PPOState:
         rows = clock.tick % self.settings.rollout_ticks * self.settings.envs + jnp.arange(self.settings.envs)
@@ -197,7 +199,10 @@ class PPOAgent:
         return state.learner.updates
 
     def policies(self, state: PPOState) -> dict[str, Policy]:
-        return {MAIN_POLICY: ActorPolicy(state.learner.actor, state.normaliser)}
+        return {MAIN_POLICY: ActorPolicy(state.learner.actor, state.normaliser).deployed()}
 
     def outputs(self, evidence: Evidence) -> Outputs:
-        return {}
+        forest = forest_of(evidence.policy, self.spaces)
+        if forest is None:
+            return {}
+        return {"tree_nodes": forest.nodes, "tree.txt": as_text(forest), "tree.svg": as_svg(forest)}

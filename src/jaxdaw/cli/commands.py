@@ -83,6 +83,14 @@ def watch(parsed: argparse.Namespace) -> int:
     return 0
 
 
+def export(parsed: argparse.Namespace) -> int:
+    """Write a tree policy as text, SVG, Python or C."""
+    _prepare_jax()
+    content = jaxdaw.export(parsed.folder, parsed.format, seed=parsed.seed, out=parsed.out)
+    print(parsed.out or content.removesuffix("\n"))
+    return 0
+
+
 def _close(run: "jaxdaw.Run") -> int:
     from jaxdaw.cli.tables import print_summary
 

@@ -79,7 +79,12 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     watch.add_argument("--out", metavar="FILE.gif", help="Where to write it. [watch-SEED.gif in the run folder]")
     watch.add_argument("--seed", metavar="S", type=int, help="Which trained seed plays. [the first]")
 
-    for subparser in (resume, evaluate, watch):
+    export = command("export", commands.export)
+    export.add_argument("--format", help="text, svg, python or c. [by the suffix of --out, or else text]")
+    export.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy. [the first]")
+    export.add_argument("--out", metavar="FILE", help="Where to write it. [stdout]")
+
+    for subparser in (resume, evaluate, watch, export):
         subparser.add_argument("folder", metavar="DIR", help="A run folder.")
     for subparser in (evaluate, watch):
         subparser.add_argument("--env", metavar="ID", help="Play in another environment with the same spaces.")

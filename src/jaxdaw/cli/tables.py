@@ -12,14 +12,17 @@ if TYPE_CHECKING:
     from jaxdaw import Run
     from jaxdaw.core.steps import Episodes
 
-_MAX_ROWS = 20
+_MAX_ROWS, _MAX_PRINTED_LINES = 20, 50
 
 
 def print_summary(run: "Run") -> None:
     summary, seconds = run.summary, run.summary["seconds"]
+    for path in sorted((run.path / "outputs").glob(f"*-{run.seeds[0]}.txt")):
+        if (text := path.read_text(encoding="utf-8")).count("\n") <= _MAX_PRINTED_LINES:
+            print(f"{path.name}:\n{text}")
     lengths = {row["seed"]: row["length_mean"] for row in run.evaluations() if row["step"] == run.steps}
     columns = {"return": summary["eval_return"], "length": [lengths.get(seed) for seed in run.seeds]}
-    _print_by_seed(run.seeds, columns | summary["outputs"])
+    _print_by_seed(run.seeds, columns | {name: summary[name] for name in summary["outputs"]})
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
     print(
         f"{seconds['total']:.1f} s (" + ", ".join(f"{p} {seconds[p]:.1f}" for p in ("compile", "train", "eval")) + ")"

@@ -1,7 +1,8 @@
 """Gradient descent whose learning rate follows the run's clock."""
 
+import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import jax
@@ -13,25 +14,28 @@ from jaxdaw.settings.groups import Optimiser
 
 T = TypeVar("T")
 
+# Fixed random draws, and the parts of a tree for which zero is no simpler than any other value.
+_NEVER_DECAYED = ("frequencies", "visible", "thresholds", "votes")
+
 
 @dataclass(frozen=True)
 class Descent:
     transform: optax.GradientTransformation
-    rate: Callable[[Clock], Any] | None
+    settings: Optimiser | None = None
     """Unset when the transform is a user's whole optimiser, which has its own rate."""
+    schedule: Callable[[Any], Any] | None = None
+    own_rates: Mapping[str, float] = field(default_factory=dict)
 
     @staticmethod
-    def of(settings: Optimiser, parts: Mapping[str, Any]) -> "Descent":
-        """The optimiser of `settings`, unless `parts` holds a user's `optimiser` or `learning_rate`."""
+    def of(settings: Optimiser, parts: Mapping[str, Any], own_rates: Mapping[str, float] | None = None) -> "Descent":
+        """The optimiser of `settings`, unless `parts` holds a user's `optimiser` or `learning_rate`.
+
+        `own_rates` gives other starting rates to the arrays with those field names.
+        """
         if "optimiser" in parts:
             if "learning_rate" in parts:
                 raise InputError("An Optax optimiser has its own rate. Pass optimiser or learning_rate.")
-            return Descent(parts["optimiser"], None)
-
-        def rate(clock: Clock) -> Any:
-            if "learning_rate" in parts:
-                return parts["learning_rate"](clock.steps)
-            return settings.learning_rate * clock.ramp(1.0, settings.final_rate_share)
+            return Descent(parts["optimiser"])
 
         direction = {
             "sgd": optax.identity(),
@@ -42,12 +46,24 @@ class Descent:
             direction = optax.chain(optax.clip_by_global_norm(settings.max_gradient_norm), direction)
         # One flat vector takes fewer operations than an array for each layer. Plain SGD has none to save.
         plain = settings.kind == "sgd" and settings.max_gradient_norm is None
-        return Descent(direction if plain else optax.flatten(direction), rate)
+        return Descent(
+            direction if plain else optax.flatten(direction), settings, parts.get("learning_rate"), own_rates or {}
+        )
 
     def init(self, weights: Any) -> optax.OptState:
         return self.transform.init(weights)
 
     def step(self, weights: T, state: optax.OptState, gradients: T, clock: Clock) -> tuple[T, optax.OptState]:
         updates, state = self.transform.update(gradients, state, weights)  # pyright: ignore[reportArgumentType]
-        scale = 1 if self.rate is None else -self.rate(clock)
-        return jax.tree.map(lambda weight, update: weight + scale * update, weights, updates), state
+        settings = self.settings
+        if settings is None:
+            return jax.tree.map(operator.add, weights, updates), state
+
+        def move(path: tuple, weight: Any, direction: Any) -> Any:
+            name = getattr(path[-1], "name", "") if path else ""
+            rate = self.own_rates.get(name, settings.learning_rate) * clock.ramp(1.0, settings.final_rate_share)
+            if settings.weight_decay is not None and name not in _NEVER_DECAYED:
+                direction += settings.weight_decay * weight
+            return weight - (self.schedule(clock.steps) if self.schedule else rate) * direction
+
+        return jax.tree.map_with_path(move, weights, updates), state

@@ -9,7 +9,7 @@ from jaxtyping import Float, UInt8
 
 Picture = UInt8[np.ndarray, "height width 3"]
 Outputs = dict[str, float | str | Picture]
-"""Numbers go in the summary and the closing table. Text and pictures become files."""
+"""Numbers go in the summary and the closing table. Pictures and text become files, with the name's suffix."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Shaped
+from jaxtyping import Array, Bool, Float, Shaped
 
 from jaxdaw.errors import InputError
 
@@ -44,15 +44,21 @@ class Box:
         """Bytes stay bytes, so that replay of images stays small."""
         return np.dtype(self.dtype if np.dtype(self.dtype).itemsize == 1 else np.float32)
 
-    def from_agent(self, action: Shaped[Array, "*batch size"]) -> Array:
-        low, high = np.array(self.low), np.array(self.high)
+    def scaling(self) -> Float[np.ndarray, "4 size"]:
+        """For each element of an action: the centre and half-width that scale it, and the bounds that clip it."""
+        low, high = (np.broadcast_to(bound, math.prod(self.shape)) for bound in (self.low, self.high))
         # Some environments write "unbounded" as the largest float.
         bounded = (np.abs(low) < 1e6) & (np.abs(high) < 1e6)
         lowest, highest = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        scaled = (highest + lowest) / 2 + (highest - lowest) / 2 * jnp.nan_to_num(action)
+        rows = [(highest + lowest) / 2, (highest - lowest) / 2, _inward(low, high), _inward(high, low)]
+        return np.array(rows, np.float32)
+
+    def from_agent(self, action: Shaped[Array, "*batch size"]) -> Array:
+        centre, half_width, low, high = self.scaling()
+        scaled = centre + half_width * jnp.nan_to_num(action)
         if not np.issubdtype(self.dtype, np.floating):
             scaled = jnp.round(scaled)
-        return jnp.clip(scaled, _inward(low, high), _inward(high, low)).reshape(*action.shape[:-1], *self.shape)
+        return jnp.clip(scaled, low, high).reshape((*action.shape[:-1], *self.shape))
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ class Encoder(eqx.Module):
 
     def __call__(self, observation: Observation) -> Float[Array, "batch features"]:
         pieces = zip(self.spaces, self.images, observation, strict=True)
-        features = jnp.concatenate([image(x) if image else _flat(space, x) for space, image, x in pieces], axis=1)
+        features = jnp.concatenate(
+            [image(x) if image else flat_features(space, x) for space, image, x in pieces], axis=1
+        )
         if self.frequencies is None:
             return features
         phases = jax.lax.stop_gradient(features @ self.frequencies)
@@ -85,7 +87,7 @@ def _width(space: Space) -> int:
     return sum(space.sizes) if isinstance(space, Choices) else math.prod(space.shape)
 
 
-def _flat(space: Space, array: Array) -> Float[Array, "batch features"]:
+def flat_features(space: Space, array: Array) -> Float[Array, "batch features"]:
     array = array.reshape(len(array), -1)
     if isinstance(space, Choices):
         owner = np.repeat(np.arange(len(space.sizes)), space.sizes)

@@ -14,7 +14,8 @@ from jaxdaw.core.steps import blank_percept
 from jaxdaw.errors import InputError
 from jaxdaw.networks.encoder import Encoder
 from jaxdaw.networks.layers import MLP
-from jaxdaw.settings.groups import Network
+from jaxdaw.networks.trees.sympol import SympolTrees
+from jaxdaw.settings.groups import Network, Tree
 
 Model = Callable[[Observation], Float[Array, "batch outputs"]]
 """A pytree of weights that can be called on a batch."""
@@ -76,11 +77,25 @@ def build_model(
     factory: ModelFactory | None,
     spaces: Spaces,
     outputs: int,
-    settings: Network,
+    settings: Network | Tree,
     key: PRNGKeyArray,
     output_gain: float = 1.0,
 ) -> Model:
     """The user's network if there is a `factory`, and otherwise the one of `settings`."""
-    if factory is None:
-        return Feedforward(spaces, outputs, settings, key, output_gain)
-    return UserModel(factory, spaces, outputs, key)
+    if factory is not None:
+        return UserModel(factory, spaces, outputs, key)
+    if isinstance(settings, Tree):
+        return SympolTrees(spaces.observation, outputs, settings, key)
+    return Feedforward(spaces, outputs, settings, key, output_gain)
+
+
+def own_rates(settings: Network | Tree) -> dict[str, float]:
+    """The learning rates that a model asks for, by the field names of its arrays."""
+    if not isinstance(settings, Tree):
+        return {}
+    return {
+        "thresholds": settings.threshold_rate,
+        "feature_logits": settings.feature_rate,
+        "leaves": settings.leaf_rate,
+        "votes": settings.vote_rate,
+    }

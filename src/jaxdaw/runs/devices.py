@@ -42,6 +42,8 @@ def check_memory(state: Any, seeds: int, devices: Sequence[Any]) -> None:
     if needed > free:
         largest = max(sizes, key=sizes.__getitem__)
         causes = {"replay": "agent.replay.capacity", "rollout": "agent.rollout_ticks", "envs": "agent.envs"}
+        if any(path.endswith(".thresholds") for path in sizes):
+            causes["learner"] = "the tree's depth"
         cause = next((name for part, name in causes.items() if part in largest), "the networks' hidden sizes")
         raise InputError(
             f"This run needs {needed / 2**30:,.1f} GiB of memory ({each / 2**20:,.1f} MiB a seed), but "

@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image
 
 from jaxdaw.core.outputs import Picture
+from jaxdaw.errors import InputError
 
 
 def sync(path: Path) -> None:
@@ -28,6 +29,15 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_requested(path: Path, content: str | bytes) -> None:
+    """Writes a file that the user named."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def write_json(path: Path, values: Any) -> None:

@@ -7,6 +7,7 @@ import math
 import platform
 from collections import defaultdict
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -105,7 +106,7 @@ class Recorder:
                 self.board.outputs(seed, self.step, outputs)
             for name, value in outputs.items():
                 if isinstance(value, np.ndarray | str):
-                    self._write_output(f"{name}-{seed}", value)
+                    self._write_output(Path(name), seed, value)
                 else:
                     self.numbers[name][seed] = value
 
@@ -127,11 +128,11 @@ class Recorder:
             "seeds": list(seeds),
             "failed_seeds": sorted(fleet.failed),
             "eval_return": [self._score(seed) for seed in seeds],
-            "outputs": {name: [by_seed.get(seed) for seed in seeds] for name, by_seed in self.numbers.items()},
             "seconds": self.stopwatch.read(),
             "versions": _versions(),
         }
-        write_json(self.folder / names.SUMMARY, summary)
+        outputs = {n: [by_seed.get(seed) for seed in seeds] for n, by_seed in self.numbers.items() if n not in summary}
+        write_json(self.folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})
 
     def _score(self, seed: int) -> float | None:
         """The current policy's evaluation, to the digits that the log keeps. An older one does not count."""
@@ -154,12 +155,12 @@ class Recorder:
         own = env.env.outputs(evidence) if isinstance(env, CompiledEnv) and hasattr(env.env, "outputs") else {}
         return self.plan.agent.outputs(evidence) | own
 
-    def _write_output(self, stem: str, value: np.ndarray | str) -> None:
+    def _write_output(self, name: Path, seed: int, value: np.ndarray | str) -> None:
         (self.folder / names.OUTPUTS).mkdir(exist_ok=True)
         if isinstance(value, str):
-            write_atomically(self.folder / names.OUTPUTS / f"{stem}.txt", value)
+            write_atomically(self.folder / names.OUTPUTS / f"{name.stem}-{seed}{name.suffix or '.txt'}", value)
         else:
-            write_picture(self.folder / names.OUTPUTS / f"{stem}.png", value)
+            write_picture(self.folder / names.OUTPUTS / f"{name.stem}-{seed}.png", value)
 
 
 @functools.cache

@@ -9,17 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxdaw.agents.actor import forest_of
 from jaxdaw.agents.protocol import MAIN_POLICY, Policy, build_agent
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import EnvError, InputError, unknown
+from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.runs.acting import LoadedPolicy
 from jaxdaw.runs.arrays import from_arrays, rows
 from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.episode import play_episode
 from jaxdaw.runs.evaluation import Evaluator
-from jaxdaw.runs.files import write_atomically
+from jaxdaw.runs.files import write_requested
 from jaxdaw.runs.film import make_gif
 from jaxdaw.runs.folder import CHECKPOINTS, EVALUATIONS, METRICS, Folder
 from jaxdaw.runs.logs import Row, read_log
@@ -89,12 +91,12 @@ class Run:
             raise InputError(f"out is {path}, but the film is a GIF, so its name must end in .gif.")
         policy, opened = self._policy(seed, MAIN_POLICY), self._env(env)
         film = make_gif(opened.name, play_episode(opened, policy, seed), self.config.eval_episode_steps)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, film)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        write_requested(path, film)
         return path
+
+    def forest(self, seed: int | None = None) -> Forest | None:
+        """One seed's policy as plain trees, or `None` if it is not made of trees."""
+        return forest_of(self._policy(self.seeds[0] if seed is None else seed, MAIN_POLICY), self._spaces)
 
     @functools.cached_property
     def _templates(self) -> dict[str, Policy]:

@@ -113,7 +113,7 @@ def _warn_of_zero_rates(config: Config) -> None:
         return
     if zero := [name for name, _, value in walk(config) if name.endswith("final_rate_share") and value == 0]:
         message = (
-            f"Schedules end at schedule_steps = {config.horizon:,} and hold their last value, which is a learning rate of "
+            f"Past schedule_steps = {config.horizon:,}, schedules hold their last value, which is a learning rate of "
             f"zero ({', '.join(zero)}). The extra steps will not improve those weights: start a longer run instead."
         )
         warnings.warn(message, RunWarning, stacklevel=3)

@@ -36,7 +36,8 @@ def settings(cls: type[T]) -> type[T]:
 
     def convert_fields(self: Any) -> None:
         for field in dataclasses.fields(self):
-            object.__setattr__(self, field.name, _read(cls, field, getattr(self, field.name), field.name))
+            default = typing.cast(Any, field.default_factory)()
+            object.__setattr__(self, field.name, _read(cls, field, getattr(self, field.name), field.name, default))
         if hasattr(self, "check"):
             self.check()
 
@@ -51,11 +52,7 @@ def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     for name, value in _nested(changes).items():
         if name not in fields:
             raise unknown("setting", prefix + name, (prefix + path for path, _, _ in walk(current)))
-        held = getattr(current, name)
-        if dataclasses.is_dataclass(held) and isinstance(value, Mapping):
-            values[name] = updated(held, value, f"{prefix}{name}.")
-        else:
-            values[name] = _read(type(current), fields[name], value, prefix + name)
+        values[name] = _read(type(current), fields[name], value, prefix + name, getattr(current, name))
     return dataclasses.replace(typing.cast(Any, current), **values)
 
 
@@ -72,7 +69,10 @@ def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field,
 def plain(value: Any) -> Any:
     """Settings as the dicts and lists that YAML and JSON can hold."""
     if dataclasses.is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        entries = {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        for name in [name for name in entries if _kinds(type(value), name)]:
+            entries[name] = {"kind": getattr(value, name).kind, **entries[name]}
+        return entries
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, tuple | list) else value
@@ -100,10 +100,24 @@ def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
 _hints = functools.cache(typing.get_type_hints)
 
 
-def _read(cls: type, field: dataclasses.Field, value: Any, name: str) -> Any:
-    hint = _hints(cls)[field.name]
-    if dataclasses.is_dataclass(hint) and isinstance(value, Mapping):
-        return updated(typing.cast(Any, field.default_factory)(), value, f"{name}.")
+def _kinds(cls: type, name: str) -> dict[str, type]:
+    """The groups that a field may hold by their `kind`, if it has a choice."""
+    groups = [option for option in typing.get_args(_hints(cls)[name]) if dataclasses.is_dataclass(option)]
+    return {typing.cast(Any, group).kind: typing.cast(type, group) for group in groups}
+
+
+def _read(cls: type, field: dataclasses.Field, value: Any, name: str, held: Any) -> Any:
+    hint, kinds = _hints(cls)[field.name], _kinds(cls, field.name)
+    if dataclasses.is_dataclass(held) and isinstance(value, Mapping):
+        changes = _nested(value)
+        if kinds and "kind" in changes:
+            kind = canonical(changes.pop("kind"))
+            if kind not in kinds:
+                raise unknown(f"{name}.kind", kind, kinds)
+            held = held if isinstance(held, kinds[kind]) else kinds[kind]()
+        return updated(held, changes, f"{name}.")
+    if isinstance(value, tuple(kinds.values())):
+        return value
     converted = convert(hint, value, name)
     for number in converted if isinstance(converted, tuple) else [converted]:
         for relation, bound in field.metadata["bounds"].items():

@@ -1,6 +1,6 @@
 """Groups of settings that several agents share."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings
@@ -16,6 +16,9 @@ class Optimiser:
         1.0, "The rate moves in a line to this share of itself over the run. 1 holds it.", at_least=0
     )
     max_gradient_norm: float | None = setting(None, "Longer gradients are scaled to this norm.", above=0)
+    weight_decay: float | None = setting(
+        None, "Weights shrink by this times their rate at each update, as in AdamW.", above=0
+    )
     epsilon: float = setting(1e-8, "Added to the denominator of Adam and RMSProp.", above=0)
     square_decay: float = setting(0.999, "Decay of the mean squared gradient in Adam and RMSProp.", at_least=0, below=1)
 
@@ -23,6 +26,8 @@ class Optimiser:
 @settings
 class Network:
     """A multilayer perceptron. Image observations pass through convolutions first."""
+
+    kind: ClassVar[str] = "mlp"
 
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", at_least=1, at_most=2**20)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden activation: relu or tanh.")
@@ -36,6 +41,21 @@ class Network:
     def check(self) -> None:
         if self.fourier_features % 2:
             raise InputError(f"fourier_features is {self.fourier_features}, but must be even.")
+
+
+@settings
+class Tree:
+    """SYMPOL's decision trees. Their rates replace the optimiser's, and follow its schedule."""
+
+    kind: ClassVar[str] = "tree"
+
+    depth: int = setting(7, "Tests from the root to each leaf, before pruning.", at_least=1, at_most=30)
+    trees: int = setting(1, "Trees that vote on the output.", at_least=1, at_most=10_000)
+    scale_by_bounds: bool = setting(False, "Map each Box's bounds, cut to 10 either way, to -0.5 and 0.5.")
+    threshold_rate: float = setting(5e-3, "Learning rate of the thresholds.", at_least=0)
+    feature_rate: float = setting(3e-2, "Learning rate of each node's choice of feature.", at_least=0)
+    leaf_rate: float = setting(3e-2, "Learning rate of the leaves.", at_least=0)
+    vote_rate: float = setting(1e-2, "Learning rate of the votes, when there are several trees.", at_least=0)
 
 
 @settings

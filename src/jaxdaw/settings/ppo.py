@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings
-from jaxdaw.settings.groups import Network, Optimiser
+from jaxdaw.settings.groups import Network, Optimiser, Tree
 
 _NETWORK = Network(activation="tanh", initialiser="orthogonal")
 _OPTIMISER = Optimiser(learning_rate=1e-3, final_rate_share=0, max_gradient_norm=0.5, epsilon=1e-5)
@@ -38,8 +38,8 @@ class PPO:
     normalise_advantages: bool = setting(True, "Standardise advantages within each minibatch.")
     normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
     normalise_rewards: bool = setting(True, "Divide rewards by the running spread of discounted returns.")
-    actor: Network = setting(_NETWORK, "The policy network.")
-    critic: Network = setting(_NETWORK, "The value network.")
+    actor: Network | Tree = setting(_NETWORK, "The policy: a network, or with `kind: tree` a tree.")
+    critic: Network | Tree = setting(_NETWORK, "The value function, likewise.")
     actor_optimiser: Optimiser = setting(_OPTIMISER, "The actor's optimiser.")
     critic_optimiser: Optimiser = setting(_OPTIMISER, "The critic's optimiser.")
 

@@ -1,0 +1,44 @@
+"""Writes one seed's policy in a chosen format."""
+
+import os
+from pathlib import Path
+
+from jaxdaw.errors import InputError, unknown
+from jaxdaw.exports.c_source import as_c
+from jaxdaw.exports.python_source import as_python
+from jaxdaw.networks.trees.svg import as_svg
+from jaxdaw.networks.trees.text import as_text
+from jaxdaw.runs.files import write_requested
+from jaxdaw.runs.stored import Run, load
+
+_WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
+_BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c"}
+
+
+def export(
+    run: Run | str | os.PathLike,
+    /,
+    format: str | None = None,
+    *,
+    seed: int | None = None,
+    out: str | os.PathLike | None = None,
+) -> str:
+    """A tree policy as text, SVG, Python or C, which is also written to `out` if that is given.
+
+    `format` follows the suffix of `out` if it is left out, and is otherwise text.
+    """
+    path = None if out is None else Path(out).expanduser()
+    format = (format or _BY_SUFFIX.get(path.suffix.lower() if path else "", "text")).lower()
+    if format not in _WRITERS:
+        raise unknown("format", format, _WRITERS)
+    run = run if isinstance(run, Run) else load(run)
+    forest = run.forest(seed)
+    if forest is None:
+        raise InputError(
+            f"The format {format} is for trees, and the policy in {run.path} is a neural network. "
+            "Train a tree with a sympol preset."
+        )
+    content = _WRITERS[format](forest)
+    if path is not None:
+        write_requested(path, content)
+    return content

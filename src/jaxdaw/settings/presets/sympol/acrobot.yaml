@@ -1,0 +1,3 @@
+# A tree for Acrobot.
+base: sympol
+env: Acrobot-v1

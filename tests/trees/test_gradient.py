@@ -1,0 +1,95 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from dense_tree import dense_route
+from helpers import close
+
+import jaxdaw
+from jaxdaw.core.clock import Clock
+from jaxdaw.core.descent import Descent
+from jaxdaw.core.moments import Moments, Normaliser
+from jaxdaw.core.spaces import Box, Choices
+from jaxdaw.networks.models import own_rates
+from jaxdaw.networks.trees.entmax import entmax
+from jaxdaw.networks.trees.routing import route
+from jaxdaw.networks.trees.sympol import SympolTrees
+
+KEY = jax.random.key(0)
+
+
+def box(size):
+    return Box((size,), "float32", (-np.inf,), (3.0,))
+
+
+def test_entmax_by_hand():
+    close(entmax(jnp.array([[1.0, 0], [2, 0], [5, 5]])), [[0.8307, 0.1693], [1, 0], [0.5, 0.5]], 1e-4)
+    close(entmax(jnp.array([1, 0.5, -1, -2, -1e9])), [0.6740, 0.3260, 0, 0, 0], 1e-4)
+
+
+@pytest.mark.parametrize(("depth", "features"), [(1, 1), (3, 6), (7, 4)])
+def test_the_path_gradient_equals_the_dense_one(depth, features):
+    normal = np.random.default_rng(depth).normal
+    shapes = [(2**depth - 1, features)] * 2 + [(2**depth, 3), (64, features), (64, 3)]
+    *weights, samples, targets = (np.float32(normal(size=shape)) for shape in shapes)
+
+    def gradient(forward):
+        return jax.jit(jax.value_and_grad(lambda w: ((forward(*w, samples) - targets) ** 2).mean()))(weights)
+
+    path, dense = gradient(route), gradient(dense_route)
+    jax.tree.map(lambda a, b: close(a, b, 1e-6), path, dense)
+    assert np.abs(path[1][1]).max() > 1e-3
+
+
+def test_a_tie_goes_right():
+    outputs = route(jnp.zeros((1, 1)), jnp.ones((1, 1)), jnp.array([[10.0], [20.0]]), jnp.array([[0.5], [1], [2]]))
+    assert outputs[:, 0].tolist() == [10, 20, 20]
+
+
+def test_an_ensemble_votes_and_each_tree_keeps_to_its_features():
+    model = SympolTrees((box(20),), 2, jaxdaw.Tree(depth=3, trees=4), KEY)
+    samples = 0.1 * jax.random.normal(KEY, (50, 20))
+    assert model.visible.sum(axis=-1).ravel().tolist() == [16] * 4
+
+    def dense(model):
+        reached = []
+        for tree, seen in enumerate(subsets):
+            payload = jnp.concatenate([model.leaves[tree], model.votes[tree]], axis=1)
+            splits = model.feature_logits[tree][:, seen], model.thresholds[tree][:, seen]
+            reached.append(dense_route(*splits, payload, samples[:, seen]))
+        reached = jnp.stack(reached)
+        return jnp.sin((jax.nn.softmax(reached[..., 2:], axis=0) * reached[..., :2]).sum(0)).sum()
+
+    subsets = [np.flatnonzero(visible) for visible in model.visible]
+    ours = jax.jit(jax.value_and_grad(lambda model: jnp.sin(model((samples,))).sum()))(model)
+    jax.tree.map(close, ours, jax.jit(jax.value_and_grad(dense))(model))
+
+
+@pytest.mark.parametrize(("by_bounds", "spread"), [(False, 120), (True, 5)])
+def test_raw_units_change_no_output(by_bounds, spread):
+    """The wide spread puts some thresholds beyond the normaliser's clip."""
+    spaces = (box(2), Choices((), "int64", (3,), (5,)))
+    model = SympolTrees(spaces, 2, jaxdaw.Tree(depth=9, scale_by_bounds=by_bounds), KEY)
+    model = jax.tree.map(lambda weights: spread * weights, model)
+    normaliser = Normaliser((Moments(jnp.float32(9), jnp.array([3.0, -1]), jnp.array([0.25, 4])), None))
+    observation = (10 * jax.random.normal(KEY, (2000, 2)), 5 + jnp.arange(2000) % 3)
+    outputs = model(normaliser(observation))
+    close(model.in_raw_units(normaliser)(observation), outputs)
+    assert len(np.unique(outputs, axis=0)) > 3
+
+
+def test_each_group_has_its_own_rate_and_only_some_decay():
+    settings = jaxdaw.Tree(depth=2, threshold_rate=0.1, feature_rate=0.2, leaf_rate=0.3, vote_rate=0.4)
+    model = SympolTrees((box(2),), 2, settings, KEY)
+    descent = Descent.of(jaxdaw.Optimiser(weight_decay=0.5), {}, own_rates(settings))
+    gradients = jax.tree.map(jnp.sin, model)
+    moved, _ = descent.step(model, descent.init(model), gradients, Clock(jnp.int32(0), 1, jnp.float32(9)))
+    for name, rate, decay in [
+        ("thresholds", 0.1, 0),
+        ("feature_logits", 0.2, 0.5),
+        ("leaves", 0.3, 0.5),
+        ("votes", 0.4, 0),
+    ]:
+        weights, reference = getattr(model, name), optax.adamw(rate, weight_decay=decay)
+        close(getattr(moved, name), weights + reference.update(jnp.sin(weights), reference.init(weights), weights)[0])
