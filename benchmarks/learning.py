@@ -48,6 +48,7 @@ UNSEEN = (
     "gymnax/FourRooms-misc",
     "gymnax/DeepSea-bsuite",
 )
+UNSEEN_CONTINUOUS = "gymnax/Reacher-misc"
 TRIALS = (
     Trial("dqn/cartpole", 10, 475, twin="gymnasium/CartPole-v1", first_seed=200),
     Trial("ppo/cartpole", 5, 495, twin="gymnasium/CartPole-v1"),
@@ -62,7 +63,7 @@ TRIALS = (
     Trial("sympol/mountaincar-continuous", 5, 90),
     Trial("sympol/pendulum", 5, -323),
     *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
-    Trial("ppo", 2, env="gymnax/Reacher-misc"),
+    Trial("ppo", 2, env=UNSEEN_CONTINUOUS),
 )
 
 
@@ -90,6 +91,18 @@ def run_trial(trial: Trial) -> bool:
     return trial.required is None or returns.mean() >= trial.required
 
 
+def run_random() -> bool:
+    """The floor for the unseen tasks: an untrained actor is nearly uniform over the allowed actions."""
+    for env in (*UNSEEN, UNSEEN_CONTINUOUS):
+        settings = jaxdaw.PPO(
+            actor={"hidden": ()}, actor_optimiser={"learning_rate": 0}, rollout_ticks=1, minibatches=1
+        )
+        with tempfile.TemporaryDirectory() as out:
+            run = jaxdaw.train(settings, env=env, steps=1, eval_episodes=EPISODES, out=out)
+        print(f"random@{env}: {run.evaluate(greedy=False).returns.mean():.3g}", flush=True)
+    return True
+
+
 def run_mazes() -> bool:
     solved = []
     for layout in LAYOUTS:
@@ -111,7 +124,7 @@ def run_maze_paper() -> bool:
 
 def main() -> int:
     jobs = {trial.name: lambda trial=trial: run_trial(trial) for trial in TRIALS}
-    jobs |= {"mazes": run_mazes, "dqn/maze-paper": run_maze_paper}
+    jobs |= {"random": run_random, "mazes": run_mazes, "dqn/maze-paper": run_maze_paper}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="\n".join(jobs))
     prefixes = tuple(parser.parse_args().names or [""])

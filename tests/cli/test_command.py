@@ -30,6 +30,8 @@ from jaxdaw.settings.sources import presets
         ("train dqn --env Pendulum-v1", "needs discrete actions"),
         ("train dqn/maze --seeds 100000000", "Lower seeds (now 100,000,000) or agent.replay.capacity"),
         ("train dqn/maze --steps 1e15", "Lower steps"),
+        ("train ppo/cartpole --agent.actor.kind tree --agent.actor.depth 0", "agent.actor.depth is '0'"),
+        ("train ppo/cartpole --agent.actor.kind trea", "Did you mean 'tree'"),
         ("resume nowhere", "no run folder nowhere"),
         ("eval nowhere", "no run folder nowhere"),
         ("watch .", "not a run folder"),

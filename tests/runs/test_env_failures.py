@@ -84,7 +84,7 @@ def test_an_evaluation_that_was_cut_short_is_done_on_resuming(signalled):
             self.stepped += [self] if self not in self.stepped else []
             if len(self.stepped) == 3:
                 signal.raise_signal(signal.SIGTERM) if signalled else 1 / 0
-            return super().step(action)
+            return super().step(0)
 
     with pytest.raises(jaxdaw.Interrupted if signalled else jaxdaw.EnvError, match="at step 30"):
         jaxdaw.train("dqn", env=lambda: TimeLimit(Touchy(), 3), agent=SMALL_DQN, steps=60, eval_steps=30, out="run")

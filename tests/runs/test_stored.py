@@ -5,6 +5,7 @@ from pathlib import Path
 
 import equinox as eqx
 import gymnasium
+import jax
 import numpy as np
 import optax
 import pytest
@@ -137,3 +138,11 @@ def test_the_maze_writes_its_pictures_and_tensorboard_reads_back():
     ]
     settings = events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     assert b"agent.replay.capacity" in settings and b"Maze" in settings
+
+
+def test_64_bit_mode_can_act_but_not_train(cartpole):
+    point = [0, 0, 0.1, 1]
+    with jax.enable_x64(True):
+        assert jaxdaw.load(cartpole.path).policy()(point) == 1
+        with pytest.raises(jaxdaw.InputError, match="64-bit mode"):
+            jaxdaw.train("dqn/maze")

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import walk
+from jaxdaw.settings.fields import switchable, updated, walk
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
@@ -28,6 +28,14 @@ def normalised(arguments: Sequence[str]) -> list[str]:
     return [fix(argument) for argument in arguments]
 
 
+def with_kinds(config: Config, arguments: Sequence[str]) -> Config:
+    """Applies the flags that decide which other flags exist."""
+    parser = argparse.ArgumentParser("jaxdaw train", add_help=False, allow_abbrev=False)
+    for name, _, kind in switchable(config):
+        parser.add_argument(flag_of(name), dest=name, default=kind)
+    return updated(config, vars(parser.parse_known_args(arguments)[0]))
+
+
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
     """The help shows the values in `config`."""
     run = parser.add_argument_group("the run")
@@ -39,6 +47,9 @@ def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
         help="An argument for the environment.",
     )
     agent = parser.add_argument_group("the agent", config.agent.__doc__) if config.agent else run
+    for name, kinds, kind in switchable(config):
+        text = f"{' or '.join(kinds)}. It decides which settings this group has. [{kind}]"
+        agent.add_argument(flag_of(name), dest=_PREFIX + name, default=argparse.SUPPRESS, metavar="X", help=text)
     for name, field, value in walk(config):
         if name not in _WITHOUT_FLAG:
             shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)

@@ -10,7 +10,7 @@ from typing import Any
 
 import jaxdaw
 from jaxdaw.cli import commands
-from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers
+from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers, with_kinds
 from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
@@ -98,5 +98,5 @@ def _named_config(arguments: Sequence[str]) -> Config:
     for previous, argument in itertools.pairwise(arguments):
         is_value = previous.startswith("-") and "=" not in previous and previous not in ("-h", "--help")
         if not argument.startswith("-") and not is_value:
-            return build_config(argument)
+            return with_kinds(build_config(argument), arguments)
     return Config()

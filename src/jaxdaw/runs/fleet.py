@@ -114,7 +114,7 @@ class Fleet:
         if checkpoint is not None:
             kept = checkpoint.policies()
             for seed in checkpoint.failed:
-                self.policies[seed] = from_arrays(self.policies[seed], rows(kept, seed - self.plan.config.seed))
+                self.policies[seed] = from_arrays(self.reports[seed].policies, rows(kept, seed - self.plan.config.seed))
 
     def _states(self) -> Iterable:
         for group in self.groups:

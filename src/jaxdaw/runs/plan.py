@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+
 from jaxdaw.agents.protocol import Agent, build_agent
 from jaxdaw.core.clock import ticks_in
 from jaxdaw.envs.compiled import CompiledEnv
@@ -76,6 +78,8 @@ def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
 
 def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
     require_objects(config, objects, config.python_objects)
+    if jax.dtypes.canonicalize_dtype(float) != "float32":
+        raise InputError("JAX is in 64-bit mode, but jaxdaw trains in float32. Turn jax_enable_x64 off.")
     env, parts, envs = open_config_env(config, objects), agent_parts(objects), config.agent.envs
     agent = build_agent(config.agent, env.spaces, parts)
 

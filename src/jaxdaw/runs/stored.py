@@ -102,7 +102,8 @@ class Run:
     def _templates(self) -> dict[str, Policy]:
         require_objects(self.config, self._objects, _POLICY_PARTS)
         agent = build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
-        return jax.eval_shape(lambda: agent.policies(agent.init(jax.random.key(0))))
+        with jax.enable_x64(False):
+            return jax.eval_shape(lambda: agent.policies(agent.init(jax.random.key(0))))
 
     def _policy(self, seed: int, name: str) -> Policy:
         if seed not in self.seeds:

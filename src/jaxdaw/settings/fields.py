@@ -66,6 +66,15 @@ def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field,
             yield prefix + field.name, field, value
 
 
+def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, list[str], str]]:
+    """The dotted name, the choices and the value of each `kind` that picks between groups."""
+    for field in dataclasses.fields(group):
+        if dataclasses.is_dataclass(value := getattr(group, field.name)):
+            if kinds := _kinds(type(group), field.name):
+                yield f"{prefix}{field.name}.kind", list(kinds), getattr(value, "kind")  # noqa: B009
+            yield from switchable(value, f"{prefix}{field.name}.")
+
+
 def plain(value: Any) -> Any:
     """Settings as the dicts and lists that YAML and JSON can hold."""
     if dataclasses.is_dataclass(value):
