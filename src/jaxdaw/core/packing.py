@@ -1,6 +1,7 @@
 """Packs a pytree's small arrays into one, since addressing them costs more than moving them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,6 +38,27 @@ class Packing:
             else:
                 others.append(leaf)
         return [xp.concatenate(words, axis=1), *others]
+
+    def host_packer(self, rows: int) -> Callable[[Any], list[np.ndarray]]:
+        """A quicker `pack` for NumPy arrays. Each call overwrites the words of the one before."""
+        sizes = [math.prod(shape) * small for shape, small in zip(self.shapes, self.small, strict=True)]
+        words = np.zeros((rows, sum(sizes)), np.int32)
+        pieces = zip(np.split(words, np.cumsum(sizes)[:-1], axis=1), self.shapes, self.dtypes, self.small, strict=True)
+        slots = [
+            (piece.view(dtype) if dtype.itemsize == 4 else piece).reshape(rows, *shape) if small else None
+            for piece, shape, dtype, small in pieces
+        ]
+
+        def pack(items: Any) -> list[np.ndarray]:
+            packed = [words]
+            for slot, leaf in zip(slots, self.structure.flatten_up_to(items), strict=True):
+                if slot is None:
+                    packed.append(leaf)
+                else:
+                    slot[...] = leaf
+            return packed
+
+        return pack
 
     def unpack(self, packed: Packed) -> Any:
         words, others, start, leaves = packed[0], iter(packed[1:]), 0, []

@@ -45,19 +45,20 @@ class HostDriver:
     def advance(self, ticks: int) -> None:
         """If an environment fails, the group is left whole, at the last tick that was completed."""
         moving, learned = self._packed()
+        pack_step = self.wire.step.host_packer(self.action_shape[0])
         try:
             for _ in range(ticks):
                 orders = np.asarray(self.orders)
                 cut, learn = orders[-2:].tolist()
-                step = self.wire.step.pack(self.copies.step(orders[:-2].reshape(self.action_shape), bool(cut)), np)
+                step = pack_step(self.copies.step(orders[:-2].reshape(self.action_shape), bool(cut)))
                 if learn:
                     self.orders, moving, learned = self.learning_tick(self.knobs, moving, learned, step)
                 else:
                     self.orders, moving = self.plain_tick(self.knobs, moving, learned, step)
                 self.tick += 1
         finally:
-            states = self.wire.unpack(*([np.asarray(words), *rest] for words, *rest in (moving, learned)))
-            self.group.states = jax.device_put(states, self.group.device)
+            # The small arrays stay on the host, where the next chunk packs them again.
+            self.group.states = self.wire.unpack(*([np.array(words), *rest] for words, *rest in (moving, learned)))
 
     def close(self) -> None:
         self.copies.close()

@@ -5,7 +5,7 @@ Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their 
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,10 @@ class Copies:
 
     def __init__(self, source: HostEnv, count: int, **options: Any) -> None:
         self.spaces, self.envs = source.spaces, []
+        self.plain_shape = self.spaces.observation[0].shape if self.spaces.paths == ((),) else None
         self.everyone = np.ones(count, bool)
         try:
-            with _as_env_error():
+            with _AsEnvError():
                 for _ in range(count):
                     self.envs.append(source.make(**options))
         except BaseException:
@@ -33,7 +34,7 @@ class Copies:
     def reset(self, seeds: Sequence[int]) -> Percept:
         percept = self._blank()
         percept.first[:] = True
-        with _as_env_error():
+        with _AsEnvError():
             for row, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
                 self._record(percept, row, *env.reset(seed=seed))
             self._check(percept, self.everyone)
@@ -41,13 +42,13 @@ class Copies:
 
     def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
         """Steps the `active` copies, with no restart at an episode's end."""
-        flags: Any = np.zeros((2, len(self.envs)), bool)
+        flags: Any = np.zeros(len(self.envs), bool), np.zeros(len(self.envs), bool)
         reached, (terminated, truncated) = self._blank(), flags
         space = self.spaces.action
         # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
         plain = isinstance(space, Choices) and not space.shape
         own_actions = actions.tolist() if plain else actions.astype(space.dtype)
-        with _as_env_error():
+        with _AsEnvError():
             for row in active.nonzero()[0].tolist():
                 observation, reward, terminated[row], truncated[row], info = self.envs[row].step(own_actions[row])
                 reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
@@ -58,7 +59,8 @@ class Copies:
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         """Steps every copy, and restarts those that end. `cut` truncates them all."""
         reached, terminated, truncated, _ = self.move(actions, self.everyone)
-        truncated |= cut
+        if cut:
+            truncated |= True
         return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated))
 
     def close(self) -> None:
@@ -68,12 +70,12 @@ class Copies:
                 self.envs.pop().close()
 
     def _restart(self, reached: Any, ended: Any) -> Percept:
-        if not ended.any():
+        if not np.count_nonzero(ended):
             return reached
         mask = None if reached.action_mask is None else reached.action_mask.copy()
         observation = tuple(array.copy() for array in reached.observation)
         following = Percept(observation, mask, reached.reward * ~ended, ended)
-        with _as_env_error():
+        with _AsEnvError():
             for row in ended.nonzero()[0].tolist():
                 self._record(following, row, *self.envs[row].reset())
             self._check(following, ended)
@@ -87,8 +89,11 @@ class Copies:
         return Percept(observation, mask, *scalars)
 
     def _record(self, percept: Any, row: int, observation: Any, info: dict[str, Any]) -> None:
-        for rows, array in zip(percept.observation, self.spaces.flatten(observation, np), strict=True):
-            rows[row] = array
+        if type(observation) is np.ndarray and observation.shape == self.plain_shape:
+            percept.observation[0][row] = observation
+        else:
+            for rows, array in zip(percept.observation, self.spaces.flatten(observation, np), strict=True):
+                rows[row] = array
         if self.spaces.masked:
             percept.action_mask[row] = self.spaces.flatten_mask(self._mask(row, observation, info), np)
 
@@ -109,7 +114,7 @@ class Copies:
                 indices = rows[filled].reshape(-1, len(space.sizes)) - np.array(space.starts)
                 if ((indices < 0) | (indices >= np.array(space.sizes))).any():
                     raise InputError(f"{name_of(path)} is outside its space: it may need a `start`, or more values")
-            if rows.dtype == np.float32 and not np.isfinite(rows).all():
+            if rows.dtype == np.float32 and np.count_nonzero(np.isfinite(rows)) < rows.size:
                 raise InputError(f"{name_of(path)} holds NaN or infinity")
 
 
@@ -119,11 +124,14 @@ def _one_number(reward: Any) -> float:
     return np.asarray(reward, float).item()
 
 
-@contextlib.contextmanager
-def _as_env_error() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise EnvError(str(error)) from None
-    except Exception as error:
-        raise EnvError(f"it raised {type(error).__name__}: {error}") from error
+class _AsEnvError:
+    """A class, since a generator's overhead would show in every step."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, InputError):
+            raise EnvError(str(error)) from None
+        if isinstance(error, Exception):
+            raise EnvError(f"it raised {type(error).__name__}: {error}") from error
