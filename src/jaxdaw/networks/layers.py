@@ -1,5 +1,6 @@
 """Dense and convolutional layers."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -12,9 +13,17 @@ ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 HIDDEN_GAIN = math.sqrt(2)
 
 
+def _matmul(left: Float[Array, "rows inner"], right: Float[Array, "inner columns"]) -> Float[Array, "rows columns"]:
+    if len(right) > 4:
+        return left @ right
+    # Written out, so short a sum fuses with its neighbours, which saves a call into the matrix library.
+    terms = [left[:, index, None] * right[index] for index in range(len(right))]
+    return functools.reduce(lambda total, term: term + total, terms)
+
+
 @jax.custom_vjp
 def _product(inputs: Float[Array, "batch inputs"], weight: Float[Array, "inputs outputs"]) -> Array:
-    return inputs @ weight
+    return _matmul(inputs, weight)
 
 
 def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
@@ -23,11 +32,11 @@ def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Arr
     # takes a third off a small network's update. A wide input is spared by transposing the gradient instead.
     if inputs.shape[1] > 2 * gradient.shape[1] > 16:
         transposed = jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs)
-        return gradient @ weight.T, transposed.T
-    return gradient @ weight.T, jax.lax.optimization_barrier(inputs.T) @ gradient
+        return _matmul(gradient, weight.T), transposed.T
+    return _matmul(gradient, weight.T), jax.lax.optimization_barrier(inputs.T) @ gradient
 
 
-_product.defvjp(lambda inputs, weight: (inputs @ weight, (inputs, weight)), _product_gradients)
+_product.defvjp(lambda inputs, weight: (_matmul(inputs, weight), (inputs, weight)), _product_gradients)
 
 
 class Dense(eqx.Module):
