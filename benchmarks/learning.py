@@ -61,7 +61,10 @@ TRIALS = (
     Trial("sympol/cartpole", 5, 495),
     Trial("sympol/acrobot", 5, -85),
     Trial("sympol/mountaincar-continuous", 5, 90),
-    Trial("sympol/pendulum", 5, -323),
+    Trial("sympol/pendulum", 5, -323, first_seed=200),
+    Trial("sympol/lunarlander", 5, 150),
+    *(Trial(f"sympol/{task}", 3, 0.93) for task in ("empty-random", "doorkey", "lavagap-s5")),
+    *(Trial(f"sympol/{task}", 3) for task in ("lavagap-s7", "distshift")),
     *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
     Trial("ppo", 2, env=UNSEEN_CONTINUOUS),
 )
@@ -83,6 +86,8 @@ def run_trial(trial: Trial) -> bool:
     line = f"{trial.name}: {returns.mean():.4g} (seeds {returns.min():.4g} to {returns.max():.4g})"
     if "tree_nodes" in run.summary:
         line += f", nodes {run.summary['tree_nodes']}"
+    if "teacher" in run.policy_names:
+        line += f", teacher {run.evaluate(EPISODES, name='teacher').returns.mean():.4g}"
     if trial.twin:
         line += f", in Gymnasium {run.evaluate(EPISODES, env=trial.twin).returns.mean():.4g}"
     print(

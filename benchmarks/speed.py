@@ -85,6 +85,11 @@ def limit(flops_per_step: float) -> Rate:
     return lambda: float(output_of([sys.executable, "-c", LIMIT])) / flops_per_step
 
 
+def tree_gradient(form: str) -> Rate:
+    """Gradients a second, at depth 7 and batch 512."""
+    return lambda: float(output_of([sys.executable, HERE / "tree_gradient.py", form]))
+
+
 def capacity(size: int, prioritised: str) -> Rate:
     """The replay is filled first, so that draws range over all of it."""
     flags = f"--agent.replay.capacity {size} --agent.replay.prioritised {prioritised}"
@@ -116,6 +121,8 @@ CONTESTS = {
     "dqn-cartpole-sb3": Contest(ours("dqn-cartpole"), "SB3", peer("sb3", "dqn-cartpole", 10_000), None),
     "dqn-maze": Contest(ours("dqn-maze"), "the limit", limit(13.6e6), 0.35),
     "ppo-cartpole": Contest(ours("ppo-cartpole"), "Rejax", peer("rejax", "ppo-cartpole"), 1.1),
+    "sympol-cartpole": Contest(ours("sympol-cartpole"), "the limit", limit(2.86e6), 0.35),
+    "tree-gradient": Contest(tree_gradient("path"), "the dense form", tree_gradient("dense"), 15),
     "ppo-gymnasium": Contest(ours("ppo-gymnasium"), "SB3", peer("sb3", "ppo-gymnasium", 40_960), 3),
     "capacity-uniform": Contest(capacity(1_000_000, "false"), "10,000 slots", capacity(10_000, "false"), 0.8),
     "capacity-prioritised": Contest(capacity(1_000_000, "true"), "10,000 slots", capacity(10_000, "true"), 0.8),

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxdaw.converters.converting import convert as convert
     from jaxdaw.envs.protocol import Environment as Environment
     from jaxdaw.envs.registry import check_env as check_env
     from jaxdaw.errors import EnvError as EnvError
@@ -18,14 +19,18 @@ if TYPE_CHECKING:
     from jaxdaw.runs.trainer import Trainer as Trainer
     from jaxdaw.runs.training import resume as resume
     from jaxdaw.runs.training import train as train
+    from jaxdaw.settings.distil import Distil as Distil
     from jaxdaw.settings.dqn import DQN as DQN
     from jaxdaw.settings.groups import Network as Network
     from jaxdaw.settings.groups import Optimiser as Optimiser
     from jaxdaw.settings.groups import Replay as Replay
-    from jaxdaw.settings.groups import Tree as Tree
     from jaxdaw.settings.ppo import PPO as PPO
+    from jaxdaw.settings.trees import Cart as Cart
+    from jaxdaw.settings.trees import SoftTree as SoftTree
+    from jaxdaw.settings.trees import Tree as Tree
 
 _NAMES_BY_MODULE = {
+    "converters.converting": ["convert"],
     "envs.protocol": ["Environment"],
     "envs.registry": ["check_env"],
     "errors": ["EnvError", "InputError", "Interrupted", "RunError", "RunWarning"],
@@ -34,9 +39,11 @@ _NAMES_BY_MODULE = {
     "runs.stored": ["Run", "load"],
     "runs.trainer": ["Trainer"],
     "runs.training": ["resume", "train"],
+    "settings.distil": ["Distil"],
     "settings.dqn": ["DQN"],
-    "settings.groups": ["Network", "Optimiser", "Replay", "Tree"],
+    "settings.groups": ["Network", "Optimiser", "Replay"],
     "settings.ppo": ["PPO"],
+    "settings.trees": ["Cart", "SoftTree", "Tree"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

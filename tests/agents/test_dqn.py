@@ -65,7 +65,7 @@ def test_one_draw_makes_sequential_updates_and_reprioritises():
     )
     trainer = Trainer(settings, env="CartPole-v1")
     state = jax.jit(lambda: trainer.train(trainer.init(0), 50))().agent
-    key, clock = jax.random.key(0), Clock(jnp.int32(50), 1, jnp.float32(100))
+    key, clock = jax.random.key(0), Clock(jnp.int32(50), 1, 100)
     learned, _ = jax.jit(lambda: trainer._plan.agent.learn(state, clock, key))()
     _, slots, _ = jax.jit(lambda: state.replay.draw(key, 8, replacement=False, importance=1))()
     priorities = state.replay.priorities.get(slots)
@@ -113,11 +113,9 @@ def test_updates_and_target_moves_keep_coprime_periods_with_many_copies():
 
 def test_epsilon_comes_from_the_step_count():
     paper = Trainer("dqn/maze-paper")._plan.agent
-    close(paper.epsilon(Clock(jnp.int32(562_500), 1, jnp.float32(562_500))), 0.55)
+    close(paper.epsilon(Clock(jnp.int32(562_500), 1, 562_500)), 0.55)
     agent = Trainer(DQN(epsilon_share=0.5, epsilon_end=0.2), env="Maze")._plan.agent
-    close(
-        [agent.epsilon(Clock(jnp.int32(tick), 4, jnp.float32(800))) for tick in (0, 50, 100, 900)], [1, 0.6, 0.2, 0.2]
-    )
+    close([agent.epsilon(Clock(jnp.int32(tick), 4, 200)) for tick in (0, 50, 100, 900)], [1, 0.6, 0.2, 0.2])
 
 
 def test_greedy_collection_restarts_acts_greedily_and_pauses_learning():

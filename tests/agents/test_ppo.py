@@ -34,7 +34,7 @@ def test_the_ratio_is_one_on_the_first_minibatch(env):
     after = train(before, 128)
     rollout, acting = after.agent.rollout.read(), agent.policies(before.agent)["main"]
     acted = acting.actor(acting.normaliser(rollout.before.observation), None).log_prob(rollout.action)
-    close(jax.jit(agent.assess)(before.agent, rollout)[1].log_prob, acted)
+    close(after.agent.samples.read().log_prob, acted)
     metrics = after.tally.means(agent.metrics)
     assert abs(metrics["approx_kl"]) < 1e-7 and metrics["clip_fraction"] == 0
     assert (jax.tree.leaves(after.agent.learner.actor)[0] != jax.tree.leaves(acting.actor)[0]).any()
@@ -49,7 +49,8 @@ def test_the_kl_stop_halts_the_actor_but_not_the_critic():
 def test_rewards_are_scaled_by_the_spread_of_discounted_returns():
     trainer, state = trained(Steady(), 5 * 128, gamma=0.5, gae_lambda=0)
     close(state.agent.reward_scale.moments.std, np.std([1, 1.5, 1.75, 1.875, 1.9375]))
-    scale, samples = trainer._plan.agent.assess(state.agent, state.agent.rollout.read())
+    assessed = trainer._plan.agent.assess(state.agent, 1)
+    scale, samples = assessed.reward_scale, assessed.samples.read()
     close(samples.advantage, 1 / scale.moments.std - 0.5 * samples.value)
 
 
@@ -59,9 +60,7 @@ def test_schedules_are_read_at_the_start_of_the_rollout():
 
     @jax.jit
     def halfway():
-        return agent.learn(
-            agent.init(jax.random.key(0)), Clock(jnp.int32(16 + 5), 8, jnp.float32(80)), jax.random.key(0)
-        )[1]
+        return agent.learn(agent.init(jax.random.key(0)), Clock(jnp.int32(32), 8, 32), jax.random.key(0))[1]
 
     metrics = halfway()
     close(metrics["loss"], metrics["policy_loss"] + metrics["value_loss"] - 0.3 * metrics["entropy"])

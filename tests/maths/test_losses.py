@@ -11,7 +11,7 @@ from jaxdaw.core.clock import Clock
 from jaxdaw.core.descent import Descent
 from jaxdaw.core.losses import clipped_policy_loss, error_loss, pick, q_target, value_loss
 from jaxdaw.core.moments import Moments
-from jaxdaw.core.returns import generalised_advantages, n_step_return, returns_so_far
+from jaxdaw.core.returns import generalised_advantages, n_step_return, returns_so_far, td_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -61,7 +61,11 @@ def test_advantages_match_rlax_episode_by_episode():
         columns.append((rewards, values[:-1], values[1:], terminated, jnp.arange(length) == 0))
     names = ("rewards", "values", "next_values", "terminated", "first")
     joined = dict(zip(names, map(jnp.concatenate, zip(*columns, strict=True)), strict=True))
-    close(generalised_advantages(**joined, gamma=0.9, gae_lambda=0.8), jnp.concatenate(expected))
+    first = joined.pop("first")
+    errors, cut = td_errors(**joined, gamma=0.9), len(first) // 2
+    later, tail = generalised_advantages(errors=errors[cut:], first=first[cut:], decay=0.72, later=jnp.float32(0))
+    _, head = generalised_advantages(errors=errors[:cut], first=first[:cut], decay=0.72, later=later)
+    close(jnp.concatenate([head, tail]), jnp.concatenate(expected))
 
 
 def test_n_step_sums_stop_at_the_first_break():
@@ -106,7 +110,7 @@ def test_descent_matches_optax_and_holds_its_last_rate(settings, reference):
     our_state, their_state = descent.init(ours), reference.init(theirs)
     for tick in range(7):
         gradients = {"a": normal(tick, 3), "b": normal(tick + 9, 2, 2)}
-        ours, our_state = descent.step(ours, our_state, gradients, Clock(jnp.int32(tick), 2, jnp.float32(8)))
+        ours, our_state = descent.step(ours, our_state, gradients, Clock(jnp.int32(tick), 2, 4))
         updates, their_state = reference.update(gradients, their_state)
         theirs = optax.apply_updates(theirs, updates)
     jax.tree.map(close, ours, theirs)

@@ -61,3 +61,13 @@ def test_fourier_features_are_fixed_waves():
 
 def test_duelling_centres_the_advantages():
     assert Duelling(lambda _: jnp.array([[10.0, 1, 2, 6]]))(()).tolist() == [[8, 9, 13]]
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (8, 8), (40, 9)])
+def test_each_form_of_a_dense_layers_gradient_equals_autodiff(inputs, outputs):
+    layer = Dense(inputs, outputs, "lecun", 1.0, jax.random.key(0))
+    batch = jax.random.normal(jax.random.key(1), (5, inputs))
+    ours = jax.grad(lambda layer, x: jnp.sin(layer(x)).sum(), (0, 1))(layer, batch)
+    jax.tree.map(
+        close, ours, jax.grad(lambda layer, x: jnp.sin(x @ layer.weight + layer.bias).sum(), (0, 1))(layer, batch)
+    )

@@ -1,5 +1,6 @@
 import ctypes
 import dataclasses
+import re
 import shutil
 import subprocess
 import sys
@@ -13,15 +14,18 @@ import pytest
 from helpers import SMALL_PPO, close
 
 import jaxdaw
-from jaxdaw.agents.actor import Actor, ActorPolicy, forest_of, output_count
+from jaxdaw.agents.actor import Actor, ActorPolicy, output_count
+from jaxdaw.agents.tree_policies import hardened
 from jaxdaw.core.moments import Normaliser
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
+from jaxdaw.networks.trees.cart import CartTrees
+from jaxdaw.networks.trees.hard import HardTrees
 from jaxdaw.networks.trees.plain import plain_forest
 from jaxdaw.networks.trees.svg import as_svg
-from jaxdaw.networks.trees.sympol import HardTrees, SympolTrees
+from jaxdaw.networks.trees.sympol import SympolTrees
 from jaxdaw.networks.trees.text import as_text
 
 NAMES = ('say "hi" \\', "*/ int x; /* ??/", "<b>&\n'[0]\x00 é")
@@ -49,13 +53,18 @@ def compiled_c(source):
         (MULTI, 3, True, 5000),
         (DISCRETE, 3, False, 5000),
         (BOX, 3, False, 5000),
+        pytest.param(BOX, 0, False, 100_000, id="a tree for each dimension"),
     ],
 )
 def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
     spaces = Spaces(OBSERVED, (("it's",), ("pair", 0)), action, masked, NAMES, NAMES if action is DISCRETE else ())
-    model = SympolTrees(OBSERVED, output_count(action), jaxdaw.Tree(depth=6, trees=trees), jax.random.key(1))
-    actor = Actor(jax.tree.map(lambda weights: 15 * weights, model), action, 1.0)
-    policy = ActorPolicy(actor, Normaliser.of(spaces, True)).deployed()
+    model = SympolTrees(OBSERVED, output_count(action), jaxdaw.Tree(depth=6, trees=trees or 1), jax.random.key(1))
+    model = jax.tree.map(lambda weights: 15 * weights, model)
+    if not trees:
+        noise = np.random.default_rng(0).normal(size=(2, 300, 5))
+        model = CartTrees.blank(OBSERVED, 2, jaxdaw.Cart(max_nodes=200, per_action=True))
+        model = model.fitted(noise[0], noise[1, :, :2])
+    policy = jax.jit(hardened)(ActorPolicy(Actor(model, action, 1.0), Normaliser.of(spaces, True)))
 
     rng, thresholds = np.random.default_rng(0), np.ravel(policy.actor.model.thresholds)
     edges = [thresholds, np.nextafter(thresholds, -9), np.nextafter(thresholds, 9), thresholds * np.float64(1 - 1e-9)]
@@ -68,7 +77,7 @@ def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
     expected = np.asarray(action.from_agent(policy(None, percept, None)[1]))
     assert len(np.unique(expected, axis=0)) > 2
 
-    forest, module = forest_of(policy, spaces), {}
+    forest, module = policy.forest(spaces), {}
     exec(as_python(forest), module)
     observations = [{"it's": pair, "pair": (choice,)} for pair, choice in zip(numbers.tolist(), choices, strict=True)]
     close([module["act"](each, *([masks[row]] if masked else [])) for row, each in enumerate(observations)], expected)
@@ -89,7 +98,7 @@ def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
 def hand_made(tested, thresholds, actions):
     leaves = np.eye(3, 4, dtype=np.float32)[None, actions]
     spaces = Spaces(OBSERVED, ((0,), (1,)), DISCRETE, False, ("x", "y", "gear"), ("a", "b", "c"))
-    return plain_forest(HardTrees(np.array([tested]), np.float32([thresholds]), leaves, OBSERVED), spaces)
+    return plain_forest(HardTrees.complete(np.array([tested]), np.float32([thresholds]), leaves, OBSERVED), spaces)
 
 
 def test_pruning_drops_implied_tests_and_equal_branches():
@@ -103,6 +112,23 @@ def test_pruning_knows_that_a_choice_has_one_value():
     """The root and its left child rule out two gears, so the third is certain. On the right, one is known."""
     forest = hand_made([2, 3, 4, 4, 0, 0, 0], [0.5, 0.5, 0.5, 0.5, 0, 0, 0], [2, 0, 1, 1, 2, 2, 0, 1])
     assert as_text(forest) == "if gear is -1:\n    c\nelse:\n    if gear is 0:\n        b\n    else:\n        a\n"
+
+
+def test_pruning_knows_that_one_flag_of_a_group_is_on_and_changes_no_action():
+    flags = (Box((6,), "int8", (-1.0,), (1.0,)),)
+    spaces = Spaces(flags, ((),), DISCRETE, False, tuple("abcxyz"), (), one_hot_groups=((0, 1, 2), (3, 4, 5)))
+    rng, cases = np.random.default_rng(0), 2 * np.eye(4, 3, dtype=np.int8) - 1
+    valid = np.array([[*first, *second] for first in cases for second in cases])
+    for _ in range(20):
+        splits = rng.integers(6, size=(1, 63)), np.float32(rng.choice([-1.5, -1, 0, 0.3, 1, 1.5], (1, 63)))
+        hard = HardTrees.complete(*splits, np.float32(rng.normal(size=(1, 64, 4))), flags)
+        forest, module = plain_forest(hard, spaces), {}
+        exec(as_python(forest), module)
+        assert list(map(module["act"], valid)) == (10 + hard((valid,)).argmax(axis=1)).tolist()
+        # No leaf is left that a valid observation cannot reach.
+        module = {}
+        exec(re.sub(r"return \d+  #", lambda found: f"return {found.start()}  #", as_python(forest)), module)
+        assert 2 * len(set(map(module["act"], valid))) - 1 == forest.nodes
 
 
 def test_a_trained_tree_is_printed_drawn_and_exported(command):
@@ -127,6 +153,7 @@ def test_what_cannot_be_a_tree_is_refused(command):
         ("export network --format c", "is a neural network"),
         ("export network --format pyton", "Did you mean 'python'"),
         ("train sympol/cartpole --agent.actor.depth 30 --agent.actor.trees 100", "Lower the tree's depth"),
+        ("train sdt --env CartPole-v1 --agent.actor.depth 24", "Lower the tree's depth"),
     ]:
         status, _, errors = command(*arguments.split())
         assert status == 2 and message in errors

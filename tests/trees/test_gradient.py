@@ -66,16 +66,16 @@ def test_an_ensemble_votes_and_each_tree_keeps_to_its_features():
     jax.tree.map(close, ours, jax.jit(jax.value_and_grad(dense))(model))
 
 
-@pytest.mark.parametrize(("by_bounds", "spread"), [(False, 120), (True, 5)])
-def test_raw_units_change_no_output(by_bounds, spread):
+@pytest.mark.parametrize("spread", [120, 5])
+def test_raw_units_change_no_output(spread):
     """The wide spread puts some thresholds beyond the normaliser's clip."""
     spaces = (box(2), Choices((), "int64", (3,), (5,)))
-    model = SympolTrees(spaces, 2, jaxdaw.Tree(depth=9, scale_by_bounds=by_bounds), KEY)
+    model = SympolTrees(spaces, 2, jaxdaw.Tree(depth=9), KEY)
     model = jax.tree.map(lambda weights: spread * weights, model)
     normaliser = Normaliser((Moments(jnp.float32(9), jnp.array([3.0, -1]), jnp.array([0.25, 4])), None))
     observation = (10 * jax.random.normal(KEY, (2000, 2)), 5 + jnp.arange(2000) % 3)
     outputs = model(normaliser(observation))
-    close(model.in_raw_units(normaliser)(observation), outputs)
+    close(model.hardened(normaliser)(observation), outputs)
     assert len(np.unique(outputs, axis=0)) > 3
 
 
@@ -84,7 +84,7 @@ def test_each_group_has_its_own_rate_and_only_some_decay():
     model = SympolTrees((box(2),), 2, settings, KEY)
     descent = Descent.of(jaxdaw.Optimiser(weight_decay=0.5), {}, own_rates(settings))
     gradients = jax.tree.map(jnp.sin, model)
-    moved, _ = descent.step(model, descent.init(model), gradients, Clock(jnp.int32(0), 1, jnp.float32(9)))
+    moved, _ = descent.step(model, descent.init(model), gradients, Clock(jnp.int32(0), 1, 9))
     for name, rate, decay in [
         ("thresholds", 0.1, 0),
         ("feature_logits", 0.2, 0.5),

@@ -1,7 +1,7 @@
 """A policy that is a distribution over actions. Any model can supply its logits or means."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,8 +12,8 @@ from jaxdaw.core.moments import Normaliser
 from jaxdaw.core.spaces import Choices, Observation, Space, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.networks.models import Model
+from jaxdaw.networks.trees.hard import HardTrees
 from jaxdaw.networks.trees.plain import Forest, plain_forest
-from jaxdaw.networks.trees.sympol import HardTrees, SympolTrees
 
 
 def output_count(space: Space) -> int:
@@ -41,12 +41,9 @@ class ActorPolicy(eqx.Module):
     actor: Actor
     normaliser: Normaliser
 
-    def deployed(self) -> "ActorPolicy":
-        """A tree is handed out in raw units, so that what is evaluated is exactly what is exported."""
-        if not isinstance(self.actor.model, SympolTrees):
-            return self
-        actor = eqx.tree_at(lambda actor: actor.model, self.actor, self.actor.model.in_raw_units(self.normaliser))
-        return ActorPolicy(actor, Normaliser((None,) * len(self.normaliser.moments)))
+    def forest(self, spaces: Spaces) -> Forest | None:
+        """The policy as plain trees, if that is what it is."""
+        return plain_forest(self.actor.model, spaces) if isinstance(self.actor.model, HardTrees) else None
 
     def blank_memory(self, batch: int) -> None:
         return None
@@ -57,9 +54,3 @@ class ActorPolicy(eqx.Module):
     def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Array]:
         distribution = self.actor(self.normaliser(percept.observation), percept.action_mask)
         return memory, distribution.mode() if key is None else distribution.sample(key)
-
-
-def forest_of(policy: Any, spaces: Spaces) -> Forest | None:
-    """The policy as plain trees, if that is what it is."""
-    is_tree = isinstance(policy, ActorPolicy) and isinstance(policy.actor.model, HardTrees)
-    return plain_forest(cast(HardTrees, policy.actor.model), spaces) if is_tree else None

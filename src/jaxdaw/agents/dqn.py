@@ -130,18 +130,19 @@ class DQNAgent:
         if "epsilon" in self.parts:
             return jnp.float32(self.parts["epsilon"](clock.steps))
         steps = settings.epsilon_steps
-        steps = settings.epsilon_share * clock.horizon if steps is None else steps
+        steps = settings.epsilon_share * clock.horizon_steps if steps is None else steps
         return clock.ramp(settings.epsilon_start, settings.epsilon_end, steps)
 
     def warmup_ticks(self) -> Any:
         return ticks_in(self.settings.prefill_steps, self.settings.envs)
 
-    def learns_at(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        tick = clock.tick
         due = (tick > self.warmup_ticks()) & (tick % self.settings.update_ticks == 0)
         return due & ~self._collects_greedily(tick - 1)
 
-    def restarts_at(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
-        return self._collects_greedily(tick) != self._collects_greedily(tick - 1)
+    def restarts_at(self, clock: Clock) -> Bool[Array, ""]:
+        return self._collects_greedily(clock.tick) != self._collects_greedily(clock.tick - 1)
 
     def _collects_greedily(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
         exploring, greedy = self.settings.exploring_ticks, self.settings.greedy_ticks
@@ -150,9 +151,12 @@ class DQNAgent:
         since_warmup = tick - self.warmup_ticks()
         return (since_warmup >= 0) & (since_warmup % (exploring + greedy) >= exploring)
 
-    def budget(self, ticks: int) -> tuple[int, int]:
-        draws = ticks_in(ticks, self.settings.update_ticks)
+    def budget(self, clock: Clock) -> tuple[int, int]:
+        draws = ticks_in(clock.tick, self.settings.update_ticks)
         return draws * self.settings.update_ticks, draws * self.settings.minibatches
+
+    def working_bytes(self) -> int:
+        return 0
 
     def updates(self, state: DQNState) -> Int[Array, ""]:
         return state.learner.updates

@@ -1,40 +1,27 @@
-"""PPO (Schulman et al. 2017), with an actor and a critic that share nothing."""
+"""PPO (Schulman et al. 2017): collecting rollouts, assessing them, and passing over them."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.actor import Actor, ActorPolicy, forest_of, output_count
-from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
-from jaxdaw.core.clock import Clock, ticks_in
-from jaxdaw.core.descent import Descent
-from jaxdaw.core.keys import permutations
-from jaxdaw.core.losses import clipped_policy_loss, value_loss
-from jaxdaw.core.moments import CLIP, Moments, Normaliser
+from jaxdaw.agents.actor import ActorPolicy
+from jaxdaw.agents.ppo_learner import METRICS, Learner, Learning, Samples
+from jaxdaw.agents.protocol import Metrics, Policy
+from jaxdaw.agents.tree_policies import handed_out, tree_outputs
+from jaxdaw.core.clock import Clock
+from jaxdaw.core.moments import CLIP, Mean, Moments, Normaliser
 from jaxdaw.core.outputs import Evidence, Outputs
-from jaxdaw.core.returns import generalised_advantages, returns_so_far
-from jaxdaw.core.spaces import Observation, Spaces
+from jaxdaw.core.plateau import Plateau
+from jaxdaw.core.returns import generalised_advantages, returns_so_far, td_errors
+from jaxdaw.core.rollouts import Shuffle, Span, phase_at, rollout_at
+from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_transition, select
-from jaxdaw.networks.models import Model, build_model, own_rates
-from jaxdaw.networks.trees.svg import as_svg
-from jaxdaw.networks.trees.text import as_text
+from jaxdaw.networks.models import working_bytes
 from jaxdaw.replay.table import Table
 from jaxdaw.settings.ppo import PPO
-
-# A small last layer makes the first policy nearly uniform.
-_ACTOR_OUTPUT_GAIN = 0.01
-
-
-class Learner(NamedTuple):
-    actor: Actor
-    critic: Model
-    actor_optimiser: optax.OptState
-    critic_optimiser: optax.OptState
-    updates: Int[Array, ""]
 
 
 class RewardScale(NamedTuple):
@@ -47,162 +34,153 @@ class PPOState(NamedTuple):
     normaliser: Normaliser
     reward_scale: RewardScale
     rollout: Table
-
-
-class Samples(NamedTuple):
-    """A rollout, as the policy that collected it saw it."""
-
-    observation: Observation
-    action_mask: Bool[Array, "batch choices"] | None
-    action: Shaped[Array, "batch size"]
-    log_prob: Float[Array, " batch"]
-    value: Float[Array, " batch"]
-    advantage: Float[Array, " batch"]
+    samples: Table
+    plateau: Plateau | None
+    average: Mean | None
+    """Of the actor over the last rounds, or until they begin, the actor itself."""
 
 
 class PPOAgent:
-    metrics = ("loss", "policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
+    metrics = METRICS
 
     def __init__(self, settings: PPO, spaces: Spaces, parts: Mapping[str, Any]) -> None:
-        self.settings, self.spaces, self.parts = settings, spaces, parts
-        self.actor_descent = Descent.of(settings.actor_optimiser, parts, own_rates(settings.actor))
-        self.critic_descent = Descent.of(settings.critic_optimiser, parts, own_rates(settings.critic))
-        self.rollout_steps = settings.rollout_ticks * settings.envs
+        self.settings, self.spaces = settings, spaces
+        self.learning = Learning(settings, spaces, parts)
+        self.block_rows = settings.rollout_ticks * settings.envs
 
     def init(self, key: PRNGKeyArray) -> PPOState:
-        settings, spaces = self.settings, self.spaces
-        actor_key, critic_key = jax.random.split(key)
-        outputs = output_count(spaces.action)
-        model = build_model(self.parts.get("actor"), spaces, outputs, settings.actor, actor_key, _ACTOR_OUTPUT_GAIN)
-        actor = Actor(model, spaces.action, settings.initial_std)
-        critic = build_model(self.parts.get("critic"), spaces, 1, settings.critic, critic_key)
+        settings, learner, blank = self.settings, self.learning.init(key), blank_transition(self.spaces)
+        normaliser = Normaliser.of(self.spaces, settings.normalise_observations)
+        if settings.scales_observations:
+            normaliser = Normaliser.fixed(self.spaces, settings.observation_centres, settings.observation_widths)
+        rows, zero = self.block_rows << settings.rollout_doublings, jnp.float32(0)
+        sample = Samples(
+            blank.before._replace(observation=normaliser(blank.before.observation)), blank.action, *[zero] * 3
+        )
         return PPOState(
-            Learner(actor, critic, self.actor_descent.init(actor), self.critic_descent.init(critic), jnp.int32(0)),
-            Normaliser.of(spaces, settings.normalise_observations),
+            learner,
+            normaliser,
             RewardScale(Moments.empty(), jnp.zeros(settings.envs)),
-            Table.empty(blank_transition(spaces), self.rollout_steps),
+            Table.empty(blank, rows),
+            Table.empty(sample, rows),
+            None if settings.plateau_share is None else Plateau.start(settings.envs),
+            None if settings.averaged_share is None else Mean(learner.actor, jnp.int32(0)),
         )
 
     def act(self, state: PPOState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[PPOState, Array]:
         return state, ActorPolicy(state.learner.actor, state.normaliser)(None, percept, key)[1]
 
     def observe(self, state: PPOState, transitions: Transition, clock: Clock) -> PPOState:
-        rows = clock.tick % self.settings.rollout_ticks * self.settings.envs + jnp.arange(self.settings.envs)
+        rows = (clock.tick - self._rollout_at(clock).start) * clock.envs + jnp.arange(clock.envs)
         return state._replace(rollout=state.rollout.write(rows, transitions))
 
     def learn(self, state: PPOState, clock: Clock, key: PRNGKeyArray) -> tuple[PPOState, Metrics]:
-        settings = self.settings
+        settings, (start, blocks) = self.settings, self._rollout_at(clock.back(1))
         # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
-        clock = clock._replace(tick=clock.tick - settings.rollout_ticks)
-        rollout: Transition = state.rollout.read()
-        reward_scale, samples = self.assess(state, rollout)
-        table = Table.of(samples)
-        order = permutations(key, settings.epochs, self.rollout_steps)
+        opening = clock._replace(tick=start)
+        state = self.assess(state, blocks)
+        plateau, average = state.plateau, state.average
+        if plateau is not None:
+            period = jnp.maximum(clock.ticks_of(settings.plateau_share), 1)
+            due = clock.tick // period > start // period
+            plateau = plateau.checked(due, patience=settings.plateau_patience, factor=settings.plateau_factor)
 
-        def update(carry: tuple[Learner, Array], rows: Array) -> tuple[tuple[Learner, Array], Metrics]:
-            learner, stopped, metrics = self.update(*carry, table.read(rows), clock)
-            return (learner, stopped), metrics
-
-        (learner, _), metrics = jax.lax.scan(
-            update,
-            (state.learner, jnp.array(False)),
-            order.reshape(settings.epochs * settings.minibatches, -1),
+        shuffle, size = Shuffle.draw(key, settings.epochs, self.block_rows, blocks), settings.minibatch_steps
+        learner, metrics = self.learning.round(
+            state.learner,
+            lambda index: state.samples.read(shuffle.rows(index, size)),
+            settings.epochs * shuffle.minibatches(size),
+            clock=opening,
+            accumulate=settings.accumulate << phase_at(opening, settings.batch_doublings),
+            rate_scale=1.0 if plateau is None else plateau.rate_scale,
         )
-        # The statistics move only now, so that learning saw the observations just as acting did.
-        normaliser = state.normaliser.including(rollout.before.observation)
-        return PPOState(learner, normaliser, reward_scale, state.rollout), jax.tree.map(jnp.mean, metrics)
+        if average is not None:
+            begun = clock.tick > clock.horizon - clock.ticks_of(settings.averaged_share)
+            average = select(begun, average.including(learner.actor), Mean(learner.actor, jnp.int32(0)))
+        return state._replace(learner=learner, plateau=plateau, average=average), metrics
 
-    def assess(self, state: PPOState, rollout: Transition) -> tuple[RewardScale, Samples]:
-        """Scores a whole rollout at once, which is cheaper than tick by tick while acting."""
-        settings, learner, scale = self.settings, state.learner, state.reward_scale
+    def assess(self, state: PPOState, blocks: Any) -> PPOState:
+        """Fills `samples` from the rollout, a block at a time, which is cheaper than tick by tick while acting."""
+        settings, acting = self.settings, state.normaliser
 
-        def by_tick(flat: Array) -> Array:
-            return flat.reshape(settings.rollout_ticks, settings.envs)
+        def forward(block: Array, state: PPOState) -> PPOState:
+            steps: Transition = state.rollout.read_block(block, self.block_rows)
+            scale, rewards = self._scaled_rewards(state.reward_scale, self._by_tick(steps))
+            samples = self._with_errors(state.learner, acting, steps, rewards.ravel())
+            running = settings.normalise_observations and not settings.scales_observations
+            return state._replace(
+                normaliser=state.normaliser.including(steps.before.observation) if running else acting,
+                reward_scale=scale,
+                samples=state.samples.write_block(block, samples),
+                plateau=state.plateau and state.plateau.including(self._by_tick(steps)),
+            )
 
-        rewards, first = by_tick(rollout.after.reward), by_tick(rollout.before.first)
-        if settings.normalise_rewards:
-            returns = returns_so_far(carried=scale.returns, rewards=rewards, first=first, gamma=settings.gamma)
-            scale = RewardScale(scale.moments.including(returns.ravel()), returns[-1])
-            rewards = jnp.clip(rewards / scale.moments.std, -CLIP, CLIP)
+        def backward(done: Array, carry: tuple[Table, Array]) -> tuple[Table, Array]:
+            (table, later), block = carry, blocks - 1 - done
+            samples: Samples = table.read_block(block, self.block_rows)
+            errors, first = self._by_tick((samples.advantage, samples.percept.first))
+            decay = settings.gamma * settings.gae_lambda
+            later, advantages = generalised_advantages(errors=errors, first=first, decay=decay, later=later)
+            return table.write_block(block, samples._replace(advantage=advantages.ravel())), later
 
-        observation, mask = state.normaliser(rollout.before.observation), rollout.before.action_mask
-        values = learner.critic(observation)[:, 0]
-        advantages = generalised_advantages(
+        state = jax.lax.fori_loop(0, blocks, forward, state)
+        samples, _ = jax.lax.fori_loop(0, blocks, backward, (state.samples, jnp.zeros(settings.envs)))
+        return state._replace(samples=samples)
+
+    def _with_errors(self, learner: Learner, normalise: Normaliser, steps: Transition, rewards: Array) -> Samples:
+        """Samples whose advantages are still one-step errors."""
+        percept = steps.before._replace(observation=normalise(steps.before.observation))
+        values = learner.critic(percept.observation)[:, 0]
+        errors = td_errors(
             rewards=rewards,
-            values=by_tick(values),
-            next_values=by_tick(learner.critic(state.normaliser(rollout.after.observation))),
-            terminated=by_tick(rollout.terminated),
-            first=first,
-            gamma=settings.gamma,
-            gae_lambda=settings.gae_lambda,
+            values=values,
+            next_values=learner.critic(normalise(steps.after.observation))[:, 0],
+            terminated=steps.terminated,
+            gamma=self.settings.gamma,
         )
-        log_prob = learner.actor(observation, mask).log_prob(rollout.action)
-        return scale, Samples(observation, mask, rollout.action, log_prob, values, advantages.ravel())
+        log_prob = learner.actor(percept.observation, percept.action_mask).log_prob(steps.action)
+        return Samples(percept, steps.action, log_prob, values, errors)
 
-    def update(
-        self, learner: Learner, stopped: Bool[Array, ""], batch: Samples, clock: Clock
-    ) -> tuple[Learner, Bool[Array, ""], Metrics]:
-        """One step of each optimiser. The actor's is dropped once the KL stop has fired in this round."""
-        settings = self.settings
-        (actor_loss, metrics), gradients = jax.value_and_grad(self._actor_loss, has_aux=True)(
-            learner.actor, batch, clock
-        )
-        actor, actor_optimiser = self.actor_descent.step(learner.actor, learner.actor_optimiser, gradients, clock)
-        if settings.target_kl is not None:
-            stopped = stopped | (metrics["approx_kl"] > settings.target_kl)
-            actor, actor_optimiser = select(stopped, (learner.actor, learner.actor_optimiser), (actor, actor_optimiser))
+    def _scaled_rewards(self, scale: RewardScale, steps: Transition) -> tuple[RewardScale, Float[Array, "time envs"]]:
+        rewards, gamma = steps.after.reward, self.settings.gamma
+        if not self.settings.normalise_rewards:
+            return scale, rewards
+        returns = returns_so_far(carried=scale.returns, rewards=rewards, first=steps.before.first, gamma=gamma)
+        scale = RewardScale(scale.moments.including(returns.ravel()), returns[-1])
+        return scale, jnp.clip(rewards / scale.moments.std, -CLIP, CLIP)
 
-        critic_loss, gradients = jax.value_and_grad(self._critic_loss)(learner.critic, batch)
-        critic, critic_optimiser = self.critic_descent.step(learner.critic, learner.critic_optimiser, gradients, clock)
-        learner = Learner(actor, critic, actor_optimiser, critic_optimiser, learner.updates + 1)
-        return learner, stopped, metrics | {"loss": actor_loss + critic_loss, "value_loss": critic_loss}
+    def _by_tick(self, rows: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, self.settings.envs, *leaf.shape[1:]), rows)
 
-    def _actor_loss(self, actor: Actor, batch: Samples, clock: Clock) -> tuple[Float[Array, ""], Metrics]:
-        settings = self.settings
-        distribution = actor(batch.observation, batch.action_mask)
-        log_ratio = distribution.log_prob(batch.action) - batch.log_prob
-        ratio, advantage = jnp.exp(log_ratio), batch.advantage
-        if settings.normalise_advantages:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        metrics = {
-            "policy_loss": clipped_policy_loss(ratio=ratio, advantage=advantage, clip=settings.clip),
-            "entropy": distribution.entropy().mean(),
-            "approx_kl": (ratio - 1 - log_ratio).mean(),
-            "clip_fraction": (jnp.abs(ratio - 1) > settings.clip).mean(),
-        }
-        bonus = settings.entropy_bonus * clock.ramp(1.0, settings.final_entropy_share)
-        return metrics["policy_loss"] - bonus * metrics["entropy"], metrics
-
-    def _critic_loss(self, critic: Model, batch: Samples) -> Float[Array, ""]:
-        return value_loss(
-            value=critic(batch.observation)[:, 0],
-            old_value=batch.value,
-            target=batch.value + batch.advantage,
-            clip=self.settings.value_clip,
-        )
+    def _rollout_at(self, clock: Clock) -> Span:
+        return rollout_at(clock, self.settings.rollout_ticks, self.settings.rollout_doublings)
 
     def warmup_ticks(self) -> int:
         return 0
 
-    def learns_at(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
-        return tick % self.settings.rollout_ticks == 0
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        return self._rollout_at(clock).start == clock.tick
 
-    def restarts_at(self, tick: Int[Array, ""]) -> bool:
+    def restarts_at(self, clock: Clock) -> bool:
         return False
 
-    def budget(self, ticks: int) -> tuple[int, int]:
-        settings = self.settings
-        rounds = ticks_in(ticks, settings.rollout_ticks)
-        return rounds * settings.rollout_ticks, rounds * settings.epochs * settings.minibatches
+    def budget(self, clock: Clock) -> tuple[Any, Any]:
+        settings, (start, blocks) = self.settings, self._rollout_at(clock.back(1))
+        ticks = start + blocks * settings.rollout_ticks
+        return ticks, ticks * settings.envs // settings.minibatch_steps * settings.epochs
+
+    def working_bytes(self) -> int:
+        models = (self.settings.actor, self.settings.critic)
+        return sum(working_bytes(model, self.spaces, self.block_rows) for model in models)
 
     def updates(self, state: PPOState) -> Int[Array, ""]:
         return state.learner.updates
 
+    def final_policy(self, state: PPOState) -> ActorPolicy:
+        return ActorPolicy(state.learner.actor if state.average is None else state.average.value, state.normaliser)
+
     def policies(self, state: PPOState) -> dict[str, Policy]:
-        return {MAIN_POLICY: ActorPolicy(state.learner.actor, state.normaliser).deployed()}
+        return handed_out(self.final_policy(state), self.settings.actor)
 
     def outputs(self, evidence: Evidence) -> Outputs:
-        forest = forest_of(evidence.policy, self.spaces)
-        if forest is None:
-            return {}
-        return {"tree_nodes": forest.nodes, "tree.txt": as_text(forest), "tree.svg": as_svg(forest)}
+        return tree_outputs(evidence, self.spaces)

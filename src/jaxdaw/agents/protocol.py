@@ -2,11 +2,12 @@
 
 import importlib
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxdaw.core.clock import Clock
+from jaxdaw.core.outputs import MAIN_POLICY as MAIN_POLICY
 from jaxdaw.core.outputs import Evidence, Outputs
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
@@ -51,20 +52,24 @@ class Agent(Protocol):
 
     def learn(self, state: Any, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Metrics]: ...
 
-    def learns_at(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
-        """Whether to learn once `tick` ticks are complete."""
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        """Whether to learn at this tick."""
         ...
 
-    def restarts_at(self, tick: Int[Array, ""]) -> Bool[Array, ""] | bool:
-        """Whether to truncate the episodes in flight once `tick` ticks are complete."""
+    def restarts_at(self, clock: Clock) -> Bool[Array, ""] | bool:
+        """Whether to truncate the episodes in flight at this tick."""
         ...
 
     def warmup_ticks(self) -> Any:
         """Ticks to collect before the agent can learn."""
         ...
 
-    def budget(self, ticks: int) -> tuple[int, int]:
-        """`ticks` rounded up to whole updates, and the most updates that they can hold."""
+    def budget(self, clock: Clock) -> tuple[int, int]:
+        """The clock's ticks rounded up to whole updates, and the most updates that they can hold."""
+        ...
+
+    def working_bytes(self) -> int:
+        """Roughly the memory that learning needs beyond the state, where that can be large."""
         ...
 
     def updates(self, state: Any) -> Int[Array, ""]:
@@ -72,13 +77,23 @@ class Agent(Protocol):
         ...
 
     def policies(self, state: Any) -> dict[str, Policy]:
-        """The agent's policies by name, its main one under `MAIN_POLICY`."""
+        """The agent's policies by name, its main one under `MAIN_POLICY`. All are evaluated and saved."""
         ...
 
     def outputs(self, evidence: Evidence) -> Outputs: ...
 
 
-MAIN_POLICY = "main"
+@runtime_checkable
+class Staged(Protocol):
+    """An agent whose stages are joined by work that cannot be compiled. Its tick says which stage it is in."""
+
+    def hand_overs(self, clock: Clock) -> list[int]:
+        """The ticks at which the loop calls `hand_over`. Only the clock's horizon matters."""
+        ...
+
+    def hand_over(self, state: Any, clock: Clock) -> Any:
+        """Runs on the host, on one seed's state, and keeps its shapes."""
+        ...
 
 
 def build_agent(settings: AgentSettings, spaces: Spaces, parts: Mapping[str, Any]) -> Agent:

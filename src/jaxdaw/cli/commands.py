@@ -17,6 +17,7 @@ _OTHER_ENVS = {
     "module:Name-v0": "One that your module registers with Gymnasium.",
     "module:Name": "A JAX environment or a factory in your module.",
     "gymnax/ID": "gymnax, with MinAtar and bsuite (an extra).",
+    "MiniGrid-NAME-v0": "MiniGrid, seen as flags for the nearest cells (an extra).",
 }
 
 
@@ -66,7 +67,9 @@ def evaluate(parsed: argparse.Namespace) -> int:
     from jaxdaw.cli.tables import print_episodes
 
     run = jaxdaw.load(parsed.folder)
-    episodes = run.evaluate(parsed.episodes, seed=parsed.seed, greedy=not parsed.stochastic, env=parsed.env)
+    episodes = run.evaluate(
+        parsed.episodes, seed=parsed.seed, greedy=not parsed.stochastic, env=parsed.env, name=parsed.policy
+    )
     for seed in run.failed_seeds:
         print(f"warning: Seed {seed} diverged, so it plays its last good policy.", file=sys.stderr)
     if parsed.json:
@@ -86,8 +89,14 @@ def watch(parsed: argparse.Namespace) -> int:
 def export(parsed: argparse.Namespace) -> int:
     """Write a tree policy as text, SVG, Python or C."""
     _prepare_jax()
-    content = jaxdaw.export(parsed.folder, parsed.format, seed=parsed.seed, out=parsed.out)
+    content = jaxdaw.export(parsed.folder, parsed.format, seed=parsed.seed, out=parsed.out, name=parsed.policy)
     print(parsed.out or content.removesuffix("\n"))
+    return 0
+
+
+def convert(parsed: argparse.Namespace) -> int:
+    """Print the config for another project's flags or file."""
+    print(jaxdaw.convert(parsed.project, parsed.arguments), end="")
     return 0
 
 

@@ -25,7 +25,8 @@ def normalised(arguments: Sequence[str]) -> list[str]:
         name, equals, value = argument.partition("=")
         return name.replace("_", "-") + equals + value if argument.startswith("--") else argument
 
-    return [fix(argument) for argument in arguments]
+    # What follows `convert` is in another project's spelling.
+    return list(arguments) if list(arguments[:1]) == ["convert"] else [fix(argument) for argument in arguments]
 
 
 def with_kinds(config: Config, arguments: Sequence[str]) -> Config:

@@ -11,6 +11,7 @@ from typing import Any
 import jaxdaw
 from jaxdaw.cli import commands
 from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers, with_kinds
+from jaxdaw.converters.converting import PROJECTS
 from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
@@ -84,8 +85,14 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     export.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy. [the first]")
     export.add_argument("--out", metavar="FILE", help="Where to write it. [stdout]")
 
+    convert = command("convert", commands.convert)
+    convert.add_argument("project", metavar="|".join(PROJECTS), help="Whose settings these are.")
+    convert.add_argument("arguments", nargs=argparse.REMAINDER, help="Its own command line.")
+
     for subparser in (resume, evaluate, watch, export):
         subparser.add_argument("folder", metavar="DIR", help="A run folder.")
+    for subparser in (evaluate, export):
+        subparser.add_argument("--policy", metavar="NAME", default="main", help="Another of the agent's policies.")
     for subparser in (evaluate, watch):
         subparser.add_argument("--env", metavar="ID", help="Play in another environment with the same spaces.")
     return parser

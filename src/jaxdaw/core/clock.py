@@ -5,28 +5,44 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import custom_vmap
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 T = TypeVar("T")
 
 
 class Clock(NamedTuple):
-    tick: Int[Array, ""]
+    """Its counts are arrays in the compiled program, and ints on the host."""
+
+    tick: Any
     """Ticks completed. A tick is one step of every parallel copy."""
     envs: int
-    horizon: Float[Array, ""]
-    """The steps that schedules span."""
+    horizon: Any
+    """The ticks that schedules span."""
 
     @property
     def steps(self) -> Float[Array, ""]:
         """Steps completed, as schedules see them: they hold still past the horizon."""
-        return jnp.minimum(self.tick.astype(jnp.float32) * self.envs, self.horizon)
+        return jnp.minimum(self.tick, self.horizon).astype(jnp.float32) * self.envs
+
+    @property
+    def horizon_steps(self) -> Float[Array, ""]:
+        return jnp.float32(self.horizon) * self.envs
 
     def ramp(self, start: Any, end: Any, steps: Any = None) -> Float[Array, ""]:
         """A line from `start` to `end` over `steps`, or else over the horizon."""
-        share = jnp.minimum(self.steps / (self.horizon if steps is None else steps), 1)
+        share = jnp.minimum(self.steps / (self.horizon_steps if steps is None else steps), 1)
         return (1 - share) * start + share * end
+
+    def ticks_of(self, share: Any) -> Any:
+        """A share of the horizon. One float32 product, so that the host and the compiled program agree on it."""
+        if isinstance(self.horizon, int):
+            return int(np.float32(share) * np.float32(self.horizon))
+        return (jnp.float32(share) * jnp.float32(self.horizon)).astype(jnp.int32)
+
+    def back(self, ticks: int) -> "Clock":
+        return self._replace(tick=self.tick - ticks)
 
 
 @custom_vmap

@@ -1,6 +1,5 @@
 """Gradient descent whose learning rate follows the run's clock."""
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -14,8 +13,8 @@ from jaxdaw.settings.groups import Optimiser
 
 T = TypeVar("T")
 
-# Fixed random draws, and the parts of a tree for which zero is no simpler than any other value.
-_NEVER_DECAYED = ("frequencies", "visible", "thresholds", "votes")
+# Arrays that are never trained, and the parts of a tree for which zero is no simpler than any other value.
+_NEVER_DECAYED = ("frequencies", "visible", "thresholds", "votes", "temperature", "wiring")
 
 
 @dataclass(frozen=True)
@@ -53,17 +52,22 @@ class Descent:
     def init(self, weights: Any) -> optax.OptState:
         return self.transform.init(weights)
 
-    def step(self, weights: T, state: optax.OptState, gradients: T, clock: Clock) -> tuple[T, optax.OptState]:
+    def step(
+        self, weights: T, state: optax.OptState, gradients: T, clock: Clock, scale: Any = 1.0
+    ) -> tuple[T, optax.OptState]:
+        """`scale` multiplies every learning rate."""
         updates, state = self.transform.update(gradients, state, weights)  # pyright: ignore[reportArgumentType]
         settings = self.settings
         if settings is None:
-            return jax.tree.map(operator.add, weights, updates), state
+            return jax.tree.map(lambda weight, update: weight + scale * update, weights, updates), state
+        if settings.halving_share is not None:
+            scale *= 0.5 ** (clock.steps // (settings.halving_share * clock.horizon_steps))
 
         def move(path: tuple, weight: Any, direction: Any) -> Any:
             name = getattr(path[-1], "name", "") if path else ""
             rate = self.own_rates.get(name, settings.learning_rate) * clock.ramp(1.0, settings.final_rate_share)
             if settings.weight_decay is not None and name not in _NEVER_DECAYED:
                 direction += settings.weight_decay * weight
-            return weight - (self.schedule(clock.steps) if self.schedule else rate) * direction
+            return weight - scale * (self.schedule(clock.steps) if self.schedule else rate) * direction
 
         return jax.tree.map_with_path(move, weights, updates), state

@@ -17,25 +17,36 @@ def n_step_return(
     return jnp.where(offsets < length, gamma**offsets * rewards, 0).sum(axis=0), length
 
 
+def td_errors(
+    *,
+    rewards: Float[Array, "*batch"],
+    values: Float[Array, "*batch"],
+    next_values: Float[Array, "*batch"],
+    terminated: Bool[Array, "*batch"],
+    gamma: float,
+) -> Float[Array, "*batch"]:
+    """`next_values` are of the true next observations, so time limits bootstrap."""
+    return rewards + gamma * jnp.where(terminated, 0, next_values) - values
+
+
 def generalised_advantages(
     *,
-    rewards: Float[Array, "time *batch"],
-    values: Float[Array, "time *batch"],
-    next_values: Float[Array, "time *batch"],
-    terminated: Bool[Array, "time *batch"],
+    errors: Float[Array, "time *batch"],
     first: Bool[Array, "time *batch"],
-    gamma: float,
-    gae_lambda: float,
-) -> Float[Array, "time *batch"]:
-    """GAE (Schulman et al. 2016). `next_values` are of the true next observations, so cuts bootstrap."""
-    errors = rewards + gamma * jnp.where(terminated, 0, next_values) - values
+    decay: float,
+    later: Float[Array, "*batch"],
+) -> tuple[Float[Array, "*batch"], Float[Array, "time *batch"]]:
+    """GAE (Schulman et al. 2016), where `decay` is gamma times lambda.
+
+    `later` comes from the call for the steps that follow, or is zero. The first result is that for earlier steps.
+    """
 
     def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         error, starts_episode = step
-        advantage = error + gamma * gae_lambda * later
+        advantage = error + decay * later
         return jnp.where(starts_episode, 0, advantage), advantage
 
-    return jax.lax.scan(back, jnp.zeros_like(errors[0]), (errors, first), reverse=True)[1]
+    return jax.lax.scan(back, later, (errors, first), reverse=True)
 
 
 def returns_so_far(

@@ -90,6 +90,8 @@ class Spaces:
     masked: bool = False
     feature_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
+    one_hot_groups: tuple[tuple[int, ...], ...] = ()
+    """Places in the flattened observation that are always at a bound, at most one in a group at the upper one."""
 
     @property
     def mask_size(self) -> int:
@@ -161,6 +163,7 @@ class Spaces:
             masked=stored["masked"],
             feature_names=tuple(stored["feature_names"]),
             action_names=tuple(stored["action_names"]),
+            one_hot_groups=tuple(map(tuple, stored["one_hot_groups"])),
         )
 
 

@@ -1,9 +1,12 @@
 """Reads Gymnasium's spaces, in which every kind of environment declares itself."""
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from gymnasium import Wrapper
 from gymnasium import spaces as gym
 
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Path, Space, Spaces, name_of
@@ -19,8 +22,28 @@ def read_spaces(env: Any, *, offers_mask: bool, use_masks: bool) -> Spaces:
         raise InputError("its observation space is empty")
     action = _single(env.action_space, "action", "Discrete, MultiDiscrete, MultiBinary or Box")
     masked = use_masks and isinstance(action, Choices) and (offers_mask or (MASK_KEY,) in found)
-    names = (tuple(map(str, getattr(env, kind, ()))) for kind in ("feature_names", "action_names"))
-    return Spaces(tuple(found.values()), tuple(found), action, masked, *names)
+    names = (tuple(map(str, _declared(env, kind))) for kind in ("feature_names", "action_names"))
+    return Spaces(
+        tuple(found.values()), tuple(found), action, masked, *names, one_hot_groups=_groups(env, found.values())
+    )
+
+
+def _declared(env: Any, name: str) -> Any:
+    """Gymnasium's wrappers do not pass attributes on. One that changes a space makes what is said of it untrue."""
+    kind = "action_space" if name == "action_names" else "observation_space"
+    while not hasattr(env, name) and isinstance(env, Wrapper) and getattr(env, kind) is getattr(env.env, kind):
+        env = env.env
+    return getattr(env, name, ())
+
+
+def _groups(env: Any, spaces: Iterable[Space]) -> tuple[tuple[int, ...], ...]:
+    groups = tuple(tuple(map(int, group)) for group in _declared(env, "one_hot_groups"))
+    free = [isinstance(s, Box) and np.isfinite(s.low + s.high).all() for s in spaces for _ in range(math.prod(s.shape))]
+    for place in itertools.chain(*groups):
+        if not (0 <= place < len(free) and free[place]):
+            raise InputError(f"its one_hot_groups list {place}, but must list places in a bounded Box, each once")
+        free[place] = False
+    return groups
 
 
 def _observation_spaces(space: Any, path: Path) -> Iterator[tuple[Path, Space]]:

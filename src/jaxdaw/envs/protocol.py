@@ -16,6 +16,7 @@ class Environment(Protocol):
     - `action_mask(state)`: a flag for each choice of each action component, true where it is allowed.
     - `draw(state)`: an RGB `uint8` picture, from NumPy arrays.
     - `feature_names` and `action_names`.
+    - `one_hot_groups`: lists of places in a flattened observation, which let trees be pruned further.
     - `outputs(evidence)`: its own numbers, text and pictures about a policy.
     """
 

@@ -19,6 +19,7 @@ from jaxdaw.envs.check import check_members, check_shapes, check_values
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host.source import HostEnv, probe_host_env
+from jaxdaw.envs.minigrid import make_minigrid
 from jaxdaw.errors import InputError, missing_extra, unknown
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 
@@ -89,6 +90,8 @@ def _find(env_id: str) -> Callable[..., Any]:
         return getattr(importlib.import_module(module), name)
     if back_end == "gymnax":
         return lambda **options: importlib.import_module("jaxdaw.envs.gymnax").make_gymnax(rest, options)
+    if env_id.startswith("MiniGrid-"):
+        return functools.partial(make_minigrid, env_id)
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=env_id):
         return entry.load()
 

@@ -1,7 +1,7 @@
 """A plain tree as C99."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -36,13 +36,13 @@ def as_c(forest: Forest) -> str:
     legend = [f"/* x[{index}] is {_comment(one_line(column.name))} */\n" for index, column in enumerate(forest.columns)]
     head = "/* A decision-tree policy exported by jaxdaw. x is a raw observation. */\n" + "".join(legend) + "\n"
     if forest.holds_actions:
-        return head + _function(signature, forest, forest.trees[0])
+        return head + _function(signature, forest, range(len(forest.trees)))
 
     count = len(forest.trees)
     scores = sum(space.sizes) if isinstance(space, Choices) else space.scaling().shape[1]
     head += f"#include <math.h>\n\nenum {{ TREES = {count}, SCORES = {scores} }};\n\n"
-    for index, tree in enumerate(forest.trees):
-        head += _function(f"static void tree_{index}(const float *x, float *leaf)", forest, tree) + "\n"
+    for index in range(count):
+        head += _function(f"static void tree_{index}(const float *x, float *leaf)", forest, [index]) + "\n"
     calls = "".join(f"    tree_{index}(x, leaves[{index}]);\n" for index in range(count))
     body = f"    float leaves[TREES][SCORES + 1];\n{calls}{_VOTE}    {_deliver(forest, _from_scores(forest))}\n"
     return f"{head}{_BEST if discrete else ''}{signature} {{\n{body}}}\n"
@@ -61,23 +61,26 @@ def _from_scores(forest: Forest) -> list[str]:
     ]
 
 
-def _function(signature: str, forest: Forest, tree: Node) -> str:
-    unused = "    (void)x;\n" if isinstance(tree, Leaf) else ""
-    return f"{signature} {{\n{unused}{''.join(_lines(forest, tree, 1))}}}\n"
+def _function(signature: str, forest: Forest, trees: Sequence[int]) -> str:
+    unused = "    (void)x;\n" if all(isinstance(forest.trees[tree], Leaf) for tree in trees) else ""
+    body = "".join(line for tree in trees for line in _lines(forest, forest.trees[tree], tree, 1))
+    return f"{signature} {{\n{unused}{body}}}\n"
 
 
-def _lines(forest: Forest, node: Node, depth: int) -> Iterator[str]:
+def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
     indent = "    " * depth
     if isinstance(node, Leaf):
         values = list(map(_literal, node.values))
         statement = _deliver(forest, values) if forest.holds_actions else _assign("leaf", values)
-        yield f"{indent}{statement} /* {_comment(describe_leaf(forest, node, 4))} */\n"
+        if forest.per_action:
+            statement = f"action[{tree}] = {values[0]};"
+        yield f"{indent}{statement} /* {_comment(describe_leaf(forest, node, tree, 4))} */\n"
         return
     test = f"x[{node.column}] {'==' if forest.is_choice(node) else '<'} {_literal(node.value)}"
     yield f"{indent}if ({test}) {{ /* {_comment(describe_split(forest, node, 4))} */\n"
-    yield from _lines(forest, node.yes, depth + 1)
+    yield from _lines(forest, node.yes, tree, depth + 1)
     yield f"{indent}}} else {{\n"
-    yield from _lines(forest, node.no, depth + 1)
+    yield from _lines(forest, node.no, tree, depth + 1)
     yield f"{indent}}}\n"
 
 

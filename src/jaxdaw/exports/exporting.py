@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
@@ -22,18 +23,22 @@ def export(
     *,
     seed: int | None = None,
     out: str | os.PathLike | None = None,
+    name: str = MAIN_POLICY,
 ) -> str:
     """A tree policy as text, SVG, Python or C, which is also written to `out` if that is given.
 
-    `format` follows the suffix of `out` if it is left out, and is otherwise text.
+    `format` follows the suffix of `out` if it is left out, and is otherwise text. `name` picks the policy,
+    if the agent has several.
     """
     path = None if out is None else Path(out).expanduser()
     format = (format or _BY_SUFFIX.get(path.suffix.lower() if path else "", "text")).lower()
     if format not in _WRITERS:
         raise unknown("format", format, _WRITERS)
     run = run if isinstance(run, Run) else load(run)
-    forest = run.forest(seed)
+    forest = run.forest(seed, name=name)
     if forest is None:
+        for other in [other for other in run.policy_names if run.forest(seed, name=other)]:
+            raise InputError(f"The policy {name!r} is not a plain tree, but {other!r} is. Add --policy {other}.")
         raise InputError(
             f"The format {format} is for trees, and the policy in {run.path} is a neural network. "
             "Train a tree with a sympol preset."

@@ -44,20 +44,15 @@ def as_python(forest: Forest) -> str:
     check = (
         f'    if len(x) != {len(forest.columns)}:\n        raise ValueError("expected {len(forest.columns)} numbers")\n'
     )
+    bodies = ["".join(_lines(forest, tree, index, 1)) for index, tree in enumerate(forest.trees)]
+    trees = [f"def _tree_{index}(x):\n{body}\n\n" for index, body in enumerate(bodies)]
+    calls = [f"_tree_{index}(x)" for index in range(len(trees))]
     if forest.holds_actions:
-        return (
-            _HEAD.format(math="")
-            + "def act(observation):\n"
-            + read
-            + check
-            + "".join(_lines(forest, forest.trees[0], 1))
-        )
+        joined = f"    return {_nested(calls, spaces.action.shape)}\n" if forest.per_action else bodies[0]
+        helpers = "".join(trees) if forest.per_action else ""
+        return _HEAD.format(math="") + helpers + "def act(observation):\n" + read + check + joined
 
-    trees = [
-        f"def _tree_{index}(x):\n{''.join(_lines(forest, tree, 1))}\n\n" for index, tree in enumerate(forest.trees)
-    ]
-    calls = ", ".join(f"_tree_{index}(x)" for index in range(len(trees)))
-    body = read + check + f"    leaves = [{calls}]\n" + _VOTE
+    body = read + check + f"    leaves = [{', '.join(calls)}]\n" + _VOTE
     space = spaces.action
     if isinstance(space, Choices):
         fallback = f"observation[{MASK_KEY!r}]" if spaces.masked and spaces.mask_in_observation else None
@@ -79,16 +74,17 @@ def as_python(forest: Forest) -> str:
     return _HEAD.format(math="import math\n") + "".join(trees) + ending
 
 
-def _lines(forest: Forest, node: Node, depth: int) -> Iterator[str]:
+def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
     indent = "    " * depth
     if isinstance(node, Leaf):
         shape = forest.spaces.action.shape if forest.holds_actions else (len(node.values),)
-        yield f"{indent}return {_nested(list(map(repr, node.values)), shape)}  # {describe_leaf(forest, node, 4)}\n"
+        value = _nested(list(map(repr, node.values)), () if forest.per_action else shape)
+        yield f"{indent}return {value}  # {describe_leaf(forest, node, tree, 4)}\n"
         return
     test = f"x[{node.column}] {'==' if forest.is_choice(node) else '<'} {node.value!r}"
     yield f"{indent}if {test}:  # {describe_split(forest, node, 4)}\n"
-    yield from _lines(forest, node.yes, depth + 1)
-    yield from _lines(forest, node.no, depth)
+    yield from _lines(forest, node.yes, tree, depth + 1)
+    yield from _lines(forest, node.no, tree, depth)
 
 
 def _nested(expressions: list[str], shape: tuple[int, ...]) -> str:

@@ -58,7 +58,7 @@ class Encoder(eqx.Module):
             ImageEncoder(space, settings, key) if isinstance(space, Box) and space.is_image else None
             for space, key in zip(spaces, keys, strict=True)
         ]
-        size = sum(image.size if image else _width(s) for s, image in zip(spaces, self.images, strict=True))
+        size = sum(image.size if image else flat_width(s) for s, image in zip(spaces, self.images, strict=True))
         waves = settings.fourier_features // 2
         self.frequencies = settings.fourier_scale * jax.random.normal(wave_key, (size, waves)) if waves else None
         self.size = size + 2 * waves
@@ -83,7 +83,7 @@ def _channels_last(images: Array) -> Array:
     return images.transpose(0, 2, 3, 1) if channels_first else images
 
 
-def _width(space: Space) -> int:
+def flat_width(space: Space) -> int:
     return sum(space.sizes) if isinstance(space, Choices) else math.prod(space.shape)
 
 

@@ -14,8 +14,14 @@ from jaxdaw.core.steps import blank_percept
 from jaxdaw.errors import InputError
 from jaxdaw.networks.encoder import Encoder
 from jaxdaw.networks.layers import MLP
+from jaxdaw.networks.trees.cart import CartTrees
+from jaxdaw.networks.trees.features import feature_count
+from jaxdaw.networks.trees.soft import SoftTrees
 from jaxdaw.networks.trees.sympol import SympolTrees
-from jaxdaw.settings.groups import Network, Tree
+from jaxdaw.settings.groups import Network
+from jaxdaw.settings.trees import Cart, SoftTree, Tree
+
+ModelSettings = Network | Tree | SoftTree | Cart
 
 Model = Callable[[Observation], Float[Array, "batch outputs"]]
 """A pytree of weights that can be called on a batch."""
@@ -77,7 +83,7 @@ def build_model(
     factory: ModelFactory | None,
     spaces: Spaces,
     outputs: int,
-    settings: Network | Tree,
+    settings: ModelSettings,
     key: PRNGKeyArray,
     output_gain: float = 1.0,
 ) -> Model:
@@ -86,11 +92,17 @@ def build_model(
         return UserModel(factory, spaces, outputs, key)
     if isinstance(settings, Tree):
         return SympolTrees(spaces.observation, outputs, settings, key)
+    if isinstance(settings, SoftTree):
+        return SoftTrees(spaces.observation, outputs, settings, key)
+    if isinstance(settings, Cart):
+        return CartTrees.blank(spaces.observation, outputs, settings)
     return Feedforward(spaces, outputs, settings, key, output_gain)
 
 
-def own_rates(settings: Network | Tree) -> dict[str, float]:
+def own_rates(settings: ModelSettings) -> dict[str, float]:
     """The learning rates that a model asks for, by the field names of its arrays."""
+    if isinstance(settings, Cart):
+        return {"thresholds": settings.threshold_rate, "leaves": settings.leaf_rate}
     if not isinstance(settings, Tree):
         return {}
     return {
@@ -99,3 +111,13 @@ def own_rates(settings: Network | Tree) -> dict[str, float]:
         "leaves": settings.leaf_rate,
         "votes": settings.vote_rate,
     }
+
+
+def working_bytes(settings: ModelSettings, spaces: Spaces, batch: int) -> int:
+    """Roughly what an update of a tree needs beyond its weights. That doubles with each level."""
+    if not isinstance(settings, Tree | SoftTree):
+        return 0
+    features = feature_count(spaces.observation)
+    floats_a_leaf = features * (features + 12)
+    floats_a_leaf = floats_a_leaf * settings.trees if isinstance(settings, Tree) else floats_a_leaf + 8 * batch
+    return 4 * floats_a_leaf * 2**settings.depth

@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
@@ -36,6 +37,15 @@ class Table(eqx.Module):
         pairs = zip(self.arrays, self.packing.pack(items), strict=True)
         arrays = [old.at[rows].set(new, unique_indices=True, mode="promise_in_bounds") for old, new in pairs]
         return Table(arrays, self.packing)
+
+    def write_block(self, block: Int[Array, ""], items: Any) -> "Table":
+        """Writes the `block`th run of as many rows as `items` has."""
+        pairs = zip(self.arrays, self.packing.pack(items), strict=True)
+        arrays = [jax.lax.dynamic_update_slice_in_dim(old, new, block * len(new), 0) for old, new in pairs]
+        return Table(arrays, self.packing)
+
+    def read_block(self, block: Int[Array, ""], rows: int) -> Any:
+        return self.packing.unpack([jax.lax.dynamic_slice_in_dim(array, block * rows, rows) for array in self.arrays])
 
     def read(self, rows: Int[Array, "*batch"] | None = None) -> Any:
         """The items in `rows`, or all of them."""

@@ -2,18 +2,22 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from jaxdaw.core.outputs import column_of
 from jaxdaw.runs.logs import Row
 
-_BLUE, _ORANGE = "#2a78d6", "#eb6834"
+_BLUE, _ORANGE, _GREEN = "#2a78d6", "#eb6834", "#1a9e77"
 _MAX_SEED_LINES = 16
 
 
-def learning_curve(title: str, metrics: Iterable[Row], evaluations: Iterable[Row]) -> bytes:
-    """A PNG of training and evaluation returns: the mean over seeds, and faintly the seeds themselves."""
+def learning_curve(title: str, metrics: Iterable[Row], evaluations: Sequence[Row], others: Sequence[str]) -> bytes:
+    """A PNG of training and evaluation returns: the mean over seeds, and faintly the seeds themselves.
+
+    `others` names the policies beside the main one.
+    """
     # Imported here because it takes half a second, which only the end of a run should pay.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -24,6 +28,7 @@ def learning_curve(title: str, metrics: Iterable[Row], evaluations: Iterable[Row
     for rows, column, label, colour, marker in (
         (metrics, "episode_return", "training", _BLUE, ""),
         (evaluations, "return_mean", "greedy evaluation", _ORANGE, "."),
+        *((evaluations, column_of("return_mean", name), name, _GREEN, ".") for name in others),
     ):
         by_seed, by_step = defaultdict(list), defaultdict(list)
         for row in rows:
@@ -39,7 +44,7 @@ def learning_curve(title: str, metrics: Iterable[Row], evaluations: Iterable[Row
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False, ncols=2, loc="lower right", bbox_to_anchor=(1, 0.98))
+    axes.legend(frameon=False, ncols=3, loc="lower right", bbox_to_anchor=(1, 0.98))
     encoded = io.BytesIO()
     figure.savefig(encoded, format="png")
     return encoded.getvalue()

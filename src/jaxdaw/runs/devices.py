@@ -1,7 +1,7 @@
 """Where seeds run, and whether they fit there."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,24 +29,23 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check_memory(state: Any, seeds: int, devices: Sequence[Any]) -> None:
+def check_memory(state: Any, working: int, hints: Mapping[str, str], seeds: int, devices: Sequence[Any]) -> None:
     """Refuses a run whose states will not fit. `state` holds the shapes of one seed's."""
     sizes = {jax.tree_util.keystr(path): x.size * x.dtype.itemsize for path, x in jax.tree.leaves_with_path(state)}
     each = sum(sizes.values())
+    sizes["working"] = working
     if devices[0].platform == "cpu":
         # Loading a checkpoint holds one seed twice.
-        needed, free = each * (seeds + 1), _free_host_memory()
+        needed, free = each * (seeds + 1) + working * min(seeds, core_count()), _free_host_memory()
     else:
-        needed = each * -(-seeds // len(devices))
+        needed = (each + working) * -(-seeds // len(devices))
         free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices)
     if needed > free:
         largest = max(sizes, key=sizes.__getitem__)
-        causes = {"replay": "agent.replay.capacity", "rollout": "agent.rollout_ticks", "envs": "agent.envs"}
-        if any(path.endswith(".thresholds") for path in sizes):
-            causes["learner"] = "the tree's depth"
+        causes = {**hints, "envs": "agent.envs"}
         cause = next((name for part, name in causes.items() if part in largest), "the networks' hidden sizes")
         raise InputError(
-            f"This run needs {needed / 2**30:,.1f} GiB of memory ({each / 2**20:,.1f} MiB a seed), but "
+            f"This run needs {needed / 2**30:,.1f} GiB of memory ({(each + working) / 2**20:,.1f} MiB a seed), but "
             f"{free / 2**30:,.1f} GiB is free. Lower {f'seeds (now {seeds:,}) or ' if seeds > 1 else ''}{cause}."
         )
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.agents.protocol import MAIN_POLICY, Policy
+from jaxdaw.agents.protocol import Policy, Staged
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.host.source import HostEnv
@@ -25,7 +25,8 @@ from jaxdaw.runs.plan import Plan
 
 def check_fits(plan: Plan) -> None:
     devices = find_devices(plan.config.device)
-    check_memory(state_shapes(plan.program, 1, devices[0]), plan.config.seeds, devices)
+    state = state_shapes(plan.program, 1, devices[0])
+    check_memory(state, plan.agent.working_bytes(), plan.config.agent.memory_hints, plan.config.seeds, devices)
 
 
 class Fleet:
@@ -57,7 +58,9 @@ class Fleet:
             return
         distinct = {(group.device, len(group.seeds)): group for group in self.groups}.values()
         jobs: list[Callable[[], None]] = [functools.partial(group.advance, 0) for group in distinct]
-        jobs.append(lambda: evaluator.compile(self.policies[config.seed][MAIN_POLICY], Stream.EVALUATION))
+        jobs += [
+            functools.partial(evaluator.compile, p, Stream.EVALUATION) for p in self.policies[config.seed].values()
+        ]
         self._map(lambda job: job(), jobs)
 
     def advance(self, ticks: int) -> None:
@@ -74,9 +77,19 @@ class Fleet:
             if broken := [int(report.env_broke_at) for report in self.reports.values() if report.env_broke_at]:
                 raise BrokenStep(min(broken))
 
-    def evaluate(self) -> dict[int, Episodes]:
-        def play(seed: int) -> Episodes:
-            return self.evaluator(self.policies[seed][MAIN_POLICY], seed, Stream.EVALUATION, self.tick)
+    def hand_over(self) -> None:
+        agent, clock = self.plan.agent, self.plan.clock(self.tick)
+        assert isinstance(agent, Staged)
+        change = functools.partial(agent.hand_over, clock=clock)
+        self._map(lambda group: group.change_agents(change, self.healthy), self.groups)
+        self._inspect()
+
+    def evaluate(self) -> dict[int, dict[str, Episodes]]:
+        """All of a seed's policies play from the same starts."""
+
+        def play(seed: int) -> dict[str, Episodes]:
+            policies = self.policies[seed].items()
+            return {name: self.evaluator(policy, seed, Stream.EVALUATION, self.tick) for name, policy in policies}
 
         seeds = self.healthy
         return dict(zip(seeds, map(play, seeds) if self.on_host else self._map(play, seeds), strict=True))

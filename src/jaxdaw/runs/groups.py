@@ -1,7 +1,7 @@
 """Seeds that advance together in one compiled call, on one device."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -76,6 +76,14 @@ class Group:
     def reports(self) -> dict[int, Report]:
         reports = jax.device_get(_report(self.program, self.states))
         return {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
+
+    def change_agents(self, change: Callable[[Any], Any], seeds: Collection[int]) -> None:
+        """Replaces the agent's state of each of `seeds` by a function of it, on the host."""
+        agents = jax.device_get(self.states.agent)
+        rows = [row_of(agents, row) for row in range(len(self.seeds))]
+        rows = [change(row) if seed in seeds else row for seed, row in zip(self.seeds, rows, strict=True)]
+        agents = jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
+        self.states = self.states._replace(agent=jax.device_put(agents, self.device))
 
     def clear_tally(self) -> None:
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.states.tally)

@@ -136,6 +136,6 @@ def _by_seed(rows: Any, states: State) -> Any:
 
 def _orders(program: Program, states: State) -> Array:
     """Every copy's next action, then whether that tick cuts the episodes short, and whether it learns."""
-    agent, tick = program.agent, states.tick[0] + 1
-    flags = jnp.array([agent.restarts_at(tick), agent.learns_at(tick)])
+    agent, clock = program.agent, program.clock(states.tick[0] + 1)
+    flags = jnp.array([agent.restarts_at(clock), agent.learns_at(clock)])
     return jnp.append(program.spaces.action.from_agent(states.action), flags)

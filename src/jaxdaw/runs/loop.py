@@ -110,15 +110,18 @@ class _Loop:
                 saved_at = time.monotonic()
 
     def _chunk(self) -> None:
-        """Advances for about `CHUNK_SECONDS`, but never past a log row, an evaluation or the end."""
+        """Advances for about `CHUNK_SECONDS`, but never past a log row, an evaluation, a stage or the end."""
         tick, plan = self.fleet.tick, self.plan
         ticks = min(self.chunk_ticks, plan.ticks - tick, *(p - tick % p for p in (plan.log_ticks, plan.eval_ticks)))
+        ticks = min([ticks, *(due - tick for due in plan.hand_overs if due > tick)])
         # Ticks before learning starts are far cheaper, so they say nothing about those after.
         if (warmup := plan.agent.warmup_ticks() - tick) > 0:
             ticks = min(ticks, warmup)
         started = time.monotonic()
         with self.stopwatch.timing("train"):
             self.fleet.advance(ticks)
+            if self.fleet.tick in plan.hand_overs:
+                self.fleet.hand_over()
         seconds = max(time.monotonic() - started, 1e-6)
         self.speed = plan.steps_at(ticks) * plan.config.seeds / seconds
         fitting = max(1, min(4 * self.chunk_ticks, int(ticks * CHUNK_SECONDS / seconds)))

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from jaxdaw.agents.protocol import Agent, build_agent
-from jaxdaw.core.clock import ticks_in
+from jaxdaw.agents.protocol import Agent, Staged, build_agent
+from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import InputError
@@ -30,6 +30,10 @@ class Plan:
     ticks: int
     log_ticks: int
     eval_ticks: int
+    hand_overs: tuple[int, ...]
+
+    def clock(self, tick: int) -> Clock:
+        return Clock(tick, self.config.agent.envs, int(self.program.horizon))
 
     def steps_at(self, tick: int) -> int:
         return tick * self.config.agent.envs
@@ -83,7 +87,14 @@ def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
     env, parts, envs = open_config_env(config, objects), agent_parts(objects), config.agent.envs
     agent = build_agent(config.agent, env.spaces, parts)
 
-    ticks, updates = agent.budget(ticks_in(config.steps, envs))
+    horizon = ticks_in(config.horizon, envs)
+    if config.schedule_steps is not None and horizon >= INT32_MAX:
+        raise InputError(f"schedule_steps is {config.horizon:,}, but must stay below {INT32_MAX * envs:,}.")
+    wanted = Clock(ticks_in(config.steps, envs), envs, horizon)
+    hand_overs = tuple(agent.hand_overs(wanted)) if isinstance(agent, Staged) else ()
+    if wanted.tick >= horizon:
+        wanted = wanted._replace(tick=max(wanted.tick, *hand_overs, 0))
+    ticks, updates = agent.budget(wanted)
     if max(ticks, updates) >= INT32_MAX:
         raise InputError(
             f"steps is {config.steps:,}, which takes {ticks:,} ticks and up to {updates:,} updates, but each "
@@ -91,10 +102,10 @@ def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
         )
 
     def period(steps: int | None, times: int) -> int:
-        return agent.budget(ticks_in(ticks, times))[0] if steps is None else ticks_in(steps, envs)
+        return agent.budget(wanted._replace(tick=ticks_in(ticks, times)))[0] if steps is None else ticks_in(steps, envs)
 
     compiled = env if isinstance(env, CompiledEnv) else None
-    program = Program(config.agent, config.horizon, env.spaces, compiled, parts)
+    program = Program(config.agent, horizon, env.spaces, compiled, parts)
     return Plan(
         config,
         env,
@@ -103,4 +114,5 @@ def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
         ticks,
         period(config.log_steps, LOG_ROWS),
         period(config.eval_steps, EVALUATIONS),
+        hand_overs,
     )

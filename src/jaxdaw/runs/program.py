@@ -74,7 +74,7 @@ class Program(eqx.Module):
         parts: dict[str, Any],
     ) -> None:
         self.shape, self.knobs = split_knobs(settings)
-        self.horizon, self.spaces, self.env = np.float32(horizon), spaces, env
+        self.horizon, self.spaces, self.env = np.int32(horizon), spaces, env
         self.parts = Parts(parts) if parts else _NO_PARTS
 
     @property
@@ -107,7 +107,7 @@ class Program(eqx.Module):
     def begin(self, state: State, percept: Percept) -> State:
         """Drops the episodes in flight, and acts on the start of new ones."""
         tick = shared(state.tick)
-        learner, action = self.agent.act(state.agent, percept, self._clock(tick), self._keys(state, tick).act)
+        learner, action = self.agent.act(state.agent, percept, self.clock(tick), self._keys(state, tick).act)
         return state._replace(agent=learner, percept=percept, action=action, episodes=jnp.zeros_like(state.episodes))
 
     def advance(self, state: State, ticks: Int[Array, ""]) -> State:
@@ -119,10 +119,10 @@ class Program(eqx.Module):
             tick = jnp.asarray(tick)  # An uncompiled loop counts in Python's ints.
             keys = jax.random.split(self._keys(state, tick + 1).env, copies)
             step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
-            envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(tick + 1))
+            envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(self.clock(tick + 1)))
             broke_at = _first(state.env_broke_at, ~all_finite(step), tick + 1)
             state = state._replace(tick=tick, envs=envs, env_broke_at=broke_at)
-            return self.digest(state, step, learn=self.agent.learns_at(tick + 1))
+            return self.digest(state, step, learn=self.agent.learns_at(self.clock(tick + 1)))
 
         start = shared(state.tick)
         return jax.lax.fori_loop(start, start + shared(ticks), run_tick, state)
@@ -130,9 +130,9 @@ class Program(eqx.Module):
     def digest(self, state: State, step: Step, *, learn: Bool[Array, ""] | bool) -> State:
         """The agent's side of a tick: observe the step, perhaps learn, and choose the next action."""
         agent, tick = self.agent, shared(state.tick) + 1
-        clock, keys = self._clock(tick), self._keys(state, tick)
+        clock, keys = self.clock(tick), self._keys(state, tick)
         transitions = Transition(state.percept, state.action, step.reached, step.terminated, step.truncated)
-        learner = agent.observe(state.agent, transitions, self._clock(tick - 1))
+        learner = agent.observe(state.agent, transitions, self.clock(tick - 1))
         tally, episodes = state.tally.with_step(step, state.episodes)
 
         def lesson(carry: tuple[Any, Tally, Array]) -> tuple[Any, Tally, Array]:
@@ -153,7 +153,7 @@ class Program(eqx.Module):
             diverged_at=diverged_at,
         )
 
-    def _clock(self, tick: Int[Array, ""]) -> Clock:
+    def clock(self, tick: Int[Array, ""]) -> Clock:
         return Clock(tick, self.shape.envs, self.horizon)
 
     def _keys(self, state: State, tick: Int[Array, ""]) -> _Keys:

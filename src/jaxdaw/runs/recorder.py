@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from jaxdaw.agents.protocol import MAIN_POLICY
-from jaxdaw.core.outputs import Evidence, Outputs
+from jaxdaw.core.outputs import Evidence, Outputs, column_of
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.runs import folder as names
@@ -30,7 +30,7 @@ from jaxdaw.runs.tally import EPISODE_COLUMNS
 from jaxdaw.runs.tensorboard import TensorBoard
 
 _EVALUATION_COLUMNS = ("return_mean", "return_std", "return_min", "return_max", "length_mean", "terminated")
-_PACKAGES = ("jaxdaw", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "gymnax")
+_PACKAGES = ("jaxdaw", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "gymnax", "minigrid", "popgym")
 
 
 class Recorder:
@@ -39,12 +39,14 @@ class Recorder:
         self.folder, self.fleet, self.plan, self.stopwatch = folder, fleet, fleet.plan, stopwatch
         metrics = ("step", "seed", "updates", *EPISODE_COLUMNS, *self.plan.agent.metrics)
         self.metrics = Log(folder / names.METRICS, metrics, self.step)
-        self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *_EVALUATION_COLUMNS), self.step)
+        self.others = sorted(fleet.policies[self.plan.config.seed].keys() - {MAIN_POLICY})
+        columns = [column_of(column, name) for name in (MAIN_POLICY, *self.others) for column in _EVALUATION_COLUMNS]
+        self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *columns), self.step)
         self.timing = Log(folder / names.TIMING, ("step", *stopwatch.read()), self.step)
         self.history: dict[Any, list[Any]] = defaultdict(list)
         for row in read_log(self.evaluations.path):
             self.history[row["seed"]].append(row)
-        self.numbers: dict[str, dict[int, float]] = defaultdict(dict)
+        self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         self.episode_return: float | None = None
         self.board = None
         if self.plan.config.tensorboard:
@@ -73,23 +75,23 @@ class Recorder:
         if returns := [row["episode_return"] for row in rows if row["episodes"]]:
             self.episode_return = float(np.mean(returns))
 
-    def log_evaluation(self, results: dict[int, Episodes]) -> None:
-        for seed, episodes in results.items():
-            returns, lengths, terminated = (np.asarray(column, float) for column in episodes)
-            statistics = (
-                returns.mean(),
-                returns.std(),
-                returns.min(),
-                returns.max(),
-                lengths.mean(),
-                terminated.mean(),
-            )
-            values: dict[str, float] = dict(zip(_EVALUATION_COLUMNS, map(float, statistics), strict=True))
+    def log_evaluation(self, results: dict[int, dict[str, Episodes]]) -> None:
+        for seed, by_policy in results.items():
+            values = {
+                column_of(column, name): value
+                for name, episodes in by_policy.items()
+                for column, value in zip(_EVALUATION_COLUMNS, _statistics(episodes), strict=True)
+            }
             self.history[seed].append({"step": self.step, "seed": seed, **values})
             if self.board:
                 self.board.scalars(seed, self.step, "eval/", values)
-                if self.fleet.tick < self.plan.ticks:
-                    self.board.outputs(seed, self.step, self._outputs(seed, final=False))
+            keep = self.plan.config.outputs_at_evaluations
+            if (self.board or keep) and self.fleet.tick < self.plan.ticks:
+                outputs = self._outputs(seed, final=False)
+                if self.board:
+                    self.board.outputs(seed, self.step, outputs)
+                if keep:
+                    _write_files(self.folder / names.OUTPUTS / str(self.step), seed, outputs)
         self.evaluations.append(self.history[seed][-1] for seed in results)
 
     def sync(self) -> None:
@@ -104,16 +106,15 @@ class Recorder:
             outputs = self._outputs(seed, final=True) if self.history[seed] else {}
             if self.board:
                 self.board.outputs(seed, self.step, outputs)
+            _write_files(self.folder / names.OUTPUTS, seed, outputs)
             for name, value in outputs.items():
-                if isinstance(value, np.ndarray | str):
-                    self._write_output(Path(name), seed, value)
-                else:
+                if not isinstance(value, np.ndarray | str):
                     self.numbers[name][seed] = value
 
     def write_curve(self) -> None:
         config = self.plan.config
         title = f"{config.agent.name} on {self.plan.env.name}" + (f", {config.seeds} seeds" if config.seeds > 1 else "")
-        picture = learning_curve(title, read_log(self.metrics.path), read_log(self.evaluations.path))
+        picture = learning_curve(title, read_log(self.metrics.path), list(read_log(self.evaluations.path)), self.others)
         write_atomically(self.folder / names.CURVE, picture)
 
     def write_summary(self, *, finished: bool) -> None:
@@ -127,19 +128,21 @@ class Recorder:
             "finished": finished,
             "seeds": list(seeds),
             "failed_seeds": sorted(fleet.failed),
-            "eval_return": [self._score(seed) for seed in seeds],
+            "eval_return": [self._score(seed, MAIN_POLICY) for seed in seeds],
             "seconds": self.stopwatch.read(),
             "versions": _versions(),
         }
-        outputs = {n: [by_seed.get(seed) for seed in seeds] for n, by_seed in self.numbers.items() if n not in summary}
+        outputs = {column_of("eval_return", name): [self._score(seed, name) for seed in seeds] for name in self.others}
+        outputs |= {n: [by_seed.get(seed) for seed in seeds] for n, by_seed in self.numbers.items() if n not in summary}
         write_json(self.folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})
 
-    def _score(self, seed: int) -> float | None:
-        """The current policy's evaluation, to the digits that the log keeps. An older one does not count."""
+    def _score(self, seed: int, policy: str) -> float | None:
+        """The current policy's evaluation. An older one does not count."""
         rows = self.history[seed]
         if seed in self.fleet.failed or not rows or rows[-1]["step"] != self.step:
             return None
-        return float(f"{rows[-1]['return_mean']:.7g}") if math.isfinite(rows[-1]["return_mean"]) else None
+        score = rows[-1][column_of("return_mean", policy)]
+        return float(score) if math.isfinite(score) else None
 
     def _outputs(self, seed: int, *, final: bool) -> Outputs:
         env, policy = self.plan.env, self.fleet.policies[seed][MAIN_POLICY]
@@ -151,16 +154,27 @@ class Recorder:
         def score_actions(observations: Any) -> np.ndarray:
             return LoadedPolicy(policy, env.spaces).scores(observations)
 
-        evidence = Evidence(policy, self.history[seed], play, score_actions, final)
+        clock, episodes = self.plan.clock(self.fleet.tick), self.plan.config.eval_episodes
+        evidence = Evidence(self.fleet.policies[seed], clock, episodes, self.history[seed], play, score_actions, final)
         own = env.env.outputs(evidence) if isinstance(env, CompiledEnv) and hasattr(env.env, "outputs") else {}
         return self.plan.agent.outputs(evidence) | own
 
-    def _write_output(self, name: Path, seed: int, value: np.ndarray | str) -> None:
-        (self.folder / names.OUTPUTS).mkdir(exist_ok=True)
+
+def _statistics(episodes: Episodes) -> list[float]:
+    """In the order of the columns, and to the digits that the log keeps, so that a resumed run sees the same."""
+    returns, lengths, terminated = (np.asarray(column, float) for column in episodes)
+    values = returns.mean(), returns.std(), returns.min(), returns.max(), lengths.mean(), terminated.mean()
+    return [float(f"{value:.7g}") for value in values]
+
+
+def _write_files(folder: Path, seed: int, outputs: Outputs) -> None:
+    for name, value in zip(map(Path, outputs), outputs.values(), strict=True):
+        if isinstance(value, np.ndarray | str):
+            folder.mkdir(parents=True, exist_ok=True)
         if isinstance(value, str):
-            write_atomically(self.folder / names.OUTPUTS / f"{name.stem}-{seed}{name.suffix or '.txt'}", value)
-        else:
-            write_picture(self.folder / names.OUTPUTS / f"{name.stem}-{seed}.png", value)
+            write_atomically(folder / f"{name.stem}-{seed}{name.suffix or '.txt'}", value)
+        elif isinstance(value, np.ndarray):
+            write_picture(folder / f"{name.stem}-{seed}.png", value)
 
 
 @functools.cache

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.agents.actor import forest_of
 from jaxdaw.agents.protocol import MAIN_POLICY, Policy, build_agent
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.steps import Episodes
@@ -27,9 +26,6 @@ from jaxdaw.runs.folder import CHECKPOINTS, EVALUATIONS, METRICS, Folder
 from jaxdaw.runs.logs import Row, read_log
 from jaxdaw.runs.plan import agent_parts, open_config_env, require_objects
 from jaxdaw.settings.fields import updated
-
-# The Python objects that shape a policy. Optimisers and schedules do not.
-_POLICY_PARTS = ("network", "actor")
 
 
 def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
@@ -65,14 +61,23 @@ class Run:
         seed = self.seeds[0] if seed is None else seed
         return LoadedPolicy(self._policy(seed, name), self._spaces, None if greedy else seed)
 
-    def evaluate(self, episodes: int | None = None, *, seed: int = 0, greedy: bool = True, env: Any = None) -> Episodes:
+    def evaluate(
+        self,
+        episodes: int | None = None,
+        *,
+        seed: int = 0,
+        greedy: bool = True,
+        env: Any = None,
+        name: str = MAIN_POLICY,
+    ) -> Episodes:
         """Plays each trained seed on the same fresh episodes, which `seed` picks. Results have a row a seed.
 
-        `env` is another environment with the same spaces, to play in place of the run's own.
+        `env` is another environment with the same spaces, to play in place of the run's own. `name` picks
+        the policy, if the agent has several.
         """
         count = self.config.eval_episodes if episodes is None else episodes
         config = updated(self.config, {"eval_episodes": count, "seed": seed, "seeds": 1})
-        policies, opened = [self._policy(trained, MAIN_POLICY) for trained in self.seeds], self._env(env)
+        policies, opened = [self._policy(trained, name) for trained in self.seeds], self._env(env)
         try:
             evaluator = Evaluator(opened, config.eval_episodes, config.eval_episode_steps, greedy=greedy)
             with contextlib.closing(evaluator):
@@ -94,13 +99,18 @@ class Run:
         write_requested(path, film)
         return path
 
-    def forest(self, seed: int | None = None) -> Forest | None:
-        """One seed's policy as plain trees, or `None` if it is not made of trees."""
-        return forest_of(self._policy(self.seeds[0] if seed is None else seed, MAIN_POLICY), self._spaces)
+    def forest(self, seed: int | None = None, *, name: str = MAIN_POLICY) -> Forest | None:
+        """One seed's policy as plain trees, or `None` if it is not made of them."""
+        policy: Any = self._policy(self.seeds[0] if seed is None else seed, name)
+        return policy.forest(self._spaces) if hasattr(policy, "forest") else None
+
+    @property
+    def policy_names(self) -> list[str]:
+        return sorted(self._templates, key=lambda name: name != MAIN_POLICY)
 
     @functools.cached_property
     def _templates(self) -> dict[str, Policy]:
-        require_objects(self.config, self._objects, _POLICY_PARTS)
+        require_objects(self.config, self._objects, self.config.agent.policy_parts)
         agent = build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
         with jax.enable_x64(False):
             return jax.eval_shape(lambda: agent.policies(agent.init(jax.random.key(0))))

@@ -52,7 +52,7 @@ class TensorBoard:
             elif isinstance(value, str):
                 # Indented, so that TensorBoard's Markdown shows it as it is.
                 self.writers[seed].add_text(name, "    " + value.replace("\n", "\n    "), step)
-            else:
+            elif value is not None:
                 self.writers[seed].add_scalar(name, value, step)
 
     def flush(self) -> None:

@@ -32,6 +32,8 @@ class Trainer:
         self._plan = make_plan(*read_request(source, {"env": env, **options}))
         if not isinstance(self._plan.env, CompiledEnv):
             raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
+        if self._plan.hand_overs:
+            raise InputError(f"{self._plan.config.agent.name} works on the host between stages. Use jaxdaw.train.")
         self._env = self._plan.env
         self.config = self._plan.config
 

@@ -4,6 +4,7 @@ from importlib.metadata import entry_points
 from typing import Any, ClassVar, Protocol
 
 from jaxdaw.errors import unknown
+from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
 from jaxdaw.settings.fields import canonical
 from jaxdaw.settings.ppo import PPO
@@ -19,14 +20,21 @@ class AgentSettings(Protocol):
     """The agent's class, as `module:Name`. It is named, not imported, to keep JAX out of settings."""
     parts: ClassVar[tuple[str, ...]]
     """The Python objects that a user may pass in place of the agent's own."""
+    policy_parts: ClassVar[tuple[str, ...]]
+    """Those that loading a policy needs."""
     tiny: ClassVar[dict[str, Any]]
     """The changes that `--debug` makes."""
 
     @property
     def envs(self) -> int: ...
 
+    @property
+    def memory_hints(self) -> dict[str, str]:
+        """What to lower when memory is short, by part of the name of the largest array in the state."""
+        ...
 
-_BUILT_IN: dict[str, type[AgentSettings]] = {agent.name: agent for agent in (DQN, PPO)}
+
+_BUILT_IN: dict[str, type[AgentSettings]] = {agent.name: agent for agent in (DQN, PPO, Distil)}
 
 
 def agent_names() -> list[str]:

@@ -37,6 +37,7 @@ class Config:
         0, "Subprocesses that step a Gymnasium environment. 0 steps it in this one.", at_least=0, at_most=1024
     )
     action_masks: bool = setting(True, "Use the environment's action masks, if it has any.")
+    outputs_at_evaluations: bool = setting(False, "Write pictures, such as the tree's, at every evaluation too.")
     tensorboard: bool = setting(False, "Also write TensorBoard events in the run folder.")
     debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")

@@ -14,6 +14,7 @@ class DQN:
     name: ClassVar[str] = "dqn"
     implementation: ClassVar[str] = "jaxdaw.agents.dqn:DQNAgent"
     parts: ClassVar[tuple[str, ...]] = ("network", "optimiser", "learning_rate", "epsilon")
+    policy_parts: ClassVar[tuple[str, ...]] = ("network",)
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 2,
         "batch_size": 4,
@@ -61,6 +62,10 @@ class DQN:
     network: Network = setting(Network(hidden=(128, 128)), "The Q-network.")
     optimiser: Optimiser = setting(Optimiser(final_rate_share=0.05, max_gradient_norm=10), "Its optimiser.")
     replay: Replay = setting(Replay(), "The replay.")
+
+    @property
+    def memory_hints(self) -> dict[str, str]:
+        return {"replay": "agent.replay.capacity"}
 
     def check(self) -> None:
         capacity, draw = self.replay.capacity, self.batch_size * self.minibatches

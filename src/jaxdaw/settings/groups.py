@@ -15,6 +15,7 @@ class Optimiser:
     final_rate_share: float = setting(
         1.0, "The rate moves in a line to this share of itself over the run. 1 holds it.", at_least=0
     )
+    halving_share: float | None = setting(None, "The rate also halves after each such share of the run.", above=0)
     max_gradient_norm: float | None = setting(None, "Longer gradients are scaled to this norm.", above=0)
     weight_decay: float | None = setting(
         None, "Weights shrink by this times their rate at each update, as in AdamW.", above=0
@@ -41,21 +42,6 @@ class Network:
     def check(self) -> None:
         if self.fourier_features % 2:
             raise InputError(f"fourier_features is {self.fourier_features}, but must be even.")
-
-
-@settings
-class Tree:
-    """SYMPOL's decision trees. Their rates replace the optimiser's, and follow its schedule."""
-
-    kind: ClassVar[str] = "tree"
-
-    depth: int = setting(7, "Tests from the root to each leaf, before pruning.", at_least=1, at_most=30)
-    trees: int = setting(1, "Trees that vote on the output.", at_least=1, at_most=10_000)
-    scale_by_bounds: bool = setting(False, "Map each Box's bounds, cut to 10 either way, to -0.5 and 0.5.")
-    threshold_rate: float = setting(5e-3, "Learning rate of the thresholds.", at_least=0)
-    feature_rate: float = setting(3e-2, "Learning rate of each node's choice of feature.", at_least=0)
-    leaf_rate: float = setting(3e-2, "Learning rate of the leaves.", at_least=0)
-    vote_rate: float = setting(1e-2, "Learning rate of the votes, when there are several trees.", at_least=0)
 
 
 @settings

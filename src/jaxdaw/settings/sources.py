@@ -19,7 +19,8 @@ _TINY = {"steps": 32, "log_steps": 16, "eval_steps": 32, "eval_episodes": 1, "ev
 
 
 def presets() -> dict[str, Path]:
-    found = {path.relative_to(_PRESETS).with_suffix("").as_posix(): path for path in _PRESETS.rglob("*.yaml")}
+    """Files whose names start with an underscore are only bases for others."""
+    found = {path.relative_to(_PRESETS).with_suffix("").as_posix(): path for path in _PRESETS.rglob("[!_]*.yaml")}
     return dict(sorted(found.items()))
 
 

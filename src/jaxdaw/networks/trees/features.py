@@ -5,30 +5,43 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from jaxdaw.core.spaces import Box, Observation, Space, Spaces, name_of
-from jaxdaw.networks.encoder import flat_features
+from jaxdaw.core.moments import CLIP, Normaliser
+from jaxdaw.core.spaces import Box, Choices, Observation, Space, Spaces, name_of
+from jaxdaw.networks.encoder import flat_features, flat_width
 
-# SYMPOL's limit on the bounds that features are scaled by.
-_WIDEST = 10
+
+class Flag(NamedTuple):
+    """A Box's number that is always at one of its bounds. In a group, at most one is on."""
+
+    group: int
+    off: float
+    on: float
 
 
 class Column(NamedTuple):
     """One number of a flattened raw observation."""
 
     name: str
-    values: range | None
+    values: range | None = None
     """What a choice can be. A Box's numbers have none."""
+    flag: Flag | None = None
 
 
 def columns_of(spaces: Spaces) -> list[Column]:
+    groups = {column: group for group, members in enumerate(spaces.one_hot_groups) for column in members}
     columns = []
     for space, path in zip(spaces.observation, spaces.paths, strict=True):
         for position, index in enumerate(np.ndindex(space.shape)):
-            start, size = (0, 0) if isinstance(space, Box) else (space.starts[position], space.sizes[position])
-            name = name_of(path) + "".join(f"[{each}]" for each in index)
-            columns.append(Column(name, range(start, start + size) if size else None))
+            column = Column(name_of(path) + "".join(f"[{each}]" for each in index))
+            if isinstance(space, Choices):
+                start = space.starts[position]
+                column = column._replace(values=range(start, start + space.sizes[position]))
+            elif len(columns) in groups:
+                off, on = (bound[position % len(bound)] for bound in (space.low, space.high))
+                column = column._replace(flag=Flag(groups[len(columns)], off, on))
+            columns.append(column)
     if len(spaces.feature_names) == len(columns):
         return [column._replace(name=name) for column, name in zip(columns, spaces.feature_names, strict=True)]
     return columns
@@ -39,18 +52,38 @@ def feature_sources(columns: list[Column]) -> list[tuple[int, int | None]]:
     return [(index, value) for index, column in enumerate(columns) for value in column.values or [None]]
 
 
+def feature_count(spaces: tuple[Space, ...]) -> int:
+    return sum(map(flat_width, spaces))
+
+
 def features_of(spaces: tuple[Space, ...], observation: Observation) -> Float[Array, "batch features"]:
     return jnp.concatenate([flat_features(*pair) for pair in zip(spaces, observation, strict=True)], axis=1)
 
 
-def centres_and_widths(spaces: tuple[Space, ...], by_bounds: bool) -> Float[np.ndarray, "2 features"]:
-    """Thresholds start near zero, so flags are moved to -1 and 1, and boxes optionally to -0.5 and 0.5."""
+def signed_features(spaces: tuple[Space, ...], observation: Observation) -> Float[Array, "batch features"]:
+    """What trees train on. Thresholds start near zero, so a choice's flags are -1 and 1."""
+    pieces = [(space, flat_features(space, array)) for space, array in zip(spaces, observation, strict=True)]
+    return jnp.concatenate([flat if isinstance(space, Box) else 2 * flat - 1 for space, flat in pieces], axis=1)
+
+
+def raw_units(spaces: tuple[Space, ...], normaliser: Normaliser) -> Float[Array, "3 features"]:
+    """The centre and width that turn each signed, normalised feature into a raw one, and where it is clipped."""
     pieces = []
-    for space in spaces:
-        if isinstance(space, Box):
-            low, high = np.clip(space.low, -_WIDEST, _WIDEST), np.clip(space.high, -_WIDEST, _WIDEST)
-            pair = ((low + high) / 2, np.where(high > low, high - low, 1)) if by_bounds else (0, 1)
-            pieces.append([np.broadcast_to(values, math.prod(space.shape)) for values in pair])
-        else:
-            pieces.append(np.full((2, sum(space.sizes)), 0.5))
-    return np.concatenate(pieces, axis=1, dtype=np.float32)
+    for space, moments in zip(spaces, normaliser.moments, strict=True):
+        rows = (0.5, 0.5, math.inf) if isinstance(space, Choices) else (0, 1, math.inf)
+        if moments is not None:
+            rows = moments.mean.ravel(), moments.std.ravel(), CLIP
+        pieces.append(jnp.stack([jnp.broadcast_to(jnp.float32(row), flat_width(space)) for row in rows]))
+    return jnp.concatenate(pieces, axis=1)
+
+
+def raw_thresholds(
+    spaces: tuple[Space, ...],
+    normaliser: Normaliser,
+    tested: Int[Array, "*nodes"],
+    thresholds: Float[Array, "*nodes"],
+) -> Float[Array, "*nodes"]:
+    centre, width, clip = raw_units(spaces, normaliser)[:, tested]
+    # A threshold beyond the normaliser's clip sends every sample one way.
+    beyond = jnp.where(thresholds > clip, jnp.inf, jnp.where(thresholds <= -clip, -jnp.inf, 0))
+    return jnp.nan_to_num(beyond + thresholds * width + centre, nan=jnp.nan)

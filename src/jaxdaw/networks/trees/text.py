@@ -9,31 +9,35 @@ from jaxdaw.networks.trees.plain import Forest, Leaf, Node, Split
 
 
 def as_text(forest: Forest) -> str:
-    def lines(node: Node, indent: str) -> Iterator[str]:
+    def lines(node: Node, tree: int, indent: str) -> Iterator[str]:
         if isinstance(node, Leaf):
-            yield indent + describe_leaf(forest, node)
+            yield indent + describe_leaf(forest, node, tree)
             return
         yield f"{indent}if {describe_split(forest, node)}:"
-        yield from lines(node.yes, indent + "    ")
+        yield from lines(node.yes, tree, indent + "    ")
         yield f"{indent}else:"
-        yield from lines(node.no, indent + "    ")
+        yield from lines(node.no, tree, indent + "    ")
 
     if forest.holds_actions:
-        return "\n".join(lines(forest.trees[0], "")) + "\n"
-    blocks = ["\n".join([f"tree {index}:", *lines(tree, "    ")]) for index, tree in enumerate(forest.trees)]
+        return "\n".join("\n".join(lines(tree, index, "")) + "\n" for index, tree in enumerate(forest.trees))
+    blocks = ["\n".join([f"tree {index}:", *lines(tree, index, "    ")]) for index, tree in enumerate(forest.trees)]
     return "\n".join([*blocks, "The trees' scores are averaged, weighted by the softmax of their votes.\n"])
 
 
 def describe_split(forest: Forest, split: Split, digits: int | None = None) -> str:
     name = one_line(forest.columns[split.column].name)
+    if forest.columns[split.column].flag:
+        return name
     return f"{name} is {split.value}" if forest.is_choice(split) else f"{name} < {number(split.value, digits)}"
 
 
-def describe_leaf(forest: Forest, leaf: Leaf, digits: int | None = None) -> str:
+def describe_leaf(forest: Forest, leaf: Leaf, tree: int, digits: int | None = None) -> str:
     space, names = forest.spaces.action, [one_line(name) for name in forest.spaces.action_names]
     shown = [number(value, digits) for value in leaf.values]
     if not forest.holds_actions:
         return f"scores {', '.join(shown[:-1])}; vote {shown[-1]}"
+    if forest.per_action:
+        return f"{names[tree] if len(names) == len(forest.trees) else f'action[{tree}]'} = {shown[0]}"
     if isinstance(space, Choices) and not space.shape:
         return names[int(leaf.values[0]) - space.starts[0]] if len(names) == space.sizes[0] else f"action {shown[0]}"
     if len(names) == len(shown):

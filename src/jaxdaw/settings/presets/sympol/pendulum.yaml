@@ -6,6 +6,6 @@ agent:
   gae_lambda: 0.8
   entropy_bonus: 0
   initial_std: 0.5
-  normalise_observations: false
-  actor: {depth: 7, scale_by_bounds: true, threshold_rate: 2e-4, feature_rate: 1e-2, leaf_rate: 3e-3}
+  scale_by_bounds: true
+  actor: {depth: 7, threshold_rate: 2e-4, feature_rate: 1e-2, leaf_rate: 3e-3}
   actor_optimiser: {learning_rate: 2e-4}

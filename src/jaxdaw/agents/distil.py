@@ -1,0 +1,190 @@
+"""A tree from a teacher: PPO trains a network, CART imitates it by DAgger (Ross et al. 2011), and PPO refines that."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdaw.agents.actor import ActorPolicy
+from jaxdaw.agents.ppo import PPOAgent, PPOState
+from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
+from jaxdaw.agents.tree_policies import TEACHER, hardened, tree_outputs
+from jaxdaw.core.clock import Clock, ticks_in, when
+from jaxdaw.core.distributions import Categorical
+from jaxdaw.core.knobs import with_knobs
+from jaxdaw.core.outputs import Evidence, Outputs
+from jaxdaw.core.spaces import Box, Choices, Spaces
+from jaxdaw.core.steps import Percept, Transition, blank_percept
+from jaxdaw.errors import InputError
+from jaxdaw.networks.trees.cart import CartTrees, require_cart
+from jaxdaw.networks.trees.features import signed_features
+from jaxdaw.replay.table import Table
+from jaxdaw.settings.distil import Distil
+
+# Keeps an action that no sample in a leaf took within reach of refinement.
+_LEAST_CHANCE = 1e-2
+
+
+class DistilState(NamedTuple):
+    teacher: PPOState
+    visited: Table
+    student: PPOState
+
+
+class Stages(NamedTuple):
+    """In ticks. The tree is fitted at the end of each round of imitation."""
+
+    taught: Any
+    round_ticks: Any
+    imitated: Any
+
+
+class DistilAgent:
+    metrics = PPOAgent.metrics
+
+    def __init__(self, settings: Distil, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+        if settings.tree.per_action and not isinstance(spaces.action, Box):
+            raise InputError("agent.tree.per_action needs continuous actions. Turn it off.")
+        self.settings, self.spaces = settings, spaces
+        self.teacher = PPOAgent(settings.teacher, spaces, parts)
+        refining = with_knobs(settings.teacher, settings.refinement())
+        self.student = PPOAgent(refining, spaces, {name: part for name, part in parts.items() if name == "critic"})
+        self.kept_ticks = ticks_in(settings.samples, settings.envs)
+
+    def init(self, key: PRNGKeyArray) -> DistilState:
+        visited = Table.empty(blank_percept(self.spaces), self.kept_ticks * self.settings.envs)
+        return DistilState(self.teacher.init(key), visited, self.student.init(key))
+
+    def stages(self, clock: Clock) -> Stages:
+        settings, teaching = self.settings, self._teacher_clock(clock)
+        taught = self.teacher.budget(teaching._replace(tick=teaching.horizon))[0]
+        spare = clock.horizon - taught - clock.ticks_of(settings.refine_share)
+        round_ticks = _at_least(1, ticks_in(spare, settings.rounds))
+        return Stages(taught, round_ticks, taught + settings.rounds * round_ticks)
+
+    def act(self, state: DistilState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DistilState, Array]:
+        taught, round_ticks, imitated = self.stages(clock)
+        # An action is chosen before the fit at its tick, so each new tree takes over one tick later.
+        stage = jnp.array([clock.tick >= taught, clock.tick > taught + round_ticks, clock.tick > imitated]).sum()
+        choices = [
+            lambda: self.teacher.act(state.teacher, percept, clock, key)[1],
+            lambda: self.teacher.final_policy(state.teacher)(None, percept, None)[1],
+            lambda: self.student.final_policy(state.student)(None, percept, None)[1],
+            lambda: self.student.act(state.student, percept, clock, key)[1],
+        ]
+        return state, jax.lax.switch(stage, choices)
+
+    def observe(self, state: DistilState, transitions: Transition, clock: Clock) -> DistilState:
+        """The two rollouts are written in every stage, which is cheaper than asking, and read only in their own."""
+        taught, _, imitated = self.stages(clock)
+        rows = (clock.tick - taught) % self.kept_ticks * clock.envs + jnp.arange(clock.envs)
+        imitating = (taught <= clock.tick) & (clock.tick < imitated)
+        return DistilState(
+            self.teacher.observe(state.teacher, transitions, self._teacher_clock(clock)),
+            when(imitating, lambda visited: visited.write(rows, transitions.before), state.visited),
+            self.student.observe(state.student, transitions, self._student_clock(clock)),
+        )
+
+    def learn(self, state: DistilState, clock: Clock, key: PRNGKeyArray) -> tuple[DistilState, Metrics]:
+        teaching = clock.tick <= self.stages(clock).taught
+        metrics: Metrics = dict.fromkeys(self.metrics, jnp.zeros(()))
+        teacher, metrics = when(
+            teaching, lambda c: self.teacher.learn(c[0], self._teacher_clock(clock), key), (state.teacher, metrics)
+        )
+        student, metrics = when(
+            ~teaching, lambda c: self.student.learn(c[0], self._student_clock(clock), key), (state.student, metrics)
+        )
+        # The thresholds are in the units of the teacher's statistics, so those stay as they are.
+        return DistilState(teacher, state.visited, student._replace(normaliser=teacher.normaliser)), metrics
+
+    def hand_overs(self, clock: Clock) -> list[int]:
+        require_cart()
+        taught, round_ticks, imitated = map(int, self.stages(clock))
+        return list(range(taught + round_ticks, imitated + 1, round_ticks))
+
+    def hand_over(self, state: DistilState, clock: Clock) -> DistilState:
+        """Fits the tree to the teacher's answers at all the states visited so far."""
+        teacher, learner = self.teacher.final_policy(state.teacher), state.student.learner
+        count = min(clock.tick - int(self.stages(clock).taught), self.kept_ticks) * clock.envs
+        features, labels = (
+            np.asarray(x)[:count] for x in _label(teacher, state.visited, self.spaces, self.settings.labels)
+        )
+        blank = learner.actor.model
+        assert isinstance(blank, CartTrees)
+        tree = blank.fitted(features, labels)
+        if isinstance(self.spaces.action, Choices):
+            tree = dataclasses.replace(tree, leaves=np.log(tree.leaves + _LEAST_CHANCE))
+        actor = eqx.tree_at(lambda actor: actor.model, teacher.actor, tree)
+        student = state.student._replace(
+            learner=learner._replace(actor=actor, critic=state.teacher.learner.critic),
+            reward_scale=state.teacher.reward_scale,
+        )
+        return state._replace(student=student)
+
+    def _teacher_clock(self, clock: Clock) -> Clock:
+        return clock._replace(horizon=_at_least(1, clock.ticks_of(self.settings.teacher_share)))
+
+    def _student_clock(self, clock: Clock) -> Clock:
+        start = self.stages(clock).imitated + 1
+        return Clock(_at_least(0, clock.tick - start), clock.envs, _at_least(1, clock.horizon - start))
+
+    def warmup_ticks(self) -> int:
+        return 0
+
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        teaching = (clock.tick <= self.stages(clock).taught) & self.teacher.learns_at(self._teacher_clock(clock))
+        refining = self._student_clock(clock)
+        return teaching | ((refining.tick > 0) & self.student.learns_at(refining))
+
+    def restarts_at(self, clock: Clock) -> Bool[Array, ""]:
+        """Each round of imitation starts whole episodes, so that a tree meets the states that it leads to."""
+        taught, round_ticks, imitated = self.stages(clock)
+        return (taught <= clock.tick) & (clock.tick <= imitated) & ((clock.tick - taught) % round_ticks == 0)
+
+    def budget(self, clock: Clock) -> tuple[int, int]:
+        taught, _, imitated = map(int, self.stages(clock))
+        ticks, updates = self.teacher.budget(self._teacher_clock(clock)._replace(tick=min(clock.tick, taught)))
+        if clock.tick <= imitated + 1:
+            return int(max(ticks, clock.tick)), int(updates)
+        ticks, more = self.student.budget(self._student_clock(clock))
+        return imitated + 1 + int(ticks), int(updates + more)
+
+    def working_bytes(self) -> int:
+        return self.teacher.working_bytes()
+
+    def updates(self, state: DistilState) -> Int[Array, ""]:
+        return self.teacher.updates(state.teacher) + self.student.updates(state.student)
+
+    def policies(self, state: DistilState) -> dict[str, Policy]:
+        student, teacher = self.student.final_policy(state.student), self.teacher.final_policy(state.teacher)
+        return {MAIN_POLICY: hardened(student), TEACHER: hardened(teacher)}
+
+    def outputs(self, evidence: Evidence) -> Outputs:
+        taught = min(int(self.stages(evidence.clock).taught), evidence.clock.tick)
+        return tree_outputs(evidence, self.spaces) | {"teacher_steps": taught * self.settings.envs}
+
+
+@eqx.filter_jit
+def _label(
+    teacher: ActorPolicy, visited: Table, spaces: Spaces, labels: str
+) -> tuple[Array, Float[Array, "rows outputs"]]:
+    """The trees' features, and the teacher's chances of each choice or its continuous action."""
+    percept: Percept = visited.read()
+    observation, space = teacher.normaliser(percept.observation), teacher.actor.space
+    answer, features = teacher.actor(observation, percept.action_mask), signed_features(spaces.observation, observation)
+    if isinstance(answer, Categorical):
+        soften = jax.nn.softmax if labels == "chances" else lambda x: jax.nn.one_hot(x.argmax(-1), x.shape[-1])
+        return features, jnp.concatenate([soften(logits) for logits in answer.logits], axis=1)
+    assert isinstance(space, Box)
+    centre, half_width, low, high = space.scaling()
+    return features, jnp.clip(answer.mean, (low - centre) / half_width, (high - centre) / half_width)
+
+
+def _at_least(floor: int, value: Any) -> Any:
+    """`max` for Python's ints and traced ones alike."""
+    return floor + (value - floor) * (value > floor)

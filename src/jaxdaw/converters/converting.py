@@ -1,0 +1,20 @@
+"""Picks the reader for another project's settings."""
+
+import warnings
+from collections.abc import Sequence
+
+from jaxdaw.converters.sympol import from_sympol
+from jaxdaw.errors import RunWarning, unknown
+from jaxdaw.settings.yaml_files import dump_yaml
+
+PROJECTS = {"sympol": from_sympol}
+
+
+def convert(project: str, arguments: Sequence[str] = ()) -> str:
+    """The YAML config for that project's command-line `arguments`. What does not carry over gives a warning."""
+    if project.lower() not in PROJECTS:
+        raise unknown("project", project, PROJECTS)
+    config, notices = PROJECTS[project.lower()]([str(argument) for argument in arguments])
+    for notice in notices:
+        warnings.warn(notice, RunWarning, stacklevel=2)
+    return dump_yaml(config.as_dict())

@@ -1,0 +1,62 @@
+"""Settings of distilling a tree from a teacher."""
+
+from typing import Any, ClassVar, Literal
+
+from jaxdaw.errors import InputError
+from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.groups import Optimiser
+from jaxdaw.settings.ppo import PPO
+from jaxdaw.settings.trees import Cart
+
+
+@settings
+class Distil:
+    """Trains a teacher, fits a tree to it in rounds, and refines the tree. The three share the run's steps."""
+
+    name: ClassVar[str] = "distil"
+    implementation: ClassVar[str] = "jaxdaw.agents.distil:DistilAgent"
+    parts: ClassVar[tuple[str, ...]] = PPO.parts
+    policy_parts: ClassVar[tuple[str, ...]] = PPO.policy_parts
+    tiny: ClassVar[dict[str, Any]] = {"teacher": PPO.tiny, "rounds": 2, "samples": 16, "tree.max_depth": 2}
+
+    teacher_share: float = setting(0.6, "The share of the steps that train the teacher.", above=0, below=1)
+    refine_share: float = setting(0.25, "The share that refine the tree. Imitation gets the rest.", at_least=0, below=1)
+    rounds: int = setting(
+        8, "Rounds of imitation. The teacher plays the first, and the tree the others.", at_least=1, at_most=10_000
+    )
+    samples: int = setting(150_000, "The tree is fitted to at most this many, the latest.", at_least=1, at_most=2**30)
+    labels: Literal["chances", "greedy"] = setting(
+        "chances", "Fit the teacher's chances of discrete actions, or only its greedy choice: chances or greedy."
+    )
+    tree: Cart = setting(Cart(), "The tree.")
+    teacher: PPO = setting(PPO(), "The teacher. Refinement takes over its critic, rollouts and losses.")
+
+    def check(self) -> None:
+        if self.teacher_share + self.refine_share >= 1:
+            raise InputError(
+                f"teacher_share is {self.teacher_share} and refine_share is {self.refine_share}, which leaves "
+                "no steps for imitation. Lower either."
+            )
+
+    @property
+    def envs(self) -> int:
+        return self.teacher.envs
+
+    @property
+    def memory_hints(self) -> dict[str, str]:
+        own = {"visited": "agent.samples", "student.learner.actor": "agent.tree.max_nodes"}
+        return own | {
+            part: hint.replace("agent.", "agent.teacher.") for part, hint in self.teacher.memory_hints.items()
+        }
+
+    def refinement(self) -> dict[str, Any]:
+        """How the PPO that refines the tree differs from the teacher's."""
+        return {
+            "actor": self.tree,
+            "actor_optimiser": Optimiser(learning_rate=1e-3, final_rate_share=0),
+            "rollout_doublings": 0,
+            "accumulate": 1,
+            "batch_doublings": 0,
+            "plateau_share": None,
+            "averaged_share": None,
+        }

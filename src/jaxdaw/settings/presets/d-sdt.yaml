@@ -1,0 +1,3 @@
+# A soft tree, made plain. Add --env.
+base: sdt
+agent: {actor: {harden: true}}

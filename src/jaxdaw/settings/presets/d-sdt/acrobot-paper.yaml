@@ -1,0 +1,3 @@
+# The SYMPOL paper's soft tree for Acrobot, made plain.
+base: sdt/acrobot-paper
+agent: {actor: {harden: true}}

@@ -1,0 +1,3 @@
+# The SYMPOL paper's soft tree for DistShift1, made plain.
+base: sdt/distshift-paper
+agent: {actor: {harden: true}}

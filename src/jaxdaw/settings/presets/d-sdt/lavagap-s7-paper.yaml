@@ -1,0 +1,3 @@
+# The SYMPOL paper's soft tree for LavaGapS7, made plain.
+base: sdt/lavagap-s7-paper
+agent: {actor: {harden: true}}

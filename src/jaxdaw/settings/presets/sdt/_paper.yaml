@@ -1,0 +1,13 @@
+# What the stored soft-tree settings of Marton et al. (2025) have in common.
+steps: 1_000_000
+eval_steps: 50_000
+agent:
+  name: ppo
+  clip: 0.1
+  initial_std: 1
+  normalise_observations: false
+  normalise_rewards: false
+  actor: {kind: soft}
+  critic: {hidden: [256, 256], activation: relu, initialiser: lecun}
+  actor_optimiser: {final_rate_share: 1, epsilon: 1e-8}
+  critic_optimiser: {final_rate_share: 1, epsilon: 1e-8}

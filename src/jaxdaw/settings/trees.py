@@ -1,0 +1,41 @@
+"""Settings of the three kinds of tree."""
+
+from typing import ClassVar
+
+from jaxdaw.settings.fields import setting, settings
+
+
+@settings
+class Tree:
+    """SYMPOL's decision trees. Their rates replace the optimiser's, and follow its schedule."""
+
+    kind: ClassVar[str] = "tree"
+
+    depth: int = setting(7, "Tests from the root to each leaf, before pruning.", at_least=1, at_most=30)
+    trees: int = setting(1, "Trees that vote on the output.", at_least=1, at_most=10_000)
+    threshold_rate: float = setting(5e-3, "Learning rate of the thresholds.", at_least=0)
+    feature_rate: float = setting(3e-2, "Learning rate of each node's choice of feature.", at_least=0)
+    leaf_rate: float = setting(3e-2, "Learning rate of the leaves.", at_least=0)
+    vote_rate: float = setting(1e-2, "Learning rate of the votes, when there are several trees.", at_least=0)
+
+
+@settings
+class SoftTree:
+    """A tree whose nodes weigh several features, and send each sample partly both ways."""
+
+    kind: ClassVar[str] = "soft"
+
+    depth: int = setting(7, "Nodes from the root to each leaf.", at_least=1, at_most=30)
+    temperature: float = setting(1.0, "Lower makes the gates and the choices of feature harder.", above=0)
+    harden: bool = setting(False, "An actor's main policy is the plain tree made from it, not the soft one.")
+
+
+@settings
+class Cart:
+    """A tree grown by CART, best split first."""
+
+    max_nodes: int | None = setting(63, "The budget of inner nodes plus leaves, over all trees.", at_least=3)
+    max_depth: int = setting(16, "The most tests from the root to a leaf.", at_least=1, at_most=30)
+    per_action: bool = setting(False, "Grow one tree for each dimension of a continuous action.")
+    threshold_rate: float = setting(1e-3, "Learning rate of the thresholds in refinement.", at_least=0)
+    leaf_rate: float = setting(1e-2, "Learning rate of the leaves in refinement.", at_least=0)

@@ -1,0 +1,142 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from dense_tree import dense_route, sorted_entmax
+from helpers import SMALL_PPO, arrays, close, same
+from sklearn.tree import DecisionTreeClassifier
+from toy_envs import Quiz
+
+import jaxdaw
+from jaxdaw.agents.tree_policies import cohens_d
+from jaxdaw.core.moments import Moments, Normaliser
+from jaxdaw.core.spaces import Box
+from jaxdaw.networks.trees.cart import CartTrees
+from jaxdaw.networks.trees.hard import HardTrees
+from jaxdaw.networks.trees.soft import SoftTrees
+
+KEY, BOX = jax.random.key(0), (Box((3,), "float32", (-9.0,), (9.0,)),)
+SAMPLES = np.float32(np.random.default_rng(0).normal(size=(200, 3)))
+RAW = Normaliser((None,))
+
+
+def test_a_soft_tree_and_its_gradient_follow_the_formula():
+    model = SoftTrees(BOX, 2, jaxdaw.SoftTree(depth=3, temperature=0.5), KEY)
+
+    def by_formula(model):
+        margins = (SAMPLES @ sorted_entmax(model.feature_logits / 0.5).T - model.biases) / 0.5
+        left = sorted_entmax(jnp.stack([margins, 0 * margins], axis=-1))[..., 0]
+
+        def mix(node):
+            if node >= 7:
+                return model.leaves[node - 7]
+            return left[:, node, None] * mix(2 * node + 1) + (1 - left[:, node, None]) * mix(2 * node + 2)
+
+        return jnp.sin(mix(0)).mean()
+
+    ours = jax.jit(jax.value_and_grad(lambda model: jnp.sin(model((SAMPLES,))).mean()))(model)
+    jax.tree.map(lambda a, b: close(a, b, 1e-6), ours, jax.jit(jax.value_and_grad(by_formula))(model))
+    assert np.abs(ours[1].feature_logits).max() > 1e-4
+
+
+def test_a_cold_soft_tree_equals_its_plain_form_in_raw_units():
+    model = SoftTrees(BOX, 2, jaxdaw.SoftTree(depth=4, temperature=1e-6), KEY)
+    normaliser = Normaliser((Moments(jnp.float32(9), jnp.array([0.5, -1, 0]), jnp.array([0.25, 4, 1])),))
+    close(model.hardened(normaliser)((SAMPLES,)), model(normaliser((SAMPLES,))))
+
+
+def test_hardening_divides_the_bias_by_the_kept_weight():
+    model = SoftTrees(BOX, 1, jaxdaw.SoftTree(depth=1), KEY)
+    weights = [jnp.array([[-9.0, 1, 0]]), jnp.array([0.8307]), jnp.array([[10.0], [20]]), jnp.float32(1)]
+    hard = jax.tree.unflatten(jax.tree.structure(model), weights).hardened(RAW)
+    assert hard((jnp.array([[0, 1.01, 0], [0, 0.99, 0]]),)).ravel().tolist() == [10, 20]
+
+
+def test_cloning_one_hot_labels_is_scikit_learns_classifier():
+    labels = (SAMPLES @ [1, -2, 0.5] > 0).astype(int) + (SAMPLES[:, 0] > 1)
+    model = CartTrees.blank(BOX, 3, jaxdaw.Cart(max_nodes=None, max_depth=2)).fitted(SAMPLES, np.eye(3)[labels])
+    reference = DecisionTreeClassifier(max_depth=2).fit(SAMPLES, labels)
+    edges = np.float32(reference.tree_.threshold)[:, None] * np.ones(3, np.float32)
+    points = np.concatenate([SAMPLES + np.float32(0.1), edges, np.nextafter(edges, 9), np.nextafter(edges, -9)])
+    model = jax.device_put(model)
+    for outputs in (model((points,)), model.hardened(RAW)((points,))):
+        close(outputs, reference.predict_proba(points))
+
+
+def test_a_fitted_tree_gets_sympols_gradient():
+    rng = np.random.default_rng(0)
+    logits, thresholds, leaves = (np.float32(rng.normal(size=shape)) for shape in [(7, 3), (7, 3), (8, 2)])
+    tested = logits.argmax(axis=1)
+    hard = HardTrees.complete(tested[None], thresholds[None, range(7), tested], leaves[None], BOX)
+    wiring = jnp.concatenate([hard.tested[..., None], hard.children], axis=-1).astype(float)
+    # The walk is allowed more levels than the tree has, as it is for a tree's shorter branches.
+    ours = jax.grad(lambda tree: jnp.sin(tree((SAMPLES,))).mean())(
+        CartTrees(wiring, hard.thresholds, hard.values, BOX, 5)
+    )
+    dense = jax.grad(lambda w: jnp.sin(dense_route(logits, *w, SAMPLES)).mean())((thresholds, leaves))
+    close(ours.thresholds[0], [*dense[0].sum(axis=1), *[0] * 8], 1e-6)
+    close(ours.leaves[0, 7:], dense[1], 1e-6)
+    assert not ours.wiring.any() and np.abs(ours.thresholds).max() > 1e-3
+
+
+def test_cohens_d_by_hand():
+    first, second = np.array([2.0, 4, 6]), np.array([0.0, 1, 2])
+    close(cohens_d(first.mean(), first.std(), second.mean(), second.std(), episodes=3), 3 / 2.5**0.5)
+    assert (cohens_d(5, 0, 5, 0, episodes=3), cohens_d(5, 0, 4, 0, episodes=3)) == (0, None)
+
+
+def test_a_soft_tree_is_scored_and_drawn_both_ways(command):
+    agent = SMALL_PPO | {"actor": {"depth": 2}, "critic": {"kind": "soft", "depth": 2}}
+    options = {"steps": 640, "eval_steps": 320, "outputs_at_evaluations": True}
+    run = jaxdaw.train("sdt", env="CartPole-v1", agent=agent, out="run", **options)
+    row = run.evaluations()[-1]
+    assert run.summary["eval_return_hard"] == [row["return_mean_hard"]] != run.summary["eval_return"]
+    figures = (row[name] for name in ("return_mean", "return_std", "return_mean_hard", "return_std_hard"))
+    assert run.summary["cohens_d"] == [cohens_d(*figures, episodes=20)]
+    for folder in ("run/outputs", "run/outputs/320"):
+        assert len(ElementTree.parse(f"{folder}/soft_tree-0.svg").findall("{*}rect")) == 1 + 7
+    status, _, errors = command("export", "run")
+    assert status == 2 and "--policy hard" in errors
+    assert command("export", "run", "--policy", "hard")[1] == Path("run/outputs/tree-0.txt").read_text()
+
+
+def test_a_distilled_tree_learns_within_its_budget_and_resumes_exactly():
+    agent = {"tree.max_nodes": 15, "rounds": 4, "samples": 9000, "teacher": {"rollout_ticks": 64}}
+    options = {"env": "CartPole-v1", "steps": 100_000, "agent": agent}
+    whole = jaxdaw.train("distil", out="whole", **options)
+    summary = whole.summary
+    assert summary["eval_return"][0] > 300 < summary["eval_return_teacher"][0] and 3 <= summary["tree_nodes"][0] <= 15
+    assert summary["teacher_steps"] == [118 * 512] and summary["updates"] == (118 + 49) * 32
+
+    jaxdaw.train("distil", out="broken", callback=lambda progress: progress.steps > 61_000, **options)
+    for stop in (68_000, 80_000, 10**6):
+        run = jaxdaw.resume("broken", callback=lambda progress, stop=stop: progress.steps > stop)
+    assert same(arrays("whole"), arrays("broken")) and run.evaluations() == whole.evaluations()
+    assert np.abs(arrays("whole")["state-0.safetensors", "agent.student.learner.actor_optimiser.mu"]).max() > 0
+
+
+def test_cloning_fits_the_teachers_greedy_actions_on_a_host_environment():
+    agent = {"teacher": SMALL_PPO, "teacher_share": 0.8, "tree.per_action": True}
+    run = jaxdaw.train("sa-dt", env=lambda: Quiz("discrete", "box"), steps=600, seeds=2, agent=agent)
+    for seed in run.seeds:
+        tree, teacher = run.policy(seed), run.policy(seed, name="teacher")
+        close([tree(10), tree(11)], [teacher(10), teacher(11)])
+        assert (tree(10) != tree(11)).all()
+    assert run.summary["tree_nodes"] == [6, 6] and "action[1] = " in jaxdaw.export(run)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--agent.refine-share 0.4", "leaves no steps for imitation"),
+        ("--agent.tree.per-action", "needs continuous actions"),
+        ("--agent.samples 2e9", "agent.samples"),
+        ("--agent.tree.max-nodes none --agent.tree.max-depth 30", "Lower agent.tree.max_nodes"),
+    ],
+)
+def test_bad_distilling_is_refused(command, flags, message):
+    status, _, errors = command("train", "distil", "--env", "CartPole-v1", *flags.split())
+    assert status == 2 and message in errors and not Path("runs").exists()
