@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
+from jaxdaw.core.compiling import quick_jit
+
 JAXDAW = [sys.executable, "-m", "jaxdaw"]
 ROOT = Path(__file__).parent.parent
 
@@ -51,3 +53,8 @@ def wait_for(condition, process):
 
 def close(actual, expected, tolerance=1e-5):
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def quickly(function):
+    """`jax.jit` without the optimising, for small programs that run once."""
+    return quick_jit()(function)

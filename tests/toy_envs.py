@@ -197,5 +197,40 @@ class MaskedChain(Counting):
         return count + 1, jnp.ones(1) + count, 10.0 * action, count == 1
 
 
+class Password:
+    """Shows a bit, then 2 for some steps, then 3 to ask for it. A right answer pays 1, and ends by either flag."""
+
+    observation_space = Discrete(4)
+    action_space = Discrete(2)
+
+    def reset(self, key):
+        bit, wait = jax.random.randint(key, (2,), jnp.array([0, 2]), jnp.array([2, 8]))
+        return (bit, wait), bit
+
+    def step(self, key, state, action):
+        bit, wait = state
+        return (bit, wait - 1), 2 + (wait == 1), 1.0 * (wait == 0) * (action == bit), (wait == 0) & (bit == 0)
+
+    def truncated(self, state):
+        return state[1] < 0
+
+    def info(self, state):
+        return {"two": 2, 'say "hi", =1': jnp.array([6, 8])}
+
+
+class HostPassword(gymnasium.Env):
+    observation_space, action_space = Password.observation_space, Password.action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bit, self.wait = self.np_random.integers([0, 2], [2, 8])
+        return self.bit, {}
+
+    def step(self, action):
+        self.wait -= 1
+        info = {"two": 2} | ({'say "hi", =1': 7} if self.wait < 0 else {})
+        return 2 + (self.wait == 0), float(self.wait < 0 and action == self.bit), self.wait < 0, False, info
+
+
 gymnasium.register("HostCounting-v0", HostCounting, max_episode_steps=3)
 gymnasium.register("Faulty-v0", Faulty)

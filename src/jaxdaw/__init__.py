@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxdaw.converters.converting import convert as convert
+    from jaxdaw.core.scans import linear_scan as linear_scan
     from jaxdaw.envs.protocol import Environment as Environment
     from jaxdaw.envs.registry import check_env as check_env
     from jaxdaw.errors import EnvError as EnvError
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from jaxdaw.errors import RunError as RunError
     from jaxdaw.errors import RunWarning as RunWarning
     from jaxdaw.exports.exporting import export as export
+    from jaxdaw.networks.memory.protocol import Memory as Memory
     from jaxdaw.runs.loop import Progress as Progress
     from jaxdaw.runs.stored import Run as Run
     from jaxdaw.runs.stored import load as load
@@ -24,7 +26,22 @@ if TYPE_CHECKING:
     from jaxdaw.settings.groups import Network as Network
     from jaxdaw.settings.groups import Optimiser as Optimiser
     from jaxdaw.settings.groups import Replay as Replay
+    from jaxdaw.settings.memory import FFM as FFM
+    from jaxdaw.settings.memory import GRU as GRU
+    from jaxdaw.settings.memory import LRU as LRU
+    from jaxdaw.settings.memory import LSTM as LSTM
+    from jaxdaw.settings.memory import NSFFM as NSFFM
+    from jaxdaw.settings.memory import S5 as S5
+    from jaxdaw.settings.memory import SFFM as SFFM
+    from jaxdaw.settings.memory import LinearAttention as LinearAttention
+    from jaxdaw.settings.memory import MinGRU as MinGRU
+    from jaxdaw.settings.memory import StackedLinearAttention as StackedLinearAttention
     from jaxdaw.settings.ppo import PPO as PPO
+    from jaxdaw.settings.r2d2 import R2D2 as R2D2
+    from jaxdaw.settings.recurrent import Diagnostics as Diagnostics
+    from jaxdaw.settings.recurrent import Inputs as Inputs
+    from jaxdaw.settings.recurrent import QNetwork as QNetwork
+    from jaxdaw.settings.recurrent_dqn import RecurrentDQN as RecurrentDQN
     from jaxdaw.settings.trees import Cart as Cart
     from jaxdaw.settings.trees import SoftTree as SoftTree
     from jaxdaw.settings.trees import Tree as Tree
@@ -43,6 +60,23 @@ _NAMES_BY_MODULE = {
     "settings.dqn": ["DQN"],
     "settings.groups": ["Network", "Optimiser", "Replay"],
     "settings.ppo": ["PPO"],
+    "settings.memory": [
+        "FFM",
+        "SFFM",
+        "NSFFM",
+        "LinearAttention",
+        "StackedLinearAttention",
+        "LRU",
+        "S5",
+        "GRU",
+        "LSTM",
+        "MinGRU",
+    ],
+    "settings.r2d2": ["R2D2"],
+    "settings.recurrent": ["Diagnostics", "Inputs", "QNetwork"],
+    "settings.recurrent_dqn": ["RecurrentDQN"],
+    "networks.memory.protocol": ["Memory"],
+    "core.scans": ["linear_scan"],
     "settings.trees": ["Cart", "SoftTree", "Tree"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

@@ -59,7 +59,7 @@ def test_a_grown_rollout_is_assessed_as_one_long_one():
         trainer_of(384, rollout_ticks=32, **still),
     )
     grown, fixed = (jax.jit(lambda t=t: t.train(t.init(0)))().agent for t in trainers)
-    jax.tree.map(close, grown.samples.read(), fixed.samples.read())
+    jax.tree.map(close, grown.assessment.samples.read(), fixed.assessment.samples.read())
     assert grown.learner.updates == fixed.learner.updates == 2 * 384 // 8
 
 

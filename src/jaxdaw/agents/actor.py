@@ -7,11 +7,13 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxdaw.agents.recall import Recall
 from jaxdaw.core.distributions import Categorical, Distribution, Gaussian
 from jaxdaw.core.moments import Normaliser
-from jaxdaw.core.spaces import Choices, Observation, Space, Spaces
+from jaxdaw.core.spaces import Choices, Space, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.networks.models import Model
+from jaxdaw.networks.recurrent import Recurrent
 from jaxdaw.networks.trees.hard import HardTrees
 from jaxdaw.networks.trees.plain import Forest, plain_forest
 
@@ -21,16 +23,15 @@ def output_count(space: Space) -> int:
 
 
 class Actor(eqx.Module):
-    model: Model
+    model: Model | Recurrent
     log_std: Float[Array, " size"] | None
     space: Space = eqx.field(static=True)
 
-    def __init__(self, model: Model, space: Space, std: float) -> None:
+    def __init__(self, model: Model | Recurrent, space: Space, std: float) -> None:
         self.model, self.space = model, space
         self.log_std = None if isinstance(space, Choices) else jnp.zeros(output_count(space)) + jnp.log(std)
 
-    def __call__(self, observation: Observation, mask: Array | None) -> Distribution:
-        outputs = self.model(observation)
+    def distribution(self, outputs: Float[Array, "*batch outputs"], mask: Array | None) -> Distribution:
         if isinstance(self.space, Choices):
             return Categorical.over(self.space.sizes, outputs, mask)
         assert self.log_std is not None
@@ -41,16 +42,37 @@ class ActorPolicy(eqx.Module):
     actor: Actor
     normaliser: Normaliser
 
+    @property
+    def network(self) -> Model | Recurrent:
+        return self.actor.model
+
+    @property
+    def reads_reward(self) -> bool:
+        return isinstance(self.network, Recurrent) and self.network.reader.inputs.previous_reward
+
     def forest(self, spaces: Spaces) -> Forest | None:
         """The policy as plain trees, if that is what it is."""
-        return plain_forest(self.actor.model, spaces) if isinstance(self.actor.model, HardTrees) else None
+        return plain_forest(self.network, spaces) if isinstance(self.network, HardTrees) else None
 
-    def blank_memory(self, batch: int) -> None:
-        return None
+    def blank_memory(self, batch: int) -> Recall | None:
+        return Recall.blank(self.network, batch) if isinstance(self.network, Recurrent) else None
 
     def scores(self, percept: Percept) -> Float[Array, "batch outputs"]:
-        return self.actor.model(self.normaliser(percept.observation))
+        return self._step(self.blank_memory(len(percept.first)), percept)[1]
 
-    def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Array]:
-        distribution = self.actor(self.normaliser(percept.observation), percept.action_mask)
-        return memory, distribution.mode() if key is None else distribution.sample(key)
+    def __call__(self, memory: Recall | None, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Array]:
+        state, outputs = self._step(memory, percept)
+        distribution = self.actor.distribution(outputs, percept.action_mask)
+        action = distribution.mode() if key is None else distribution.sample(key)
+        return memory and Recall(state, action), action
+
+    def preference(self, outputs: Float[Array, " outputs"], action: Array) -> Float[Array, ""]:
+        """The log-probability of a discrete action. A greedy continuous one is at its peak, so that gives its sum."""
+        discrete = isinstance(self.actor.space, Choices)
+        return self.actor.distribution(outputs, None).log_prob(action) if discrete else outputs.sum()
+
+    def _step(self, memory: Recall | None, percept: Percept) -> tuple[Any, Array]:
+        if not isinstance(self.network, Recurrent):
+            return None, self.network(self.normaliser(percept.observation))
+        assert memory is not None
+        return memory.step(self.network, self.normaliser, percept)

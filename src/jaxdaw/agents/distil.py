@@ -100,7 +100,8 @@ class DistilAgent:
             ~teaching, lambda c: self.student.learn(c[0], self._student_clock(clock), key), (state.student, metrics)
         )
         # The thresholds are in the units of the teacher's statistics, so those stay as they are.
-        return DistilState(teacher, state.visited, student._replace(normaliser=teacher.normaliser)), metrics
+        student = student._replace(assessment=student.assessment._replace(normaliser=teacher.normaliser))
+        return DistilState(teacher, state.visited, student), metrics
 
     def hand_overs(self, clock: Clock) -> list[int]:
         require_cart()
@@ -122,7 +123,7 @@ class DistilAgent:
         actor = eqx.tree_at(lambda actor: actor.model, teacher.actor, tree)
         student = state.student._replace(
             learner=learner._replace(actor=actor, critic=state.teacher.learner.critic),
-            reward_scale=state.teacher.reward_scale,
+            assessment=state.student.assessment._replace(reward_scale=state.teacher.assessment.reward_scale),
         )
         return state._replace(student=student)
 
@@ -166,7 +167,7 @@ class DistilAgent:
 
     def outputs(self, evidence: Evidence) -> Outputs:
         taught = min(int(self.stages(evidence.clock).taught), evidence.clock.tick)
-        return tree_outputs(evidence, self.spaces) | {"teacher_steps": taught * self.settings.envs}
+        return tree_outputs(evidence) | {"teacher_steps": taught * self.settings.envs}
 
 
 @eqx.filter_jit
@@ -176,7 +177,8 @@ def _label(
     """The trees' features, and the teacher's chances of each choice or its continuous action."""
     percept: Percept = visited.read()
     observation, space = teacher.normaliser(percept.observation), teacher.actor.space
-    answer, features = teacher.actor(observation, percept.action_mask), signed_features(spaces.observation, observation)
+    answer = teacher.actor.distribution(teacher.scores(percept), percept.action_mask)
+    features = signed_features(spaces.observation, observation)
     if isinstance(answer, Categorical):
         soften = jax.nn.softmax if labels == "chances" else lambda x: jax.nn.one_hot(x.argmax(-1), x.shape[-1])
         return features, jnp.concatenate([soften(logits) for logits in answer.logits], axis=1)

@@ -15,8 +15,12 @@ from jaxdaw.core.descent import Descent
 from jaxdaw.core.losses import clipped_policy_loss, value_loss
 from jaxdaw.core.moments import Mean
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, select
+from jaxdaw.core.steps import Cue, select
+from jaxdaw.errors import InputError
 from jaxdaw.networks.models import Model, build_model, own_rates
+from jaxdaw.networks.recurrent import Recurrent, recurrent_mlp, unroll
+from jaxdaw.settings.groups import Network
+from jaxdaw.settings.memory import NoMemory
 from jaxdaw.settings.ppo import PPO
 
 METRICS = ("loss", "policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
@@ -27,7 +31,7 @@ _ACTOR_OUTPUT_GAIN = 0.01
 
 class Learner(NamedTuple):
     actor: Actor
-    critic: Model
+    critic: Model | Recurrent
     actor_optimiser: optax.OptState
     critic_optimiser: optax.OptState
     pending: Mean | None
@@ -35,14 +39,23 @@ class Learner(NamedTuple):
     updates: Int[Array, ""]
 
 
-class Samples(NamedTuple):
-    """Steps of a rollout, as the policy that collected them saw them."""
+class Memories(NamedTuple):
+    actor: Any = None
+    critic: Any = None
 
-    percept: Percept
-    action: Shaped[Array, "batch size"]
-    log_prob: Float[Array, " batch"]
-    value: Float[Array, " batch"]
-    advantage: Float[Array, " batch"]
+
+class Samples(NamedTuple):
+    """Steps of a rollout, as the policy that collected them saw them. With a memory, time is their first axis."""
+
+    cue: Cue
+    action: Shaped[Array, "*batch size"]
+    log_prob: Float[Array, "*batch"]
+    value: Float[Array, "*batch"]
+    advantage: Float[Array, "*batch"]
+
+
+Minibatch = tuple[Samples, Memories]
+"""Samples, and the memories before their first step."""
 
 
 class Learning:
@@ -50,22 +63,31 @@ class Learning:
         self.settings, self.spaces, self.parts = settings, spaces, parts
         self.actor_descent = Descent.of(settings.actor_optimiser, parts, own_rates(settings.actor))
         self.critic_descent = Descent.of(settings.critic_optimiser, parts, own_rates(settings.critic))
+        self.remembers = "memory" in parts or not isinstance(settings.memory, NoMemory)
+        if self.remembers and parts.keys() & {"actor", "critic"}:
+            raise InputError("A memory goes inside jaxdaw's own actor and critic. Leave out either it or yours.")
+        if "memory" in parts:
+            settings.check_for_memory()
 
     def init(self, key: PRNGKeyArray) -> Learner:
         settings, spaces, zero = self.settings, self.spaces, jnp.int32(0)
         actor_key, critic_key = jax.random.split(key)
-        outputs = output_count(spaces.action)
-        model = build_model(self.parts.get("actor"), spaces, outputs, settings.actor, actor_key, _ACTOR_OUTPUT_GAIN)
-        actor = Actor(model, spaces.action, settings.initial_std)
-        critic = build_model(self.parts.get("critic"), spaces, 1, settings.critic, critic_key)
+        model = self._model("actor", output_count(spaces.action), actor_key, _ACTOR_OUTPUT_GAIN)
+        actor, critic = Actor(model, spaces.action, settings.initial_std), self._model("critic", 1, critic_key, 1.0)
         accumulates = settings.accumulate > 1 or settings.batch_doublings
         pending = Mean(jax.tree.map(jnp.zeros_like, actor), zero) if accumulates else None
         return Learner(actor, critic, self.actor_descent.init(actor), self.critic_descent.init(critic), pending, zero)
 
+    def _model(self, name: str, outputs: int, key: PRNGKeyArray, gain: float) -> Model | Recurrent:
+        shape = getattr(self.settings, name)
+        if self.remembers and isinstance(shape, Network):
+            return recurrent_mlp(self.spaces, outputs, shape, self.settings, self.parts, key, gain)
+        return build_model(self.parts.get(name), self.spaces, outputs, shape, key, gain)
+
     def round(
         self,
         learner: Learner,
-        minibatch: Callable[[Array], Samples],
+        minibatch: Callable[[Array], Minibatch],
         count: Any,
         *,
         clock: Clock,
@@ -102,14 +124,16 @@ class Learning:
             pending = Mean(mean, jnp.where(due, 0, count))
         return learner._replace(actor=actor, actor_optimiser=optimiser, pending=pending)
 
-    def _step_critic(self, learner: Learner, batch: Samples, clock: Clock) -> tuple[Learner, Float[Array, ""]]:
+    def _step_critic(self, learner: Learner, batch: Minibatch, clock: Clock) -> tuple[Learner, Float[Array, ""]]:
         loss, gradients = jax.value_and_grad(self._critic_loss)(learner.critic, batch)
         critic, optimiser = self.critic_descent.step(learner.critic, learner.critic_optimiser, gradients, clock)
         return learner._replace(critic=critic, critic_optimiser=optimiser, updates=learner.updates + 1), loss
 
-    def _actor_loss(self, actor: Actor, batch: Samples, clock: Clock) -> tuple[Float[Array, ""], Metrics]:
-        settings = self.settings
-        distribution = actor(batch.percept.observation, batch.percept.action_mask)
+    def _actor_loss(self, actor: Actor, minibatch: Minibatch, clock: Clock) -> tuple[Float[Array, ""], Metrics]:
+        settings, (batch, memories) = self.settings, minibatch
+        distribution = actor.distribution(
+            unroll(actor.model, memories.actor, batch.cue)[1], batch.cue.percept.action_mask
+        )
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
         ratio, advantage = jnp.exp(log_ratio), batch.advantage
         if settings.normalise_advantages:
@@ -123,9 +147,10 @@ class Learning:
         bonus = settings.entropy_bonus * clock.ramp(1.0, settings.final_entropy_share)
         return metrics["policy_loss"] - bonus * metrics["entropy"], metrics
 
-    def _critic_loss(self, critic: Model, batch: Samples) -> Float[Array, ""]:
+    def _critic_loss(self, critic: Model | Recurrent, minibatch: Minibatch) -> Float[Array, ""]:
+        batch, memories = minibatch
         return self.settings.value_weight * value_loss(
-            value=critic(batch.percept.observation)[:, 0],
+            value=unroll(critic, memories.critic, batch.cue)[1][..., 0],
             old_value=batch.value,
             target=batch.value + batch.advantage,
             clip=self.settings.value_clip,

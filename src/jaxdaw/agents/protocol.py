@@ -2,18 +2,25 @@
 
 import importlib
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.outputs import MAIN_POLICY as MAIN_POLICY
-from jaxdaw.core.outputs import Evidence, Outputs
+from jaxdaw.core.outputs import Evidence, Outputs, Tables
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.settings.agents import AgentSettings
 
 Metrics = dict[str, Float[Array, ""]]
+
+
+class Status(NamedTuple):
+    gauges: Metrics
+    """Logged as they stand at each row, where metrics are means since the last one."""
+    warnings: dict[str, Bool[Array, ""]]
+    """Each message is given once, when its flag is first true."""
 
 
 class Policy(Protocol):
@@ -93,6 +100,17 @@ class Staged(Protocol):
 
     def hand_over(self, state: Any, clock: Clock) -> Any:
         """Runs on the host, on one seed's state, and keeps its shapes."""
+        ...
+
+
+@runtime_checkable
+class Monitored(Protocol):
+    """An agent with more to log than the metrics of its updates."""
+
+    def status(self, state: Any, clock: Clock) -> Status: ...
+
+    def measurements(self, evidence: Evidence) -> Tables:
+        """Called on the host after each evaluation."""
         ...
 
 

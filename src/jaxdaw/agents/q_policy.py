@@ -55,6 +55,15 @@ class JointActions(eqx.Module):
         pieces = zip(components(mask, self.sizes), choices, strict=True)
         return jnp.stack([usable(piece)[..., choice] for piece, choice in pieces]).all(axis=0)
 
+    def choose(
+        self, values: Float[Array, "batch count"], mask: Array | None, epsilon: Array, key: PRNGKeyArray | None
+    ) -> Int[Array, "batch size"]:
+        """The best allowed action, or with a key and the chance `epsilon`, any allowed one."""
+        if key is not None:
+            noise = jax.random.uniform(key, (len(values), self.count + 1))
+            values = jnp.where(noise[:, :1] < epsilon[..., None], noise[:, 1:], values)
+        return self.action(best_action(values, self.allowed(mask)))
+
     def _strides(self) -> Int[np.ndarray, " size"]:
         return np.array([math.prod(self.sizes[index + 1 :]) for index in range(len(self.sizes))])
 
@@ -73,8 +82,4 @@ class QPolicy(eqx.Module):
         return self.network(self.normaliser(percept.observation))
 
     def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Array]:
-        values = self.scores(percept)
-        if key is not None:
-            noise = jax.random.uniform(key, (len(values), self.actions.count + 1))
-            values = jnp.where(noise[:, :1] < self.epsilon, noise[:, 1:], values)
-        return memory, self.actions.action(best_action(values, self.actions.allowed(percept.action_mask)))
+        return memory, self.actions.choose(self.scores(percept), percept.action_mask, self.epsilon, key)

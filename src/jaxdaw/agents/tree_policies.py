@@ -9,7 +9,6 @@ from jaxdaw.agents.actor import ActorPolicy
 from jaxdaw.agents.protocol import MAIN_POLICY, Policy
 from jaxdaw.core.moments import Normaliser
 from jaxdaw.core.outputs import Evidence, Outputs, column_of
-from jaxdaw.core.spaces import Spaces
 from jaxdaw.networks.trees.soft import SoftTrees
 from jaxdaw.networks.trees.svg import as_svg, soft_svg
 from jaxdaw.networks.trees.text import as_text
@@ -35,7 +34,8 @@ def handed_out(policy: ActorPolicy, settings: Any) -> dict[str, Policy]:
     return {MAIN_POLICY: policy, HARD: hardened(policy)}
 
 
-def tree_outputs(evidence: Evidence, spaces: Spaces) -> Outputs:
+def tree_outputs(evidence: Evidence) -> Outputs:
+    spaces = evidence.spaces
     outputs: Outputs = {}
     plain = ""
     for name, policy in evidence.policies.items():

@@ -4,12 +4,13 @@ import argparse
 import json
 import os
 import sys
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 import jaxdaw
 from jaxdaw.cli.flags import changes_from
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
+from jaxdaw.settings.memory import memory_kinds
 from jaxdaw.settings.sources import build_config, preset_summary, presets
 
 _OTHER_ENVS = {
@@ -17,17 +18,23 @@ _OTHER_ENVS = {
     "module:Name-v0": "One that your module registers with Gymnasium.",
     "module:Name": "A JAX environment or a factory in your module.",
     "gymnax/ID": "gymnax, with MinAtar and bsuite (an extra).",
+    "atari/GAME": "An Atari game, as stacks of grey images (an extra).",
+    "popgym-NAME-v0": "All of the POPGym package, on the host (an extra).",
     "MiniGrid-NAME-v0": "MiniGrid, seen as flags for the nearest cells (an extra).",
 }
 
 
 def list_all(_: argparse.Namespace) -> int:
-    """List presets and environments."""
+    """List presets, environments and memory models."""
     envs = {name: env.summary for name, env in BUILT_IN_ENVS.items()}
     envs |= {entry.name: f"From {entry.module}." for entry in entry_points(group=ENTRY_POINT_GROUP)}
     sections = {
         "Presets": {name: preset_summary(name) for name in presets()},
         "Environments": envs | _OTHER_ENVS,
+        "Memory models": {
+            kind: f"From {model.module}." if isinstance(model, EntryPoint) else model.__doc__
+            for kind, model in memory_kinds().items()
+        },
     }
     width = max(len(name) for section in sections.values() for name in section)
     for title, section in sections.items():

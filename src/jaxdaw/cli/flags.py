@@ -33,7 +33,7 @@ def with_kinds(config: Config, arguments: Sequence[str]) -> Config:
     """Applies the flags that decide which other flags exist."""
     parser = argparse.ArgumentParser("jaxdaw train", add_help=False, allow_abbrev=False)
     for name, _, kind in switchable(config):
-        parser.add_argument(flag_of(name), dest=name, default=kind)
+        parser.add_argument(*_kind_flags(name), dest=name, default=kind)
     return updated(config, vars(parser.parse_known_args(arguments)[0]))
 
 
@@ -49,8 +49,8 @@ def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
     )
     agent = parser.add_argument_group("the agent", config.agent.__doc__) if config.agent else run
     for name, kinds, kind in switchable(config):
-        text = f"{' or '.join(kinds)}. It decides which settings this group has. [{kind}]"
-        agent.add_argument(flag_of(name), dest=_PREFIX + name, default=argparse.SUPPRESS, metavar="X", help=text)
+        text = f"One of {', '.join(kinds)}. It decides which settings this group has. [{kind}]"
+        agent.add_argument(*_kind_flags(name), dest=_PREFIX + name, default=argparse.SUPPRESS, metavar="X", help=text)
     for name, field, value in walk(config):
         if name not in _WITHOUT_FLAG:
             shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
@@ -82,6 +82,10 @@ def refuse_leftovers(leftovers: Sequence[str], parser: argparse.ArgumentParser) 
             raise unknown("flag", name, inside or flags)
     if leftovers:
         raise InputError(f"Unexpected argument {leftovers[0]!r}. See `{parser.prog} --help`.")
+
+
+def _kind_flags(name: str) -> tuple[str, str]:
+    return flag_of(name.removesuffix(".kind")), flag_of(name)
 
 
 def _env_option(text: str) -> tuple[str, Any]:

@@ -105,5 +105,6 @@ def _named_config(arguments: Sequence[str]) -> Config:
     for previous, argument in itertools.pairwise(arguments):
         is_value = previous.startswith("-") and "=" not in previous and previous not in ("-h", "--help")
         if not argument.startswith("-") and not is_value:
-            return with_kinds(build_config(argument), arguments)
+            with warnings.catch_warnings(action="ignore"):  # The command reads the file again.
+                return with_kinds(build_config(argument), arguments)
     return Config()

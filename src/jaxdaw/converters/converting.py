@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Sequence
 
+from jaxdaw.converters.memoroids import from_memoroids_file
 from jaxdaw.converters.sympol import from_sympol
 from jaxdaw.errors import RunWarning, unknown
 from jaxdaw.settings.yaml_files import dump_yaml
 
-PROJECTS = {"sympol": from_sympol}
+PROJECTS = {"memoroids": from_memoroids_file, "sympol": from_sympol}
 
 
 def convert(project: str, arguments: Sequence[str] = ()) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from jaxdaw.core.clock import Clock
@@ -14,7 +15,7 @@ from jaxdaw.settings.groups import Optimiser
 T = TypeVar("T")
 
 # Arrays that are never trained, and the parts of a tree for which zero is no simpler than any other value.
-_NEVER_DECAYED = ("frequencies", "visible", "thresholds", "votes", "temperature", "wiring")
+_NEVER_DECAYED = ("frequencies", "visible", "thresholds", "votes", "temperature", "wiring", "dropout")
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,13 @@ class Descent:
         if settings.halving_share is not None:
             scale *= 0.5 ** (clock.steps // (settings.halving_share * clock.horizon_steps))
 
+        share = clock.ramp(1.0, settings.final_rate_share)
+        if settings.curve == "cosine":
+            share = 1 + (settings.final_rate_share - 1) * jnp.sin(clock.ramp(0.0, jnp.pi / 2)) ** 2
+
         def move(path: tuple, weight: Any, direction: Any) -> Any:
             name = getattr(path[-1], "name", "") if path else ""
-            rate = self.own_rates.get(name, settings.learning_rate) * clock.ramp(1.0, settings.final_rate_share)
+            rate = self.own_rates.get(name, settings.learning_rate) * share
             if settings.weight_decay is not None and name not in _NEVER_DECAYED:
                 direction += settings.weight_decay * weight
             return weight - scale * (self.schedule(clock.steps) if self.schedule else rate) * direction

@@ -8,10 +8,14 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from jaxdaw.core.clock import Clock
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.steps import Percept
 
 Picture = UInt8[np.ndarray, "height width 3"]
 Outputs = dict[str, float | str | Picture | None]
 """Numbers go in the summary and the closing table. Pictures and text become files, with the name's suffix."""
+Tables = dict[str, list[dict[str, float]]]
+"""Rows to add to CSV files, by the files' names."""
 
 MAIN_POLICY = "main"
 
@@ -31,8 +35,15 @@ class Evidence:
     """How many were played in each evaluation."""
     evaluations: Sequence[dict[str, float]]
     """This seed's rows of `evaluations.csv`, oldest first."""
-    play: Callable[[], list[Any]]
-    """Plays a greedy episode of the main policy, and returns its observations from first to last."""
+    spaces: Spaces
+    percepts: Callable[[], list[Percept]]
+    """Plays a greedy episode of the main policy, and returns all that it perceived."""
+    table: Callable[[str], list[dict[str, Any]]]
+    """This seed's rows so far in one of the agent's tables."""
     score_actions: Callable[[Sequence[Any]], Float[np.ndarray, "observations actions"]]
     """The policy's Q-values or logits at raw observations."""
     final: bool
+
+    def play(self) -> list[Any]:
+        """The raw observations of a greedy episode, from first to last."""
+        return [self.spaces.nest(percept.observation) for percept in self.percepts()]

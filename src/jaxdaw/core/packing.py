@@ -37,7 +37,7 @@ class Packing:
                 words.append(flat.view(np.int32) if flat.dtype.itemsize == 4 else flat.astype(np.int32))
             else:
                 others.append(leaf)
-        return [xp.concatenate(words, axis=1), *others]
+        return [xp.concatenate(words or [xp.zeros((len(others[0]), 0), np.int32)], axis=1), *others]
 
     def host_packer(self, rows: int) -> Callable[[Any], list[np.ndarray]]:
         """A quicker `pack` for NumPy arrays. Each call overwrites the words of the one before."""

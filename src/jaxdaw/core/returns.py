@@ -1,8 +1,9 @@
 """Sums of rewards over time. Time is the first axis, and no sum crosses the start of an episode."""
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxdaw.core.scans import linear_scan
 
 
 def n_step_return(
@@ -40,13 +41,9 @@ def generalised_advantages(
 
     `later` comes from the call for the steps that follow, or is zero. The first result is that for earlier steps.
     """
-
-    def back(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        error, starts_episode = step
-        advantage = error + decay * later
-        return jnp.where(starts_episode, 0, advantage), advantage
-
-    return jax.lax.scan(back, later, (errors, first), reverse=True)
+    cuts = jnp.concatenate([first[1:], jnp.zeros_like(first[:1])])
+    advantages = linear_scan(decay=decay, inputs=errors, resets=cuts, start=later, reverse=True)
+    return jnp.where(first[0], 0, advantages[0]), advantages
 
 
 def returns_so_far(
@@ -57,10 +54,4 @@ def returns_so_far(
     gamma: float,
 ) -> Float[Array, "time *batch"]:
     """Each episode's rewards up to each step, the older ones discounted."""
-
-    def forward(earlier: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-        reward, starts_episode = step
-        total = reward + gamma * jnp.where(starts_episode, 0, earlier)
-        return total, total
-
-    return jax.lax.scan(forward, carried, (rewards, first))[1]
+    return linear_scan(decay=gamma, inputs=rewards, resets=first, start=carried)

@@ -92,6 +92,7 @@ class Spaces:
     action_names: tuple[str, ...] = ()
     one_hot_groups: tuple[tuple[int, ...], ...] = ()
     """Places in the flattened observation that are always at a bound, at most one in a group at the upper one."""
+    info_names: tuple[str, ...] = ()
 
     @property
     def mask_size(self) -> int:
@@ -112,8 +113,7 @@ class Spaces:
         return essence(self) == essence(other)
 
     def blank_action(self) -> Array:
-        dtype = jnp.int32 if isinstance(self.action, Choices) else jnp.float32
-        return jnp.zeros(math.prod(self.action.shape), dtype)
+        return blank_action(self.action)
 
     def flatten(self, observation: Any, xp: Any = jnp) -> Observation:
         """One observation of the environment as its arrays. `xp` is `numpy` on the host."""
@@ -164,7 +164,12 @@ class Spaces:
             feature_names=tuple(stored["feature_names"]),
             action_names=tuple(stored["action_names"]),
             one_hot_groups=tuple(map(tuple, stored["one_hot_groups"])),
+            info_names=tuple(stored["info_names"]),
         )
+
+
+def blank_action(space: Space) -> Array:
+    return jnp.zeros(math.prod(space.shape), jnp.int32 if isinstance(space, Choices) else jnp.float32)
 
 
 def name_of(path: Path) -> str:

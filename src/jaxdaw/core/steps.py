@@ -19,6 +19,14 @@ class Percept(NamedTuple):
     first: Bool[Array, "*batch"]
 
 
+class Cue(NamedTuple):
+    """What a network with a memory reads at one step."""
+
+    percept: Percept
+    action: Shaped[Array, "*batch size"]
+    """The one that led to `percept`. It means nothing at an episode's start."""
+
+
 class Step(NamedTuple):
     """An environment's answer to an action."""
 
@@ -28,6 +36,8 @@ class Step(NamedTuple):
     truncated: Bool[Array, "*batch"]
     following: Percept
     """What to act on next: `reached`, or the start of a new episode."""
+    info: Float[Array, "*batch names"] | None = None
+    """Only for logs. NaN marks an entry that this step did not have."""
 
 
 class Transition(NamedTuple):
@@ -50,6 +60,11 @@ def blank_percept(spaces: Spaces) -> Percept:
     observation = tuple(jnp.zeros(space.shape, space.stored_dtype) for space in spaces.observation)
     mask = jnp.ones(spaces.mask_size, bool) if spaces.masked else None
     return Percept(observation, mask, jnp.float32(0), jnp.array(True))
+
+
+def blank_step(spaces: Spaces) -> Step:
+    percept, info = blank_percept(spaces), jnp.zeros(len(spaces.info_names)) if spaces.info_names else None
+    return Step(percept, percept.first, percept.first, percept, info)
 
 
 def blank_transition(spaces: Spaces) -> Transition:

@@ -36,7 +36,9 @@ class CompiledEnv:
         if (limit := getattr(self.env, "max_steps", None)) is not None:
             truncated |= elapsed >= limit
         reached = self._percept(inner, observation, reward, first=False)
-        return EnvState(inner, elapsed), Step(reached, jnp.asarray(terminated, bool), truncated, reached)
+        names = self.spaces.info_names
+        info = jnp.array([jnp.mean(self.env.info(inner)[name]) for name in names], jnp.float32) if names else None
+        return EnvState(inner, elapsed), Step(reached, jnp.asarray(terminated, bool), truncated, reached, info)
 
     def step(
         self, key: PRNGKeyArray, state: EnvState, action: Array, cut: Bool[Array, ""] | bool
@@ -46,7 +48,7 @@ class CompiledEnv:
         state, step = self.move(move_key, state, action)
         truncated = step.truncated | cut
         state, following = select(step.terminated | truncated, self.reset(reset_key), (state, step.reached))
-        return state, Step(step.reached, step.terminated, truncated, following)
+        return state, step._replace(truncated=truncated, following=following)
 
     def _percept(self, inner: Any, observation: Any, reward: Any, *, first: bool) -> Percept:
         mask = None

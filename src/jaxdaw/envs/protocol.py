@@ -17,6 +17,7 @@ class Environment(Protocol):
     - `draw(state)`: an RGB `uint8` picture, from NumPy arrays.
     - `feature_names` and `action_names`.
     - `one_hot_groups`: lists of places in a flattened observation, which let trees be pruned further.
+    - `info(state)`: numbers by name, which `env_info` can log.
     - `outputs(evidence)`: its own numbers, text and pictures about a policy.
     """
 

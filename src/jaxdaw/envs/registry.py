@@ -12,15 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import jax
 from jaxtyping import PRNGKeyArray
 
 from jaxdaw.core.keys import standard_key
+from jaxdaw.envs.atari import Atari
 from jaxdaw.envs.check import check_members, check_shapes, check_values
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host.source import HostEnv, probe_host_env
 from jaxdaw.envs.minigrid import make_minigrid
-from jaxdaw.errors import InputError, missing_extra, unknown
+from jaxdaw.errors import InputError, import_extra, missing_extra, unknown
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 
 Env = CompiledEnv | HostEnv
@@ -42,6 +44,18 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
                 raise InputError("a run needs many copies. Pass its id, or a function that makes it")
             return probe_host_env(name, env, functools.partial(factory, **options), use_masks=use_masks)
         return _compiled(name, env, use_masks)
+
+
+def with_info(env: Env, names: tuple[str, ...]) -> Env:
+    """The environment, with those entries of its `info` added to each step."""
+    if names and isinstance(env, CompiledEnv):
+        with _blaming(env.name):
+            if not hasattr(env.env, "info"):
+                raise InputError("env_info is set, but it has no `info(state)`")
+            offered = jax.eval_shape(lambda: env.env.info(env.reset(jax.random.key(0))[0].inner))
+            for name in set(names) - offered.keys():
+                raise unknown("env_info", name, offered)
+    return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, info_names=names))
 
 
 def check_env(source: Any, options: Mapping[str, Any] | None = None, *, steps: int = 1000) -> None:
@@ -87,9 +101,11 @@ def _find(env_id: str) -> Callable[..., Any]:
     back_end, _, rest = env_id.partition("/")
     if env_id in BUILT_IN_ENVS:
         module, _, name = BUILT_IN_ENVS[env_id].location.partition(":")
-        return getattr(importlib.import_module(module), name)
+        return functools.partial(getattr(importlib.import_module(module), name), **BUILT_IN_ENVS[env_id].options)
     if back_end == "gymnax":
         return lambda **options: importlib.import_module("jaxdaw.envs.gymnax").make_gymnax(rest, options)
+    if back_end == "atari":
+        return functools.partial(Atari, rest)
     if env_id.startswith("MiniGrid-"):
         return functools.partial(make_minigrid, env_id)
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=env_id):
@@ -102,6 +118,8 @@ def _find(env_id: str) -> Callable[..., Any]:
         if name not in gymnasium.registry and hasattr(module, name):
             found = getattr(module, name)
             return found if _is_factory(found) else lambda: found
+    if name.startswith("popgym-"):
+        import_extra("popgym", "popgym", name)
     if name not in gymnasium.registry:
         raise unknown("environment", env_id, [*gymnasium.registry, *BUILT_IN_ENVS])
     # The spec travels to subprocesses, where the id may never have been registered.

@@ -39,12 +39,22 @@ def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Arr
 _product.defvjp(lambda inputs, weight: (_matmul(inputs, weight), (inputs, weight)), _product_gradients)
 
 
+def product(
+    inputs: Float[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"]
+) -> Float[Array, "*batch outputs"]:
+    return _product(inputs.reshape(-1, len(weight)), weight).reshape(*inputs.shape[:-1], weight.shape[1])
+
+
 class Dense(eqx.Module):
     weight: Float[Array, "inputs outputs"]
     bias: Float[Array, " outputs"]
 
     def __init__(self, inputs: int, outputs: int, initialiser: str, gain: float, key: PRNGKeyArray) -> None:
-        """`gain` scales orthogonal weights. It can only shrink LeCun's, which are already sized for their inputs."""
+        """`gain` scales orthogonal and uniform weights. It can only shrink LeCun's."""
+        if initialiser == "uniform":
+            drawn = jax.random.uniform(key, (inputs + 1, outputs), minval=-1) * inputs**-0.5
+            self.weight, self.bias = gain * drawn[1:], drawn[0]
+            return
         initialisers = jax.nn.initializers
         draw = (
             initialisers.orthogonal(gain)
@@ -54,8 +64,8 @@ class Dense(eqx.Module):
         self.weight = draw(key, (inputs, outputs), jnp.float32)
         self.bias = jnp.zeros(outputs)
 
-    def __call__(self, inputs: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
-        return _product(inputs, self.weight) + self.bias
+    def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return product(inputs, self.weight) + self.bias
 
 
 class MLP(eqx.Module):

@@ -13,6 +13,7 @@ from jaxdaw.core.spaces import Observation, Spaces
 from jaxdaw.core.steps import blank_percept
 from jaxdaw.errors import InputError
 from jaxdaw.networks.encoder import Encoder
+from jaxdaw.networks.foreign import Foreign
 from jaxdaw.networks.layers import MLP
 from jaxdaw.networks.trees.cart import CartTrees
 from jaxdaw.networks.trees.features import feature_count
@@ -57,10 +58,9 @@ class Duelling(eqx.Module):
 
 
 class UserModel(eqx.Module):
-    """Batches a user's network, and keeps its functions and other non-arrays out of the run's state."""
+    """Batches a user's network."""
 
-    weights: Any
-    rest: Any = eqx.field(static=True)
+    inner: Foreign
     spaces: Spaces = eqx.field(static=True)
 
     def __init__(self, factory: ModelFactory, spaces: Spaces, outputs: int, key: PRNGKeyArray) -> None:
@@ -68,15 +68,10 @@ class UserModel(eqx.Module):
         result = eqx.filter_eval_shape(network, spaces.nest(blank_percept(spaces).observation))
         if getattr(result, "shape", None) != (outputs,):
             raise InputError(f"Your network must return shape ({outputs},) for one observation, not {result}.")
-        self.weights, rest = eqx.partition(network, eqx.is_inexact_array)
-        leaves, structure = jax.tree.flatten(rest)
-        if any(map(eqx.is_array, leaves)):
-            raise InputError("Every array in your network must be a float. Make the others static fields.")
-        self.rest, self.spaces = (structure, tuple(leaves)), spaces
+        self.inner, self.spaces = Foreign(network), spaces
 
     def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
-        network = eqx.combine(self.weights, jax.tree.unflatten(*self.rest))
-        return jax.vmap(network)(self.spaces.nest(observation))
+        return jax.vmap(self.inner.whole())(self.spaces.nest(observation))
 
 
 def build_model(

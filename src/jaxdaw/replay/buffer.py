@@ -12,11 +12,8 @@ from jaxdaw.core.clock import shared
 from jaxdaw.core.returns import n_step_return
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.replay.distinct import draw_distinct
-from jaxdaw.replay.sum_tree import SumTree
+from jaxdaw.replay.sum_tree import SumTree, safe_priorities
 from jaxdaw.replay.table import Table
-
-# Priorities stay inside what float32 can sum, and above zero so that every slot can be drawn.
-_PRIORITY_RANGE = (1e-30, 1e25)
 
 
 class Leap(NamedTuple):
@@ -86,8 +83,7 @@ class Buffer(eqx.Module):
     def reprioritise(self, slots: Int[Array, " count"], priorities: Float[Array, " count"]) -> "Buffer":
         if self.priorities is None:
             return self
-        priorities = jnp.clip(jnp.nan_to_num(priorities), *_PRIORITY_RANGE)
-        return dataclasses.replace(self, priorities=self.priorities.set(slots, priorities))
+        return dataclasses.replace(self, priorities=self.priorities.set(slots, safe_priorities(priorities)))
 
     def leaps(self, slots: Int[Array, " count"], *, n_step: int, gamma: float) -> Leap:
         """What followed each slot, for `n_step` steps or to the end of its episode or of the data."""

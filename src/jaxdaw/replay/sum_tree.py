@@ -74,6 +74,11 @@ class SumTree(NamedTuple):
         return nodes
 
 
+def safe_priorities(priorities: Float[Array, " batch"]) -> Float[Array, " batch"]:
+    """Inside what float32 can sum, and above zero so that every slot can be drawn."""
+    return jnp.clip(jnp.nan_to_num(priorities), 1e-30, 1e25)
+
+
 _EARLIER = np.triu(np.ones((FAN, FAN), np.float32), k=1)
 
 

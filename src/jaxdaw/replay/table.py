@@ -33,9 +33,9 @@ class Table(eqx.Module):
     def rows(self) -> int:
         return len(self.arrays[0])
 
-    def write(self, rows: Int[Array, " batch"], items: Any) -> "Table":
+    def write(self, rows: Int[Array, " batch"], items: Any, *, unique: bool = True) -> "Table":
         pairs = zip(self.arrays, self.packing.pack(items), strict=True)
-        arrays = [old.at[rows].set(new, unique_indices=True, mode="promise_in_bounds") for old, new in pairs]
+        arrays = [old.at[rows].set(new, unique_indices=unique, mode="promise_in_bounds") for old, new in pairs]
         return Table(arrays, self.packing)
 
     def write_block(self, block: Int[Array, ""], items: Any) -> "Table":

@@ -27,13 +27,17 @@ class LoadedPolicy:
     def reset(self) -> None:
         self._memory, self._first = self._policy.blank_memory(1), True
 
-    def __call__(self, observation: Any, reward: float = 0.0, *, action_mask: Any = None) -> Any:
+    def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
         """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
         spaces = self._spaces
+        if reward is None and not self._first and getattr(self._policy, "reads_reward", False):
+            raise InputError("This policy reads the reward. Call it as policy(observation, reward=reward).")
+        if reward is not None and not np.isfinite(reward):
+            raise InputError(f"The reward is {reward}, but must be a finite number.")
         if action_mask is None and spaces.masked and not spaces.mask_in_observation:
             message = "This policy learned with action masks, and may choose badly without `action_mask=`."
             warnings.warn(message, RunWarning, stacklevel=2)
-        percept = self._percept([observation], reward, action_mask)
+        percept = self._percept([observation], reward or 0.0, action_mask)
         self._memory, actions, self._key = act(self._policy, self._memory, percept, self._key, spaces)
         self._first = False
         action = np.asarray(actions)[0].astype(spaces.action.dtype)

@@ -1,7 +1,6 @@
 """Plays one greedy episode a step at a time, for pictures and films."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxdaw.agents.protocol import Policy
+from jaxdaw.core.compiling import quick_jit
 from jaxdaw.core.keys import Stream, host_seeds, stream_key
 from jaxdaw.core.outputs import Picture
 from jaxdaw.core.steps import Percept, repeated
@@ -32,13 +32,13 @@ def play_episode(env: Env, policy: Policy, seed: int) -> Generator[Moment, None,
     return _on_host(env, policy, seed) if isinstance(env, HostEnv) else _compiled(env, policy, seed)
 
 
-@functools.partial(jax.jit, static_argnames="env")
+@quick_jit(static_argnames="env")
 def _start(env: CompiledEnv, seed: Any) -> tuple:
     key, reset_key = jax.random.split(stream_key(seed, Stream.PLAY))
     return key, *env.reset(reset_key)
 
 
-@functools.partial(jax.jit, static_argnames="env")
+@quick_jit(static_argnames="env")
 def _move(env: CompiledEnv, policy: Policy, memory: Any, key: Any, state: Any, percept: Percept) -> tuple:
     key, move_key = jax.random.split(key)
     memory, action = policy(memory, repeated(percept, 1), None)

@@ -36,6 +36,7 @@ class Fleet:
         self.shares = split_seeds(plan.config.seed_values, find_devices(plan.config.device), on_host=self.on_host)
         self.threads = cleanup.enter_context(ThreadPoolExecutor(max(core_count(), len({d for _, d in self.shares}))))
         self.failed: dict[int, int] = {}
+        self.warned: list[str] = []
         self.reports: dict[int, Report] = {}
         self.policies: dict[int, dict[str, Policy]] = {}
         """Each seed's last good policies."""
@@ -139,6 +140,9 @@ class Fleet:
             self.reports |= group.reports()
         for seed in self.healthy:
             report = self.reports[seed]
+            for message in [text for text, due in report.status.warnings.items() if due and text not in self.warned]:
+                self.warned.append(message)
+                warnings.warn(message, RunWarning, stacklevel=2)
             good = report.finite and not report.diverged_at
             if good or seed not in self.policies:
                 self.policies[seed] = report.policies

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxdaw.agents.protocol import Policy
+from jaxdaw.agents.protocol import Monitored, Policy, Status
+from jaxdaw.core.compiling import quick_jit
 from jaxdaw.core.steps import all_finite
-from jaxdaw.runs.compiling import quick_jit
 from jaxdaw.runs.program import Program, State
 from jaxdaw.runs.tally import Tally
 
@@ -25,6 +25,7 @@ class Report(NamedTuple):
     tally: Tally
     diverged_at: Int[Array, ""]
     env_broke_at: Int[Array, ""]
+    status: Status
 
 
 def over_seeds(function: Callable[..., Any], *batched: Any) -> Any:
@@ -51,8 +52,12 @@ def _advance(program: Program, states: State, ticks: Array) -> State:
 @quick_jit()
 def _report(program: Program, states: State) -> Report:
     def report(state: State) -> Report:
-        policies, updates = program.agent.policies(state.agent), program.agent.updates(state.agent)
-        return Report(policies, all_finite(policies), updates, state.tally, state.diverged_at, state.env_broke_at)
+        agent, troubles = program.agent, (state.diverged_at, state.env_broke_at)
+        status = (
+            agent.status(state.agent, program.clock(state.tick)) if isinstance(agent, Monitored) else Status({}, {})
+        )
+        policies = agent.policies(state.agent)
+        return Report(policies, all_finite(policies), agent.updates(state.agent), state.tally, *troubles, status)
 
     return over_seeds(report, states)
 

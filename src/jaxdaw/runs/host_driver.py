@@ -15,12 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxdaw.core.compiling import quick_jit
 from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.packing import Packed, Packing
-from jaxdaw.core.steps import Percept, Step, blank_percept, repeated
+from jaxdaw.core.steps import Percept, blank_step, repeated
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.workers import open_copies
-from jaxdaw.runs.compiling import quick_jit
 from jaxdaw.runs.groups import Group, over_seeds, row_of
 from jaxdaw.runs.program import Program, State
 
@@ -64,7 +64,9 @@ class HostDriver:
         self.copies.close()
 
     def _begin(self, percept: Percept) -> None:
-        group, step = self.group, Step(percept, percept.first, percept.first, percept)
+        group, spaces = self.group, self.group.program.spaces
+        shapes = jax.eval_shape(lambda: repeated(blank_step(spaces), len(percept.first)))
+        step = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         group.states, self.orders = _begin(group.program, group.states, percept)
         knobs = jax.tree.map(lambda knob: np.asarray(knob)[None], group.program)
         moves = _changed_by_every_tick(group.program, group.states)
@@ -116,8 +118,8 @@ def _changed_by_every_tick(program: Program, states: State) -> tuple[bool, ...]:
     flags = []
 
     def trace(states: State) -> None:
-        before, percept = row_of(states, 0), repeated(blank_percept(program.spaces), program.shape.envs)
-        after = program.digest(before, Step(percept, percept.first, percept.first, percept), learn=False)
+        before = row_of(states, 0)
+        after = program.digest(before, repeated(blank_step(program.spaces), program.shape.envs), learn=False)
         flags.extend(old is not new for old, new in zip(*map(jax.tree.leaves, (before, after)), strict=True))
 
     jax.eval_shape(trace, states)

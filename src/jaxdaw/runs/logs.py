@@ -16,7 +16,7 @@ class Log:
         """Opens the log, and drops the rows whose `step` is past `keep_until`."""
         self.path, self.columns = path, list(columns)
         kept = [row for row in read_log(path) if (row["step"] or 0) <= keep_until]
-        write_atomically(path, ",".join(columns) + "\n" + self._text(kept))
+        write_atomically(path, _lines([columns]) + self._text(kept))
 
     def append(self, rows: Iterable[Mapping[str, float | None]]) -> None:
         with self.path.open("a", encoding="utf-8", newline="") as file:
@@ -26,9 +26,13 @@ class Log:
         sync(self.path)
 
     def _text(self, rows: Iterable[Mapping[str, float | None]]) -> str:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([_cell(row.get(c)) for c in self.columns] for row in rows)
-        return text.getvalue()
+        return _lines([_cell(row.get(column)) for column in self.columns] for row in rows)
+
+
+def _lines(rows: Iterable[Sequence[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def read_log(path: Path) -> Iterator[Row]:

@@ -10,7 +10,7 @@ import jax
 from jaxdaw.agents.protocol import Agent, Staged, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.envs.compiled import CompiledEnv
-from jaxdaw.envs.registry import Env, open_env
+from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError
 from jaxdaw.runs.program import Program
 from jaxdaw.settings.config import Config
@@ -73,7 +73,7 @@ def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
     source = objects.get("env", config.env)
     if source is None:
         raise InputError("No environment is named. Give one, such as --env CartPole-v1 or env='CartPole-v1'.")
-    return open_env(source, config.env_options, use_masks=config.action_masks)
+    return with_info(open_env(source, config.env_options, use_masks=config.action_masks), config.env_info)
 
 
 def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,10 @@ class Program(eqx.Module):
         envs, percept = None, repeated(blank_percept(self.spaces), copies)
         if self.env is not None:
             envs, percept = jax.vmap(self.env.reset)(jax.random.split(env_key, copies))
-        action, tally = repeated(self.spaces.blank_action(), copies), Tally.empty(copies, len(agent.metrics))
+        action, tally = (
+            repeated(self.spaces.blank_action(), copies),
+            Tally.empty(copies, len(agent.metrics), len(self.spaces.info_names)),
+        )
         state = State(
             zero,
             run_key,
@@ -120,7 +123,7 @@ class Program(eqx.Module):
             keys = jax.random.split(self._keys(state, tick + 1).env, copies)
             step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
             envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(self.clock(tick + 1)))
-            broke_at = _first(state.env_broke_at, ~all_finite(step), tick + 1)
+            broke_at = _first(state.env_broke_at, ~all_finite(step._replace(info=None)), tick + 1)
             state = state._replace(tick=tick, envs=envs, env_broke_at=broke_at)
             return self.digest(state, step, learn=self.agent.learns_at(self.clock(tick + 1)))
 

@@ -13,9 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.agents.protocol import MAIN_POLICY
+from jaxdaw.agents.protocol import MAIN_POLICY, Monitored
 from jaxdaw.core.outputs import Evidence, Outputs, column_of
-from jaxdaw.core.steps import Episodes
+from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.runs import folder as names
 from jaxdaw.runs.acting import LoadedPolicy
@@ -30,19 +30,34 @@ from jaxdaw.runs.tally import EPISODE_COLUMNS
 from jaxdaw.runs.tensorboard import TensorBoard
 
 _EVALUATION_COLUMNS = ("return_mean", "return_std", "return_min", "return_max", "length_mean", "terminated")
-_PACKAGES = ("jaxdaw", "jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium", "gymnax", "minigrid", "popgym")
+_PACKAGES = (
+    "jaxdaw",
+    "jax",
+    "jaxlib",
+    "equinox",
+    "optax",
+    "numpy",
+    "gymnasium",
+    "gymnax",
+    "minigrid",
+    "popgym",
+    "ale-py",
+)
 
 
 class Recorder:
     def __init__(self, folder: Folder, fleet: Fleet, stopwatch: Stopwatch, cleanup: contextlib.ExitStack) -> None:
         """Cuts the logs back to where `fleet` stands."""
         self.folder, self.fleet, self.plan, self.stopwatch = folder, fleet, fleet.plan, stopwatch
-        metrics = ("step", "seed", "updates", *EPISODE_COLUMNS, *self.plan.agent.metrics)
+        self.averaged = [*self.plan.agent.metrics, *(f"info.{name}" for name in self.plan.config.env_info)]
+        gauges = fleet.reports[self.plan.config.seed].status.gauges
+        metrics = ("step", "seed", "updates", *EPISODE_COLUMNS, *self.averaged, *gauges)
         self.metrics = Log(folder / names.METRICS, metrics, self.step)
         self.others = sorted(fleet.policies[self.plan.config.seed].keys() - {MAIN_POLICY})
         columns = [column_of(column, name) for name in (MAIN_POLICY, *self.others) for column in _EVALUATION_COLUMNS]
-        self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *columns), self.step)
+        self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *columns, "best_return_mean"), self.step)
         self.timing = Log(folder / names.TIMING, ("step", *stopwatch.read()), self.step)
+        self.tables: dict[Path, Log] = {}
         self.history: dict[Any, list[Any]] = defaultdict(list)
         for row in read_log(self.evaluations.path):
             self.history[row["seed"]].append(row)
@@ -65,7 +80,8 @@ class Recorder:
         rows = []
         for seed in self.fleet.healthy:
             report = self.fleet.reports[seed]
-            values = {"updates": int(report.updates), **report.tally.means(self.plan.agent.metrics)}
+            values = {"updates": int(report.updates), **report.tally.means(self.averaged)}
+            values |= {name: x.item() if np.isfinite(x) else None for name, x in report.status.gauges.items()}
             rows.append({"step": self.step, "seed": seed, **values})
             if self.board:
                 self.board.scalars(seed, self.step, "train/", values)
@@ -82,7 +98,11 @@ class Recorder:
                 for name, episodes in by_policy.items()
                 for column, value in zip(_EVALUATION_COLUMNS, _statistics(episodes), strict=True)
             }
+            values["best_return_mean"] = max(
+                [values["return_mean"], *(r["best_return_mean"] for r in self.history[seed][-1:])]
+            )
             self.history[seed].append({"step": self.step, "seed": seed, **values})
+            self._measure(seed)
             if self.board:
                 self.board.scalars(seed, self.step, "eval/", values)
             keep = self.plan.config.outputs_at_evaluations
@@ -96,7 +116,7 @@ class Recorder:
 
     def sync(self) -> None:
         """A checkpoint must never reach the disk before the rows that lead up to it."""
-        for log in (self.metrics, self.evaluations, self.timing):
+        for log in (self.metrics, self.evaluations, self.timing, *self.tables.values()):
             log.sync()
         if self.board:
             self.board.flush()
@@ -130,6 +150,7 @@ class Recorder:
             "failed_seeds": sorted(fleet.failed),
             "eval_return": [self._score(seed, MAIN_POLICY) for seed in seeds],
             "seconds": self.stopwatch.read(),
+            "warnings": fleet.warned,
             "versions": _versions(),
         }
         outputs = {column_of("eval_return", name): [self._score(seed, name) for seed in seeds] for name in self.others}
@@ -144,20 +165,46 @@ class Recorder:
         score = rows[-1][column_of("return_mean", policy)]
         return float(score) if math.isfinite(score) else None
 
-    def _outputs(self, seed: int, *, final: bool) -> Outputs:
-        env, policy = self.plan.env, self.fleet.policies[seed][MAIN_POLICY]
+    def _evidence(self, seed: int, *, final: bool) -> Evidence:
+        env, policies = self.plan.env, self.fleet.policies[seed]
 
-        def play() -> list[Any]:
-            moments = itertools.islice(play_episode(env, policy, seed), self.plan.config.eval_episode_steps + 1)
-            return [env.spaces.nest(jax.device_get(moment.percept.observation)) for moment in moments]
+        def percepts() -> list[Percept]:
+            moments = play_episode(env, policies[MAIN_POLICY], seed)
+            return jax.device_get(
+                [m.percept for m in itertools.islice(moments, self.plan.config.eval_episode_steps + 1)]
+            )
 
         def score_actions(observations: Any) -> np.ndarray:
-            return LoadedPolicy(policy, env.spaces).scores(observations)
+            return LoadedPolicy(policies[MAIN_POLICY], env.spaces).scores(observations)
 
-        clock, episodes = self.plan.clock(self.fleet.tick), self.plan.config.eval_episodes
-        evidence = Evidence(self.fleet.policies[seed], clock, episodes, self.history[seed], play, score_actions, final)
+        return Evidence(
+            policies=policies,
+            clock=self.plan.clock(self.fleet.tick),
+            episodes=self.plan.config.eval_episodes,
+            evaluations=self.history[seed],
+            spaces=env.spaces,
+            percepts=percepts,
+            table=lambda name: list(read_log(self._table_path(name, seed))),
+            score_actions=score_actions,
+            final=final,
+        )
+
+    def _outputs(self, seed: int, *, final: bool) -> Outputs:
+        env, evidence = self.plan.env, self._evidence(seed, final=final)
         own = env.env.outputs(evidence) if isinstance(env, CompiledEnv) and hasattr(env.env, "outputs") else {}
         return self.plan.agent.outputs(evidence) | own
+
+    def _measure(self, seed: int) -> None:
+        agent = self.plan.agent
+        tables = agent.measurements(self._evidence(seed, final=False)) if isinstance(agent, Monitored) else {}
+        for name, rows in tables.items():
+            if (path := self._table_path(name, seed)) not in self.tables:
+                path.parent.mkdir(exist_ok=True)
+                self.tables[path] = Log(path, ("step", *rows[0]), self.step - 1)
+            self.tables[path].append({"step": self.step, **row} for row in rows)
+
+    def _table_path(self, name: str, seed: int) -> Path:
+        return self.folder / names.OUTPUTS / f"{name}-{seed}.csv"
 
 
 def _statistics(episodes: Episodes) -> list[float]:

@@ -23,11 +23,21 @@ class Tally(NamedTuple):
     rewards: Float[Array, " window"]
     """The first copy's latest rewards. These and `losses` give medians and histograms."""
     losses: Float[Array, " window"]
+    info_sums: Float[Array, "2 names"] | None
+    """The totals of the environment's info, and how many steps had each."""
 
     @staticmethod
-    def empty(envs: int, metrics: int) -> "Tally":
+    def empty(envs: int, metrics: int, infos: int) -> "Tally":
         zero, window = jnp.int32(0), jnp.zeros(WINDOW)
-        return Tally(zero, zero, jnp.zeros((envs, 3)), jnp.zeros(metrics), window, window)
+        return Tally(
+            zero,
+            zero,
+            jnp.zeros((envs, 3)),
+            jnp.zeros(metrics),
+            window,
+            window,
+            jnp.zeros((2, infos)) if infos else None,
+        )
 
     def with_step(self, step: Step, episodes: Float[Array, "envs 2"]) -> tuple["Tally", Float[Array, "envs 2"]]:
         """Also advances `episodes`: the return and length so far of those in flight."""
@@ -36,6 +46,9 @@ class Tally(NamedTuple):
         finished = jnp.where(ended, jnp.pad(episodes, ((0, 0), (1, 0)), constant_values=1), 0)
         rewards = self.rewards.at[shared(self.ticks) % WINDOW].set(reward[0], mode="promise_in_bounds")
         tally = self._replace(ticks=self.ticks + 1, episode_sums=self.episode_sums + finished, rewards=rewards)
+        if step.info is not None and self.info_sums is not None:
+            given = ~jnp.isnan(step.info)
+            tally = tally._replace(info_sums=self.info_sums + jnp.stack([jnp.where(given, step.info, 0), given]).sum(1))
         return tally, jnp.where(ended, 0, episodes)
 
     def with_lesson(self, metrics: Float[Array, " metrics"], loss: Float[Array, ""]) -> "Tally":
@@ -43,11 +56,13 @@ class Tally(NamedTuple):
         return self._replace(lessons=self.lessons + 1, metric_sums=self.metric_sums + metrics, losses=losses)
 
     def means(self, metrics: Sequence[str]) -> dict[str, float | None]:
-        """One seed's log row. A mean over nothing is missing, never 0."""
+        """One seed's log row. `metrics` names the agent's, then any info. A mean over nothing is missing, never 0."""
         episodes, *totals = np.asarray(self.episode_sums, float).sum(axis=0).tolist()
         lessons = int(self.lessons)
         values = [int(episodes), *(total / episodes if episodes else None for total in totals)]
         values += [total / lessons if lessons else None for total in np.asarray(self.metric_sums).tolist()]
+        for total, count in [] if self.info_sums is None else np.asarray(self.info_sums).T.tolist():
+            values.append(total / count if count else None)
         return dict(zip((*EPISODE_COLUMNS, *metrics), values, strict=True))
 
     def samples(self) -> dict[str, np.ndarray]:

@@ -99,7 +99,10 @@ def _require_same_run(plan: Plan, checkpoint: Checkpoint) -> None:
         )
     before = {name: value for name, _, value in walk(checkpoint.config)}
     for name, _, value in walk(plan.config):
-        if name.partition(".")[0] in ("agent", "env", "env_options", "seed", "seeds") and before.get(name) != value:
+        if (
+            name.partition(".")[0] in ("agent", "env", "env_options", "env_info", "seed", "seeds")
+            and before.get(name) != value
+        ):
             raise InputError(
                 f"{CONFIG} has {name} = {value!r}, but the checkpoint was trained with {before.get(name)!r}. "
                 "Put it back, or start a new run from the file."

@@ -8,6 +8,8 @@ from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
 from jaxdaw.settings.fields import canonical
 from jaxdaw.settings.ppo import PPO
+from jaxdaw.settings.r2d2 import R2D2
+from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 
 ENTRY_POINT_GROUP = "jaxdaw.agents"
 
@@ -34,7 +36,7 @@ class AgentSettings(Protocol):
         ...
 
 
-_BUILT_IN: dict[str, type[AgentSettings]] = {agent.name: agent for agent in (DQN, PPO, Distil)}
+_BUILT_IN: dict[str, type[AgentSettings]] = {agent.name: agent for agent in (DQN, PPO, Distil, RecurrentDQN, R2D2)}
 
 
 def agent_names() -> list[str]:

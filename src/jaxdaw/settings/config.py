@@ -36,6 +36,7 @@ class Config:
     env_workers: int = setting(
         0, "Subprocesses that step a Gymnasium environment. 0 steps it in this one.", at_least=0, at_most=1024
     )
+    env_info: tuple[str, ...] = setting((), "Entries of the environment's info, whose means go in metrics.csv.")
     action_masks: bool = setting(True, "Use the environment's action masks, if it has any.")
     outputs_at_evaluations: bool = setting(False, "Write pictures, such as the tree's, at every evaluation too.")
     tensorboard: bool = setting(False, "Also write TensorBoard events in the run folder.")

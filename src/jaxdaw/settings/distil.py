@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings
 from jaxdaw.settings.groups import Optimiser
+from jaxdaw.settings.memory import NoMemory
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.trees import Cart
 
@@ -15,8 +16,8 @@ class Distil:
 
     name: ClassVar[str] = "distil"
     implementation: ClassVar[str] = "jaxdaw.agents.distil:DistilAgent"
-    parts: ClassVar[tuple[str, ...]] = PPO.parts
-    policy_parts: ClassVar[tuple[str, ...]] = PPO.policy_parts
+    parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate")
+    policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
     tiny: ClassVar[dict[str, Any]] = {"teacher": PPO.tiny, "rounds": 2, "samples": 16, "tree.max_depth": 2}
 
     teacher_share: float = setting(0.6, "The share of the steps that train the teacher.", above=0, below=1)
@@ -26,12 +27,14 @@ class Distil:
     )
     samples: int = setting(150_000, "The tree is fitted to at most this many, the latest.", at_least=1, at_most=2**30)
     labels: Literal["chances", "greedy"] = setting(
-        "chances", "Fit the teacher's chances of discrete actions, or only its greedy choice: chances or greedy."
+        "greedy", "Fit the teacher's chances of discrete actions, or only its greedy choice: chances or greedy."
     )
     tree: Cart = setting(Cart(), "The tree.")
     teacher: PPO = setting(PPO(), "The teacher. Refinement takes over its critic, rollouts and losses.")
 
     def check(self) -> None:
+        if not isinstance(self.teacher.memory, NoMemory):
+            raise InputError("teacher.memory is set, but a tree cannot imitate a memory. Set it to none.")
         if self.teacher_share + self.refine_share >= 1:
             raise InputError(
                 f"teacher_share is {self.teacher_share} and refine_share is {self.refine_share}, which leaves "

@@ -1,6 +1,9 @@
 """The built-in environments by id. They are named, not imported, so that listing them needs no JAX."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from jaxdaw.settings.popgym import LEVELS, TASKS
 
 ENTRY_POINT_GROUP = "jaxdaw.envs"
 
@@ -8,6 +11,7 @@ ENTRY_POINT_GROUP = "jaxdaw.envs"
 class BuiltIn(NamedTuple):
     location: str
     summary: str
+    options: Mapping[str, Any] = {}
 
 
 BUILT_IN_ENVS = {
@@ -20,4 +24,12 @@ BUILT_IN_ENVS = {
         ("MountainCarContinuous-v0", "mountain_car:ContinuousMountainCar", "The same, with a throttle."),
         ("Pendulum-v1", "pendulum:Pendulum", "Swing a pendulum up and hold it."),
     ]
+} | {
+    f"popgym/{name}{level}": BuiltIn(
+        f"jaxdaw.envs.builtin.popgym.{task.location}",
+        f"{task.summary} Options: {', '.join(f'{key}={value}' for key, value in task.options_at(level).items())}.",
+        task.options_at(level),
+    )
+    for name, task in TASKS.items()
+    for level in LEVELS
 }

@@ -7,8 +7,9 @@ import numbers
 import operator
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
+from importlib.metadata import EntryPoint
 from typing import Any, Literal, TypeVar, dataclass_transform
 
 from jaxdaw.errors import InputError, unknown
@@ -21,12 +22,15 @@ _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def setting(default: T, help: str, *, traced: bool = False, **bounds: float) -> T:
+def setting(
+    default: T, help: str, *, traced: bool = False, kinds: Callable[[], dict] | None = None, **bounds: float
+) -> T:
     """A documented field. `bounds` are `at_least`, `above`, `at_most` and `below`.
 
-    Floats always enter the compiled program as arguments. `traced` asks the same for a period.
+    Floats always enter the compiled program as arguments. `traced` asks the same for a period. `kinds` lists
+    the groups that the field may hold, where its type cannot because other packages add to them.
     """
-    metadata = {"help": help, "traced": traced, "bounds": bounds}
+    metadata = {"help": help, "traced": traced, "kinds": kinds, "bounds": bounds}
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 
@@ -98,6 +102,8 @@ def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
         name, _, rest = canonical(key).partition(".")
         value = {rest: value} if rest else value
         if name in nested:
+            # A group's kind may be given by itself, beside its other settings.
+            value, nested[name] = ({"kind": x} if isinstance(x, str) else x for x in (value, nested[name]))
             groups = isinstance(value, Mapping) and isinstance(nested[name], Mapping)
             if not groups or value.keys() & nested[name].keys():
                 raise InputError(f"The setting {key!r} is given twice. Keep one.")
@@ -109,23 +115,35 @@ def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
 _hints = functools.cache(typing.get_type_hints)
 
 
-def _kinds(cls: type, name: str) -> dict[str, type]:
-    """The groups that a field may hold by their `kind`, if it has a choice."""
+@functools.cache
+def _kinds(cls: Any, name: str) -> dict[str, Any]:
+    """The groups that a field may hold by their `kind`, if it has a choice. Some may be entry points."""
+    if listed := cls.__dataclass_fields__[name].metadata["kinds"]:
+        return listed()
     groups = [option for option in typing.get_args(_hints(cls)[name]) if dataclasses.is_dataclass(option)]
     return {typing.cast(Any, group).kind: typing.cast(type, group) for group in groups}
 
 
+def _group(kinds: Mapping[str, Any], wanted: Any, name: str) -> type:
+    for kind, group in kinds.items():
+        if canonical(kind) == canonical(wanted):
+            return group.load() if isinstance(group, EntryPoint) else group
+    raise unknown(f"{name}.kind", wanted, kinds)
+
+
 def _read(cls: type, field: dataclasses.Field, value: Any, name: str, held: Any) -> Any:
     hint, kinds = _hints(cls)[field.name], _kinds(cls, field.name)
+    if kinds and isinstance(value, str | None):
+        value = {"kind": value}
     if dataclasses.is_dataclass(held) and isinstance(value, Mapping):
         changes = _nested(value)
         if kinds and "kind" in changes:
-            kind = canonical(changes.pop("kind"))
-            if kind not in kinds:
-                raise unknown(f"{name}.kind", kind, kinds)
-            held = held if isinstance(held, kinds[kind]) else kinds[kind]()
+            group = _group(kinds, changes.pop("kind"), name)
+            held = held if isinstance(held, group) else group()
         return updated(held, changes, f"{name}.")
-    if isinstance(value, tuple(kinds.values())):
+    if kinds:
+        if not isinstance(value, _group(kinds, getattr(value, "kind", value), name)):
+            raise InputError(f"{name} is {value!r}, but must be a kind's name, its settings, or a group of values.")
         return value
     converted = convert(hint, value, name)
     for number in converted if isinstance(converted, tuple) else [converted]:

@@ -13,8 +13,9 @@ class Optimiser:
     kind: Literal["adam", "sgd", "rmsprop"] = setting("adam", "The update rule: adam, sgd or rmsprop.")
     learning_rate: float = setting(1e-3, "The learning rate at the start.", at_least=0)
     final_rate_share: float = setting(
-        1.0, "The rate moves in a line to this share of itself over the run. 1 holds it.", at_least=0
+        1.0, "The rate moves to this share of itself over the run. 1 holds it.", at_least=0
     )
+    curve: Literal["line", "cosine"] = setting("line", "The shape of that move: line or cosine.")
     halving_share: float | None = setting(None, "The rate also halves after each such share of the run.", above=0)
     max_gradient_norm: float | None = setting(None, "Longer gradients are scaled to this norm.", above=0)
     weight_decay: float | None = setting(

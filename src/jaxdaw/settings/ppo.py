@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings
 from jaxdaw.settings.groups import Network, Optimiser
+from jaxdaw.settings.memory import NoMemory, optional_memory_kinds
+from jaxdaw.settings.recurrent import Inputs
 from jaxdaw.settings.trees import SoftTree, Tree
 
 _NETWORK = Network(activation="tanh", initialiser="orthogonal")
@@ -17,8 +19,8 @@ class PPO:
 
     name: ClassVar[str] = "ppo"
     implementation: ClassVar[str] = "jaxdaw.agents.ppo:PPOAgent"
-    parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate")
-    policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
+    parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "memory", "optimiser", "learning_rate")
+    policy_parts: ClassVar[tuple[str, ...]] = ("actor", "memory")
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 2,
         "rollout_ticks": 8,
@@ -74,6 +76,8 @@ class PPO:
     averaged_share: float | None = setting(
         None, "The policy is the mean of the actor's weights over this last share of the run.", above=0, at_most=1
     )
+    memory: Any = setting(NoMemory(), "A memory after each network's first hidden layer.", kinds=optional_memory_kinds)
+    inputs: Inputs = setting(Inputs(), "What a memory reads.")
     actor: Network | Tree | SoftTree = setting(_NETWORK, "The policy: a network, a tree or a soft tree.")
     critic: Network | Tree | SoftTree = setting(_NETWORK, "The value function, likewise.")
     actor_optimiser: Optimiser = setting(_OPTIMISER, "The actor's optimiser.")
@@ -93,6 +97,21 @@ class PPO:
             )
         if (rollout << self.rollout_doublings) > 2**30:
             raise InputError("The longest rollout has over 2^30 steps. Lower envs, rollout_ticks or rollout_doublings.")
+
+        if not isinstance(self.memory, NoMemory):
+            self.check_for_memory()
+
+    def check_for_memory(self) -> None:
+        for name in ("actor", "critic"):
+            if not getattr(getattr(self, name), "hidden", ()):
+                raise InputError(
+                    f"A memory follows a network's first hidden layer, and the {name} has none. Give it one."
+                )
+        if self.minibatch_steps % self.rollout_ticks:
+            raise InputError(
+                f"With a memory, a minibatch holds whole sequences of rollout_ticks = {self.rollout_ticks} steps, but "
+                f"it has {self.minibatch_steps}. Make minibatches divide envs = {self.envs}."
+            )
 
     @property
     def minibatch_steps(self) -> int:

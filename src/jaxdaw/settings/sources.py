@@ -2,14 +2,16 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.errors import InputError, unknown
+from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.settings.agents import AgentSettings, agent_names, default_agent
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import canonical, convert, updated
+from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
 from jaxdaw.settings.yaml_files import read_mapping
 
 Source = str | os.PathLike | AgentSettings | Config
@@ -60,12 +62,25 @@ def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
     if path.resolve() in inside:
         raise InputError(f"{path} is its own base. Name a preset or another file in `base`.")
     values = read_mapping(path)
+    if is_memoroids(values):
+        return _memoroids_config(path, values)
     bases = [values.pop(key) for key in list(values) if canonical(key) == "base"]
     base = _load(str(bases[0]), path.parent, (*inside, path.resolve())) if bases else Config()
     try:
         return _layer(base, values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _memoroids_config(path: Path, values: Mapping[str, Any]) -> Config:
+    try:
+        changes, notices = from_memoroids(values)
+        config = _layer(Config(), changes)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for notice in notices:
+        warnings.warn(notice, RunWarning, stacklevel=5)
+    return config
 
 
 def _layer(config: Config, changes: Mapping[str, Any]) -> Config:

@@ -37,5 +37,5 @@ class Cart:
     max_nodes: int | None = setting(63, "The budget of inner nodes plus leaves, over all trees.", at_least=3)
     max_depth: int = setting(16, "The most tests from the root to a leaf.", at_least=1, at_most=30)
     per_action: bool = setting(False, "Grow one tree for each dimension of a continuous action.")
-    threshold_rate: float = setting(1e-3, "Learning rate of the thresholds in refinement.", at_least=0)
+    threshold_rate: float = setting(2e-4, "Learning rate of the thresholds in refinement.", at_least=0)
     leaf_rate: float = setting(1e-2, "Learning rate of the leaves in refinement.", at_least=0)

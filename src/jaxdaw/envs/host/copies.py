@@ -44,7 +44,8 @@ class Copies:
         """Steps the `active` copies, with no restart at an episode's end."""
         flags: Any = np.zeros(len(self.envs), bool), np.zeros(len(self.envs), bool)
         reached, (terminated, truncated) = self._blank(), flags
-        space = self.spaces.action
+        space, names = self.spaces.action, self.spaces.info_names
+        infos: Any = np.full((len(self.envs), len(names)), np.nan, np.float32) if names else None
         # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
         plain = isinstance(space, Choices) and not space.shape
         own_actions = actions.tolist() if plain else actions.astype(space.dtype)
@@ -53,15 +54,17 @@ class Copies:
                 observation, reward, terminated[row], truncated[row], info = self.envs[row].step(own_actions[row])
                 reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
                 self._record(reached, row, observation, info)
+                if names:
+                    infos[row] = [_info_number(info, name) for name in names]
             self._check(reached, active)
-        return Step(reached, terminated, truncated, reached)
+        return Step(reached, terminated, truncated, reached, infos)
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         """Steps every copy, and restarts those that end. `cut` truncates them all."""
-        reached, terminated, truncated, _ = self.move(actions, self.everyone)
+        reached, terminated, truncated, _, infos = self.move(actions, self.everyone)
         if cut:
             truncated |= True
-        return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated))
+        return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated), infos)
 
     def close(self) -> None:
         while self.envs:
@@ -122,6 +125,14 @@ def _one_number(reward: Any) -> float:
     if np.size(reward) != 1:
         raise InputError(f"the reward has shape {np.shape(reward)}, but must be one number")
     return np.asarray(reward, float).item()
+
+
+def _info_number(info: dict[str, Any], name: str) -> float:
+    """An array counts as its mean."""
+    try:
+        return np.asarray(info.get(name, np.nan), float).mean().item()
+    except (TypeError, ValueError):
+        raise InputError(f"env_info asks for {name!r}, but that is {info[name]!r}, not a number") from None
 
 
 class _AsEnvError:

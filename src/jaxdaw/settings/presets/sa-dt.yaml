@@ -6,5 +6,4 @@ agent:
   refine_share: 0
   rounds: 1
   samples: 20_000
-  labels: greedy
   tree: {max_nodes: null, max_depth: 5}

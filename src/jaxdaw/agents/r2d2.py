@@ -1,0 +1,114 @@
+"""R2D2 (Kapturowski et al. 2019): prioritised, overlapping sequences, with stored memory states and burn-in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdaw.agents import hindsight
+from jaxdaw.agents.protocol import Metrics, Policy, Status
+from jaxdaw.agents.recall import normalised
+from jaxdaw.agents.sequence_q import SequenceQ, SequenceState
+from jaxdaw.core.clock import Clock
+from jaxdaw.core.outputs import Evidence, Outputs, Tables
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.replay.sequences import Batch, Windows
+from jaxdaw.settings.r2d2 import R2D2
+
+
+class R2D2Agent:
+    def __init__(self, settings: R2D2, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+        self.settings, self.parts = settings, parts
+        self.q = SequenceQ(settings, spaces, parts, settings.rescale_values)
+        self.metrics = (*self.q.metrics, "staleness")
+
+    def init(self, key: PRNGKeyArray) -> SequenceState:
+        settings, steps = self.settings, self.settings.sequence_steps
+        return self.q.init(
+            key, Windows(steps, steps - settings.overlap_steps, settings.burn_in_steps), store_states=True
+        )
+
+    def act(
+        self, state: SequenceState, percept: Percept, clock: Clock, key: PRNGKeyArray
+    ) -> tuple[SequenceState, Array]:
+        return self.q.act(state, percept, clock, self.epsilon(clock), key)
+
+    def observe(self, state: SequenceState, transitions: Transition, clock: Clock) -> SequenceState:
+        return self.q.observe(state, transitions)
+
+    def learn(self, state: SequenceState, clock: Clock, key: PRNGKeyArray) -> tuple[SequenceState, Metrics]:
+        keys = jax.random.split(key, (self.settings.minibatches, 2))
+        state, metrics = jax.lax.scan(lambda state, keys: self._update(state, clock, keys), state, keys)
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    def _update(self, state: SequenceState, clock: Clock, keys: PRNGKeyArray) -> tuple[SequenceState, Metrics]:
+        settings, learner, burn_in = self.settings, state.learner, self.settings.burn_in_steps
+        replay, slots, priorities = state.replay.draw(keys[0], settings.batch_size)
+        weights = jnp.where(priorities > 0, priorities.min() / priorities, 1) ** self.beta(clock)
+        (rows, real), (early, acted) = replay.read(slots), replay.stored_states(slots)
+        starts = (early if settings.stored_state else learner.online.memory.blank(settings.batch_size),) * 2
+        cues = normalised(rows.cue, state.normaliser)
+        if burn_in:
+            prefix = jax.tree.map(lambda leaf: leaf[:burn_in], cues)
+            starts = tuple(network(starts[0], prefix)[0] for network in (learner.online, learner.target))
+
+        batch = Batch(jax.tree.map(lambda leaf: leaf[burn_in:], rows), real)
+        updated, errors, metrics = self.q.update(state, batch, starts, weights, clock, keys[1])
+        mean = errors.sum(axis=0) / jnp.maximum(real.sum(axis=0), 1)
+        mixed = settings.priority_mix * errors.max(axis=0) + (1 - settings.priority_mix) * mean
+        replay = replay.reprioritise(slots, mixed**settings.priority_exponent)
+
+        opening = jax.tree.map(lambda leaf: leaf[burn_in], cues)
+        replayed, original = (learner.online.step(start, opening)[1].mean(axis=1) for start in (starts[0], acted))
+        return state._replace(learner=updated, replay=replay), metrics | {"staleness": staleness(replayed, original)}
+
+    def epsilon(self, clock: Clock) -> Float[Array, "*#envs"]:
+        settings = self.settings
+        if settings.exploration == "schedule" or "epsilon" in self.parts:
+            return self.q.falling_epsilon(clock)
+        shares = jnp.asarray(np.linspace(0, 1, settings.envs), jnp.float32)
+        return settings.epsilon_start ** (1 - shares) * settings.epsilon_end**shares
+
+    def beta(self, clock: Clock) -> Float[Array, ""]:
+        if "beta" in self.parts:
+            return jnp.float32(self.parts["beta"](clock.steps))
+        return self.q.learning_clock(clock).ramp(self.settings.importance_start, self.settings.importance_end)
+
+    def status(self, state: SequenceState, clock: Clock) -> Status:
+        return Status(self.q.gauges(state, clock, self.epsilon(clock)) | {"beta": self.beta(clock)}, {})
+
+    def warmup_ticks(self) -> Any:
+        return self.q.warmup_ticks()
+
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        return self.q.learns_at(clock)
+
+    def restarts_at(self, clock: Clock) -> bool:
+        return False
+
+    def budget(self, clock: Clock) -> tuple[int, int]:
+        return self.q.budget(clock)
+
+    def working_bytes(self) -> int:
+        return self.q.working_bytes(self.settings.batch_size * self.settings.sequence_steps)
+
+    def updates(self, state: SequenceState) -> Int[Array, ""]:
+        return state.learner.updates
+
+    def policies(self, state: SequenceState) -> dict[str, Policy]:
+        return self.q.policies(state)
+
+    def measurements(self, evidence: Evidence) -> Tables:
+        return hindsight.measure(evidence) if self.settings.diagnostics.gradients_through_time else {}
+
+    def outputs(self, evidence: Evidence) -> Outputs:
+        return hindsight.outputs(evidence)
+
+
+def staleness(replayed: Float[Array, "batch actions"], original: Float[Array, "batch actions"]) -> Float[Array, ""]:
+    """How far the Q-values from a replayed state are from those from the actor's own, for their size."""
+    return jnp.linalg.norm(replayed - original, axis=-1).mean() / (jnp.abs(replayed).max(axis=-1).mean() + 1e-12)

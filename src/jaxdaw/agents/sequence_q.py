@@ -1,0 +1,200 @@
+"""Double Q-learning along sequences: what recurrent DQN and R2D2 share. They differ in what they replay."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
+from jaxdaw.agents.q_policy import JointActions
+from jaxdaw.agents.recall import Recall, RecurrentQPolicy, normalised
+from jaxdaw.core.clock import Clock, shared, ticks_in, when
+from jaxdaw.core.descent import Descent
+from jaxdaw.core.losses import best_action, error_loss, pick
+from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.sequence_targets import n_step_targets, squash, unsquash
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.steps import Cue, Percept, Transition, blank_percept
+from jaxdaw.errors import InputError
+from jaxdaw.networks.recurrent import Activations, Recurrent, recurrent_q_network
+from jaxdaw.replay.sequences import Batch, Sequences, Windows
+from jaxdaw.settings.r2d2 import R2D2
+from jaxdaw.settings.recurrent_dqn import RecurrentDQN
+
+_METRICS = ("loss", "q_value", "q_mean", "target_mean", "bootstrap_mean", "td_error", "error_min", "error_max")
+_ACTIVATIONS = tuple(f"{layer}_{figure}" for layer in ("embedded", "remembered") for figure in ("mean", "std"))
+
+
+class Learner(NamedTuple):
+    online: Recurrent
+    target: Recurrent
+    optimiser: optax.OptState
+    updates: Int[Array, ""]
+
+
+class SequenceState(NamedTuple):
+    learner: Learner
+    normaliser: Normaliser
+    replay: Sequences
+    recall: Recall
+    earlier: Any
+    """The memory's state before the latest percept, if replay stores such states."""
+
+
+class SequenceQ:
+    def __init__(self, settings: RecurrentDQN | R2D2, spaces: Spaces, parts: Mapping[str, Any], rescale: bool) -> None:
+        self.settings, self.spaces, self.parts, self.rescale = settings, spaces, parts, rescale
+        self.actions, self.descent = JointActions(spaces.action), Descent.of(settings.optimiser, parts)
+        self.metrics = (*_METRICS, "gradient_norm", "batch_steps", *_ACTIVATIONS * settings.diagnostics.activations)
+
+    def init(self, key: PRNGKeyArray, windows: Windows, *, store_states: bool) -> SequenceState:
+        settings, spaces = self.settings, self.spaces
+        network = recurrent_q_network(spaces, self.actions.count, settings, self.parts, key)
+        recall, cue = Recall.blank(network, settings.envs), Cue(blank_percept(spaces), spaces.blank_action())
+        earlier = recall.state if store_states else None
+        state = jax.tree.map(lambda leaf: leaf[0], earlier)
+        return SequenceState(
+            Learner(network, network, self.descent.init(network), jnp.int32(0)),
+            Normaliser.of(spaces, settings.normalise_observations),
+            Sequences.empty(cue, state, capacity=settings.capacity, envs=settings.envs, windows=windows),
+            recall,
+            earlier,
+        )
+
+    def act(
+        self, state: SequenceState, percept: Percept, clock: Clock, epsilon: Array, key: PRNGKeyArray
+    ) -> tuple[SequenceState, Array]:
+        """The memory advances on random steps too."""
+        policy = self._policy(state, jnp.where(clock.tick < self.warmup_ticks(), 1.0, epsilon))
+        recall, action = policy(state.recall, percept, key)
+        return state._replace(recall=recall, earlier=None if state.earlier is None else state.recall.state), action
+
+    def observe(self, state: SequenceState, transitions: Transition) -> SequenceState:
+        normaliser = state.normaliser.including(transitions.before.observation)
+        return state._replace(normaliser=normaliser, replay=state.replay.add(transitions, state.earlier))
+
+    def update(
+        self, state: SequenceState, batch: Batch, starts: tuple, weights: Any, clock: Clock, key: PRNGKeyArray
+    ) -> tuple[Learner, Float[Array, "steps batch"], Metrics]:
+        """One optimiser step. `starts` are the online and target memories before the first row.
+
+        Also gives the size of each step's error. Each network passes once over all the
+        rows, so the value of a next observation knows all that came before it.
+        """
+        settings, learner, real = self.settings, state.learner, batch.real[..., None]
+        cues, count = (
+            normalised(batch.rows.cue, state.normaliser),
+            jnp.maximum(real.sum() * settings.network.ensemble, 1),
+        )
+        next_values, taken = learner.target(starts[1], cues)[1][1:], self.actions.index(cues.action[1:])[..., None]
+
+        def mean(values: Float[Array, "steps batch heads"]) -> Float[Array, ""]:
+            return jnp.where(real, values, 0).sum() / count
+
+        def loss_of(network: Recurrent) -> tuple[Array, tuple]:
+            activations = network.activations(starts[0], network.reader(cues), cues.percept.first, key)[1]
+            values = pick(activations.outputs[:-1], taken)
+            bootstrap, targets = self._targets(batch, jax.lax.stop_gradient(activations.outputs[1:]), next_values)
+            return mean(weights[:, None] * self._loss(values, targets)), (activations, values, bootstrap, targets)
+
+        (loss, (activations, values, bootstrap, targets)), gradients = jax.value_and_grad(loss_of, has_aux=True)(
+            learner.online
+        )
+        errors = values - targets
+        lowest, highest = (jnp.where(real, sign * errors, -jnp.inf).max() for sign in (-1, 1))
+        figures = (
+            *(loss, mean(values), mean(activations.outputs[:-1].mean(axis=-1)), mean(targets), mean(bootstrap)),
+            *(mean(jnp.abs(errors)), jnp.where(real.any(), -lowest, 0), jnp.where(real.any(), highest, 0)),
+            *(optax.tree.norm(gradients), real.sum(dtype=jnp.float32), *self._spreads(activations, batch.real)),
+        )
+        sizes = jnp.where(batch.real, jnp.abs(errors).mean(axis=-1), 0)
+        return self._step(learner, gradients, clock), sizes, dict(zip(self.metrics, figures, strict=True))
+
+    def _targets(self, batch: Batch, preferences: Array, next_values: Array) -> tuple[Array, Array]:
+        """The heads' mean picks the next action, and each head's own target values it."""
+        after = jax.tree.map(lambda leaf: leaf[1:], batch.rows)
+        best = best_action(preferences.mean(axis=-2), self.actions.allowed(after.cue.percept.action_mask))
+        bootstrap = pick(next_values, best[..., None])
+        targets = n_step_targets(
+            rewards=after.cue.percept.reward[..., None],
+            discounts=jnp.where(after.terminated, 0, self.settings.gamma)[..., None],
+            next_values=unsquash(bootstrap) if self.rescale else bootstrap,
+            real=batch.real[..., None],
+            n=self.settings.n_step,
+        )
+        return bootstrap, squash(targets) if self.rescale else targets
+
+    def _loss(self, values: Array, targets: Array) -> Array:
+        if "loss" not in self.parts:
+            return error_loss(self.settings.loss, targets - values)
+        if jnp.shape(losses := self.parts["loss"](values, targets)) != values.shape:
+            raise InputError(
+                f"Your loss must return one number for each value, {values.shape}, not {jnp.shape(losses)}."
+            )
+        return losses
+
+    def _step(self, learner: Learner, gradients: Recurrent, clock: Clock) -> Learner:
+        settings, updates = self.settings, shared(learner.updates) + 1
+        warmth = jnp.minimum(updates / jnp.maximum(settings.rate_warmup_updates, 1), 1)
+        clock = clock if "learning_rate" in self.parts else self.learning_clock(clock)
+        online, optimiser = self.descent.step(learner.online, learner.optimiser, gradients, clock, warmth)
+
+        def blend(target: Any) -> Any:
+            return optax.incremental_update(cast(Any, online), target, settings.target_blend)
+
+        return Learner(online, when(updates % settings.target_updates == 0, blend, learner.target), optimiser, updates)
+
+    def _spreads(self, activations: Activations, real: Bool[Array, "steps batch"]) -> list[Array]:
+        layers = (activations.embedded, activations.remembered) if self.settings.diagnostics.activations else ()
+        return [jnp.nan_to_num(of(layer[:-1], where=real[..., None])) for layer in layers for of in (jnp.mean, jnp.std)]
+
+    def learning_clock(self, clock: Clock) -> Clock:
+        """The clock that starts when the random steps end."""
+        start = self.warmup_ticks()
+        return Clock(jnp.maximum(clock.tick - start, 0), clock.envs, jnp.maximum(clock.horizon - start, 1))
+
+    def falling_epsilon(self, clock: Clock) -> Float[Array, ""]:
+        if "epsilon" in self.parts:
+            return jnp.asarray(self.parts["epsilon"](clock.steps), jnp.float32)
+        settings, clock = self.settings, self.learning_clock(clock)
+        return clock.ramp(settings.epsilon_start, settings.epsilon_end, settings.epsilon_share * clock.horizon_steps)
+
+    def gauges(self, state: SequenceState, clock: Clock, epsilon: Array) -> Metrics:
+        replay, learning = state.replay, self.learning_clock(clock)
+        gauges = {
+            "epsilon": jnp.where(clock.tick < self.warmup_ticks(), 1.0, epsilon.mean()),
+            "gamma": jnp.float32(self.settings.gamma),
+            "progress": learning.ramp(0.0, 1.0),
+            "replay_fill": replay.filled.mean() / replay.lane,
+        }
+        for path, weights in (
+            jax.tree.leaves_with_path(state.learner.online) if self.settings.diagnostics.parameters else ()
+        ):
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            figures = {"mean": weights.mean(), "std": weights.std(), "norm": jnp.linalg.norm(weights.ravel())}
+            gauges |= {f"params.{name}.{figure}": value for figure, value in figures.items()}
+        return gauges
+
+    def warmup_ticks(self) -> Any:
+        return ticks_in(self.settings.prefill_steps, self.settings.envs)
+
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        return (clock.tick > self.warmup_ticks()) & (clock.tick % self.settings.update_ticks == 0)
+
+    def budget(self, clock: Clock) -> tuple[int, int]:
+        rounds = ticks_in(clock.tick, self.settings.update_ticks)
+        return rounds * self.settings.update_ticks, rounds * self.settings.minibatches
+
+    def working_bytes(self, rows: int) -> int:
+        """Each row's activations are kept for the backward pass, and an image's patches are the largest."""
+        pixels = sum(leaf.size for leaf in jax.eval_shape(lambda: blank_percept(self.spaces).observation))
+        return 4 * rows * (16 * pixels + 32 * self.settings.network.width)
+
+    def policies(self, state: SequenceState) -> dict[str, Policy]:
+        return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}
+
+    def _policy(self, state: SequenceState, epsilon: Array) -> RecurrentQPolicy:
+        return RecurrentQPolicy(state.learner.online, state.normaliser, self.actions, epsilon)

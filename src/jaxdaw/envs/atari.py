@@ -1,0 +1,99 @@
+"""Atari games on the real emulator, with the preprocessing of Ostrovski et al. (2021). Rewards are raw."""
+
+import re
+from collections import deque
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from PIL import Image
+
+from jaxdaw.envs.options import require_count
+from jaxdaw.errors import InputError, import_extra, unknown
+
+_RED, _GREEN = 0.299, 0.587
+_GREY = np.array([_RED, _GREEN, 1 - (_RED + _GREEN)])
+_MAX_NO_OPS = 30
+
+
+class Atari(gymnasium.Env):
+    """An episode is a whole game. A lost life resets nothing."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(
+        self,
+        game: str,
+        /,
+        *,
+        stack: int = 4,
+        repeat: int = 4,
+        sticky: float = 0.0,
+        height: int = 84,
+        width: int = 84,
+        max_steps: int = 27_000,
+        render_mode: str | None = None,
+    ) -> None:
+        limits = {"stack": (stack, 16), "repeat": (repeat, 60), "height": (height, 210), "width": (width, 160)}
+        for name, (value, largest) in (limits | {"max_steps": (max_steps, 2**30)}).items():
+            require_count(name, value, largest)
+        if not isinstance(sticky, int | float) or not 0 <= sticky < 1:
+            raise InputError(f"sticky is {sticky!r}, but must be a chance from 0 to below 1")
+        library = import_extra("ale_py", "atari", "Atari")
+        library.ALEInterface.setLoggerMode(library.LoggerMode.Error)
+        self._ale, self._rom = library.ALEInterface(), str(library.roms.get_rom_path(rom_of(game)))
+        self._ale.setFloat("repeat_action_probability", sticky)
+        self._ale.loadROM(self._rom)
+        self._actions, self._repeat, self._max_steps = self._ale.getMinimalActionSet(), repeat, max_steps
+        self._images: deque[np.ndarray] = deque(maxlen=stack)
+        self._size, self._steps, self.render_mode = (width, height), 0, render_mode
+        self.observation_space = Box(0, 255, (height, width, stack), np.uint8)
+        self.action_space = Discrete(len(self._actions))
+        self.action_names = tuple(action.name.lower() for action in self._actions)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:
+            # The emulator reads its seed only when it loads a game.
+            self._ale.setInt("random_seed", int(self.np_random.integers(2**31)))
+            self._ale.loadROM(self._rom)
+        self._ale.reset_game()
+        for _ in range(self.np_random.integers(1, _MAX_NO_OPS + 1)):
+            self._ale.act(self._actions[0])
+        if self._ale.game_over():
+            raise InputError("the game ended during the no-ops that start it")
+        self._images.clear()
+        self._steps = 0
+        return self._observe([self._ale.getScreenRGB()]), {"lives": self._ale.lives()}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        ale, reward, screens = self._ale, 0.0, []
+        for frame in range(self._repeat):
+            reward += ale.act(self._actions[action])
+            if frame >= self._repeat - 2:
+                screens.append(ale.getScreenRGB())
+            if ale.game_over():
+                break
+        self._steps += 1
+        return self._observe(screens), reward, ale.game_over(), self._steps >= self._max_steps, {"lives": ale.lives()}
+
+    def render(self) -> Any:
+        return self._ale.getScreenRGB()
+
+    def _observe(self, screens: list[np.ndarray]) -> np.ndarray:
+        """The latest images, oldest first, and then zeros until there are enough."""
+        pooled = np.maximum(screens[0], screens[-1]) if screens else np.zeros((1, 1, 3))
+        grey = Image.fromarray((pooled @ _GREY).astype(np.uint8))
+        self._images.append(np.asarray(grey.resize(self._size, Image.Resampling.BILINEAR)))
+        blanks = [np.zeros_like(self._images[0])] * ((self._images.maxlen or 0) - len(self._images))
+        return np.stack([*self._images, *blanks], axis=-1)
+
+
+def rom_of(game: str) -> str:
+    """The emulator's name for a game, which may be written as `SpaceInvaders` or `space_invaders`."""
+    roms = import_extra("ale_py.roms", "atari", "Atari").get_all_rom_ids()
+    for rom in roms:
+        if rom.replace("_", "") == re.sub(r"[-_ ]", "", game).lower():
+            return rom
+    raise unknown("game", game, roms)

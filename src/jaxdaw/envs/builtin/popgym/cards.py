@@ -1,0 +1,176 @@
+"""Card games. A card is drawn from those left when it is needed, which equals a shuffle and makes a reset free."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from gymnasium.spaces import Discrete, MultiDiscrete, Tuple
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdaw.core.outputs import Picture
+from jaxdaw.envs.builtin.canvas import FAINT, Canvas
+from jaxdaw.envs.options import require_count
+from jaxdaw.errors import InputError
+
+DECK, SUITS = 52, 4
+_SYMBOLS = {"colors": 2, "suits": 4, "ranks": 13}
+_SHOWN, _HUES = 16, ((42, 120, 214), (235, 104, 52), (27, 175, 122), (150, 90, 200))
+
+
+class Deck(NamedTuple):
+    left: Int[Array, " symbols"]
+    dealt: Int[Array, " cards"]
+    turn: Int[Array, ""]
+    """The place in `dealt` of the latest card. Past the last card, it goes on counting."""
+
+    @staticmethod
+    def full(decks: int, symbols: int) -> "Deck":
+        return Deck(jnp.full(symbols, DECK * decks // symbols), jnp.zeros(DECK * decks, jnp.int8), jnp.int32(-1))
+
+    @property
+    def latest(self) -> Int[Array, ""]:
+        return self.card(self.turn)
+
+    def card(self, place: Any) -> Int[Array, ""]:
+        return self.dealt[jnp.clip(place, 0, len(self.dealt) - 1)].astype(jnp.int32)
+
+    def draw(self, key: PRNGKeyArray) -> "Deck":
+        symbol = (self.left.cumsum() <= jax.random.randint(key, (), 0, self.left.sum())).sum()
+        here = jnp.arange(len(self.dealt)) == self.turn + 1
+        left = self.left - (jnp.arange(len(self.left)) == symbol)
+        return Deck(left, jnp.where(here, symbol.astype(jnp.int8), self.dealt), self.turn + 1)
+
+
+@dataclass(frozen=True)
+class RepeatPrevious:
+    """Name the suit that was shown k - 1 steps ago."""
+
+    num_decks: int = 1
+    k: int = 4
+    max_steps: int | None = None
+    observation_space = action_space = Discrete(SUITS)
+
+    def __post_init__(self) -> None:
+        require_count("num_decks", self.num_decks, 1000)
+        require_count("k", self.k, DECK * self.num_decks - 1)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Deck, Array]:
+        deck = Deck.full(self.num_decks, SUITS).draw(key)
+        return deck, deck.latest
+
+    def step(self, key: PRNGKeyArray, deck: Deck, action: Array) -> tuple[Deck, Array, Array, Array]:
+        asked, after = deck.turn - self.k + 1, deck.draw(key)
+        reward = (asked >= 0) * _score(action, deck.card(asked)) / (len(deck.dealt) - self.k)
+        return after, after.latest, reward, after.turn == len(deck.dealt) - 1
+
+    def draw(self, deck: Deck) -> Picture:
+        return _picture(deck)
+
+
+@dataclass(frozen=True)
+class RepeatFirst:
+    """Name the first card's suit at every step."""
+
+    num_decks: int = 1
+    max_steps: int | None = None
+    observation_space = action_space = Discrete(SUITS)
+
+    def __post_init__(self) -> None:
+        require_count("num_decks", self.num_decks, 1000)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Deck, Array]:
+        deck = Deck.full(self.num_decks, SUITS).draw(key)
+        return deck, deck.latest
+
+    def step(self, key: PRNGKeyArray, deck: Deck, action: Array) -> tuple[Deck, Array, Array, Array]:
+        deck, steps = deck.draw(key), len(deck.dealt) - 1
+        return deck, deck.latest, _score(action, deck.card(0)) / steps, deck.turn == steps
+
+    def draw(self, deck: Deck) -> Picture:
+        return _picture(deck)
+
+
+@dataclass(frozen=True)
+class Autoencode:
+    """Watch all the cards, then recite their suits from the last to the first."""
+
+    num_decks: int = 1
+    max_steps: int | None = None
+    observation_space, action_space = Tuple((Discrete(2), Discrete(SUITS))), Discrete(SUITS)
+    feature_names = ("watching", "suit")
+
+    def __post_init__(self) -> None:
+        require_count("num_decks", self.num_decks, 1000)
+
+    def reset(self, key: PRNGKeyArray) -> tuple[Deck, tuple]:
+        deck = Deck.full(self.num_decks, SUITS).draw(key)
+        return deck, (jnp.int32(1), deck.latest)
+
+    def step(self, key: PRNGKeyArray, deck: Deck, action: Array) -> tuple[Deck, tuple, Array, Array]:
+        last, after = len(deck.dealt) - 1, deck.draw(key)
+        reciting = deck.turn >= last
+        reward = reciting * _score(action, deck.card(2 * last - deck.turn)) / (last + 1)
+        shown = (after.turn < last).astype(jnp.int32), jnp.where(reciting, 0, after.latest)
+        return after, shown, reward, deck.turn == 2 * last
+
+    def draw(self, deck: Deck) -> Picture:
+        return _picture(deck)
+
+
+@dataclass(frozen=True)
+class CountRecall:
+    """See a card and a query, and say how many cards so far match the query."""
+
+    num_decks: int = 1
+    deck_type: str = "colors"
+    max_steps: int | None = None
+    feature_names = ("card", "query")
+
+    def __post_init__(self) -> None:
+        require_count("num_decks", self.num_decks, 1000)
+        if self.deck_type not in _SYMBOLS:
+            raise InputError(f"deck_type is {self.deck_type!r}, but must be one of: {', '.join(_SYMBOLS)}")
+
+    @property
+    def observation_space(self) -> MultiDiscrete:
+        return MultiDiscrete([_SYMBOLS[self.deck_type]] * 2)
+
+    @property
+    def action_space(self) -> Discrete:
+        return Discrete(self._of_each + 1)
+
+    @property
+    def _of_each(self) -> int:
+        return DECK * self.num_decks // _SYMBOLS[self.deck_type]
+
+    def reset(self, key: PRNGKeyArray) -> tuple[tuple[Deck, Deck], Array]:
+        return self._deal(key, (Deck.full(self.num_decks, _SYMBOLS[self.deck_type]),) * 2)
+
+    def step(self, key: PRNGKeyArray, decks: tuple[Deck, Deck], action: Array) -> tuple[tuple, Array, Array, Array]:
+        (cards, queries), steps = decks, len(decks[0].dealt) - 1
+        reward = _score(action, self._of_each - cards.left[queries.latest]) / steps
+        return *self._deal(key, decks), reward, cards.turn + 1 == steps
+
+    def draw(self, decks: tuple[Deck, Deck]) -> Picture:
+        return _picture(*decks)
+
+    def _deal(self, key: PRNGKeyArray, decks: tuple[Deck, ...]) -> tuple[tuple[Deck, Deck], Array]:
+        cards, queries = map(Deck.draw, decks, jax.random.split(key))
+        return (cards, queries), jnp.stack([cards.latest, queries.latest])
+
+
+def _score(action: Array, answer: Array) -> Float[Array, ""]:
+    return jnp.where(action == answer, 1.0, -1.0)
+
+
+def _picture(*decks: Deck) -> Picture:
+    """The latest cards of each deck, the newest on the right. Colour and height tell symbols apart."""
+    canvas = Canvas(x=(-_SHOWN, 1), y=(-2.0 * len(decks) - 0.5, 0.5))
+    for row, deck in enumerate(decks):
+        for age in range(min(_SHOWN, int(deck.turn) + 1)):
+            place, bottom = int(deck.turn) - age, -2 * row - 1.8
+            symbol = int(deck.dealt[place]) if place < len(deck.dealt) else None
+            hue, height = (FAINT, 1.6) if symbol is None else (_HUES[symbol % SUITS], 1.6 - 0.35 * (symbol // SUITS))
+            canvas.rectangle(-age - 0.4, -age + 0.4, bottom, bottom + height, hue)
+    return canvas.picture()

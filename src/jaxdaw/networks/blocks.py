@@ -1,0 +1,59 @@
+"""The layers of Morad et al. (2024), which the memory models and the recurrent Q-network are made of."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdaw.networks.layers import Dense
+
+Features = Float[Array, "*batch features"]
+
+
+def affine(inputs: int, outputs: int, key: PRNGKeyArray, gain: float = 1.0) -> Dense:
+    return Dense(inputs, outputs, "uniform", gain, key)
+
+
+def uniform_matrix(inputs: int, outputs: int, key: PRNGKeyArray) -> Float[Array, "inputs outputs"]:
+    return jax.random.uniform(key, (inputs, outputs), minval=-1) * inputs**-0.5
+
+
+def standardise(features: Features) -> Features:
+    """Layer normalisation, with nothing learned."""
+    centred = features - features.mean(axis=-1, keepdims=True)
+    return centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + 1e-5)
+
+
+def split_key(key: PRNGKeyArray | None, count: int) -> list[PRNGKeyArray | None]:
+    return [None] * count if key is None else list(jax.random.split(key, count))
+
+
+class LayerNorm(eqx.Module):
+    gain: Float[Array, " features"]
+    bias: Float[Array, " features"]
+
+    def __init__(self, size: int) -> None:
+        self.gain, self.bias = jnp.ones(size), jnp.zeros(size)
+
+    def __call__(self, features: Features) -> Features:
+        return standardise(features) * self.gain + self.bias
+
+
+class Block(eqx.Module):
+    """An affine map, layer normalisation, dropout while learning, and a leaky ReLU."""
+
+    dense: Dense
+    norm: LayerNorm | None = None
+    dropout: Float[Array, ""] | None = None
+    """It is never trained."""
+
+    def __call__(self, features: Features, key: PRNGKeyArray | None = None) -> Features:
+        features = (self.norm or standardise)(self.dense(features))
+        if key is not None and self.dropout is not None:
+            kept = 1 - jax.lax.stop_gradient(self.dropout)
+            features = jnp.where(jax.random.uniform(key, features.shape) < kept, features / kept, 0)
+        return jax.nn.leaky_relu(features)
+
+
+def as_rate(dropout: float | None) -> Float[Array, ""] | None:
+    return None if dropout is None else jnp.float32(dropout)

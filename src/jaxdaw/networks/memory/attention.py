@@ -1,0 +1,67 @@
+"""Linear attention (Katharopoulos et al. 2020). Its state is a sum, so it does not know the order of events."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdaw.core.scans import linear_scan
+from jaxdaw.networks.blocks import LayerNorm, affine, standardise, uniform_matrix
+from jaxdaw.networks.layers import Dense, product
+from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
+from jaxdaw.settings import memory as settings_of
+
+_Settings = settings_of.LinearAttention | settings_of.StackedLinearAttention
+
+
+class LinearAttention(eqx.Module):
+    keys_and_queries: Float[Array, "width 2*keys"]
+    values: Dense
+    read: list[Dense]
+    skip: Dense
+    norm: LayerNorm
+
+    def __init__(self, settings: _Settings, width: int, key: PRNGKeyArray) -> None:
+        outputs, keys = settings.keys * settings.values, jax.random.split(key, 6)
+        self.keys_and_queries = uniform_matrix(width, 2 * settings.keys, keys[0])
+        self.values, self.skip = affine(width, settings.values, keys[1]), affine(width, outputs, keys[2])
+        self.read = [
+            affine(n, outputs, key) for n, key in zip((settings.values, outputs, outputs), keys[3:], strict=True)
+        ]
+        self.norm = LayerNorm(outputs)
+
+    def blank(self, batch: int) -> Float[Array, "batch values+1 keys"]:
+        return jnp.zeros((batch, self.values.bias.size + 1, self.keys_and_queries.shape[1] // 2))
+
+    def __call__(self, state: Array, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[Array, Outputs]:
+        keys, queries = jnp.split(1 + jax.nn.elu(product(inputs, self.keys_and_queries)), 2, axis=-1)
+        # A last value of 1 makes the same sums give the normaliser.
+        values = jnp.pad(self.values(inputs), ((0, 0), (0, 0), (0, 1)), constant_values=1)
+        states = linear_scan(decay=1, inputs=values[..., None] * keys[..., None, :], resets=first, start=state)
+        recalled = (states * queries[..., None, :]).sum(axis=-1)
+        hidden = recalled[..., :-1] / jnp.maximum(recalled[..., -1:], 1e-6)
+        for dense in self.read[:-1]:
+            hidden = jax.nn.leaky_relu(dense(hidden))
+        return states[-1], self.norm(self.read[-1](hidden) + self.skip(inputs))
+
+
+class StackedLinearAttention(eqx.Module):
+    """Layers add to a normalised stream. The output is the last layer's alone."""
+
+    projection: Dense
+    layers: list[LinearAttention]
+
+    def __init__(self, settings: settings_of.StackedLinearAttention, width: int, key: PRNGKeyArray) -> None:
+        stream, keys = settings.keys * settings.values, jax.random.split(key, settings.layers + 1)
+        self.projection = affine(width, stream, keys[0])
+        self.layers = [LinearAttention(settings, stream, key) for key in keys[1:]]
+
+    def blank(self, batch: int) -> list[Array]:
+        return [layer.blank(batch) for layer in self.layers]
+
+    def __call__(self, state: list, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[list, Outputs]:
+        states, stream, outputs = [], self.projection(inputs), inputs
+        for layer, own in zip(self.layers, state, strict=True):
+            own, outputs = layer(own, stream, first, None)
+            states, stream = [*states, own], standardise(stream + outputs)
+        return states, outputs

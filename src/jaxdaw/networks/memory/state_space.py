@@ -1,0 +1,130 @@
+"""The linear recurrent unit (Orvieto et al. 2023) and S5 (Smith et al. 2023), in stacks of gated residual layers."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex, Float, PRNGKeyArray
+
+from jaxdaw.networks.blocks import LayerNorm, affine
+from jaxdaw.networks.layers import Dense, product
+from jaxdaw.networks.memory.complex_state import spiral
+from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
+from jaxdaw.settings import memory as settings_of
+
+# The standard deviation of a normal draw that is cut off at 2 either way.
+_TRUNCATED_STD = 0.87962566
+
+
+class Ring(eqx.Module):
+    """LRU's dynamics: eigenvalues that start spread evenly over a ring inside the unit circle."""
+
+    log_fading: Float[Array, " size"]
+    log_turning: Float[Array, " size"]
+    log_gain: Float[Array, " size"]
+
+    def __init__(self, settings: settings_of.LRU, key: PRNGKeyArray) -> None:
+        area, angle = jax.random.uniform(key, (2, settings.size), minval=1e-6)
+        low, high = settings.min_radius**2, settings.max_radius**2
+        squared_radius = jnp.clip(low + area * (high - low), 1e-6, 1 - 1e-6)
+        self.log_fading = jnp.log(-jnp.log(squared_radius) / 2)
+        self.log_turning = jnp.log(settings.max_phase * angle)
+        self.log_gain = jnp.log1p(-squared_radius) / 2
+
+    def decay(self) -> Complex[Array, " size"]:
+        return jnp.exp(-jnp.exp(self.log_fading) + 1j * jnp.exp(self.log_turning))
+
+    def scaled(self, write: Float[Array, "*rows 2*size"]) -> Float[Array, "*rows 2*size"]:
+        return write * jnp.tile(jnp.exp(self.log_gain), 2)
+
+
+class HeldSystem(eqx.Module):
+    """S5's dynamics: a continuous system whose input is held over a learned step."""
+
+    real: Float[Array, " size"]
+    imaginary: Float[Array, " size"]
+    log_step: Float[Array, " size"]
+    clamp: bool = eqx.field(static=True)
+
+    def decay(self) -> Complex[Array, " size"]:
+        return jnp.exp(self._eigenvalues() * jnp.exp(self.log_step))
+
+    def scaled(self, write: Float[Array, "*rows 2*size"]) -> Float[Array, "*rows 2*size"]:
+        gain = jnp.expm1(self._eigenvalues() * jnp.exp(self.log_step)) / self._eigenvalues()
+        real, imaginary = jnp.split(write, 2, axis=-1)
+        pair = gain.real * real - gain.imag * imaginary, gain.real * imaginary + gain.imag * real
+        return jnp.concatenate(pair, axis=-1)
+
+    def _eigenvalues(self) -> Complex[Array, " size"]:
+        return (jnp.minimum(self.real, -1e-4) if self.clamp else self.real) + 1j * self.imaginary
+
+
+class Layer(eqx.Module):
+    """`write` holds the real parts of B, then the imaginary ones. `read` holds those of the conjugate of C."""
+
+    dynamics: Ring | HeldSystem
+    write: Float[Array, "width 2*size"]
+    read: Float[Array, "2*size width"]
+    through: Float[Array, " width"]
+    norm: LayerNorm
+    gate: Dense
+
+    def __init__(self, dynamics: Ring | HeldSystem, write: Array, read: Array, key: PRNGKeyArray) -> None:
+        width, keys = len(write), jax.random.split(key)
+        self.dynamics, self.write, self.read, self.norm = dynamics, write, read, LayerNorm(width)
+        self.through, self.gate = jax.random.normal(keys[0], (width,)), affine(width, 2 * width, keys[1])
+
+    def __call__(self, state: Array, inputs: Inputs, first: Firsts) -> tuple[Array, Outputs]:
+        normed = self.norm(inputs)
+        states = spiral(self.dynamics.decay(), self.dynamics.scaled(product(normed, self.write)), first, state)
+        # S5 keeps one of each conjugate pair of states, so each counts twice.
+        recalled = product(states, self.read) * (2 if isinstance(self.dynamics, HeldSystem) else 1)
+        return states[-1], inputs + jax.nn.glu(self.gate(jax.nn.gelu(recalled + self.through * normed)))
+
+
+class Stack(eqx.Module):
+    layers: list[Layer]
+
+    def blank(self, batch: int) -> list[Array]:
+        return [jnp.zeros((batch, len(layer.read))) for layer in self.layers]
+
+    def __call__(self, state: list, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[list, Outputs]:
+        states = []
+        for layer, own in zip(self.layers, state, strict=True):
+            own, inputs = layer(own, inputs, first)
+            states.append(own)
+        return states, inputs
+
+
+def lru(settings: settings_of.LRU, width: int, key: PRNGKeyArray) -> Stack:
+    def layer(keys: PRNGKeyArray) -> Layer:
+        write = jax.random.normal(keys[0], (width, 2 * settings.size)) / math.sqrt(2 * width)
+        read = jax.random.normal(keys[1], (2 * settings.size, width)) / math.sqrt(settings.size)
+        return Layer(Ring(settings, keys[2]), write, read, keys[3])
+
+    return Stack(list(map(layer, jax.random.split(key, (settings.layers, 4)))))
+
+
+def s5(settings: settings_of.S5, width: int, key: PRNGKeyArray) -> Stack:
+    size = settings.size
+    frequencies, basis = hippo(size // settings.blocks)
+    frequencies, basis = np.tile(frequencies, settings.blocks), np.kron(np.eye(settings.blocks), basis)
+
+    def layer(keys: PRNGKeyArray) -> Layer:
+        draws = jax.random.truncated_normal(keys[0], -2, 2, (3, width, size)) / (_TRUNCATED_STD * math.sqrt(size))
+        write, read = draws[0] @ basis.conj(), (draws[1] + 1j * draws[2]) @ basis / math.sqrt(width)
+        log_step = jax.random.uniform(keys[1], (size // 2,), minval=math.log(0.001), maxval=math.log(0.1))
+        system = HeldSystem(jnp.full(size // 2, -0.5), jnp.float32(frequencies), log_step, settings.clamp)
+        return Layer(system, jnp.hstack([write.real, write.imag]), jnp.hstack([read.real, -read.imag]).T, keys[2])
+
+    return Stack(list(map(layer, jax.random.split(key, (settings.layers, 3)))))
+
+
+def hippo(size: int) -> tuple[Float[np.ndarray, " half"], Complex[np.ndarray, "size half"]]:
+    """One of each conjugate pair of the frequencies and eigenvectors of the normal part of HiPPO-LegS."""
+    roots = np.sqrt(np.arange(size) + 0.5)
+    upper = np.triu(np.outer(roots, roots), k=1)
+    frequencies, basis = np.linalg.eigh(-1j * (upper - upper.T))
+    return frequencies[: size // 2], basis[:, : size // 2]

@@ -1,0 +1,154 @@
+"""Replay of runs of consecutive steps: whole episodes, or windows that may overlap. None crosses an episode's end.
+
+Each copy of the environment writes to a ring of its own, a lane. A row is an observation with the action and reward
+that led to it, so an episode of n steps takes n + 1 rows. A run becomes drawable when it is complete: its first row
+gets a priority in a sum tree, and loses it just before the writer comes round to anything that the run needs.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdaw.core.steps import Cue, Transition
+from jaxdaw.replay.sum_tree import SumTree, safe_priorities
+from jaxdaw.replay.table import Table
+
+
+@dataclass(frozen=True)
+class Windows:
+    steps: int | None
+    """Unset for whole episodes."""
+    stride: int = 1
+    burn_in: int = 0
+
+
+class Row(NamedTuple):
+    cue: Cue
+    terminated: Bool[Array, "*batch"]
+
+
+class Batch(NamedTuple):
+    """Rows by time and batch. The step from row t to row t + 1 is to be learned where `real` is true."""
+
+    rows: Row
+    real: Bool[Array, "steps batch"]
+
+
+class Sequences(eqx.Module):
+    table: Table
+    priorities: SumTree
+    lengths: Int[Array, " rows"]
+    """At the first row of each drawable run, its steps."""
+    states: tuple[Table, Table] | None
+    """The actor's memory before each window's burn-in, and before its first step."""
+    cursors: Int[Array, " envs"]
+    """Each lane's latest row."""
+    ages: Int[Array, " envs"]
+    """The steps so far of the episodes in flight."""
+    filled: Int[Array, " envs"]
+    windows: Windows = eqx.field(static=True)
+
+    @staticmethod
+    def empty(example: Cue, state: Any, *, capacity: int, envs: int, windows: Windows) -> "Sequences":
+        """`state` is one copy's memory, or `None` to store none."""
+        lane = capacity // envs
+        rows, zeros = lane * envs, jnp.zeros(envs, jnp.int32)
+        # The last row of each table takes the writes that are not wanted.
+        table = Table.empty(Row(example, jnp.array(False)), rows + 1)
+        states = None if state is None else (Table.empty(state, envs * -(-lane // windows.stride) + 1),) * 2
+        lengths = jnp.zeros(rows + 1, jnp.int32)
+        return Sequences(table, SumTree.empty(rows + 1), lengths, states, zeros - 1, zeros, zeros, windows)
+
+    @property
+    def lane(self) -> int:
+        return (self.table.rows - 1) // len(self.cursors)
+
+    def add(self, steps: Transition, state: Any = None) -> "Sequences":
+        """Stores one step of each copy. `state` is the actor's memory before it saw `steps.before`."""
+        windows, first, spare = self.windows, steps.before.first, self.table.rows - 1
+        at, age = self.cursors + first, jnp.where(first, 0, self.ages)
+        opening = Row(Cue(steps.before, jnp.zeros_like(steps.action)), jnp.zeros_like(first))
+        table = self.table.write(jnp.where(first, self._slots(at), spare), opening, unique=False)
+        table = table.write(self._slots(at + 1), Row(Cue(steps.after, steps.action), steps.terminated))
+
+        states = self.states
+        if states is not None:
+            dues = (age + windows.burn_in) % windows.stride == 0, age % windows.stride == 0
+            slots = (jnp.where(due & ~first, self._state_slots(self._slots(at)), states[0].rows - 1) for due in dues)
+            states = tuple(kept.write(slot, state, unique=False) for kept, slot in zip(states, slots, strict=True))
+
+        length, complete = self._completed(age + 1, steps.terminated | steps.truncated)
+        starts = jnp.where(complete, self._slots(at + 1 - length), spare)
+        clear = windows.burn_in + (0 if states is None else windows.stride)
+        dropped = jnp.concatenate([jnp.where(first, self._slots(at + clear), spare), self._slots(at + 1 + clear)])
+        fresh = jnp.where(complete, jnp.where(self.priorities.largest > 0, self.priorities.largest, 1), 0)
+        changed = jnp.concatenate([dropped, starts])
+        return Sequences(
+            table,
+            self.priorities.set(changed, jnp.pad(fresh, (len(dropped), 0))),
+            self.lengths.at[changed].set(jnp.pad(length * complete, (len(dropped), 0))),
+            states,  # pyright: ignore[reportArgumentType]
+            (at + 1) % self.lane,
+            age + 1,
+            jnp.minimum(self.filled + first + 1, self.lane),
+            windows,
+        )
+
+    def draw(self, key: PRNGKeyArray, count: int) -> tuple["Sequences", Int[Array, " count"], Float[Array, " count"]]:
+        """The first rows of runs, drawn with replacement, and their priorities. With none stored, those are 0."""
+        slots = self.priorities.draw(key, count)
+        tree, priorities = self.priorities.take(slots)
+        return dataclasses.replace(self, priorities=tree), slots, priorities
+
+    def reprioritise(self, slots: Int[Array, " count"], priorities: Float[Array, " count"]) -> "Sequences":
+        priorities = jnp.where(self.lengths[slots] > 0, safe_priorities(priorities), 0)
+        return dataclasses.replace(self, priorities=self.priorities.set(slots, priorities))
+
+    def read(self, slots: Int[Array, " count"]) -> Batch:
+        """Windows side by side, each after the rows of its burn-in.
+
+        Where those reach back past the episode's start, they are whatever the lane holds. The reset hides them.
+        """
+        assert self.windows.steps is not None
+        offsets = jnp.arange(-self.windows.burn_in, self.windows.steps + 1)[:, None]
+        real = jnp.arange(self.windows.steps)[:, None] < self.lengths[slots]
+        return Batch(self.table.read(self._shifted(slots, offsets)), real)
+
+    def stored_states(self, slots: Int[Array, " count"]) -> tuple[Any, Any]:
+        """Before the burn-in and before the first step. Where a reset follows, they may be any others."""
+        assert self.states is not None
+        rows = self._shifted(slots, -self.windows.burn_in), slots
+        early, late = (kept.read(self._state_slots(row)) for kept, row in zip(self.states, rows, strict=True))
+        return early, late
+
+    def tape(self, key: PRNGKeyArray, steps: int) -> Batch:
+        """Episodes end to end, drawn with equal chances, as a batch of one. Only the last loses its tail."""
+        slots = self.priorities.draw(key, steps // 2 + 1)
+        lengths, places = self.lengths[slots], jnp.arange(steps + 1)
+        ends = jnp.cumsum(jnp.maximum(lengths, 1) + 1)
+        episode = jnp.searchsorted(ends, places, side="right")
+        offsets = places - jnp.where(episode > 0, ends[episode - 1], 0)
+        rows = self.table.read(self._shifted(slots[episode], offsets)[:, None])
+        return Batch(rows, (offsets < lengths[episode])[:-1, None])
+
+    def _completed(self, age: Array, ended: Array) -> tuple[Int[Array, " envs"], Bool[Array, " envs"]]:
+        """The steps of the oldest run that is still open, and whether this step closes it."""
+        steps, stride = self.windows.steps, self.windows.stride
+        if steps is None:
+            return age, ended & (age < self.lane)
+        length = age - jnp.maximum(-((steps - age) // stride), 0) * stride
+        return length, ended | (length == steps)
+
+    def _slots(self, rows: Int[Array, " envs"]) -> Int[Array, " envs"]:
+        return jnp.arange(len(rows)) * self.lane + rows % self.lane
+
+    def _shifted(self, slots: Array, offsets: Array | int) -> Array:
+        return slots - slots % self.lane + (slots % self.lane + offsets) % self.lane
+
+    def _state_slots(self, slots: Array) -> Array:
+        """Two states that windows need are never within one stride of each other, so each gets its own slot."""
+        return slots // self.lane * -(-self.lane // self.windows.stride) + slots % self.lane // self.windows.stride

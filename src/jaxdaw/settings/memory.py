@@ -1,0 +1,168 @@
+"""Settings of the memory models, and the table of them: ours, and those that other packages register."""
+
+from importlib.metadata import entry_points
+from typing import Any, ClassVar
+
+from jaxdaw.errors import InputError
+from jaxdaw.settings.fields import setting, settings
+
+ENTRY_POINT_GROUP = "jaxdaw.memories"
+_HOME = "jaxdaw.networks.memory"
+
+
+def _size(default: int, text: str) -> int:
+    return setting(default, text, at_least=1, at_most=2**16)
+
+
+def _layers(default: int) -> int:
+    return setting(default, "Layers in the stack.", at_least=1, at_most=64)
+
+
+def _dropout() -> float | None:
+    return setting(None, "Dropout in the readout, while learning Q-values.", above=0, below=1)
+
+
+@settings
+class NoMemory:
+    """Each action depends on the latest observation alone."""
+
+    kind: ClassVar[str] = "none"
+
+
+@settings
+class FFM:
+    """Fast and Forgetful Memory: fading, turning traces."""
+
+    kind: ClassVar[str] = "ffm"
+    implementation: ClassVar[str] = f"{_HOME}.ffm:FFM"
+
+    traces: int = _size(16, "Rates of fading.")
+    contexts: int = _size(4, "Periods of turning.")
+    outputs: int | None = setting(None, "Width of the output, if not that of the input.", at_least=1, at_most=2**16)
+
+
+@settings
+class SFFM:
+    """A simplified FFM, which writes an outer product."""
+
+    kind: ClassVar[str] = "sffm"
+    implementation: ClassVar[str] = f"{_HOME}.ffm:SFFM"
+
+    traces: int = _size(8, "Rates of fading.")
+    contexts: int = _size(8, "Periods of turning.")
+    dropout: float | None = _dropout()
+
+
+@settings
+class NSFFM:
+    """A stack of SFFMs."""
+
+    kind: ClassVar[str] = "nsffm"
+    implementation: ClassVar[str] = f"{_HOME}.ffm:NSFFM"
+
+    traces: int = _size(8, "Rates of fading.")
+    contexts: int = _size(8, "Periods of turning.")
+    layers: int = _layers(2)
+    dropout: float | None = _dropout()
+
+
+@settings
+class LinearAttention:
+    """Attention as a running sum. It does not know the order of events."""
+
+    kind: ClassVar[str] = "linear-attention"
+    implementation: ClassVar[str] = f"{_HOME}.attention:LinearAttention"
+
+    keys: int = _size(8, "Size of a key. The output has keys x values numbers.")
+    values: int = _size(8, "Size of a value.")
+
+
+@settings
+class StackedLinearAttention:
+    """A stack of linear attention."""
+
+    kind: ClassVar[str] = "stacked-linear-attention"
+    implementation: ClassVar[str] = f"{_HOME}.attention:StackedLinearAttention"
+
+    keys: int = _size(8, "Size of a key. The output has keys x values numbers.")
+    values: int = _size(8, "Size of a value.")
+    layers: int = _layers(2)
+
+
+@settings
+class LRU:
+    """A stack of linear recurrent units."""
+
+    kind: ClassVar[str] = "lru"
+    implementation: ClassVar[str] = f"{_HOME}.state_space:lru"
+
+    size: int = _size(32, "Complex numbers in each layer's state.")
+    layers: int = _layers(1)
+    min_radius: float = setting(
+        0.9, "The least share of a state that outlasts a step, at first.", at_least=0, at_most=1
+    )
+    max_radius: float = setting(1.0, "The greatest such share.", above=0, at_most=1)
+    max_phase: float = setting(6.28, "The fastest turning at first, in radians a step.", above=0)
+
+    def check(self) -> None:
+        if self.min_radius > self.max_radius:
+            raise InputError(f"min_radius is {self.min_radius}, but must be at most max_radius = {self.max_radius}.")
+
+
+@settings
+class S5:
+    """A stack of S5 state-space layers."""
+
+    kind: ClassVar[str] = "s5"
+    implementation: ClassVar[str] = f"{_HOME}.state_space:s5"
+
+    size: int = setting(64, "Real numbers in each layer's state.", at_least=2, at_most=4096)
+    blocks: int = _size(1, "Copies of the HiPPO matrix that share the state.")
+    layers: int = _layers(1)
+    clamp: bool = setting(True, "Keep the recurrence stable as it learns.")
+
+    def check(self) -> None:
+        if self.size % (2 * self.blocks):
+            raise InputError(f"S5's size is {self.size}, but must be a multiple of 2 x blocks = {2 * self.blocks}.")
+
+
+@settings
+class GRU:
+    """A gated recurrent unit."""
+
+    kind: ClassVar[str] = "gru"
+    implementation: ClassVar[str] = f"{_HOME}.gated:gru"
+
+    size: int = _size(64, "Width of the state and the output.")
+
+
+@settings
+class LSTM:
+    """Long short-term memory."""
+
+    kind: ClassVar[str] = "lstm"
+    implementation: ClassVar[str] = f"{_HOME}.gated:lstm"
+
+    size: int = _size(64, "Width of the cell and the output.")
+
+
+@settings
+class MinGRU:
+    """A GRU whose gates see only the input, so that it can be scanned."""
+
+    kind: ClassVar[str] = "mingru"
+    implementation: ClassVar[str] = f"{_HOME}.gated:MinGRU"
+
+    size: int = _size(64, "Width of the state and the output.")
+
+
+_BUILT_IN = (FFM, SFFM, NSFFM, LinearAttention, StackedLinearAttention, LRU, S5, GRU, LSTM, MinGRU)
+
+
+def memory_kinds() -> dict[str, Any]:
+    """Each kind's settings class, or the entry point that loads it, so that only a model in use is imported."""
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)} | {m.kind: m for m in _BUILT_IN}
+
+
+def optional_memory_kinds() -> dict[str, Any]:
+    return {NoMemory.kind: NoMemory} | memory_kinds()

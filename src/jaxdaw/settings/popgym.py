@@ -1,0 +1,69 @@
+"""POPGym's tasks: the options of the built-in ones, and how long each one's episodes can be."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+LEVELS = ("Easy", "Medium", "Hard")
+
+
+class Task(NamedTuple):
+    location: str
+    summary: str
+    options: Mapping[str, tuple]
+    """Each one's values at the three levels."""
+    longest: Callable[[Mapping[str, Any]], int]
+
+    def options_at(self, level: str) -> dict[str, Any]:
+        return {name: values[LEVELS.index(level)] for name, values in self.options.items()}
+
+
+def _cards(options: Mapping[str, Any]) -> int:
+    return 52 * options["num_decks"] - 1
+
+
+def _cartpole(summary: str, **options: tuple) -> Task:
+    options = {"max_episode_length": (200, 400, 600)} | options
+    return Task("cartpoles:HiddenCartPole", summary, options, lambda given: given["max_episode_length"])
+
+
+TASKS = {
+    "RepeatPrevious": Task(
+        "cards:RepeatPrevious", "Name an earlier card.", {"num_decks": (1, 2, 3), "k": (4, 32, 64)}, _cards
+    ),
+    "RepeatFirst": Task("cards:RepeatFirst", "Name the first card.", {"num_decks": (1, 8, 16)}, _cards),
+    "CountRecall": Task(
+        "cards:CountRecall",
+        "Count the cards of a kind.",
+        {"num_decks": (1, 2, 4), "deck_type": ("colors", "suits", "ranks")},
+        _cards,
+    ),
+    "Autoencode": Task(
+        "cards:Autoencode", "Recite the cards backwards.", {"num_decks": (1, 2, 3)}, lambda given: 2 * _cards(given) + 1
+    ),
+    "PositionOnlyCartPole": _cartpole("CartPole without velocities."),
+    "NoisyPositionOnlyCartPole": _cartpole(
+        "CartPole with only noisy positions.", max_episode_length=(200,) * 3, noise_sigma=(0.1, 0.2, 0.3)
+    ),
+    "VelocityOnlyCartPole": _cartpole("CartPole without positions.", shows=("velocity",) * 3),
+    "MineSweeper": Task(
+        "guessing:MineSweeper",
+        "Clear an unseen board.",
+        {"difficulty": ("easy", "medium", "hard")},
+        lambda given: {"easy": 14, "medium": 30, "hard": 54}[given["difficulty"]],
+    ),
+    "MultiarmedBandit": Task(
+        "guessing:MultiarmedBandit",
+        "Find the best arm.",
+        {"num_bandits": (10, 20, 30), "episode_length": (200, 400, 600)},
+        lambda given: given["episode_length"],
+    ),
+}
+
+# The tasks that only the package has.
+OTHER_LONGEST = {
+    "Battleship": (64, 100, 144),
+    "Concentration": (104, 208, 104),
+    "HigherLower": (51, 103, 155),
+    "PositionOnlyPendulum": (200, 150, 100),
+    "NoisyPositionOnlyPendulum": (200, 200, 200),
+}

@@ -1,0 +1,3 @@
+# PPO with a memory, for an unfamiliar small task. Add --env.
+base: ppo
+agent: {memory: lru, envs: 16, epochs: 4}

@@ -1,0 +1,104 @@
+"""Settings of R2D2."""
+
+from typing import Any, ClassVar, Literal
+
+from jaxdaw.errors import InputError
+from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.groups import Optimiser
+from jaxdaw.settings.memory import LSTM, memory_kinds
+from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
+from jaxdaw.settings.recurrent_dqn import RecurrentDQN
+
+
+@settings
+class R2D2:
+    """Recurrent Q-learning from prioritised, overlapping sequences. A tick is one step of every actor."""
+
+    name: ClassVar[str] = "r2d2"
+    implementation: ClassVar[str] = "jaxdaw.agents.r2d2:R2D2Agent"
+    parts: ClassVar[tuple[str, ...]] = (*RecurrentDQN.parts, "beta")
+    policy_parts: ClassVar[tuple[str, ...]] = RecurrentDQN.policy_parts
+    tiny: ClassVar[dict[str, Any]] = {
+        "envs": 2,
+        "sequence_steps": 2,
+        "overlap_steps": 1,
+        "burn_in_steps": 1,
+        "batch_size": 2,
+        "capacity": 128,
+        "prefill_steps": 24,
+        "update_ticks": 2,
+        "minibatches": 1,
+    }
+
+    memory: Any = setting(LSTM(), "The memory model.", kinds=memory_kinds)
+    envs: int = setting(16, "Parallel actors for each seed.", at_least=1, at_most=2**20)
+    sequence_steps: int = setting(40, "Steps that a sequence trains, after its burn-in.", at_least=1, at_most=2**16)
+    overlap_steps: int = setting(20, "Trained steps that neighbouring sequences share.", at_least=0)
+    burn_in_steps: int = setting(10, "Earlier steps that only refresh the memory's state.", at_least=0)
+    stored_state: bool = setting(True, "Start from the actor's own state. Off starts from a blank one.")
+    batch_size: int = setting(16, "Sequences in a minibatch.", at_least=1, at_most=2**20)
+    capacity: int = setting(200_000, "Observations that replay keeps for each seed.", at_least=1, at_most=2**30)
+    priority_mix: float = setting(
+        0.9, "Share of a sequence's largest error in its priority. The rest is its mean.", at_least=0, at_most=1
+    )
+    priority_exponent: float = setting(
+        0.9, "Sequences are drawn by their priority to this power.", at_least=0, at_most=2
+    )
+    importance_start: float = setting(0.6, "Exponent of the importance weights at the start.", at_least=0, at_most=1)
+    importance_end: float = setting(0.6, "That exponent at the end of the run.", at_least=0, at_most=1)
+    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    n_step: int = setting(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    rescale_values: bool = setting(True, "Learn roughly the square root of each value, in place of clipping rewards.")
+    loss: Literal["squared", "huber", "l1"] = setting("squared", "The loss: squared (halved), huber or l1.")
+    update_ticks: int = setting(4, "Ticks between rounds of updates.", traced=True, at_least=1, at_most=2**20)
+    minibatches: int = setting(1, "Updates in a round, each on a fresh draw.", at_least=1, at_most=2**20)
+    prefill_steps: int = setting(
+        5000, "Random steps before learning and its schedules start.", traced=True, at_least=0, at_most=2**30
+    )
+    target_updates: int = setting(
+        25, "Updates between moves of the target network.", traced=True, at_least=1, at_most=2**30
+    )
+    target_blend: float = setting(
+        1.0,
+        "How far the target moves. 1 copies. For Polyak averaging, also set target_updates to 1.",
+        above=0,
+        at_most=1,
+    )
+    rate_warmup_updates: int = setting(
+        20, "Updates over which the learning rate rises from zero.", traced=True, at_least=0, at_most=2**30
+    )
+    exploration: Literal["actors", "schedule"] = setting(
+        "actors", "actors: each has its own constant epsilon. schedule: all share one that falls in a line."
+    )
+    epsilon_start: float = setting(0.4, "The first actor's epsilon, or the schedule's first.", at_least=0, at_most=1)
+    epsilon_end: float = setting(
+        0.4**8, "The last actor's, with equal ratios between actors, or the schedule's last.", at_least=0, at_most=1
+    )
+    epsilon_share: float = setting(0.5, "Share of the learning steps over which the schedule falls.", above=0)
+    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    inputs: Inputs = setting(Inputs(previous_reward=True), "What the memory reads.")
+    network: QNetwork = setting(QNetwork(), "The Q-network.")
+    optimiser: Optimiser = setting(
+        Optimiser(learning_rate=3e-3, final_rate_share=0.02, max_gradient_norm=1), "Its optimiser."
+    )
+    diagnostics: Diagnostics = setting(Diagnostics(), "Extra logs.")
+
+    def check(self) -> None:
+        steps, lane = self.sequence_steps, self.capacity // self.envs
+        if self.overlap_steps >= steps:
+            raise InputError(f"overlap_steps is {self.overlap_steps}, but must be below sequence_steps = {steps}.")
+        if self.burn_in_steps > steps:
+            raise InputError(f"burn_in_steps is {self.burn_in_steps}, but must be at most sequence_steps = {steps}.")
+        # An actor's share holds a sequence, and what is kept clear ahead of the newest step.
+        needed = 2 * steps - self.overlap_steps + self.burn_in_steps + 3
+        if self.capacity < self.batch_size * steps or lane < needed:
+            raise InputError(
+                f"capacity is {self.capacity}, but must hold a minibatch (batch_size x sequence_steps = "
+                f"{self.batch_size * steps}) and, for each of the {self.envs} actors, {needed} observations. "
+                "Raise it, or lower those."
+            )
+
+    @property
+    def memory_hints(self) -> dict[str, str]:
+        stored = "agent.capacity, agent.overlap_steps or the size of agent.memory, whose states are stored"
+        return {"replay.states": stored, "replay": "agent.capacity", "working": "agent.batch_size"}

@@ -1,0 +1,77 @@
+"""Settings of recurrent DQN."""
+
+from typing import Any, ClassVar, Literal
+
+from jaxdaw.errors import InputError
+from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.groups import Optimiser
+from jaxdaw.settings.memory import LRU, memory_kinds
+from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
+
+
+@settings
+class RecurrentDQN:
+    """Double DQN with a memory, on tapes of whole episodes or on segments. A tick is one step of every copy."""
+
+    name: ClassVar[str] = "recurrent-dqn"
+    implementation: ClassVar[str] = "jaxdaw.agents.recurrent_dqn:RecurrentDQNAgent"
+    parts: ClassVar[tuple[str, ...]] = ("network", "memory", "head", "loss", "optimiser", "learning_rate", "epsilon")
+    policy_parts: ClassVar[tuple[str, ...]] = ("network", "memory", "head")
+    tiny: ClassVar[dict[str, Any]] = {
+        "envs": 2,
+        "segment_steps": 2,
+        "batch_steps": 4,
+        "capacity": 128,
+        "prefill_steps": 24,
+        "update_ticks": 2,
+        "minibatches": 1,
+    }
+
+    memory: Any = setting(LRU(), "The memory model.", kinds=memory_kinds)
+    envs: int = setting(8, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
+    segment_steps: int | None = setting(
+        None, "Learn from pieces this long, each from a blank memory. Unset learns from tapes.", at_least=1
+    )
+    batch_steps: int = setting(
+        600, "Steps in a minibatch: one tape, or its segments in all.", at_least=1, at_most=2**24
+    )
+    capacity: int = setting(500_000, "Observations that replay keeps for each seed.", at_least=1, at_most=2**30)
+    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    loss: Literal["squared", "huber", "l1"] = setting("huber", "The loss: squared (halved), huber or l1.")
+    update_ticks: int = setting(8, "Ticks between rounds of updates.", traced=True, at_least=1, at_most=2**20)
+    minibatches: int = setting(1, "Updates in a round, each on a fresh draw.", at_least=1, at_most=2**20)
+    prefill_steps: int = setting(
+        5000, "Random steps before learning and its schedules start.", traced=True, at_least=0, at_most=2**30
+    )
+    target_updates: int = setting(
+        1, "Updates between moves of the target network.", traced=True, at_least=1, at_most=2**30
+    )
+    target_blend: float = setting(0.05, "How far the target moves. 1 copies.", above=0, at_most=1)
+    rate_warmup_updates: int = setting(
+        20, "Updates over which the learning rate rises from zero.", traced=True, at_least=0, at_most=2**30
+    )
+    epsilon_start: float = setting(0.5, "Chance of a random action when learning starts.", at_least=0, at_most=1)
+    epsilon_end: float = setting(0.03, "That chance once it has fallen.", at_least=0, at_most=1)
+    epsilon_share: float = setting(0.5, "Share of the learning steps over which epsilon falls.", above=0)
+    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    inputs: Inputs = setting(Inputs(), "What the memory reads.")
+    network: QNetwork = setting(QNetwork(), "The Q-network.")
+    optimiser: Optimiser = setting(
+        Optimiser(learning_rate=3e-3, final_rate_share=0.02, max_gradient_norm=1), "Its optimiser."
+    )
+    diagnostics: Diagnostics = setting(Diagnostics(), "Extra logs.")
+
+    def check(self) -> None:
+        segment, lane = self.segment_steps, self.capacity // self.envs
+        if segment is not None and self.batch_steps % segment:
+            raise InputError(f"segment_steps is {segment}, but must divide batch_steps = {self.batch_steps}.")
+        if self.capacity < self.batch_steps or lane < (segment or 1) + 3:
+            raise InputError(
+                f"capacity is {self.capacity}, but must hold a minibatch (batch_steps = {self.batch_steps}) and, for "
+                f"each of the {self.envs} copies, {(segment or 1) + 3} observations. Raise it, or lower those."
+            )
+
+    @property
+    def memory_hints(self) -> dict[str, str]:
+        return {"replay": "agent.capacity", "working": "agent.batch_steps"}

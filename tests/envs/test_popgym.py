@@ -1,0 +1,123 @@
+"""Random streams cannot be matched, so our hidden state is copied into the package's, and the same actions played."""
+
+import gymnasium
+import jax
+import numpy as np
+import popgym.envs
+import pytest
+from helpers import close, quickly
+
+import jaxdaw
+from jaxdaw.envs.registry import open_env
+from jaxdaw.settings.popgym import LEVELS, OTHER_LONGEST, TASKS
+
+EPISODES = 12
+
+
+def played(env, actions):
+    def episode(key, actions):
+        reset_key, key = jax.random.split(key)
+        state, percept = env.reset(reset_key)
+
+        def step(state, each):
+            after, step = env.move(each[0], state, each[1])
+            return after, (after.inner, step)
+
+        return state.inner, percept, *jax.lax.scan(step, state, (jax.random.split(key, len(actions)), actions))[1]
+
+    return jax.device_get(quickly(jax.vmap(episode))(jax.random.split(jax.random.key(0), len(actions)), actions))
+
+
+class Rigged:
+    """Stands in for the package's generator, to give the draws that ours made."""
+
+    def __init__(self, task, start, last, shown):
+        self.decks = [] if "CartPole" in task else list(last) if task == "CountRecall" else [last]
+        self.start, self.wins, self.task = start, iter(shown), task
+
+    def shuffle(self, order):
+        cards = self.decks.pop(0)
+        size = len(cards.left)
+        symbols = order // 4 % 13 if size == 13 else order % size
+        assert sorted(symbols) == sorted(cards.dealt)
+        order[np.argsort(cards.dealt[::-1], kind="stable")] = order[np.argsort(symbols, kind="stable")]
+
+    def uniform(self, **_):
+        return self.start
+
+    def normal(self, _, sigma):
+        return 0 * sigma
+
+    def choice(self, *_, **__):
+        return np.flatnonzero(self.start.mines)
+
+    def random(self, *size, **_):
+        return self.start.chances if size else 1 - next(self.wins)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("task", TASKS)
+def test_each_step_matches_the_package(task, level):
+    ours, theirs = open_env(f"popgym/{task}{level}"), getattr(popgym.envs, task + level)()
+    longest = TASKS[task].longest(TASKS[task].options_at(level))
+    assert (ours.env.observation_space, ours.env.action_space) == (theirs.observation_space, theirs.action_space)
+    assert longest == theirs.max_episode_length == (getattr(ours.env, "max_steps", None) or longest)
+    sizes = ours.spaces.action.sizes
+    actions = np.random.default_rng(0).integers(sizes, size=(EPISODES, longest, len(sizes)), dtype=np.int32)
+    if task == "MineSweeper":
+        safe = [np.argwhere(~mines) for mines in played(ours, actions)[0].mines]
+        actions[0], actions[1] = safe[0], safe[1][0]
+    results, noise = played(ours, actions), []
+    for episode in range(EPISODES):
+        start, opening, states, steps = jax.tree.map(lambda leaf, row=episode: leaf[row], results)
+        shown = np.column_stack(steps.reached.observation)
+        theirs.np_random = Rigged(task, start, jax.tree.map(lambda leaf: leaf[-1], states), shown[:, 0])
+        pairs = [(np.hstack(opening.observation), np.hstack([*np.atleast_1d(theirs.reset()[0])]))]
+        for t, action in enumerate(actions[episode]):
+            seen, reward, terminated, truncated, _ = theirs.step(action if len(sizes) > 1 else action.item())
+            close([steps.reached.reward[t], steps.terminated[t], steps.truncated[t]], [reward, terminated, truncated])
+            pairs.append((shown[t], np.ravel(seen)))
+            if terminated or truncated:
+                break
+        assert terminated or truncated
+        noise += [mine - other for mine, other in pairs]
+    if "Noisy" in task:
+        close(np.std(noise, axis=0)[0] / theirs.noise_sigma[0], 1, 0.08)
+    else:
+        close(noise, 0, 1e-4)
+    assert np.ptp(ours.env.draw(jax.tree.map(lambda leaf: leaf[3], states))) > 0
+
+
+def test_deals_and_wins_are_fair():
+    dealt = played(open_env("popgym/RepeatFirstEasy"), np.zeros((4000, 51, 1), np.int32))[2].dealt[:, -1]
+    close([(dealt[:, place, None] == np.arange(4)).mean(axis=0) for place in (0, 25, 51)], 0.25, 0.025)
+    close((dealt[:, 1:] == dealt[:, :-1]).mean(), 12 / 51, 0.003)
+    start, _, _, steps = played(open_env("popgym/MultiarmedBanditHard"), np.full((50, 600, 1), 3, np.int32))
+    close(steps.reached.observation[0].mean(axis=1), start.chances[:, 3], 0.06)
+
+
+def test_every_id_of_the_package_can_be_trained():
+    ids = [name for name in gymnasium.registry if name.startswith("popgym-")]
+    assert len(ids) == 42
+    for name in ids:
+        env = open_env(name)
+        copy, task = env.make(), name.split("-")[1]
+        copy.reset(seed=0)
+        assert len(env.spaces.flatten(copy.step(copy.action_space.sample())[0], np)) == len(env.spaces.observation)
+        for other, lengths in OTHER_LONGEST.items():
+            if (level := task.removeprefix(other)) in LEVELS:
+                assert copy.unwrapped.max_episode_length == lengths[LEVELS.index(level)]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("popgym/RepeatPreviousEasy", {"k": 52}, "k is 52"),
+        ("popgym/CountRecallEasy", {"deck_type": "jokers"}, "deck_type is 'jokers'"),
+        ("popgym/RepeatFirstEasy", {"decks": 2}, "Did you mean 'num_decks'"),
+        ("popgym/RepeatFirst", {}, "Did you mean 'popgym/RepeatFirst"),
+    ],
+)
+def test_bad_options_are_refused(name, options, message):
+    with pytest.raises(jaxdaw.InputError, match=message):
+        open_env(name, options)

@@ -1,0 +1,181 @@
+import sys
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import SMALL_PPO, arrays, close, quickly, same
+from toy_envs import HostPassword, Password, Quiz, Steady
+
+import jaxdaw
+from jaxdaw.agents.hindsight import sensitivities
+from jaxdaw.core.steps import Percept
+from jaxdaw.runs.logs import read_log
+from jaxdaw.settings.sources import build_config
+
+Q = {"envs": 4, "prefill_steps": 400, "capacity": 3000, "update_ticks": 4, "gamma": 0.8, "network": {"width": 16}}
+AGENTS = {
+    "recurrent-dqn": Q
+    | {"batch_steps": 64, "memory": {"size": 8}, "network": {"width": 16, "ensemble": 2, "dropout": 0.02}},
+    "r2d2": Q | {"sequence_steps": 6, "overlap_steps": 3, "burn_in_steps": 2, "memory": {"size": 16}},
+    "recurrent-ppo": {"envs": 8, "rollout_ticks": 16, "memory": "gru", "actor.hidden": [16], "critic.hidden": [16]},
+}
+
+
+def score(policy, episodes=40):
+    """Plays the host's version of the task, on raw observations."""
+    env, total = HostPassword(), 0
+    for episode in range(episodes):
+        (observation, _), reward, ended = env.reset(seed=episode), None, False
+        policy.reset()
+        while not ended:
+            observation, reward, terminated, truncated, _ = env.step(policy(observation, reward=reward))
+            total, ended = total + reward, terminated or truncated
+    return total / episodes
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agent_remembers_and_resumes_exactly(name):
+    options = {"env": "toy_envs:Password", "agent": AGENTS[name], "steps": 24_000, "eval_steps": 8000}
+    run = jaxdaw.train(name, out="whole", **options)
+    assert score(jaxdaw.load("whole").policy()) == 1 and run.summary["eval_return"] == [1]
+    rows = list(read_log(run.path / "outputs" / "gradients_through_time-0.csv"))
+    assert {row["step"] for row in rows} == {row["step"] for row in run.evaluations()} and rows[-1]["gradient"] > 0
+    assert (run.path / "outputs" / "gradients_through_time-0.png").exists() and run.summary["memory_span"][0] >= 1
+
+    jaxdaw.train(name, out="broken", callback=lambda now: now.steps > 9000, **options)
+    jaxdaw.resume("broken")
+    assert same(arrays("whole"), arrays("broken"))
+    assert list(read_log(Path("broken/outputs/gradients_through_time-0.csv"))) == rows
+    if name == "r2d2":
+        with pytest.raises(jaxdaw.InputError, match="reward=reward"):
+            list(map(run.policy(), [0, 2]))
+
+
+def test_segments_learn_the_value_of_a_time_limited_task():
+    agent = Q | {
+        "segment_steps": 2,
+        "batch_steps": 16,
+        "memory": "mingru",
+        "gamma": 0.5,
+        "inputs.previous_action": False,
+    }
+    trainer = jaxdaw.Trainer("recurrent-dqn", env=Steady(), agent=agent, steps=12_000)
+    state = quickly(lambda: trainer.train(trainer.init(0)))()
+    percept = Percept((jnp.ones((1, 1)),), None, jnp.zeros(1), jnp.ones(1, bool))
+    close(trainer._plan.agent.policies(state.agent)["main"].scores(percept), [[2, 2]], 0.03)
+    gauges = trainer._plan.agent.status(state.agent, trainer._plan.clock(3000)).gauges
+    close(
+        [gauges[name] for name in ("replay_density", "best_episode_return", "total_episodes")], [5 / 6, 5, 2400], 0.01
+    )
+
+
+def test_images_and_several_actions_on_the_host_with_every_log():
+    agent = Q | {"batch_steps": 32, "memory": "ffm", "diagnostics": {"parameters": True, "activations": True}}
+    run = jaxdaw.train("recurrent-dqn", env=lambda: Quiz("image", "multi"), agent=agent, steps=4000, eval_steps=4000)
+    row = run.metrics()[-1]
+    assert run.summary["eval_return"] == [0] and (row["epsilon"], row["progress"], row["replay_fill"]) == (0.03, 1, 1)
+    close(row["params.embed.dense.weight.norm"], np.linalg.norm(run.policy()._policy.network.embed.dense.weight))
+    assert row["error_min"] < 0 < row["error_max"] and row["remembered_std"] > 0 and row["sampled_per_step"] == 2
+
+
+@pytest.mark.parametrize("env", [Password(), HostPassword], ids=["compiled", "host"])
+def test_environment_info_is_logged_on_request(env):
+    run = jaxdaw.train("ppo", env=env, agent=SMALL_PPO, steps=64, log_steps=64, env_info=["two", 'say "hi", =1'])
+    assert (run.metrics()[0]["info.two"], run.metrics()[0]['info.say "hi", =1']) == (2, 7)
+    with pytest.raises(jaxdaw.InputError, match="Did you mean 'two'"):
+        jaxdaw.train("ppo", env=Password(), env_info=["too"])
+
+
+def test_long_episodes_are_reported():
+    agent = Q | {"batch_steps": 4, "capacity": 20, "prefill_steps": 0, "memory": "mingru"}
+    with pytest.warns(jaxdaw.RunWarning) as caught:
+        run = jaxdaw.train(
+            "recurrent-dqn", env=Steady(), agent=agent | {"diagnostics.gradients_through_time": False}, steps=64
+        )
+    assert [str(each.message) for each in caught] == run.summary["warnings"] and not run.failed_seeds
+    assert "batch_steps = 4" in run.summary["warnings"][0] and "not learned at all" in run.summary["warnings"][1]
+
+
+def test_recurrent_ppo_learns_from_what_it_acted_on():
+    """Across rollouts, episode ends and a doubling, learning recomputes the very probabilities that acted."""
+    agent = AGENTS["recurrent-ppo"] | {"rollout_doublings": 1, "actor_optimiser.learning_rate": 0}
+    trainer = jaxdaw.Trainer("recurrent-ppo", env="popgym/PositionOnlyCartPoleEasy", agent=agent, steps=512)
+    state, agent, train = quickly(trainer.init)(0), trainer._plan.agent, quickly(trainer.train)
+    # The first policy is nearly uniform, which would hide a wrong memory.
+    learner = state.agent.learner
+    state = state._replace(
+        agent=state.agent._replace(learner=learner._replace(actor=jax.tree.map(lambda x: 4 * x, learner.actor)))
+    )
+    state = train(train(state, 256), 255 - 7)
+    acting = state.agent.recall
+    state = train(state, 8)
+    metrics = state.tally.means(agent.metrics)
+    assert abs(metrics["approx_kl"]) < 1e-6 and metrics["entropy"] < 0.69
+    close(state.agent.assessment.thread.memories.actor, acting.state, 1e-4)
+
+
+class Delay(eqx.Module):
+    """A user's memory, whose output is its input of two steps ago."""
+
+    width: int
+
+    def blank(self, batch):
+        return jnp.zeros((batch, 2, self.width))
+
+    def __call__(self, state, inputs, first, key):
+        def step(state, each):
+            state = jnp.where(each[1][:, None, None], 0, state)
+            return jnp.stack([state[:, 1], each[0]], axis=1), state[:, 0]
+
+        return jax.lax.scan(step, state, (inputs, first))
+
+
+def test_gradients_through_time_find_the_step_that_matters():
+    trainer = jaxdaw.Trainer("recurrent-dqn", env=Password(), agent=Q, memory=lambda width, key: Delay(width))
+    policy = quickly(lambda: trainer._plan.agent.policies(trainer.init(0).agent)["main"])()
+    percepts = Percept((np.ones((9, 1), np.int32),), None, np.zeros((9, 1), np.float32), np.arange(9)[:, None] == 0)
+    assert np.flatnonzero(sensitivities(policy, percepts, 6)).tolist() == [4]
+
+
+def test_another_package_can_register_a_memory(tmp_path, monkeypatch):
+    (tmp_path / "slow.py").write_text(
+        "from jaxdaw.settings.fields import setting, settings\n"
+        "@settings\nclass Slow:\n    kind = 'slow'\n"
+        "    implementation = 'slow:build'\n    size: int = setting(5, 'Size.')\n"
+        "def build(settings, width, key):\n"
+        "    from jaxdaw.networks.memory.gated import gru\n    return gru(settings, width, key)\n"
+    )
+    (tmp_path / "slow-1.dist-info").mkdir()
+    (tmp_path / "slow-1.dist-info" / "METADATA").write_text("Name: slow\nVersion: 1\n")
+    (tmp_path / "slow-1.dist-info" / "entry_points.txt").write_text("[jaxdaw.memories]\nslow = slow:Slow\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    sys.modules["jaxdaw.settings.fields"]._kinds.cache_clear()
+    config = build_config("r2d2", {"agent.memory": "slow", "agent.memory.size": 3, "env": "CartPole-v1"})
+    assert build_config("r2d2", config.as_dict()) == config
+    assert jax.eval_shape(jaxdaw.Trainer(config).init, 0).agent.recall.state.shape == (16, 3)
+    monkeypatch.undo()
+    sys.modules["jaxdaw.settings.fields"]._kinds.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("recurrent-dqn --agent.memory lrru", "Did you mean 'lru'"),
+        ("recurrent-dqn --agent.memory gru --agent.memory.layers 2", "Unknown flag '--agent.memory.layers'"),
+        ("recurrent-dqn --agent.memory s5 --agent.memory.blocks 3", "a multiple of 2 x blocks"),
+        ("recurrent-dqn --agent.segment-steps 7", "must divide batch_steps"),
+        ("recurrent-dqn --agent.capacity 100", "must hold a minibatch"),
+        ("sympol --agent.memory gru", "the actor has none"),
+        ("recurrent-ppo --agent.minibatches 32", "whole sequences"),
+        ("r2d2 --agent.overlap-steps 900", "overlap_steps is 900"),
+        ("r2d2 --agent.burn-in-steps 900", "burn_in_steps is 900"),
+        ("r2d2 --agent.capacity 500", "must hold a minibatch"),
+        ("r2d2 --agent.capacity 1e8 --agent.memory.size 8192", "whose states are stored"),
+    ],
+)
+def test_bad_settings_are_refused(command, flags, message):
+    status, _, errors = command("train", *flags.split(), "--env", "CartPole-v1")
+    assert status == 2 and message in errors and not Path("runs").exists()
