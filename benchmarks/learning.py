@@ -18,6 +18,7 @@ import numpy as np
 from maze_solver import shortest_path
 
 import jaxdaw
+from jaxdaw.envs.registry import open_env
 
 FIRST_SEED, EPISODES = 100, 100
 LAYOUTS = range(100, 110)
@@ -31,12 +32,13 @@ class Trial:
     env: str | None = None
     twin: str | None = None
     """Another implementation of the task, in which the same policies also play."""
+    flags: str = ""
     first_seed: int = FIRST_SEED
     """A preset that is changed after a result on these seeds moves on to fresh ones."""
 
     @property
     def name(self) -> str:
-        return f"{self.preset}@{self.env}" if self.env else self.preset
+        return f"{self.preset}{f'@{self.env}' if self.env else ''} {self.flags}".strip()
 
 
 UNSEEN = (
@@ -49,6 +51,8 @@ UNSEEN = (
     "gymnax/DeepSea-bsuite",
 )
 UNSEEN_CONTINUOUS = "gymnax/Reacher-misc"
+UNSEEN_MEMORY = ("gymnax/MemoryChain-bsuite", "popgym-VelocityOnlyCartpoleEasy-v0", "benchmarks.corridor:Corridor")
+REMEMBERING = ("recurrent-dqn", "recurrent-ppo", "r2d2")
 TRIALS = (
     Trial("dqn/cartpole", 10, 475, twin="gymnasium/CartPole-v1", first_seed=200),
     Trial("ppo/cartpole", 5, 495, twin="gymnasium/CartPole-v1"),
@@ -59,12 +63,25 @@ TRIALS = (
     Trial("dqn/minatar-breakout", 3, 9),
     Trial("ppo/minatar-breakout", 3, 20, first_seed=200),
     Trial("sympol/cartpole", 5, 495),
-    Trial("sympol/acrobot", 5, -85),
+    Trial("sympol/acrobot", 5, -85, first_seed=200),
     Trial("sympol/mountaincar-continuous", 5, 90),
     Trial("sympol/pendulum", 5, -323, first_seed=200),
     Trial("sympol/lunarlander", 5, 150),
     *(Trial(f"sympol/{task}", 3, 0.93) for task in ("empty-random", "doorkey", "lavagap-s5")),
     *(Trial(f"sympol/{task}", 3) for task in ("lavagap-s7", "distshift")),
+    Trial("recurrent-dqn/repeat-previous", 3, 0.95, twin="popgym-RepeatPreviousEasy-v0"),
+    Trial("recurrent-dqn/repeat-previous", 3, 0.95, flags="--agent.segment-steps 50"),
+    Trial("recurrent-dqn/repeat-first", 3, 0.95, twin="popgym-RepeatFirstEasy-v0"),
+    Trial("recurrent-dqn/position-cartpole", 3, 0.95),
+    Trial("recurrent-ppo/position-cartpole", 3, 0.95),
+    Trial("recurrent-dqn/count-recall", 3),
+    *(
+        Trial(f"r2d2/{task}", 3, 0.9, flags=f"--agent.memory {memory}")
+        for task in ("position-cartpole", "repeat-previous")
+        for memory in ("lstm", "lru")
+    ),
+    Trial("r2d2/doorkey", 3, 0.9),
+    *(Trial(agent, 2, env=env) for env in UNSEEN_MEMORY for agent in REMEMBERING),
     *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
     Trial("ppo", 2, env=UNSEEN_CONTINUOUS),
 )
@@ -81,7 +98,7 @@ def train(preset: str, *flags: object) -> tuple[jaxdaw.Run, float]:
 
 def run_trial(trial: Trial) -> bool:
     env = ["--env", trial.env] if trial.env else []
-    run, seconds = train(trial.preset, "--seed", trial.first_seed, "--seeds", trial.seeds, *env)
+    run, seconds = train(trial.preset, "--seed", trial.first_seed, "--seeds", trial.seeds, *env, *trial.flags.split())
     returns = run.evaluate(EPISODES).returns.mean(axis=1)
     line = f"{trial.name}: {returns.mean():.4g} (seeds {returns.min():.4g} to {returns.max():.4g})"
     if "tree_nodes" in run.summary:
@@ -89,7 +106,8 @@ def run_trial(trial: Trial) -> bool:
     if "teacher" in run.policy_names:
         line += f", teacher {run.evaluate(EPISODES, name='teacher').returns.mean():.4g}"
     if trial.twin:
-        line += f", in Gymnasium {run.evaluate(EPISODES, env=trial.twin).returns.mean():.4g}"
+        twin = open_env(trial.twin, run.config.env_options).make
+        line += f", in Gymnasium {run.evaluate(EPISODES, env=twin).returns.mean():.4g}"
     print(
         f"{line}, required {trial.required}, {trial.seeds} seeds of {run.steps:,} steps in {seconds:.0f} s", flush=True
     )

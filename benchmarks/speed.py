@@ -32,6 +32,13 @@ square, matrix = jax.jit(lambda a: a @ a), jnp.ones((1024, 1024))
 print(2 * 1024**3 / min(timeit.repeat(lambda: square(matrix).block_until_ready(), number=1, repeat=40)))
 """
 
+# A row through the network of `r2d2-lru` takes two operations for each weight of its matrices: the embedding of 11
+# inputs, two LRU layers (in, out and gate), two head layers, and 5 outputs.
+ROW_FLOPS = 2 * 256 * (11 + 2 * (256 + 256 + 512) + 2 * 256 + 5)
+# Each of an update's 16 sequences has 81 rows that pass forward twice and backward once (which counts double), and
+# 40 of burn-in that pass forward twice with no head. There is an update for each 256 steps, and acting is one row.
+R2D2_FLOPS = 16 * (81 * 4 * ROW_FLOPS + 40 * 2 * (ROW_FLOPS - 2 * 256 * (2 * 256 + 5))) / 256 + ROW_FLOPS
+
 Rate = Callable[[], float]
 
 
@@ -102,7 +109,7 @@ def after_prefill(workload: str, flags: list[str], *, prefill: int, steps: int) 
             config, total = HERE / "workloads" / f"{workload}.yaml", prefill + steps
             budget = f"--agent.prefill-steps {prefill} --steps {total} --log-steps {prefill} --eval-steps {total}"
             output_of([sys.executable, "-m", "jaxdaw", "train", config, "--out", out, *flags, *budget.split()])
-            filled, done = (row["train"] for row in read_log(Path(out, "timing.csv")))
+            filled, *_, done = (row["train"] for row in read_log(Path(out, "timing.csv")))
         return steps / (done - filled)
 
     return rate
@@ -123,6 +130,12 @@ CONTESTS = {
     "ppo-cartpole": Contest(ours("ppo-cartpole"), "Rejax", peer("rejax", "ppo-cartpole"), 1.1),
     "sympol-cartpole": Contest(ours("sympol-cartpole"), "the limit", limit(2.86e6), 0.35),
     "tree-gradient": Contest(tree_gradient("path"), "the dense form", tree_gradient("dense"), 15),
+    "tape-lru": Contest(
+        after_prefill("tape-lru", [], prefill=10_300, steps=15_450), "the limit", limit(5.3e9 / 103), 0.45
+    ),
+    "r2d2-lru": Contest(
+        after_prefill("r2d2-lru", [], prefill=12_800, steps=12_800), "the limit", limit(R2D2_FLOPS), 0.45
+    ),
     "ppo-gymnasium": Contest(ours("ppo-gymnasium"), "SB3", peer("sb3", "ppo-gymnasium", 40_960), 3),
     "capacity-uniform": Contest(capacity(1_000_000, "false"), "10,000 slots", capacity(10_000, "false"), 0.8),
     "capacity-prioritised": Contest(capacity(1_000_000, "true"), "10,000 slots", capacity(10_000, "true"), 0.8),

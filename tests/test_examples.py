@@ -22,3 +22,8 @@ def test_the_gymnasium_environment_finds_the_door():
 def test_a_users_own_loop_learns():
     returns = result_of("own_loop.py")
     assert len(set(returns)) > 1 and min(returns) > 50
+
+
+def test_a_users_own_r2d2_learns():
+    returns = result_of("own_r2d2.py")
+    assert len(returns) == 2 and min(returns) > 0.3

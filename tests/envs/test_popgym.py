@@ -106,7 +106,10 @@ def test_every_id_of_the_package_can_be_trained():
         assert len(env.spaces.flatten(copy.step(copy.action_space.sample())[0], np)) == len(env.spaces.observation)
         for other, lengths in OTHER_LONGEST.items():
             if (level := task.removeprefix(other)) in LEVELS:
-                assert copy.unwrapped.max_episode_length == lengths[LEVELS.index(level)]
+                inner = copy.unwrapped
+                assert (getattr(inner, "max_episode_length", 0) or inner.deck.num_cards - 1) == lengths[
+                    LEVELS.index(level)
+                ]
 
 
 @pytest.mark.parametrize(

@@ -60,12 +60,13 @@ def test_segments_learn_the_value_of_a_time_limited_task():
         "batch_steps": 16,
         "memory": "mingru",
         "gamma": 0.5,
+        "reward_scale": 1.5,
         "inputs.previous_action": False,
     }
     trainer = jaxdaw.Trainer("recurrent-dqn", env=Steady(), agent=agent, steps=12_000)
     state = quickly(lambda: trainer.train(trainer.init(0)))()
     percept = Percept((jnp.ones((1, 1)),), None, jnp.zeros(1), jnp.ones(1, bool))
-    close(trainer._plan.agent.policies(state.agent)["main"].scores(percept), [[2, 2]], 0.03)
+    close(trainer._plan.agent.policies(state.agent)["main"].scores(percept), [[3, 3]], 0.03)
     gauges = trainer._plan.agent.status(state.agent, trainer._plan.clock(3000)).gauges
     close(
         [gauges[name] for name in ("replay_density", "best_episode_return", "total_episodes")], [5 / 6, 5, 2400], 0.01

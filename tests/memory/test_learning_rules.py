@@ -20,7 +20,7 @@ from jaxdaw.core.descent import Descent
 from jaxdaw.core.sequence_targets import n_step_targets, squash, unsquash
 
 KEY = jax.random.key(0)
-SMALL = {"envs": 2, "capacity": 400, "prefill_steps": 40, "network": {"width": 8}, "normalise_observations": False}
+SMALL = {"envs": 2, "capacity": 400, "prefill_steps": 120, "network": {"width": 8}, "normalise_observations": False}
 SMALL |= {"memory": {"kind": "gru", "size": 4}, "gamma": 0.9, "n_step": 3, "inputs.previous_reward": True}
 R2D2 = SMALL | {"sequence_steps": 4, "overlap_steps": 2, "burn_in_steps": 2, "batch_size": 8, "target_updates": 3}
 
@@ -55,7 +55,7 @@ def warmed():
     """R2D2 after its random steps, on episodes that end both ways, with a target unlike the online network."""
     trainer = jaxdaw.Trainer("r2d2", env=Password(), agent=R2D2, steps=400)
     state = quickly(lambda: trainer.warmup(trainer.init(0)))()
-    target = jax.tree.map(lambda x: np.float32(np.roll(x, 1) * 1.5), state.agent.learner.target)
+    target = jax.tree.map(lambda x: np.float32(-1.5 * np.roll(x, 1)), state.agent.learner.target)
     return trainer, state._replace(agent=state.agent._replace(learner=state.agent.learner._replace(target=target)))
 
 
@@ -100,7 +100,7 @@ def test_an_update_agrees_with_rlax_on_whole_episodes():
     """
     trainer, state = warmed()
     agent, state = trainer._plan.agent, state.agent
-    learn, found = quickly(lambda state, key: agent.learn(state, Clock(jnp.int32(21), 2, 200), key)), {}
+    learn, found = quickly(lambda state, key: agent.learn(state, Clock(jnp.int32(61), 2, 200), key)), {}
     for seed in range(12):
         after, metrics = learn(state, jax.random.key(seed))
         found |= {

@@ -57,6 +57,7 @@ def test_every_way_of_running_a_model_agrees_and_nothing_crosses_a_start(kind):
 def test_both_forms_of_the_scan_and_its_backward_rule_agree_with_autodiff(reverse, decay_shape):
     rng = np.random.default_rng(0)
     shapes, resets = (decay_shape, (11, 2, 3), (2, 3)), rng.random((11, 2)) < 0.2
+    resets[0] = resets[-1] = True, False
     arguments = [np.complex64(0.6 * (rng.normal(size=s) + 1j * rng.normal(size=s))) for s in shapes]
 
     def results(scan):

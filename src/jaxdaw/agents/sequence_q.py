@@ -119,7 +119,7 @@ class SequenceQ:
         best = best_action(preferences.mean(axis=-2), self.actions.allowed(after.cue.percept.action_mask))
         bootstrap = pick(next_values, best[..., None])
         targets = n_step_targets(
-            rewards=after.cue.percept.reward[..., None],
+            rewards=self.settings.reward_scale * after.cue.percept.reward[..., None],
             discounts=jnp.where(after.terminated, 0, self.settings.gamma)[..., None],
             next_values=unsquash(bootstrap) if self.rescale else bootstrap,
             real=batch.real[..., None],

@@ -47,6 +47,7 @@ class R2D2:
     importance_start: float = setting(0.6, "Exponent of the importance weights at the start.", at_least=0, at_most=1)
     importance_end: float = setting(0.6, "That exponent at the end of the run.", at_least=0, at_most=1)
     gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    reward_scale: float = setting(1.0, "Values are learned for rewards times this. It helps tiny rewards.", above=0)
     n_step: int = setting(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
     rescale_values: bool = setting(True, "Learn roughly the square root of each value, in place of clipping rewards.")
     loss: Literal["squared", "huber", "l1"] = setting("squared", "The loss: squared (halved), huber or l1.")

@@ -37,6 +37,7 @@ class RecurrentDQN:
     )
     capacity: int = setting(500_000, "Observations that replay keeps for each seed.", at_least=1, at_most=2**30)
     gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    reward_scale: float = setting(1.0, "Values are learned for rewards times this. It helps tiny rewards.", above=0)
     n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
     loss: Literal["squared", "huber", "l1"] = setting("huber", "The loss: squared (halved), huber or l1.")
     update_ticks: int = setting(8, "Ticks between rounds of updates.", traced=True, at_least=1, at_most=2**20)
