@@ -32,7 +32,7 @@ def row(task: str, method: str, seeds: int, parent: Path) -> str:
         run = jaxdaw.train(f"{family}/{task}-paper", agent=changes, seed=FIRST_SEED, seeds=seeds, out=out)
     before, after = (run.evaluate(EPISODES, name=name).returns for name in (source, "main"))
     d = cohens_d(before.mean(), before.std(), after.mean(), after.std(), episodes=after.size)
-    cells = [f"{x.mean():.4g} ± {x.mean(axis=1).std(ddof=1) / len(x) ** 0.5:.2g}" for x in (before, after)]
+    cells = [f"{x.mean():.4g} ± {x.mean(axis=1).std(ddof=1) / len(x) ** 0.5:.1f}" for x in (before, after)]
     cells += ["-" if d is None else f"{d:.2f}", f"{np.mean(run.summary['tree_nodes']):.0f}"]
     return f"| {task} | {method} | {' | '.join(cells)} |"
 

@@ -48,6 +48,7 @@ def test_stored_settings_win_unless_flags_may_overwrite_them(converted):
     assert config.agent == build_config("sympol/lunarlander-paper").agent and "override --gamma" in notices
     agent = converted(flags + " --overwrite_explicit")[0].agent
     assert (agent.gamma, agent.envs, agent.rollout_ticks) == (0.5, 6, 64)
+    assert converted("--actor stateActionDT --use_best_config --depth 8")[0].agent.tree.max_depth == 8
 
 
 @pytest.mark.parametrize(("actor", "other"), [("mlp", None), ("d-sdt", "soft"), ("stateActionDT", "teacher")])

@@ -42,6 +42,23 @@ def test_cells_are_named_from_the_agents_side():
     assert open_env("MiniGrid-Empty-5x5-v0", {"view_size": 5}).spaces.observation[0].shape == (100,)
 
 
+def test_a_roaming_goal_is_somewhere_new():
+    env, places = open_env("MiniGrid-DistShift4-v0").make(), set()
+    for seed in range(9):
+        env.reset(seed=seed)
+        (place,) = np.flatnonzero(env.unwrapped.grid.encode()[..., 0] == 8)
+        places.add(place)
+    assert len(places) > 4
+
+
+def test_gymnasiums_own_tasks_have_names_unless_a_wrapper_changes_them():
+    for name in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1"):
+        ours, theirs = open_env(name).spaces, open_env(f"gymnasium/{name}").spaces
+        assert (ours.feature_names, ours.action_names) == (theirs.feature_names, theirs.action_names)
+    spaces = open_env(lambda: gymnasium.wrappers.TimeAwareObservation(gymnasium.make("CartPole-v1"))).spaces
+    assert (spaces.feature_names, spaces.action_names) == ((), ("push_left", "push_right"))
+
+
 def test_bad_requests_are_refused():
     with pytest.raises(jaxdaw.InputError, match="view_size is 4"):
         open_env("MiniGrid-Empty-5x5-v0", {"view_size": 4})

@@ -17,6 +17,8 @@ from jaxdaw.core.spaces import Box
 from jaxdaw.networks.trees.cart import CartTrees
 from jaxdaw.networks.trees.hard import HardTrees
 from jaxdaw.networks.trees.soft import SoftTrees
+from jaxdaw.runs.plan import make_plan
+from jaxdaw.settings.sources import build_config
 
 KEY, BOX = jax.random.key(0), (Box((3,), "float32", (-9.0,), (9.0,)),)
 SAMPLES = np.float32(np.random.default_rng(0).normal(size=(200, 3)))
@@ -111,7 +113,9 @@ def test_a_distilled_tree_learns_within_its_budget_and_resumes_exactly():
     assert summary["eval_return"][0] > 300 < summary["eval_return_teacher"][0] and 3 <= summary["tree_nodes"][0] <= 15
     assert summary["teacher_steps"] == [118 * 512] and summary["updates"] == (118 + 49) * 32
 
-    jaxdaw.train("distil", out="broken", callback=lambda progress: progress.steps > 61_000, **options)
+    jaxdaw.train("distil", out="broken", callback=lambda progress: progress.steps > 60_000, **options)
+    with pytest.warns(jaxdaw.RunWarning, match="untrained until step 64,"):
+        jaxdaw.export("broken")
     for stop in (68_000, 80_000, 10**6):
         run = jaxdaw.resume("broken", callback=lambda progress, stop=stop: progress.steps > stop)
     assert same(arrays("whole"), arrays("broken")) and run.evaluations() == whole.evaluations()
@@ -125,7 +129,14 @@ def test_cloning_fits_the_teachers_greedy_actions_on_a_host_environment():
         tree, teacher = run.policy(seed), run.policy(seed, name="teacher")
         close([tree(10), tree(11)], [teacher(10), teacher(11)])
         assert (tree(10) != tree(11)).all()
+    with pytest.raises(jaxdaw.InputError, match="more steps would do nothing"):
+        jaxdaw.resume(run.path, steps=2000, env=lambda: Quiz("discrete", "box"))
     assert run.summary["tree_nodes"] == [6, 6] and "action[1] = " in jaxdaw.export(run)
+
+
+def test_rounding_up_the_teacher_leaves_imitation_its_share():
+    plan = make_plan(build_config("sa-dt/pendulum-paper", {"steps": 200_000}), {})
+    assert [plan.steps_at(tick) for tick in (*plan.hand_overs, plan.ticks)] == [49 * 4096 + 2472] * 2
 
 
 @pytest.mark.parametrize(

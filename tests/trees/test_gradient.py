@@ -79,6 +79,13 @@ def test_raw_units_change_no_output(spread):
     assert len(np.unique(outputs, axis=0)) > 3
 
 
+def test_a_constant_feature_keeps_its_side_in_raw_units():
+    model, observation = SympolTrees((box(1),), 2, jaxdaw.Tree(depth=4), KEY), (jnp.full((1, 1), 5000.0),)
+    normaliser = Normaliser((Moments.empty((1,)).including(observation[0]),))
+    assert (model.hardened(normaliser)(observation) == model(normaliser(observation))).all()
+    assert (model(normaliser(observation)) != model.leaves[0, -1]).all()
+
+
 def test_each_group_has_its_own_rate_and_only_some_decay():
     settings = jaxdaw.Tree(depth=2, threshold_rate=0.1, feature_rate=0.2, leaf_rate=0.3, vote_rate=0.4)
     model = SympolTrees((box(2),), 2, settings, KEY)

@@ -63,7 +63,8 @@ class DistilAgent:
     def stages(self, clock: Clock) -> Stages:
         settings, teaching = self.settings, self._teacher_clock(clock)
         taught = self.teacher.budget(teaching._replace(tick=teaching.horizon))[0]
-        spare = clock.horizon - taught - clock.ticks_of(settings.refine_share)
+        # Rounding the teacher up to whole rollouts must not eat into imitation, which may be far shorter.
+        spare = clock.horizon - teaching.horizon - clock.ticks_of(settings.refine_share)
         round_ticks = _at_least(1, ticks_in(spare, settings.rounds))
         return Stages(taught, round_ticks, taught + settings.rounds * round_ticks)
 
@@ -104,7 +105,6 @@ class DistilAgent:
         return DistilState(teacher, state.visited, student), metrics
 
     def hand_overs(self, clock: Clock) -> list[int]:
-        require_cart()
         taught, round_ticks, imitated = map(int, self.stages(clock))
         return list(range(taught + round_ticks, imitated + 1, round_ticks))
 
@@ -148,7 +148,12 @@ class DistilAgent:
         return (taught <= clock.tick) & (clock.tick <= imitated) & ((clock.tick - taught) % round_ticks == 0)
 
     def budget(self, clock: Clock) -> tuple[int, int]:
+        require_cart()
         taught, _, imitated = map(int, self.stages(clock))
+        if clock.tick > max(clock.horizon, imitated) and not self.settings.refine_share:
+            raise InputError(
+                "This tree is not refined (refine_share is 0), so more steps would do nothing. Train anew."
+            )
         ticks, updates = self.teacher.budget(self._teacher_clock(clock)._replace(tick=min(clock.tick, taught)))
         if clock.tick <= imitated + 1:
             return int(max(ticks, clock.tick)), int(updates)
@@ -163,7 +168,7 @@ class DistilAgent:
 
     def policies(self, state: DistilState) -> dict[str, Policy]:
         student, teacher = self.student.final_policy(state.student), self.teacher.final_policy(state.teacher)
-        return {MAIN_POLICY: hardened(student), TEACHER: hardened(teacher)}
+        return {MAIN_POLICY: hardened(student), TEACHER: teacher}
 
     def outputs(self, evidence: Evidence) -> Outputs:
         taught = min(int(self.stages(evidence.clock).taught), evidence.clock.tick)

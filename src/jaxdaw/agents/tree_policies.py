@@ -41,7 +41,7 @@ def tree_outputs(evidence: Evidence) -> Outputs:
     for name, policy in evidence.policies.items():
         if isinstance(policy.actor.model, SoftTrees):
             outputs["soft_tree.svg"] = soft_svg(policy.actor.model, policy.normaliser, spaces)
-        if name != TEACHER and (forest := policy.forest(spaces)):
+        if forest := policy.forest(spaces):
             outputs |= {"tree_nodes": forest.nodes, "tree.txt": as_text(forest), "tree.svg": as_svg(forest)}
             plain = name
     for source in evidence.policies.keys() - {plain} if plain else ():

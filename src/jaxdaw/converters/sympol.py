@@ -27,6 +27,7 @@ _PLAIN = {
     "accumulate_gradients_every": "accumulate",
     "learning_rate_critic": "critic_optimiser.learning_rate",
 }
+_NEVER_STORED = ("normEnv", "clip_coef", "accumulate_gradients_every")
 _CONTINUOUS_HALF_RANGES = {"Pendulum-v1": 2.0, "MountainCarContinuous-v0": 1.0}
 _DOUBLINGS, _DECAY, _AVERAGED_SHARE, _CLONED_STEPS = 7, 1e-4, 0.1, 12_500
 
@@ -49,11 +50,13 @@ def from_sympol(arguments: Sequence[str]) -> tuple[Config, list[str]]:
         raise InputError(f"--use_best_config has no stored settings for {env}. Leave it out, and give the flags.")
     else:
         flags = {flag: value for flag, value in typed.items() if flag in AGENT}
-        if flags and not run["overwrite_explicit"]:
+        unstored = (*_NEVER_STORED, *["depth"] * (actor == "stateActionDT"))
+        overridden = [] if run["overwrite_explicit"] else [flag for flag in flags if flag not in unstored]
+        if overridden:
             notices.append(
-                f"The stored settings override --{', --'.join(flags)}. Add --overwrite_explicit to keep them."
+                f"The stored settings override --{', --'.join(overridden)}. Add --overwrite_explicit to keep them."
             )
-            flags = {}
+            flags = {flag: value for flag, value in flags.items() if flag not in overridden}
     if flags.get("SWA"):
         notices.append("--SWA has no effect in the original. Here it averages the weights over the last tenth.")
 

@@ -10,6 +10,7 @@ from gymnasium import Wrapper
 from gymnasium import spaces as gym
 
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Path, Space, Spaces, name_of
+from jaxdaw.envs.names import known_names
 from jaxdaw.errors import InputError
 
 MAX_CHOICES = 1_000_000
@@ -33,7 +34,7 @@ def _declared(env: Any, name: str) -> Any:
     kind = "action_space" if name == "action_names" else "observation_space"
     while not hasattr(env, name) and isinstance(env, Wrapper) and getattr(env, kind) is getattr(env.env, kind):
         env = env.env
-    return getattr(env, name, ())
+    return getattr(env, name, known_names(env).get(name, ()))
 
 
 def _groups(env: Any, spaces: Iterable[Space]) -> tuple[tuple[int, ...], ...]:

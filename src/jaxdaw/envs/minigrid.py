@@ -33,6 +33,21 @@ _FAMILIES = {
     }.items()
     for family in families.split()
 }
+_ROAMING_GOALS = {
+    "MiniGrid-DistShift3-v0": "MiniGrid-DistShift1-v0",
+    "MiniGrid-DistShift4-v0": "MiniGrid-DistShift2-v0",
+}
+
+
+class RoamingGoal(gymnasium.Wrapper):
+    """Moves DistShift's goal to a random empty cell at each reset."""
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        world: Any = self.unwrapped
+        info, goal = self.env.reset(seed=seed, options=options)[1], world.grid.get(*world.goal_pos)
+        world.grid.set(*world.goal_pos, None)
+        world.place_obj(goal)
+        return world.gen_obs(), info
 
 
 class Egocentric(gymnasium.Wrapper):
@@ -68,12 +83,15 @@ class Egocentric(gymnasium.Wrapper):
 
 def make_minigrid(env_id: str, /, view_size: int = 3, **options: Any) -> gymnasium.Env:
     import_extra("minigrid", "minigrid", "MiniGrid")
-    if env_id not in gymnasium.registry:
+    registered = _ROAMING_GOALS.get(env_id, env_id)
+    if registered not in gymnasium.registry:
         raise unknown("environment", env_id, [name for name in gymnasium.registry if name.startswith("MiniGrid-")])
     if not isinstance(view_size, int) or view_size < 3 or view_size % 2 == 0:
         raise InputError(f"view_size is {view_size!r}, but must be an odd number from 3")
-    env = gymnasium.make(env_id, disable_env_checker=True, agent_view_size=view_size, **options)
-    return Egocentric(env, env_id.removeprefix("MiniGrid-"), view_size)
+    env = gymnasium.make(registered, disable_env_checker=True, agent_view_size=view_size, **options)
+    return Egocentric(
+        RoamingGoal(env) if env_id in _ROAMING_GOALS else env, env_id.removeprefix("MiniGrid-"), view_size
+    )
 
 
 def _place(column: int, row: int, size: int) -> str:

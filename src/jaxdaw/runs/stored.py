@@ -3,17 +3,19 @@
 import contextlib
 import functools
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxdaw.agents.protocol import MAIN_POLICY, Policy, build_agent
+from jaxdaw.agents.protocol import MAIN_POLICY, Agent, Policy, Staged, build_agent
+from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
-from jaxdaw.errors import EnvError, InputError, unknown
+from jaxdaw.errors import EnvError, InputError, RunWarning, unknown
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.runs.acting import LoadedPolicy
 from jaxdaw.runs.arrays import from_arrays, rows
@@ -109,9 +111,13 @@ class Run:
         return sorted(self._templates, key=lambda name: name != MAIN_POLICY)
 
     @functools.cached_property
-    def _templates(self) -> dict[str, Policy]:
+    def _agent(self) -> Agent:
         require_objects(self.config, self._objects, self.config.agent.policy_parts)
-        agent = build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
+        return build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
+
+    @functools.cached_property
+    def _templates(self) -> dict[str, Policy]:
+        agent = self._agent
         with jax.enable_x64(False):
             return jax.eval_shape(lambda: agent.policies(agent.init(jax.random.key(0))))
 
@@ -124,6 +130,15 @@ class Run:
         policies = from_arrays(self._templates, rows(self._arrays, self.seeds.index(seed)))
         if name not in policies:
             raise unknown("policy", name, policies)
+        envs = self.config.agent.envs
+        clock = Clock(self.steps // envs, envs, ticks_in(self.config.horizon, envs))
+        if (
+            isinstance(self._agent, Staged)
+            and name == MAIN_POLICY
+            and clock.tick < (due := self._agent.hand_overs(clock)[0])
+        ):
+            message = f"The main policy is untrained until step {due * envs:,}, and this run is at {self.steps:,}."
+            warnings.warn(message, RunWarning, stacklevel=3)
         return jax.device_put(policies[name])
 
     def _env(self, other: Any) -> Env:

@@ -18,7 +18,14 @@ class Distil:
     implementation: ClassVar[str] = "jaxdaw.agents.distil:DistilAgent"
     parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
-    tiny: ClassVar[dict[str, Any]] = {"teacher": PPO.tiny, "rounds": 2, "samples": 16, "tree.max_depth": 2}
+    tiny: ClassVar[dict[str, Any]] = {
+        "teacher": PPO.tiny,
+        "teacher_share": 0.25,
+        "refine_share": 0.6,
+        "rounds": 2,
+        "samples": 16,
+        "tree.max_depth": 2,
+    }
 
     teacher_share: float = setting(0.6, "The share of the steps that train the teacher.", above=0, below=1)
     refine_share: float = setting(0.25, "The share that refine the tree. Imitation gets the rest.", at_least=0, below=1)
@@ -56,7 +63,7 @@ class Distil:
         """How the PPO that refines the tree differs from the teacher's."""
         return {
             "actor": self.tree,
-            "actor_optimiser": Optimiser(learning_rate=1e-3, final_rate_share=0),
+            "actor_optimiser": Optimiser(learning_rate=1e-3, final_rate_share=0.02),
             "rollout_doublings": 0,
             "accumulate": 1,
             "batch_doublings": 0,

@@ -86,4 +86,7 @@ def raw_thresholds(
     centre, width, clip = raw_units(spaces, normaliser)[:, tested]
     # A threshold beyond the normaliser's clip sends every sample one way.
     beyond = jnp.where(thresholds > clip, jnp.inf, jnp.where(thresholds <= -clip, -jnp.inf, 0))
-    return jnp.nan_to_num(beyond + thresholds * width + centre, nan=jnp.nan)
+    raw = thresholds * width + centre
+    # A constant feature's width is so small that its threshold can round onto the constant itself.
+    raw = jnp.where((raw == centre) & (thresholds > 0) & (centre != 0), jnp.nextafter(raw, jnp.inf), raw)
+    return jnp.nan_to_num(beyond + raw, nan=jnp.nan)
