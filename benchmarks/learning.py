@@ -62,9 +62,10 @@ TRIALS = (
     Trial("ppo/lunarlander", 5, 230),
     Trial("dqn/minatar-breakout", 3, 9),
     Trial("ppo/minatar-breakout", 3, 20, first_seed=200),
-    Trial("sympol/cartpole", 5, 495),
+    Trial("sympol/cartpole", 5, 495, first_seed=200),
+    Trial("distil", 5, env="CartPole-v1", flags="--agent.tree.max-nodes 7 --steps 300000"),
     Trial("sympol/acrobot", 5, -85, first_seed=200),
-    Trial("sympol/mountaincar-continuous", 5, 90),
+    Trial("sympol/mountaincar-continuous", 5, 90, first_seed=200),
     Trial("sympol/pendulum", 5, -323, first_seed=200),
     Trial("sympol/lunarlander", 5, 150),
     *(Trial(f"sympol/{task}", 3, 0.93) for task in ("empty-random", "doorkey", "lavagap-s5")),
@@ -84,6 +85,7 @@ TRIALS = (
     *(Trial(agent, 2, env=env) for env in UNSEEN_MEMORY for agent in REMEMBERING),
     *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
     Trial("ppo", 2, env=UNSEEN_CONTINUOUS),
+    *(Trial("sympol", 2, env=env) for env in (*UNSEEN, UNSEEN_CONTINUOUS) if env.startswith("gymnax/")),
 )
 
 

@@ -43,7 +43,7 @@ class Sequences(eqx.Module):
     priorities: SumTree
     lengths: Int[Array, " rows"]
     """At the first row of each drawable run, its steps."""
-    states: tuple[Table, Table] | None
+    states: tuple[Table, ...] | None
     """The actor's memory before each window's burn-in, and before its first step."""
     cursors: Int[Array, " envs"]
     """Each lane's latest row."""
@@ -91,7 +91,7 @@ class Sequences(eqx.Module):
             table,
             self.priorities.set(changed, jnp.pad(fresh, (len(dropped), 0))),
             self.lengths.at[changed].set(jnp.pad(length * complete, (len(dropped), 0))),
-            states,  # pyright: ignore[reportArgumentType]
+            states,
             (at + 1) % self.lane,
             age + 1,
             jnp.minimum(self.filled + first + 1, self.lane),

@@ -156,7 +156,9 @@ def _model(file: _File) -> dict[str, Any]:
     if name not in _MODELS:
         raise unknown("model.memory_name", name, _MODELS)
     kind, sizes = _MODELS[name]
-    memory = {"kind": kind} | {ours: file.count(f"model.memory.{theirs}") for theirs, ours in sizes.items()}
+    memory: dict[str, Any] = {"kind": kind} | {
+        ours: file.count(f"model.memory.{theirs}") for theirs, ours in sizes.items()
+    }
     if name in ("SFFM", "NSFFM"):
         memory["dropout"] = file.take("model.memory.dropout", float, 0) or None
     if kind == "lru":

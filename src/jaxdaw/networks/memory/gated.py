@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -44,7 +45,7 @@ class Gated(eqx.Module):
         return jnp.zeros((batch, self.state_size))
 
     def __call__(self, state: Array, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[Array, Outputs]:
-        states = _unroll(self.cell, self.from_output, state, self.from_input(inputs), first[..., None])
+        states: Any = _unroll(self.cell, self.from_output, state, self.from_input(inputs), first[..., None])
         return states[-1], states[..., : len(self.from_output)]
 
 

@@ -1,3 +1,3 @@
 # DQN with a memory, on tapes, for an unfamiliar small task. Add --env.
 agent: {name: recurrent-dqn}
-steps: 200_000
+steps: 300_000

@@ -1,5 +1,10 @@
 # A tree for CartPole.
 base: sympol
 env: CartPole-v1
-steps: 600_000
-agent: {gamma: 0.995}
+agent:
+  gamma: 0.995
+  # Once every episode is full, normalising would blow noise up until the tree drifts.
+  normalise_advantages: false
+  entropy_bonus: 0.01
+  final_entropy_share: 0.5
+  actor: {depth: 7, threshold_rate: 2e-3}
