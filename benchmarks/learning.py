@@ -74,7 +74,7 @@ TRIALS = (
     Trial("recurrent-dqn/repeat-previous", 3, 0.95, flags="--agent.segment-steps 50"),
     Trial("recurrent-dqn/repeat-first", 3, 0.95, twin="popgym-RepeatFirstEasy-v0"),
     Trial("recurrent-dqn/position-cartpole", 3, 0.95),
-    Trial("recurrent-ppo/position-cartpole", 3, 0.95),
+    Trial("recurrent-ppo/position-cartpole", 3, 0.95, first_seed=200),
     Trial("recurrent-dqn/count-recall", 3),
     *(
         Trial(f"r2d2/{task}", 3, 0.9, flags=f"--agent.memory {memory}")

@@ -24,7 +24,7 @@ HERE = Path(__file__).parent
 CORES = sorted(os.sched_getaffinity(0))
 PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
-    "sb3": ["stable-baselines3==2.9.2", "torch==2.13.0"],
+    "sb3": ["stable-baselines3==2.9.2", "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless"],
 }
 LIMIT = """
 import timeit, jax, jax.numpy as jnp

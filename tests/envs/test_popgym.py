@@ -107,9 +107,8 @@ def test_every_id_of_the_package_can_be_trained():
         for other, lengths in OTHER_LONGEST.items():
             if (level := task.removeprefix(other)) in LEVELS:
                 inner = copy.unwrapped
-                assert (getattr(inner, "max_episode_length", 0) or inner.deck.num_cards - 1) == lengths[
-                    LEVELS.index(level)
-                ]
+                limit = getattr(inner, "max_episode_length", 0) or getattr(inner, "episode_length", 0)
+                assert (limit or inner.deck.num_cards - 1) == lengths[LEVELS.index(level)]
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,11 @@ def test_images_and_several_actions_on_the_host_with_every_log():
     row = run.metrics()[-1]
     assert run.summary["eval_return"] == [0] and (row["epsilon"], row["progress"], row["replay_fill"]) == (0.03, 1, 1)
     close(row["params.embed.dense.weight.norm"], np.linalg.norm(run.policy()._policy.network.embed.dense.weight))
-    assert row["error_min"] < 0 < row["error_max"] and row["remembered_std"] > 0 and row["sampled_per_step"] == 2
+    assert (
+        row["error_min"] < row["q_value"] - row["target_mean"] < row["error_max"]
+        and row["remembered_std"] > 0
+        and row["sampled_per_step"] == 1
+    )
 
 
 @pytest.mark.parametrize("env", [Password(), HostPassword], ids=["compiled", "host"])
@@ -97,7 +101,9 @@ def test_long_episodes_are_reported():
             "recurrent-dqn", env=Steady(), agent=agent | {"diagnostics.gradients_through_time": False}, steps=64
         )
     assert [str(each.message) for each in caught] == run.summary["warnings"] and not run.failed_seeds
-    assert "batch_steps = 4" in run.summary["warnings"][0] and "not learned at all" in run.summary["warnings"][1]
+    assert all(
+        text in " ".join(run.summary["warnings"]) for text in ("batch_steps = 4", "at all", "Nothing was learned")
+    )
 
 
 def test_recurrent_ppo_learns_from_what_it_acted_on():
@@ -108,7 +114,9 @@ def test_recurrent_ppo_learns_from_what_it_acted_on():
     # The first policy is nearly uniform, which would hide a wrong memory.
     learner = state.agent.learner
     state = state._replace(
-        agent=state.agent._replace(learner=learner._replace(actor=jax.tree.map(lambda x: 4 * x, learner.actor)))
+        agent=state.agent._replace(
+            learner=learner._replace(actor=jax.tree.map(lambda x: 20 * x if x.shape[-1] == 2 else 4 * x, learner.actor))
+        )
     )
     state = train(train(state, 256), 255 - 7)
     acting = state.agent.recall
@@ -116,6 +124,12 @@ def test_recurrent_ppo_learns_from_what_it_acted_on():
     metrics = state.tally.means(agent.metrics)
     assert abs(metrics["approx_kl"]) < 1e-6 and metrics["entropy"] < 0.69
     close(state.agent.assessment.thread.memories.actor, acting.state, 1e-4)
+
+
+def test_a_memorys_flags_are_checked_together(command):
+    Path("few.yaml").write_text("base: ppo\nagent: {envs: 2}")
+    status, _, errors = command("train", "few.yaml", "--agent.memory", "gru", "--agent.minibatches", 2)
+    assert status == 2 and "No environment is named" in errors
 
 
 class Delay(eqx.Module):

@@ -88,7 +88,7 @@ def test_stored_states_are_the_actors_even_in_the_random_warm_up():
     for slot, rows in episodes_of(state.replay):
         states = from_the_start(state.learner.online, rows)[0]
         for age in [age for age in range(4, len(states), 2) if state.replay.lengths[slot + age]]:
-            close(np.vstack(state.replay.stored_states(jnp.array([slot + age]))), states[[age - 2, age]])
+            close(np.vstack(state.replay.stored_states(jnp.array([slot + age]))[:2]), states[[age - 2, age]])
             checked += 1
     assert checked > 1 and state.learner.updates == 0
 
@@ -106,7 +106,10 @@ def test_an_update_agrees_with_rlax_on_whole_episodes():
         found |= {
             slot: value for slot, value in enumerate(np.ravel(after.replay.priorities.leaves)) if value not in (0, 1)
         }
-    assert metrics["staleness"] < 1e-5
+    assert metrics["staleness_first"] < 1e-5 > metrics["staleness_last"]
+
+    empty = quickly(trainer.init)(0).agent
+    assert all(map(np.array_equal, *map(jax.tree.leaves, (learn(empty, KEY)[0], empty))))
 
     seen = set()
     for slot, rows in episodes_of(state.replay):
@@ -143,7 +146,8 @@ def test_the_target_moves_by_updates_and_evaluating_changes_nothing():
     assert train(before, 8).agent.learner.online.embed.dense.weight.tolist() == (
         state.agent.learner.online.embed.dense.weight.tolist()
     )
-    assert state.tally.means(trainer._plan.agent.metrics)["staleness"] > 0
+    means = state.tally.means(trainer._plan.agent.metrics)
+    assert means["staleness_first"] > 1e-4 < means["staleness_last"]
 
 
 def test_each_actor_has_its_own_epsilon_and_beta_follows_its_schedule():
@@ -152,7 +156,7 @@ def test_each_actor_has_its_own_epsilon_and_beta_follows_its_schedule():
     )._plan.agent
     close(agent.epsilon(Clock(5, 8, 100)), 0.4 ** (1 + np.arange(8)))
     close([agent.beta(Clock(tick, 8, 110)) for tick in (10, 60, 110)], [0.6, 0.8, 1])
-    close(staleness(jnp.array([[3.0, -10]]), jnp.array([[0.0, -6]])), 0.5)
+    close(staleness(jnp.array([[3.0, -10]]), jnp.array([[0.0, -6]]), jnp.array([True])), 0.5)
 
 
 def test_tapes_and_segments_have_one_loss():
@@ -167,7 +171,7 @@ def test_tapes_and_segments_have_one_loss():
     def figures(batch):
         count = batch.real.shape[1]
         blank = state.learner.online.memory.blank(count)
-        return q.update(state, batch, (blank, blank), jnp.ones(count), Clock(30, 2, 99), KEY)[2]
+        return q.update(state, batch, (blank, blank), jnp.ones(count), Clock(30, 2, 99), KEY).metrics
 
     ours, theirs = map(quickly(figures), (segments, type(segments)(rows, ~rows.cue.percept.first[1:])))
     jax.tree.map(close, ours, theirs)

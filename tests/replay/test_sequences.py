@@ -81,6 +81,7 @@ def test_windows_match_a_naive_store(windows, endings):
         if keeps_states:
             assert age <= burn_in or states[0][slot] == -(window[0] - burn_in)
             assert age == 0 or states[1][slot] == -window[0]
+            assert len(window) <= windows.steps or states[2][slot] == -window[-2]
 
 
 @given(endings=ENDINGS)

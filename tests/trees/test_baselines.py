@@ -111,7 +111,7 @@ def test_a_distilled_tree_learns_within_its_budget_and_resumes_exactly():
     whole = jaxdaw.train("distil", out="whole", **options)
     summary = whole.summary
     assert summary["eval_return"][0] > 300 < summary["eval_return_teacher"][0] and 3 <= summary["tree_nodes"][0] <= 15
-    assert summary["teacher_steps"] == [118 * 512] and summary["updates"] == (118 + 49) * 32
+    assert summary["teacher_steps"] == [118 * 512] and summary["updates"] == (118 + 48) * 32
 
     jaxdaw.train("distil", out="broken", callback=lambda progress: progress.steps > 60_000, **options)
     with pytest.warns(jaxdaw.RunWarning, match="untrained until step 64,"):

@@ -20,8 +20,8 @@ _SHARE = 0.9
 
 def measure(evidence: Evidence) -> Tables:
     """A row for each step of a greedy episode. Age 0 is the last step that was acted on."""
-    percepts = evidence.percepts()[:-1][:MAX_AGE]
-    # Padding to a power of four keeps episodes of different lengths from compiling again.
+    percepts = evidence.percepts(MAX_AGE)[:-1]
+    # Padding to one of a few sizes keeps episodes of different lengths from compiling again.
     padding = next(size for size in (128, 512, MAX_AGE) if size >= len(percepts)) - len(percepts)
     stacked = jax.tree.map(lambda *leaves: np.stack(leaves)[:, None], *percepts, *percepts[-1:] * padding)
     sizes = np.asarray(sensitivities(evidence.policies[MAIN_POLICY], stacked, len(percepts) - 1))[: len(percepts)]

@@ -129,7 +129,7 @@ class PPOAgent:
         return Status({} if plateau is None else {"rate_scale": plateau.rate_scale}, {})
 
     def measurements(self, evidence: Evidence) -> Tables:
-        return hindsight.measure(evidence) if self.learning.remembers else {}
+        return hindsight.measure(evidence) if self.learning.remembers and self.settings.gradients_through_time else {}
 
     def outputs(self, evidence: Evidence) -> Outputs:
         return tree_outputs(evidence) | hindsight.outputs(evidence)

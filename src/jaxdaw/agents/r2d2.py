@@ -1,5 +1,6 @@
 """R2D2 (Kapturowski et al. 2019): prioritised, overlapping sequences, with stored memory states and burn-in."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,12 +20,14 @@ from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.replay.sequences import Batch, Windows
 from jaxdaw.settings.r2d2 import R2D2
 
+_STALENESS = ("staleness_first", "staleness_last")
+
 
 class R2D2Agent:
     def __init__(self, settings: R2D2, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings, self.parts = settings, parts
         self.q = SequenceQ(settings, spaces, parts, settings.rescale_values)
-        self.metrics = (*self.q.metrics, "staleness")
+        self.metrics = (*self.q.metrics, *_STALENESS)
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         settings, steps = self.settings, self.settings.sequence_steps
@@ -49,7 +52,7 @@ class R2D2Agent:
         settings, learner, burn_in = self.settings, state.learner, self.settings.burn_in_steps
         replay, slots, priorities = state.replay.draw(keys[0], settings.batch_size)
         weights = jnp.where(priorities > 0, priorities.min() / priorities, 1) ** self.beta(clock)
-        (rows, real), (early, acted) = replay.read(slots), replay.stored_states(slots)
+        (rows, real), (early, opened, closed) = replay.read(slots), replay.stored_states(slots)
         starts = (early if settings.stored_state else learner.online.memory.blank(settings.batch_size),) * 2
         cues = normalised(rows.cue, state.normaliser)
         if burn_in:
@@ -57,14 +60,18 @@ class R2D2Agent:
             starts = tuple(network(starts[0], prefix)[0] for network in (learner.online, learner.target))
 
         batch = Batch(jax.tree.map(lambda leaf: leaf[burn_in:], rows), real)
-        updated, errors, metrics = self.q.update(state, batch, starts, weights, clock, keys[1])
-        mean = errors.sum(axis=0) / jnp.maximum(real.sum(axis=0), 1)
-        mixed = settings.priority_mix * errors.max(axis=0) + (1 - settings.priority_mix) * mean
+        lesson = self.q.update(state, batch, starts, weights, clock, keys[1])
+        mean = lesson.errors.sum(axis=0) / jnp.maximum(real.sum(axis=0), 1)
+        mixed = settings.priority_mix * lesson.errors.max(axis=0) + (1 - settings.priority_mix) * mean
         replay = replay.reprioritise(slots, mixed**settings.priority_exponent)
 
-        opening = jax.tree.map(lambda leaf: leaf[burn_in], cues)
-        replayed, original = (learner.online.step(start, opening)[1].mean(axis=1) for start in (starts[0], acted))
-        return state._replace(learner=updated, replay=replay), metrics | {"staleness": staleness(replayed, original)}
+        ends = (real[0], burn_in, opened, 0), (real[-1], -2, closed, -1)
+        figures = []
+        for counts, row, acted, step in ends:
+            original = learner.online.step(acted, jax.tree.map(operator.itemgetter(row), cues))[1].mean(axis=1)
+            figures.append(staleness(lesson.values[step], original, counts))
+        metrics = lesson.metrics | dict(zip(_STALENESS, figures, strict=True))
+        return state._replace(learner=lesson.learner, replay=replay), metrics
 
     def epsilon(self, clock: Clock) -> Float[Array, "*#envs"]:
         settings = self.settings
@@ -79,7 +86,8 @@ class R2D2Agent:
         return self.q.learning_clock(clock).ramp(self.settings.importance_start, self.settings.importance_end)
 
     def status(self, state: SequenceState, clock: Clock) -> Status:
-        return Status(self.q.gauges(state, clock, self.epsilon(clock)) | {"beta": self.beta(clock)}, {})
+        gauges, warnings = self.q.status(state, clock, self.epsilon(clock))
+        return Status(gauges | {"beta": self.beta(clock)}, warnings)
 
     def warmup_ticks(self) -> Any:
         return self.q.warmup_ticks()
@@ -109,6 +117,9 @@ class R2D2Agent:
         return hindsight.outputs(evidence)
 
 
-def staleness(replayed: Float[Array, "batch actions"], original: Float[Array, "batch actions"]) -> Float[Array, ""]:
+def staleness(
+    replayed: Float[Array, "batch actions"], original: Float[Array, "batch actions"], counts: Bool[Array, " batch"]
+) -> Float[Array, ""]:
     """How far the Q-values from a replayed state are from those from the actor's own, for their size."""
-    return jnp.linalg.norm(replayed - original, axis=-1).mean() / (jnp.abs(replayed).max(axis=-1).mean() + 1e-12)
+    distance = jnp.linalg.norm(replayed - original, axis=-1).sum(where=counts)
+    return distance / (jnp.abs(replayed).max(axis=-1).sum(where=counts) + 1e-12)

@@ -28,6 +28,7 @@ class Collected(NamedTuple):
 class RecurrentDQNState(NamedTuple):
     shared: SequenceState
     collected: Collected
+    sampled: Float[Array, ""]
 
 
 class RecurrentDQNAgent:
@@ -38,7 +39,9 @@ class RecurrentDQNAgent:
     def init(self, key: PRNGKeyArray) -> RecurrentDQNState:
         steps, zero = self.settings.segment_steps, jnp.int32(0)
         collected = Collected(zero, zero, jnp.float32(-jnp.inf), jnp.zeros(self.settings.envs))
-        return RecurrentDQNState(self.q.init(key, Windows(steps, steps or 1), store_states=False), collected)
+        return RecurrentDQNState(
+            self.q.init(key, Windows(steps, steps or 1), store_states=False), collected, jnp.float32(0)
+        )
 
     def act(
         self, state: RecurrentDQNState, percept: Percept, clock: Clock, key: PRNGKeyArray
@@ -54,7 +57,7 @@ class RecurrentDQNAgent:
             jnp.maximum(longest, shared.replay.ages.max()),
             jnp.where(ended, jnp.maximum(returns, best), best),
         )
-        return RecurrentDQNState(shared, Collected(episodes + ended.sum(), longest, best.max(), returns))
+        return state._replace(shared=shared, collected=Collected(episodes + ended.sum(), longest, best.max(), returns))
 
     def learn(self, state: RecurrentDQNState, clock: Clock, key: PRNGKeyArray) -> tuple[RecurrentDQNState, Metrics]:
         settings, replay = self.settings, state.shared.replay
@@ -66,27 +69,30 @@ class RecurrentDQNAgent:
             else:
                 batch = replay.read(replay.priorities.draw(keys[0], count))
             blank, shared = learner.online.memory.blank(count), state.shared._replace(learner=learner)
-            learner, _, metrics = self.q.update(shared, batch, (blank, blank), jnp.ones(count), clock, keys[1])
-            return learner, metrics
+            lesson = self.q.update(shared, batch, (blank, blank), jnp.ones(count), clock, keys[1])
+            return lesson.learner, lesson.metrics
 
         learner, metrics = jax.lax.scan(update, state.shared.learner, jax.random.split(key, (settings.minibatches, 2)))
-        return state._replace(shared=state.shared._replace(learner=learner)), jax.tree.map(jnp.mean, metrics)
+        sampled = state.sampled + metrics["batch_steps"].sum()
+        return state._replace(shared=state.shared._replace(learner=learner), sampled=sampled), jax.tree.map(
+            jnp.mean, metrics
+        )
 
     def status(self, state: RecurrentDQNState, clock: Clock) -> Status:
         settings, replay, collected = self.settings, state.shared.replay, state.collected
         learning_steps = jnp.maximum(jnp.float32(clock.tick - self.warmup_ticks()), 0) * settings.envs
-        sampled = jnp.float32(self.updates(state)) * settings.batch_steps
-        gauges = self.q.gauges(state.shared, clock, self.q.falling_epsilon(clock)) | {
+        gauges, warnings = self.q.status(state.shared, clock, self.q.falling_epsilon(clock))
+        gauges |= {
             "total_episodes": collected.episodes,
             "longest_episode": collected.longest,
             "best_episode_return": collected.best_return,
             "learning_steps": learning_steps,
-            "sampled_steps": sampled,
-            "sampled_per_step": sampled / learning_steps,
+            "sampled_steps": state.sampled,
+            "sampled_per_step": state.sampled / learning_steps,
         }
         if settings.segment_steps is not None:
             density = replay.lengths.sum(dtype=jnp.float32) / (replay.lengths > 0).sum() / settings.segment_steps
-            return Status(gauges | {"replay_density": density}, {})
+            return Status(gauges | {"replay_density": density}, warnings)
         remedy = "or learn from segments with agent.segment_steps. metrics.csv has longest_episode."
         too_long = {
             f"An episode is longer than a minibatch (agent.batch_steps = {settings.batch_steps:,}), so its later "
@@ -94,7 +100,7 @@ class RecurrentDQNAgent:
             f"An episode is longer than each copy's share of the tape (agent.capacity / agent.envs = {replay.lane:,}), "
             f"so it is not learned at all. Raise the capacity, {remedy}": collected.longest >= replay.lane,
         }
-        return Status(gauges, too_long)
+        return Status(gauges, warnings | too_long)
 
     def warmup_ticks(self) -> Any:
         return self.q.warmup_ticks()

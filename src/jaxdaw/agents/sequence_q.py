@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
+from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy, Status
 from jaxdaw.agents.q_policy import JointActions
 from jaxdaw.agents.recall import Recall, RecurrentQPolicy, normalised
-from jaxdaw.core.clock import Clock, shared, ticks_in, when
+from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.descent import Descent
 from jaxdaw.core.losses import best_action, error_loss, pick
 from jaxdaw.core.moments import Normaliser
 from jaxdaw.core.sequence_targets import n_step_targets, squash, unsquash
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Cue, Percept, Transition, blank_percept
+from jaxdaw.core.steps import Cue, Percept, Transition, blank_percept, select
 from jaxdaw.errors import InputError
 from jaxdaw.networks.recurrent import Activations, Recurrent, recurrent_q_network
 from jaxdaw.replay.sequences import Batch, Sequences, Windows
@@ -42,6 +42,14 @@ class SequenceState(NamedTuple):
     recall: Recall
     earlier: Any
     """The memory's state before the latest percept, if replay stores such states."""
+
+
+class Lesson(NamedTuple):
+    learner: Learner
+    errors: Float[Array, "steps batch"]
+    """Their sizes, and 0 for padding."""
+    values: Float[Array, "steps batch actions"]
+    metrics: Metrics
 
 
 class SequenceQ:
@@ -78,10 +86,10 @@ class SequenceQ:
 
     def update(
         self, state: SequenceState, batch: Batch, starts: tuple, weights: Any, clock: Clock, key: PRNGKeyArray
-    ) -> tuple[Learner, Float[Array, "steps batch"], Metrics]:
+    ) -> Lesson:
         """One optimiser step. `starts` are the online and target memories before the first row.
 
-        Also gives the size of each step's error. Each network passes once over all the
+        Each network passes once over all the
         rows, so the value of a next observation knows all that came before it.
         """
         settings, learner, real = self.settings, state.learner, batch.real[..., None]
@@ -111,7 +119,8 @@ class SequenceQ:
             *(optax.tree.norm(gradients), real.sum(dtype=jnp.float32), *self._spreads(activations, batch.real)),
         )
         sizes = jnp.where(batch.real, jnp.abs(errors).mean(axis=-1), 0)
-        return self._step(learner, gradients, clock), sizes, dict(zip(self.metrics, figures, strict=True))
+        learner, metrics = self._step(learner, gradients, clock, real.any()), zip(self.metrics, figures, strict=True)
+        return Lesson(learner, sizes, activations.outputs[:-1].mean(axis=-2), dict(metrics))
 
     def _targets(self, batch: Batch, preferences: Array, next_values: Array) -> tuple[Array, Array]:
         """The heads' mean picks the next action, and each head's own target values it."""
@@ -136,16 +145,15 @@ class SequenceQ:
             )
         return losses
 
-    def _step(self, learner: Learner, gradients: Recurrent, clock: Clock) -> Learner:
-        settings, updates = self.settings, shared(learner.updates) + 1
+    def _step(self, learner: Learner, gradients: Recurrent, clock: Clock, ready: Bool[Array, ""]) -> Learner:
+        """Whether replay holds anything yet differs by seed, so that and the target's period are masks."""
+        settings, updates = self.settings, learner.updates + 1
         warmth = jnp.minimum(updates / jnp.maximum(settings.rate_warmup_updates, 1), 1)
         clock = clock if "learning_rate" in self.parts else self.learning_clock(clock)
         online, optimiser = self.descent.step(learner.online, learner.optimiser, gradients, clock, warmth)
-
-        def blend(target: Any) -> Any:
-            return optax.incremental_update(cast(Any, online), target, settings.target_blend)
-
-        return Learner(online, when(updates % settings.target_updates == 0, blend, learner.target), optimiser, updates)
+        blended = optax.incremental_update(cast(Any, online), cast(Any, learner.target), settings.target_blend)
+        target = select(updates % settings.target_updates == 0, blended, learner.target)
+        return select(ready, Learner(online, target, optimiser, updates), learner)
 
     def _spreads(self, activations: Activations, real: Bool[Array, "steps batch"]) -> list[Array]:
         layers = (activations.embedded, activations.remembered) if self.settings.diagnostics.activations else ()
@@ -162,7 +170,7 @@ class SequenceQ:
         settings, clock = self.settings, self.learning_clock(clock)
         return clock.ramp(settings.epsilon_start, settings.epsilon_end, settings.epsilon_share * clock.horizon_steps)
 
-    def gauges(self, state: SequenceState, clock: Clock, epsilon: Array) -> Metrics:
+    def status(self, state: SequenceState, clock: Clock, epsilon: Array) -> Status:
         replay, learning = state.replay, self.learning_clock(clock)
         gauges = {
             "epsilon": jnp.where(clock.tick < self.warmup_ticks(), 1.0, epsilon.mean()),
@@ -176,7 +184,8 @@ class SequenceQ:
             name = jax.tree_util.keystr(path, simple=True, separator=".")
             figures = {"mean": weights.mean(), "std": weights.std(), "norm": jnp.linalg.norm(weights.ravel())}
             gauges |= {f"params.{name}.{figure}": value for figure, value in figures.items()}
-        return gauges
+        idle = (clock.tick >= clock.horizon) & (learning.tick > 0) & (state.learner.updates == 0)
+        return Status(gauges, {"Nothing was learned: no episode or sequence was ever complete. Raise steps.": idle})
 
     def warmup_ticks(self) -> Any:
         return ticks_in(self.settings.prefill_steps, self.settings.envs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import switchable, updated, walk
+from jaxdaw.settings.fields import switchable, walk, with_kind
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
@@ -34,7 +34,9 @@ def with_kinds(config: Config, arguments: Sequence[str]) -> Config:
     parser = argparse.ArgumentParser("jaxdaw train", add_help=False, allow_abbrev=False)
     for name, _, kind in switchable(config):
         parser.add_argument(*_kind_flags(name), dest=name, default=kind)
-    return updated(config, vars(parser.parse_known_args(arguments)[0]))
+    for name, kind in vars(parser.parse_known_args(arguments)[0]).items():
+        config = with_kind(config, name.removesuffix(".kind"), kind)
+    return config
 
 
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:

@@ -14,8 +14,10 @@ from jaxdaw.settings.groups import Optimiser
 
 T = TypeVar("T")
 
-# Arrays that are never trained, and the parts of a tree for which zero is no simpler than any other value.
-_NEVER_DECAYED = ("frequencies", "visible", "thresholds", "votes", "temperature", "wiring", "dropout")
+# Arrays that get no gradient, and that no optimiser's decay may move.
+_FIXED = ("frequencies", "visible", "temperature", "wiring", "dropout_rate")
+# For these parts of a tree, zero is no simpler than any other value.
+_NEVER_DECAYED = (*_FIXED, "thresholds", "votes")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,10 @@ class Descent:
         updates, state = self.transform.update(gradients, state, weights)  # pyright: ignore[reportArgumentType]
         settings = self.settings
         if settings is None:
-            return jax.tree.map(lambda weight, update: weight + scale * update, weights, updates), state
+            moved = jax.tree.map_with_path(
+                lambda path, x, by: x if _name(path) in _FIXED else x + scale * by, weights, updates
+            )
+            return moved, state
         if settings.halving_share is not None:
             scale *= 0.5 ** (clock.steps // (settings.halving_share * clock.horizon_steps))
 
@@ -69,10 +74,16 @@ class Descent:
             share = 1 + (settings.final_rate_share - 1) * jnp.sin(clock.ramp(0.0, jnp.pi / 2)) ** 2
 
         def move(path: tuple, weight: Any, direction: Any) -> Any:
-            name = getattr(path[-1], "name", "") if path else ""
+            name = _name(path)
             rate = self.own_rates.get(name, settings.learning_rate) * share
             if settings.weight_decay is not None and name not in _NEVER_DECAYED:
                 direction += settings.weight_decay * weight
             return weight - scale * (self.schedule(clock.steps) if self.schedule else rate) * direction
 
         return jax.tree.map_with_path(move, weights, updates), state
+
+
+def _name(path: tuple) -> str:
+    """An array's field name, unless it is inside a user's module, where names mean nothing to us."""
+    names = [getattr(key, "name", "") for key in path]
+    return names[-1] if names and "foreign_weights" not in names else ""

@@ -1,5 +1,6 @@
 """The hook through which agents and environments show their own results."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +37,8 @@ class Evidence:
     evaluations: Sequence[dict[str, float]]
     """This seed's rows of `evaluations.csv`, oldest first."""
     spaces: Spaces
-    percepts: Callable[[], list[Percept]]
-    """Plays a greedy episode of the main policy, and returns all that it perceived."""
+    percepts: Callable[[int], list[Percept]]
+    """Plays a greedy episode of the main policy for at most so many steps, and returns all that it perceived."""
     table: Callable[[str], list[dict[str, Any]]]
     """This seed's rows so far in one of the agent's tables."""
     score_actions: Callable[[Sequence[Any]], Float[np.ndarray, "observations actions"]]
@@ -46,4 +47,4 @@ class Evidence:
 
     def play(self) -> list[Any]:
         """The raw observations of a greedy episode, from first to last."""
-        return [self.spaces.nest(percept.observation) for percept in self.percepts()]
+        return [self.spaces.nest(percept.observation) for percept in self.percepts(sys.maxsize)]

@@ -44,13 +44,13 @@ class Block(eqx.Module):
 
     dense: Dense
     norm: LayerNorm | None = None
-    dropout: Float[Array, ""] | None = None
+    dropout_rate: Float[Array, ""] | None = None
     """It is never trained."""
 
     def __call__(self, features: Features, key: PRNGKeyArray | None = None) -> Features:
         features = (self.norm or standardise)(self.dense(features))
-        if key is not None and self.dropout is not None:
-            kept = 1 - jax.lax.stop_gradient(self.dropout)
+        if key is not None and self.dropout_rate is not None:
+            kept = 1 - jax.lax.stop_gradient(self.dropout_rate)
             features = jnp.where(jax.random.uniform(key, features.shape) < kept, features / kept, 0)
         return jax.nn.leaky_relu(features)
 

@@ -11,15 +11,15 @@ from jaxdaw.errors import InputError
 class Foreign(eqx.Module):
     """Keeps a module's functions and other non-arrays out of the run's state."""
 
-    weights: Any
+    foreign_weights: Any
     rest: Any = eqx.field(static=True)
 
     def __init__(self, module: Any) -> None:
-        self.weights, rest = eqx.partition(module, eqx.is_inexact_array)
+        self.foreign_weights, rest = eqx.partition(module, eqx.is_inexact_array)
         leaves, structure = jax.tree.flatten(rest)
         if any(map(eqx.is_array, leaves)):
             raise InputError("Every array in your network must be a float. Make the others static fields.")
         self.rest = structure, tuple(leaves)
 
     def whole(self) -> Any:
-        return eqx.combine(self.weights, jax.tree.unflatten(*self.rest))
+        return eqx.combine(self.foreign_weights, jax.tree.unflatten(*self.rest))

@@ -116,7 +116,7 @@ class QHead(eqx.Module):
             jax.random.split(key, settings.head_layers + 1),
         )
         maps = map(affine, widths, widths[1:], keys)
-        self.blocks = [Block(dense, dropout=as_rate(settings.dropout)) for dense in maps]
+        self.blocks = [Block(dense, dropout_rate=as_rate(settings.dropout)) for dense in maps]
         last = affine(widths[-1], actions + settings.duelling, keys[-1], gain=0.1)
         self.last, self.duelling = eqx.tree_at(lambda dense: dense.bias, last, 0 * last.bias), settings.duelling
 

@@ -44,7 +44,7 @@ class Sequences(eqx.Module):
     lengths: Int[Array, " rows"]
     """At the first row of each drawable run, its steps."""
     states: tuple[Table, ...] | None
-    """The actor's memory before each window's burn-in, and before its first step."""
+    """The actor's memory before each window's burn-in, its first step, and if it is full, its last step."""
     cursors: Int[Array, " envs"]
     """Each lane's latest row."""
     ages: Int[Array, " envs"]
@@ -59,7 +59,7 @@ class Sequences(eqx.Module):
         rows, zeros = lane * envs, jnp.zeros(envs, jnp.int32)
         # The last row of each table takes the writes that are not wanted.
         table = Table.empty(Row(example, jnp.array(False)), rows + 1)
-        states = None if state is None else (Table.empty(state, envs * -(-lane // windows.stride) + 1),) * 2
+        states = None if state is None else (Table.empty(state, envs * -(-lane // windows.stride) + 1),) * 3
         lengths = jnp.zeros(rows + 1, jnp.int32)
         return Sequences(table, SumTree.empty(rows + 1), lengths, states, zeros - 1, zeros, zeros, windows)
 
@@ -75,14 +75,17 @@ class Sequences(eqx.Module):
         table = self.table.write(jnp.where(first, self._slots(at), spare), opening, unique=False)
         table = table.write(self._slots(at + 1), Row(Cue(steps.after, steps.action), steps.terminated))
 
-        states = self.states
+        length, complete = self._completed(age + 1, steps.terminated | steps.truncated)
+        starts, states = jnp.where(complete, self._slots(at + 1 - length), spare), self.states
         if states is not None:
-            dues = (age + windows.burn_in) % windows.stride == 0, age % windows.stride == 0
-            slots = (jnp.where(due & ~first, self._state_slots(self._slots(at)), states[0].rows - 1) for due in dues)
+            here, unwanted = self._state_slots(self._slots(at)), states[0].rows - 1
+            slots = (
+                jnp.where(((age + windows.burn_in) % windows.stride == 0) & ~first, here, unwanted),
+                jnp.where((age % windows.stride == 0) & ~first, here, unwanted),
+                jnp.where(length == windows.steps, self._state_slots(starts), unwanted),
+            )
             states = tuple(kept.write(slot, state, unique=False) for kept, slot in zip(states, slots, strict=True))
 
-        length, complete = self._completed(age + 1, steps.terminated | steps.truncated)
-        starts = jnp.where(complete, self._slots(at + 1 - length), spare)
         clear = windows.burn_in + (0 if states is None else windows.stride)
         dropped = jnp.concatenate([jnp.where(first, self._slots(at + clear), spare), self._slots(at + 1 + clear)])
         fresh = jnp.where(complete, jnp.where(self.priorities.largest > 0, self.priorities.largest, 1), 0)
@@ -118,12 +121,11 @@ class Sequences(eqx.Module):
         real = jnp.arange(self.windows.steps)[:, None] < self.lengths[slots]
         return Batch(self.table.read(self._shifted(slots, offsets)), real)
 
-    def stored_states(self, slots: Int[Array, " count"]) -> tuple[Any, Any]:
-        """Before the burn-in and before the first step. Where a reset follows, they may be any others."""
+    def stored_states(self, slots: Int[Array, " count"]) -> list[Any]:
+        """The three of `states`. Where a reset follows, or the window is not full, they may be any others."""
         assert self.states is not None
-        rows = self._shifted(slots, -self.windows.burn_in), slots
-        early, late = (kept.read(self._state_slots(row)) for kept, row in zip(self.states, rows, strict=True))
-        return early, late
+        rows = self._shifted(slots, -self.windows.burn_in), slots, slots
+        return [kept.read(self._state_slots(row)) for kept, row in zip(self.states, rows, strict=True)]
 
     def tape(self, key: PRNGKeyArray, steps: int) -> Batch:
         """Episodes end to end, drawn with equal chances, as a batch of one. Only the last loses its tail."""

@@ -37,17 +37,17 @@ class LoadedPolicy:
         if action_mask is None and spaces.masked and not spaces.mask_in_observation:
             message = "This policy learned with action masks, and may choose badly without `action_mask=`."
             warnings.warn(message, RunWarning, stacklevel=2)
-        percept = self._percept([observation], reward or 0.0, action_mask)
+        percept = self._percept([observation], reward or 0.0, action_mask, self._first)
         self._memory, actions, self._key = act(self._policy, self._memory, percept, self._key, spaces)
         self._first = False
         action = np.asarray(actions)[0].astype(spaces.action.dtype)
         return int(action) if isinstance(spaces.action, Choices) and not spaces.action.shape else action
 
     def scores(self, observations: Sequence[Any]) -> Float[np.ndarray, "observations outputs"]:
-        """The Q-values, logits or means at each raw observation."""
-        return np.asarray(_scores(self._policy, self._percept(observations, 0.0, None)))
+        """The Q-values, logits or means at each raw observation. A memory takes each for an episode's first."""
+        return np.asarray(_scores(self._policy, self._percept(observations, 0.0, None, True)))
 
-    def _percept(self, observations: Sequence[Any], reward: float, mask: Any) -> Percept:
+    def _percept(self, observations: Sequence[Any], reward: float, mask: Any, first: bool) -> Percept:
         spaces, count = self._spaces, len(observations)
         flat = [spaces.flatten(observation, np) for observation in observations]
         arrays = tuple(np.stack(column) for column in zip(*flat, strict=True))
@@ -57,7 +57,7 @@ class LoadedPolicy:
             o[MASK_KEY] if mask is None and spaces.masked and spaces.mask_in_observation else mask for o in observations
         ]
         masks = None if masks[0] is None else np.stack([spaces.flatten_mask(each, np) for each in masks])
-        return Percept._make((arrays, masks, np.full(count, reward, np.float32), np.full(count, self._first)))
+        return Percept._make((arrays, masks, np.full(count, reward, np.float32), np.full(count, first)))
 
 
 @jax.jit

@@ -58,6 +58,9 @@ class Recorder:
         self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *columns, "best_return_mean"), self.step)
         self.timing = Log(folder / names.TIMING, ("step", *stopwatch.read()), self.step)
         self.tables: dict[Path, Log] = {}
+        for path in (folder / names.OUTPUTS).glob("*.csv"):
+            if (row := next(read_log(path), None)) is not None:
+                self.tables[path] = Log(path, list(row), self.step)
         self.history: dict[Any, list[Any]] = defaultdict(list)
         for row in read_log(self.evaluations.path):
             self.history[row["seed"]].append(row)
@@ -168,10 +171,10 @@ class Recorder:
     def _evidence(self, seed: int, *, final: bool) -> Evidence:
         env, policies = self.plan.env, self.fleet.policies[seed]
 
-        def percepts() -> list[Percept]:
+        def percepts(steps: int) -> list[Percept]:
             moments = play_episode(env, policies[MAIN_POLICY], seed)
             return jax.device_get(
-                [m.percept for m in itertools.islice(moments, self.plan.config.eval_episode_steps + 1)]
+                [m.percept for m in itertools.islice(moments, min(steps, self.plan.config.eval_episode_steps) + 1)]
             )
 
         def score_actions(observations: Any) -> np.ndarray:
@@ -200,7 +203,7 @@ class Recorder:
         for name, rows in tables.items():
             if (path := self._table_path(name, seed)) not in self.tables:
                 path.parent.mkdir(exist_ok=True)
-                self.tables[path] = Log(path, ("step", *rows[0]), self.step - 1)
+                self.tables[path] = Log(path, ("step", *rows[0]), self.step)
             self.tables[path].append({"step": self.step, **row} for row in rows)
 
     def _table_path(self, name: str, seed: int) -> Path:

@@ -12,6 +12,7 @@ from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.errors import InputError
 from jaxdaw.runs.evaluation import play_compiled
+from jaxdaw.runs.fleet import check_fits
 from jaxdaw.runs.plan import make_plan, read_request
 from jaxdaw.runs.program import State
 from jaxdaw.settings.sources import Source
@@ -34,6 +35,7 @@ class Trainer:
             raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
         if self._plan.hand_overs:
             raise InputError(f"{self._plan.config.agent.name} works on the host between stages. Use jaxdaw.train.")
+        check_fits(self._plan)
         self._env = self._plan.env
         self.config = self._plan.config
 

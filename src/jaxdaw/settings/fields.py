@@ -1,5 +1,6 @@
 """Declaring a setting, and reading its value from Python, YAML or a flag in one way."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -77,6 +78,17 @@ def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, list[str], s
             if kinds := _kinds(type(group), field.name):
                 yield f"{prefix}{field.name}.kind", list(kinds), getattr(value, "kind")  # noqa: B009
             yield from switchable(value, f"{prefix}{field.name}.")
+
+
+def with_kind(group: T, name: str, kind: str, prefix: str = "") -> T:
+    """`group` with the dotted field `name` switched, and unchecked, since other changes may yet make it fit."""
+    head, _, rest = name.partition(".")
+    held, result, cls = getattr(group, head), copy.copy(group), typing.cast(Any, type(group))
+    if rest:
+        object.__setattr__(result, head, with_kind(held, rest, kind, f"{prefix}{head}."))
+    else:
+        object.__setattr__(result, head, _read(cls, cls.__dataclass_fields__[head], kind, prefix + head, held))
+    return result
 
 
 def plain(value: Any) -> Any:

@@ -78,6 +78,7 @@ class PPO:
     )
     memory: Any = setting(NoMemory(), "A memory after each network's first hidden layer.", kinds=optional_memory_kinds)
     inputs: Inputs = setting(Inputs(), "What a memory reads.")
+    gradients_through_time: bool = setting(True, "With a memory, measure at each evaluation how far back it looks.")
     actor: Network | Tree | SoftTree = setting(_NETWORK, "The policy: a network, a tree or a soft tree.")
     critic: Network | Tree | SoftTree = setting(_NETWORK, "The value function, likewise.")
     actor_optimiser: Optimiser = setting(_OPTIMISER, "The actor's optimiser.")

@@ -1,4 +1,6 @@
 # CartPole without velocities.
 base: recurrent-ppo
 env: popgym/PositionOnlyCartPoleEasy
-steps: 200_000
+steps: 300_000
+# Once every episode is full, normalising would blow noise up until the policy drifts.
+agent: {normalise_advantages: false, entropy_bonus: 0.003}
