@@ -82,6 +82,11 @@ TRIALS = (
         for memory in ("lstm", "lru")
     ),
     Trial("r2d2/doorkey", 3, 0.9),
+    Trial("qr-dqn", 5, env="CartPole-v1"),
+    Trial("tandem/cartpole", 10, 400),
+    Trial("tandem/minatar-breakout", 3),
+    Trial("tandem", 2, env="Acrobot-v1"),
+    Trial("benchmarks/pixel_catch.yaml", 1, 0.95),
     *(Trial(agent, 2, env=env) for env in UNSEEN_MEMORY for agent in REMEMBERING),
     *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
     Trial("ppo", 2, env=UNSEEN_CONTINUOUS),
@@ -107,6 +112,9 @@ def run_trial(trial: Trial) -> bool:
         line += f", nodes {run.summary['tree_nodes']}"
     if "teacher" in run.policy_names:
         line += f", teacher {run.evaluate(EPISODES, name='teacher').returns.mean():.4g}"
+    if "passive" in run.policy_names:
+        passive = run.evaluate(EPISODES, name="passive").returns.mean(axis=1)
+        line += f", passive {passive.mean():.4g} ({', '.join(f'{score:.4g}' for score in passive)})"
     if trial.twin:
         twin = open_env(trial.twin, run.config.env_options).make
         line += f", in Gymnasium {run.evaluate(EPISODES, env=twin).returns.mean():.4g}"

@@ -136,6 +136,7 @@ CONTESTS = {
     "r2d2-lru": Contest(
         after_prefill("r2d2-lru", [], prefill=12_800, steps=12_800), "the limit", limit(R2D2_FLOPS), 0.45
     ),
+    "dqn-pong": Contest(ours("dqn-pong"), "SB3", peer("sb3", "dqn-pong"), 1.3),
     "ppo-gymnasium": Contest(ours("ppo-gymnasium"), "SB3", peer("sb3", "ppo-gymnasium", 40_960), 3),
     "capacity-uniform": Contest(capacity(1_000_000, "false"), "10,000 slots", capacity(10_000, "false"), 0.8),
     "capacity-prioritised": Contest(capacity(1_000_000, "true"), "10,000 slots", capacity(10_000, "true"), 0.8),

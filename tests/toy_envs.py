@@ -234,3 +234,17 @@ class HostPassword(gymnasium.Env):
 
 gymnasium.register("HostCounting-v0", HostCounting, max_episode_steps=3)
 gymnasium.register("Faulty-v0", Faulty)
+
+
+class Lives(gymnasium.Env):
+    """Three steps pay 5 each. The second costs a life."""
+
+    observation_space, action_space = Discrete(4), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return 0, {"lost_life": False}
+
+    def step(self, action):
+        self.count += 1
+        return self.count, 5.0, self.count == 3, False, {"lost_life": self.count == 2}

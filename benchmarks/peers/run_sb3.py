@@ -4,20 +4,29 @@ import json
 import sys
 import time
 
+import ale_py
+import gymnasium
 import torch
 from stable_baselines3 import DQN, PPO
-from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
 
 
 def build(config: dict) -> DQN | PPO:
     agent = config["agent"]
-    env = make_vec_env(config["env"].removeprefix("gymnasium/"), agent["envs"], seed=0)
+    back_end, _, name = config["env"].rpartition("/")
+    if back_end == "atari":
+        gymnasium.register_envs(ale_py)
+        env = VecFrameStack(make_atari_env(f"{name}NoFrameskip-v4", agent["envs"], seed=0), 4)
+    else:
+        env = make_vec_env(name, agent["envs"], seed=0)
     if agent["name"] == "dqn":
         # SB3 has no double DQN, so it does one forward pass fewer than jaxdaw.
         return DQN(
-            "MlpPolicy",
+            "CnnPolicy" if back_end == "atari" else "MlpPolicy",
             env,
-            policy_kwargs={"net_arch": agent["network"]["hidden"]},
+            # Its image network already ends in the dense layer of 512.
+            policy_kwargs={"net_arch": [] if back_end == "atari" else agent["network"]["hidden"]},
             train_freq=agent["update_ticks"],
             gradient_steps=agent["minibatches"],
             batch_size=agent["batch_size"],

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from jaxdaw.settings.groups import Network as Network
     from jaxdaw.settings.groups import Optimiser as Optimiser
     from jaxdaw.settings.groups import Replay as Replay
+    from jaxdaw.settings.groups import Rewards as Rewards
     from jaxdaw.settings.memory import FFM as FFM
     from jaxdaw.settings.memory import GRU as GRU
     from jaxdaw.settings.memory import LRU as LRU
@@ -42,6 +43,9 @@ if TYPE_CHECKING:
     from jaxdaw.settings.recurrent import Inputs as Inputs
     from jaxdaw.settings.recurrent import QNetwork as QNetwork
     from jaxdaw.settings.recurrent_dqn import RecurrentDQN as RecurrentDQN
+    from jaxdaw.settings.tandem import Fork as Fork
+    from jaxdaw.settings.tandem import Learner as Learner
+    from jaxdaw.settings.tandem import Tandem as Tandem
     from jaxdaw.settings.trees import Cart as Cart
     from jaxdaw.settings.trees import SoftTree as SoftTree
     from jaxdaw.settings.trees import Tree as Tree
@@ -58,7 +62,7 @@ _NAMES_BY_MODULE = {
     "runs.training": ["resume", "train"],
     "settings.distil": ["Distil"],
     "settings.dqn": ["DQN"],
-    "settings.groups": ["Network", "Optimiser", "Replay"],
+    "settings.groups": ["Network", "Optimiser", "Replay", "Rewards"],
     "settings.ppo": ["PPO"],
     "settings.memory": [
         "FFM",
@@ -77,6 +81,7 @@ _NAMES_BY_MODULE = {
     "settings.recurrent_dqn": ["RecurrentDQN"],
     "networks.memory.protocol": ["Memory"],
     "core.scans": ["linear_scan"],
+    "settings.tandem": ["Fork", "Learner", "Tandem"],
     "settings.trees": ["Cart", "SoftTree", "Tree"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}

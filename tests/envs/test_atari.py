@@ -29,7 +29,8 @@ def test_a_whole_game_matches_the_bare_emulator():
     while not ended:
         action, before = rng.integers(6), stack
         stack, reward, ended, _, info = ours.step(action)
-        frames = [bare.step(action) for _ in range(4)]
+        had, frames = bare.ale.lives(), [bare.step(action) for _ in range(4)]
+        assert info["lost_life"] == (frames[-1][4]["lives"] < had)
         assert (reward, ended) == (sum(frame[1] for frame in frames), frames[-1][2])
         rewards, lives = [*rewards, reward], lives | {info["lives"]}
         newest = min(len(rewards), 3)

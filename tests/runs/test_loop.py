@@ -88,13 +88,13 @@ def test_one_trace_serves_resuming_and_other_numbers(monkeypatch):
 
 
 def test_step_counts_pass_two_to_the_31():
-    run = train("run", steps=20, schedule_steps=2**32 - 8, log_steps=10, eval_steps=2**30)
+    run = train("run", steps=30, schedule_steps=2**32 - 8, log_steps=10, eval_steps=2**30)
     checkpoint, tick = latest_checkpoint(run.path / "checkpoint", with_states=True), 2**30 - 10
     moved = type(checkpoint)(run.path / "checkpoint" / str(2 * tick), run.config, checkpoint.spaces, 2 * tick, {})
     moved.write(checkpoint.policies(), [(0, checkpoint.state(0) | {"tick": np.int32(tick)})])
 
     run = jaxdaw.resume("run", steps=2**31 + 22)
-    assert [row["step"] - 2**31 for row in run.metrics()[2:]] == [-18, -8, 2, 12, 22]
+    assert [row["step"] - 2**31 for row in run.metrics()[3:]] == [-18, -8, 2, 12, 22]
     assert run.summary["steps"] == int(checkpoints("run")[-1].name) == 2**31 + 22
     assert run.metrics()[-1]["epsilon"] == pytest.approx(0.05)
     with pytest.raises(jaxdaw.InputError, match="must stay below 2,147,483,647"):

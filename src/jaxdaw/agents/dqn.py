@@ -1,4 +1,4 @@
-"""DQN (Mnih et al. 2015), with double targets, a duelling head, n-step returns and prioritised replay."""
+"""DQN (Mnih et al. 2015), with double targets, a duelling head, quantiles, n-step returns and prioritised replay."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
@@ -9,24 +9,19 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
+from jaxdaw.agents.q_learner import Learner, empty_buffer, working_bytes
 from jaxdaw.agents.q_policy import JointActions, QPolicy
 from jaxdaw.core.clock import Clock, shared, ticks_in, when
 from jaxdaw.core.descent import Descent
-from jaxdaw.core.losses import error_loss, pick, q_target
+from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets
 from jaxdaw.core.moments import Normaliser
 from jaxdaw.core.outputs import Evidence, Outputs
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Transition, blank_transition
-from jaxdaw.networks.models import Duelling, Model, build_model
+from jaxdaw.core.steps import Percept, Transition, taught
+from jaxdaw.errors import InputError
+from jaxdaw.networks.values import ActionValues, build_values
 from jaxdaw.replay.buffer import Buffer, Leap
 from jaxdaw.settings.dqn import DQN
-
-
-class Learner(NamedTuple):
-    online: Model
-    target: Model
-    optimiser: optax.OptState
-    updates: Int[Array, ""]
 
 
 class DQNState(NamedTuple):
@@ -44,20 +39,15 @@ class DQNAgent:
         self.descent = Descent.of(settings.optimiser, parts)
 
     def init(self, key: PRNGKeyArray) -> DQNState:
-        settings = self.settings
-        outputs = self.actions.count + settings.duelling
-        network = build_model(self.parts.get("network"), self.spaces, outputs, settings.network, key)
-        if settings.duelling:
-            network = Duelling(network)
+        settings, drawing, spaces = self.settings, self.settings.replay, self.spaces
+        shape = {"actions": self.actions.count, "quantiles": settings.quantiles, "duelling": settings.duelling}
+        network = build_values(self.parts.get("network"), spaces, settings.network, key, **shape)
+        replay = empty_buffer(spaces, capacity=drawing.capacity, envs=settings.envs, prioritised=drawing.prioritised)
+        least = 2 * settings.batch_size * settings.minibatches
+        if replay.frames is not None and not drawing.replacement and drawing.capacity < least:
+            raise InputError(f"replay.capacity must be {least} or more to draw images without replacement.")
         return DQNState(
-            Learner(network, network, self.descent.init(network), jnp.int32(0)),
-            Normaliser.of(self.spaces, settings.normalise_observations),
-            Buffer.empty(
-                blank_transition(self.spaces),
-                capacity=settings.replay.capacity,
-                envs=settings.envs,
-                prioritised=settings.replay.prioritised,
-            ),
+            Learner.of(network, self.descent), Normaliser.of(spaces, settings.normalise_observations), replay
         )
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
@@ -67,7 +57,9 @@ class DQNAgent:
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
         normaliser = state.normaliser.including(transitions.before.observation)
-        return state._replace(normaliser=normaliser, replay=state.replay.add(transitions))
+        return state._replace(
+            normaliser=normaliser, replay=state.replay.add(taught(transitions, self.settings.rewards))
+        )
 
     def learn(self, state: DQNState, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Metrics]:
         """Draws once, then makes one update on each minibatch of the draw in turn."""
@@ -100,22 +92,23 @@ class DQNAgent:
         weights: Float[Array, " batch"],
     ) -> tuple[Learner, tuple[Array, Array, Array]]:
         settings = self.settings
-        after = normalise(leap.after.observation)
-        next_values = learner.target(after)
-        targets = q_target(
-            reward=leap.reward,
-            discount=leap.discount,
-            next_values=next_values,
-            next_preferences=learner.online(after) if settings.double else next_values,
-            allowed=self.actions.allowed(leap.after.action_mask),
-        )
+        before, after = normalise(leap.before.observation), normalise(leap.after.observation)
+        following = learner.target.quantiles(after)
+        preferences = learner.online(after) if settings.double else following.mean(axis=1)
+        best = best_action(preferences, self.actions.allowed(leap.after.action_mask))
+        targets = quantile_targets(reward=leap.reward, discount=leap.discount, next_quantiles=following, best=best)
 
-        def loss_of(network: Model) -> tuple[Array, Array]:
-            values = pick(network(normalise(leap.before.observation)), self.actions.index(leap.action))
-            losses = weights * error_loss(settings.loss, targets - values)
-            return losses.mean() if settings.reduction == "mean" else losses.sum(), values
+        def loss_of(network: ActionValues) -> tuple[Array, tuple[Array, Array]]:
+            values = pick(network.quantiles(before), self.actions.index(leap.action)[:, None])
+            if settings.loss == "qr":
+                errors = losses = quantile_loss(quantiles=values, targets=targets)
+            else:
+                errors = (targets - values)[:, 0]
+                losses = error_loss(settings.loss, errors)
+            losses *= weights
+            return losses.mean() if settings.reduction == "mean" else losses.sum(), (values, errors)
 
-        (loss, values), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
+        (loss, (values, errors)), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
         online, optimiser = self.descent.step(learner.online, learner.optimiser, gradients, clock)
         updates = shared(learner.updates) + 1
 
@@ -123,7 +116,7 @@ class DQNAgent:
             return optax.incremental_update(cast(Any, online), target, settings.target_blend)
 
         target = when(updates % settings.target_updates == 0, blend, learner.target)
-        return Learner(online, target, optimiser, updates), (loss, values, targets - values)
+        return Learner(online, target, optimiser, updates), (loss, values, errors)
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         settings = self.settings
@@ -156,7 +149,7 @@ class DQNAgent:
         return draws * self.settings.update_ticks, draws * self.settings.minibatches
 
     def working_bytes(self) -> int:
-        return 0
+        return working_bytes(self.spaces, self.settings.batch_size, self.settings.quantiles)
 
     def updates(self, state: DQNState) -> Int[Array, ""]:
         return state.learner.updates

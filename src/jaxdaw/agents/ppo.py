@@ -18,7 +18,7 @@ from jaxdaw.core.moments import Mean, Normaliser
 from jaxdaw.core.outputs import Evidence, Outputs, Tables
 from jaxdaw.core.rollouts import Shuffle, Span, phase_at, rollout_at
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Transition, blank_transition, select
+from jaxdaw.core.steps import Percept, Transition, blank_transition, select, taught
 from jaxdaw.networks.models import working_bytes
 from jaxdaw.replay.table import Table
 from jaxdaw.settings.ppo import PPO
@@ -62,7 +62,7 @@ class PPOAgent:
 
     def observe(self, state: PPOState, transitions: Transition, clock: Clock) -> PPOState:
         rows = (clock.tick - self._rollout_at(clock).start) * clock.envs + jnp.arange(clock.envs)
-        return state._replace(rollout=state.rollout.write(rows, transitions))
+        return state._replace(rollout=state.rollout.write(rows, taught(transitions, self.settings.rewards)))
 
     def learn(self, state: PPOState, clock: Clock, key: PRNGKeyArray) -> tuple[PPOState, Metrics]:
         settings, (start, blocks) = self.settings, self._rollout_at(clock.back(1))

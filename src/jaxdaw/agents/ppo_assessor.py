@@ -85,6 +85,8 @@ class Assessor:
             samples: Samples = table.read_block(block, self.rows)
             errors, first = self._by_tick((samples.advantage, samples.cue.percept.first))
             decay = settings.gamma * settings.gae_lambda
+            if settings.rewards.end_at_lost_life:
+                decay *= ~self._by_tick(rollout.read_block(block, self.rows).terminated)
             later, advantages = generalised_advantages(errors=errors, first=first, decay=decay, later=later)
             return table.write_block(block, samples._replace(advantage=advantages.ravel())), later
 

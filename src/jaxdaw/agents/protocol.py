@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.outputs import MAIN_POLICY as MAIN_POLICY
-from jaxdaw.core.outputs import Evidence, Outputs, Tables
+from jaxdaw.core.outputs import Evidence, Iteration, Outputs, Tables
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.settings.agents import AgentSettings
@@ -43,7 +43,8 @@ class Agent(Protocol):
     """Pure functions over one seed's state, built as `Agent(settings, spaces, parts)`.
 
     On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if
-    `learns_at` says so. Floats and periods in the settings may be tracers.
+    `learns_at` says so. Floats and periods in the settings may be tracers. A state's `replay`, if it has one, may
+    be left out of checkpoints.
     """
 
     metrics: tuple[str, ...]
@@ -57,7 +58,9 @@ class Agent(Protocol):
         """`clock` has not yet counted these transitions."""
         ...
 
-    def learn(self, state: Any, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Metrics]: ...
+    def learn(self, state: Any, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Metrics]:
+        """A seed that has nothing to learn from yet reports zeros, and a false `ready` beside them."""
+        ...
 
     def learns_at(self, clock: Clock) -> Bool[Array, ""]:
         """Whether to learn at this tick."""
@@ -111,6 +114,17 @@ class Monitored(Protocol):
 
     def measurements(self, evidence: Evidence) -> Tables:
         """Called on the host after each evaluation."""
+        ...
+
+
+@runtime_checkable
+class Tabulated(Protocol):
+    """An agent that writes `results.csv`. It is also evaluated before it has trained."""
+
+    metrics: tuple[str, ...]
+
+    def results(self, iteration: Iteration) -> dict[str, float | None]:
+        """One row, which must have the column `iteration`."""
         ...
 
 

@@ -58,11 +58,13 @@ class JointActions(eqx.Module):
     def choose(
         self, values: Float[Array, "batch count"], mask: Array | None, epsilon: Array, key: PRNGKeyArray | None
     ) -> Int[Array, "batch size"]:
-        """The best allowed action, or with a key and the chance `epsilon`, any allowed one."""
+        """The best allowed action, or with a key and the chance `epsilon`, any allowed one. A key also breaks ties."""
+        allowed = self.allowed(mask)
         if key is not None:
             noise = jax.random.uniform(key, (len(values), self.count + 1))
-            values = jnp.where(noise[:, :1] < epsilon[..., None], noise[:, 1:], values)
-        return self.action(best_action(values, self.allowed(mask)))
+            best = values == values.max(axis=1, keepdims=True, where=allowed, initial=-jnp.inf)
+            values = jnp.where(best | (noise[:, :1] < epsilon[..., None]), noise[:, 1:], -1)
+        return self.action(best_action(values, allowed))
 
     def _strides(self) -> Int[np.ndarray, " size"]:
         return np.array([math.prod(self.sizes[index + 1 :]) for index in range(len(self.sizes))])

@@ -67,7 +67,9 @@ class SequenceQ:
         return SequenceState(
             Learner(network, network, self.descent.init(network), jnp.int32(0)),
             Normaliser.of(spaces, settings.normalise_observations),
-            Sequences.empty(cue, state, capacity=settings.capacity, envs=settings.envs, windows=windows),
+            Sequences.empty(
+                cue, state, capacity=settings.capacity, envs=settings.envs, windows=windows, stack=spaces.frame_stack
+            ),
             recall,
             earlier,
         )
@@ -89,8 +91,7 @@ class SequenceQ:
     ) -> Lesson:
         """One optimiser step. `starts` are the online and target memories before the first row.
 
-        Each network passes once over all the
-        rows, so the value of a next observation knows all that came before it.
+        Each network passes once over all the rows, so the value of a next observation knows all that came before it.
         """
         settings, learner, real = self.settings, state.learner, batch.real[..., None]
         cues, count = (
@@ -120,7 +121,7 @@ class SequenceQ:
         )
         sizes = jnp.where(batch.real, jnp.abs(errors).mean(axis=-1), 0)
         learner, metrics = self._step(learner, gradients, clock, real.any()), zip(self.metrics, figures, strict=True)
-        return Lesson(learner, sizes, activations.outputs[:-1].mean(axis=-2), dict(metrics))
+        return Lesson(learner, sizes, activations.outputs[:-1].mean(axis=-2), dict(metrics, ready=real.any()))
 
     def _targets(self, batch: Batch, preferences: Array, next_values: Array) -> tuple[Array, Array]:
         """The heads' mean picks the next action, and each head's own target values it."""
@@ -199,8 +200,7 @@ class SequenceQ:
 
     def working_bytes(self, rows: int) -> int:
         """Each row's activations are kept for the backward pass, and an image's patches are the largest."""
-        pixels = sum(leaf.size for leaf in jax.eval_shape(lambda: blank_percept(self.spaces).observation))
-        return 4 * rows * (16 * pixels + 32 * self.settings.network.width)
+        return 4 * rows * (16 * self.spaces.size + 32 * self.settings.network.width)
 
     def policies(self, state: SequenceState) -> dict[str, Policy]:
         return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}

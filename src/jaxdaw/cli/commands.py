@@ -89,7 +89,7 @@ def evaluate(parsed: argparse.Namespace) -> int:
 def watch(parsed: argparse.Namespace) -> int:
     """Write a GIF of the policy playing."""
     _prepare_jax()
-    print(jaxdaw.load(parsed.folder).watch(parsed.out, seed=parsed.seed, env=parsed.env))
+    print(jaxdaw.load(parsed.folder).watch(parsed.out, seed=parsed.seed, env=parsed.env, name=parsed.policy))
     return 0
 
 

@@ -91,7 +91,7 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
     for subparser in (resume, evaluate, watch, export):
         subparser.add_argument("folder", metavar="DIR", help="A run folder.")
-    for subparser in (evaluate, export):
+    for subparser in (evaluate, watch, export):
         subparser.add_argument("--policy", metavar="NAME", default="main", help="Another of the agent's policies.")
     for subparser in (evaluate, watch):
         subparser.add_argument("--env", metavar="ID", help="Play in another environment with the same spaces.")

@@ -1,6 +1,7 @@
 """Progress on stderr: a bar in a terminal, and a line now and then in a log file."""
 
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
@@ -37,7 +38,19 @@ def progress_display() -> Iterator[Callable[["Progress"], None]]:
                 console.print(text)
                 printed_at = now
 
-        yield show
+        with _showing_notices():
+            yield show
+
+
+@contextlib.contextmanager
+def _showing_notices() -> Iterator[None]:
+    log, handler = logging.getLogger("jaxdaw"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
 
 
 def _describe(progress: "Progress", seconds: float, steps_done: int) -> str:

@@ -38,7 +38,10 @@ def print_episodes(run: "Run", episodes: "Episodes") -> None:
         "length": episodes.lengths.mean(axis=1),
         "terminated": episodes.terminated.mean(axis=1),
     }
-    _print_by_seed(run.seeds, {name: values.tolist() for name, values in columns.items()})
+    columns = {name: values.tolist() for name, values in columns.items()}
+    if None not in (normalised := [run.human_normalised(score) for score in columns["return"]]):
+        columns["human_normalised"] = normalised
+    _print_by_seed(run.seeds, columns)
     print(f"{episodes.returns.shape[1]} episodes a seed, after {run.steps:,} steps of training")
 
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from jaxdaw.converters.memoroids import from_memoroids_file
 from jaxdaw.converters.sympol import from_sympol
+from jaxdaw.converters.tandem import from_tandem
 from jaxdaw.errors import RunWarning, unknown
 from jaxdaw.settings.yaml_files import dump_yaml
 
-PROJECTS = {"memoroids": from_memoroids_file, "sympol": from_sympol}
+PROJECTS = {"memoroids": from_memoroids_file, "sympol": from_sympol, "tandem": from_tandem}
 
 
 def convert(project: str, arguments: Sequence[str] = ()) -> str:

@@ -14,6 +14,7 @@ from jaxdaw.settings.groups import Optimiser
 
 T = TypeVar("T")
 
+_MOST_FLAT_WEIGHTS = 500_000
 # Arrays that get no gradient, and that no optimiser's decay may move.
 _FIXED = ("frequencies", "visible", "temperature", "wiring", "dropout_rate")
 # For these parts of a tree, zero is no simpler than any other value.
@@ -43,13 +44,14 @@ class Descent:
             "sgd": optax.identity(),
             "adam": optax.scale_by_adam(b2=settings.square_decay, eps=settings.epsilon),
             "rmsprop": optax.scale_by_rms(settings.square_decay, settings.epsilon, eps_in_sqrt=False),
+            "centred_rmsprop": optax.scale_by_stddev(settings.square_decay, settings.epsilon),
         }[settings.kind]
         if settings.max_gradient_norm is not None:
             direction = optax.chain(optax.clip_by_global_norm(settings.max_gradient_norm), direction)
-        # One flat vector takes fewer operations than an array for each layer. Plain SGD has none to save.
+        # Plain SGD has no operations to save.
         plain = settings.kind == "sgd" and settings.max_gradient_norm is None
         return Descent(
-            direction if plain else optax.flatten(direction), settings, parts.get("learning_rate"), own_rates or {}
+            direction if plain else _flat_if_small(direction), settings, parts.get("learning_rate"), own_rates or {}
         )
 
     def init(self, weights: Any) -> optax.OptState:
@@ -81,6 +83,18 @@ class Descent:
             return weight - scale * (self.schedule(clock.steps) if self.schedule else rate) * direction
 
         return jax.tree.map_with_path(move, weights, updates), state
+
+
+def _flat_if_small(transform: optax.GradientTransformation) -> optax.GradientTransformation:
+    """One flat vector takes fewer operations than an array for each layer, but it has to be copied together."""
+
+    def chosen(weights: Any) -> optax.GradientTransformation:
+        return optax.flatten(transform) if optax.tree.size(weights) <= _MOST_FLAT_WEIGHTS else transform
+
+    return optax.GradientTransformation(
+        lambda params: chosen(params).init(params),
+        lambda updates, state, params=None: chosen(updates).update(updates, state, params),
+    )
 
 
 def _name(path: tuple) -> str:

@@ -1,5 +1,6 @@
 """Losses and the targets that they aim at."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -28,11 +29,38 @@ def q_target(
     return reward + discount * pick(next_values, best_action(next_preferences, allowed))
 
 
-def error_loss(kind: str, error: Float[Array, " batch"]) -> Float[Array, " batch"]:
+def error_loss(kind: str, error: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     size = jnp.abs(error)
     if kind == "huber":
         return jnp.where(size < 1, error**2 / 2, size - 0.5)
     return {"squared": error**2 / 2, "l1": size}[kind]
+
+
+def clipped_squares(error: Float[Array, " batch"], clip: float | None) -> Float[Array, " batch"]:
+    """Half the squared errors, but with the gradient of a Huber loss whose threshold is `clip`."""
+    if clip is None:
+        return error**2 / 2
+    held = jax.lax.stop_gradient(error)
+    return held**2 / 2 + jnp.clip(held, -clip, clip) * (error - held)
+
+
+def quantile_targets(
+    *,
+    reward: Float[Array, " batch"],
+    discount: Float[Array, " batch"],
+    next_quantiles: Float[Array, "batch quantiles n"],
+    best: Int[Array, " batch"],
+) -> Float[Array, "batch quantiles"]:
+    return reward[:, None] + discount[:, None] * pick(next_quantiles, best[:, None])
+
+
+def quantile_loss(
+    *, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"]
+) -> Float[Array, " batch"]:
+    """The quantile Huber loss (Dabney et al. 2018), at the middles of equal slices of probability."""
+    levels = (jnp.arange(quantiles.shape[1])[:, None] + 0.5) / quantiles.shape[1]
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    return (jnp.abs(levels - (errors < 0)) * error_loss("huber", errors)).mean(axis=2).sum(axis=1)
 
 
 def clipped_policy_loss(

@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, UInt8
 
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept
+from jaxdaw.core.steps import Episodes, Percept
 
 Picture = UInt8[np.ndarray, "height width 3"]
 Outputs = dict[str, float | str | Picture | None]
@@ -24,6 +24,25 @@ MAIN_POLICY = "main"
 def column_of(name: str, policy: str) -> str:
     """The name of a figure about one of an agent's policies."""
     return name if policy == MAIN_POLICY else f"{name}_{policy}"
+
+
+class Trial(NamedTuple):
+    """One policy's evaluation."""
+
+    episodes: Episodes
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """One seed's training from an evaluation to the next, and that next evaluation. Iteration 0 has no training."""
+
+    number: int
+    step: int
+    training: Mapping[str, float | None]
+    """`episodes`, their mean `episode_return`, and the means of the agent's metrics over its updates."""
+    steps_per_second: float | None
+    trials: Mapping[str, Trial]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def generalised_advantages(
     *,
     errors: Float[Array, "time *batch"],
     first: Bool[Array, "time *batch"],
-    decay: float,
+    decay: Float[Array, "time *batch"] | float,
     later: Float[Array, "*batch"],
 ) -> tuple[Float[Array, "*batch"], Float[Array, "time *batch"]]:
     """GAE (Schulman et al. 2016), where `decay` is gamma times lambda.

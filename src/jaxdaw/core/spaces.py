@@ -93,6 +93,17 @@ class Spaces:
     one_hot_groups: tuple[tuple[int, ...], ...] = ()
     """Places in the flattened observation that are always at a bound, at most one in a group at the upper one."""
     info_names: tuple[str, ...] = ()
+    frame_stack: int = 1
+    """Above 1, the observation is that many images in the layout of `FrameStack`."""
+    frames_per_step: int = 1
+    lives: bool = False
+    """Whether steps say when a life is lost."""
+    random_and_human: tuple[float, float] | None = None
+    """The published scores that returns are normalised by."""
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(space.shape) for space in self.observation)
 
     @property
     def mask_size(self) -> int:
@@ -111,6 +122,13 @@ class Spaces:
             return arrays, spaces.paths, spaces.action, spaces.masked
 
         return essence(self) == essence(other)
+
+    def human_normalised(self, score: float) -> float | None:
+        """0 for random play and 1 for a human's."""
+        if self.random_and_human is None:
+            return None
+        random, human = self.random_and_human
+        return (score - random) / (human - random)
 
     def blank_action(self) -> Array:
         return blank_action(self.action)
@@ -165,6 +183,10 @@ class Spaces:
             action_names=tuple(stored["action_names"]),
             one_hot_groups=tuple(map(tuple, stored["one_hot_groups"])),
             info_names=tuple(stored["info_names"]),
+            frame_stack=stored["frame_stack"],
+            frames_per_step=stored["frames_per_step"],
+            lives=stored["lives"],
+            random_and_human=stored["random_and_human"] and tuple(stored["random_and_human"]),
         )
 
 

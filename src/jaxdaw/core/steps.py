@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxdaw.core.spaces import Observation, Spaces
+from jaxdaw.settings.groups import Rewards
 
 
 class Percept(NamedTuple):
@@ -38,6 +39,7 @@ class Step(NamedTuple):
     """What to act on next: `reached`, or the start of a new episode."""
     info: Float[Array, "*batch names"] | None = None
     """Only for logs. NaN marks an entry that this step did not have."""
+    lost_life: Bool[Array, "*batch"] | None = None
 
 
 class Transition(NamedTuple):
@@ -46,6 +48,7 @@ class Transition(NamedTuple):
     after: Percept
     terminated: Bool[Array, "*batch"]
     truncated: Bool[Array, "*batch"]
+    lost_life: Bool[Array, "*batch"] | None = None
 
 
 class Episodes(NamedTuple):
@@ -56,6 +59,15 @@ class Episodes(NamedTuple):
     terminated: Bool[Array, "*seeds episodes"]
 
 
+def taught(steps: Transition, rewards: Rewards) -> Transition:
+    """Steps as a learner is to take them. `terminated` then means only that nothing later counts."""
+    if rewards.clip is not None:
+        steps = steps._replace(after=steps.after._replace(reward=steps.after.reward.clip(-rewards.clip, rewards.clip)))
+    if rewards.end_at_lost_life and steps.lost_life is not None:
+        steps = steps._replace(terminated=steps.terminated | steps.lost_life)
+    return steps._replace(lost_life=None)
+
+
 def blank_percept(spaces: Spaces) -> Percept:
     observation = tuple(jnp.zeros(space.shape, space.stored_dtype) for space in spaces.observation)
     mask = jnp.ones(spaces.mask_size, bool) if spaces.masked else None
@@ -64,10 +76,11 @@ def blank_percept(spaces: Spaces) -> Percept:
 
 def blank_step(spaces: Spaces) -> Step:
     percept, info = blank_percept(spaces), jnp.zeros(len(spaces.info_names)) if spaces.info_names else None
-    return Step(percept, percept.first, percept.first, percept, info)
+    return Step(percept, percept.first, percept.first, percept, info, percept.first if spaces.lives else None)
 
 
 def blank_transition(spaces: Spaces) -> Transition:
+    """In the form that `taught` gives."""
     percept = blank_percept(spaces)
     return Transition(percept, spaces.blank_action(), percept, jnp.array(False), jnp.array(False))
 

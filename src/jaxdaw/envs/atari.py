@@ -1,7 +1,6 @@
 """Atari games on the real emulator, with the preprocessing of Ostrovski et al. (2021). Rewards are raw."""
 
 import re
-from collections import deque
 from typing import Any
 
 import gymnasium
@@ -9,12 +8,14 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from PIL import Image
 
+from jaxdaw.envs.atari_scores import RANDOM_AND_HUMAN
+from jaxdaw.envs.frame_stack import FrameStack
 from jaxdaw.envs.options import require_count
 from jaxdaw.errors import InputError, import_extra, unknown
 
 _RED, _GREEN = 0.299, 0.587
 _GREY = np.array([_RED, _GREEN, 1 - (_RED + _GREEN)])
-_MAX_NO_OPS = 30
+_MAX_NO_OPS, _USUAL_STICKINESS = 30, 0.25
 
 
 class Atari(gymnasium.Env):
@@ -38,15 +39,17 @@ class Atari(gymnasium.Env):
         limits = {"stack": (stack, 16), "repeat": (repeat, 60), "height": (height, 210), "width": (width, 160)}
         for name, (value, largest) in (limits | {"max_steps": (max_steps, 2**30)}).items():
             require_count(name, value, largest)
+        sticky = _USUAL_STICKINESS if sticky is True else sticky
         if not isinstance(sticky, int | float) or not 0 <= sticky < 1:
             raise InputError(f"sticky is {sticky!r}, but must be a chance from 0 to below 1")
         library = import_extra("ale_py", "atari", "Atari")
         library.ALEInterface.setLoggerMode(library.LoggerMode.Error)
-        self._ale, self._rom = library.ALEInterface(), str(library.roms.get_rom_path(rom_of(game)))
+        game = rom_of(game)
+        self._ale, self._rom = library.ALEInterface(), str(library.roms.get_rom_path(game))
         self._ale.setFloat("repeat_action_probability", sticky)
         self._ale.loadROM(self._rom)
-        self._actions, self._repeat, self._max_steps = self._ale.getMinimalActionSet(), repeat, max_steps
-        self._images: deque[np.ndarray] = deque(maxlen=stack)
+        self._actions, self.frames_per_step, self._max_steps = self._ale.getMinimalActionSet(), repeat, max_steps
+        self.frame_stack, self.random_and_human = FrameStack(stack), RANDOM_AND_HUMAN.get(game)
         self._size, self._steps, self.render_mode = (width, height), 0, render_mode
         self.observation_space = Box(0, 255, (height, width, stack), np.uint8)
         self.action_space = Discrete(len(self._actions))
@@ -63,31 +66,32 @@ class Atari(gymnasium.Env):
             self._ale.act(self._actions[0])
         if self._ale.game_over():
             raise InputError("the game ended during the no-ops that start it")
-        self._images.clear()
+        self.frame_stack.clear()
         self._steps = 0
-        return self._observe([self._ale.getScreenRGB()]), {"lives": self._ale.lives()}
+        return self._observe([self._ale.getScreenRGB()]), {"lives": self._ale.lives(), "lost_life": False}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        ale, reward, screens = self._ale, 0.0, []
-        for frame in range(self._repeat):
+        ale, reward, screens, lost_life = self._ale, 0.0, [], False
+        for frame in range(self.frames_per_step):
+            lives = ale.lives()
             reward += ale.act(self._actions[action])
-            if frame >= self._repeat - 2:
+            lost_life |= ale.lives() < lives
+            if frame >= self.frames_per_step - 2:
                 screens.append(ale.getScreenRGB())
             if ale.game_over():
                 break
         self._steps += 1
-        return self._observe(screens), reward, ale.game_over(), self._steps >= self._max_steps, {"lives": ale.lives()}
+        info = {"lives": ale.lives(), "lost_life": lost_life}
+        return self._observe(screens), reward, ale.game_over(), self._steps >= self._max_steps, info
 
     def render(self) -> Any:
         return self._ale.getScreenRGB()
 
     def _observe(self, screens: list[np.ndarray]) -> np.ndarray:
-        """The latest images, oldest first, and then zeros until there are enough."""
+        """Screens that a game's end cut off count as black."""
         pooled = np.maximum(screens[0], screens[-1]) if screens else np.zeros((1, 1, 3))
         grey = Image.fromarray((pooled @ _GREY).astype(np.uint8))
-        self._images.append(np.asarray(grey.resize(self._size, Image.Resampling.BILINEAR)))
-        blanks = [np.zeros_like(self._images[0])] * ((self._images.maxlen or 0) - len(self._images))
-        return np.stack([*self._images, *blanks], axis=-1)
+        return self.frame_stack.push(np.asarray(grey.resize(self._size, Image.Resampling.BILINEAR)))
 
 
 def rom_of(game: str) -> str:

@@ -47,20 +47,20 @@ def product(
 
 class Dense(eqx.Module):
     weight: Float[Array, "inputs outputs"]
-    bias: Float[Array, " outputs"]
+    bias: Float[Array, " #outputs"]
 
     def __init__(self, inputs: int, outputs: int, initialiser: str, gain: float, key: PRNGKeyArray) -> None:
-        """`gain` scales orthogonal and uniform weights. It can only shrink LeCun's."""
+        """`gain` scales orthogonal weights, and can only shrink the others."""
         if initialiser == "uniform":
             drawn = jax.random.uniform(key, (inputs + 1, outputs), minval=-1) * inputs**-0.5
-            self.weight, self.bias = gain * drawn[1:], drawn[0]
+            self.weight, self.bias = min(gain, 1) * drawn[1:], drawn[0]
             return
-        initialisers = jax.nn.initializers
-        draw = (
-            initialisers.orthogonal(gain)
-            if initialiser == "orthogonal"
-            else initialisers.variance_scaling(min(gain, 1) ** 2, "fan_in", "truncated_normal")
-        )
+        scaled = functools.partial(jax.nn.initializers.variance_scaling, min(gain, 1) ** 2)
+        draw = {
+            "orthogonal": jax.nn.initializers.orthogonal(gain),
+            "lecun": scaled("fan_in", "truncated_normal"),
+            "glorot": scaled("fan_avg", "uniform"),
+        }[initialiser]
         self.weight = draw(key, (inputs, outputs), jnp.float32)
         self.bias = jnp.zeros(outputs)
 
@@ -89,20 +89,27 @@ class MLP(eqx.Module):
 
 
 class Convolution(eqx.Module):
-    """An unpadded convolution as patches times a matrix: XLA's own is very slow inside a loop on a CPU."""
+    """An unpadded convolution as one matrix product: the gradient of XLA's own is very slow inside a loop on a CPU.
+
+    Each block of `stride` pixels a side becomes one pixel, which leaves a small kernel of stride 1. Its columns are
+    laid side by side before the product and its rows are summed after, so no array of whole patches is ever made.
+    """
 
     dense: Dense
+    """Its inputs run over the kernel's rows, then its columns, then the channels."""
     kernel: int = eqx.field(static=True)
     stride: int = eqx.field(static=True)
+    """It must divide the kernel."""
 
     def output_side(self, side: int) -> int:
         return (side - self.kernel) // self.stride + 1
 
     def __call__(self, images: Float[Array, "batch height width in"]) -> Float[Array, "batch rows columns out"]:
-        def windows(array: Array, axis: int) -> Array:
-            span = (self.output_side(array.shape[axis]) - 1) * self.stride + 1
-            shifted = [jax.lax.slice_in_dim(array, i, i + span, self.stride, axis) for i in range(self.kernel)]
-            return jnp.concatenate(shifted, axis=-1)
-
-        patches = windows(windows(images, axis=2), axis=1)
-        return self.dense(patches.reshape(-1, patches.shape[-1])).reshape(*patches.shape[:-1], -1)
+        stride, span, outputs = self.stride, self.kernel // self.stride, len(self.dense.bias)
+        height, width = (side // stride for side in images.shape[1:3])
+        blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, -1)
+        blocks = blocks.swapaxes(2, 3).reshape(len(images), height, width, -1)
+        strips = jnp.concatenate([blocks[:, :, j : j + width - span + 1] for j in range(span)], axis=-1)
+        weight = self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
+        terms = jnp.split(product(strips, weight.reshape(-1, span * outputs)), span, axis=-1)
+        return sum((term[:, i : i + height - span + 1] for i, term in enumerate(terms)), self.dense.bias)

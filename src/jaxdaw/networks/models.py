@@ -5,7 +5,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.keys import standard_key
@@ -42,19 +41,11 @@ class Feedforward(eqx.Module):
         self.encoder = Encoder(spaces.observation, settings, encoder_key)
         widths = (self.encoder.size, *settings.hidden, outputs)
         self.mlp = MLP(widths, settings.activation, settings.initialiser, output_gain, mlp_key)
+        if settings.shared_bias:
+            self.mlp = eqx.tree_at(lambda mlp: mlp.layers[-1].bias, self.mlp, replace_fn=lambda bias: bias[:1])
 
     def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
         return self.mlp(self.encoder(observation))
-
-
-class Duelling(eqx.Module):
-    """Reads a model's first output as the state's value and the rest as advantages (Wang et al. 2016)."""
-
-    model: Model
-
-    def __call__(self, observation: Observation) -> Float[Array, "batch actions"]:
-        value, advantages = jnp.split(self.model(observation), [1], axis=1)
-        return value + advantages - advantages.mean(axis=1, keepdims=True)
 
 
 class UserModel(eqx.Module):

@@ -12,6 +12,7 @@ from jaxdaw.core.clock import shared
 from jaxdaw.core.returns import n_step_return
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.replay.distinct import draw_distinct
+from jaxdaw.replay.frames import Frames
 from jaxdaw.replay.sum_tree import SumTree, safe_priorities
 from jaxdaw.replay.table import Table
 
@@ -29,15 +30,21 @@ class Leap(NamedTuple):
 
 class Buffer(eqx.Module):
     table: Table
+    frames: Frames | None
     priorities: SumTree | None
     cursor: Int[Array, ""]
     size: Int[Array, ""]
     envs: int = eqx.field(static=True)
 
     @staticmethod
-    def empty(example: Transition, *, capacity: int, envs: int, prioritised: bool) -> "Buffer":
+    def empty(
+        example: Transition, *, capacity: int, envs: int, prioritised: bool, frames: Frames | None = None
+    ) -> "Buffer":
         priorities = SumTree.empty(capacity) if prioritised else None
-        return Buffer(Table.empty(example, capacity), priorities, jnp.int32(0), jnp.int32(0), envs)
+        if frames is not None:
+            blank = frames.with_slots(example.before, frames.showing[0])
+            example = example._replace(before=blank, after=blank)
+        return Buffer(Table.empty(example, capacity), frames, priorities, jnp.int32(0), jnp.int32(0), envs)
 
     @property
     def capacity(self) -> int:
@@ -49,13 +56,31 @@ class Buffer(eqx.Module):
         slots = (cursor + jnp.arange(self.envs)) % self.capacity
         if tree is not None:
             tree = tree.set(slots, jnp.full(self.envs, jnp.where(self.size == 0, 1.0, tree.largest)))
+        frames, transitions = (None, transitions) if self.frames is None else self.frames.add(transitions)
         return Buffer(
             self.table.write(slots, transitions),
+            frames,
             tree,
             (cursor + self.envs) % self.capacity,
             jnp.minimum(self.size + self.envs, self.capacity),
             self.envs,
-        )
+        )._without_expiring()
+
+    def _without_expiring(self) -> "Buffer":
+        """Drops the oldest transitions before their frames are overwritten. A tick can cost two ticks' worth."""
+        if self.frames is None:
+            return self
+        offsets = jnp.arange(2 * self.envs)
+        slots, tree = (self.cursor - self.size + offsets) % self.capacity, self.priorities
+        dropped = self.frames.expiring(self.table.read(slots)) & (offsets < self.size)
+        if tree is not None:
+            tree, held = tree.take(slots)
+            tree = tree.set(slots, jnp.where(dropped, 0, held))
+        return dataclasses.replace(self, priorities=tree, size=self.size - dropped.sum())
+
+    def slots_back(self, ticks: Int[Array, "*#batch"], copies: Int[Array, "*#batch"]) -> Int[Array, "*batch"]:
+        """Where those copies' transitions are, that many ticks before the newest."""
+        return (self.cursor - (ticks + 1) * self.envs + copies) % self.capacity
 
     def draw(
         self, key: PRNGKeyArray, count: int, *, replacement: bool, importance: float | Array
@@ -67,7 +92,8 @@ class Buffer(eqx.Module):
         if self.priorities is None:
 
             def uniform(_: None, key: PRNGKeyArray, count: int) -> Array:
-                return jax.random.randint(key, (count,), 0, self.size)
+                drawn = jax.random.randint(key, (count,), 0, self.size)
+                return drawn if self.frames is None else (self.cursor - self.size + drawn) % self.capacity
 
             if replacement:
                 return self, uniform(None, key, count), jnp.ones(count)
@@ -93,7 +119,8 @@ class Buffer(eqx.Module):
             ahead = jnp.arange(n_step)[:, None] * self.envs
             window: Transition = self.table.read((slots + ahead) % self.capacity)
             written = ahead <= (self.cursor - 1 - slots) % self.capacity
-            continues = written & ~window.before.first
+            continues = written & ~window.before.first & ~jnp.roll(window.terminated, 1, axis=0)
             reward, length = n_step_return(rewards=window.after.reward, continues=continues, gamma=gamma)
             end = self.table.read((slots + (length - 1) * self.envs) % self.capacity)
-        return Leap(start.before, start.action, reward, jnp.where(end.terminated, 0, gamma**length), end.after)
+        before, after = (x if self.frames is None else self.frames.with_images(x) for x in (start.before, end.after))
+        return Leap(before, start.action, reward, jnp.where(end.terminated, 0, gamma**length), after)

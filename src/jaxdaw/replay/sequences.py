@@ -3,6 +3,7 @@
 Each copy of the environment writes to a ring of its own, a lane. A row is an observation with the action and reward
 that led to it, so an episode of n steps takes n + 1 rows. A run becomes drawable when it is complete: its first row
 gets a priority in a sum tree, and loses it just before the writer comes round to anything that the run needs.
+Of a stack of images, a row keeps only the newest.
 """
 
 import dataclasses
@@ -13,7 +14,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdaw.core.steps import Cue, Transition
+from jaxdaw.core.steps import Cue, Transition, repeated
+from jaxdaw.replay.frames import frame_of, stacked
 from jaxdaw.replay.sum_tree import SumTree, safe_priorities
 from jaxdaw.replay.table import Table
 
@@ -29,6 +31,12 @@ class Windows:
 class Row(NamedTuple):
     cue: Cue
     terminated: Bool[Array, "*batch"]
+
+
+class _Stored(NamedTuple):
+    row: Row
+    newest: Int[Array, "*batch"] | None
+    """The place of the row's own image in its stack."""
 
 
 class Batch(NamedTuple):
@@ -51,17 +59,18 @@ class Sequences(eqx.Module):
     """The steps so far of the episodes in flight."""
     filled: Int[Array, " envs"]
     windows: Windows = eqx.field(static=True)
+    stack: int = eqx.field(static=True)
 
     @staticmethod
-    def empty(example: Cue, state: Any, *, capacity: int, envs: int, windows: Windows) -> "Sequences":
+    def empty(example: Cue, state: Any, *, capacity: int, envs: int, windows: Windows, stack: int = 1) -> "Sequences":
         """`state` is one copy's memory, or `None` to store none."""
-        lane = capacity // envs
+        lane = capacity // envs + stack - 1
         rows, zeros = lane * envs, jnp.zeros(envs, jnp.int32)
         # The last row of each table takes the writes that are not wanted.
-        table = Table.empty(Row(example, jnp.array(False)), rows + 1)
+        table = Table.of(_stored(repeated(Row(example, jnp.array(False)), 1), zeros[:1], stack)).blank(rows + 1)
         states = None if state is None else (Table.empty(state, envs * -(-lane // windows.stride) + 1),) * 3
         lengths = jnp.zeros(rows + 1, jnp.int32)
-        return Sequences(table, SumTree.empty(rows + 1), lengths, states, zeros - 1, zeros, zeros, windows)
+        return Sequences(table, SumTree.empty(rows + 1), lengths, states, zeros - 1, zeros, zeros, windows, stack)
 
     @property
     def lane(self) -> int:
@@ -72,8 +81,11 @@ class Sequences(eqx.Module):
         windows, first, spare = self.windows, steps.before.first, self.table.rows - 1
         at, age = self.cursors + first, jnp.where(first, 0, self.ages)
         opening = Row(Cue(steps.before, jnp.zeros_like(steps.action)), jnp.zeros_like(first))
-        table = self.table.write(jnp.where(first, self._slots(at), spare), opening, unique=False)
-        table = table.write(self._slots(at + 1), Row(Cue(steps.after, steps.action), steps.terminated))
+        table = self.table.write(
+            jnp.where(first, self._slots(at), spare), _stored(opening, age, self.stack), unique=False
+        )
+        reached = Row(Cue(steps.after, steps.action), steps.terminated)
+        table = table.write(self._slots(at + 1), _stored(reached, age + 1, self.stack))
 
         length, complete = self._completed(age + 1, steps.terminated | steps.truncated)
         starts, states = jnp.where(complete, self._slots(at + 1 - length), spare), self.states
@@ -86,7 +98,7 @@ class Sequences(eqx.Module):
             )
             states = tuple(kept.write(slot, state, unique=False) for kept, slot in zip(states, slots, strict=True))
 
-        clear = windows.burn_in + (0 if states is None else windows.stride)
+        clear = windows.burn_in + (0 if states is None else windows.stride) + (self.stack - 1) * bool(windows.steps)
         dropped = jnp.concatenate([jnp.where(first, self._slots(at + clear), spare), self._slots(at + 1 + clear)])
         fresh = jnp.where(complete, jnp.where(self.priorities.largest > 0, self.priorities.largest, 1), 0)
         changed = jnp.concatenate([dropped, starts])
@@ -99,6 +111,7 @@ class Sequences(eqx.Module):
             age + 1,
             jnp.minimum(self.filled + first + 1, self.lane),
             windows,
+            self.stack,
         )
 
     def draw(self, key: PRNGKeyArray, count: int) -> tuple["Sequences", Int[Array, " count"], Float[Array, " count"]]:
@@ -119,7 +132,7 @@ class Sequences(eqx.Module):
         assert self.windows.steps is not None
         offsets = jnp.arange(-self.windows.burn_in, self.windows.steps + 1)[:, None]
         real = jnp.arange(self.windows.steps)[:, None] < self.lengths[slots]
-        return Batch(self.table.read(self._shifted(slots, offsets)), real)
+        return Batch(self._rows(self._shifted(slots, offsets)), real)
 
     def stored_states(self, slots: Int[Array, " count"]) -> list[Any]:
         """The three of `states`. Where a reset follows, or the window is not full, they may be any others."""
@@ -134,8 +147,16 @@ class Sequences(eqx.Module):
         ends = jnp.cumsum(jnp.maximum(lengths, 1) + 1)
         episode = jnp.searchsorted(ends, places, side="right")
         offsets = places - jnp.where(episode > 0, ends[episode - 1], 0)
-        rows = self.table.read(self._shifted(slots[episode], offsets)[:, None])
+        rows = self._rows(self._shifted(slots[episode], offsets)[:, None])
         return Batch(rows, (offsets < lengths[episode])[:-1, None])
+
+    def _rows(self, slots: Int[Array, "time batch"]) -> Row:
+        row, newest = self.table.read(slots)
+        if newest is None:
+            return row
+        back = newest[..., None] - jnp.arange(self.stack)
+        (frames,) = self.table.read(self._shifted(slots[..., None], -back)).row.cue.percept.observation
+        return _showing(row, stacked(frames, back >= 0))
 
     def _completed(self, age: Array, ended: Array) -> tuple[Int[Array, " envs"], Bool[Array, " envs"]]:
         """The steps of the oldest run that is still open, and whether this step closes it."""
@@ -154,3 +175,14 @@ class Sequences(eqx.Module):
     def _state_slots(self, slots: Array) -> Array:
         """Two states that windows need are never within one stride of each other, so each gets its own slot."""
         return slots // self.lane * -(-self.lane // self.windows.stride) + slots % self.lane // self.windows.stride
+
+
+def _stored(rows: Row, ages: Int[Array, " envs"], stack: int) -> _Stored:
+    if stack == 1:
+        return _Stored(rows, None)
+    newest = jnp.minimum(ages, stack - 1)
+    return _Stored(_showing(rows, frame_of(rows.cue.percept.observation[0], newest)), newest)
+
+
+def _showing(rows: Row, images: Array) -> Row:
+    return rows._replace(cue=rows.cue._replace(percept=rows.cue.percept._replace(observation=(images,))))

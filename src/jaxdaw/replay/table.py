@@ -26,8 +26,10 @@ class Table(eqx.Module):
 
     @staticmethod
     def empty(example: Any, rows: int) -> "Table":
-        one = Table.of(repeated(example, 1))
-        return Table([jnp.zeros((rows, *row.shape[1:]), row.dtype) for row in one.arrays], one.packing)
+        return Table.of(repeated(example, 1)).blank(rows)
+
+    def blank(self, rows: int) -> "Table":
+        return Table([jnp.zeros((rows, *array.shape[1:]), array.dtype) for array in self.arrays], self.packing)
 
     @property
     def rows(self) -> int:

@@ -12,21 +12,24 @@ from jaxdaw.errors import InputError
 Arrays = dict[str, np.ndarray]
 
 
-def to_arrays(tree: Any) -> Arrays:
+def to_arrays(tree: Any, leaving_out: tuple[str, ...] = ()) -> Arrays:
+    """`leaving_out` holds the starts of names."""
     return {
         _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
+        if not _name(path).startswith(leaving_out)
     }
 
 
-def from_arrays(template: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    """A pytree like `template`, whose leaves need only have shapes and types."""
-    names = {_name(path) for path, _ in jax.tree.leaves_with_path(template)}
+def from_arrays(template: Any, arrays: Mapping[str, np.ndarray], left_out: tuple[str, ...] = ()) -> Any:
+    """A pytree like `template`, whose leaves need only have shapes and types. Those `left_out` stay as they are."""
+    names = {name for path, _ in jax.tree.leaves_with_path(template) if not (name := _name(path)).startswith(left_out)}
     if strangers := names ^ arrays.keys():
         raise InputError(f"The checkpoint does not fit this run: only one of them has {min(strangers)}.")
 
     def fill(path: Any, leaf: Any) -> Any:
-        array = arrays[_name(path)]
+        if (array := arrays.get(_name(path))) is None:
+            return leaf
         wanted = jax.eval_shape(jax.random.key_data, leaf) if _is_key(leaf) else leaf
         if (array.shape, array.dtype) != (wanted.shape, wanted.dtype):
             raise InputError(
@@ -43,6 +46,8 @@ def rows(arrays: Arrays, row: int) -> Arrays:
 
 
 def stacked(each: list[Arrays]) -> Arrays:
+    if len(each) == 1:
+        return {name: np.asarray(array)[None] for name, array in each[0].items()}
     return {name: np.stack([arrays[name] for arrays in each]) for name in each[0]}
 
 

@@ -1,7 +1,7 @@
 """Where seeds run, and whether they fit there."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import jax
 import psutil
 
 from jaxdaw.errors import InputError
+from jaxdaw.settings.config import Config
 
 
 def find_devices(wanted: str) -> list[Any]:
@@ -29,24 +30,28 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check_memory(state: Any, working: int, hints: Mapping[str, str], seeds: int, devices: Sequence[Any]) -> None:
+def check_memory(state: Any, working: int, config: Config, devices: Sequence[Any]) -> None:
     """Refuses a run whose states will not fit. `state` holds the shapes of one seed's."""
     sizes = {jax.tree_util.keystr(path): x.size * x.dtype.itemsize for path, x in jax.tree.leaves_with_path(state)}
-    each = sum(sizes.values())
+    each, seeds = sum(sizes.values()), config.seeds
+    saved = sum(size for name, size in sizes.items() if config.checkpoint_replay or ".replay" not in name)
+    reloaded = saved if devices[0].platform == "cpu" else 0
     sizes["working"] = working
     if devices[0].platform == "cpu":
         # Loading a checkpoint holds one seed twice.
-        needed, free = each * (seeds + 1) + working * min(seeds, core_count()), _free_host_memory()
+        needed, free = each * seeds + reloaded + working * min(seeds, core_count()), _free_host_memory()
     else:
         needed = (each + working) * -(-seeds // len(devices))
         free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices)
     if needed > free:
         largest = max(sizes, key=sizes.__getitem__)
-        causes = {**hints, "envs": "agent.envs"}
+        causes = {**config.agent.memory_hints, "envs": "agent.envs"}
         cause = next((name for part, name in causes.items() if part in largest), "the networks' hidden sizes")
+        unsaved = ".replay" in largest and config.checkpoint_replay and needed - reloaded <= free
         raise InputError(
             f"This run needs {needed / 2**30:,.1f} GiB of memory ({(each + working) / 2**20:,.1f} MiB a seed), but "
-            f"{free / 2**30:,.1f} GiB is free. Lower {f'seeds (now {seeds:,}) or ' if seeds > 1 else ''}{cause}."
+            f"{free / 2**30:,.1f} GiB is free. Lower {f'seeds (now {seeds:,}) or ' if seeds > 1 else ''}{cause}"
+            f"{', or turn checkpoint_replay off' * unsaved}."
         )
 
 

@@ -99,11 +99,15 @@ class Evaluator:
         self.width = min(episodes, MAX_HOST_COPIES)
         self.copies = open_copies(env, self.width, workers) if isinstance(env, HostEnv) else None
 
-    def __call__(self, policy: Policy, seed: int, stream: Stream, tick: int = 0) -> Episodes:
-        if self.copies is None:
-            return self._play_compiled(policy, seed, stream, tick, self.max_steps)
-        rounds = list(self._play_host(self.copies, policy, seed, stream, tick))
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.episodes], *rounds)
+    def __call__(self, policy: Policy, seed: int, stream: Stream, tick: int = 0, least_steps: int = 0) -> Episodes:
+        """Plays as many episodes again, until they add up to `least_steps`."""
+        sets = [self._play(policy, seed, stream, tick)]
+        steps = int(sets[0].lengths.sum())
+        while steps < least_steps:
+            seed = host_seeds(seed, stream, tick, 1)[0]
+            sets.append(self._play(policy, seed, stream, tick))
+            steps += int(sets[-1].lengths.sum())
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *sets)
 
     def compile(self, policy: Policy, stream: Stream) -> None:
         if self.copies is None:
@@ -112,6 +116,12 @@ class Evaluator:
     def close(self) -> None:
         if self.copies is not None:
             self.copies.close()
+
+    def _play(self, policy: Policy, seed: int, stream: Stream, tick: int) -> Episodes:
+        if self.copies is None:
+            return self._play_compiled(policy, seed, stream, tick, self.max_steps)
+        rounds = list(self._play_host(self.copies, policy, seed, stream, tick))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.episodes], *rounds)
 
     def _play_compiled(self, policy: Policy, seed: int, stream: Stream, tick: int, max_steps: int) -> Episodes:
         static = {"env": self.env, "episodes": self.episodes, "greedy": self.greedy}

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import logging
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ from typing import Any
 
 from jaxdaw.agents.protocol import Policy, Staged
 from jaxdaw.core.keys import Stream
-from jaxdaw.core.steps import Episodes
+from jaxdaw.core.outputs import Trial
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.runs.arrays import from_arrays, rows, stacked, to_arrays
@@ -21,12 +23,15 @@ from jaxdaw.runs.evaluation import Evaluator
 from jaxdaw.runs.groups import Group, Report, split_seeds, state_shapes
 from jaxdaw.runs.host_driver import HostDriver
 from jaxdaw.runs.plan import Plan
+from jaxdaw.settings.config import Config
+
+_log = logging.getLogger("jaxdaw")
 
 
 def check_fits(plan: Plan) -> None:
     devices = find_devices(plan.config.device)
     state = state_shapes(plan.program, 1, devices[0])
-    check_memory(state, plan.agent.working_bytes(), plan.config.agent.memory_hints, plan.config.seeds, devices)
+    check_memory(state, plan.agent.working_bytes(), plan.config, devices)
 
 
 class Fleet:
@@ -50,7 +55,12 @@ class Fleet:
         """Opens host environments and compiles, so that `advance` and `evaluate` only run."""
         config, env = self.plan.config, self.plan.env
         evaluator = Evaluator(
-            env, config.eval_episodes, config.eval_episode_steps, workers=config.env_workers, stop=stop
+            env,
+            config.eval_episodes,
+            config.eval_episode_steps,
+            greedy=config.eval_greedy,
+            workers=config.env_workers,
+            stop=stop,
         )
         self.evaluator = self.cleanup.enter_context(contextlib.closing(evaluator))
         if isinstance(env, HostEnv):
@@ -85,12 +95,16 @@ class Fleet:
         self._map(lambda group: group.change_agents(change, self.healthy), self.groups)
         self._inspect()
 
-    def evaluate(self) -> dict[int, dict[str, Episodes]]:
+    def evaluate(self) -> dict[int, dict[str, Trial]]:
         """All of a seed's policies play from the same starts."""
 
-        def play(seed: int) -> dict[str, Episodes]:
-            policies = self.policies[seed].items()
-            return {name: self.evaluator(policy, seed, Stream.EVALUATION, self.tick) for name, policy in policies}
+        def trial(policy: Policy, seed: int) -> Trial:
+            started = time.perf_counter()
+            episodes = self.evaluator(policy, seed, Stream.EVALUATION, self.tick, self.plan.config.eval_least_steps)
+            return Trial(episodes, time.perf_counter() - started)
+
+        def play(seed: int) -> dict[str, Trial]:
+            return {name: trial(policy, seed) for name, policy in self.policies[seed].items()}
 
         seeds = self.healthy
         return dict(zip(seeds, map(play, seeds) if self.on_host else self._map(play, seeds), strict=True))
@@ -114,12 +128,17 @@ class Fleet:
 
     def _restore(self, checkpoint: Checkpoint | None) -> None:
         program = self.plan.program
+        left_out = () if checkpoint is None else self._left_out(checkpoint.config)
 
         def group(seeds: list[int], device: Any) -> Group:
             if checkpoint is None:
                 return Group(program, seeds, device)
             arrays = stacked([checkpoint.state(seed) for seed in seeds])
-            return Group(program, seeds, device, from_arrays(state_shapes(program, len(seeds), device), arrays))
+            if not left_out:
+                return Group(program, seeds, device, from_arrays(state_shapes(program, len(seeds), device), arrays))
+            fresh = Group(program, seeds, device)
+            fresh.refill(from_arrays(fresh.states, arrays, left_out))
+            return fresh
 
         self.groups = [group(*share) for share in self.shares]
         self.tick = 0 if checkpoint is None else checkpoint.step // self.plan.config.agent.envs
@@ -129,10 +148,32 @@ class Fleet:
             kept = checkpoint.policies()
             for seed in checkpoint.failed:
                 self.policies[seed] = from_arrays(self.reports[seed].policies, rows(kept, seed - self.plan.config.seed))
+            if self.tick < self.plan.ticks:
+                self._announce(checkpoint, left_out)
+
+    def _announce(self, checkpoint: Checkpoint, left_out: tuple[str, ...]) -> None:
+        opening = f"Resuming from step {checkpoint.step:,}"
+        if left_out:
+            steps = self.plan.steps_at(self.plan.agent.warmup_ticks())
+            message = (
+                f"{opening} with an empty replay, because checkpoint_replay was off. The policy collects "
+                f"{steps:,} steps before learning goes on."
+            )
+            warnings.warn(message, RunWarning, stacklevel=2)
+        else:
+            _log.info(f"{opening}{', with its saved replay' * self._has_replay}.")
+
+    @functools.cached_property
+    def _has_replay(self) -> bool:
+        return hasattr(state_shapes(self.plan.program, 1, self.shares[0][1]).agent, "replay")
+
+    def _left_out(self, config: Config) -> tuple[str, ...]:
+        """The episodes in flight go with replay, since it would have no start for them."""
+        return ("agent.replay", "envs", "percept") if not config.checkpoint_replay and self._has_replay else ()
 
     def _states(self) -> Iterable:
         for group in self.groups:
-            arrays = to_arrays(group.states)
+            arrays = to_arrays(group.states, self._left_out(self.plan.config))
             yield from ((seed, rows(arrays, row)) for row, seed in enumerate(group.seeds))
 
     def _inspect(self) -> None:

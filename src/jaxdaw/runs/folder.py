@@ -23,6 +23,7 @@ FORMAT = 1
 
 CONFIG, SUMMARY, CHECKPOINTS = "config.yaml", "summary.json", "checkpoint"
 METRICS, EVALUATIONS, TIMING = "metrics.csv", "evaluations.csv", "timing.csv"
+RESULTS = "results.csv"
 CURVE, OUTPUTS, TENSORBOARD = "learning_curve.png", "outputs", "tensorboard"
 
 
@@ -66,7 +67,7 @@ class Folder:
                 f"{self.path} already holds a run. Continue it with `jaxdaw resume {self.path}`, "
                 "or choose another folder with --out."
             )
-        for name in (CONFIG, SUMMARY, CHECKPOINTS, METRICS, EVALUATIONS, TIMING, CURVE, OUTPUTS):
+        for name in (CONFIG, SUMMARY, CHECKPOINTS, METRICS, EVALUATIONS, TIMING, RESULTS, CURVE, OUTPUTS):
             if (self / name).exists():
                 raise InputError(
                     f"{self / name} exists, and a run would overwrite it. Choose another folder with --out, "

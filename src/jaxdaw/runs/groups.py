@@ -44,6 +44,11 @@ def _init(program: Program, seeds: Array) -> State:
     return over_seeds(program.init, seeds)
 
 
+@quick_jit(donate_argnames="states")
+def _refill(program: Program, states: State) -> State:
+    return over_seeds(program.refill, states)
+
+
 @functools.partial(jax.jit, donate_argnames="states")
 def _advance(program: Program, states: State, ticks: Array) -> State:
     return over_seeds(lambda state: program.advance(state, ticks), states)
@@ -77,6 +82,9 @@ class Group:
 
     def advance(self, ticks: int) -> None:
         self.states = jax.block_until_ready(_advance(self.program, self.states, np.int32(ticks)))
+
+    def refill(self, states: State) -> None:
+        self.states = _refill(self.program, jax.device_put(states, self.device))
 
     def reports(self) -> dict[int, Report]:
         reports = jax.device_get(_report(self.program, self.states))

@@ -33,7 +33,7 @@ class HostDriver:
 
     def __init__(self, group: Group, env: HostEnv, workers: int) -> None:
         self.group, self.tick = group, int(np.asarray(group.states.tick)[0])
-        envs = group.program.shape.envs
+        envs = group.program.copies
         seeds = [value for seed in group.seeds for value in host_seeds(seed, Stream.TRAINING, self.tick, envs)]
         self.action_shape = (len(seeds), *env.spaces.action.shape)
         self.copies = open_copies(env, len(seeds), workers)
@@ -119,7 +119,7 @@ def _changed_by_every_tick(program: Program, states: State) -> tuple[bool, ...]:
 
     def trace(states: State) -> None:
         before = row_of(states, 0)
-        after = program.digest(before, repeated(blank_step(program.spaces), program.shape.envs), learn=False)
+        after = program.digest(before, repeated(blank_step(program.spaces), program.copies), learn=False)
         flags.extend(old is not new for old, new in zip(*map(jax.tree.leaves, (before, after)), strict=True))
 
     jax.eval_shape(trace, states)
@@ -138,6 +138,6 @@ def _by_seed(rows: Any, states: State) -> Any:
 
 def _orders(program: Program, states: State) -> Array:
     """Every copy's next action, then whether that tick cuts the episodes short, and whether it learns."""
-    agent, clock = program.agent, program.clock(states.tick[0] + 1)
-    flags = jnp.array([agent.restarts_at(clock), agent.learns_at(clock)])
+    state = row_of(states, 0)
+    flags = jnp.array([program.agent.restarts_at(program.clock(state.tick + 1)), program.learns_next(state)])
     return jnp.append(program.spaces.action.from_agent(states.action), flags)

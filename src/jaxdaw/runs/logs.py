@@ -12,10 +12,10 @@ Row = dict[str, float | None]
 
 
 class Log:
-    def __init__(self, path: Path, columns: Sequence[str], keep_until: int) -> None:
-        """Opens the log, and drops the rows whose `step` is past `keep_until`."""
+    def __init__(self, path: Path, columns: Sequence[str], keep_until: int, key: str = "step") -> None:
+        """Opens the log, and drops the rows whose `key` is past `keep_until`."""
         self.path, self.columns = path, list(columns)
-        kept = [row for row in read_log(path) if (row["step"] or 0) <= keep_until]
+        kept = [row for row in read_log(path, key) if (row[key] or 0) <= keep_until]
         write_atomically(path, _lines([columns]) + self._text(kept))
 
     def append(self, rows: Iterable[Mapping[str, float | None]]) -> None:
@@ -35,7 +35,7 @@ def _lines(rows: Iterable[Sequence[str]]) -> str:
     return text.getvalue()
 
 
-def read_log(path: Path) -> Iterator[Row]:
+def read_log(path: Path, key: str = "step") -> Iterator[Row]:
     """Empty cells are `None`. A last line that a kill left unfinished is skipped."""
     if not path.exists():
         return
@@ -43,7 +43,7 @@ def read_log(path: Path) -> Iterator[Row]:
         reader = csv.DictReader(line for line in file if line.endswith("\n"))
         try:
             for row in reader:
-                yield {name: _number(row[name]) for name in ("step", *row)}
+                yield {name: _number(row[name]) for name in (*row, key)}
         except (ValueError, TypeError, KeyError, AttributeError, csv.Error):
             raise InputError(f"{path} is damaged at line {reader.line_num}. Mend or remove that line.") from None
 

@@ -101,7 +101,7 @@ class _Loop:
         saved_at = time.monotonic()
         while not self._asked_to_stop() and fleet.tick < plan.ticks and fleet.healthy:
             self._chunk()
-            if self._is_due(plan.log_ticks):
+            if plan.logs_at(fleet.tick):
                 self.recorder.log_training()
                 fleet.clear_tallies()
             self._evaluate_if_due()
@@ -127,12 +127,11 @@ class _Loop:
         fitting = max(1, min(4 * self.chunk_ticks, int(ticks * CHUNK_SECONDS / seconds)))
         self.chunk_ticks = 1 if ticks == warmup else fitting
 
-    def _is_due(self, period: int) -> bool:
-        tick = self.fleet.tick
-        return tick == self.plan.ticks or (tick > 0 and tick % period == 0)
+    def _owes_evaluation(self) -> bool:
+        return self.plan.evaluates_at(self.fleet.tick) and not self.recorder.is_evaluated
 
     def _evaluate_if_due(self) -> None:
-        if self._is_due(self.plan.eval_ticks) and not self.recorder.is_evaluated:
+        if self._owes_evaluation():
             with self.stopwatch.timing("eval"), contextlib.suppress(EvaluationStopped):
                 self.recorder.log_evaluation(self.fleet.evaluate())
 
@@ -153,8 +152,7 @@ class _Loop:
 
     def _after_env_failure(self, error: EnvError) -> EnvError:
         """Leaves a checkpoint from before the failure, and words the error."""
-        evaluating = self._is_due(self.plan.eval_ticks) and not self.recorder.is_evaluated
-        failed_tick = self.fleet.tick + (not evaluating)
+        failed_tick = self.fleet.tick + (not self._owes_evaluation())
         if isinstance(error, BrokenStep):
             failed_tick = error.tick
             self.fleet.roll_back(latest_checkpoint(self.folder / CHECKPOINTS, with_states=True))

@@ -1,13 +1,14 @@
 """A config checked against its environment, with all its counts turned into ticks."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 
-from jaxdaw.agents.protocol import Agent, Staged, build_agent
+from jaxdaw.agents.protocol import Agent, Staged, Tabulated, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
@@ -31,6 +32,16 @@ class Plan:
     log_ticks: int
     eval_ticks: int
     hand_overs: tuple[int, ...]
+
+    def evaluates_at(self, tick: int) -> bool:
+        return tick == self.ticks or (tick % self.eval_ticks == 0 and (tick > 0 or self._by_iteration))
+
+    def logs_at(self, tick: int) -> bool:
+        return tick == self.ticks or tick % self.log_ticks == 0 or (self._by_iteration and self.evaluates_at(tick))
+
+    @functools.cached_property
+    def _by_iteration(self) -> bool:
+        return isinstance(self.agent, Tabulated)
 
     def clock(self, tick: int) -> Clock:
         return Clock(tick, self.config.agent.envs, int(self.program.horizon))

@@ -37,6 +37,8 @@ class State(NamedTuple):
     """The tick of the first loss that was not finite, or 0."""
     env_broke_at: Int[Array, ""]
     """The tick of the first observation or reward that was not finite, or 0."""
+    refilled_at: Int[Array, ""]
+    """Nothing is learned up to this tick, after a resume that had no replay."""
 
 
 class _Keys(NamedTuple):
@@ -81,16 +83,20 @@ class Program(eqx.Module):
     def agent(self) -> Agent:
         return build_agent(with_knobs(self.shape, self.knobs), self.spaces, self.parts.by_name)
 
+    @property
+    def copies(self) -> int:
+        return getattr(self.shape, "copies", self.shape.envs)
+
     def init(self, seed: Any) -> State:
         """With a host environment, `begin` must follow."""
         agent_key, env_key, run_key = jax.random.split(stream_key(seed, Stream.TRAINING), 3)
-        agent, copies, zero = self.agent, self.shape.envs, jnp.int32(0)
+        agent, copies, zero = self.agent, self.copies, jnp.int32(0)
         envs, percept = None, repeated(blank_percept(self.spaces), copies)
         if self.env is not None:
             envs, percept = jax.vmap(self.env.reset)(jax.random.split(env_key, copies))
         action, tally = (
             repeated(self.spaces.blank_action(), copies),
-            Tally.empty(copies, len(agent.metrics), len(self.spaces.info_names)),
+            Tally.empty(self.shape.envs, len(agent.metrics), len(self.spaces.info_names)),
         )
         state = State(
             zero,
@@ -99,8 +105,9 @@ class Program(eqx.Module):
             envs,
             percept,
             action,
-            jnp.zeros((copies, 2)),
+            jnp.zeros((self.shape.envs, 2)),
             tally,
+            zero,
             zero,
             zero,
         )
@@ -113,9 +120,18 @@ class Program(eqx.Module):
         learner, action = self.agent.act(state.agent, percept, self.clock(tick), self._keys(state, tick).act)
         return state._replace(agent=learner, percept=percept, action=action, episodes=jnp.zeros_like(state.episodes))
 
+    def refill(self, state: State) -> State:
+        """For a state whose replay and environments are new: it collects for as long as it did at first."""
+        state = state._replace(refilled_at=state.tick + self.agent.warmup_ticks())
+        return state if self.env is None else self.begin(state, state.percept)
+
+    def learns_next(self, state: State) -> Bool[Array, ""]:
+        tick = shared(state.tick) + 1
+        return self.agent.learns_at(self.clock(tick)) & (tick > shared(state.refilled_at))
+
     def advance(self, state: State, ticks: Int[Array, ""]) -> State:
         """Runs `ticks` ticks of a compiled environment."""
-        env, copies = self.env, self.shape.envs
+        env, copies = self.env, self.copies
         assert env is not None
 
         def run_tick(tick: Array, state: State) -> State:
@@ -125,7 +141,7 @@ class Program(eqx.Module):
             envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(self.clock(tick + 1)))
             broke_at = _first(state.env_broke_at, ~all_finite(step._replace(info=None)), tick + 1)
             state = state._replace(tick=tick, envs=envs, env_broke_at=broke_at)
-            return self.digest(state, step, learn=self.agent.learns_at(self.clock(tick + 1)))
+            return self.digest(state, step, learn=self.learns_next(state))
 
         start = shared(state.tick)
         return jax.lax.fori_loop(start, start + shared(ticks), run_tick, state)
@@ -134,14 +150,17 @@ class Program(eqx.Module):
         """The agent's side of a tick: observe the step, perhaps learn, and choose the next action."""
         agent, tick = self.agent, shared(state.tick) + 1
         clock, keys = self.clock(tick), self._keys(state, tick)
-        transitions = Transition(state.percept, state.action, step.reached, step.terminated, step.truncated)
+        transitions = Transition(
+            state.percept, state.action, step.reached, step.terminated, step.truncated, step.lost_life
+        )
         learner = agent.observe(state.agent, transitions, self.clock(tick - 1))
-        tally, episodes = state.tally.with_step(step, state.episodes)
+        tally, episodes = state.tally.with_step(jax.tree.map(lambda x: x[: self.shape.envs], step), state.episodes)
 
         def lesson(carry: tuple[Any, Tally, Array]) -> tuple[Any, Tally, Array]:
             learner, tally, diverged_at = carry
             learner, metrics = agent.learn(learner, clock, keys.learn)
-            tally = tally.with_lesson(jnp.stack([metrics[name] for name in agent.metrics]), metrics["loss"])
+            figures = [*(metrics[name] for name in agent.metrics), metrics.get("ready", 1.0)]
+            tally = tally.with_lesson(jnp.stack(figures), metrics["loss"])
             return learner, tally, _first(diverged_at, ~jnp.isfinite(metrics["loss"]), tick)
 
         learner, tally, diverged_at = when(learn, lesson, (learner, tally, state.diverged_at))

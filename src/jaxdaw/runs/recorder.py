@@ -13,8 +13,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.agents.protocol import MAIN_POLICY, Monitored
-from jaxdaw.core.outputs import Evidence, Outputs, column_of
+from jaxdaw.agents.protocol import MAIN_POLICY, Monitored, Tabulated
+from jaxdaw.core.outputs import Evidence, Outputs, Trial, column_of
+from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.runs import folder as names
@@ -24,6 +25,7 @@ from jaxdaw.runs.episode import play_episode
 from jaxdaw.runs.files import write_atomically, write_json, write_picture
 from jaxdaw.runs.fleet import Fleet
 from jaxdaw.runs.folder import FORMAT, Folder
+from jaxdaw.runs.iterations import Iterations
 from jaxdaw.runs.logs import Log, read_log
 from jaxdaw.runs.stopwatch import Stopwatch
 from jaxdaw.runs.tally import EPISODE_COLUMNS
@@ -54,7 +56,8 @@ class Recorder:
         metrics = ("step", "seed", "updates", *EPISODE_COLUMNS, *self.averaged, *gauges)
         self.metrics = Log(folder / names.METRICS, metrics, self.step)
         self.others = sorted(fleet.policies[self.plan.config.seed].keys() - {MAIN_POLICY})
-        columns = [column_of(column, name) for name in (MAIN_POLICY, *self.others) for column in _EVALUATION_COLUMNS]
+        self.figures = (*_EVALUATION_COLUMNS, *["human_normalised"] * bool(self.plan.env.spaces.random_and_human))
+        columns = [column_of(column, name) for name in (MAIN_POLICY, *self.others) for column in self.figures]
         self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *columns, "best_return_mean"), self.step)
         self.timing = Log(folder / names.TIMING, ("step", *stopwatch.read()), self.step)
         self.tables: dict[Path, Log] = {}
@@ -64,6 +67,8 @@ class Recorder:
         self.history: dict[Any, list[Any]] = defaultdict(list)
         for row in read_log(self.evaluations.path):
             self.history[row["seed"]].append(row)
+        agent, by_seed = self.plan.agent, {seed: self.history[seed] for seed in self.plan.config.seed_values}
+        self.iterations = Iterations(folder, agent, by_seed) if isinstance(agent, Tabulated) else None
         self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         self.episode_return: float | None = None
         self.board = None
@@ -90,16 +95,20 @@ class Recorder:
                 self.board.scalars(seed, self.step, "train/", values)
                 self.board.samples(seed, self.step, report.tally.samples())
         self.metrics.append(rows)
+        if self.iterations:
+            self.iterations.include(rows)
         self.timing.append([{"step": self.step, **self.stopwatch.read()}])
         if returns := [row["episode_return"] for row in rows if row["episodes"]]:
             self.episode_return = float(np.mean(returns))
 
-    def log_evaluation(self, results: dict[int, dict[str, Episodes]]) -> None:
+    def log_evaluation(self, results: dict[int, dict[str, Trial]]) -> None:
+        if self.iterations:
+            self.iterations.close(self.step, self.stopwatch.read()["train"], results)
         for seed, by_policy in results.items():
             values = {
                 column_of(column, name): value
-                for name, episodes in by_policy.items()
-                for column, value in zip(_EVALUATION_COLUMNS, _statistics(episodes), strict=True)
+                for name, (episodes, _) in by_policy.items()
+                for column, value in zip(self.figures, _statistics(episodes, self.plan.env.spaces), strict=True)
             }
             values["best_return_mean"] = max(
                 [values["return_mean"], *(r["best_return_mean"] for r in self.history[seed][-1:])]
@@ -119,7 +128,8 @@ class Recorder:
 
     def sync(self) -> None:
         """A checkpoint must never reach the disk before the rows that lead up to it."""
-        for log in (self.metrics, self.evaluations, self.timing, *self.tables.values()):
+        results = self.iterations.logs.values() if self.iterations else ()
+        for log in (self.metrics, self.evaluations, self.timing, *self.tables.values(), *results):
             log.sync()
         if self.board:
             self.board.flush()
@@ -137,7 +147,8 @@ class Recorder:
     def write_curve(self) -> None:
         config = self.plan.config
         title = f"{config.agent.name} on {self.plan.env.name}" + (f", {config.seeds} seeds" if config.seeds > 1 else "")
-        picture = learning_curve(title, read_log(self.metrics.path), list(read_log(self.evaluations.path)), self.others)
+        logs = read_log(self.metrics.path), list(read_log(self.evaluations.path))
+        picture = learning_curve(title, *logs, self.others, getattr(config.agent, "main_policy", None))
         write_atomically(self.folder / names.CURVE, picture)
 
     def write_summary(self, *, finished: bool) -> None:
@@ -157,15 +168,17 @@ class Recorder:
             "versions": _versions(),
         }
         outputs = {column_of("eval_return", name): [self._score(seed, name) for seed in seeds] for name in self.others}
+        for name in (MAIN_POLICY, *self.others) if "human_normalised" in self.figures else ():
+            outputs[column_of("human_normalised", name)] = [self._score(s, name, "human_normalised") for s in seeds]
         outputs |= {n: [by_seed.get(seed) for seed in seeds] for n, by_seed in self.numbers.items() if n not in summary}
         write_json(self.folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})
 
-    def _score(self, seed: int, policy: str) -> float | None:
+    def _score(self, seed: int, policy: str, figure: str = "return_mean") -> float | None:
         """The current policy's evaluation. An older one does not count."""
         rows = self.history[seed]
         if seed in self.fleet.failed or not rows or rows[-1]["step"] != self.step:
             return None
-        score = rows[-1][column_of("return_mean", policy)]
+        score = rows[-1][column_of(figure, policy)]
         return float(score) if math.isfinite(score) else None
 
     def _evidence(self, seed: int, *, final: bool) -> Evidence:
@@ -210,11 +223,11 @@ class Recorder:
         return self.folder / names.OUTPUTS / f"{name}-{seed}.csv"
 
 
-def _statistics(episodes: Episodes) -> list[float]:
+def _statistics(episodes: Episodes, spaces: Spaces) -> list[float]:
     """In the order of the columns, and to the digits that the log keeps, so that a resumed run sees the same."""
     returns, lengths, terminated = (np.asarray(column, float) for column in episodes)
     values = returns.mean(), returns.std(), returns.min(), returns.max(), lengths.mean(), terminated.mean()
-    return [float(f"{value:.7g}") for value in values]
+    return [float(f"{x:.7g}") for x in (*values, spaces.human_normalised(returns.mean())) if x is not None]
 
 
 def _write_files(folder: Path, seed: int, outputs: Outputs) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxdaw.agents.protocol import MAIN_POLICY, Agent, Policy, Staged, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.keys import Stream
+from jaxdaw.core.outputs import column_of
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import EnvError, InputError, RunWarning, unknown
@@ -90,13 +91,15 @@ class Run:
             raise EnvError(f"The environment {opened.name} failed: a reward is NaN or infinite.")
         return jax.tree.map(lambda *by_seed: np.stack(by_seed), *results)
 
-    def watch(self, out: str | os.PathLike | None = None, *, seed: int | None = None, env: Any = None) -> Path:
+    def watch(
+        self, out: str | os.PathLike | None = None, *, seed: int | None = None, env: Any = None, name: str = MAIN_POLICY
+    ) -> Path:
         """Writes a GIF of one trained seed playing a greedy episode, by default in the run folder."""
         seed = self.seeds[0] if seed is None else seed
-        path = self.path / f"watch-{seed}.gif" if out is None else Path(out).expanduser()
+        path = self.path / f"{column_of('watch', name)}-{seed}.gif" if out is None else Path(out).expanduser()
         if path.suffix.lower() != ".gif":
             raise InputError(f"out is {path}, but the film is a GIF, so its name must end in .gif.")
-        policy, opened = self._policy(seed, MAIN_POLICY), self._env(env)
+        policy, opened = self._policy(seed, name), self._env(env)
         film = make_gif(opened.name, play_episode(opened, policy, seed), self.config.eval_episode_steps)
         write_requested(path, film)
         return path
@@ -105,6 +108,10 @@ class Run:
         """One seed's policy as plain trees, or `None` if it is not made of them."""
         policy: Any = self._policy(self.seeds[0] if seed is None else seed, name)
         return policy.forest(self._spaces) if hasattr(policy, "forest") else None
+
+    def human_normalised(self, score: float) -> float | None:
+        """0 for random play and 1 for a human's, on the Atari games that have published scores."""
+        return self._spaces.human_normalised(score)
 
     @property
     def policy_names(self) -> list[str]:
@@ -128,6 +135,7 @@ class Run:
                 f"seed is {seed!r}, but this run trained {f'{first} to {last}' if last > first else first}."
             )
         policies = from_arrays(self._templates, rows(self._arrays, self.seeds.index(seed)))
+        name = MAIN_POLICY if name == getattr(self.config.agent, "main_policy", None) else name
         if name not in policies:
             raise unknown("policy", name, policies)
         envs = self.config.agent.envs

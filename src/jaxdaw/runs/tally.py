@@ -19,7 +19,8 @@ class Tally(NamedTuple):
     lessons: Int[Array, ""]
     """Calls of the agent's `learn`."""
     episode_sums: Float[Array, "envs 3"]
-    metric_sums: Float[Array, " metrics"]
+    metric_sums: Float[Array, " metrics+1"]
+    """The last counts the calls that had something to learn from."""
     rewards: Float[Array, " window"]
     """The first copy's latest rewards. These and `losses` give medians and histograms."""
     losses: Float[Array, " window"]
@@ -33,7 +34,7 @@ class Tally(NamedTuple):
             zero,
             zero,
             jnp.zeros((envs, 3)),
-            jnp.zeros(metrics),
+            jnp.zeros(metrics + 1),
             window,
             window,
             jnp.zeros((2, infos)) if infos else None,
@@ -51,16 +52,16 @@ class Tally(NamedTuple):
             tally = tally._replace(info_sums=self.info_sums + jnp.stack([jnp.where(given, step.info, 0), given]).sum(1))
         return tally, jnp.where(ended, 0, episodes)
 
-    def with_lesson(self, metrics: Float[Array, " metrics"], loss: Float[Array, ""]) -> "Tally":
+    def with_lesson(self, metrics: Float[Array, " metrics+1"], loss: Float[Array, ""]) -> "Tally":
         losses = self.losses.at[shared(self.lessons) % WINDOW].set(loss, mode="promise_in_bounds")
         return self._replace(lessons=self.lessons + 1, metric_sums=self.metric_sums + metrics, losses=losses)
 
     def means(self, metrics: Sequence[str]) -> dict[str, float | None]:
         """One seed's log row. `metrics` names the agent's, then any info. A mean over nothing is missing, never 0."""
         episodes, *totals = np.asarray(self.episode_sums, float).sum(axis=0).tolist()
-        lessons = int(self.lessons)
+        *sums, lessons = np.asarray(self.metric_sums).tolist()
         values = [int(episodes), *(total / episodes if episodes else None for total in totals)]
-        values += [total / lessons if lessons else None for total in np.asarray(self.metric_sums).tolist()]
+        values += [total / lessons if lessons else None for total in sums]
         for total, count in [] if self.info_sums is None else np.asarray(self.info_sums).T.tolist():
             values.append(total / count if count else None)
         return dict(zip((*EPISODE_COLUMNS, *metrics), values, strict=True))

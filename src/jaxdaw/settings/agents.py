@@ -10,12 +10,20 @@ from jaxdaw.settings.fields import canonical
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
+from jaxdaw.settings.tandem import Tandem
 
 ENTRY_POINT_GROUP = "jaxdaw.agents"
 
 
 class AgentSettings(Protocol):
-    """What the settings of every agent declare, beside their own fields."""
+    """What the settings of every agent declare, beside their own fields.
+
+    They may also have any of these:
+
+    - `main_policy`: another name for the main policy.
+    - `copies`: more copies of the environment than `envs`. Only the first `envs` count as steps, and are logged.
+    - `freezes_replay`: replay stops filling at some point, so a checkpoint must hold it.
+    """
 
     name: ClassVar[str]
     implementation: ClassVar[str]
@@ -36,7 +44,9 @@ class AgentSettings(Protocol):
         ...
 
 
-_BUILT_IN: dict[str, type[AgentSettings]] = {agent.name: agent for agent in (DQN, PPO, Distil, RecurrentDQN, R2D2)}
+_BUILT_IN: dict[str, type[AgentSettings]] = {
+    agent.name: agent for agent in (DQN, PPO, Distil, RecurrentDQN, R2D2, Tandem)
+}
 
 
 def agent_names() -> list[str]:

@@ -31,6 +31,11 @@ class Config:
     eval_episode_steps: int = setting(
         30_000, "An evaluation episode is cut after this many steps.", at_least=1, at_most=INT32_MAX
     )
+    eval_least_steps: int = setting(
+        0, "An evaluation plays that many episodes again until it has made this many steps.", at_least=0
+    )
+    eval_greedy: bool = setting(True, "Evaluate greedily. Off keeps the policy's own randomness.")
+    checkpoint_replay: bool = setting(True, "Save replay in checkpoints. Without it, a resumed run fills it anew.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
     device: str = setting("auto", "auto, cpu, gpu, or chosen ones such as gpu:0,1.")
     env_workers: int = setting(
@@ -48,6 +53,8 @@ class Config:
         object.__setattr__(self, "env_options", _storable(self.env_options, "env_options"))
         if self.seed + self.seeds - 1 > MAX_SEED:
             raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
+        if not self.checkpoint_replay and getattr(self.agent, "freezes_replay", False):
+            raise InputError("checkpoint_replay is off, but a fixed replay cannot be filled again. Turn it on.")
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
             raise InputError(f"device is {self.device!r}, but must be auto, cpu, gpu or such as gpu:0,1.")
 

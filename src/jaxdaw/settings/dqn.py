@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import INT32_MAX, setting, settings
-from jaxdaw.settings.groups import Network, Optimiser, Replay
+from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles
 
 
 @settings
@@ -26,10 +26,12 @@ class DQN:
 
     envs: int = setting(4, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
     gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    rewards: Rewards = setting(Rewards(), "What is learned from.")
     double: bool = setting(True, "The online network picks the next action, and the target values it.")
     duelling: bool = setting(True, "Split Q into a state value and advantages.")
     n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
-    loss: Literal["squared", "huber", "l1"] = setting("squared", "The loss: squared (halved), huber or l1.")
+    loss: Literal["squared", "huber", "l1", "qr"] = setting("squared", "The loss: squared (halved), huber, l1 or qr.")
+    quantiles: int | None = setting(None, "Quantiles of each action's return, for qr.", at_least=1, at_most=10_000)
     reduction: Literal["mean", "sum"] = setting("mean", "Take the mean or the sum over a minibatch.")
     batch_size: int = setting(64, "Transitions in a minibatch.", at_least=1, at_most=2**20)
     minibatches: int = setting(1, "Minibatches in a draw, one update each.", at_least=1, at_most=2**20)
@@ -65,9 +67,10 @@ class DQN:
 
     @property
     def memory_hints(self) -> dict[str, str]:
-        return {"replay": "agent.replay.capacity"}
+        return {"replay": "agent.replay.capacity", "working": "agent.batch_size or agent.quantiles"}
 
     def check(self) -> None:
+        check_quantiles(self)
         capacity, draw = self.replay.capacity, self.batch_size * self.minibatches
         if capacity < max(draw, self.envs):
             raise InputError(

@@ -1,6 +1,6 @@
 """Groups of settings that several agents share."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings
@@ -10,7 +10,9 @@ from jaxdaw.settings.fields import setting, settings
 class Optimiser:
     """How gradients become weight updates."""
 
-    kind: Literal["adam", "sgd", "rmsprop"] = setting("adam", "The update rule: adam, sgd or rmsprop.")
+    kind: Literal["adam", "sgd", "rmsprop", "centred_rmsprop"] = setting(
+        "adam", "The update rule: adam, sgd, rmsprop, or DQN's centred_rmsprop, whose epsilon is inside the root."
+    )
     learning_rate: float = setting(1e-3, "The learning rate at the start.", at_least=0)
     final_rate_share: float = setting(
         1.0, "The rate moves to this share of itself over the run. 1 holds it.", at_least=0
@@ -33,7 +35,10 @@ class Network:
 
     hidden: tuple[int, ...] = setting((64, 64), "Widths of the hidden layers.", at_least=1, at_most=2**20)
     activation: Literal["relu", "tanh"] = setting("relu", "The hidden activation: relu or tanh.")
-    initialiser: Literal["lecun", "orthogonal"] = setting("lecun", "First weights: lecun or orthogonal.")
+    initialiser: Literal["lecun", "orthogonal", "glorot", "uniform"] = setting(
+        "lecun", "First weights: lecun, orthogonal, glorot, or uniform, which draws the biases too."
+    )
+    shared_bias: bool = setting(False, "All outputs share one bias, as in Double DQN's network.")
     convolutions: bool = setting(True, "Convolve images. Off flattens them, which is far faster on small boards.")
     fourier_features: int = setting(
         0, "Random sines and cosines of the observation, added to it. An even number.", at_least=0
@@ -43,6 +48,14 @@ class Network:
     def check(self) -> None:
         if self.fourier_features % 2:
             raise InputError(f"fourier_features is {self.fourier_features}, but must be even.")
+
+
+@settings
+class Rewards:
+    """What a learner makes of rewards. Logged returns are always raw, and cover whole episodes."""
+
+    clip: float | None = setting(None, "Learn from rewards clipped to this size.", above=0)
+    end_at_lost_life: bool = setting(False, "Count nothing beyond a lost life. The game itself goes on.")
 
 
 @settings
@@ -58,3 +71,12 @@ class Replay:
     )
     importance_end: float = setting(1.0, "That exponent at the end of the run.", at_least=0, at_most=1)
     replacement: bool = setting(True, "Whether one draw may hold a transition more than once.")
+
+
+def check_quantiles(learner: Any, prefix: str = "") -> None:
+    if learner.loss == "qr" and learner.quantiles is None:
+        raise InputError(f"{prefix}loss is qr, which needs a quantile network. Set {prefix}quantiles, such as to 51.")
+    if learner.loss != "qr" and learner.quantiles is not None:
+        raise InputError(
+            f"{prefix}quantiles is {learner.quantiles}, which needs the loss qr, but {prefix}loss is {learner.loss}."
+        )

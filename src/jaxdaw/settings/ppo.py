@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings
-from jaxdaw.settings.groups import Network, Optimiser
+from jaxdaw.settings.groups import Network, Optimiser, Rewards
 from jaxdaw.settings.memory import NoMemory, optional_memory_kinds
 from jaxdaw.settings.recurrent import Inputs
 from jaxdaw.settings.trees import SoftTree, Tree
@@ -46,6 +46,7 @@ class PPO:
     )
     batch_doublings: int = setting(0, "Times that this number doubles, at even intervals.", at_least=0, at_most=16)
     gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    rewards: Rewards = setting(Rewards(), "What is learned from.")
     gae_lambda: float = setting(0.95, "The lambda of generalised advantages.", at_least=0, at_most=1)
     clip: float = setting(0.2, "How far the probability ratio may leave 1 and still gain.", above=0)
     value_clip: float | None = setting(None, "How far a value may move in a round and still gain.", above=0)

@@ -17,7 +17,14 @@ from jaxdaw.settings.yaml_files import read_mapping
 Source = str | os.PathLike | AgentSettings | Config
 
 _PRESETS = Path(__file__).parent / "presets"
-_TINY = {"steps": 32, "log_steps": 16, "eval_steps": 32, "eval_episodes": 1, "eval_episode_steps": 8}
+_TINY = {
+    "steps": 32,
+    "log_steps": 16,
+    "eval_steps": 32,
+    "eval_episodes": 1,
+    "eval_episode_steps": 8,
+    "eval_least_steps": 0,
+}
 
 
 def presets() -> dict[str, Path]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxdaw.core.spaces import MASK_KEY, Choices, name_of
 from jaxdaw.core.steps import Percept, Step
-from jaxdaw.envs.host.source import MASK_METHOD, HostEnv
+from jaxdaw.envs.host.source import LOST_LIFE, MASK_METHOD, HostEnv
 from jaxdaw.errors import EnvError, InputError
 
 
@@ -46,6 +46,7 @@ class Copies:
         reached, (terminated, truncated) = self._blank(), flags
         space, names = self.spaces.action, self.spaces.info_names
         infos: Any = np.full((len(self.envs), len(names)), np.nan, np.float32) if names else None
+        lost: Any = np.zeros(len(self.envs), bool) if self.spaces.lives else None
         # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
         plain = isinstance(space, Choices) and not space.shape
         own_actions = actions.tolist() if plain else actions.astype(space.dtype)
@@ -56,15 +57,17 @@ class Copies:
                 self._record(reached, row, observation, info)
                 if names:
                     infos[row] = [_info_number(info, name) for name in names]
+                if lost is not None:
+                    lost[row] = info.get(LOST_LIFE, False)
             self._check(reached, active)
-        return Step(reached, terminated, truncated, reached, infos)
+        return Step(reached, terminated, truncated, reached, infos, lost)
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         """Steps every copy, and restarts those that end. `cut` truncates them all."""
-        reached, terminated, truncated, _, infos = self.move(actions, self.everyone)
+        reached, terminated, truncated, _, infos, lost = self.move(actions, self.everyone)
         if cut:
             truncated |= True
-        return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated), infos)
+        return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated), infos, lost)
 
     def close(self) -> None:
         while self.envs:

@@ -1,0 +1,231 @@
+"""Tandem DQN (Ostrovski et al. 2021): a passive learner trains on the batches of an active one, but never acts."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxdaw.agents import tandem_results
+from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy, Status
+from jaxdaw.agents.q_learner import Learner, empty_buffer, working_bytes
+from jaxdaw.agents.q_policy import JointActions, QPolicy
+from jaxdaw.agents.tandem_forks import Forking, Groundhog, Pair
+from jaxdaw.agents.tandem_losses import Appraisal, Batch, appraise
+from jaxdaw.core.clock import Clock, ticks_in, when
+from jaxdaw.core.descent import Descent
+from jaxdaw.core.losses import best_action, pick
+from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.outputs import Evidence, Iteration, Outputs, Tables
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.steps import Percept, Transition, select, taught
+from jaxdaw.networks.tying import check_ties, tied
+from jaxdaw.networks.values import build_values
+from jaxdaw.replay.episodes import Experience, FinishedEpisodes
+from jaxdaw.settings.tandem import Tandem
+
+
+class TandemState(NamedTuple):
+    pair: Pair
+    normaliser: Normaliser
+    replay: tuple[FinishedEpisodes, ...]
+    """The active learner's, and then the passive one's if it plays too."""
+    rounds: Int[Array, ""]
+    groundhog: Groundhog | None
+
+
+class TandemAgent:
+    metrics = ("loss", *tandem_results.STATISTICS)
+
+    def __init__(self, settings: Tandem, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+        self.settings, self.spaces, self.parts = settings, spaces, parts
+        self.actions, self.roles = JointActions(spaces.action), (settings.active, settings.passive)
+        self.descents = [Descent.of(role.optimiser, parts) for role in self.roles]
+        self.fork = Forking(settings.fork)
+
+    def init(self, key: PRNGKeyArray) -> TandemState:
+        settings, factory, count = self.settings, self.parts.get("network"), self.actions.count
+        keys = (key, key if settings.same_start else jax.random.fold_in(key, 2**31))
+        active, passive = (
+            build_values(factory, self.spaces, role.network, key, actions=count, quantiles=role.quantiles)
+            for role, key in zip(self.roles, keys, strict=True)
+        )
+        check_ties(passive, active, settings.tied_layers)
+        pair, groundhog = self.fork.init(Pair(*map(Learner.of, (active, passive), self.descents)))
+
+        def replay(capacity: int) -> FinishedEpisodes:
+            room = capacity + settings.envs * settings.episode_steps
+            return FinishedEpisodes.of(
+                empty_buffer(self.spaces, capacity=room, envs=settings.envs), settings.episode_steps
+            )
+
+        own = [] if settings.own_data_share is None else [replay(settings.passive_capacity or settings.capacity)]
+        normaliser = Normaliser.of(self.spaces, settings.normalise_observations)
+        if settings.scales_observations:
+            normaliser = Normaliser.fixed(self.spaces, settings.observation_centres, settings.observation_widths)
+        return TandemState(
+            pair,
+            normaliser,
+            (replay(max(settings.capacity, settings.passive_capacity or 0)), *own),
+            jnp.int32(0),
+            groundhog,
+        )
+
+    def act(self, state: TandemState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[TandemState, Array]:
+        players = zip(state.pair, self._by_player(percept), (key, jax.random.fold_in(key, 1)), strict=False)
+        actions = [self._policy(state, who, self.epsilon(clock))(None, seen, key)[1] for who, seen, key in players]
+        return state, jnp.concatenate(actions)
+
+    def observe(self, state: TandemState, transitions: Transition, clock: Clock) -> TandemState:
+        settings, played, forked = self.settings, self._by_player(transitions), self.fork.passed(clock.back(-1))
+
+        def store(replays: tuple[FinishedEpisodes, ...]) -> tuple[FinishedEpisodes, ...]:
+            return tuple(
+                replay.add(taught(steps, settings.rewards), steps.terminated | steps.truncated, settings.gamma)
+                for replay, steps in zip(replays, played, strict=True)
+            )
+
+        # Statistics that still moved would change a policy that is meant to be fixed.
+        moved = state.normaliser.including(played[0].before.observation)
+        normaliser = select(forked | settings.scales_observations, state.normaliser, moved)
+        return state._replace(
+            normaliser=normaliser, replay=when(~forked if settings.freezes_replay else True, store, state.replay)
+        )
+
+    def learn(self, state: TandemState, clock: Clock, key: PRNGKeyArray) -> tuple[TandemState, Metrics]:
+        """Both gradients are taken at the weights from before the update."""
+        settings, (shared_key, *passive_keys) = self.settings, jax.random.split(key, 3)
+        old, groundhog = self.fork.before_update(state.pair, state.groundhog, clock)
+        (active, passive), drawn = old, self._draw(state.replay[0], shared_key, settings.capacity)
+        draws = drawn, self._passive_draw(state, passive_keys[0], drawn)
+        batches = [self._batch(draw, state.normaliser, active) for draw in draws]
+        appraisals = list(map(appraise, self.roles, old, reversed(old), batches))
+        metrics = self._statistics(passive, batches, appraisals, drawn.leap.before.action_mask)
+
+        if settings.training != "passive":
+            active = self._step(0, active, appraisals[0], clock)
+        if settings.training != "active":
+            passive = self._step(1, passive, appraisals[1], clock)
+        pair = self._extra_updates(state._replace(pair=Pair(active, passive)), clock, passive_keys[1])
+        pair, rounds = self._tied(self.fork.after_update(old, pair, clock)), state.rounds + 1
+        pair = select(rounds % settings.target_updates == 0, Pair(*(x._replace(target=x.online) for x in pair)), pair)
+        groundhog = self.fork.remember(pair, groundhog, clock)
+
+        # Whether an episode has ended yet differs by seed, so it is a mask.
+        ready = state.replay[0].counts(settings.capacity).any()
+        pair, rounds, groundhog = select(ready, (pair, rounds, groundhog), (state.pair, state.rounds, state.groundhog))
+        metrics = {name: jnp.where(ready, value, 0) for name, value in metrics.items()}
+        return state._replace(pair=pair, rounds=rounds, groundhog=groundhog), metrics | {"ready": ready}
+
+    def _draw(self, replay: FinishedEpisodes, key: PRNGKeyArray, newest: int) -> Experience:
+        return replay.draw(key, self.settings.batch_size, newest=newest, gamma=self.settings.gamma)
+
+    def _passive_draw(self, state: TandemState, key: PRNGKeyArray, offered: Experience | None) -> Experience:
+        """The batch that the active learner `offered`, unless an experiment changes it."""
+        settings, keys = self.settings, jax.random.split(key, 3)
+        capacity = settings.passive_capacity or settings.capacity
+        if offered is None or settings.passive_capacity is not None:
+            offered = self._draw(state.replay[0], keys[0], capacity)
+        if settings.own_data_share is None:
+            return offered
+        share = jnp.where(state.replay[1].counts(capacity).any(), settings.own_data_share, 0)
+        own = jax.random.uniform(keys[1], (settings.batch_size,)) < share
+        return jax.vmap(select)(own, self._draw(state.replay[1], keys[2], capacity), offered)
+
+    def _batch(self, drawn: Experience, normaliser: Normaliser, active: Learner) -> Batch:
+        leap, actions = drawn.leap, self.actions
+        before, after = (normaliser(percept.observation) for percept in (leap.before, leap.after))
+        allowed = actions.allowed(leap.after.action_mask)
+        # No action follows a time limit, so the active learner is asked what it would do.
+        following = jnp.where(
+            drawn.followed, actions.index(drawn.next_action), best_action(active.online(after), allowed)
+        )
+        return Batch(
+            before, actions.index(leap.action), leap.reward, leap.discount, after, allowed, following, drawn.outcome
+        )
+
+    def _step(self, role: int, learner: Learner, appraisal: Appraisal, clock: Clock) -> Learner:
+        online, optimiser = self.descents[role].step(learner.online, learner.optimiser, appraisal.gradients, clock)
+        return Learner(online, learner.target, optimiser, learner.updates + 1)
+
+    def _extra_updates(self, state: TandemState, clock: Clock, key: PRNGKeyArray) -> Pair:
+        def update(pair: Pair, key: PRNGKeyArray) -> tuple[Pair, None]:
+            active, passive = self._tied(pair)
+            batch = self._batch(self._passive_draw(state, key, None), state.normaliser, active)
+            return Pair(active, self._step(1, passive, appraise(self.roles[1], passive, active, batch), clock)), None
+
+        extra = 0 if self.settings.training == "active" else self.settings.passive_updates - 1
+        return jax.lax.scan(update, state.pair, jax.random.split(key, extra))[0] if extra else state.pair
+
+    def _tied(self, pair: Pair) -> Pair:
+        online = tied(pair.passive.online, pair.active.online, self.settings.tied_layers)
+        return pair._replace(passive=pair.passive._replace(online=online))
+
+    def _statistics(
+        self, passive: Learner, batches: list[Batch], appraisals: list[Appraisal], mask: Array | None
+    ) -> Metrics:
+        allowed, watched = self.actions.allowed(mask), passive.online(batches[0].before)
+        differ = best_action(appraisals[0].values, allowed) != best_action(watched, allowed)
+        metrics = {"loss": appraisals[0].loss + appraisals[1].loss, "frac_diff_argmax": differ.mean()}
+        for role, batch, (loss, _, values) in zip(Pair._fields, batches, appraisals, strict=True):
+            errors = batch.outcome - pick(values, batch.action)
+            metrics |= {f"loss_{role}": loss, f"mc_error_{role}": errors.mean()}
+            metrics[f"mc_error_abs_{role}"] = jnp.abs(errors).mean()
+        return metrics
+
+    def _by_player(self, rows: Any) -> list[Any]:
+        envs = self.settings.envs
+        return [jax.tree.map(lambda x, at=at: x[at : at + envs], rows) for at in range(0, self.settings.copies, envs)]
+
+    def epsilon(self, clock: Clock) -> Float[Array, ""]:
+        settings, start = self.settings, self.warmup_ticks()
+        steps = jnp.maximum(settings.epsilon_share * clock.horizon_steps, 1)
+        epsilon = clock.back(start).ramp(settings.epsilon_start, settings.epsilon_end, steps)
+        if "epsilon" in self.parts:
+            epsilon = jnp.float32(self.parts["epsilon"](clock.steps))
+        if settings.fork.epsilon is not None:
+            epsilon = jnp.where(self.fork.passed(clock.back(-1)), settings.fork.epsilon, epsilon)
+        return jnp.where(clock.tick < start, 1.0, epsilon)
+
+    def warmup_ticks(self) -> Any:
+        return ticks_in(self.settings.prefill_steps, self.settings.envs)
+
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        return (clock.tick > self.warmup_ticks()) & (clock.tick % self.settings.update_ticks == 0)
+
+    def restarts_at(self, clock: Clock) -> bool:
+        return False
+
+    def budget(self, clock: Clock) -> tuple[int, int]:
+        rounds = ticks_in(clock.tick, self.settings.update_ticks)
+        return rounds * self.settings.update_ticks, rounds * self.settings.passive_updates
+
+    def working_bytes(self) -> int:
+        return sum(working_bytes(self.spaces, self.settings.batch_size, role.quantiles) for role in self.roles)
+
+    def updates(self, state: TandemState) -> Int[Array, ""]:
+        return state.rounds
+
+    def policies(self, state: TandemState) -> dict[str, Policy]:
+        active, passive = (self._policy(state, who, jnp.float32(self.settings.eval_epsilon)) for who in state.pair)
+        return {MAIN_POLICY: active, "passive": passive}
+
+    def _policy(self, state: TandemState, learner: Learner, epsilon: Float[Array, ""]) -> QPolicy:
+        return QPolicy(learner.online, state.normaliser, self.actions, epsilon)
+
+    def status(self, state: TandemState, clock: Clock) -> Status:
+        idle = (clock.tick >= clock.horizon) & (clock.tick > self.warmup_ticks()) & (state.rounds == 0)
+        stored = state.replay[0].counts(self.settings.capacity).sum(dtype=jnp.float32)
+        gauges = {"epsilon": self.epsilon(clock), "replay_fill": stored / self.settings.capacity}
+        return Status(gauges, {"Nothing was learned: no episode ever ended. Raise steps.": idle})
+
+    def measurements(self, evidence: Evidence) -> Tables:
+        return {}
+
+    def results(self, iteration: Iteration) -> dict[str, float | None]:
+        return tandem_results.row(iteration, self.spaces)
+
+    def outputs(self, evidence: Evidence) -> Outputs:
+        last = evidence.evaluations[-1]
+        return {"gap": last["return_mean"] - last["return_mean_passive"]}

@@ -1,0 +1,74 @@
+"""Replay whose transitions can be drawn only once their episode has ended, with the return that followed each."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
+
+from jaxdaw.core.clock import shared
+from jaxdaw.core.scans import linear_scan
+from jaxdaw.core.steps import Transition
+from jaxdaw.replay.buffer import Buffer, Leap
+
+# Returns are filled in backwards, this many steps at a time.
+_STRIDE = 64
+
+
+class Experience(NamedTuple):
+    leap: Leap
+    outcome: Float[Array, " batch"]
+    """The discounted sum of this reward and all later ones, with no bootstrap at a time limit."""
+    next_action: Shaped[Array, "batch size"]
+    followed: Bool[Array, " batch"]
+    """Whether the episode went on, so that there was a next action."""
+
+
+class FinishedEpisodes(eqx.Module):
+    buffer: Buffer
+    outcomes: Float[Array, " capacity"]
+    waiting: Int[Array, " envs"]
+    """Each copy's newest steps, whose episode has not ended."""
+    longest: int = eqx.field(static=True)
+    """An episode is closed after this many steps, as at a time limit."""
+
+    @staticmethod
+    def of(buffer: Buffer, longest: int) -> "FinishedEpisodes":
+        """`buffer` needs room for each copy's `longest` waiting steps, beside those that can be drawn."""
+        return FinishedEpisodes(buffer, jnp.zeros(buffer.capacity), jnp.zeros(buffer.envs, jnp.int32), longest)
+
+    def add(self, steps: Transition, ended: Bool[Array, " envs"], gamma: Any) -> "FinishedEpisodes":
+        buffer, waiting = self.buffer.add(steps), self.waiting + 1
+        closing = jnp.where(ended | (waiting >= self.longest), waiting, 0)
+
+        def fill(stride: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            (outcomes, later), ages = carry, stride * _STRIDE + jnp.arange(_STRIDE)[:, None]
+            slots = buffer.slots_back(ages, jnp.arange(buffer.envs))
+            rows: Transition = buffer.table.read(slots)
+            # A resumed run may have dropped an episode with no flag, so the next one's start cuts the sum too.
+            restarted = buffer.table.read((slots + buffer.envs) % buffer.capacity).before.first
+            sums = linear_scan(decay=gamma, inputs=rows.after.reward, resets=rows.terminated | restarted, start=later)
+            return outcomes.at[jnp.where(ages < closing, slots, buffer.capacity)].set(sums, mode="drop"), sums[-1]
+
+        strides = shared(-(-closing.max() // _STRIDE))
+        outcomes, _ = jax.lax.fori_loop(0, strides, fill, (self.outcomes, jnp.zeros(buffer.envs)))
+        return dataclasses.replace(self, buffer=buffer, outcomes=outcomes, waiting=waiting - closing)
+
+    def counts(self, newest: int) -> Int[Array, " envs"]:
+        """How many of each copy's steps can be drawn, when the copies have equal shares of `newest`."""
+        envs, copies = self.buffer.envs, jnp.arange(self.buffer.envs)
+        return jnp.clip((self.buffer.size + copies) // envs - self.waiting, 0, (newest + copies) // envs)
+
+    def draw(self, key: PRNGKeyArray, count: int, *, newest: int, gamma: Any) -> Experience:
+        """Uniformly, with replacement. It means nothing while `counts` are all 0."""
+        buffer, counts = self.buffer, self.counts(newest)
+        ends = jnp.cumsum(counts)
+        drawn = jax.random.randint(key, (count,), 0, ends[-1])
+        copies = jnp.searchsorted(ends[:-1], drawn, side="right") if buffer.envs > 1 else jnp.zeros_like(drawn)
+        ages = self.waiting[copies] + drawn - (ends - counts)[copies]
+        slots = buffer.slots_back(ages, copies)
+        following: Transition = buffer.table.read((slots + buffer.envs) % buffer.capacity)
+        leaps = buffer.leaps(slots, n_step=1, gamma=gamma)
+        return Experience(leaps, self.outcomes[slots], following.action, (ages > 0) & ~following.before.first)

@@ -1,0 +1,134 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import close, quickly
+from oracles import rlax
+
+from jaxdaw.agents.q_learner import Learner
+from jaxdaw.agents.q_policy import JointActions
+from jaxdaw.agents.tandem_losses import Batch, appraise
+from jaxdaw.core.clock import Clock
+from jaxdaw.core.descent import Descent
+from jaxdaw.core.spaces import Box, Choices, Spaces
+from jaxdaw.core.steps import blank_transition, taught
+from jaxdaw.networks.tying import tied
+from jaxdaw.networks.values import ActionValues, build_values
+from jaxdaw.settings import tandem
+from jaxdaw.settings.groups import Rewards
+from jaxdaw.settings.sources import build_config
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+RNG, SIZE = np.random.default_rng(0), 32
+PAPER = build_config("tandem/pong-paper").agent.active
+ATARI = Spaces((Box((84, 84, 4), "uint8", (0.0,), (255.0,)),), ((),), Choices((), "int64", (6,), (0,)))
+BATCH = Batch(
+    before=np.arange(SIZE),
+    action=RNG.integers(3, size=SIZE),
+    reward=np.float32(RNG.normal(size=SIZE)),
+    discount=np.float32(0.99 * RNG.integers(2, size=SIZE)),
+    after=SIZE + np.arange(SIZE),
+    allowed=None,
+    next_action=RNG.integers(3, size=SIZE),
+    outcome=np.float32(3 * RNG.normal(size=SIZE)),
+)
+
+
+class Lookup(eqx.Module):
+    table: jax.Array
+
+    def __call__(self, states):
+        return self.table[states]
+
+
+def learner(quantiles):
+    tables = jnp.float32(2 * RNG.normal(size=(2, 2 * SIZE, quantiles * 3)))
+    return Learner(*(ActionValues(Lookup(table), quantiles, False) for table in tables), None, None)
+
+
+def rlax_loss(name, table, own, other):
+    """The authors' form: each sample's error passes through a gradient clip of 1/32."""
+    before, (a, r, d) = table[:SIZE], BATCH[1:4]
+    if name == "qr":
+        levels, following = (np.arange(5) + 0.5) / 5, own.target.quantiles(BATCH.after)
+        losses = jax.vmap(rlax.quantile_q_learning, (0, None, 0, 0, 0, 0, 0, None))
+        return losses(before.reshape(SIZE, 5, 3), levels, a, r, d, following, following, 1.0).mean()
+    if name == "q_regression":
+        return rlax.l2_loss(before, other.online(BATCH.before)).mean()
+    if name == "mc_return":
+        return rlax.l2_loss(before[np.arange(SIZE), a], BATCH.outcome).mean()
+    if name == "sarsa":
+        errors = jax.vmap(rlax.sarsa)(before, a, r, d, own.target(BATCH.after), BATCH.next_action)
+    else:
+        valuer, chooser = (other if letter in name.removeprefix("double_q") else own for letter in "vp")
+        errors = jax.vmap(rlax.double_q_learning)(
+            before, a, r, d, valuer.target(BATCH.after), chooser.online(BATCH.after)
+        )
+    assert np.abs(jax.lax.stop_gradient(errors)).max() > 2
+    return rlax.l2_loss(rlax.clip_gradient(errors, -1 / 32, 1 / 32)).mean()
+
+
+@pytest.mark.parametrize("name", tandem.Loss.__args__)
+def test_losses_and_gradients_agree_with_rlax(name):
+    """The partner has quantiles, so borrowing takes their mean."""
+    own, other = learner(5 if name == "qr" else 1), learner(4)
+    settings = tandem.Learner(loss=name, error_clip=1, quantiles=5 if name == "qr" else None)
+    ours = quickly(lambda *rest: appraise(settings, *rest))(own, other, BATCH)
+    loss, gradient = jax.value_and_grad(lambda table: rlax_loss(name, table, own, other))(own.online.model.table)
+    close(ours.loss, loss)
+    close(ours.gradients.model.table, gradient)
+    assert np.abs(gradient[:SIZE]).max() > 0.01
+
+
+def nature(key, quantiles=None):
+    network = PAPER.network if quantiles is None else type(PAPER.network)(hidden=(512,))
+    return build_values(None, ATARI, network, key, actions=6, quantiles=quantiles)
+
+
+@pytest.mark.parametrize(("quantiles", "count"), [(None, 1_687_201), (201, 2_302_806)])
+def test_the_nature_network_has_the_published_size(quantiles, count):
+    network = jax.eval_shape(lambda: nature(jax.random.key(0), quantiles))
+    assert sum(leaf.size for leaf in jax.tree.leaves(network)) == count
+    shape = jax.eval_shape(lambda net: net.quantiles((jnp.zeros((2, 84, 84, 4), jnp.uint8),)), network).shape
+    assert shape == (2, quantiles or 1, 6)
+
+
+def test_weights_and_biases_start_uniform_and_ties_take_the_first_layers():
+    first, second = (jax.device_get(jax.jit(nature)(jax.random.key(seed))) for seed in range(2))
+    arrays = jax.tree.leaves(first)
+    for weight, bias, fan_in in zip(arrays[::2], arrays[1::2], (256, 512, 576, 3136, 512), strict=True):
+        close(weight.std() * np.sqrt(3 * fan_in), 1, 0.02)
+        assert 0 < np.abs(bias).max() <= fan_in**-0.5 >= np.abs(weight).max()
+    for count in range(5):
+        taken = [
+            np.array_equal(*pair) for pair in zip(jax.tree.leaves(tied(second, first, count)), arrays, strict=True)
+        ]
+        assert taken == [True] * 2 * count + [False] * 2 * (5 - count)
+
+
+def test_centred_rmsprop_by_its_formula():
+    descent, weight, mean, square = Descent.of(PAPER.optimiser, {}), 0.0, 0.0, 0.0
+    ours = jnp.zeros(1)
+    state = descent.init(ours)
+    for gradient in (0.01, -0.002, 0.3):
+        mean, square = 0.95 * mean + 0.05 * gradient, 0.95 * square + 0.05 * gradient**2
+        weight -= 2.5e-4 * gradient / np.sqrt(square - mean**2 + 0.01 / 32**2)
+        ours, state = descent.step(ours, state, jnp.array([gradient]), Clock(jnp.int32(5), 1, 10))
+        np.testing.assert_allclose(ours, weight, rtol=1e-5)
+
+
+def test_tied_maxima_share_the_greedy_chance():
+    values, mask = np.tile([1.0, 0, 1, 5], (20_000, 1)), np.tile([True, True, True, False], (20_000, 1))
+    chosen = JointActions(Choices((), "int64", (4,), (0,))).choose(values, mask, jnp.float32(0.3), jax.random.key(0))
+    close(np.bincount(chosen[:, 0], minlength=4) / 20_000, [0.45, 0.1, 0.45, 0], 0.01)
+
+
+def test_rewards_are_clipped_not_signed_and_a_lost_life_stops_the_sum():
+    blank, no = blank_transition(ATARI), np.zeros(3, bool)
+    after = blank.after._replace(reward=jnp.array([7, 0.25, -3]))
+    steps = blank._replace(after=after, terminated=no, lost_life=np.array([False, True, False]))
+    changed, raw = taught(steps, Rewards(clip=1, end_at_lost_life=True)), taught(steps, Rewards())
+    assert (changed.after.reward.tolist(), changed.terminated.tolist()) == ([1, 0.25, -1], [False, True, False])
+    assert raw.after.reward.tolist() == [7, 0.25, -3] and not raw.terminated.any()
