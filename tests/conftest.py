@@ -8,6 +8,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 # Most of the suite's time would go in optimising programs that run for a moment.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "ORT_DISABLE_TELEMETRY": "1"}
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)

@@ -49,6 +49,11 @@ if TYPE_CHECKING:
     from jaxdaw.settings.trees import Cart as Cart
     from jaxdaw.settings.trees import SoftTree as SoftTree
     from jaxdaw.settings.trees import Tree as Tree
+    from jaxdaw.studies.reporting import report as report
+    from jaxdaw.studies.statistics import Estimate as Estimate
+    from jaxdaw.studies.statistics import interquartile_mean as interquartile_mean
+    from jaxdaw.studies.statistics import performance_profile as performance_profile
+    from jaxdaw.studies.statistics import probability_of_improvement as probability_of_improvement
 
 _NAMES_BY_MODULE = {
     "converters.converting": ["convert"],
@@ -83,6 +88,8 @@ _NAMES_BY_MODULE = {
     "core.scans": ["linear_scan"],
     "settings.tandem": ["Fork", "Learner", "Tandem"],
     "settings.trees": ["Cart", "SoftTree", "Tree"],
+    "studies.reporting": ["report"],
+    "studies.statistics": ["Estimate", "interquartile_mean", "performance_profile", "probability_of_improvement"],
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -54,3 +54,5 @@ def test_the_cap_truncates_and_a_seed_repeats_sticky_play():
 def test_an_unknown_game_gets_the_nearest():
     with pytest.raises(jaxdaw.InputError, match="Did you mean 'breakout'"):
         open_env("atari/Brakeout")
+    with pytest.raises(jaxdaw.InputError, match="no mode for one player"):
+        open_env("atari/MazeCraze")

@@ -117,17 +117,23 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
     spaces = Spaces((Box((1,), "float32", (0.0,), (1.0,)),), ((),), spaces_of(1).action)
     replay = FinishedEpisodes.of(empty_buffer(spaces, capacity=41 + ENVS * 130, envs=ENVS), 130)
     waiting, finished = [[] for _ in range(ENVS)], [{} for _ in range(ENVS)]
+
+    def finish(copy, total=0):
+        while waiting[copy]:
+            number, ending = waiting[copy].pop()
+            finished[copy][number] = total = number + 0.99 * total * (ending == GOES_ON)
+
     for tick, steps in enumerate(play(ticks, 1)):
         before, after = (x._replace(observation=(jnp.zeros((ENVS, 1)),)) for x in (steps.before, steps.after))
         ended = np.isin(ticks[tick], (TERMINATES, TRUNCATES))
         replay = add_steps(replay, steps._replace(before=before, after=after), ended)
         for copy in range(ENVS):
+            if steps.before.first[copy]:
+                finish(copy)
             waiting[copy].append((tick * ENVS + copy, ticks[tick][copy]))
             if ended[copy] or len(waiting[copy]) == 130:
-                total = 0
-                for number, ending in reversed(waiting[copy]):
-                    finished[copy][number] = total = number + 0.99 * total * (ending == GOES_ON)
-                waiting[copy] = []
+                finish(copy)
+    assert replay.overran == (len(ticks) > 140) or 125 < len(ticks) <= 140
     expected = {n: lane[n] for lane, share in zip(finished, (20, 21), strict=True) for n in sorted(lane)[-share:]}
     assert replay.counts(41).sum() == len(expected)
     if expected:

@@ -20,7 +20,7 @@ SMALL = jaxdaw.Tandem(
     prefill_steps=20,
     target_updates=7,
     capacity=60,
-    episode_steps=30,
+    episode_steps=300,
     active=NARROW,
     passive=NARROW,
 )
@@ -217,6 +217,8 @@ def test_an_evaluation_can_fill_a_budget_of_steps():
         ("tandem --agent.fork.kind fixed_policy --agent.passive.network.hidden 8", "active.network.hidden"),
         ("tandem --agent.fork.kind policy_evaluation", "must be sarsa or mc_return"),
         ("tandem --agent.fork.kind fixed_replay --checkpoint-replay false", "cannot be filled again"),
+        ("tandem --agent.fork.kind fixed_replay --steps 2000", "step 500, before anything is learned"),
+        ("tandem/pong-paper --agent.passive.loss qr --agent.passive.quantiles 201", "passive.network.shared_bias off"),
         ("tandem --env Pendulum-v1", "needs discrete actions"),
         ("tandem/pong-paper --env atari/Pong --agent.capacity 4e8", "Lower agent.capacity"),
         ("tandem/pong-paper --env atari/Pnog", "Did you mean 'pong'"),

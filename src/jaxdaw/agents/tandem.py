@@ -20,6 +20,7 @@ from jaxdaw.core.moments import Normaliser
 from jaxdaw.core.outputs import Evidence, Iteration, Outputs, Tables
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, select, taught
+from jaxdaw.errors import InputError
 from jaxdaw.networks.tying import check_ties, tied
 from jaxdaw.networks.values import build_values
 from jaxdaw.replay.episodes import Experience, FinishedEpisodes
@@ -181,12 +182,12 @@ class TandemAgent:
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         settings, start = self.settings, self.warmup_ticks()
         steps = jnp.maximum(settings.epsilon_share * clock.horizon_steps, 1)
-        epsilon = clock.back(start).ramp(settings.epsilon_start, settings.epsilon_end, steps)
+        epsilon = clock.back(jnp.minimum(start, clock.tick)).ramp(settings.epsilon_start, settings.epsilon_end, steps)
         if "epsilon" in self.parts:
             epsilon = jnp.float32(self.parts["epsilon"](clock.steps))
         if settings.fork.epsilon is not None:
             epsilon = jnp.where(self.fork.passed(clock.back(-1)), settings.fork.epsilon, epsilon)
-        return jnp.where(clock.tick < start, 1.0, epsilon)
+        return epsilon
 
     def warmup_ticks(self) -> Any:
         return ticks_in(self.settings.prefill_steps, self.settings.envs)
@@ -198,6 +199,12 @@ class TandemAgent:
         return False
 
     def budget(self, clock: Clock) -> tuple[int, int]:
+        fork = self.settings.fork
+        if fork.kind != "none" and (due := clock.ticks_of(fork.share)) <= self.warmup_ticks():
+            raise InputError(
+                f"fork.share is {fork.share}, which is step {due * clock.envs:,}, before anything is learned. "
+                "Raise it or steps, or lower prefill_steps."
+            )
         rounds = ticks_in(clock.tick, self.settings.update_ticks)
         return rounds * self.settings.update_ticks, rounds * self.settings.passive_updates
 
@@ -218,7 +225,14 @@ class TandemAgent:
         idle = (clock.tick >= clock.horizon) & (clock.tick > self.warmup_ticks()) & (state.rounds == 0)
         stored = state.replay[0].counts(self.settings.capacity).sum(dtype=jnp.float32)
         gauges = {"epsilon": self.epsilon(clock), "replay_fill": stored / self.settings.capacity}
-        return Status(gauges, {"Nothing was learned: no episode ever ended. Raise steps.": idle})
+        return Status(
+            gauges,
+            {
+                "Nothing was learned: no episode ever ended. Raise steps.": idle,
+                "An episode was longer than agent.episode_steps, which cuts its Monte-Carlo returns short. "
+                "Raise that.": state.replay[0].overran,
+            },
+        )
 
     def measurements(self, evidence: Evidence) -> Tables:
         return {}

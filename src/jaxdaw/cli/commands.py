@@ -8,7 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 import jaxdaw
-from jaxdaw.cli.flags import changes_from
+from jaxdaw.cli.flags import changes_from, score_range
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 from jaxdaw.settings.memory import memory_kinds
 from jaxdaw.settings.sources import build_config, preset_summary, presets
@@ -94,10 +94,23 @@ def watch(parsed: argparse.Namespace) -> int:
 
 
 def export(parsed: argparse.Namespace) -> int:
-    """Write a tree policy as text, SVG, Python or C."""
+    """Write a policy as ONNX, or a tree as text, SVG, Python or C."""
     _prepare_jax()
-    content = jaxdaw.export(parsed.folder, parsed.format, seed=parsed.seed, out=parsed.out, name=parsed.policy)
-    print(parsed.out or content.removesuffix("\n"))
+    run, out = jaxdaw.load(parsed.folder), parsed.out
+    if out is None and str(parsed.format).lower() == "onnx":
+        out = run.path / f"{parsed.policy}-{run.seeds[0] if parsed.seed is None else parsed.seed}.onnx"
+    content = jaxdaw.export(run, parsed.format, seed=parsed.seed, out=out, name=parsed.policy)
+    print(out or content.removesuffix("\n"))
+    return 0
+
+
+def report(parsed: argparse.Namespace) -> int:
+    """Compare runs in a table and a self-contained web page."""
+    from jaxdaw.cli.tables import print_comparison
+
+    options = {name: getattr(parsed, name) for name in ("out", "title", "figures", "format", "csv")}
+    print_comparison(jaxdaw.report(*parsed.folders, ranges=dict(map(score_range, parsed.range)), **options))
+    print(f"Saved in {parsed.out}")
     return 0
 
 

@@ -86,6 +86,15 @@ def refuse_leftovers(leftovers: Sequence[str], parser: argparse.ArgumentParser) 
         raise InputError(f"Unexpected argument {leftovers[0]!r}. See `{parser.prog} --help`.")
 
 
+def score_range(text: str) -> tuple[str, tuple[float, float]]:
+    env, _, numbers = text.rpartition("=")
+    try:
+        low, high = map(float, numbers.split(","))
+    except ValueError:
+        raise InputError(f"--range is {text!r}, but must be such as CartPole-v1=22,500.") from None
+    return env, (low, high)
+
+
 def _kind_flags(name: str) -> tuple[str, str]:
     return flag_of(name.removesuffix(".kind")), flag_of(name)
 

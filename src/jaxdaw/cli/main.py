@@ -81,9 +81,22 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     watch.add_argument("--seed", metavar="S", type=int, help="Which trained seed plays. [the first]")
 
     export = command("export", commands.export)
-    export.add_argument("--format", help="text, svg, python or c. [by the suffix of --out, or else text]")
+    export.add_argument(
+        "--format", help="onnx, or for a tree also text, svg, python or c. [by the suffix of --out, or else text]"
+    )
     export.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy. [the first]")
-    export.add_argument("--out", metavar="FILE", help="Where to write it. [stdout]")
+    export.add_argument("--out", metavar="FILE", help="Where to write it. [stdout, or the run folder for onnx]")
+
+    report = command("report", commands.report)
+    report.add_argument("folders", nargs="+", metavar="DIR", help="Run folders, or folders that hold them.")
+    report.add_argument("--out", metavar="FILE.html", default="report.html", help="The page. [report.html]")
+    report.add_argument("--title", help="Its heading. [the folders' names]")
+    report.add_argument("--figures", metavar="DIR", help="Also save each chart in this folder.")
+    report.add_argument("--format", default="svg", help="Theirs: svg or pdf. [svg]")
+    report.add_argument("--csv", metavar="FILE", help="Also save the table.")
+    report.add_argument(
+        "--range", action="append", default=[], metavar="ENV=LOW,HIGH", help="The returns that normalise to 0 and 1."
+    )
 
     convert = command("convert", commands.convert)
     convert.add_argument("project", metavar="|".join(PROJECTS), help="Whose settings these are.")

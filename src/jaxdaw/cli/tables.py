@@ -8,9 +8,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from jaxdaw.studies.tables import interval, number, printable
+
 if TYPE_CHECKING:
     from jaxdaw import Run
     from jaxdaw.core.steps import Episodes
+    from jaxdaw.studies.findings import Findings
 
 _MAX_ROWS, _MAX_PRINTED_LINES = 20, 50
 
@@ -45,20 +48,47 @@ def print_episodes(run: "Run", episodes: "Episodes") -> None:
     print(f"{episodes.returns.shape[1]} episodes a seed, after {run.steps:,} steps of training")
 
 
+def print_comparison(findings: "Findings") -> None:
+    for task, standings in findings.ranked.items():
+        rows = [
+            (
+                printable(row.record.name),
+                number(row.estimate and row.estimate.value),
+                interval(row.estimate),
+                str(len(row.scores)),
+                f"{row.record.steps:,}",
+                f"{row.record.seconds:,.0f}",
+                row.status,
+            )
+            for row in standings
+        ]
+        _print_rows(printable(task), ("run", "IQM", "95% interval", "seeds", "steps", "seconds", ""), rows)
+    if overall := findings.overall:
+        rows = [(printable(name), number(each.value), interval(each)) for name, each in overall.estimates.items()]
+        _print_rows(f"Across {len(overall.scales)} tasks, normalised", ("method", "IQM", "95% interval"), rows)
+
+
+def _print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Nothing is cut to fit, since names often differ only at the end."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="right" if index and name else "left")
+    for row in rows:
+        table.add_row(*row)
+    print(title)
+    Console(markup=False, highlight=False, emoji=False, width=1000).print(table, "")
+
+
 def _print_by_seed(seeds: Sequence[int], columns: Mapping[str, Sequence[float | None]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for name in ("seed", *columns):
         table.add_column(name.replace("_", " "), justify="right")
     for row, seed in enumerate(seeds[:_MAX_ROWS]):
-        table.add_row(str(seed), *(_number(values[row]) for values in columns.values()))
+        table.add_row(str(seed), *(number(values[row]) for values in columns.values()))
     if len(seeds) > _MAX_ROWS:
         table.add_row(f"{len(seeds) - _MAX_ROWS:,} more")
     if len(seeds) > 1:
         known = [[value for value in values if value is not None] for values in columns.values()]
-        table.add_row("mean", *(_number(statistics.fmean(v) if v else None) for v in known), style="bold")
-        table.add_row("std error", *(_number(statistics.stdev(v) / len(v) ** 0.5 if v[1:] else None) for v in known))
+        table.add_row("mean", *(number(statistics.fmean(v) if v else None) for v in known), style="bold")
+        table.add_row("std error", *(number(statistics.stdev(v) / len(v) ** 0.5 if v[1:] else None) for v in known))
     Console(markup=False, highlight=False).print(table)
-
-
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -24,7 +24,7 @@ def from_tandem(arguments: Sequence[str]) -> tuple[Config, list[str]]:
     typed = read_flags(arguments)
     flags = DEFAULTS | typed
     notices = [f"--{flag} is left out: {reason}." for flag, reason in _DROPPED.items() if flag in typed]
-    for flag in (*_PERIODS, "num_action_repeats", "num_iterations"):
+    for flag in (*_PERIODS, "num_action_repeats", "num_iterations", "num_eval_frames"):
         if flags[flag] < 1:
             raise InputError(f"--{flag} is {flags[flag]}, but must be at least 1.")
     if flags["tied_layers"] > _TIED_AT_MOST:
@@ -62,6 +62,7 @@ def from_tandem(arguments: Sequence[str]) -> tuple[Config, list[str]]:
         "epsilon_end": flags["exploration_epsilon_end_value"],
         "epsilon_share": flags["exploration_epsilon_decay_frame_fraction"],
         "eval_epsilon": flags["eval_exploration_epsilon"],
+        "fork.day_steps": iteration,
         "tied_layers": flags["tied_layers"],
         **{role: _learner(flags, role) for role in ("active", "passive")},
     }

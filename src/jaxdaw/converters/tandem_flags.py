@@ -53,6 +53,8 @@ def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
         if argument == "--":
             break
         if not argument.startswith("-"):
+            if strangers and strangers[-1] not in tolerated:
+                break
             raise InputError(f"Unexpected argument {argument!r}. A switch is --name, --noname or --name=false.")
         name, equals, text = argument.removeprefix("-").removeprefix("-").partition("=")
         if isinstance(DEFAULTS.get(name), bool):
@@ -68,8 +70,6 @@ def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
             tolerated |= {prefix + each.strip() for each in names for prefix in ("", "no")}
         else:
             strangers.append(name)
-            if not equals and name not in tolerated:
-                break
     for name in strangers:
         if name not in tolerated:
             raise unknown("Tandem DQN flag", f"--{name}", [f"--{flag}" for flag in DEFAULTS])

@@ -89,7 +89,7 @@ def _flat_if_small(transform: optax.GradientTransformation) -> optax.GradientTra
     """One flat vector takes fewer operations than an array for each layer, but it has to be copied together."""
 
     def chosen(weights: Any) -> optax.GradientTransformation:
-        return optax.flatten(transform) if optax.tree.size(weights) <= _MOST_FLAT_WEIGHTS else transform
+        return optax.flatten(transform) if 0 < optax.tree.size(weights) <= _MOST_FLAT_WEIGHTS else transform
 
     return optax.GradientTransformation(
         lambda params: chosen(params).init(params),

@@ -26,11 +26,12 @@ class Plateau(NamedTuple):
         return Plateau(jnp.float32(1), jnp.float32(-1e30), zero, jnp.float32(0), zero, jnp.zeros(envs))
 
     def including(self, steps: Transition) -> "Plateau":
-        """`steps` has the axes time and copy."""
-        returns = returns_so_far(carried=self.in_flight, rewards=steps.after.reward, first=steps.before.first, gamma=1)
+        """`steps` has the axes time and copy. A lost life that is taught as an end counts as one here too."""
         ended = steps.terminated | steps.truncated
+        first = steps.before.first | jnp.roll(ended, 1, axis=0).at[0].set(False)
+        returns = returns_so_far(carried=self.in_flight, rewards=steps.after.reward, first=first, gamma=1)
         total, episodes = self.total + jnp.where(ended, returns, 0).sum(), self.episodes + ended.sum()
-        return self._replace(total=total, episodes=episodes, in_flight=returns[-1])
+        return self._replace(total=total, episodes=episodes, in_flight=jnp.where(ended[-1], 0, returns[-1]))
 
     def checked(self, due: Bool[Array, ""], *, patience: int, factor: float) -> "Plateau":
         """Higher is better, for negative returns too. A check with no finished episode does not count."""

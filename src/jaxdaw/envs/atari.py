@@ -15,6 +15,8 @@ from jaxdaw.errors import InputError, import_extra, unknown
 
 _RED, _GREEN = 0.299, 0.587
 _GREY = np.array([_RED, _GREEN, 1 - (_RED + _GREEN)])
+# The emulator ends the whole process if it is asked to load one of these.
+_FOR_TWO_PLAYERS = ("combat", "joust", "maze_craze", "warlords")
 _MAX_NO_OPS, _USUAL_STICKINESS = 30, 0.25
 
 
@@ -97,7 +99,9 @@ class Atari(gymnasium.Env):
 def rom_of(game: str) -> str:
     """The emulator's name for a game, which may be written as `SpaceInvaders` or `space_invaders`."""
     roms = import_extra("ale_py.roms", "atari", "Atari").get_all_rom_ids()
-    for rom in roms:
+    if re.sub(r"[-_ ]", "", game).lower() in [rom.replace("_", "") for rom in _FOR_TWO_PLAYERS]:
+        raise InputError("the game has no mode for one player")
+    for rom in (roms := [rom for rom in roms if rom not in _FOR_TWO_PLAYERS]):
         if rom.replace("_", "") == re.sub(r"[-_ ]", "", game).lower():
             return rom
     raise unknown("game", game, roms)

@@ -1,10 +1,12 @@
 """Writes one seed's policy in a chosen format."""
 
+import importlib
 import os
 from pathlib import Path
+from typing import Any
 
 from jaxdaw.core.outputs import MAIN_POLICY
-from jaxdaw.errors import InputError, unknown
+from jaxdaw.errors import InputError, import_extra, unknown
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.networks.trees.svg import as_svg
@@ -13,7 +15,7 @@ from jaxdaw.runs.files import write_requested
 from jaxdaw.runs.stored import Run, load
 
 _WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
-_BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c"}
+_BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".onnx": "onnx"}
 
 
 def export(
@@ -24,26 +26,37 @@ def export(
     seed: int | None = None,
     out: str | os.PathLike | None = None,
     name: str = MAIN_POLICY,
-) -> str:
-    """A tree policy as text, SVG, Python or C, which is also written to `out` if that is given.
+) -> Any:
+    """Any policy as the bytes of an ONNX model, or a tree as text, SVG, Python or C. It is also written to `out`.
 
     `format` follows the suffix of `out` if it is left out, and is otherwise text. `name` picks the policy,
     if the agent has several.
     """
     path = None if out is None else Path(out).expanduser()
     format = (format or _BY_SUFFIX.get(path.suffix.lower() if path else "", "text")).lower()
-    if format not in _WRITERS:
-        raise unknown("format", format, _WRITERS)
+    if format not in _BY_SUFFIX.values():
+        raise unknown("format", format, _BY_SUFFIX.values())
     run = run if isinstance(run, Run) else load(run)
+    seed = run.seeds[0] if seed is None else seed
+    content = _onnx(run, seed, name) if format == "onnx" else _tree(run, seed, name, format)
+    if path is not None:
+        write_requested(path, content)
+    return content
+
+
+def _onnx(run: Run, seed: int, name: str) -> bytes:
+    import_extra("onnx", "onnx", "An ONNX export")
+    about = f"The greedy {name} policy of {run.config.agent.name}, seed {seed}, after {run.steps:,} steps."
+    return importlib.import_module("jaxdaw.exports.onnx_model").as_onnx(*run.raw_policy(seed, name=name), about)
+
+
+def _tree(run: Run, seed: int, name: str, format: str) -> str:
     forest = run.forest(seed, name=name)
     if forest is None:
         for other in [other for other in run.policy_names if run.forest(seed, name=other)]:
             raise InputError(f"The policy {name!r} is not a plain tree, but {other!r} is. Add --policy {other}.")
         raise InputError(
             f"The format {format} is for trees, and the policy in {run.path} is a neural network. "
-            "Train a tree with a sympol preset."
+            "Use --format onnx, or train a tree with a sympol preset."
         )
-    content = _WRITERS[format](forest)
-    if path is not None:
-        write_requested(path, content)
-    return content
+    return _WRITERS[format](forest)

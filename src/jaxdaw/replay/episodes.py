@@ -1,6 +1,5 @@
 """Replay whose transitions can be drawn only once their episode has ended, with the return that followed each."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -31,30 +30,36 @@ class FinishedEpisodes(eqx.Module):
     outcomes: Float[Array, " capacity"]
     waiting: Int[Array, " envs"]
     """Each copy's newest steps, whose episode has not ended."""
+    overran: Bool[Array, ""]
+    """Whether an episode has ever been closed early."""
     longest: int = eqx.field(static=True)
     """An episode is closed after this many steps, as at a time limit."""
 
     @staticmethod
     def of(buffer: Buffer, longest: int) -> "FinishedEpisodes":
         """`buffer` needs room for each copy's `longest` waiting steps, beside those that can be drawn."""
-        return FinishedEpisodes(buffer, jnp.zeros(buffer.capacity), jnp.zeros(buffer.envs, jnp.int32), longest)
+        waiting = jnp.zeros(buffer.envs, jnp.int32)
+        return FinishedEpisodes(buffer, jnp.zeros(buffer.capacity), waiting, jnp.array(False), longest)
 
     def add(self, steps: Transition, ended: Bool[Array, " envs"], gamma: Any) -> "FinishedEpisodes":
         buffer, waiting = self.buffer.add(steps), self.waiting + 1
-        closing = jnp.where(ended | (waiting >= self.longest), waiting, 0)
+        # A resumed run may have dropped an episode with no flag. The next one's start closes it, like a time limit.
+        age = jnp.where(steps.before.first, 1, waiting)
+        overrun = ~ended & (age >= self.longest)
+        kept = jnp.where(ended | overrun, 0, age)
+        closing = jnp.where(kept < waiting, waiting, 0)
 
         def fill(stride: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (outcomes, later), ages = carry, stride * _STRIDE + jnp.arange(_STRIDE)[:, None]
             slots = buffer.slots_back(ages, jnp.arange(buffer.envs))
             rows: Transition = buffer.table.read(slots)
-            # A resumed run may have dropped an episode with no flag, so the next one's start cuts the sum too.
             restarted = buffer.table.read((slots + buffer.envs) % buffer.capacity).before.first
             sums = linear_scan(decay=gamma, inputs=rows.after.reward, resets=rows.terminated | restarted, start=later)
             return outcomes.at[jnp.where(ages < closing, slots, buffer.capacity)].set(sums, mode="drop"), sums[-1]
 
         strides = shared(-(-closing.max() // _STRIDE))
         outcomes, _ = jax.lax.fori_loop(0, strides, fill, (self.outcomes, jnp.zeros(buffer.envs)))
-        return dataclasses.replace(self, buffer=buffer, outcomes=outcomes, waiting=waiting - closing)
+        return FinishedEpisodes(buffer, outcomes, kept, self.overran | overrun.any(), self.longest)
 
     def counts(self, newest: int) -> Int[Array, " envs"]:
         """How many of each copy's steps can be drawn, when the copies have equal shares of `newest`."""

@@ -46,9 +46,10 @@ def rows(arrays: Arrays, row: int) -> Arrays:
 
 
 def stacked(each: list[Arrays]) -> Arrays:
+    """It may empty its inputs as it goes, to free their memory."""
     if len(each) == 1:
         return {name: np.asarray(array)[None] for name, array in each[0].items()}
-    return {name: np.stack([arrays[name] for arrays in each]) for name in each[0]}
+    return {name: np.stack([arrays.pop(name) for arrays in each]) for name in list(each[0])}
 
 
 def _name(path: Any) -> str:

@@ -30,18 +30,17 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def check_memory(state: Any, working: int, config: Config, devices: Sequence[Any]) -> None:
+def check_memory(state: Any, working: int, config: Config, devices: Sequence[Any], *, on_host: bool) -> None:
     """Refuses a run whose states will not fit. `state` holds the shapes of one seed's."""
     sizes = {jax.tree_util.keystr(path): x.size * x.dtype.itemsize for path, x in jax.tree.leaves_with_path(state)}
-    each, seeds = sum(sizes.values()), config.seeds
+    each, seeds, on_cpu = sum(sizes.values()), config.seeds, devices[0].platform == "cpu"
     saved = sum(size for name, size in sizes.items() if config.checkpoint_replay or ".replay" not in name)
-    reloaded = saved if devices[0].platform == "cpu" else 0
-    sizes["working"] = working
-    if devices[0].platform == "cpu":
-        # Loading a checkpoint holds one seed twice.
-        needed, free = each * seeds + reloaded + working * min(seeds, core_count()), _free_host_memory()
-    else:
-        needed = (each + working) * -(-seeds // len(devices))
+    sizes["working"], batch = working, seeds if on_host else 1 if on_cpu else -(-seeds // len(devices))
+    # Loading a checkpoint holds one batch of seeds a second time, on the host.
+    reloaded, free = saved * batch, _free_host_memory()
+    needed = reloaded + on_cpu * (each * seeds + working * max(batch, min(seeds, core_count())))
+    if not on_cpu and needed <= free:
+        needed, reloaded = (each + working) * batch, 0
         free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices)
     if needed > free:
         largest = max(sizes, key=sizes.__getitem__)

@@ -31,7 +31,7 @@ _log = logging.getLogger("jaxdaw")
 def check_fits(plan: Plan) -> None:
     devices = find_devices(plan.config.device)
     state = state_shapes(plan.program, 1, devices[0])
-    check_memory(state, plan.agent.working_bytes(), plan.config, devices)
+    check_memory(state, plan.agent.working_bytes(), plan.config, devices, on_host=isinstance(plan.env, HostEnv))
 
 
 class Fleet:
@@ -46,6 +46,8 @@ class Fleet:
         self.policies: dict[int, dict[str, Policy]] = {}
         """Each seed's last good policies."""
         self._restore(checkpoint)
+        if checkpoint is not None and self.tick < plan.ticks:
+            self._announce(checkpoint)
 
     @property
     def healthy(self) -> list[int]:
@@ -148,12 +150,10 @@ class Fleet:
             kept = checkpoint.policies()
             for seed in checkpoint.failed:
                 self.policies[seed] = from_arrays(self.reports[seed].policies, rows(kept, seed - self.plan.config.seed))
-            if self.tick < self.plan.ticks:
-                self._announce(checkpoint, left_out)
 
-    def _announce(self, checkpoint: Checkpoint, left_out: tuple[str, ...]) -> None:
+    def _announce(self, checkpoint: Checkpoint) -> None:
         opening = f"Resuming from step {checkpoint.step:,}"
-        if left_out:
+        if self._left_out(checkpoint.config):
             steps = self.plan.steps_at(self.plan.agent.warmup_ticks())
             message = (
                 f"{opening} with an empty replay, because checkpoint_replay was off. The policy collects "

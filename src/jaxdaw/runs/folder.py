@@ -24,7 +24,7 @@ FORMAT = 1
 CONFIG, SUMMARY, CHECKPOINTS = "config.yaml", "summary.json", "checkpoint"
 METRICS, EVALUATIONS, TIMING = "metrics.csv", "evaluations.csv", "timing.csv"
 RESULTS = "results.csv"
-CURVE, OUTPUTS, TENSORBOARD = "learning_curve.png", "outputs", "tensorboard"
+CURVE, OUTPUTS = "learning_curve.png", "outputs"
 
 
 @dataclass(frozen=True)

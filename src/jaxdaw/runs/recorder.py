@@ -29,7 +29,7 @@ from jaxdaw.runs.iterations import Iterations
 from jaxdaw.runs.logs import Log, read_log
 from jaxdaw.runs.stopwatch import Stopwatch
 from jaxdaw.runs.tally import EPISODE_COLUMNS
-from jaxdaw.runs.tensorboard import TensorBoard
+from jaxdaw.runs.trackers.tracking import Tracking
 
 _EVALUATION_COLUMNS = ("return_mean", "return_std", "return_min", "return_max", "length_mean", "terminated")
 _PACKAGES = (
@@ -71,10 +71,7 @@ class Recorder:
         self.iterations = Iterations(folder, agent, by_seed) if isinstance(agent, Tabulated) else None
         self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         self.episode_return: float | None = None
-        self.board = None
-        if self.plan.config.tensorboard:
-            board = TensorBoard(folder / names.TENSORBOARD, self.plan.config, self.step)
-            self.board = cleanup.enter_context(contextlib.closing(board))
+        self.tracking = cleanup.enter_context(contextlib.closing(Tracking(folder.path, self.plan.config, self.step)))
 
     @property
     def step(self) -> int:
@@ -91,9 +88,8 @@ class Recorder:
             values = {"updates": int(report.updates), **report.tally.means(self.averaged)}
             values |= {name: x.item() if np.isfinite(x) else None for name, x in report.status.gauges.items()}
             rows.append({"step": self.step, "seed": seed, **values})
-            if self.board:
-                self.board.scalars(seed, self.step, "train/", values)
-                self.board.samples(seed, self.step, report.tally.samples())
+            self.tracking.scalars(seed, self.step, "train/", values)
+            self.tracking.samples(seed, self.step, report.tally.samples())
         self.metrics.append(rows)
         if self.iterations:
             self.iterations.include(rows)
@@ -115,13 +111,11 @@ class Recorder:
             )
             self.history[seed].append({"step": self.step, "seed": seed, **values})
             self._measure(seed)
-            if self.board:
-                self.board.scalars(seed, self.step, "eval/", values)
+            self.tracking.scalars(seed, self.step, "eval/", values)
             keep = self.plan.config.outputs_at_evaluations
-            if (self.board or keep) and self.fleet.tick < self.plan.ticks:
+            if (self.tracking or keep) and self.fleet.tick < self.plan.ticks:
                 outputs = self._outputs(seed, final=False)
-                if self.board:
-                    self.board.outputs(seed, self.step, outputs)
+                self.tracking.outputs(seed, self.step, outputs)
                 if keep:
                     _write_files(self.folder / names.OUTPUTS / str(self.step), seed, outputs)
         self.evaluations.append(self.history[seed][-1] for seed in results)
@@ -131,14 +125,14 @@ class Recorder:
         results = self.iterations.logs.values() if self.iterations else ()
         for log in (self.metrics, self.evaluations, self.timing, *self.tables.values(), *results):
             log.sync()
-        if self.board:
-            self.board.flush()
+        self.tracking.flush()
 
     def write_outputs(self) -> None:
         for seed in self.fleet.healthy:
             outputs = self._outputs(seed, final=True) if self.history[seed] else {}
-            if self.board:
-                self.board.outputs(seed, self.step, outputs)
+            self.tracking.outputs(seed, self.step, outputs)
+            if self.tracking and self.iterations and (log := self.iterations.logs.get(seed)):
+                self.tracking.table(seed, self.step, "results", list(read_log(log.path, "iteration")))
             _write_files(self.folder / names.OUTPUTS, seed, outputs)
             for name, value in outputs.items():
                 if not isinstance(value, np.ndarray | str):
@@ -218,6 +212,7 @@ class Recorder:
                 path.parent.mkdir(exist_ok=True)
                 self.tables[path] = Log(path, ("step", *rows[0]), self.step)
             self.tables[path].append({"step": self.step, **row} for row in rows)
+            self.tracking.table(seed, self.step, name, rows)
 
     def _table_path(self, name: str, seed: int) -> Path:
         return self.folder / names.OUTPUTS / f"{name}-{seed}.csv"

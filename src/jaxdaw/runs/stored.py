@@ -14,6 +14,7 @@ from jaxdaw.agents.protocol import MAIN_POLICY, Agent, Policy, Staged, build_age
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import column_of
+from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import EnvError, InputError, RunWarning, unknown
@@ -103,6 +104,10 @@ class Run:
         film = make_gif(opened.name, play_episode(opened, policy, seed), self.config.eval_episode_steps)
         write_requested(path, film)
         return path
+
+    def raw_policy(self, seed: int | None = None, *, name: str = MAIN_POLICY) -> tuple[Policy, Spaces]:
+        """One seed's policy as a pytree that acts on batches, and the spaces that it was trained on."""
+        return self._policy(self.seeds[0] if seed is None else seed, name), self._spaces
 
     def forest(self, seed: int | None = None, *, name: str = MAIN_POLICY) -> Forest | None:
         """One seed's policy as plain trees, or `None` if it is not made of them."""

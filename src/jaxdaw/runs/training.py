@@ -14,7 +14,7 @@ from jaxdaw.runs.folder import CHECKPOINTS, CONFIG, Folder
 from jaxdaw.runs.loop import Callback, run_loop
 from jaxdaw.runs.plan import Plan, make_plan, read_request
 from jaxdaw.runs.stored import Run, load
-from jaxdaw.runs.tensorboard import require_tensorboard
+from jaxdaw.runs.trackers.tracking import require_trackers
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import updated, walk
 from jaxdaw.settings.sources import Source
@@ -84,8 +84,7 @@ def resume(
 
 
 def _checked_plan(config: Config, objects: dict[str, Any]) -> Plan:
-    if config.tensorboard:
-        require_tensorboard()
+    require_trackers(config)
     plan = make_plan(config, objects)
     check_fits(plan)
     if plan.ticks <= plan.agent.warmup_ticks():

@@ -45,6 +45,11 @@ class Config:
     action_masks: bool = setting(True, "Use the environment's action masks, if it has any.")
     outputs_at_evaluations: bool = setting(False, "Write pictures, such as the tree's, at every evaluation too.")
     tensorboard: bool = setting(False, "Also write TensorBoard events in the run folder.")
+    wandb: bool = setting(False, "Also log to Weights & Biases, a run for each seed.")
+    wandb_project: str = setting("jaxdaw", "Its project.")
+    wandb_name: str | None = setting(None, "Its runs' name, before the seed. Unset takes the run folder's.")
+    wandb_group: str | None = setting(None, "Their group. Unset takes the name.")
+    wandb_tags: tuple[str, ...] = setting((), "Their tags.")
     debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
 

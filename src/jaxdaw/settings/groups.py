@@ -55,7 +55,7 @@ class Rewards:
     """What a learner makes of rewards. Logged returns are always raw, and cover whole episodes."""
 
     clip: float | None = setting(None, "Learn from rewards clipped to this size.", above=0)
-    end_at_lost_life: bool = setting(False, "Count nothing beyond a lost life. The game itself goes on.")
+    end_at_lost_life: bool = setting(False, "In a game with lives, count nothing beyond a lost one.")
 
 
 @settings
@@ -76,6 +76,8 @@ class Replay:
 def check_quantiles(learner: Any, prefix: str = "") -> None:
     if learner.loss == "qr" and learner.quantiles is None:
         raise InputError(f"{prefix}loss is qr, which needs a quantile network. Set {prefix}quantiles, such as to 51.")
+    if learner.quantiles and learner.network.shared_bias:
+        raise InputError(f"Quantiles need a bias each. Turn {prefix}network.shared_bias off.")
     if learner.loss != "qr" and learner.quantiles is not None:
         raise InputError(
             f"{prefix}quantiles is {learner.quantiles}, which needs the loss qr, but {prefix}loss is {learner.loss}."

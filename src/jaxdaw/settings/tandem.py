@@ -18,7 +18,7 @@ class Learner:
         "double_q; double_q_v, double_q_p or double_q_pv, which take the target's value, its action or both from "
         "the other learner; q_regression, which copies the other's values; qr; sarsa; or mc_return.",
     )
-    error_clip: float | None = setting(None, "A TD error counts for at most this in the gradient.", above=0)
+    error_clip: float | None = setting(None, "Limits an error's gradient, in double_q* and sarsa.", above=0)
     quantiles: int | None = setting(None, "Quantiles of each action's return, for qr.", at_least=1, at_most=10_000)
     network: Network = setting(Network(hidden=(64, 64)), "The Q-network.")
     optimiser: Optimiser = setting(Optimiser(epsilon=3.125e-4, final_rate_share=0.05), "Its optimiser.")
@@ -55,6 +55,7 @@ class Tandem:
         "capacity": 64,
         "passive_capacity": None,
         "episode_steps": 8,
+        "fork.share": 0.75,
     }
 
     envs: int = setting(4, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
@@ -62,15 +63,15 @@ class Tandem:
     rewards: Rewards = setting(Rewards(), "What is learned from.")
     batch_size: int = setting(64, "Transitions in a batch.", at_least=1, at_most=2**20)
     update_ticks: int = setting(1, "Ticks between updates.", traced=True, at_least=1, at_most=2**20)
-    prefill_steps: int = setting(1000, "Random steps before learning starts.", traced=True, at_least=0, at_most=2**30)
+    prefill_steps: int = setting(1000, "Steps before learning starts.", traced=True, at_least=0, at_most=2**30)
     target_updates: int = setting(
         100, "Updates between copies to both target networks.", traced=True, at_least=1, at_most=INT32_MAX
     )
     capacity: int = setting(50_000, "Transitions of finished episodes that replay keeps.", at_least=1, at_most=2**29)
     episode_steps: int = setting(
-        1000, "Steps wait for their episode's end, but at most for this many more.", at_least=1, at_most=2**29
+        1000, "Room for an unfinished episode. A longer one has its returns cut short.", at_least=1, at_most=2**29
     )
-    epsilon_start: float = setting(1.0, "Chance of a random action when learning starts.", at_least=0, at_most=1)
+    epsilon_start: float = setting(1.0, "Chance of a random action until learning starts.", at_least=0, at_most=1)
     epsilon_end: float = setting(0.05, "That chance once it has fallen.", at_least=0, at_most=1)
     epsilon_share: float = setting(0.3, "Share of the run over which epsilon falls.", at_least=0)
     eval_epsilon: float = setting(0.01, "That chance in evaluations that are not greedy.", at_least=0, at_most=1)
@@ -125,6 +126,10 @@ class Tandem:
                 )
         if self.envs * self.episode_steps > 2**30:
             raise InputError("envs x episode_steps is over 2^30, and replay must hold that many. Lower either.")
+        if self.passive_updates > 1 and self.training == "active":
+            raise InputError(f"passive_updates is {self.passive_updates}, but training is active, so it makes none.")
+        if self.fork.epsilon is not None and self.fork.kind == "none":
+            raise InputError("fork.epsilon is set, but there is no fork. Set fork.kind.")
         if self.tied_layers:
             self._check_ties()
         if self.fork.kind != "none":

@@ -1,4 +1,4 @@
-# Double DQN on Pong, with the Nature network (the atari extra). Its score is unmeasured.
+# Double, duelling, 3-step DQN on Pong (the atari extra). Its score is unmeasured.
 base: dqn
 env: atari/Pong
 steps: 2_000_000

@@ -1,5 +1,5 @@
-# R2D2 as published (Kapturowski et al. 2019), but with a quarter of its replay (the atari extra, 7.5 GB).
-# The paper's capacity of 4,000,000 takes 30 GB. Its actors ran free of the learner, so the update period is ours.
+# R2D2 as published (Kapturowski et al. 2019), but with a quarter of its replay (the atari extra, 17 GB of memory).
+# The paper's capacity of 4,000,000 takes 22 GB more. Its actors ran free of the learner, so the update period is ours.
 base: r2d2
 env: atari/Pong
 steps: 2_500_000_000

@@ -20,6 +20,7 @@ agent:
   episode_steps: 27_000
   epsilon_end: 0.01
   epsilon_share: 0.02
+  fork: {day_steps: 250_000}
   active: &learner
     error_clip: 1
     network: {hidden: [512], initialiser: uniform, shared_bias: true}

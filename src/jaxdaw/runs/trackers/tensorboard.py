@@ -1,29 +1,22 @@
 """TensorBoard events, one TensorBoard run for each seed."""
 
+import importlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from jaxdaw.core.outputs import Outputs
-from jaxdaw.errors import import_extra
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import walk
-
-_STATISTICS = {"mean": np.mean, "min": np.min, "max": np.max, "std": np.std, "median": np.median}
-
-
-def require_tensorboard() -> ModuleType:
-    return import_extra("tensorboardX", "tensorboard", "TensorBoard output")
 
 
 class TensorBoard:
     def __init__(self, path: Path, config: Config, step: int) -> None:
         """Events past `step`, left by a killed run, are hidden."""
-        library = require_tensorboard()
+        library = importlib.import_module("tensorboardX")
         self.writers = {
             seed: library.SummaryWriter(str(path / f"seed-{seed}"), purge_step=step + 1) for seed in config.seed_values
         }
@@ -34,26 +27,25 @@ class TensorBoard:
             for summary in library.summary.hparams(settings, {"eval/return_mean": 0, "eval/length_mean": 0}):
                 writer.file_writer.add_summary(summary)
 
-    def scalars(self, seed: int, step: int, prefix: str, values: Mapping[str, Any]) -> None:
+    def scalars(self, seed: int, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
-            if value is not None:
-                self.writers[seed].add_scalar(prefix + name, value, step)
+            self.writers[seed].add_scalar(name, value, step)
 
-    def samples(self, seed: int, step: int, samples: Mapping[str, np.ndarray]) -> None:
-        for name, values in samples.items():
-            if len(values):
-                self.scalars(seed, step, f"{name}/", {kind: of(values) for kind, of in _STATISTICS.items()})
-                self.writers[seed].add_histogram(f"{name}_dist", values, step, bins=30)
+    def histogram(self, seed: int, step: int, name: str, values: np.ndarray) -> None:
+        self.writers[seed].add_histogram(name, values, step, bins=30)
 
-    def outputs(self, seed: int, step: int, outputs: Outputs) -> None:
+    def media(self, seed: int, step: int, outputs: Outputs) -> None:
         for name, value in outputs.items():
             if isinstance(value, np.ndarray):
                 self.writers[seed].add_image(name, value, step, dataformats="HWC")
-            elif isinstance(value, str):
+            else:
                 # Indented, so that TensorBoard's Markdown shows it as it is.
-                self.writers[seed].add_text(name, "    " + value.replace("\n", "\n    "), step)
-            elif value is not None:
-                self.writers[seed].add_scalar(name, value, step)
+                self.writers[seed].add_text(name, "    " + str(value).replace("\n", "\n    "), step)
+
+    def table(self, seed: int, step: int, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        cells = [list(rows[0]), ["---"] * len(rows[0])]
+        cells += [["" if value is None else f"{value:.6g}" for value in row.values()] for row in rows]
+        self.writers[seed].add_text(f"tables/{name}", "\n".join(f"| {' | '.join(row)} |" for row in cells), step)
 
     def flush(self) -> None:
         for writer in self.writers.values():

@@ -1,0 +1,1 @@
+"""Many runs: statistics, reports and sweeps."""

@@ -1,0 +1,110 @@
+"""A report's figures as plain data, which the page and the figure files both draw."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from jaxdaw.studies.comparison import Overall, Standing, differing, grouped, shown
+from jaxdaw.studies.records import History, Record
+from jaxdaw.studies.statistics import Estimate, curve_band, performance_profile
+
+COLOURS = ("#2a78d6", "#eb6834", "#1a9e77", "#9b59d0", "#d6a100", "#d6447e", "#17a2b8", "#7a6a58")
+MOST_POINTS, MOST_EFFECTS = 150, 12
+
+Numbers = list[float | None]
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: Numbers
+    y: Numbers
+    low: Numbers = field(default_factory=list)
+    high: Numbers = field(default_factory=list)
+    rank: int = 0
+    """Its run's place in the table. That picks its colour, and those past the last colour start hidden."""
+    style: Literal["line", "dashed", "steps", "dots"] = "line"
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    x_label: str
+    y_label: str
+    series: list[Series]
+    ticks: list[str] = field(default_factory=list)
+    """Labels for x = 0, 1, 2 and so on, where x is not a quantity."""
+    log_x: bool = False
+
+
+def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
+    """By kind of return and axis, such as `evaluation-steps`."""
+    series: dict[str, list[Series]] = {f"{k}-{x}": [] for k in ("evaluation", "training") for x in ("steps", "time")}
+    for rank, (record, *_) in enumerate(rows):
+        for kind, policy, history in [
+            ("training", "", record.training),
+            *(("evaluation", *x) for x in record.evaluations.items()),
+        ]:
+            steps, values = _thinned(history)
+            band, name = list(map(_rounded, curve_band(values))), f"{record.name}: {policy}" if policy else record.name
+            for axis, x in (("steps", steps.tolist()), ("time", _rounded(_seconds(record, steps)))):
+                series[f"{kind}-{axis}"].append(Series(name, x, *band, rank=rank, style="dashed" if policy else "line"))
+    labels = {"steps": "environment steps", "time": "wall seconds, for all of a run's seeds"}
+    return {
+        key: Chart(task, labels[key.split("-")[1]], f"{key.split('-')[0]} return", each) for key, each in series.items()
+    }
+
+
+def effects(rows: Sequence[Standing]) -> list[Chart]:
+    """For each setting that was varied, every finished run's score by its value, and the mean at each value."""
+    scores = {row.record: row.estimate.value for row in rows if row.estimate and row.record.finished}
+    charts = []
+    for name in differing(list(scores)) if len(scores) > 2 and len({run.agent for run in scores}) == 1 else ():
+        by_value = grouped([run for run in scores if name in run.settings], lambda run, k=name: shown(run.settings[k]))
+        values = [runs[0].settings[name] for runs in by_value.values()]
+        numeric = all(type(value) in (int, float) for value in values)
+        order = sorted(by_value, key=float if numeric else str)
+        continuous = numeric and len(order) > 8
+        places: Numbers = list(map(float, order)) if continuous else list(range(len(order)))
+        groups = [[scores[run] for run in by_value[value]] for value in order]
+        xs = [place for place, group in zip(places, groups, strict=True) for _ in group]
+        series = [Series("runs", xs, _rounded(np.concatenate(groups)), style="dots")]
+        if not continuous:
+            series.append(Series("mean", places, _rounded(np.array(list(map(np.mean, groups)))), rank=1))
+        log_x = continuous and 0 < 20 * min(values) < max(values)
+        charts.append(Chart(name, name, "final return", series, [] if continuous else order, log_x))
+    return charts[:MOST_EFFECTS]
+
+
+def profiles(overall: Overall) -> Chart:
+    every = [score for by_task in overall.scores.values() for scores in by_task.values() for score in scores]
+    thresholds, series = np.linspace(min(*every, 0), max(*every, 1), 101), []
+    for rank, (name, scores) in enumerate(overall.scores.items()):
+        estimates: list[Estimate] = performance_profile(scores, thresholds.tolist())
+        band = map(_rounded, np.array(estimates, float).T)
+        series.append(Series(name, _rounded(thresholds), *band, rank=rank, style="steps"))
+    return Chart("Performance profiles", "normalised score", "share of seeds above it", series)
+
+
+def _thinned(history: History) -> History:
+    """Each seed's mean over neighbouring rows. A seed that finished no episode there keeps its last value."""
+    steps, values = history
+    if not len(steps):
+        return history
+    starts = np.arange(0, len(steps), -(-len(steps) // MOST_POINTS))
+    known = np.isfinite(values)
+    totals, counts = (np.add.reduceat(each, starts) for each in (np.where(known, values, 0), known.astype(int)))
+    points = np.arange(len(starts))[:, None]
+    latest = np.maximum.accumulate(np.where(counts > 0, points, 0))
+    means = np.take_along_axis(totals / np.where(counts > 0, counts, np.nan), latest, axis=0)
+    return History(steps[np.append(starts[1:], len(steps)) - 1], np.where(points <= latest[-1], means, np.nan))
+
+
+def _seconds(record: Record, steps: np.ndarray) -> np.ndarray:
+    return np.interp(steps, np.append(0, record.timing.steps), np.append(0, record.timing.values))
+
+
+def _rounded(values: np.ndarray) -> Numbers:
+    return [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.tolist()]

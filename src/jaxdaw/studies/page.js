@@ -1,0 +1,64 @@
+// Draws each chart from the JSON inside it, and again when its section's switches or ticks change.
+"use strict";
+const colours = JSON.parse(document.body.dataset.colours);
+// Plotly reads a few HTML tags in any label.
+const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+
+function traces(series) {
+  const { x, y, low, high, style } = series;
+  const color = colours[series.rank % colours.length];
+  const shape = style === "steps" ? "hv" : "linear";
+  const edge = { x, mode: "lines", line: { width: 0, shape }, hoverinfo: "skip" };
+  const band = [{ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: `${color}26` }];
+  const line = {
+    x, y,
+    name: plain(series.name),
+    mode: style === "dots" || x.length === 1 ? "markers" : "lines",
+    line: { color, shape, width: 2, dash: style === "dashed" ? "dash" : "solid" },
+    marker: { color, size: 7, opacity: 0.6 },
+    hovertemplate: "%{fullData.name}<br>%{y:.4~g} at %{x}<extra></extra>",
+  };
+  return low.some((value) => value !== null) ? [...band, line] : [line];
+}
+
+function layout(chart) {
+  const axis = (text) => ({ title: { text: plain(text), standoff: 8 }, gridcolor: "#eef1f5", zeroline: false, automargin: true });
+  const xaxis = { ...axis(chart.x_label), type: chart.log_x ? "log" : "linear" };
+  if (chart.log_x) Object.assign(xaxis, { dtick: 1, tickformat: "~g" });
+  if (chart.ticks.length) Object.assign(xaxis, { tickvals: [...chart.ticks.keys()], ticktext: chart.ticks.map(plain) });
+  return {
+    xaxis,
+    yaxis: axis(chart.y_label),
+    font: { family: "system-ui, sans-serif", color: "#5d6878" },
+    margin: { t: 16, r: 10, b: 10, l: 10 },
+    showlegend: false,
+    // On a touch screen, dragging should scroll the page.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+  };
+}
+
+for (const element of document.querySelectorAll(".chart")) {
+  const views = JSON.parse(element.firstChild.textContent);
+  const section = element.closest("section");
+  const values = (selector) => [...section.querySelectorAll(selector)].map((each) => each.value);
+  const draw = () => {
+    const chart = views[""] ?? views[values("[aria-pressed=true]").join("-")];
+    const ticked = (series) => element.matches(".small") || values(":checked").includes(`${series.rank}`);
+    Plotly.react(element, chart.series.filter(ticked).flatMap(traces), layout(chart), { responsive: true, displayModeBar: false });
+  };
+  section.addEventListener("change", draw);
+  draw();
+}
+
+for (const button of document.querySelectorAll("nav button")) {
+  button.addEventListener("click", () => {
+    for (const each of button.parentNode.children) each.setAttribute("aria-pressed", each === button);
+    button.dispatchEvent(new Event("change", { bubbles: true }));
+  });
+}
+
+for (const image of document.querySelectorAll("figure img")) {
+  const toggle = () => image.parentNode.classList.toggle("large");
+  image.addEventListener("click", toggle);
+  image.addEventListener("keydown", (event) => event.key === "Enter" && toggle());
+}

@@ -1,0 +1,77 @@
+"""Writes a report's files."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from jaxdaw.errors import InputError, RunWarning, unknown
+from jaxdaw.runs.files import write_requested
+from jaxdaw.runs.folder import EVALUATIONS, METRICS, RESULTS, TIMING
+from jaxdaw.studies.charts import Chart
+from jaxdaw.studies.figures import draw
+from jaxdaw.studies.findings import Findings
+from jaxdaw.studies.page import page, require_plotly
+from jaxdaw.studies.tables import as_csv, printable
+
+PathLike = str | os.PathLike
+_FORMATS = ("svg", "pdf")
+
+
+def report(
+    *folders: PathLike,
+    out: PathLike | None = "report.html",
+    title: str | None = None,
+    figures: PathLike | None = None,
+    format: str = "svg",
+    csv: PathLike | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> Findings:
+    """Compares the runs in and under `folders`, and writes the page to `out`. A damaged run gives a warning.
+
+    `figures` is a folder for the charts as SVG or PDF, and `csv` a file for the table. `ranges` gives the returns
+    that count as 0 and 1 for some environments, where scores are joined across tasks.
+    """
+    if not folders:
+        raise InputError("Name at least one run folder, or a folder of runs.")
+    if format.lower() not in _FORMATS:
+        raise unknown("format", format, _FORMATS)
+    if out is not None:
+        if Path(out).suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"out is {out}, but must end in .html. For SVG or PDF, name a folder with --figures.")
+        require_plotly()
+    findings = Findings.of(folders, ranges or {})
+    logs = {
+        row.record.path.resolve() / name
+        for rows in findings.ranked.values()
+        for row in rows
+        for name in (METRICS, EVALUATIONS, TIMING, RESULTS)
+    }
+    if csv is not None and Path(csv).expanduser().resolve() in logs:
+        raise InputError(f"csv is {csv}, which is a run's own log. Choose another name.")
+    for name, problem in findings.damaged.items():
+        warnings.warn(printable(f"The run {name} is left out. {problem}"), RunWarning, stacklevel=2)
+    if out is not None:
+        named = (
+            ", ".join(Path(folder).expanduser().resolve().name for folder in folders) if len(folders) < 4 else "Runs"
+        )
+        write_requested(Path(out).expanduser(), page(findings, title or named).encode(errors="replace"))
+    if csv is not None:
+        write_requested(Path(csv).expanduser(), as_csv(findings.rows()))
+    for name, chart in _named_charts(findings) if figures is not None else ():
+        write_requested(Path(figures or "").expanduser() / f"{name}.{format.lower()}", draw(chart, format.lower()))
+    return findings
+
+
+def _named_charts(findings: Findings) -> Iterator[tuple[str, Chart]]:
+    def slug(text: str) -> str:
+        return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60]
+
+    if findings.profiles:
+        yield "profiles", findings.profiles
+    slugs = list(map(slug, findings.curves))
+    for index, (task, views) in enumerate(findings.curves.items()):
+        stem = slugs[index] if slugs.count(slugs[index]) == 1 else f"{slugs[index]}-{index + 1}"
+        yield from ((f"{stem}-{view}", chart) for view, chart in views.items())
+        yield from ((f"{stem}-by-{slug(chart.title)}", chart) for chart in findings.effects[task])

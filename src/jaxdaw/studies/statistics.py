@@ -1,0 +1,132 @@
+"""Statistics over seeds and tasks, after Agarwal et al. (2021).
+
+Scores are one task's seeds, a matrix of seeds by tasks, or a mapping from each task to its seeds. Scores of different
+tasks must already be on one scale. Intervals resample the seeds within each task, and are the same on every call.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from jaxdaw.errors import InputError
+
+Scores = Mapping[Any, Sequence[float]] | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
+Strata = list[Float[np.ndarray, "*resamples seeds"]]
+
+LEAST_SEEDS, LEAST_SEEDS_A_TASK = 5, 3
+RESAMPLES = 4000
+
+
+class Estimate(NamedTuple):
+    """The ends of the interval are `None` when there are too few seeds to give one."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+def interquartile_mean(scores: Scores, *, confidence: float = 0.95) -> Estimate:
+    """The mean without the lowest and the highest quarter, each rounded down to whole scores."""
+
+    def statistic(strata: Strata) -> np.ndarray:
+        return _middle(np.sort(np.concatenate(strata, axis=-1))).mean(axis=-1)
+
+    return _estimate(statistic, list(_tasks(scores).values()), confidence)
+
+
+def probability_of_improvement(scores: Scores, baseline: Scores, *, confidence: float = 0.95) -> Estimate:
+    """The chance that a seed of `scores` beats a seed of `baseline` on a task picked at random. A tie counts half."""
+    ours, theirs = _tasks(scores), _tasks(baseline)
+    if ours.keys() != theirs.keys():
+        raise InputError("Both sets of scores must cover the same tasks.")
+    rng, chances, resampled = np.random.default_rng(0), [], []
+    for task, own in ours.items():
+        wins = (np.sign(own[:, None] - theirs[task]) + 1) / 2
+        rows, columns = (rng.multinomial(n, np.full(n, 1 / n), RESAMPLES) / n for n in wins.shape)
+        chances.append(wins.mean())
+        resampled.append(((rows @ wins) * columns).sum(axis=1))
+    value, sizes = float(np.mean(chances)), [min(len(ours[task]), len(theirs[task])) for task in ours]
+    if not has_enough(sizes):
+        return Estimate(value, None, None)
+    if value in (0, 1):
+        # A clean sweep resamples to itself. So the bound is the chance at which as many separate wins would be rare.
+        sure = ((1 - confidence) / 2) ** (1 / sum(sizes))
+        return Estimate(value, sure, 1.0) if value else Estimate(value, 0.0, 1 - sure)
+    return Estimate(value, *np.quantile(np.mean(resampled, axis=0), _levels(sizes, confidence)).tolist())
+
+
+def performance_profile(scores: Scores, thresholds: Sequence[float], *, confidence: float = 0.95) -> list[Estimate]:
+    """For each threshold, the share of seeds that score above it. Every task counts equally."""
+    strata = list(_tasks(scores).values())
+    rng, sizes = np.random.default_rng(0), list(map(len, strata))
+    above = [seeds[:, None] > np.asarray(thresholds, float) for seeds in strata]
+    values = np.mean([each.mean(axis=0) for each in above], axis=0).tolist()
+    if not has_enough(sizes):
+        return [Estimate(value, None, None) for value in values]
+    weights = [rng.multinomial(n, np.full(n, 1 / n), RESAMPLES) / n for n in sizes]
+    resampled = np.mean([rows @ each for rows, each in zip(weights, above, strict=True)], axis=0)
+    return list(map(Estimate, values, *np.quantile(resampled, _levels(sizes, confidence), axis=0).tolist()))
+
+
+def curve_band(scores: Float[np.ndarray, "points seeds"], confidence: float = 0.95) -> Float[np.ndarray, "3 points"]:
+    """`interquartile_mean` at each point of one task's curve. NaN marks a missing score, or a missing result."""
+    ordered, counts = np.sort(scores, axis=1), np.isfinite(scores).sum(axis=1)
+    band = np.full((3, len(scores)), np.nan)
+    for count in set(counts.tolist()) - {0}:
+        rows = ordered[counts == count, :count]
+        band[0, counts == count] = _middle(rows).mean(axis=1)
+        if has_enough([count]):
+            band[1:, counts == count] = np.quantile(rows @ _rank_weights(count), _levels([count], confidence), axis=1)
+    return band
+
+
+def has_enough(sizes: Sequence[int]) -> bool:
+    return min(sizes) >= LEAST_SEEDS_A_TASK and sum(sizes) >= LEAST_SEEDS
+
+
+def _estimate(statistic: Callable[[Strata], np.ndarray], strata: Strata, confidence: float) -> Estimate:
+    value, sizes, rng = float(statistic(strata)), list(map(len, strata)), np.random.default_rng(0)
+    if not has_enough(sizes):
+        return Estimate(value, None, None)
+    resampled = statistic([np.sort(seeds)[rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))] for seeds in strata])
+    return Estimate(value, *np.quantile(resampled, _levels(sizes, confidence)).tolist())
+
+
+@functools.cache
+def _rank_weights(count: int) -> Float[np.ndarray, "ranks resamples"]:
+    """A resample's interquartile mean is a weighted sum of the sorted scores, and the weights serve every point."""
+    ranks = _middle(np.sort(np.random.default_rng(0).integers(count, size=(RESAMPLES, count))))
+    return np.stack([np.bincount(row, minlength=count) for row in ranks], axis=1) / ranks.shape[1]
+
+
+def _levels(sizes: Sequence[int], confidence: float) -> list[float]:
+    """Plain percentiles are too narrow with few seeds. These widen them as Student's t does (Hesterberg 2015)."""
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence is {confidence}, but must lie between 0 and 1.")
+    freedom = sum(sizes) - len(sizes)
+    tail = float(special.ndtr(special.stdtrit(freedom, (1 - confidence) / 2) * math.sqrt(sum(sizes) / freedom)))
+    return [tail, 1 - tail]
+
+
+def _middle(ordered: np.ndarray) -> np.ndarray:
+    count = ordered.shape[-1]
+    return ordered[..., count // 4 : count - count // 4]
+
+
+def _tasks(scores: Any) -> dict[Any, np.ndarray]:
+    try:
+        if not isinstance(scores, Mapping):
+            scores = dict(enumerate(np.atleast_2d(np.asarray(scores, float).T)))
+        tasks = {task: np.asarray(seeds, float) for task, seeds in scores.items()}
+    except (TypeError, ValueError):
+        tasks = {}
+    if not tasks or any(seeds.ndim != 1 or not seeds.size for seeds in tasks.values()):
+        raise InputError("Scores must be a list by seed, a matrix of seeds by tasks, or a mapping from tasks to lists.")
+    if not all(np.isfinite(seeds).all() for seeds in tasks.values()):
+        raise InputError("A score is missing or not finite. Decide what a failed seed counts for, and pass that.")
+    return tasks
