@@ -1,6 +1,7 @@
 # Plain DQN on Pong: the Nature network, one environment, batch 32, an update every 4 steps.
 env: atari/Pong
 steps: 2200
+log_steps: 200
 eval_steps: 2200
 eval_episodes: 1
 eval_episode_steps: 100

@@ -54,6 +54,9 @@ if TYPE_CHECKING:
     from jaxdaw.studies.statistics import interquartile_mean as interquartile_mean
     from jaxdaw.studies.statistics import performance_profile as performance_profile
     from jaxdaw.studies.statistics import probability_of_improvement as probability_of_improvement
+    from jaxdaw.studies.sweeps.driver import SweepProgress as SweepProgress
+    from jaxdaw.studies.sweeps.sweeping import Study as Study
+    from jaxdaw.studies.sweeps.sweeping import sweep as sweep
 
 _NAMES_BY_MODULE = {
     "converters.converting": ["convert"],
@@ -88,6 +91,8 @@ _NAMES_BY_MODULE = {
     "core.scans": ["linear_scan"],
     "settings.tandem": ["Fork", "Learner", "Tandem"],
     "settings.trees": ["Cart", "SoftTree", "Tree"],
+    "studies.sweeps.driver": ["SweepProgress"],
+    "studies.sweeps.sweeping": ["Study", "sweep"],
     "studies.reporting": ["report"],
     "studies.statistics": ["Estimate", "interquartile_mean", "performance_profile", "probability_of_improvement"],
 }

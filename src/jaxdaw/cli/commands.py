@@ -1,6 +1,7 @@
 """What each command does. Each docstring is that command's help."""
 
 import argparse
+import ctypes
 import json
 import os
 import sys
@@ -104,6 +105,22 @@ def export(parsed: argparse.Namespace) -> int:
     return 0
 
 
+def sweep(parsed: argparse.Namespace) -> int:
+    """Train every point of a grid, or search for good settings. The same command continues it."""
+    _prepare_jax()
+    from jaxdaw.cli.progress import sweep_display
+    from jaxdaw.cli.tables import print_study
+
+    options = {name: getattr(parsed, name) for name in ("out", "workers", "ray", "cpus", "gpus")}
+    with sweep_display() as show:
+        study = jaxdaw.sweep(parsed.file, callback=show, **options)
+    print_study(study)
+    # A search expects some of its trials to go wrong.
+    if troubled := [row["point"] for row in study.rows[-1 if study.best else 0 :] if row["status"] != "finished"]:
+        raise jaxdaw.RunError(f"{len(troubled)} of {len(study.rows)} points failed or diverged, first {troubled[0]}.")
+    return 0
+
+
 def report(parsed: argparse.Namespace) -> int:
     """Compare runs in a table and a self-contained web page."""
     from jaxdaw.cli.tables import print_comparison
@@ -129,12 +146,22 @@ def _close(run: "jaxdaw.Run") -> int:
     return 0
 
 
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system at once, so each update on images would fault its pages in anew."""
+    tuned = any(name.startswith("MALLOC_") for name in os.environ)
+    if sys.platform == "linux" and not tuned and hasattr(library := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        for parameter, value in ((trim_threshold, 2**28), (mmap_threshold, 2**27), (arena_max, 1)):
+            library.mallopt(parameter, value)
+
+
 def _prepare_jax(device: str | None = None) -> None:
     """Process-wide choices, which the command may make and the library may not. The user's own win."""
     if "jax" in sys.modules:
         return
     if device == "cpu":
         os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    _keep_freed_memory()
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdaw"
     try:

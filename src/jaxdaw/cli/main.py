@@ -87,6 +87,14 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     export.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy. [the first]")
     export.add_argument("--out", metavar="FILE", help="Where to write it. [stdout, or the run folder for onnx]")
 
+    sweep = command("sweep", commands.sweep)
+    sweep.add_argument("file", metavar="FILE.yaml", help="A config file with a `grid` or a `search`.")
+    sweep.add_argument("--out", metavar="DIR", help="Where each point gets a run folder. [runs/FILE]")
+    sweep.add_argument("--workers", metavar="N", help="Local processes. [1]")
+    sweep.add_argument("--ray", metavar="ADDRESS", help="Join this Ray cluster: HOST:PORT, ray://HOST:PORT or auto.")
+    sweep.add_argument("--cpus", metavar="N", help="For each point. [the cores over the workers, or 1 on Ray]")
+    sweep.add_argument("--gpus", metavar="N", default=0, help="For each point on Ray. It may be a fraction. [0]")
+
     report = command("report", commands.report)
     report.add_argument("folders", nargs="+", metavar="DIR", help="Run folders, or folders that hold them.")
     report.add_argument("--out", metavar="FILE.html", default="report.html", help="The page. [report.html]")

@@ -2,16 +2,17 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from jaxdaw.studies.tables import interval, number, printable
+from jaxdaw.settings.sweeps import shown
+from jaxdaw.studies.tables import columns_of, interval, number, printable
 
 if TYPE_CHECKING:
-    from jaxdaw import Run
+    from jaxdaw import Run, Study
     from jaxdaw.core.steps import Episodes
     from jaxdaw.studies.findings import Findings
 
@@ -68,11 +69,27 @@ def print_comparison(findings: "Findings") -> None:
         _print_rows(f"Across {len(overall.scales)} tasks, normalised", ("method", "IQM", "95% interval"), rows)
 
 
+def print_study(study: "Study") -> None:
+    names = columns_of(study.rows)
+
+    def cell(row: Mapping[str, Any], name: str) -> str:
+        measured = names.index(name) >= names.index("score") and name != "status"
+        if measured or isinstance(row.get(name), float):
+            return number(row.get(name))
+        return printable(shown(row[name]))[:200] if name in row else ""
+
+    header = [printable(name.partition(",")[0].removeprefix("agent.")) for name in names]
+    _print_rows("Means over seeds", header, [[cell(row, name) for name in names] for row in study.rows])
+    if study.best:
+        print(f"The winner, trained again on fresh seeds, is the last row. Its config is {study.best}")
+    print(f"Saved in {study.path}")
+
+
 def _print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Nothing is cut to fit, since names often differ only at the end."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index and name else "left")
+        table.add_column(name, justify="right" if index and name not in ("", "status") else "left")
     for row in rows:
         table.add_row(*row)
     print(title)

@@ -1,4 +1,4 @@
-"""`jax.jit` for programs that run too rarely to repay optimising."""
+"""`jax.jit` with the CPU options that suit a program: one that runs rarely, or the training itself."""
 
 import functools
 from collections.abc import Callable
@@ -6,34 +6,47 @@ from typing import Any
 
 import jax
 
+Options = tuple[tuple[str, Any], ...]
+
 # XLA's older CPU code generator, unoptimised, compiles in a quarter of the time.
-_PREFERRED = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 0}
+_QUICK: Options = (("xla_cpu_use_fusion_emitters", False), ("xla_backend_optimization_level", 0))
+# By default XLA also hands sums to its matrix library, with all that feeds them, which runs them far slower.
+_TUNED: Options = (
+    ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
+    ("xla_cpu_prefer_vector_width", 512),
+)
+
+
+def quick_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator for programs that run too rarely to repay optimising."""
+    return lambda function: _Lazy(function, _QUICK, jit_options)
+
+
+def tuned_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
+    return lambda function: _Lazy(function, _TUNED, jit_options)
 
 
 @functools.cache
-def _options() -> dict[str, Any]:
+def _accepted(options: Options) -> dict[str, Any]:
     """XLA's options come and go between versions, so they are tried before they are relied on."""
     if jax.default_backend() != "cpu":
         return {}
     try:
-        jax.jit(lambda: ()).lower().compile(_PREFERRED)
+        jax.jit(lambda: ()).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError:
         return {}
-    return _PREFERRED
-
-
-def quick_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """A decorator like `jax.jit`. It waits for the first use, so that importing starts no back end."""
-    return lambda function: _Lazy(function, jit_options)
+    return dict(options)
 
 
 class _Lazy:
-    def __init__(self, function: Callable[..., Any], jit_options: dict[str, Any]) -> None:
-        self._function, self._jit_options = function, jit_options
+    """It waits for the first use, so that importing starts no back end."""
+
+    def __init__(self, function: Callable[..., Any], options: Options, jit_options: dict[str, Any]) -> None:
+        self._function, self._options, self._jit_options = function, options, jit_options
 
     @functools.cached_property
     def jitted(self) -> Any:
-        return jax.jit(self._function, compiler_options=_options(), **self._jit_options)
+        return jax.jit(self._function, compiler_options=_accepted(self._options), **self._jit_options)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.jitted(*arguments, **keywords)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxdaw.exports.onnx_graph import Graph, Tensor, Value, element_type
 
 Rule = Callable[..., str]
-"""Called with the graph, the output's shape and type, the operands, and the primitive's parameters. It returns a name."""
+"""Called with the graph, the output's shape and type, the operands, and the parameters. It returns a name."""
 
 _DIRECT = {
     **{name: name.title() for name in ("add", "sub", "div", "neg", "abs", "sign", "exp", "log", "sqrt", "pow", "erf")},

@@ -1,6 +1,5 @@
 """Seeds that advance together in one compiled call, on one device."""
 
-import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxdaw.agents.protocol import Monitored, Policy, Status
-from jaxdaw.core.compiling import quick_jit
+from jaxdaw.core.compiling import quick_jit, tuned_jit
 from jaxdaw.core.steps import all_finite
 from jaxdaw.runs.program import Program, State
 from jaxdaw.runs.tally import Tally
@@ -49,7 +48,7 @@ def _refill(program: Program, states: State) -> State:
     return over_seeds(program.refill, states)
 
 
-@functools.partial(jax.jit, donate_argnames="states")
+@tuned_jit(donate_argnames="states")
 def _advance(program: Program, states: State, ticks: Array) -> State:
     return over_seeds(lambda state: program.advance(state, ticks), states)
 

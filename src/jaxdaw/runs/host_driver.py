@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxdaw.core.compiling import quick_jit
+from jaxdaw.core.compiling import quick_jit, tuned_jit
 from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.steps import Percept, blank_step, repeated
@@ -108,8 +108,8 @@ def _ticks_for(wire: _Wire) -> tuple[Any, Any]:
         return (_orders(program, states), moving, learned) if learn else (_orders(program, states), moving)
 
     return (
-        jax.jit(functools.partial(tick, learn=False), donate_argnames="moving"),
-        jax.jit(functools.partial(tick, learn=True), donate_argnames=("moving", "learned")),
+        tuned_jit(donate_argnames="moving")(functools.partial(tick, learn=False)).jitted,
+        tuned_jit(donate_argnames=("moving", "learned"))(functools.partial(tick, learn=True)).jitted,
     )
 
 

@@ -1,8 +1,11 @@
 """A config checked against its environment, with all its counts turned into ticks."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +22,8 @@ from jaxdaw.settings.fields import INT32_MAX, walk
 from jaxdaw.settings.sources import Source, build_config
 
 LOG_ROWS, EVALUATIONS = 100, 10
+
+_reused: ContextVar[Callable[[str], Env] | None] = ContextVar("reused", default=None)
 
 
 @dataclass(frozen=True)
@@ -80,10 +85,28 @@ def require_objects(config: Config, objects: Mapping[str, Any], needed: tuple[st
         raise InputError(f"This run was not started with {', '.join(sorted(strangers))}, so it cannot take it.")
 
 
+@contextlib.contextmanager
+def reusing_envs() -> Iterator[None]:
+    """Runs that name one environment get one object, and so can share a program. Nothing may change it meanwhile."""
+
+    @functools.lru_cache(maxsize=16)
+    def opened(request: str) -> Env:
+        name, options, use_masks = json.loads(request)
+        return open_env(name, options, use_masks=use_masks)
+
+    token = _reused.set(opened)
+    try:
+        yield
+    finally:
+        _reused.reset(token)
+
+
 def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
     source = objects.get("env", config.env)
     if source is None:
         raise InputError("No environment is named. Give one, such as --env CartPole-v1 or env='CartPole-v1'.")
+    if isinstance(source, str) and (opened := _reused.get()):
+        return with_info(opened(json.dumps([source, config.env_options, config.action_masks])), config.env_info)
     return with_info(open_env(source, config.env_options, use_masks=config.action_masks), config.env_info)
 
 

@@ -51,6 +51,11 @@ def build_config(source: Source, changes: Mapping[str, Any] | None = None) -> Co
     return _layer(config, changes or {})
 
 
+def load_base(name: str, folder: Path) -> Config:
+    """A preset, or a file that is named from inside `folder`."""
+    return _load(name, folder, ())
+
+
 def config_from_dict(values: Mapping[str, Any]) -> Config:
     """The inverse of `Config.as_dict`."""
     return _layer(Config(), values)

@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from jaxdaw.studies.comparison import Overall, Standing, differing, grouped, shown
+from jaxdaw.settings.sweeps import shown
+from jaxdaw.studies.comparison import Overall, Standing, differing, grouped
 from jaxdaw.studies.records import History, Record
 from jaxdaw.studies.statistics import Estimate, curve_band, performance_profile
 

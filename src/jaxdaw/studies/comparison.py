@@ -1,6 +1,5 @@
 """Comparing runs: within each task by their returns, and across tasks only by normalised ones."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.records import Record
 from jaxdaw.studies.statistics import Estimate, interquartile_mean, probability_of_improvement
 
@@ -67,10 +67,6 @@ def differing(records: Sequence[Record]) -> list[str]:
         for name, value in record.settings.items():
             values[name].add(shown(value))
     return [name for name, seen in values.items() if len(seen) > 1 and not name.startswith(_INCIDENTAL)]
-
-
-def shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
 
 
 def overall(records: Sequence[Record], ranges: Mapping[str, tuple[float, float]]) -> Overall | None:

@@ -8,8 +8,9 @@ from typing import Any
 
 import jaxdaw
 from jaxdaw.errors import import_extra
+from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.charts import COLOURS, Chart
-from jaxdaw.studies.comparison import Overall, Standing, differing, shown
+from jaxdaw.studies.comparison import Overall, Standing, differing
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.markup import Markup, table, tag
 from jaxdaw.studies.pictures import gather_pictures

@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import Standing
 from jaxdaw.studies.statistics import Estimate
 
@@ -37,11 +38,22 @@ def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
 
     def cell(value: Any) -> Any:
+        value = shown(value) if isinstance(value, list | dict) else value
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
-    text = io.StringIO()
-    csv.writer(text).writerows(map(cell, row) for row in [list(rows[0]), *(row.values() for row in rows)])
+    text, names = io.StringIO(), columns_of(rows)
+    csv.writer(text).writerows(map(cell, line) for line in [names, *(map(row.get, names) for row in rows)])
     return text.getvalue()
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Every row's names. One that the earlier rows lack goes before its successor in its own."""
+    names: list[str] = []
+    for own in dict.fromkeys(map(tuple, rows)):
+        for index in reversed(range(len(own))):
+            if own[index] not in names:
+                names.insert(names.index(own[index + 1]) if own[index + 1 :] else len(names), own[index])
+    return names
 
 
 def number(value: float | None) -> str:

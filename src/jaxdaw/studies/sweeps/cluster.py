@@ -1,0 +1,158 @@
+"""Runs a sweep's jobs on an existing Ray cluster. Each actor keeps a local worker, and sends its checkpoints home."""
+
+import contextlib
+import os
+import shutil
+import socket
+import tempfile
+import threading
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import jaxdaw
+from jaxdaw.errors import InputError, RunError, RunWarning, import_extra
+from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
+from jaxdaw.studies.sweeps.shipping import Files, checkpoints_of, pack_module, pack_run, unpack
+from jaxdaw.studies.sweeps.workers import Workers
+
+_SECONDS_TO_JOIN = 20
+
+
+class _Outpost:
+    """The actor."""
+
+    def __init__(self, cpus: int) -> None:
+        self.scratch = tempfile.TemporaryDirectory(prefix="jaxdaw-")
+        self.modules, self.run = Path(self.scratch.name, "modules"), Path(self.scratch.name, "runs", "none")
+        self.modules.mkdir()
+        self.workers, self.sent = Workers(1, cpus, self.modules), []
+
+    def version(self) -> str:
+        return jaxdaw.__version__
+
+    def start(self, job: Job, modules: Files, files: Files) -> None:
+        shutil.rmtree(self.run, ignore_errors=True)
+        self.run = self.run.with_name(job.name)
+        unpack(modules, self.modules)
+        unpack(files, self.run)
+        self.sent = checkpoints_of(self.run)[-1:]
+        self.workers.start(job._replace(folder=job.folder and self.run))
+
+    def poll(self, seconds: float) -> tuple[list[Event], Files]:
+        events, newest = self.workers.poll(seconds), checkpoints_of(self.run)[-1:]
+        if any(isinstance(event, Ended) for event in events):
+            return events, pack_run(self.run, 2)
+        # Training may delete a checkpoint while it is read. The next one will do.
+        with contextlib.suppress(FileNotFoundError):
+            if newest != self.sent:
+                files, self.sent = pack_run(self.run, 1), newest
+                return events, files
+        return events, {}
+
+    def close(self) -> None:
+        self.workers.close()
+        self.scratch.cleanup()
+
+
+@dataclass(eq=False)
+class _Slot:
+    actor: Any
+    waiting_for: Any
+    """The answer to its latest call. Without one, the actor is ready for a job."""
+    job: Job | None = None
+
+
+class Cluster:
+    def __init__(self, address: str, cpus: int, gpus: float) -> None:
+        self.ray, self.slots, self.cpus = _join(address), [], cpus
+        self.outpost = self.ray.remote(num_cpus=cpus, num_gpus=gpus)(_Outpost)
+        self.modules: dict[str, Files] = {}
+        sizes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
+        if not any(size.get("CPU", 0) >= cpus and size.get("GPU", 0) >= gpus for size in sizes):
+            message = f"No node has {cpus} CPUs and {gpus:g} GPUs for a point. The sweep waits for one to join."
+            warnings.warn(message, RunWarning, stacklevel=2)
+
+    def has_room(self) -> bool:
+        """One actor at a time waits for resources, so the sweep grows to whatever the cluster has free."""
+        if all(slot.job for slot in self.slots):
+            actor = self.outpost.remote(self.cpus)
+            self.slots.append(_Slot(actor, actor.version.remote()))
+        return any(slot.waiting_for is None for slot in self.slots)
+
+    def start(self, job: Job) -> None:
+        slot, modules = next(slot for slot in self.slots if slot.waiting_for is None), {}
+        for env in {config["env"] or "" for config in job.configs}:
+            self.modules[env] = self.modules[env] if env in self.modules else pack_module(env)
+            modules |= self.modules[env]
+        files = pack_run(job.folder, 2) if job.folder else {}
+        slot.job, slot.waiting_for = job, slot.actor.start.remote(job, modules, files)
+
+    def poll(self, seconds: float) -> list[Event]:
+        busy = {slot.waiting_for: slot for slot in self.slots if slot.waiting_for is not None}
+        if not busy:
+            time.sleep(seconds)
+            return []
+        self.ray.wait(list(busy), timeout=seconds)
+        ready, _ = self.ray.wait(list(busy), num_returns=len(busy), timeout=0)
+        return [event for answer in ready for event in self._hear(busy[answer])]
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            closing = [slot.actor.close.remote() for slot in self.slots if slot.job or slot.waiting_for is None]
+            self.ray.wait(closing, num_returns=len(closing), timeout=15)
+        self.ray.shutdown()
+
+    def _hear(self, slot: _Slot) -> list[Event]:
+        job = slot.job
+        try:
+            answer = self.ray.get(slot.waiting_for)
+        except self.ray.exceptions.RayError as error:
+            self.slots.remove(slot)
+            self.ray.kill(slot.actor)
+            if job is None and "ModuleNotFoundError" in str(error):
+                raise RunError(f"A node cannot start jaxdaw. Install it on every node. Ray says: {error}") from None
+            return [Ended(job.name, {0: f"Its node was lost ({type(error).__name__})."}, lost=True)] if job else []
+        if job is None and answer != jaxdaw.__version__:
+            raise RunError(f"A node has jaxdaw {answer}, but this machine has {jaxdaw.__version__}. Make them equal.")
+        events, files = answer if job and answer else ([], {})
+        if job and job.folder and files:
+            unpack(files, job.folder)
+        if any(isinstance(event, Ended) for event in events):
+            slot.job = None
+        slot.waiting_for = slot.actor.poll.remote(1.0) if slot.job else None
+        return events
+
+
+def _join(address: str) -> Any:
+    """Ray would start a cluster for some addresses, and retries for minutes at one that does not answer."""
+    unreachable = f"Cannot reach a Ray cluster at {address}"
+    if address != "auto":
+        try:
+            parts = urlsplit(address if address.startswith("ray://") else f"//{address}")
+            if not parts.hostname or not parts.port:
+                raise ValueError
+            socket.create_connection((parts.hostname, parts.port), timeout=5).close()
+        except ValueError:
+            raise InputError(f"ray is {address!r}, but must be HOST:PORT, ray://HOST:PORT or auto.") from None
+        except OSError as error:
+            raise InputError(f"{unreachable}: {error.strerror or error}.") from None
+    # Under `uv run`, Ray would otherwise upload the whole working folder.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    ray, outcome = import_extra("ray", "ray", "A Ray cluster"), []
+
+    def join() -> None:
+        try:
+            outcome.append(ray.init(address, logging_level="ERROR"))
+        except Exception as error:
+            outcome.append(error)
+
+    thread = threading.Thread(target=join, daemon=True)
+    thread.start()
+    thread.join(_SECONDS_TO_JOIN)
+    if not outcome or isinstance(outcome[0], Exception):
+        raise InputError(f"{unreachable}: {outcome[0] if outcome else 'it does not answer as Ray does'}.")
+    return ray

@@ -1,0 +1,121 @@
+"""Starting and continuing a sweep. All checks come before the folder is touched."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from jaxdaw.errors import InputError, Interrupted, RunError
+from jaxdaw.runs.devices import core_count
+from jaxdaw.runs.files import write_atomically, write_json
+from jaxdaw.runs.folder import CONFIG, FORMAT, Folder
+from jaxdaw.runs.signals import stop_requests
+from jaxdaw.settings.fields import convert, plain
+from jaxdaw.settings.sources import config_from_dict
+from jaxdaw.settings.sweeps import Sweep, read_sweep
+from jaxdaw.studies.sweeps.cluster import Cluster
+from jaxdaw.studies.sweeps.driver import Driver, SweepCallback
+from jaxdaw.studies.sweeps.grid import Grid
+from jaxdaw.studies.sweeps.jobs import Runner
+from jaxdaw.studies.sweeps.search import BEST, STUDY, Search
+from jaxdaw.studies.sweeps.workers import Workers
+from jaxdaw.studies.tables import as_csv
+
+RECORD, TABLE = "sweep.json", "points.csv"
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    path: Path
+    rows: list[dict[str, Any]] = dataclasses.field(repr=False)
+    """Each point's folder name, own settings, mean score, seconds and status. A search's winner comes last."""
+    best: Path | None
+    """The config of a search's winner."""
+
+
+def sweep(
+    file: str | os.PathLike,
+    /,
+    *,
+    out: str | os.PathLike | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    cpus: int | None = None,
+    gpus: float = 0,
+    callback: SweepCallback | None = None,
+) -> Study:
+    """Trains the points of a sweep file, or those that `out` still lacks. `out` is by default `runs/` and its name.
+
+    `workers` is a number of local processes, and `ray` the address of a cluster. `cpus` and `gpus` are for each
+    point. `callback` gets a `SweepProgress`, and stops the sweep by returning `True`.
+    """
+    spec = read_sweep(Path(file).expanduser())
+    path = Path("runs", spec.path.stem) if out is None else Path(out).expanduser()
+    record = _record(spec)
+    _require_same_sweep(path, record)
+    schedule = (Search if spec.search else Grid)(spec, path.absolute())
+    with contextlib.ExitStack() as cleanup:
+        stop = cleanup.enter_context(stop_requests())
+        runner = _runner(workers, ray, cpus, gpus)
+        driver = Driver(spec, schedule, cleanup.enter_context(contextlib.closing(runner)), stop)
+        driver.check()
+        if not stop.is_set():
+            cleanup.enter_context(Folder.create(path, "").locked())
+            _require_same_sweep(path, record)
+            try:
+                write_json(path / RECORD, record)
+                driver.run(path, callback)
+                write_atomically(path / TABLE, as_csv(rows := schedule.rows()))
+            except OSError as error:
+                raise RunError(
+                    f"Cannot write {error.filename or path}: {error.strerror}. Finished points are whole."
+                ) from error
+            if not stop.is_set():
+                return Study(path, rows, path / BEST if (path / BEST).exists() else None)
+    raise Interrupted("Stopped. The same command continues the sweep.")
+
+
+def _runner(workers: Any, ray: str | None, cpus: Any, gpus: Any) -> Runner:
+    workers, cpus = (convert(int | None, value, name) for name, value in (("workers", workers), ("cpus", cpus)))
+    gpus = convert(float, gpus, "gpus")
+    for name, value, least in (("workers", workers, 1), ("cpus", cpus, 1), ("gpus", gpus, 0)):
+        if value is not None and not least <= value <= 1024:
+            raise InputError(f"{name} is {value}, but must be from {least} to 1024.")
+    if ray is not None and workers is not None:
+        raise InputError("Give workers or ray, not both.")
+    if ray is not None:
+        return Cluster(ray, cpus or 1, gpus)
+    if gpus:
+        raise InputError("gpus is what a point asks of a Ray cluster. On this machine, set `device` in the sweep file.")
+    return Workers(workers or 1, cpus or max(core_count() // (workers or 1), 1))
+
+
+def _record(spec: Sweep) -> dict[str, Any]:
+    """All that decides the points. The number of trials is left out, so that a search can be extended."""
+    search = {key: x if isinstance(x, list) else dataclasses.asdict(x) for key, x in spec.search.items()}
+    budget = {name: value for name, value in plain(spec.budget).items() if name != "trials"}
+    bases = {name: spec.base(name).as_dict() for name in spec.bases()}
+    record = {"settings": spec.fixed | budget, "grid": [list(grid.items()) for grid in spec.grids], "search": search}
+    return json.loads(json.dumps({"format": FORMAT, **record, "base": bases}, default=str))
+
+
+def _require_same_sweep(path: Path, record: dict[str, Any]) -> None:
+    if not (path / RECORD).exists():
+        for name in [name for name in (CONFIG, TABLE, BEST, STUDY) if (path / name).exists()]:
+            raise InputError(f"{path / name} exists, but is not of a sweep. Choose another folder with --out.")
+        return
+    try:
+        stored = json.loads((path / RECORD).read_bytes())
+        stored["base"] = {name: plain(config_from_dict(x).as_dict()) for name, x in stored["base"].items()}
+        changed = [part for part in record if stored[part] != record[part]]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        raise InputError(
+            f"{path / RECORD} is damaged. Delete it and {TABLE}, if the sweep file is unchanged."
+        ) from None
+    if changed:
+        raise InputError(
+            f"The sweep file no longer matches {path}: they differ in {' and '.join(changed)}. Put back what "
+            f"{path / RECORD} records, or choose another folder with --out."
+        )
