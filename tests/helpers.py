@@ -41,8 +41,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
 
-def start(*arguments):
-    return subprocess.Popen([*JAXDAW, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+def start(*arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*JAXDAW, *map(str, arguments)], text=True, **pipes, **options)
 
 
 def wait_for(condition, process):

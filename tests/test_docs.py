@@ -13,7 +13,11 @@ def test_python_examples_run(page):
     names = {}
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, names)
-    assert names["action"] in (0, 1) and names["run"].summary["finished"]
+    assert (
+        names["low"] < names["high"]
+        if "low" in names
+        else names["action"] in (0, 1) and names["run"].summary["finished"]
+    )
 
 
 def test_links_lead_somewhere():

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
@@ -248,3 +250,12 @@ class Lives(gymnasium.Env):
     def step(self, action):
         self.count += 1
         return self.count, 5.0, self.count == 3, False, {"lost_life": self.count == 2}
+
+
+class Gated(Counting):
+    """With outputs at evaluations, its run waits at each one from tick 100 on, while the file $GATE exists."""
+
+    def outputs(self, evidence):
+        while evidence.clock.tick >= 100 and Path(os.environ["GATE"]).exists():
+            time.sleep(0.02)
+        return {}

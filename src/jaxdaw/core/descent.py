@@ -47,7 +47,7 @@ class Descent:
             "centred_rmsprop": optax.scale_by_stddev(settings.square_decay, settings.epsilon),
         }[settings.kind]
         if settings.max_gradient_norm is not None:
-            direction = optax.chain(optax.clip_by_global_norm(settings.max_gradient_norm), direction)
+            direction = optax.chain(_clipping(settings.max_gradient_norm), direction)
         # Plain SGD has no operations to save.
         plain = settings.kind == "sgd" and settings.max_gradient_norm is None
         return Descent(
@@ -83,6 +83,16 @@ class Descent:
             return weight - scale * (self.schedule(clock.steps) if self.schedule else rate) * direction
 
         return jax.tree.map_with_path(move, weights, updates), state
+
+
+def _clipping(longest: float) -> optax.GradientTransformation:
+    """Optax's clip by the global norm, in two fewer passes over the gradient."""
+
+    def clip(gradients: Any, _: Any) -> Any:
+        scale = longest / jnp.maximum(jnp.sqrt(optax.tree.vdot(gradients, gradients)), longest)
+        return jax.tree.map(lambda gradient: scale * gradient, gradients)
+
+    return optax.stateless(clip)
 
 
 def _flat_if_small(transform: optax.GradientTransformation) -> optax.GradientTransformation:

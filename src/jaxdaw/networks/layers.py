@@ -29,8 +29,8 @@ def _product(inputs: Float[Array, "batch inputs"], weight: Float[Array, "inputs 
 def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     inputs, weight = saved
     # XLA's fast CPU kernels refuse a transposed left operand. The barrier makes it transpose first, which
-    # takes a third off a small network's update. A wide input is spared by transposing the gradient instead.
-    if inputs.shape[1] > 2 * gradient.shape[1] > 16:
+    # takes a third off a small network's update. A large input is spared by transposing the gradient instead.
+    if min(inputs.shape) > 2 * gradient.shape[1] > 16:
         transposed = jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs)
         return _matmul(gradient, weight.T), transposed.T
     return _matmul(gradient, weight.T), jax.lax.optimization_barrier(inputs.T) @ gradient
@@ -111,5 +111,9 @@ class Convolution(eqx.Module):
         blocks = blocks.swapaxes(2, 3).reshape(len(images), height, width, -1)
         strips = jnp.concatenate([blocks[:, :, j : j + width - span + 1] for j in range(span)], axis=-1)
         weight = self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
-        terms = jnp.split(product(strips, weight.reshape(-1, span * outputs)), span, axis=-1)
-        return sum((term[:, i : i + height - span + 1] for i, term in enumerate(terms)), self.dense.bias)
+        # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
+        terms = product(strips, weight.reshape(-1, span * outputs)) + jnp.pad(
+            self.dense.bias, (0, (span - 1) * outputs)
+        )
+        rows = [term[:, i : i + height - span + 1] for i, term in enumerate(jnp.split(terms, span, axis=-1))]
+        return sum(rows[1:], rows[0])

@@ -9,6 +9,7 @@ import jax
 import psutil
 
 from jaxdaw.errors import InputError
+from jaxdaw.runs.cores import core_count
 from jaxdaw.settings.config import Config
 
 
@@ -24,13 +25,6 @@ def find_devices(wanted: str) -> list[Any]:
     if max(indices) >= len(devices):
         raise InputError(f"device is {wanted!r}, but the {platform} numbers here end at {len(devices) - 1}.")
     return [devices[index] for index in indices]
-
-
-def core_count() -> int:
-    """PJRT_NPROC limits XLA's threads, and so ours too."""
-    if (limit := os.environ.get("PJRT_NPROC", "")).isdecimal() and int(limit):
-        return int(limit)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_memory(state: Any, working: int, config: Config, devices: Sequence[Any], *, on_host: bool) -> None:

@@ -6,9 +6,10 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from jaxtyping import UInt8
 from PIL import Image
 
-from jaxdaw.core.outputs import Picture
 from jaxdaw.errors import InputError
 
 
@@ -44,7 +45,7 @@ def write_json(path: Path, values: Any) -> None:
     write_atomically(path, json.dumps(values, indent=2) + "\n")
 
 
-def write_picture(path: Path, picture: Picture) -> None:
+def write_picture(path: Path, picture: UInt8[np.ndarray, "height width 3"]) -> None:
     encoded = io.BytesIO()
     Image.fromarray(picture).save(encoded, "PNG")
     write_atomically(path, encoded.getvalue())

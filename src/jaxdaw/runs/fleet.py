@@ -18,7 +18,8 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.runs.arrays import from_arrays, rows, stacked, to_arrays
 from jaxdaw.runs.checkpoint import Checkpoint
-from jaxdaw.runs.devices import check_memory, core_count, find_devices
+from jaxdaw.runs.cores import core_count
+from jaxdaw.runs.devices import check_memory, find_devices
 from jaxdaw.runs.evaluation import Evaluator
 from jaxdaw.runs.groups import Group, Report, split_seeds, state_shapes
 from jaxdaw.runs.host_driver import HostDriver

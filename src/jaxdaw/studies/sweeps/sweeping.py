@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, Interrupted, RunError
-from jaxdaw.runs.devices import core_count
+from jaxdaw.runs.cores import core_count
 from jaxdaw.runs.files import write_atomically, write_json
 from jaxdaw.runs.folder import CONFIG, FORMAT, Folder
 from jaxdaw.runs.signals import stop_requests

@@ -1,0 +1,43 @@
+"""Runs a sweep on a Ray cluster of two nodes, and kills one midway. `test_cluster.py` runs it with no network."""
+
+import fcntl
+import json
+import socket
+import struct
+import sys
+from pathlib import Path
+
+import psutil
+from helpers import checkpoints, start, wait_for
+
+assert [name for _, name in socket.if_nameindex() if not name.startswith(("sit", "tunl", "ip6tnl"))] == ["lo"]
+SET_FLAGS, UP = 0x8914, 0x41
+with socket.socket() as handle:
+    fcntl.ioctl(handle, SET_FLAGS, struct.pack("16sH14x", b"lo", UP))
+
+from ray.cluster_utils import Cluster  # noqa: E402
+
+said = {}
+with socket.create_server(("127.0.0.1", 0)) as silent:
+    address = f"127.0.0.1:{silent.getsockname()[1]}"
+    ignored = start("sweep", "project/study.yaml", "--ray", address)
+    small = {"num_cpus": 1, "object_store_memory": 100_000_000}
+    cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
+    said["silent"] = ignored.communicate()[1], ignored.returncode
+with start("sweep", "project/study.yaml", "--ray", address) as refused:
+    said["closed"] = refused.communicate()[1], refused.returncode
+
+try:
+    # The nodes start outside the project's folder, so they find its module only if it is sent.
+    Path("gate").touch()
+    second = cluster.add_node(**small)
+    with start("sweep", "study.yaml", "--out", "../remote", "--ray", cluster.address, cwd="project") as driver:
+        wait_for(lambda: sum(bool(checkpoints(point)) for point in Path("remote").glob("*")) == 2, driver)
+        cluster.remove_node(second, allow_graceful=False)
+        Path("gate").unlink()
+        said["sweep"] = driver.communicate()[1], driver.returncode
+finally:
+    cluster.shutdown()
+    for child in psutil.Process().children(recursive=True):
+        child.kill()
+Path(sys.argv[1]).write_text(json.dumps(said))
