@@ -146,7 +146,7 @@ def test_the_page_works_offline_in_a_browser():
         section.get_by_role("button", name="Time").click()
         section.get_by_role("checkbox").last.check()
         assert len(lines()) == 9 and lines()[0]["x"][-1] == 13
-        section.locator(".chart").first.evaluate("e => Plotly.Fx.hover(e, [{curveNumber: 2, pointNumber: 3}])")
+        section.locator(".chart").first.evaluate("e => Plotly.Fx.hover(e, [{curveNumber: 18, pointNumber: 3}])")
         assert section.locator(".hovertext").text_content().startswith(f"{HOSTILE}9")
         assert "agent.gamma" in page.inner_text("table.settings") and section.locator(".small path.point").count() == 10
         assert page.evaluate("[...document.images].map(image => image.naturalWidth)").count(500) == 2

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from jaxdaw.settings.sweeps import shown
+from jaxdaw.studies.comparison import other_policies
 from jaxdaw.studies.tables import columns_of, interval, number, printable
 
 if TYPE_CHECKING:
@@ -51,11 +52,13 @@ def print_episodes(run: "Run", episodes: "Episodes") -> None:
 
 def print_comparison(findings: "Findings") -> None:
     for task, standings in findings.ranked.items():
+        others = other_policies(standings)
         rows = [
             (
                 printable(row.record.name),
                 number(row.estimate and row.estimate.value),
                 interval(row.estimate),
+                *(number(row.others.get(name)) for name in others),
                 str(len(row.scores)),
                 f"{row.record.steps:,}",
                 f"{row.record.seconds:,.0f}",
@@ -63,7 +66,7 @@ def print_comparison(findings: "Findings") -> None:
             )
             for row in standings
         ]
-        _print_rows(printable(task), ("run", "IQM", "95% interval", "seeds", "steps", "seconds", ""), rows)
+        _print_rows(printable(task), ("run", "IQM", "95% interval", *others, "seeds", "steps", "seconds", ""), rows)
     if overall := findings.overall:
         rows = [(printable(name), number(each.value), interval(each)) for name, each in overall.estimates.items()]
         _print_rows(f"Across {len(overall.scales)} tasks, normalised", ("method", "IQM", "95% interval"), rows)

@@ -41,7 +41,7 @@ class Clock(NamedTuple):
             return int(np.float32(share) * np.float32(self.horizon))
         return (jnp.float32(share) * jnp.float32(self.horizon)).astype(jnp.int32)
 
-    def back(self, ticks: int) -> "Clock":
+    def back(self, ticks: Any) -> "Clock":
         return self._replace(tick=self.tick - ticks)
 
 

@@ -52,7 +52,7 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
 
 
 def _inputs(policy: Policy, spaces: Spaces) -> list[Tensor]:
-    inputs = [
+    inputs: list[tuple[str, tuple[int, ...], Any]] = [
         (
             ".".join(["observation", *map(str, path)]),
             space.shape,
@@ -79,7 +79,7 @@ def _act(policy: Policy, spaces: Spaces, inputs: list[Tensor], arrays: tuple[Arr
     if blank is not None:
         first = named["state"][0] == 0
         memory = select(first, blank, _unpacked(named["state"], blank))
-    percept = Percept(observation, mask, named.get("reward", jnp.float32(0)), first)
+    percept = Percept(observation, mask, named.get("reward", jnp.zeros(())), first)
     memory, action = policy(memory, jax.tree.map(lambda leaf: leaf[None], percept), None)
     return [spaces.action.from_agent(action)[0], *([] if memory is None else [_packed(memory)])]
 

@@ -33,7 +33,8 @@ class Tracer:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
         def read(variable: Any) -> Any:
-            return np.asarray(variable.val, variable.aval.dtype) if isinstance(variable, Literal) else values[variable]
+            dtype = getattr(variable.aval, "dtype", None)
+            return np.asarray(variable.val, dtype) if isinstance(variable, Literal) else values[variable]
 
         for equation in jaxpr.eqns:
             values.update(

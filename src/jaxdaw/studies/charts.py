@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from jaxdaw.settings.sweeps import shown
-from jaxdaw.studies.comparison import Overall, Standing, differing, grouped
+from jaxdaw.studies.comparison import Overall, Standing, differing, grouped, other_policies
 from jaxdaw.studies.records import History, Record
 from jaxdaw.studies.statistics import Estimate, curve_band, performance_profile
 
@@ -61,7 +61,7 @@ def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
 def effects(rows: Sequence[Standing]) -> list[Chart]:
     """For each setting that was varied, every finished run's score by its value, and the mean at each value."""
     scores = {row.record: row.estimate.value for row in rows if row.estimate and row.record.finished}
-    charts = []
+    others, charts = {row.record: row.others for row in rows}, []
     for name in differing(list(scores)) if len(scores) > 2 and len({run.agent for run in scores}) == 1 else ():
         by_value = grouped([run for run in scores if name in run.settings], lambda run, k=name: shown(run.settings[k]))
         values = [runs[0].settings[name] for runs in by_value.values()]
@@ -74,6 +74,11 @@ def effects(rows: Sequence[Standing]) -> list[Chart]:
         series = [Series("runs", xs, _rounded(np.concatenate(groups)), style="dots")]
         if not continuous:
             series.append(Series("mean", places, _rounded(np.array(list(map(np.mean, groups)))), rank=1))
+        for policy in other_policies(rows) if not continuous else ():
+            theirs = [[others[run].get(policy, np.nan) for run in by_value[value]] for value in order]
+            series.append(
+                Series(policy, places, _rounded(np.array(list(map(np.mean, theirs)))), rank=2, style="dashed")
+            )
         log_x = continuous and 0 < 20 * min(values) < max(values)
         charts.append(Chart(name, name, "final return", series, [] if continuous else order, log_x))
     return charts[:MOST_EFFECTS]

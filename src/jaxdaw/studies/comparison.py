@@ -10,7 +10,7 @@ import numpy as np
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.records import Record
-from jaxdaw.studies.statistics import Estimate, interquartile_mean, probability_of_improvement
+from jaxdaw.studies.statistics import Estimate, interquartile_mean, middle_mean, probability_of_improvement
 
 # These decide how a run is watched or where it runs, but not what it learns.
 _INCIDENTAL = ("seed", "log_steps", "eval_steps", "checkpoint_", "device", "env_workers", "env_info", "outputs_at")
@@ -24,6 +24,12 @@ class Standing(NamedTuple):
     """Of the interquartile mean."""
     against_leader: Estimate | None
     """The chance that one of its seeds beats one of the first run's."""
+
+    @property
+    def others(self) -> dict[str, float]:
+        """The interquartile means of the run's other policies."""
+        scores = {name: list(self.record.scores(each).values()) for name, each in self.record.evaluations.items()}
+        return {name: middle_mean(each) for name, each in scores.items() if name and each}
 
     @property
     def status(self) -> str:
@@ -58,6 +64,10 @@ def standings(records: Sequence[Record]) -> dict[str, list[Standing]]:
         chances = [probability_of_improvement(row.scores, leader.scores) if row.scores else None for row in rest]
         ranked[task] = [leader, *(row._replace(against_leader=p) for row, p in zip(rest, chances, strict=True))]
     return ranked
+
+
+def other_policies(rows: Sequence[Standing]) -> list[str]:
+    return sorted({name for row in rows for name in row.record.evaluations if name})
 
 
 def differing(records: Sequence[Record]) -> list[str]:

@@ -4,12 +4,12 @@ const colours = JSON.parse(document.body.dataset.colours);
 // Plotly reads a few HTML tags in any label.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-function traces(series) {
+function traces(series, _, all) {
   const { x, y, low, high, style } = series;
   const color = colours[series.rank % colours.length];
   const shape = style === "steps" ? "hv" : "linear";
   const edge = { x, mode: "lines", line: { width: 0, shape }, hoverinfo: "skip" };
-  const band = [{ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: `${color}26` }];
+  const band = [{ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: color + (all.length > 4 ? "10" : "26") }];
   const line = {
     x, y,
     name: plain(series.name),
@@ -44,7 +44,9 @@ for (const element of document.querySelectorAll(".chart")) {
   const draw = () => {
     const chart = views[""] ?? views[values("[aria-pressed=true]").join("-")];
     const ticked = (series) => element.matches(".small") || values(":checked").includes(`${series.rank}`);
-    Plotly.react(element, chart.series.filter(ticked).flatMap(traces), layout(chart), { responsive: true, displayModeBar: false });
+    // Bands have no name, and go beneath all the lines.
+    const data = chart.series.filter(ticked).flatMap(traces).sort((a, b) => ("name" in a) - ("name" in b));
+    Plotly.react(element, data, layout(chart), { responsive: true, displayModeBar: false });
   };
   section.addEventListener("change", draw);
   draw();

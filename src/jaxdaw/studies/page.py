@@ -10,7 +10,7 @@ import jaxdaw
 from jaxdaw.errors import import_extra
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.charts import COLOURS, Chart
-from jaxdaw.studies.comparison import Overall, Standing, differing
+from jaxdaw.studies.comparison import Overall, Standing, differing, other_policies
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.markup import Markup, table, tag
 from jaxdaw.studies.pictures import gather_pictures
@@ -63,12 +63,25 @@ def page(findings: Findings, title: str) -> str:
 def _task(task: str, rows: Sequence[Standing], curves: Mapping[str, Chart], effects: Sequence[Chart]) -> Markup:
     scores = [score for row in rows for score in row.scores]
     span = min(scores, default=0), max(scores, default=0)
-    header = ("Run", "IQM", "95% interval", "Each seed", "Beats the first", "Agent", "Seeds", "Steps", "Time")
+    others = other_policies(rows)
+    header = (
+        "Run",
+        "IQM",
+        "95% interval",
+        *(f"IQM, {name}" for name in others),
+        "Each seed",
+        "Beats the first",
+        "Agent",
+        "Seeds",
+        "Steps",
+        "Time",
+    )
     lines = [
         (
             _label(row.record.name, rank, row.status),
             tag("b", number(row.estimate and row.estimate.value)),
             interval(row.estimate),
+            *(number(row.others.get(name)) for name in others),
             _strip(row.scores, row.estimate, span, rank),
             _chance(row.against_leader),
             row.record.agent,
@@ -90,7 +103,7 @@ def _task(task: str, rows: Sequence[Standing], curves: Mapping[str, Chart], effe
     notes = [f"The best {len(COLOURS)} are drawn. Tick others to add them."] * (len(rows) > len(COLOURS))
     if any(len(row.scores) < LEAST_SEEDS for row in rows):
         notes.append(f"Runs with fewer than {LEAST_SEEDS} seeds get no band: so few cannot say how far results vary.")
-    if others := sorted({name for row in rows for name in row.record.evaluations if name}):
+    if others:
         notes.append(f"Dashed lines are a run's other policies: {', '.join(others)}.")
     return tag(
         "section",
@@ -118,7 +131,9 @@ def _overall(overall: Overall, profiles: Chart) -> Markup:
         for rank, (name, estimate) in enumerate(overall.estimates.items())
     ]
     scales = "; ".join(f"{task}: {scale}" for task, scale in overall.scales.items())
-    left_out = f" Not counted here: {', '.join(overall.left_out)}." if overall.left_out else ""
+    left_out = f" Runs that are unfinished or on other tasks are not counted: {len(overall.left_out)}." * bool(
+        overall.left_out
+    )
     return tag(
         "section",
         tag("header", tag("h2", f"Across {len(overall.scales)} tasks")),

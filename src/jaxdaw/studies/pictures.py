@@ -22,7 +22,7 @@ class Picture(NamedTuple):
 
 def gather_pictures(records: Sequence[Record]) -> tuple[dict[Record, list[Picture]], int]:
     """The pictures that fit, and how many do not. Every run's first seed comes before any run's second."""
-    wanted = sorted((turn, rank, *file) for rank, record in enumerate(records) for turn, *file in _files(record))
+    wanted = sorted((turn, rank, *rest) for rank, record in enumerate(records) for turn, rest in _files(record))
     pictures: dict[Record, list[Picture]] = {record: [] for record in records}
     room = MOST_BYTES
     for turn, rank, caption, path in wanted:
@@ -36,10 +36,13 @@ def gather_pictures(records: Sequence[Record]) -> tuple[dict[Record, list[Pictur
     return pictures, len(wanted) - sum(map(len, pictures.values()))
 
 
-def _files(record: Record) -> list[tuple[int, str, Path]]:
-    files = [(0, "the tandem gap", record.path / CURVE)] if "passive" in record.evaluations else []
+def _files(record: Record) -> list[tuple[int, tuple[str, Path]]]:
+    files = [(0, ("the tandem gap", record.path / CURVE))] if "passive" in record.evaluations else []
     for path in (record.path / OUTPUTS).glob("*"):
         if match := re.fullmatch(r"(.+)-(\d+)\.(png|svg)", path.name):
-            files.append((int(match[2]) - record.seeds[0], f"{match[1].replace('_', ' ')}, seed {match[2]}", path))
+            files.append((int(match[2]) - record.seeds[0], (f"{match[1].replace('_', ' ')}, seed {match[2]}", path)))
     # A link in someone else's run folder could put any of this machine's pictures in the page.
-    return [file for file in files if file[2].is_file() and file[2].resolve().is_relative_to(record.path.resolve())]
+    inside = record.path.resolve()
+    return [
+        (turn, (text, path)) for turn, (text, path) in files if path.is_file() and path.resolve().is_relative_to(inside)
+    ]

@@ -6,7 +6,7 @@ tasks must already be on one scale. Intervals resample the seeds within each tas
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from scipy import special
 from jaxdaw.errors import InputError
 
 Scores = Mapping[Any, Sequence[float]] | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
-Strata = list[Float[np.ndarray, "*resamples seeds"]]
 
 LEAST_SEEDS, LEAST_SEEDS_A_TASK = 5, 3
 RESAMPLES = 4000
@@ -33,10 +32,17 @@ class Estimate(NamedTuple):
 def interquartile_mean(scores: Scores, *, confidence: float = 0.95) -> Estimate:
     """The mean without the lowest and the highest quarter, each rounded down to whole scores."""
 
-    def statistic(strata: Strata) -> np.ndarray:
-        return _middle(np.sort(np.concatenate(strata, axis=-1))).mean(axis=-1)
+    strata, rng = list(_tasks(scores).values()), np.random.default_rng(0)
+    value, sizes = middle_mean(np.concatenate(strata)), list(map(len, strata))
+    if not has_enough(sizes):
+        return Estimate(value, None, None)
+    drawn = [np.sort(seeds)[rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))] for seeds in strata]
+    resampled = _middle(np.sort(np.concatenate(drawn, axis=1))).mean(axis=1)
+    return Estimate(value, *np.quantile(resampled, _levels(sizes, confidence)).tolist())
 
-    return _estimate(statistic, list(_tasks(scores).values()), confidence)
+
+def middle_mean(scores: Sequence[float] | np.ndarray) -> float:
+    return float(_middle(np.sort(scores)).mean())
 
 
 def probability_of_improvement(scores: Scores, baseline: Scores, *, confidence: float = 0.95) -> Estimate:
@@ -87,14 +93,6 @@ def curve_band(scores: Float[np.ndarray, "points seeds"], confidence: float = 0.
 
 def has_enough(sizes: Sequence[int]) -> bool:
     return min(sizes) >= LEAST_SEEDS_A_TASK and sum(sizes) >= LEAST_SEEDS
-
-
-def _estimate(statistic: Callable[[Strata], np.ndarray], strata: Strata, confidence: float) -> Estimate:
-    value, sizes, rng = float(statistic(strata)), list(map(len, strata)), np.random.default_rng(0)
-    if not has_enough(sizes):
-        return Estimate(value, None, None)
-    resampled = statistic([np.sort(seeds)[rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))] for seeds in strata])
-    return Estimate(value, *np.quantile(resampled, _levels(sizes, confidence)).tolist())
 
 
 @functools.cache
