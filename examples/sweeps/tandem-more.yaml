@@ -1,6 +1,6 @@
 # More of the tandem experiments: width, replay, the update ratio, borrowed targets and the forks.
 base: tandem/cartpole
-seed: 100
+seed: 200
 seeds: 5
 eval_episodes: 100
 agent.fork.share: 0.5

@@ -1,6 +1,6 @@
 # What tied layers, and the passive learner's own data, do to the tandem gap.
 base: tandem/cartpole
-seed: 100
+seed: 200
 seeds: 10
 eval_episodes: 100
 grid:

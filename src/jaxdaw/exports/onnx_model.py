@@ -2,6 +2,7 @@
 
 import json
 import math
+from importlib import metadata
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ import onnx
 from jaxtyping import Array, Float
 from onnx import helper
 
-import jaxdaw
 from jaxdaw.agents.protocol import Policy
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept, select
@@ -43,7 +43,7 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
 
     constants = [constant for constant in graph.constants.values() if constant.name in needed]
     body = helper.make_graph(nodes[::-1], "policy", _declared(inputs), _declared(outputs), constants)
-    about = {"producer_name": "jaxdaw", "producer_version": jaxdaw.__version__, "doc_string": description}
+    about = {"producer_name": "jaxdaw", "producer_version": metadata.version("jaxdaw"), "doc_string": description}
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, **about)
     names = {"feature_names": spaces.feature_names, "action_names": spaces.action_names}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in names.items() if value})

@@ -3,10 +3,9 @@
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
-from importlib import resources
+from importlib import metadata, resources
 from typing import Any
 
-import jaxdaw
 from jaxdaw.errors import import_extra
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.charts import COLOURS, Chart
@@ -45,7 +44,7 @@ def page(findings: Findings, title: str) -> str:
         [_task(task, rows, findings.curves[task], findings.effects[task]) for task, rows in findings.ranked.items()],
         _settings(records),
         _pictures(records),
-        tag("footer", tag("p", _METHOD), tag("p", f"Made with jaxdaw {jaxdaw.__version__}. Charts by Plotly.")),
+        tag("footer", tag("p", _METHOD), tag("p", f"Made with jaxdaw {metadata.version('jaxdaw')}. Charts by Plotly.")),
     ]
     head = [
         tag("meta", charset="utf-8"),

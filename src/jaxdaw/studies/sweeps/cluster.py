@@ -9,11 +9,11 @@ import threading
 import time
 import warnings
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import jaxdaw
 from jaxdaw.errors import InputError, RunError, RunWarning, import_extra
 from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
 from jaxdaw.studies.sweeps.shipping import Files, checkpoints_of, pack_module, pack_run, unpack
@@ -32,7 +32,7 @@ class _Outpost:
         self.workers, self.sent = Workers(1, cpus, self.modules), []
 
     def version(self) -> str:
-        return jaxdaw.__version__
+        return metadata.version("jaxdaw")
 
     def start(self, job: Job, modules: Files, files: Files) -> None:
         shutil.rmtree(self.run, ignore_errors=True)
@@ -116,8 +116,10 @@ class Cluster:
             if job is None and "ModuleNotFoundError" in str(error):
                 raise RunError(f"A node cannot start jaxdaw. Install it on every node. Ray says: {error}") from None
             return [Ended(job.name, {0: f"Its node was lost ({type(error).__name__})."}, lost=True)] if job else []
-        if job is None and answer != jaxdaw.__version__:
-            raise RunError(f"A node has jaxdaw {answer}, but this machine has {jaxdaw.__version__}. Make them equal.")
+        if job is None and answer != metadata.version("jaxdaw"):
+            raise RunError(
+                f"A node has jaxdaw {answer}, but this machine has {metadata.version('jaxdaw')}. Make them equal."
+            )
         events, files = answer if job and answer else ([], {})
         if job and job.folder and files:
             unpack(files, job.folder)

@@ -7,8 +7,8 @@ agent:
   envs: 1
   update_ticks: 4
   prefill_steps: 500
-  target_updates: 25
-  capacity: 2000
+  target_updates: 50
+  capacity: 5000
   episode_steps: 500
   epsilon_end: 0.01
   epsilon_share: 0
