@@ -38,6 +38,7 @@ def test_the_table_ranks_runs_and_says_what_is_uncertain(command):
         ("summary.json", '{"format": 99}'),
         ("config.yaml", "- a list"),
         ("config.yaml", "steps: 5"),
+        ("config.yaml", "{steps: 0, seed: 0, seeds: 1, agent: {name: dqn}}"),
         ("metrics.csv", "\0\0\0"),
         ("metrics.csv", "step,seed,episode_return\n1,0,oops\n"),
         ("evaluations.csv", "step,seed,return_mean\n"),
@@ -65,9 +66,23 @@ def test_tasks_are_joined_only_after_normalising():
     assert {name: each.value for name, each in findings.overall.estimates.items()} == pytest.approx(
         {"dqn": 0.85, "ppo": 0.4}
     )
-    assert findings.overall.left_out == ["option"] and findings.overall.against_leader["ppo"].value == 0
+    assert (
+        findings.overall.notes == ["Runs that are not counted here: 1."]
+        and findings.overall.against_leader["ppo"].value == 0
+    )
     close(jaxdaw.report("runs", out=None).overall.estimates["dqn"].value, 1)
     assert jaxdaw.report("runs/a-CartPole-v1", "runs/b-Acrobot-v1", out=None).overall is None
+
+
+def test_divergence_is_named_where_tasks_are_joined():
+    for env in ("a", "b", "c"):
+        fake_run(f"runs/ppo-{env}", [5, 6], env=env, preset="ppo")
+        fake_run(f"runs/dqn-{env}", [7, 8], env=env, failed={"a": [], "b": [1], "c": [0, 1]}[env])
+    for env in ("x", "y"):
+        fake_run(f"runs/{env}", [1], env=env, preset="r2d2")
+    overall = jaxdaw.report("runs", out=None).overall
+    assert list(overall.scales) == ["a", "b"] and list(overall.estimates) == ["dqn", "ppo"]
+    assert "c is left out, which flatters dqn" in overall.notes[0] and "1 diverged seeds of dqn" in overall.notes[1]
 
 
 def test_curves_follow_the_logs_by_steps_and_by_time():

@@ -12,7 +12,8 @@ TRIALS = 300
 def test_hand_worked_values():
     assert interquartile_mean([9, 1, 2, 100, 4, 3, 5, -50]).value == 3.5
     assert interquartile_mean([[0, 10], [1, 20], [2, 90]]).value == (1 + 2 + 10 + 20) / 4
-    assert interquartile_mean({"a": [7], "b": [1, 4]}) == (4, None, None)
+    assert interquartile_mean({"a": [7], "b": [1, 4]}) == ((7 + 2.5) / 2, None, None)
+    close([interquartile_mean({"easy": [1] * n, "hard": [0] * (13 - n)}).value for n in (3, 10)], 0.5)
     # In task a, 4 wins and a tie of 6. In task b, no win of 1.
     assert probability_of_improvement({"a": [1, 2, 5], "b": [0]}, {"b": [9], "a": [2, 0.5]}).value == (4.5 / 6 + 0) / 2
     profile = performance_profile({"a": [0.1, 0.5, 0.9, 1], "b": [0.5, 0.2]}, [0, 0.5, 0.95, 1])
@@ -41,7 +42,8 @@ def test_intervals_cover_the_truth_at_about_their_rate(seeds, tasks):
         truths = 0, stats.norm.cdf(0.5 / 2**0.5), 0.5
         covered.append([low <= truth <= high for (_, low, high), truth in zip(estimates, truths, strict=True)])
     rates = np.mean(covered, axis=0)
-    assert rates.min() > 0.9 and rates.max() < 0.997, rates
+    # A share of five seeds is so coarse that an honest interval for it nearly always covers.
+    assert rates.min() > 0.9 and rates[: 1 if seeds * tasks == 5 else 3].max() < 0.995, rates
 
 
 def test_seeds_are_resampled_within_their_task():
@@ -51,6 +53,8 @@ def test_seeds_are_resampled_within_their_task():
 def test_few_seeds_give_no_interval_and_a_clean_sweep_no_tight_one():
     assert interquartile_mean([1, 2, 3, 4]).low is None and interquartile_mean(np.ones((2, 50))).low is None
     assert performance_profile([1, 2], [0])[0] == (1, None, None)
+    assert interquartile_mean(range(5), confidence=0.99).low is None
+    close(performance_profile(range(5), [-1])[0], [1, 0.025 ** (1 / 5), 1])
     close(probability_of_improvement(range(10, 15), range(5)), [1, 0.025 ** (1 / 5), 1])
 
 

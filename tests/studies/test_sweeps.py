@@ -116,7 +116,7 @@ def test_killing_a_worker_or_the_driver_loses_nothing_and_leaves_no_process(monk
 def test_a_search_prunes_continues_and_retrains_its_winner_on_fresh_seeds():
     import optuna
 
-    search = {RATE: {"low": 1e-5, "high": 0.1, "log": True}, "agent.target_updates": {"low": 1, "high": 9}}
+    search = {RATE: {"low": 1e-5, "high": 0.1, "log": True}, "agent.target_updates": {"low": 1.0, "high": 9.0}}
     search["agent.network.hidden"] = [[8]]
     out, options = Path("what?%20"), {"seed": 5, "seeds": 2, "final_seeds": 3, "search": search}
     stopped = jaxdaw.sweep(

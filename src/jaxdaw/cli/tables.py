@@ -70,6 +70,8 @@ def print_comparison(findings: "Findings") -> None:
     if overall := findings.overall:
         rows = [(printable(name), number(each.value), interval(each)) for name, each in overall.estimates.items()]
         _print_rows(f"Across {len(overall.scales)} tasks, normalised", ("method", "IQM", "95% interval"), rows)
+        for note in overall.notes:
+            print(printable(note))
 
 
 def print_study(study: "Study") -> None:
@@ -77,8 +79,10 @@ def print_study(study: "Study") -> None:
 
     def cell(row: Mapping[str, Any], name: str) -> str:
         measured = names.index(name) >= names.index("score") and name != "status"
-        if measured or isinstance(row.get(name), float):
+        if measured:
             return number(row.get(name))
+        if isinstance(row.get(name), float):
+            return f"{row[name]:.6g}"
         return printable(shown(row[name]))[:200] if name in row else ""
 
     header = [printable(name.partition(",")[0].removeprefix("agent.")) for name in names]

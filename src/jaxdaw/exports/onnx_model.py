@@ -15,6 +15,7 @@ from onnx import helper
 from jaxdaw.agents.protocol import Policy
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept, select
+from jaxdaw.errors import InputError
 from jaxdaw.exports.onnx_graph import Graph, Tensor, element_type
 from jaxdaw.exports.onnx_tracing import Tracer
 
@@ -47,7 +48,10 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, **about)
     names = {"feature_names": spaces.feature_names, "action_names": spaces.action_names}
     helper.set_model_props(model, {key: json.dumps(value) for key, value in names.items() if value})
-    onnx.checker.check_model(model, full_check=True)
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise InputError(f"The policy does something that jaxdaw cannot write as ONNX: {error}") from None
     return model.SerializeToString()
 
 

@@ -14,8 +14,7 @@ Rule = Callable[..., str]
 
 _DIRECT = {
     **{name: name.title() for name in ("add", "sub", "div", "neg", "abs", "sign", "exp", "log", "sqrt", "pow", "erf")},
-    **{name: name.title() for name in ("sin", "cos", "tanh", "max", "min", "floor", "ceil", "round", "mul")},
-    **{name: name.title() for name in ("and", "or", "not", "xor")},
+    **{name: name.title() for name in ("sin", "cos", "tanh", "max", "min", "floor", "ceil", "mul")},
     "eq": "Equal",
     "lt": "Less",
     "le": "LessOrEqual",
@@ -46,6 +45,19 @@ def _select(graph: Graph, out: Any, which: Value, *cases: Value) -> str:
         wanted = which if which.dtype == bool else graph.node("Equal", which, np.array(index, which.dtype))
         chosen = Tensor(graph.node("Where", wanted, case, chosen), out.shape, np.dtype(kind))
     return graph.batched(graph.cast(chosen, out.dtype)).name
+
+
+def _logical(kind: str) -> Rule:
+    def rule(graph: Graph, out: Any, *operands: Value) -> str:
+        return graph.node(kind if out.dtype == bool else f"Bitwise{kind}", *_aligned(graph, out, *operands))
+
+    return rule
+
+
+def _round(graph: Graph, _: Any, x: Tensor, *, rounding_method: Any) -> str:
+    if rounding_method != jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+        raise NotImplementedError
+    return graph.node("Round", x)
 
 
 def _integer_pow(graph: Graph, _: Any, x: Tensor, *, y: int) -> str:
@@ -163,6 +175,8 @@ RULES: dict[str, Rule] = {
     "erfc": _elementwise(lambda g, x: g.node("Sub", _ONE, g.node("Erf", x))),
     "is_finite": _elementwise(lambda g, x: g.node("Less", g.node("Abs", x), _ONE * np.inf)),
     "clamp": _elementwise(lambda g, low, x, high: g.node("Min", g.node("Max", x, low), high)),
+    **{name: _logical(name.title()) for name in ("and", "or", "not", "xor")},
+    "round": _round,
     "integer_pow": _integer_pow,
     "select_n": _select,
     "convert_element_type": lambda g, out, x, **_: g.batched(g.cast(x, out.dtype)).name,

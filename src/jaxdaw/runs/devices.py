@@ -27,18 +27,20 @@ def find_devices(wanted: str) -> list[Any]:
     return [devices[index] for index in indices]
 
 
-def check_memory(state: Any, working: int, config: Config, devices: Sequence[Any], *, on_host: bool) -> None:
-    """Refuses a run whose states will not fit. `state` holds the shapes of one seed's."""
+def check_memory(
+    state: Any, working: int, config: Config, devices: Sequence[Any], *, on_host: bool, at_once: int
+) -> None:
+    """Refuses a run whose states will not fit. `state` holds the shapes of one seed's, and `at_once` runs share."""
     sizes = {jax.tree_util.keystr(path): x.size * x.dtype.itemsize for path, x in jax.tree.leaves_with_path(state)}
     each, seeds, on_cpu = sum(sizes.values()), config.seeds, devices[0].platform == "cpu"
     saved = sum(size for name, size in sizes.items() if config.checkpoint_replay or ".replay" not in name)
     sizes["working"], batch = working, seeds if on_host else 1 if on_cpu else -(-seeds // len(devices))
     # Loading a checkpoint holds one batch of seeds a second time, on the host.
-    reloaded, free = saved * batch, _free_host_memory()
+    reloaded, free = saved * batch, _free_host_memory() // at_once
     needed = reloaded + on_cpu * (each * seeds + working * max(batch, min(seeds, core_count())))
     if not on_cpu and needed <= free:
         needed, reloaded = (each + working) * batch, 0
-        free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices)
+        free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices) // at_once
     if needed > free:
         largest = max(sizes, key=sizes.__getitem__)
         causes = {**config.agent.memory_hints, "envs": "agent.envs"}
@@ -46,7 +48,8 @@ def check_memory(state: Any, working: int, config: Config, devices: Sequence[Any
         unsaved = ".replay" in largest and config.checkpoint_replay and needed - reloaded <= free
         raise InputError(
             f"This run needs {needed / 2**30:,.1f} GiB of memory ({(each + working) / 2**20:,.1f} MiB a seed), but "
-            f"{free / 2**30:,.1f} GiB is free. Lower {f'seeds (now {seeds:,}) or ' if seeds > 1 else ''}{cause}"
+            f"{free / 2**30:,.1f} GiB is free{f' for each of {at_once} workers' * (at_once > 1)}. "
+            f"Lower {f'seeds (now {seeds:,}) or ' if seeds > 1 else ''}{cause}"
             f"{', or turn checkpoint_replay off' * unsaved}."
         )
 

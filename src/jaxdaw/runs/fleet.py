@@ -29,10 +29,12 @@ from jaxdaw.settings.config import Config
 _log = logging.getLogger("jaxdaw")
 
 
-def check_fits(plan: Plan) -> None:
+def check_fits(plan: Plan, at_once: int = 1) -> None:
     devices = find_devices(plan.config.device)
     state = state_shapes(plan.program, 1, devices[0])
-    check_memory(state, plan.agent.working_bytes(), plan.config, devices, on_host=isinstance(plan.env, HostEnv))
+    check_memory(
+        state, plan.agent.working_bytes(), plan.config, devices, on_host=isinstance(plan.env, HostEnv), at_once=at_once
+    )
 
 
 class Fleet:

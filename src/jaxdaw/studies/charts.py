@@ -60,24 +60,27 @@ def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
 
 def effects(rows: Sequence[Standing]) -> list[Chart]:
     """For each setting that was varied, every finished run's score by its value, and the mean at each value."""
-    scores = {row.record: row.estimate.value for row in rows if row.estimate and row.record.finished}
-    others, charts = {row.record: row.others for row in rows}, []
-    for name in differing(list(scores)) if len(scores) > 2 and len({run.agent for run in scores}) == 1 else ():
-        by_value = grouped([run for run in scores if name in run.settings], lambda run, k=name: shown(run.settings[k]))
-        values = [runs[0].settings[name] for runs in by_value.values()]
+    scores = {
+        row.record: {"": row.estimate.value, **row.others} for row in rows if row.estimate and row.record.finished
+    }
+    runs, charts = [row.record for row in rows], []
+    # Across agents, nearly every setting differs along with the agent, and would say nothing of its own.
+    names = dict.fromkeys(name for own in grouped(runs, lambda run: run.agent).values() for name in differing(own))
+    for name in ["agent.name"] * (len(names) > 0 and len({run.agent for run in runs}) > 1) + list(names):
+        by_value = grouped([run for run in runs if name in run.settings], lambda run, k=name: shown(run.settings[k]))
+        values = [group[0].settings[name] for group in by_value.values()]
         numeric = all(type(value) in (int, float) for value in values)
         order = sorted(by_value, key=float if numeric else str)
         continuous = numeric and len(order) > 8
         places: Numbers = list(map(float, order)) if continuous else list(range(len(order)))
-        groups = [[scores[run] for run in by_value[value]] for value in order]
+        groups = [[scores[run] for run in by_value[value] if run in scores] for value in order]
         xs = [place for place, group in zip(places, groups, strict=True) for _ in group]
-        series = [Series("runs", xs, _rounded(np.concatenate(groups)), style="dots")]
-        if not continuous:
-            series.append(Series("mean", places, _rounded(np.array(list(map(np.mean, groups)))), rank=1))
-        for policy in other_policies(rows) if not continuous else ():
-            theirs = [[others[run].get(policy, np.nan) for run in by_value[value]] for value in order]
+        series = [Series("runs", xs, _rounded(np.array([x[""] for group in groups for x in group])), style="dots")]
+        for policy in ["", *other_policies(rows)] if not continuous else ():
+            means = [np.mean([x[policy] for x in group if policy in x] or np.nan) for group in groups]
+            style = "dashed" if policy else "line"
             series.append(
-                Series(policy, places, _rounded(np.array(list(map(np.mean, theirs)))), rank=2, style="dashed")
+                Series(policy or "mean", places, _rounded(np.array(means)), rank=1 + bool(policy), style=style)
             )
         log_x = continuous and 0 < 20 * min(values) < max(values)
         charts.append(Chart(name, name, "final return", series, [] if continuous else order, log_x))

@@ -34,7 +34,7 @@ class Standing(NamedTuple):
     @property
     def status(self) -> str:
         record, parts = self.record, []
-        if not record.finished:
+        if not record.finished and record.failed < len(record.seeds):
             parts.append(f"unfinished: {record.steps / record.settings['steps']:.0%}")
         if record.failed:
             parts.append(f"{record.failed} of {len(record.seeds)} seeds diverged, and are left out")
@@ -51,7 +51,8 @@ class Overall:
     """What 0 and 1 stand for in each task."""
     estimates: dict[str, Estimate]
     against_leader: dict[str, Estimate]
-    left_out: list[str]
+    notes: list[str]
+    """What was left out."""
 
 
 def standings(records: Sequence[Record]) -> dict[str, list[Standing]]:
@@ -71,10 +72,10 @@ def other_policies(rows: Sequence[Standing]) -> list[str]:
 
 
 def differing(records: Sequence[Record]) -> list[str]:
-    """The settings that have more than one value among the runs that have them at all."""
-    values = defaultdict(set)
+    """The settings that have more than one value among the runs that have them. An option may be absent."""
+    values, options = defaultdict(set), {name: "" for run in records for name in run.settings if "env_options." in name}
     for record in records:
-        for name, value in record.settings.items():
+        for name, value in (options | record.settings).items():
             values[name].add(shown(value))
     return [name for name, seen in values.items() if len(seen) > 1 and not name.startswith(_INCIDENTAL)]
 
@@ -86,29 +87,46 @@ def overall(records: Sequence[Record], ranges: Mapping[str, tuple[float, float]]
             raise unknown("environment", env, envs)
         if not -np.inf < low < high < np.inf:
             raise InputError(f"The range of {env} is {low} to {high}, but must be finite and rise.")
-    finished = [record for record in records if record.finished and record.scores()]
-    methods = {name: grouped(runs, lambda run: run.task) for name, runs in _methods(finished).items()}
-    if not (wide := {name: by_task for name, by_task in methods.items() if len(by_task) > 1}):
-        return None
-    scales, scores = {}, defaultdict(dict)
-    for task in sorted(set.intersection(*map(set, wide.values()))):
-        if scale := _scale([record for record in finished if record.task == task], ranges):
+    over = [record for record in records if record.finished or record.failed == len(record.seeds)]
+    methods = {name: grouped(runs, lambda run: run.task) for name, runs in _methods(over).items()}
+    tasks = _most_comparable([frozenset(by_task) for by_task in methods.values()])
+    methods = {name: by_task for name, by_task in methods.items() if tasks <= by_task.keys()}
+    scales, scores, notes = {}, defaultdict(dict), []
+    for task in sorted(tasks):
+        if lost := [name for name, by_task in methods.items() if not any(run.scores() for run in by_task[task])]:
+            notes.append(f"{task} is left out, which flatters {', '.join(lost)}: all its seeds diverged there.")
+        elif (scale := _scale([run for run in over if run.task == task and run.scores()], ranges)) is None:
+            notes.append(f"{task} is left out, since all its returns are equal.")
+        else:
             scales[task], normalised = scale
-            for name, by_task in wide.items():
-                # Two runs of one method with the same seed are one sample.
-                scores[name][task] = list({k: v for run in by_task[task] for k, v in normalised(run).items()}.values())
+            for name, by_task in methods.items():
+                # A run that was merely repeated is no new sample.
+                seeds = {entry for run in by_task[task] for entry in normalised(run).items()}
+                scores[name][task] = [score for _, score in sorted(seeds)]
     if len(scales) < 2:
         return None
+    used = {name: [run for task in scales for run in by_task[task]] for name, by_task in methods.items()}
+    for name, runs in used.items():
+        if failed := sum(run.failed for run in runs):
+            notes.append(f"{failed} diverged seeds of {name} are left out, which flatters it.")
+    if rest := len(records) - sum(map(len, used.values())):
+        notes.append(f"Runs that are not counted here: {rest}.")
     estimates = {name: interquartile_mean(each) for name, each in scores.items()}
-    leader, *rest = order = sorted(estimates, key=lambda name: -estimates[name].value)
-    used = {run for by_task in wide.values() for task in scales for run in by_task[task]}
+    leader, *others = order = sorted(estimates, key=lambda name: -estimates[name].value)
     return Overall(
         {name: scores[name] for name in order},
         scales,
         {name: estimates[name] for name in order},
-        {name: probability_of_improvement(scores[name], scores[leader]) for name in rest},
-        [record.name for record in records if record not in used],
+        {name: probability_of_improvement(scores[name], scores[leader]) for name in others},
+        notes,
     )
+
+
+def _most_comparable(coverage: list[frozenset[str]]) -> frozenset[str]:
+    """The two or more tasks on which the most results compare. `coverage` has each method's tasks."""
+    kinds = set(coverage)
+    options = sorted({first & second for first in kinds for second in kinds if len(first & second) > 1}, key=sorted)
+    return max(options, key=lambda tasks: len(tasks) * sum(tasks <= own for own in coverage), default=frozenset())
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> dict[Any, list[Record]]:

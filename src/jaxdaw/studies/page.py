@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxdaw.errors import import_extra
 from jaxdaw.settings.sweeps import shown
-from jaxdaw.studies.charts import COLOURS, Chart
+from jaxdaw.studies.charts import COLOURS, MOST_EFFECTS, Chart
 from jaxdaw.studies.comparison import Overall, Standing, differing, other_policies
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.markup import Markup, table, tag
@@ -24,6 +24,10 @@ _METHOD = (
     f"are 95% bootstrap intervals, widened for small samples. They need {LEAST_SEEDS} seeds, or across tasks "
     f"{LEAST_SEEDS_A_TASK} in each. “Beats the first” is the chance that a seed scores above one of the first row's. "
     "The first row was picked for its score, so its lead is flattered. The methods follow Agarwal et al. (2021)."
+)
+_EFFECTS = (
+    "Each dot is a run's IQM, and the line joins their means. A run that was cut short, or whose seeds all diverged, "
+    f"has no dot. At most {MOST_EFFECTS} settings are drawn."
 )
 _MOST_COLUMNS, _MOST_OPEN = 6, 4
 
@@ -111,7 +115,7 @@ def _task(task: str, rows: Sequence[Standing], curves: Mapping[str, Chart], effe
         tag("p", " ".join(notes), class_="note") if notes else None,
         table(header, lines, "scores"),
         tag("h3", "What each setting did") if effects else None,
-        tag("p", "Each dot is a run's IQM. The line joins their means.", class_="note") if effects else None,
+        tag("p", _EFFECTS, class_="note") if effects else None,
         tag("div", (_chart({"": chart}, "small") for chart in effects), class_="effects"),
     )
 
@@ -130,14 +134,11 @@ def _overall(overall: Overall, profiles: Chart) -> Markup:
         for rank, (name, estimate) in enumerate(overall.estimates.items())
     ]
     scales = "; ".join(f"{task}: {scale}" for task, scale in overall.scales.items())
-    left_out = f" Runs that are unfinished or on other tasks are not counted: {len(overall.left_out)}." * bool(
-        overall.left_out
-    )
     return tag(
         "section",
         tag("header", tag("h2", f"Across {len(overall.scales)} tasks")),
         _chart({"": profiles}),
-        tag("p", f"Scores are normalised to run from 0 to 1. {scales}.{left_out}", class_="note"),
+        tag("p", f"Scores are normalised to run from 0 to 1. {scales}. {' '.join(overall.notes)}", class_="note"),
         table(("Method", "IQM", "95% interval", "Each seed", "Beats the first"), lines, "scores"),
     )
 

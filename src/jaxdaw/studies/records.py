@@ -48,7 +48,9 @@ class Record:
         """Returns compare only within one of these."""
         prefix = "env_options."
         options = [f"{k.removeprefix(prefix)}={v}" for k, v in sorted(self.settings.items()) if k.startswith(prefix)]
-        return self.env + (f" ({', '.join(options)})" if options else "")
+        # Nothing says that two nameless functions make the same environment.
+        env = f"{self.env} of {self.name}" if self.env in ("<lambda>", "partial") else self.env
+        return env + (f" ({', '.join(options)})" if options else "")
 
     @property
     def agent(self) -> str:
@@ -106,7 +108,7 @@ def _names(paths: list[Path]) -> dict[Path, str]:
 
 def _read(name: str, path: Path) -> Record:
     settings, summary = dict(_flattened(read_mapping(path / CONFIG), "")), _summary(path)
-    if not {"agent.name", "seed", "seeds", "steps"} <= settings.keys():
+    if not {"agent.name", "seed", "seeds", "steps"} <= settings.keys() or min(settings["steps"], settings["seeds"]) < 1:
         raise InputError(f"{CONFIG} is incomplete.")
     seeds, steps = list(range(settings["seed"], settings["seed"] + settings["seeds"])), int(summary.get("steps", 0))
     training = _histories(path / METRICS, seeds, ["episode_return"], required=bool(summary))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.runs.files import write_requested
-from jaxdaw.runs.folder import EVALUATIONS, METRICS, RESULTS, TIMING
+from jaxdaw.runs.folder import CONFIG
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.findings import Findings
@@ -42,14 +42,8 @@ def report(
             raise InputError(f"out is {out}, but must end in .html. For SVG or PDF, name a folder with --figures.")
         require_plotly()
     findings = Findings.of(folders, ranges or {})
-    logs = {
-        row.record.path.resolve() / name
-        for rows in findings.ranked.values()
-        for row in rows
-        for name in (METRICS, EVALUATIONS, TIMING, RESULTS)
-    }
-    if csv is not None and Path(csv).expanduser().resolve() in logs:
-        raise InputError(f"csv is {csv}, which is a run's own log. Choose another name.")
+    if csv is not None and (path := Path(csv).expanduser()).exists() and (path.parent / CONFIG).exists():
+        raise InputError(f"csv is {csv}, which may be a run's own log. Choose another name.")
     for name, problem in findings.damaged.items():
         warnings.warn(printable(f"The run {name} is left out. {problem}"), RunWarning, stacklevel=2)
     if out is not None:

@@ -30,15 +30,21 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(scores: Scores, *, confidence: float = 0.95) -> Estimate:
-    """The mean without the lowest and the highest quarter, each rounded down to whole scores."""
-
+    """The mean without the lowest and the highest quarter, rounded down to whole scores. Tasks count equally."""
     strata, rng = list(_tasks(scores).values()), np.random.default_rng(0)
-    value, sizes = middle_mean(np.concatenate(strata)), list(map(len, strata))
-    if not has_enough(sizes):
+    sizes = list(map(len, strata))
+    weights, count = np.repeat(np.mean(sizes) / np.array(sizes), sizes), sum(sizes)
+
+    def statistic(pooled: np.ndarray) -> np.ndarray:
+        order = np.argsort(pooled, axis=-1)
+        kept = np.diff(np.clip(weights[order].cumsum(axis=-1), count // 4, count - count // 4), prepend=count // 4)
+        return (kept * np.take_along_axis(pooled, order, axis=-1)).sum(axis=-1) / kept.sum(axis=-1)
+
+    value = float(statistic(np.concatenate(strata)))
+    if not _has_enough(sizes, confidence):
         return Estimate(value, None, None)
     drawn = [np.sort(seeds)[rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))] for seeds in strata]
-    resampled = _middle(np.sort(np.concatenate(drawn, axis=1))).mean(axis=1)
-    return Estimate(value, *np.quantile(resampled, _levels(sizes, confidence)).tolist())
+    return Estimate(value, *np.quantile(statistic(np.concatenate(drawn, axis=1)), _levels(sizes, confidence)).tolist())
 
 
 def middle_mean(scores: Sequence[float] | np.ndarray) -> float:
@@ -57,13 +63,7 @@ def probability_of_improvement(scores: Scores, baseline: Scores, *, confidence: 
         chances.append(wins.mean())
         resampled.append(((rows @ wins) * columns).sum(axis=1))
     value, sizes = float(np.mean(chances)), [min(len(ours[task]), len(theirs[task])) for task in ours]
-    if not has_enough(sizes):
-        return Estimate(value, None, None)
-    if value in (0, 1):
-        # A clean sweep resamples to itself. So the bound is the chance at which as many separate wins would be rare.
-        sure = ((1 - confidence) / 2) ** (1 / sum(sizes))
-        return Estimate(value, sure, 1.0) if value else Estimate(value, 0.0, 1 - sure)
-    return Estimate(value, *np.quantile(np.mean(resampled, axis=0), _levels(sizes, confidence)).tolist())
+    return _share(value, np.mean(resampled, axis=0), sizes, confidence)
 
 
 def performance_profile(scores: Scores, thresholds: Sequence[float], *, confidence: float = 0.95) -> list[Estimate]:
@@ -72,11 +72,9 @@ def performance_profile(scores: Scores, thresholds: Sequence[float], *, confiden
     rng, sizes = np.random.default_rng(0), list(map(len, strata))
     above = [seeds[:, None] > np.asarray(thresholds, float) for seeds in strata]
     values = np.mean([each.mean(axis=0) for each in above], axis=0).tolist()
-    if not has_enough(sizes):
-        return [Estimate(value, None, None) for value in values]
     weights = [rng.multinomial(n, np.full(n, 1 / n), RESAMPLES) / n for n in sizes]
     resampled = np.mean([rows @ each for rows, each in zip(weights, above, strict=True)], axis=0)
-    return list(map(Estimate, values, *np.quantile(resampled, _levels(sizes, confidence), axis=0).tolist()))
+    return [_share(value, column, sizes, confidence) for value, column in zip(values, resampled.T, strict=True)]
 
 
 def curve_band(scores: Float[np.ndarray, "points seeds"], confidence: float = 0.95) -> Float[np.ndarray, "3 points"]:
@@ -86,13 +84,26 @@ def curve_band(scores: Float[np.ndarray, "points seeds"], confidence: float = 0.
     for count in set(counts.tolist()) - {0}:
         rows = ordered[counts == count, :count]
         band[0, counts == count] = _middle(rows).mean(axis=1)
-        if has_enough([count]):
+        if _has_enough([count], confidence):
             band[1:, counts == count] = np.quantile(rows @ _rank_weights(count), _levels([count], confidence), axis=1)
     return band
 
 
-def has_enough(sizes: Sequence[int]) -> bool:
-    return min(sizes) >= LEAST_SEEDS_A_TASK and sum(sizes) >= LEAST_SEEDS
+def _has_enough(sizes: Sequence[int], confidence: float) -> bool:
+    """No resample leaves the range of n scores, and they all fall on one side of the middle once in 2^(n-1)."""
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence is {confidence}, but must lie between 0 and 1.")
+    in_reach = 0.5 ** (sum(sizes) - 1) < 1.3 * (1 - confidence)
+    return in_reach and min(sizes) >= LEAST_SEEDS_A_TASK and sum(sizes) >= LEAST_SEEDS
+
+
+def _share(value: float, resampled: np.ndarray, sizes: Sequence[int], confidence: float) -> Estimate:
+    """Seeds that all agree resample to themselves. So no interval claims more than that many wins in a row would."""
+    if not _has_enough(sizes, confidence):
+        return Estimate(value, None, None)
+    low, high = np.quantile(resampled, _levels(sizes, confidence)).tolist()
+    sure = ((1 - confidence) / 2) ** (1 / sum(sizes))
+    return Estimate(value, min(low, sure), max(high, 1 - sure))
 
 
 @functools.cache
@@ -104,8 +115,6 @@ def _rank_weights(count: int) -> Float[np.ndarray, "ranks resamples"]:
 
 def _levels(sizes: Sequence[int], confidence: float) -> list[float]:
     """Plain percentiles are too narrow with few seeds. These widen them as Student's t does (Hesterberg 2015)."""
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence is {confidence}, but must lie between 0 and 1.")
     freedom = sum(sizes) - len(sizes)
     tail = float(special.ndtr(special.stdtrit(freedom, (1 - confidence) / 2) * math.sqrt(sum(sizes) / freedom)))
     return [tail, 1 - tail]

@@ -4,6 +4,8 @@ import contextlib
 import html
 import importlib
 import secrets
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from jaxdaw.core.outputs import Outputs
 from jaxdaw.runs.files import write_atomically
 from jaxdaw.settings.config import Config
 
+_SECONDS_TO_FINISH = 300
 # It gets the run's own results, and nothing about the machine or the console.
 _SETTINGS = {"console": "off", "quiet": True, "x_disable_stats": True, "x_disable_meta": True, "init_timeout": 30}
 
@@ -69,5 +72,16 @@ class Wandb:
         """Its own process writes as it goes."""
 
     def close(self) -> None:
-        while self.runs:
-            self.runs.popitem()[1].finish()
+        """Finishing waits for the upload, which with no network would be for ever."""
+        threads = [threading.Thread(target=_finish, args=(run,), daemon=True) for run in self.runs.values()]
+        self.runs, deadline = {}, time.monotonic() + _SECONDS_TO_FINISH
+        for thread in threads:
+            thread.start()
+            thread.join(max(deadline - time.monotonic(), 0))
+        if any(thread.is_alive() for thread in threads):
+            raise TimeoutError("its upload is unfinished, and `wandb sync` can complete it")
+
+
+def _finish(run: Any) -> None:
+    with contextlib.suppress(Exception):  # A run that has already failed was reported then.
+        run.finish()

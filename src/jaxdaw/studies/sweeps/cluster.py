@@ -19,17 +19,17 @@ from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
 from jaxdaw.studies.sweeps.shipping import Files, checkpoints_of, pack_module, pack_run, unpack
 from jaxdaw.studies.sweeps.workers import Workers
 
-_SECONDS_TO_JOIN = 20
+_SECONDS_TO_JOIN, _MOST_FALSE_STARTS = 20, 5
 
 
 class _Outpost:
     """The actor."""
 
-    def __init__(self, cpus: int) -> None:
+    def __init__(self, cpus: int, gpus: float) -> None:
         self.scratch = tempfile.TemporaryDirectory(prefix="jaxdaw-")
         self.modules, self.run = Path(self.scratch.name, "modules"), Path(self.scratch.name, "runs", "none")
         self.modules.mkdir()
-        self.workers, self.sent = Workers(1, cpus, self.modules), []
+        self.workers, self.sent = Workers(1, cpus, self.modules, share_gpu=0 < gpus < 1), []
 
     def version(self) -> str:
         return metadata.version("jaxdaw")
@@ -53,9 +53,10 @@ class _Outpost:
                 return events, files
         return events, {}
 
-    def close(self) -> None:
-        self.workers.close()
-        self.scratch.cleanup()
+    def close(self) -> Files:
+        with self.scratch:
+            self.workers.close()
+            return pack_run(self.run, 1)
 
 
 @dataclass(eq=False)
@@ -68,7 +69,7 @@ class _Slot:
 
 class Cluster:
     def __init__(self, address: str, cpus: int, gpus: float) -> None:
-        self.ray, self.slots, self.cpus = _join(address), [], cpus
+        self.ray, self.slots, self.size, self.false_starts = _join(address), [], (cpus, gpus), 0
         self.outpost = self.ray.remote(num_cpus=cpus, num_gpus=gpus)(_Outpost)
         self.modules: dict[str, Files] = {}
         sizes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
@@ -79,7 +80,7 @@ class Cluster:
     def has_room(self) -> bool:
         """One actor at a time waits for resources, so the sweep grows to whatever the cluster has free."""
         if all(slot.job for slot in self.slots):
-            actor = self.outpost.remote(self.cpus)
+            actor = self.outpost.remote(*self.size)
             self.slots.append(_Slot(actor, actor.version.remote()))
         return any(slot.waiting_for is None for slot in self.slots)
 
@@ -102,8 +103,10 @@ class Cluster:
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
-            closing = [slot.actor.close.remote() for slot in self.slots if slot.job or slot.waiting_for is None]
-            self.ray.wait(closing, num_returns=len(closing), timeout=15)
+            closing = {slot.actor.close.remote(): slot.job for slot in self.slots if slot.job or not slot.waiting_for}
+            for answer in self.ray.wait(list(closing), num_returns=len(closing), timeout=15)[0]:
+                if (job := closing[answer]) and job.folder:
+                    unpack(self.ray.get(answer), job.folder)
         self.ray.shutdown()
 
     def _hear(self, slot: _Slot) -> list[Event]:
@@ -113,9 +116,16 @@ class Cluster:
         except self.ray.exceptions.RayError as error:
             self.slots.remove(slot)
             self.ray.kill(slot.actor)
-            if job is None and "ModuleNotFoundError" in str(error):
-                raise RunError(f"A node cannot start jaxdaw. Install it on every node. Ray says: {error}") from None
-            return [Ended(job.name, {0: f"Its node was lost ({type(error).__name__})."}, lost=True)] if job else []
+            self.false_starts += job is None
+            if self.false_starts >= _MOST_FALSE_STARTS:
+                raise RunError(f"The nodes cannot start jaxdaw. Is it installed on each? Ray says: {error}") from None
+            problem = (
+                f"Its node failed: {error.cause!r}."
+                if hasattr(error, "cause") and error.cause
+                else "Its node was lost."
+            )
+            return [Ended(job.name, {0: problem}, lost=True)] if job else []
+        self.false_starts *= job is not None
         if job is None and answer != metadata.version("jaxdaw"):
             raise RunError(
                 f"A node has jaxdaw {answer}, but this machine has {metadata.version('jaxdaw')}. Make them equal."

@@ -11,6 +11,8 @@ class Job(NamedTuple):
     """Where to train the one config, or continue it. Without a folder, the configs are only checked."""
     until: float = 1.0
     """Training pauses at the first evaluation after this share of the steps."""
+    at_once: int = 1
+    """How many such runs must fit in the machine's memory together."""
 
 
 class Advanced(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Any
 from jaxdaw.errors import InputError, import_extra
 from jaxdaw.runs.files import write_atomically
 from jaxdaw.settings.config import Config
+from jaxdaw.settings.fields import walk
 from jaxdaw.settings.sweeps import Range, Sweep, Values, shown
 from jaxdaw.settings.yaml_files import dump_yaml
 from jaxdaw.studies.sweeps.points import Point
@@ -24,6 +25,7 @@ class Search:
     def __init__(self, sweep: Sweep, out: Path) -> None:
         self.optuna, self.sweep, self.out = import_extra("optuna", "optuna", "A search"), sweep, out
         self.total, self.trials, self.waiting, self.winner = sweep.budget.trials + 1, {}, deque(), None
+        self.whole: dict[str, bool] = {}
 
     def examples(self) -> list[list[tuple[Values, Config]]]:
         """Each choice and each end of a range, among several draws of the rest, since not all need go together."""
@@ -39,13 +41,18 @@ class Search:
                     problem = error
             if not group:
                 raise InputError(f"{self.sweep.path}, at {key} = {shown(value)}: {problem}")
+            # The setting decides whether a range is of whole numbers, unless it is an environment's option.
+            held = {name: each for name, _, each in walk(group[0][1])}
+            self.whole[key] = isinstance(held.get(key.partition(",")[0], value), int)
             # Checking a new shape takes a second, so a draw that is already to be checked is tried first.
             groups.append([*[each[0] for each in groups if each[0][0][key] is value][:1], *group])
         return groups
 
     def begin(self) -> int:
         optuna = self.optuna
-        with self._quietly():
+        if not (self.out / STUDY).exists() and any(self.out.glob("trial-*")):
+            raise InputError(f"{self.out} has trials, but no {STUDY} to say what they were. Choose another folder.")
+        with self._quietly(), self._naming_storage():
             # A path does not always survive being written as a URL.
             connect = {"creator": lambda: sqlite3.connect(self.out / STUDY, check_same_thread=False)}
             self.storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs=connect)
@@ -76,7 +83,11 @@ class Search:
         if point is self.winner:
             return True
         trial, row, states = self.trials[point.folder], point.row(), self.optuna.trial.TrialState
-        if failed or row["status"] == "diverged" or row["score"] is None:
+        if failed:
+            # To Optuna it is still running, so the next command tries it again.
+            del self.trials[point.folder]
+            return True
+        if row["status"] == "diverged" or row["score"] is None:
             outcome = {"state": states.FAIL}
         elif row["status"] == "finished":
             outcome = {"values": row["score"]}
@@ -99,8 +110,8 @@ class Search:
     def _point(self, trial: Any, rung: int) -> Point:
         for key, options in self.sweep.search.items():
             if isinstance(options, Range):
-                suggest = trial.suggest_int if isinstance(options.low, int) else trial.suggest_float
-                suggest(key, options.low, options.high, log=options.log)
+                kind, suggest = (int, trial.suggest_int) if self.whole[key] else (float, trial.suggest_float)
+                suggest(key, kind(options.low), kind(options.high), log=options.log)
             else:
                 trial.suggest_categorical(key, list(map(shown, options)))
         self.trials[self._folder(trial)] = trial
@@ -129,6 +140,15 @@ class Search:
             return drawn if isinstance(options, Range) else next(x for x in options if shown(x) == drawn)
 
         return dict(zip(self.sweep.search, itertools.starmap(value, self.sweep.search.items()), strict=True))
+
+    @contextlib.contextmanager
+    def _naming_storage(self) -> Any:
+        try:
+            yield
+        except Exception as error:
+            raise InputError(
+                f"{self.out / STUDY} cannot be opened ({type(error).__name__}). Restore a copy."
+            ) from error
 
     @contextlib.contextmanager
     def _quietly(self) -> Any:

@@ -49,7 +49,7 @@ def serve() -> None:
 def _do(job: Job, plan: Plan, send: Callable[[Event], None]) -> None:
     if job.folder is None:
         require_trackers(plan.config)
-        return check_fits(plan)
+        return check_fits(plan, job.at_once)
 
     def advance(progress: Progress) -> bool:
         tick = progress.steps // plan.config.agent.envs

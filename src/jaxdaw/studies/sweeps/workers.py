@@ -23,11 +23,11 @@ class _Worker:
 
 
 class Workers:
-    def __init__(self, count: int, cpus: int, home: Path | None = None) -> None:
+    def __init__(self, count: int, cpus: int, home: Path | None = None, *, share_gpu: bool = False) -> None:
         """Each uses `cpus` threads, and starts in the folder `home`, where it looks for a user's modules."""
         self.count, self.home, self.workers = count, home, []
         self.environment = os.environ | {"PJRT_NPROC": str(cpus)}
-        if count > 1:
+        if count > 1 or share_gpu:
             self.environment.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     def has_room(self) -> bool:
@@ -37,7 +37,7 @@ class Workers:
         worker = next((worker for worker in self.workers if worker.job is None), None) or self._spawn()
         worker.job = job
         with contextlib.suppress(OSError):  # `poll` finds that it is dead.
-            worker.connection.send(job)
+            worker.connection.send(job._replace(at_once=min(self.count, len(job.configs))))
 
     def poll(self, seconds: float) -> list[Event]:
         events, ready = [], wait([worker.connection for worker in self.workers], seconds)
