@@ -20,7 +20,7 @@ from jaxdaw.runs.recorder import Recorder
 from jaxdaw.runs.signals import stop_requests
 from jaxdaw.runs.stopwatch import Stopwatch
 
-CHUNK_SECONDS = 0.5
+CHUNK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
