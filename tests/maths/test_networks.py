@@ -51,6 +51,13 @@ def test_images_get_convolutions_in_either_layout(shape, size):
     assert features.shape == (1, size)
 
 
+def test_bytes_are_scaled_to_one():
+    pixels = np.random.default_rng(0).integers(256, size=(2, 10, 10, 4), dtype=np.uint8)
+    for settings in (Network(), Network(convolutions=False)):
+        whole = Encoder((box(10, 10, 4, dtype="uint8", high=255.0),), settings, KEY)((jnp.asarray(pixels),))
+        close(whole, Encoder((box(10, 10, 4),), settings, KEY)((jnp.float32(pixels / 255),)))
+
+
 def test_fourier_features_are_fixed_waves():
     encoder, points = Encoder((box(2),), Network(fourier_features=2000), KEY), jnp.array([[0.1, 0.2]])
     phases = points @ encoder.frequencies

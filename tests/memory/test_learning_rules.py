@@ -61,7 +61,7 @@ def warmed():
 
 def episodes_of(replay):
     """Each finished episode's first slot and rows. The lanes have not yet wrapped."""
-    rows = jax.device_get(replay.table.read())
+    rows = jax.device_get(replay.table.read().row)
     for lane in range(2):
         starts = [at for at in np.flatnonzero(rows.cue.percept.first[:-1]) if at // replay.lane == lane]
         yield from ((a, jax.tree.map(lambda x, a=a, b=b: x[a:b], rows)) for a, b in itertools.pairwise(starts))
@@ -129,7 +129,7 @@ def test_an_update_agrees_with_rlax_on_whole_episodes():
 
 def test_nothing_of_the_last_episode_is_read_at_a_start():
     state = warmed()[1].agent
-    cue = state.replay.table.read(jnp.array([[0, 1]])).cue
+    cue = state.replay.table.read(jnp.array([[0, 1]])).row.cue
     other = cue._replace(action=1 - cue.action, percept=cue.percept._replace(reward=cue.percept.reward + 5))
     read, changed = (state.learner.online.reader(normalised(each, state.normaliser))[0] for each in (cue, other))
     assert (read[0] == changed[0]).all() and (read[1] != changed[1]).sum() == 3

@@ -36,11 +36,10 @@ class ImageEncoder(eqx.Module):
         self.size = math.prod(sides) * channels
 
     def __call__(self, images: Array) -> Float[Array, "batch features"]:
-        brightest = max(self.space.high)
-        features = _channels_last(images).astype(jnp.float32) / max(brightest, 1)
+        features, scale = _channels_last(images), 1 / max(*self.space.high, 1)
         for layer in self.layers:
-            features = jax.nn.relu(layer(features))
-        return features.reshape(len(images), -1)
+            features, scale = jax.nn.relu(layer(features, scale)), 1.0
+        return scale * features.astype(jnp.float32).reshape(len(images), -1)
 
 
 class Encoder(eqx.Module):

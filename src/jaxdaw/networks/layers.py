@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, Real
 
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 HIDDEN_GAIN = math.sqrt(2)
@@ -104,16 +104,18 @@ class Convolution(eqx.Module):
     def output_side(self, side: int) -> int:
         return (side - self.kernel) // self.stride + 1
 
-    def __call__(self, images: Float[Array, "batch height width in"]) -> Float[Array, "batch rows columns out"]:
+    def __call__(
+        self, images: Real[Array, "batch height width in"], scale: float = 1.0
+    ) -> Float[Array, "batch rows columns out"]:
+        """Of `images` times `scale`. Bytes are a quarter of the work to rearrange, so they become floats late."""
         stride, span, outputs = self.stride, self.kernel // self.stride, len(self.dense.bias)
         height, width = (side // stride for side in images.shape[1:3])
-        blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, -1)
-        blocks = blocks.swapaxes(2, 3).reshape(len(images), height, width, -1)
-        strips = jnp.concatenate([blocks[:, :, j : j + width - span + 1] for j in range(span)], axis=-1)
-        weight = self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
+        blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, stride, -1)
+        strips = jnp.stack([blocks.swapaxes(2, 3)[:, :, j : j + width - span + 1] for j in range(span)], axis=3)
+        strips = strips.astype(jnp.float32).reshape(*strips.shape[:3], -1)
+        weight = scale * self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
         # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
-        terms = product(strips, weight.reshape(-1, span * outputs)) + jnp.pad(
-            self.dense.bias, (0, (span - 1) * outputs)
-        )
-        rows = [term[:, i : i + height - span + 1] for i, term in enumerate(jnp.split(terms, span, axis=-1))]
+        bias = jnp.pad(self.dense.bias, (0, (span - 1) * outputs))
+        terms = jnp.split(product(strips, weight.reshape(-1, span * outputs)) + bias, span, axis=-1)
+        rows = [term[:, i : i + height - span + 1] for i, term in enumerate(terms)]
         return sum(rows[1:], rows[0])
