@@ -8,6 +8,9 @@ from hypothesis import settings
 os.environ["JAX_PLATFORMS"] = "cpu"
 # Most of the suite's time would go in optimising programs that run for a moment.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if metadata.version("jaxlib").startswith("0.10."):
+    # The older code generator compiles far sooner. XLA aborts at a flag that it does not know.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "ORT_DISABLE_TELEMETRY": "1"}
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
