@@ -12,12 +12,16 @@ from hypothesis import strategies as st
 
 from jaxdaw.agents.q_learner import empty_buffer
 from jaxdaw.core.spaces import Box, Choices, Spaces
-from jaxdaw.core.steps import Cue, Percept, Transition, blank_percept
+from jaxdaw.core.steps import Cue, Percept, Transition, blank_percept, blank_step, repeated
 from jaxdaw.envs.frame_stack import FrameStack
 from jaxdaw.replay.buffer import Buffer
 from jaxdaw.replay.episodes import FinishedEpisodes
 from jaxdaw.replay.frames import Frames
 from jaxdaw.replay.sequences import Sequences, Windows
+from jaxdaw.runs.groups import Group
+from jaxdaw.runs.host_driver import HostDriver
+from jaxdaw.runs.plan import make_plan
+from jaxdaw.settings.sources import build_config
 
 ENVS, KEY = 2, jax.random.key(0, impl="philox4x32")
 GOES_ON, LOSES_LIFE, TERMINATES, TRUNCATES, ABANDONED = range(5)
@@ -143,3 +147,12 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
         close(drawn.outcome, [expected[number] for number in numbers], 1e-4)
         followed = (np.ravel(ticks)[numbers] < TERMINATES) & (numbers + ENVS < ENVS * len(ticks))
         assert (drawn.followed == followed).all() and (drawn.next_action[followed, 0] == numbers[followed] + ENVS).all()
+
+
+@pytest.mark.parametrize(("preset", "capacity"), [("tandem", "capacity"), ("dqn", "replay.capacity")])
+def test_a_host_tick_of_one_copy_changes_replay_in_place(preset, capacity):
+    plan = make_plan(build_config(preset, {"env": "toy_envs:HostCounting", "agent": {"envs": 1, capacity: 10**6}}), {})
+    driver = HostDriver(Group(plan.program, [0], jax.devices()[0]), plan.env, 0)
+    step = driver.wire.step.pack(repeated(blank_step(plan.env.spaces), 1), np)
+    for tick in (driver.plain_tick, driver.learning_tick):
+        assert tick.lower(driver.knobs, *driver._packed(), step).compile().memory_analysis().temp_size_in_bytes < 3e6

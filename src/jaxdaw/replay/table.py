@@ -36,7 +36,11 @@ class Table(eqx.Module):
         return len(self.arrays[0])
 
     def write(self, rows: Int[Array, " batch"], items: Any, *, unique: bool = True) -> "Table":
-        pairs = zip(self.arrays, self.packing.pack(items), strict=True)
+        packed = self.packing.pack(items)
+        if len(rows) == 1:
+            # XLA turns a write of one row into an operation that it may repeat for each reader, on copies of the table.
+            rows, packed, unique = jnp.repeat(rows, 2), [jnp.repeat(new, 2, axis=0) for new in packed], False
+        pairs = zip(self.arrays, packed, strict=True)
         arrays = [old.at[rows].set(new, unique_indices=unique, mode="promise_in_bounds") for old, new in pairs]
         return Table(arrays, self.packing)
 
