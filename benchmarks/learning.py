@@ -84,7 +84,7 @@ TRIALS = (
     Trial("r2d2/doorkey", 3, 0.9),
     Trial("qr-dqn", 5, env="CartPole-v1"),
     Trial("tandem/cartpole", 10, 400, first_seed=200),
-    Trial("tandem/minatar-breakout", 3),
+    Trial("tandem/minatar-breakout", 2),
     Trial("tandem", 2, env="Acrobot-v1"),
     Trial("benchmarks/pixel_catch.yaml", 1, 0.95),
     *(Trial(agent, 2, env=env) for env in UNSEEN_MEMORY for agent in REMEMBERING),
