@@ -121,6 +121,58 @@ def test_a_users_network_exports_or_is_refused_by_its_operation():
         check("ppo", VECTOR, Discrete(4), parts={"actor": lambda *_: eqx.nn.Lambda(jnp.cumprod)})
 
 
+def whole(x):
+    return x.astype(jnp.int32)
+
+
+def byte(x):
+    return jnp.abs(9 * x).astype(jnp.uint8)
+
+
+def session_of(function):
+    """A policy whose action is `function` of six numbers."""
+
+    class Applying:
+        def blank_memory(self, _):
+            return None
+
+        def __call__(self, memory, percept, key):
+            return None, jnp.ravel(function(percept.observation[0][0])).astype(jnp.float32)[None]
+
+    size = eqx.filter_eval_shape(function, jnp.zeros(6)).size
+    spaces = read_spaces(Task(Box(-99, 99, (6,)), Box(-np.inf, np.inf, (size,))), offers_mask=False, use_masks=False)
+    return onnxruntime.InferenceSession(as_onnx(Applying(), spaces, ""))
+
+
+OPERATIONS = {
+    "fill": lambda x: jnp.take(x, whole(x), fill_value=7),
+    "fill rows": lambda x: jnp.take(np.arange(12).reshape(4, 3), whole(x), axis=0, fill_value=-1),
+    "fill flags": lambda x: jnp.take_along_axis(x.reshape(2, 3) > 0, whole(x).reshape(2, 3), 1),
+    "clip": lambda x: jnp.take(x, whole(x), mode="clip"),
+    "index": lambda x: x[whole(x)],
+    "large argmax": lambda x: jnp.argmax(whole(x) + 2**26),
+    "small log1p": lambda x: jnp.log1p(jnp.abs(x) * 0.1 ** np.arange(1, 7)) * 10.0 ** np.arange(1, 7),
+    "small expm1": lambda x: jnp.expm1(x * 0.1 ** np.arange(1, 7)) * 10.0 ** np.arange(1, 7),
+    "sum of bytes": lambda x: byte(x).sum(),
+    "product with bytes": lambda x: jnp.dot(byte(x), x),
+    "choice of shorts": lambda x: jnp.where(x > 0, x.astype(jnp.int16), 3),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_operations_keep_jaxs_meaning_at_their_edges(name):
+    rows, function = np.float32(4 * np.random.default_rng(0).normal(size=(16, 6))), OPERATIONS[name]
+    (found,) = session_of(function).run(None, {"observation": rows})
+    close(found, np.float32(quickly(jax.vmap(function))(rows)).reshape(16, -1), 1e-4)
+
+
+def test_reductions_that_onnx_lacks_are_refused():
+    with pytest.raises(jaxdaw.InputError, match="`reduce_or`"):
+        session_of(lambda x: jax.lax.reduce_or(whole(x), (0,)))
+    with pytest.raises(jaxdaw.InputError, match="`reduce`"):
+        session_of(lambda x: jax.lax.reduce(x, 0.0, jnp.logaddexp, (0,)))
+
+
 def test_a_trained_run_plays_whole_episodes_through_the_command(command):
     run = jaxdaw.train("ppo", env="CartPole-v1", steps=2000, seed=3, seeds=2, agent=SMALL_PPO, out="run")
     assert command("export", "run", "--format", "onnx", "--seed", 4)[:2] == (0, "run/main-4.onnx\n")

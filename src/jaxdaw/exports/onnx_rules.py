@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.exports.onnx_graph import Graph, Tensor, Value, element_type
+from jaxdaw.exports.onnx_graph import Graph, Tensor, Value
 
 Rule = Callable[..., str]
 """Called with the graph, the output's shape and type, the operands, and the parameters. It returns a name."""
@@ -33,17 +33,26 @@ def _aligned(graph: Graph, out: Any, *operands: Value) -> list[Value]:
     return [x if x.shape or isinstance(x, np.ndarray) else graph.reshape(x, [1] * len(out.shape)) for x in operands]
 
 
+def _widened(graph: Graph, x: Value) -> Value:
+    """Runtimes lack many operations for flags, and for integers that are small or unsigned."""
+    if x.dtype.kind not in "biu":
+        return x
+    return graph.cast(x, np.int32 if np.can_cast(x.dtype, np.int32) else np.int64)
+
+
+def _as_output(graph: Graph, out: Any, name: str, dtype: np.dtype) -> str:
+    return graph.batched(graph.cast(Tensor(name, out.shape, dtype), out.dtype)).name
+
+
 def _elementwise(build: Callable[..., str]) -> Rule:
     return lambda graph, out, *operands, **_: build(graph, *_aligned(graph, out, *operands))
 
 
 def _select(graph: Graph, out: Any, which: Value, *cases: Value) -> str:
-    # Runtimes have no Where for flags and bytes.
-    kind = np.int32 if out.dtype.itemsize == 1 else out.dtype
-    which, chosen, *others = _aligned(graph, out, which, *(graph.cast(case, kind) for case in cases))
+    which, chosen, *others = _aligned(graph, out, which, *(_widened(graph, case) for case in cases))
     for index, case in enumerate(others, 1):
         wanted = which if which.dtype == bool else graph.node("Equal", which, np.array(index, which.dtype))
-        chosen = Tensor(graph.node("Where", wanted, case, chosen), out.shape, np.dtype(kind))
+        chosen = Tensor(graph.node("Where", wanted, case, chosen), out.shape, case.dtype)
     return graph.batched(graph.cast(chosen, out.dtype)).name
 
 
@@ -60,25 +69,33 @@ def _round(graph: Graph, _: Any, x: Tensor, *, rounding_method: Any) -> str:
     return graph.node("Round", x)
 
 
+def _near_zero(graph: Graph, x: Tensor, plain: str, second: float, third: float) -> str:
+    """A series in place of `plain` where adding 1 would round `x` away."""
+    slope = graph.node("Add", graph.node("Mul", x, _ONE * third), _ONE * second)
+    series = graph.node("Mul", x, graph.node("Add", graph.node("Mul", x, slope), _ONE))
+    return graph.node("Where", graph.node("Less", graph.node("Abs", x), _ONE / 100), series, plain)
+
+
 def _integer_pow(graph: Graph, _: Any, x: Tensor, *, y: int) -> str:
     return graph.node("Mul", x, x) if y == 2 else graph.node("Pow", x, np.array(y, x.dtype))
 
 
-def _reduction(kind: str) -> Rule:
+def _reduction(name: str) -> Rule:
     def rule(graph: Graph, out: Any, x: Tensor, *, axes: tuple[int, ...], **_: Any) -> str:
         if not axes:
             return x.name
-        wide, shifted = graph.cast(x, np.int32) if x.dtype.itemsize == 1 else x, [axis + 1 for axis in axes]
-        reduced = Tensor(graph.node(kind, wide, shifted, keepdims=0), out.shape, wide.dtype)
-        return graph.batched(graph.cast(reduced, out.dtype)).name
+        if name in ("or", "and") and x.dtype != bool:
+            raise NotImplementedError
+        wide, shifted = _widened(graph, x), [axis + 1 for axis in axes]
+        return _as_output(graph, out, graph.node(_REDUCTIONS[name], wide, shifted, keepdims=0), wide.dtype)
 
     return rule
 
 
 def _extreme(kind: str) -> Rule:
     def rule(graph: Graph, out: Any, x: Tensor, *, axes: tuple[int], **_: Any) -> str:
-        index = graph.node(kind, graph.cast(x, np.float32), axis=axes[0] + 1, keepdims=0)
-        return graph.node("Cast", index, to=element_type(out.dtype))
+        index = graph.node(kind, _widened(graph, x), axis=axes[0] + 1, keepdims=0)
+        return _as_output(graph, out, index, np.dtype(np.int64))
 
     return rule
 
@@ -121,8 +138,10 @@ def _dot(graph: Graph, out: Any, left: Value, right: Value, *, dimension_numbers
         ordered = graph.transpose(x, [axis for group in groups for axis in group])
         return graph.reshape(ordered, [math.prod(x.shape[axis] for axis in group) for group in groups])
 
+    # The operands' types may differ from each other and from the product's.
+    left, right = (_widened(graph, graph.cast(x, out.dtype)) for x in (left, right))
     product = graph.node("MatMul", *map(as_matrices, (left, right), *dimension_numbers, (False, True)))
-    return graph.node("Reshape", product, [0, *out.shape])
+    return _as_output(graph, out, graph.node("Reshape", product, [0, *out.shape]), left.dtype)
 
 
 def _convolution(graph: Graph, out: Any, x: Tensor, kernel: Value, **params: Any) -> str:
@@ -138,7 +157,7 @@ def _convolution(graph: Graph, out: Any, x: Tensor, kernel: Value, **params: Any
 
 
 def _gather(
-    graph: Graph, out: Any, x: Value, indices: Value, *, dimension_numbers: Any, slice_sizes: Any, **_: Any
+    graph: Graph, out: Any, x: Value, indices: Value, *, dimension_numbers: Any, slice_sizes: Any, **params: Any
 ) -> str:
     """Reads the flattened operand at the places that indices of 0 would give, plus each index times its stride."""
     numbered = np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape)
@@ -147,13 +166,23 @@ def _gather(
     last = np.array([x.shape[axis] - slice_sizes[axis] for axis in axes], np.int32)
     strides = np.array([math.prod(x.shape[axis + 1 :]) for axis in axes], np.int32)
     starts = graph.batched(graph.cast(indices, np.int32))
-    starts = graph.node("Mul", graph.node("Min", graph.node("Max", starts, np.zeros_like(last)), last), strides)
+    clipped = graph.node("Min", graph.node("Max", starts, np.zeros_like(last)), last)
     shape = [1 if axis in dimension_numbers.offset_dims else size for axis, size in enumerate(out.shape)]
-    shifted = graph.node("Add", graph.node("Reshape", graph.node("ReduceSum", starts, [-1]), [0, *shape]), places)
+
+    def summed(by_axis: str) -> str:
+        return graph.node("Reshape", graph.node("ReduceSum", by_axis, [-1]), [0, *shape])
+
+    shifted = graph.node("Add", summed(graph.node("Mul", clipped, strides)), places)
     if isinstance(x, np.ndarray):
-        return graph.node("Gather", x.ravel(), shifted)
-    found = graph.node("GatherElements", graph.flat(x), graph.node("Reshape", shifted, [0, places.size]), axis=1)
-    return graph.node("Reshape", found, [0, *out.shape])
+        found = graph.node("Gather", x.ravel(), shifted)
+    else:
+        found = graph.node("GatherElements", graph.flat(x), graph.node("Reshape", shifted, [0, places.size]), axis=1)
+        found = graph.node("Reshape", found, [0, *out.shape])
+    if params.get("mode") != jax.lax.GatherScatterMode.FILL_OR_DROP:
+        return found
+    moved = summed(graph.node("Abs", graph.node("Sign", graph.node("Sub", starts, clipped))))
+    outside = graph.cast(Tensor(moved, tuple(shape), starts.dtype), bool)
+    return _select(graph, out, outside, Tensor(found, out.shape, x.dtype), np.array(params["fill_value"], x.dtype))
 
 
 def _dynamic_slice(graph: Graph, out: Any, x: Value, *starts: Value, slice_sizes: Any) -> str:
@@ -165,13 +194,13 @@ def _dynamic_slice(graph: Graph, out: Any, x: Value, *starts: Value, slice_sizes
 
 RULES: dict[str, Rule] = {
     **{name: _elementwise(lambda g, *xs, kind=kind: g.node(kind, *xs)) for name, kind in _DIRECT.items()},
-    **{f"reduce_{name}": _reduction(kind) for name, kind in _REDUCTIONS.items()},
+    **{f"reduce_{name}": _reduction(name) for name in _REDUCTIONS},
     "ne": _elementwise(lambda g, x, y: g.node("Not", g.node("Equal", x, y))),
     "rem": _elementwise(lambda g, x, y: g.node("Mod", x, y, fmod=1)),
     "square": _elementwise(lambda g, x: g.node("Mul", x, x)),
     "rsqrt": _elementwise(lambda g, x: g.node("Reciprocal", g.node("Sqrt", x))),
-    "log1p": _elementwise(lambda g, x: g.node("Log", g.node("Add", x, _ONE))),
-    "expm1": _elementwise(lambda g, x: g.node("Sub", g.node("Exp", x), _ONE)),
+    "log1p": _elementwise(lambda g, x: _near_zero(g, x, g.node("Log", g.node("Add", x, _ONE)), -1 / 2, 1 / 3)),
+    "expm1": _elementwise(lambda g, x: _near_zero(g, x, g.node("Sub", g.node("Exp", x), _ONE), 1 / 2, 1 / 6)),
     "erfc": _elementwise(lambda g, x: g.node("Sub", _ONE, g.node("Erf", x))),
     "is_finite": _elementwise(lambda g, x: g.node("Less", g.node("Abs", x), _ONE * np.inf)),
     "clamp": _elementwise(lambda g, low, x, high: g.node("Min", g.node("Max", x, low), high)),

@@ -46,7 +46,8 @@ class Tracer:
         name, params, outs = equation.primitive.name, equation.params, [each.aval for each in equation.outvars]
         if name == "scan":
             return self._unrolled(equation, operands)
-        if inner := params.get("jaxpr") or params.get("call_jaxpr"):
+        # A reduction's jaxpr is not a call: it joins two elements.
+        if (inner := params.get("jaxpr") or params.get("call_jaxpr")) and not name.startswith("reduce"):
             return self.follow(inner, operands)
         if all(isinstance(operand, np.ndarray) for operand in operands):
             results = equation.primitive.bind(*operands, **params)
