@@ -1,7 +1,9 @@
 """TensorBoard events, one TensorBoard run for each seed."""
 
+import contextlib
 import importlib
 import json
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,43 +16,58 @@ from jaxdaw.settings.fields import walk
 
 
 class TensorBoard:
+    """Events are written in the caller's thread. `SummaryWriter` hands them to one of its own, which `flush` does
+    not wait for, and whose death on a full disk would block training for ever."""
+
     def __init__(self, path: Path, config: Config, step: int) -> None:
         """Events past `step`, left by a killed run, are hidden."""
-        library = importlib.import_module("tensorboardX")
-        self.writers = {
-            seed: library.SummaryWriter(str(path / f"seed-{seed}"), purge_step=step + 1) for seed in config.seed_values
-        }
+        self.summary, self.events, files = (
+            importlib.import_module(f"tensorboardX.{name}")
+            for name in ("summary", "proto.event_pb2", "event_file_writer")
+        )
         values = {name: value for name, _, value in walk(config)} | {"agent.name": config.agent.name}
         values = {name: v if isinstance(v, int | float | str) else json.dumps(v) for name, v in values.items()}
-        for seed, writer in self.writers.items():
-            settings = values | {"seed": seed, "run": path.parent.name}
-            for summary in library.summary.hparams(settings, {"eval/return_mean": 0, "eval/length_mean": 0}):
-                writer.file_writer.add_summary(summary)
+        self.writers = {}
+        with contextlib.ExitStack() as opened:
+            for seed in config.seed_values:
+                (folder := path / f"seed-{seed}").mkdir(parents=True, exist_ok=True)
+                # A file is named by the second, so without a suffix a quick resume would overwrite the last one.
+                self.writers[seed] = files.EventsWriter(str(folder / "events"), f".{step:020}")
+                opened.callback(self.writers[seed].close)
+                self._write(seed, step + 1, session_log={"status": "START"})
+                settings = values | {"seed": seed, "run": path.parent.name}
+                for summary in self.summary.hparams(settings, {"eval/return_mean": 0, "eval/length_mean": 0}):
+                    self._write(seed, 0, summary=summary)
+            self.opened = opened.pop_all()
 
     def scalars(self, seed: int, step: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
-            self.writers[seed].add_scalar(name, value, step)
+            self._write(seed, step, summary=self.summary.scalar(name, value))
 
     def histogram(self, seed: int, step: int, name: str, values: np.ndarray) -> None:
-        self.writers[seed].add_histogram(name, values, step, bins=30)
+        self._write(seed, step, summary=self.summary.histogram(name, values, bins=30))
 
     def media(self, seed: int, step: int, outputs: Outputs) -> None:
         for name, value in outputs.items():
             if isinstance(value, np.ndarray):
-                self.writers[seed].add_image(name, value, step, dataformats="HWC")
+                summary = self.summary.image(name, value, dataformats="HWC")
             else:
                 # Indented, so that TensorBoard's Markdown shows it as it is.
-                self.writers[seed].add_text(name, "    " + str(value).replace("\n", "\n    "), step)
+                summary = self.summary.text(name, "    " + str(value).replace("\n", "\n    "))
+            self._write(seed, step, summary=summary)
 
     def table(self, seed: int, step: int, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         cells = [list(rows[0]), ["---"] * len(rows[0])]
         cells += [["" if value is None else f"{value:.6g}" for value in row.values()] for row in rows]
-        self.writers[seed].add_text(f"tables/{name}", "\n".join(f"| {' | '.join(row)} |" for row in cells), step)
+        text = "\n".join(f"| {' | '.join(row)} |" for row in cells)
+        self._write(seed, step, summary=self.summary.text(f"tables/{name}", text))
 
     def flush(self) -> None:
         for writer in self.writers.values():
             writer.flush()
 
     def close(self) -> None:
-        for writer in self.writers.values():
-            writer.close()
+        self.opened.close()
+
+    def _write(self, seed: int, step: int, **content: Any) -> None:
+        self.writers[seed].write_event(self.events.Event(wall_time=time.time(), step=step, **content))
