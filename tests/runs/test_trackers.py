@@ -1,9 +1,11 @@
 import json
+import resource
 import struct
 from pathlib import Path
 
 import pytest
 from helpers import SMALL_DQN, arrays, same
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
 import jaxdaw
@@ -59,6 +61,7 @@ def test_wandb_gets_settings_metrics_and_pictures_and_continues_its_record():
         for name in log[0].keys() - {"step", "seed"}:
             logged = {row["step"]: row[prefix + name] for row in early + late if prefix + name in row}
             assert logged == pytest.approx({r["step"]: r[name] for r in log if r["seed"] == 1 and r[name] is not None})
+    assert not first.host and not list(Path("run/wandb").rglob("requirements.txt"))
     assert [row["step"] for row in early + late if "greedy_policy.path" in row] == [200, 400, 600]
 
 
@@ -75,6 +78,32 @@ def test_both_trackers_take_tables_drawings_and_text():
     pages = {path.read_text() for path in Path("run/wandb").glob("offline-run-*/files/media/html/*")}
     assert pages == {"<svg/>", "<pre>if &lt;b&gt;</pre>"}
     assert b"| 0 | 0.5 |" in next(Path("run/tensorboard/seed-0").iterdir()).read_bytes()
+
+
+def tensorboard_from(step):
+    return Tracking(Path("run"), jaxdaw.settings.sources.build_config("dqn", {"tensorboard": True}), step)
+
+
+def test_tensorboard_shows_what_was_flushed_and_keeps_it_through_quick_resumes():
+    for start in (0, 8, 10):
+        tracking = tensorboard_from(start)
+        for step in (start + 1, start + 5, start + 9):
+            tracking.scalars(0, step, "", {"loss": 1.0})
+        tracking.flush()
+        steps = [event.step for event in EventAccumulator("run/tensorboard/seed-0").Reload().Tensors("loss")]
+        tracking.close()
+    assert steps == [1, 5, 9, 11, 15, 19]
+
+
+def test_a_full_disk_drops_tensorboard():
+    tracking, limits = tensorboard_from(0), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.warns(jaxdaw.RunWarning, match="tensorboard failed"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            tracking.scalars(0, 1, "", {f"loss_{index}": 1.0 for index in range(1000)})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not tracking
 
 
 def test_a_failing_tracker_does_not_stop_the_training():

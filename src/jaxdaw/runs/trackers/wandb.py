@@ -3,6 +3,7 @@
 import contextlib
 import html
 import importlib
+import os
 import secrets
 import threading
 import time
@@ -18,7 +19,15 @@ from jaxdaw.settings.config import Config
 
 _SECONDS_TO_FINISH = 300
 # It gets the run's own results, and nothing about the machine or the console.
-_SETTINGS = {"console": "off", "quiet": True, "x_disable_stats": True, "x_disable_meta": True, "init_timeout": 30}
+_SETTINGS = {
+    "console": "off",
+    "quiet": True,
+    "init_timeout": 30,
+    "x_disable_stats": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
 
 
 class Wandb:
@@ -42,7 +51,7 @@ class Wandb:
                     config=config.as_dict() | {"seed": seed},
                     allow_val_change=True,
                     dir=path.parent,
-                    settings=self.library.Settings(**_SETTINGS, x_disable_machine_info=True),
+                    settings=self.library.Settings(**_SETTINGS, host=os.environ.get("WANDB_HOST", "")),
                 )
                 # Its own step counter cannot go back, as a resumed run does.
                 self.runs[seed].define_metric("*", step_metric="step")
