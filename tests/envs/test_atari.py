@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jaxdaw
+from jaxdaw.envs.atari import Atari
 from jaxdaw.envs.registry import open_env
 
 
@@ -49,6 +50,16 @@ def test_the_cap_truncates_and_a_seed_repeats_sticky_play():
         assert [step[2:4] for step in steps] == [(False, False)] * 39 + [(False, True)]
         games.append(np.stack([step[0] for step in steps]).tobytes())
     assert games[0] == games[1] != games[2]
+
+
+def test_a_game_without_a_no_op_of_its_own_still_starts_idle():
+    env = Atari("backgammon")
+    env.reset(seed=0)
+    frames, started = env._ale.getEpisodeFrameNumber(), env._ale.getRAM().copy()
+    env._ale.loadROM(env._rom), env._ale.reset_game()
+    for _ in range(frames - env._ale.getEpisodeFrameNumber()):
+        env._ale.act(ale_py.Action.NOOP)
+    assert "noop" not in env.action_names and (env._ale.getRAM() == started).all()
 
 
 def test_an_unknown_game_gets_the_nearest():

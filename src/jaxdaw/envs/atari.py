@@ -52,6 +52,8 @@ class Atari(gymnasium.Env):
         self._ale.loadROM(self._rom)
         self._actions, self.frames_per_step, self._max_steps = self._ale.getMinimalActionSet(), repeat, max_steps
         self.frame_stack, self.random_and_human = FrameStack(stack), RANDOM_AND_HUMAN.get(game)
+        # A few games' own actions do not include it.
+        self._no_op = library.Action.NOOP
         self._size, self._steps, self.render_mode = (width, height), 0, render_mode
         self.observation_space = Box(0, 255, (height, width, stack), np.uint8)
         self.action_space = Discrete(len(self._actions))
@@ -65,7 +67,7 @@ class Atari(gymnasium.Env):
             self._ale.loadROM(self._rom)
         self._ale.reset_game()
         for _ in range(self.np_random.integers(1, _MAX_NO_OPS + 1)):
-            self._ale.act(self._actions[0])
+            self._ale.act(self._no_op)
         if self._ale.game_over():
             raise InputError("the game ended during the no-ops that start it")
         self.frame_stack.clear()
@@ -99,9 +101,9 @@ class Atari(gymnasium.Env):
 def rom_of(game: str) -> str:
     """The emulator's name for a game, which may be written as `SpaceInvaders` or `space_invaders`."""
     roms = import_extra("ale_py.roms", "atari", "Atari").get_all_rom_ids()
-    if re.sub(r"[-_ ]", "", game).lower() in [rom.replace("_", "") for rom in _FOR_TWO_PLAYERS]:
+    rom = {rom.replace("_", ""): rom for rom in roms}.get(re.sub(r"[-_ ]", "", game).lower())
+    if rom in _FOR_TWO_PLAYERS:
         raise InputError("the game has no mode for one player")
-    for rom in (roms := [rom for rom in roms if rom not in _FOR_TWO_PLAYERS]):
-        if rom.replace("_", "") == re.sub(r"[-_ ]", "", game).lower():
-            return rom
-    raise unknown("game", game, roms)
+    if rom is None:
+        raise unknown("game", game, [rom for rom in roms if rom not in _FOR_TWO_PLAYERS])
+    return rom
