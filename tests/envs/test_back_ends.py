@@ -146,6 +146,18 @@ def test_gymnax_steps_as_its_own_step_does():
         assert (step.reached.reward, step.truncated) == (reward, truncated) == (-1, expected)
 
 
+def test_gymnax_boxes_of_whole_numbers_stay_whole():
+    class Whole(GymnaxCounting):
+        def observation_space(self, params):
+            return spaces.Box(0, 255, (1,), jnp.uint8)
+
+        def action_space(self, params):
+            return spaces.Box(0, 3, (), jnp.int32)
+
+    found = open_env(Whole()).spaces
+    assert found.observation[0].stored_dtype == np.uint8 and found.action.from_agent(jnp.array([0.2])) == 2
+
+
 def test_users_environments_may_use_any_sampler():
     class Queue(Counting):
         def reset(self, key):

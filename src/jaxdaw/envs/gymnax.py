@@ -73,6 +73,8 @@ def _as_gymnasium(space: Any) -> Any:
             return gym.Discrete(int(space.n))
         case "Box":
             low, high = (np.broadcast_to(np.float32(bound), space.shape) for bound in (space.low, space.high))
+            if np.dtype(space.dtype).kind in "iu" and np.isfinite([low, high]).all():
+                return gym.Box(low.astype(space.dtype), high.astype(space.dtype), dtype=space.dtype)
             return gym.Box(low, high)
         case "Dict":
             return gym.Dict({key: _as_gymnasium(inner) for key, inner in space.spaces.items()})
