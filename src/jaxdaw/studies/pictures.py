@@ -37,7 +37,7 @@ def gather_pictures(records: Sequence[Record]) -> tuple[dict[Record, list[Pictur
 
 
 def _files(record: Record) -> list[tuple[int, tuple[str, Path]]]:
-    files = [(0, ("the tandem gap", record.path / CURVE))] if "passive" in record.evaluations else []
+    files = [(0, ("its policies compared", record.path / CURVE))] if len(record.evaluations) > 1 else []
     for path in (record.path / OUTPUTS).glob("*"):
         if match := re.fullmatch(r"(.+)-(\d+)\.(png|svg)", path.name):
             files.append((int(match[2]) - record.seeds[0], (f"{match[1].replace('_', ' ')}, seed {match[2]}", path)))
