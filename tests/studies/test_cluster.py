@@ -12,6 +12,7 @@ import yaml
 from helpers import ROOT, SMALL_DQN, arrays, same
 
 import jaxdaw
+from jaxdaw.studies.sweeps.cluster import _Outpost
 from jaxdaw.studies.sweeps.shipping import pack_module, unpack
 
 # Ray contacts outside addresses as it starts, so it gets a network namespace that has only loopback.
@@ -20,6 +21,15 @@ ISOLATED = ["unshare", "--map-root-user", "--net"]
 
 def can_isolate():
     return shutil.which("unshare") and subprocess.run([*ISOLATED, "true"], capture_output=True).returncode == 0
+
+
+def run_isolated(*arguments):
+    # Its sockets need a short path, and this file keeps it from asking which cloud it is on.
+    with tempfile.TemporaryDirectory() as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        environment = os.environ | quiet | {"HOME": home, "RAY_TMPDIR": home}
+        subprocess.run([*ISOLATED, sys.executable, *arguments], env=environment, check=True, timeout=400)
 
 
 @pytest.mark.skipif(not can_isolate(), reason="needs network namespaces")
@@ -37,14 +47,7 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
         inside.chdir("project")
         local = jaxdaw.sweep("study.yaml", out="../local", cpus=1)
 
-    # Its sockets need a short path, and this file keeps it from asking which cloud it is on.
-    with tempfile.TemporaryDirectory() as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        environment = os.environ | quiet | {"HOME": home, "RAY_TMPDIR": home}
-        command = [*ISOLATED, sys.executable, ROOT / "tests/two_nodes.py", "said.json"]
-        subprocess.run(command, env=environment, check=True, timeout=400)
-
+    run_isolated(ROOT / "tests/two_nodes.py", "said.json")
     said = json.loads(Path("said.json").read_text())
     for case in ("silent", "closed"):
         assert "Cannot reach a Ray cluster" in said[case][0] and said[case][1] == 2
@@ -53,6 +56,26 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
         ours, theirs = (Path(side, row["point"]) for side in ("local", "remote"))
         assert same(arrays(ours), arrays(theirs)) and (theirs / "learning_curve.png").exists()
         assert all((ours / log).read_text() == (theirs / log).read_text() for log in ("metrics.csv", "evaluations.csv"))
+
+
+@pytest.mark.skipif(not can_isolate(), reason="needs network namespaces")
+def test_a_callers_own_connection_is_used_and_left_open():
+    run_isolated(ROOT / "tests/studies/joined_cluster.py")
+
+
+@pytest.mark.parametrize(("gpus", "platforms"), [(0, "cpu"), (0.5, "")])
+def test_a_point_that_asks_for_no_gpu_takes_none(monkeypatch, gpus, platforms):
+    monkeypatch.setenv("JAX_PLATFORMS", "")
+    outpost = _Outpost(1, gpus)
+    outpost.close()
+    assert outpost.workers.environment["JAX_PLATFORMS"] == platforms
+
+
+@pytest.mark.parametrize("gpus", [1.5, 1e-5])
+def test_a_share_of_gpus_that_ray_cannot_give_is_refused(gpus):
+    Path("study.yaml").write_text("base: dqn\nenv: Maze\nsteps: 100\ngrid: {agent.gamma: [0.5]}\n")
+    with pytest.raises(jaxdaw.InputError, match="Ray needs a whole number"):
+        jaxdaw.sweep("study.yaml", ray="no address", gpus=gpus)
 
 
 def test_a_module_travels_with_what_it_imports_and_nothing_else():

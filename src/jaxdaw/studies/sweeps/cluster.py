@@ -29,6 +29,9 @@ class _Outpost:
         self.scratch = tempfile.TemporaryDirectory(prefix="jaxdaw-")
         self.modules, self.run = Path(self.scratch.name, "modules"), Path(self.scratch.name, "runs", "none")
         self.modules.mkdir()
+        if not gpus:
+            # Ray leaves every GPU in view of an actor that asks for none, and JAX would take them all.
+            os.environ["JAX_PLATFORMS"] = "cpu"
         self.workers, self.sent = Workers(1, cpus, self.modules, share_gpu=0 < gpus < 1), []
 
     def version(self) -> str:
@@ -69,7 +72,8 @@ class _Slot:
 
 class Cluster:
     def __init__(self, address: str, cpus: int, gpus: float) -> None:
-        self.ray, self.slots, self.size, self.false_starts = _join(address), [], (cpus, gpus), 0
+        self.ray, self.borrowed = _join(address)
+        self.slots, self.size, self.false_starts = [], (cpus, gpus), 0
         self.outpost = self.ray.remote(num_cpus=cpus, num_gpus=gpus)(_Outpost)
         self.modules: dict[str, Files] = {}
         sizes = [node["Resources"] for node in self.ray.nodes() if node["Alive"]]
@@ -87,7 +91,8 @@ class Cluster:
     def start(self, job: Job) -> None:
         slot, modules = next(slot for slot in self.slots if slot.waiting_for is None), {}
         for env in {config["env"] or "" for config in job.configs}:
-            self.modules[env] = self.modules[env] if env in self.modules else pack_module(env)
+            if env not in self.modules:
+                self.modules[env] = pack_module(env)
             modules |= self.modules[env]
         files = pack_run(job.folder, 2) if job.folder else {}
         slot.job, slot.waiting_for = job, slot.actor.start.remote(job, modules, files)
@@ -107,7 +112,11 @@ class Cluster:
             for answer in self.ray.wait(list(closing), num_returns=len(closing), timeout=15)[0]:
                 if (job := closing[answer]) and job.folder:
                     unpack(self.ray.get(answer), job.folder)
-        self.ray.shutdown()
+        with contextlib.suppress(Exception):
+            for slot in self.slots:
+                self.ray.kill(slot.actor)
+        if not self.borrowed:
+            self.ray.shutdown()
 
     def _hear(self, slot: _Slot) -> list[Event]:
         job = slot.job
@@ -119,17 +128,13 @@ class Cluster:
             self.false_starts += job is None
             if self.false_starts >= _MOST_FALSE_STARTS:
                 raise RunError(f"The nodes cannot start jaxdaw. Is it installed on each? Ray says: {error}") from None
-            problem = (
-                f"Its node failed: {error.cause!r}."
-                if hasattr(error, "cause") and error.cause
-                else "Its node was lost."
-            )
+            cause = getattr(error, "cause", None)
+            problem = f"Its node failed: {cause!r}." if cause else "Its node was lost."
             return [Ended(job.name, {0: problem}, lost=True)] if job else []
-        self.false_starts *= job is not None
-        if job is None and answer != metadata.version("jaxdaw"):
-            raise RunError(
-                f"A node has jaxdaw {answer}, but this machine has {metadata.version('jaxdaw')}. Make them equal."
-            )
+        if job is None:
+            self.false_starts = 0
+            if answer != (ours := metadata.version("jaxdaw")):
+                raise RunError(f"A node has jaxdaw {answer}, but this machine has {ours}. Make them equal.")
         events, files = answer if job and answer else ([], {})
         if job and job.folder and files:
             unpack(files, job.folder)
@@ -139,8 +144,11 @@ class Cluster:
         return events
 
 
-def _join(address: str) -> Any:
-    """Ray would start a cluster for some addresses, and retries for minutes at one that does not answer."""
+def _join(address: str) -> tuple[Any, bool]:
+    """Ray, and whether the caller had connected it already.
+
+    Ray would start a cluster for some addresses, and retries for minutes at one that does not answer.
+    """
     unreachable = f"Cannot reach a Ray cluster at {address}"
     if address != "auto":
         try:
@@ -155,6 +163,10 @@ def _join(address: str) -> Any:
     # Under `uv run`, Ray would otherwise upload the whole working folder.
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     ray, outcome = import_extra("ray", "ray", "A Ray cluster"), []
+    if ray.is_initialized():
+        if address != "auto":
+            raise InputError("This process has joined a Ray cluster. Use it with ray='auto', or call ray.shutdown().")
+        return ray, True
 
     def join() -> None:
         try:
@@ -167,4 +179,4 @@ def _join(address: str) -> Any:
     thread.join(_SECONDS_TO_JOIN)
     if not outcome or isinstance(outcome[0], Exception):
         raise InputError(f"{unreachable}: {outcome[0] if outcome else 'it does not answer as Ray does'}.")
-    return ray
+    return ray, False

@@ -24,6 +24,7 @@ from jaxdaw.studies.sweeps.workers import Workers
 from jaxdaw.studies.tables import as_csv
 
 RECORD, TABLE = "sweep.json", "points.csv"
+_LEAST_GPUS = 0.0001
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +84,8 @@ def _runner(workers: Any, ray: str | None, cpus: Any, gpus: Any) -> Runner:
     for name, value, least in (("workers", workers, 1), ("cpus", cpus, 1), ("gpus", gpus, 0)):
         if value is not None and not least <= value <= 1024:
             raise InputError(f"{name} is {value}, but must be from {least} to 1024.")
+    if 0 < gpus < _LEAST_GPUS or (gpus > 1 and gpus % 1):
+        raise InputError(f"gpus is {gpus}, but Ray needs a whole number, or a fraction from {_LEAST_GPUS} to 1.")
     if ray is not None and workers is not None:
         raise InputError("Give workers or ray, not both.")
     if ray is not None:
