@@ -63,7 +63,7 @@ def steps_of(source, workers=0, cuts=()):
     if isinstance(env, CompiledEnv):
         state, _ = env.reset(KEY)
         for count, action in enumerate(ACTIONS):
-            state, step = env.step(KEY, state, jnp.array([action]), count in cuts)
+            state, step = env.step(jax.random.split(KEY), state, jnp.array([action]), count in cuts)
             yield step
         return
     with contextlib.closing(open_copies(env, 3, workers)) as copies:
@@ -141,7 +141,7 @@ def test_gymnax_steps_as_its_own_step_does():
     state, _ = env.reset(KEY)
     for expected in (False, True):
         _, _, reward, _, truncated, info = theirs.step(KEY, state.inner, 2, params)
-        state, step = env.step(KEY, state, jnp.array([2]), False)
+        state, step = env.step(jax.random.split(KEY), state, jnp.array([2]), False)
         close(step.reached.observation[0], info["final_observation"])
         assert (step.reached.reward, step.truncated) == (reward, truncated) == (-1, expected)
 

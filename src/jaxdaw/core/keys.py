@@ -27,6 +27,11 @@ def stream_key(seed: Any, stream: Stream) -> PRNGKeyArray:
     return jax.random.fold_in(root, int(stream))
 
 
+def keys_at(key: PRNGKeyArray, tick: Any, count: int) -> PRNGKeyArray:
+    """`count` keys for one tick. It is `split` of `fold_in`, in a third of the operations."""
+    return jax.random.wrap_key_data(jax.random.bits(jax.random.fold_in(key, tick), (count, 2)), impl=GENERATOR)
+
+
 def standard_key(key: PRNGKeyArray) -> PRNGKeyArray:
     """`key` in JAX's default form, for users' code: a few samplers accept no other."""
     return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
 from jaxdaw.core.spaces import MASK_KEY, Spaces
 from jaxdaw.core.steps import Percept, Step, select
@@ -41,10 +41,10 @@ class CompiledEnv:
         return EnvState(inner, elapsed), Step(reached, jnp.asarray(terminated, bool), truncated, reached, info)
 
     def step(
-        self, key: PRNGKeyArray, state: EnvState, action: Array, cut: Bool[Array, ""] | bool
+        self, keys: Key[Array, "2"], state: EnvState, action: Array, cut: Bool[Array, ""] | bool
     ) -> tuple[EnvState, Step]:
         """One step, then a restart if the episode ended or is `cut` short."""
-        move_key, reset_key = jax.random.split(key)
+        move_key, reset_key = keys
         state, step = self.move(move_key, state, action)
         truncated = step.truncated | cut
         state, following = select(step.terminated | truncated, self.reset(reset_key), (state, step.reached))

@@ -11,14 +11,18 @@ from jaxtyping import Array, Float, PRNGKeyArray, Real
 
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
 HIDDEN_GAIN = math.sqrt(2)
+# A product with a side this short is written out by rows or columns. XLA then compiles it together with its
+# neighbours, where a call into the matrix library would cost more than the arithmetic.
+_THIN = 4
 
 
 def _matmul(left: Float[Array, "rows inner"], right: Float[Array, "inner columns"]) -> Float[Array, "rows columns"]:
-    if len(right) > 4:
-        return left @ right
-    # Written out, so short a sum fuses with its neighbours, which saves a call into the matrix library.
-    terms = [left[:, index, None] * right[index] for index in range(len(right))]
-    return functools.reduce(lambda total, term: term + total, terms)
+    if len(right) <= _THIN:
+        terms = [left[:, index, None] * right[index] for index in range(len(right))]
+        return functools.reduce(lambda total, term: term + total, terms)
+    if right.shape[1] <= _THIN and len(left) > 1:
+        return jnp.stack([left @ column for column in right.T], axis=1)
+    return left @ right
 
 
 @jax.custom_vjp
@@ -28,12 +32,21 @@ def _product(inputs: Float[Array, "batch inputs"], weight: Float[Array, "inputs 
 
 def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     inputs, weight = saved
+    return _matmul(gradient, weight.T), _weight_gradient(inputs, gradient)
+
+
+def _weight_gradient(
+    inputs: Float[Array, "batch inputs"], gradient: Float[Array, "batch outputs"]
+) -> Float[Array, "inputs outputs"]:
+    if gradient.shape[1] <= _THIN:
+        return jnp.stack([column @ inputs for column in gradient.T], axis=1)
+    if inputs.shape[1] <= _THIN:
+        return jnp.stack([column @ gradient for column in inputs.T])
     # XLA's fast CPU kernels refuse a transposed left operand. The barrier makes it transpose first, which
     # takes a third off a small network's update. A large input is spared by transposing the gradient instead.
     if min(inputs.shape) > 2 * gradient.shape[1] > 16:
-        transposed = jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs)
-        return _matmul(gradient, weight.T), transposed.T
-    return _matmul(gradient, weight.T), jax.lax.optimization_barrier(inputs.T) @ gradient
+        return jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs).T
+    return jax.lax.optimization_barrier(inputs.T) @ gradient
 
 
 _product.defvjp(lambda inputs, weight: (_matmul(inputs, weight), (inputs, weight)), _product_gradients)

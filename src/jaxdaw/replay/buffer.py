@@ -92,7 +92,10 @@ class Buffer(eqx.Module):
         if self.priorities is None:
 
             def uniform(_: None, key: PRNGKeyArray, count: int) -> Array:
-                drawn = jax.random.randint(key, (count,), 0, self.size)
+                # The branch keeps XLA from drawing inside the read, where each row would wait for memory in turn.
+                drawn = jax.lax.cond(
+                    self.size > 0, lambda: jax.random.randint(key, (count,), 0, self.size), lambda: jnp.zeros(count, int)
+                )
                 return drawn if self.frames is None else (self.cursor - self.size + drawn) % self.capacity
 
             if replacement:

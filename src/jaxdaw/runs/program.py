@@ -7,11 +7,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from jaxdaw.agents.protocol import Agent, build_agent
 from jaxdaw.core.clock import Clock, shared, when
-from jaxdaw.core.keys import Stream, stream_key
+from jaxdaw.core.keys import Stream, keys_at, stream_key
 from jaxdaw.core.knobs import split_knobs, with_knobs
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Step, Transition, all_finite, blank_percept, repeated
@@ -42,9 +42,9 @@ class State(NamedTuple):
 
 
 class _Keys(NamedTuple):
-    env: PRNGKeyArray
     learn: PRNGKeyArray
     act: PRNGKeyArray
+    envs: Key[Array, "copies 2"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,12 +131,12 @@ class Program(eqx.Module):
 
     def advance(self, state: State, ticks: Int[Array, ""]) -> State:
         """Runs `ticks` ticks of a compiled environment."""
-        env, copies = self.env, self.copies
+        env = self.env
         assert env is not None
 
         def run_tick(tick: Array, state: State) -> State:
             tick = jnp.asarray(tick)  # An uncompiled loop counts in Python's ints.
-            keys = jax.random.split(self._keys(state, tick + 1).env, copies)
+            keys = self._keys(state, tick + 1).envs
             step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
             envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(self.clock(tick + 1)))
             broke_at = _first(state.env_broke_at, ~all_finite(step._replace(info=None)), tick + 1)
@@ -180,7 +180,8 @@ class Program(eqx.Module):
 
     def _keys(self, state: State, tick: Int[Array, ""]) -> _Keys:
         """Randomness depends on the tick alone, so results do not depend on where chunks end."""
-        return _Keys(*jax.random.split(jax.random.fold_in(state.key, tick), 3))
+        keys = keys_at(state.key, tick, 2 + 2 * self.copies)
+        return _Keys(keys[0], keys[1], keys[2:].reshape(-1, 2))
 
 
 def _first(recorded: Int[Array, ""], happened: Array, tick: Int[Array, ""]) -> Int[Array, ""]:
