@@ -1,8 +1,11 @@
+import multiprocessing
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 from safetensors.numpy import load_file
 
@@ -37,6 +40,12 @@ def same(first, second):
     return first.keys() == second.keys() and all(first[key].tobytes() == second[key].tobytes() for key in first)
 
 
+def assert_same_run(first, second):
+    assert same(arrays(first), arrays(second))
+    for log in ("metrics.csv", "evaluations.csv"):
+        assert Path(first, log).read_text() == Path(second, log).read_text()
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
@@ -44,6 +53,27 @@ def contents(folder):
 def start(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([*JAXDAW, *map(str, arguments)], text=True, **pipes, **options)
+
+
+def fork(*commands):
+    """Runs commands in one new process, whose imports are already done. It writes to `said.txt`."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["jaxdaw.cli.main", "jaxdaw.runs.training", "matplotlib.figure", "sklearn.tree"])
+    process = context.Process(target=_run_commands, args=(commands, os.environ["XDG_CACHE_HOME"]), daemon=True)
+    process.start()
+    return process
+
+
+def _run_commands(commands, cache):
+    from jaxdaw.cli.main import main
+
+    # The command chooses its own cache only if it is the first to import JAX.
+    jax.config.update("jax_compilation_cache_dir", f"{cache}/jaxdaw")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with Path("said.txt").open("w") as said:
+        for stream in (1, 2):
+            os.dup2(said.fileno(), stream)
+    sys.exit(max(main(list(map(str, arguments))) for arguments in commands))
 
 
 def wait_for(condition, process):

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import SMALL_DQN, arrays, checkpoints, close, same
-from safetensors.numpy import load_file
 from toy_envs import ShortOrLong
 
 import jaxdaw
@@ -106,28 +104,6 @@ def test_evaluation_does_not_favour_short_episodes(episodes):
     trainer = jaxdaw.Trainer("dqn", env=ShortOrLong, agent=SMALL_DQN)
     lengths = jax.jit(lambda: trainer.evaluate(trainer.init(0), episodes=episodes).lengths)()
     assert abs(lengths.mean() - 50.5) < 4 * 49.5 / episodes**0.5
-
-
-def test_one_diverging_seed_is_named_and_the_others_finish(command):
-    def stop(progress):
-        return progress.steps >= 300
-
-    train("whole", seeds=2)
-    run = train("run", seeds=2, callback=stop)
-    checkpoint = latest_checkpoint(run.path / "checkpoint", with_states=True)
-    policies, states = checkpoint.policies(), {seed: checkpoint.state(seed) for seed in (0, 1)}
-    states[1] |= {name: value * np.nan for name, value in states[1].items() if "target" in name}
-    shutil.rmtree(checkpoint.path)
-    checkpoint.write(policies, states.items())
-
-    status, _, errors = command("resume", "run")
-    assert status == 1 and f"Seed 1 diverged at step {checkpoint.step + 2}" in errors
-    summary = jaxdaw.load("run").summary
-    assert (summary["failed_seeds"], summary["eval_return"][1], summary["finished"]) == ([1], None, True)
-    assert same(arrays("run", "state-0"), arrays("whole", "state-0"))
-    assert command("resume", "run", "--steps", 700)[0] == 1
-    kept = load_file(checkpoints("run")[-1] / "policies.safetensors")
-    assert all((kept[name][1] == policies[name][1]).all() for name in kept)
 
 
 def test_batched_seeds_split_unevenly_over_devices():

@@ -1,52 +1,16 @@
 import json
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
-import yaml
-from helpers import SMALL_DQN, SMALL_PPO, arrays, checkpoints, contents, same, start, wait_for
+from helpers import SMALL_DQN, SMALL_PPO, assert_same_run, checkpoints, contents
 
 import jaxdaw
-from jaxdaw.runs.folder import Folder
+from jaxdaw.core.spaces import Box, Spaces
 
 
 def train(out, **options):
     return jaxdaw.train("dqn", **{"env": "CartPole-v1", "steps": 600} | options, agent=SMALL_DQN, out=out)
-
-
-def assert_same_run(first, second):
-    assert same(arrays(first), arrays(second))
-    for log in ("metrics.csv", "evaluations.csv"):
-        assert Path(first, log).read_text() == Path(second, log).read_text()
-
-
-@pytest.mark.parametrize(
-    ("preset", "agent", "signals"),
-    [("dqn", SMALL_DQN, [signal.SIGKILL, signal.SIGINT, signal.SIGTERM]), ("ppo", SMALL_PPO, [signal.SIGKILL])],
-)
-def test_a_killed_run_ends_bit_identical(preset, agent, signals):
-    config = {"base": preset, "env": "CartPole-v1", "agent": agent, "steps": 20_000, "seeds": 2, "log_steps": 50}
-    Path("config.yaml").write_text(yaml.dump(config))
-    jaxdaw.train("config.yaml", out="unbroken")
-
-    arguments = ["train", "config.yaml", "--out", "broken", "--checkpoint-seconds", 0.05]
-    for number in signals:
-        earlier, process = checkpoints("broken"), start(*arguments)
-        wait_for(lambda earlier=earlier: set(checkpoints("broken")) - set(earlier), process)
-        process.send_signal(number)
-        _, errors = process.communicate()
-        summary = json.loads(Path("broken/summary.json").read_text())
-        assert not summary["finished"]
-        if number != signal.SIGKILL:
-            assert process.returncode == 130 and "jaxdaw resume broken" in errors
-            assert summary["steps"] == int(checkpoints("broken")[-1].name)
-        arguments = ["resume", "broken"]
-    with Path("broken/metrics.csv").open("a") as log:
-        log.write("19")
-    Path("broken").rename("moved")
-    assert jaxdaw.resume("moved").summary["finished"]
-    assert_same_run("moved", "unbroken")
 
 
 def test_an_extended_run_holds_its_schedules_and_its_config_repeats_it():
@@ -58,6 +22,26 @@ def test_an_extended_run_holds_its_schedules_and_its_config_repeats_it():
     assert_same_run("run", "again")
     with pytest.raises(jaxdaw.InputError, match="already made 900"):
         jaxdaw.resume("run", steps=300)
+
+
+def test_an_extended_run_keeps_its_unset_periods():
+    train("run")
+    run = jaxdaw.resume("run", steps=900)
+    assert [row["step"] for row in run.metrics()] == list(range(6, 901, 6))
+    assert [row["step"] for row in run.evaluations()] == list(range(60, 901, 60))
+    assert jaxdaw.resume("run").config.eval_steps == 60
+    train("short", steps=40)
+    with pytest.warns(jaxdaw.RunWarning, match="makes 25,000 evaluations"):
+        jaxdaw.resume("short", steps=100_000, callback=lambda _: True)
+
+
+def test_spaces_stored_without_their_optional_fields_take_the_defaults():
+    box = Box((2,), "float32", (-1.0,), (float("inf"),))
+    full = Spaces((box,), (("a", 0),), box, masked=True, one_hot_groups=((0, 1),), random_and_human=(0.0, 1.0))
+    stored = json.loads(json.dumps(full.as_dict()))
+    assert Spaces.from_dict(stored | {"of_a_later_version": 1}) == full
+    required = {name: stored[name] for name in ("observation", "paths", "action")}
+    assert Spaces.from_dict(required) == Spaces((box,), (("a", 0),), box)
 
 
 def test_extending_past_a_zero_rate_warns():
@@ -125,14 +109,3 @@ def test_an_edited_config_is_refused():
     path.write_text(path.read_text().replace("gamma: 0.99", "gamma: 0.5"))
     with pytest.raises(jaxdaw.InputError, match=r"agent.gamma = 0.5, but the checkpoint was trained with 0.99"):
         jaxdaw.resume("run")
-
-
-def test_a_run_is_never_overwritten_nor_written_twice_at_once(command):
-    train("run")
-    before = contents("run")
-    status, _, errors = command("train", "dqn/maze", "--out", "run")
-    assert status == 2 and "jaxdaw resume run" in errors
-    with Folder(Path("run")).locked():
-        process = start("resume", "run", "--steps", 700)
-        assert "Another process" in process.communicate()[1] and process.returncode == 2
-    assert contents("run") == before

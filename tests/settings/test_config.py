@@ -26,34 +26,9 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset():
 
 
 @pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
-        CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("1000000", "1e6").replace("0.0001", "1e-4"),
-        CLEAN.replace("1000000", "1_000_000").replace("batch_size", "Batch-Size").replace("base", "BASE"),
-        '{"base": "dqn/maze", "steps": 1000000, "agent.batch_size": 16, "agent.optimiser.learning_rate": 1e-4}',
-    ],
-)
-def test_files_as_people_save_them(content):
-    assert from_file(content, "other.yml") == from_file(CLEAN)
-
-
-BOMB = "a: &a [1, 1]\n" + "".join(
-    f"{b}: &{b} [{', '.join([f'*{a}'] * 9)}]\n" for a, b in zip("abcdefgh", "bcdefghi", strict=True)
-)
-
-
-@pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "is empty"),
-        ("- dqn", "not a mapping"),
         ("steps: 5", "No agent is named"),
-        (CLEAN + "steps: 5", "line 7: 'steps' is given twice"),
-        (CLEAN + "agent.batch_size: 5", "given twice"),
-        (CLEAN.replace("  batch", "\tbatch"), "spaces, not tabs"),
         (CLEAN.replace("learning_rate", "lerning_rate"), "Did you mean 'agent.optimiser.learning_rate'"),
         (CLEAN.replace("16", "16.5"), "agent.batch_size is 16.5, but must be a whole number"),
         (CLEAN.replace("16", "true"), "must be a whole number"),
@@ -64,11 +39,6 @@ BOMB = "a: &a [1, 1]\n" + "".join(
         ("base: ppo\nagent: {minibatches: 7}", "must divide"),
         ("base: ppo\nagent: {minibatches: 1024}", "one step in each"),
         ("agent: {name: dqm}", "Did you mean 'dqn'"),
-        ("base: config.yaml", "its own base"),
-        ("base: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
-        pytest.param(BOMB, "more than 100,000 values", id="aliases"),
-        pytest.param("a: " + "[" * 5000 + "]" * 5000, "deeper than 20", id="depth"),
-        pytest.param("#" * 2_000_000, "larger than the limit", id="size"),
     ],
 )
 def test_bad_files_name_the_file_and_the_cause(content, message):

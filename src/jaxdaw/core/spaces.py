@@ -174,20 +174,13 @@ class Spaces:
                 return Choices(shape, dtype, tuple(entry["sizes"]), tuple(entry["starts"]))
             return Box(shape, dtype, tuple(map(float, entry["low"])), tuple(map(float, entry["high"])))
 
-        return Spaces(
-            observation=tuple(map(space, stored["observation"])),
-            paths=tuple(map(tuple, stored["paths"])),
-            action=space(stored["action"]),
-            masked=stored["masked"],
-            feature_names=tuple(stored["feature_names"]),
-            action_names=tuple(stored["action_names"]),
-            one_hot_groups=tuple(map(tuple, stored["one_hot_groups"])),
-            info_names=tuple(stored["info_names"]),
-            frame_stack=stored["frame_stack"],
-            frames_per_step=stored["frames_per_step"],
-            lives=stored["lives"],
-            random_and_human=stored["random_and_human"] and tuple(stored["random_and_human"]),
-        )
+        def frozen(value: Any) -> Any:
+            return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+        # A run stored before a field existed takes its default.
+        given = {field.name: frozen(stored[field.name]) for field in dataclasses.fields(Spaces) if field.name in stored}
+        given["observation"], given["action"] = tuple(map(space, stored["observation"])), space(stored["action"])
+        return Spaces(**given)
 
 
 def blank_action(space: Space) -> Array:

@@ -2,12 +2,14 @@
 
 import errno
 import json
+import os
+import re
 import shutil
 import tempfile
 import warnings
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from jaxdaw.settings.sources import config_from_dict
 
 MANIFEST, POLICIES = "manifest.json", "policies.safetensors"
 KEPT = 2
+_PARTIAL = ".partial"
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,12 @@ class Checkpoint:
     step: int
     failed: dict[int, int]
     """The step at which each failed seed diverged."""
+    held_policies: Arrays | None = field(default=None, repr=False, compare=False)
+    """For a reader without the lock, since a run that is training may delete this checkpoint at any moment."""
 
     def policies(self) -> Arrays:
         """Each array has a row for each seed."""
-        return safetensors.numpy.load_file(self.path / POLICIES)
+        return safetensors.numpy.load_file(self.path / POLICIES) if self.held_policies is None else self.held_policies
 
     def state(self, seed: int) -> Arrays:
         return safetensors.numpy.load_file(self.path / _state_name(seed))
@@ -47,7 +52,7 @@ class Checkpoint:
         """Writes this checkpoint, and only then removes the older ones beyond the last two."""
         parent = self.path.parent
         parent.mkdir(exist_ok=True)
-        partial = parent / ".partial"
+        partial = parent / _PARTIAL
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         try:
@@ -65,40 +70,51 @@ class Checkpoint:
             sync(partial)
             partial.rename(self.path)
             sync(parent)
-            for old in _newest_first(parent)[KEPT:]:
-                # The rename means that a kill cannot leave half a checkpoint under a proper name.
-                shutil.rmtree(old.rename(partial))
+            _remove_old(parent)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
 
 def latest_checkpoint(parent: Path, *, with_states: bool) -> Checkpoint | None:
     """The newest whole checkpoint, or `None` if there never was one."""
-    problems = []
-    for path in _newest_first(parent):
+    problems, waiting = [], _newest_first(parent)
+    while waiting:
+        path = waiting.pop(0)
         try:
             manifest = _verified_manifest(path, with_states)
+            policies = None if with_states else safetensors.numpy.load((path / POLICIES).read_bytes())
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            problems.append(f"{path} is damaged ({error})")
+            if path in (present := _newest_first(parent)):
+                problems.append(f"{path} is damaged ({error})")
+            else:  # A run that is training has replaced it.
+                problems, waiting = [], present
             continue
         if problems:
             warnings.warn(f"{'; '.join(problems)}. Falling back to {path}.", RunWarning, stacklevel=2)
         failed = {int(seed): step for seed, step in manifest["failed"].items()}
         config, spaces = config_from_dict(manifest["config"]), Spaces.from_dict(manifest["spaces"])
-        return Checkpoint(path, config, spaces, manifest["step"], failed)
+        return Checkpoint(path, config, spaces, manifest["step"], failed, policies)
     if problems:
         raise InputError(f"No checkpoint is whole: {'; '.join(problems)}. Restore a copy, or train again.")
     return None
 
 
-def set_aside_newer(checkpoint: Checkpoint) -> None:
-    """Moves the damaged checkpoints past this one out of the way, without deleting them."""
-    run = checkpoint.path.parent.parent
-    for path in _newest_first(checkpoint.path.parent):
+def tidy(checkpoint: Checkpoint) -> None:
+    """Clears what a kill left, and moves damaged checkpoints past this one out of the way without deleting them."""
+    parent = checkpoint.path.parent
+    shutil.rmtree(parent / _PARTIAL, ignore_errors=True)
+    for path in _newest_first(parent):
         if int(path.name) > int(checkpoint.path.name):
-            path.rename(Path(tempfile.mkdtemp(prefix="damaged-", dir=run)) / path.name)
+            path.rename(Path(tempfile.mkdtemp(prefix="damaged-", dir=parent.parent)) / path.name)
+    _remove_old(parent)
+
+
+def _remove_old(parent: Path) -> None:
+    for old in _newest_first(parent)[KEPT:]:
+        # The rename means that a kill cannot leave half a checkpoint under a proper name.
+        shutil.rmtree(old.rename(parent / _PARTIAL))
 
 
 def _verified_manifest(path: Path, with_states: bool) -> dict[str, Any]:
@@ -125,6 +141,9 @@ def _save(arrays: Arrays, path: Path) -> dict[str, int]:
         # safetensors silently scrambles an array that is not contiguous.
         safetensors.numpy.save_file({name: np.asarray(x, order="C") for name, x in arrays.items()}, path)
     except safetensors.SafetensorError as error:
+        # It gives the system's error only as text.
+        if found := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
         raise OSError(errno.EIO, str(error), str(path)) from error
     path.chmod(path.parent.stat().st_mode & 0o666)
     sync(path)

@@ -1,5 +1,7 @@
 """Writing files so that a kill leaves either the old one or the new one."""
 
+import contextlib
+import errno
 import io
 import json
 import os
@@ -10,7 +12,21 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from jaxdaw.errors import InputError
+from jaxdaw.errors import InputError, RunError
+
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_full(error: OSError) -> bool:
+    """Whether a disk, a quota or a limit on a file's size left no room."""
+    return error.errno in _FULL
+
+
+def cannot_write(path: Path, error: OSError, remedy: str) -> InputError | RunError:
+    """A full disk is a failure, and any other place that takes no writes is bad input, which `remedy` mends."""
+    if is_full(error):
+        return RunError(f"Cannot write {path}: {error.strerror}. Once there is room, run the same command again.")
+    return InputError(f"Cannot write {path}: {error.strerror}. {remedy}")
 
 
 def sync(path: Path) -> None:
@@ -29,7 +45,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         sync(partial)
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def write_requested(path: Path, content: str | bytes) -> None:
@@ -38,7 +55,7 @@ def write_requested(path: Path, content: str | bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+        raise cannot_write(path, error, "Name another place for it.") from None
 
 
 def write_json(path: Path, values: Any) -> None:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any
 import filelock
 
 from jaxdaw.errors import InputError
-from jaxdaw.runs.files import write_atomically
+from jaxdaw.runs.files import cannot_write, write_atomically
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.yaml_files import dump_yaml, read_mapping
@@ -56,15 +57,19 @@ class Folder:
                     return Folder(candidate)
             raise AssertionError
         except OSError as error:
-            raise InputError(f"Cannot make the folder {error.filename}: {error.strerror}.") from None
+            raise cannot_write(Path(path or "runs"), error, "Choose another folder with --out.") from None
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
 
+    @property
+    def resume_command(self) -> str:
+        return f"jaxdaw resume {shlex.quote(str(self.path))}"
+
     def require_unused(self) -> None:
         if (self / CONFIG).exists() and ((self / SUMMARY).exists() or (self / CHECKPOINTS).exists()):
             raise InputError(
-                f"{self.path} already holds a run. Continue it with `jaxdaw resume {self.path}`, "
+                f"{self.path} already holds a run. Continue it with `{self.resume_command}`, "
                 "or choose another folder with --out."
             )
         for name in (CONFIG, SUMMARY, CHECKPOINTS, METRICS, EVALUATIONS, TIMING, RESULTS, CURVE, OUTPUTS):
@@ -83,11 +88,17 @@ class Folder:
         except filelock.Timeout:
             raise InputError(f"Another process is writing to {self.path}. Wait for it, or stop it.") from None
         except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            raise self.cannot_write(error) from None
         try:
             yield
         finally:
             lock.release()
+
+    def cannot_write(self, error: OSError) -> Exception:
+        """The error for a folder that refuses writes before any training."""
+        if (self / CONFIG).exists():
+            return cannot_write(self.path, error, "Make it writable, or copy it elsewhere and resume the copy.")
+        return cannot_write(self.path, error, "Choose another folder with --out.")
 
     def read_config(self) -> Config:
         values = read_mapping(self / CONFIG)

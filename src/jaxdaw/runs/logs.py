@@ -15,7 +15,7 @@ class Log:
     def __init__(self, path: Path, columns: Sequence[str], keep_until: int, key: str = "step") -> None:
         """Opens the log, and drops the rows whose `key` is past `keep_until`."""
         self.path, self.columns = path, list(columns)
-        kept = [row for row in read_log(path, key) if (row[key] or 0) <= keep_until]
+        kept = (row for row in read_log(path, key) if (row[key] or 0) <= keep_until)
         write_atomically(path, _lines([columns]) + self._text(kept))
 
     def append(self, rows: Iterable[Mapping[str, float | None]]) -> None:

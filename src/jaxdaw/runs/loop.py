@@ -1,6 +1,7 @@
 """The one training loop. It names no algorithm."""
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numpy as np
 from jaxdaw.errors import EnvError, Interrupted, RunError
 from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.evaluation import EvaluationStopped
+from jaxdaw.runs.files import is_full
 from jaxdaw.runs.fleet import BrokenStep, Fleet
 from jaxdaw.runs.folder import CHECKPOINTS, Folder
 from jaxdaw.runs.plan import Plan
@@ -50,15 +52,20 @@ def run_loop(
         try:
             with stopwatch.timing("compile"):
                 fleet = Fleet(plan, checkpoint, cleanup)
-            folder.write_config(plan.config)
             _Loop(fleet, Recorder(folder, fleet, stopwatch, cleanup), stop, callback).run()
         except _CallbackFailed as wrapper:
             raise wrapper.error from wrapper.error.__cause__
         except OSError as error:
-            raise RunError(
-                f"Cannot write {error.filename or folder.path}: {error.strerror}. Earlier checkpoints are "
-                f"whole. Once there is room, continue with `jaxdaw resume {folder.path}`."
-            ) from error
+            raise _after_file_failure(folder, error) from error
+
+
+def _after_file_failure(folder: Folder, error: OSError) -> RunError:
+    problem = f"{error.filename or folder.path}: {error.strerror or error}. Earlier checkpoints are whole."
+    if is_full(error):
+        return RunError(f"Cannot write {problem} Once there is room, continue with `{folder.resume_command}`.")
+    if not os.path.lexists(folder.path):
+        return RunError(f"{folder.path} is gone. If it was moved, continue with `jaxdaw resume` on its new place.")
+    return RunError(f"Cannot use {problem} Mend that, then continue with `{folder.resume_command}`.")
 
 
 @dataclass
@@ -88,7 +95,7 @@ class _Loop:
         recorder.write_curve()
         recorder.write_summary(finished=finished)
         if self.stop.is_set() and not finished:
-            raise Interrupted(f"Stopped at step {recorder.step:,}. Continue with `jaxdaw resume {self.folder.path}`.")
+            raise Interrupted(f"Stopped at step {recorder.step:,}. Continue with `{self.folder.resume_command}`.")
 
     def _train(self) -> None:
         fleet, plan = self.fleet, self.plan
@@ -160,5 +167,5 @@ class _Loop:
         return EnvError(
             f"The environment {self.plan.env.name} failed at step {self.plan.steps_at(failed_tick):,}: {error}. "
             f"Mend the environment, then continue from step {self.recorder.step:,} with "
-            f"`jaxdaw resume {self.folder.path}`."
+            f"`{self.folder.resume_command}`."
         )

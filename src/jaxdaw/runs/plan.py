@@ -124,10 +124,7 @@ def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
     horizon = ticks_in(config.horizon, envs)
     if config.schedule_steps is not None and horizon >= INT32_MAX:
         raise InputError(f"schedule_steps is {config.horizon:,}, but must stay below {INT32_MAX * envs:,}.")
-    wanted = Clock(ticks_in(config.steps, envs), envs, horizon)
-    hand_overs = tuple(agent.hand_overs(wanted)) if isinstance(agent, Staged) else ()
-    if wanted.tick >= horizon:
-        wanted = wanted._replace(tick=max(wanted.tick, *hand_overs, 0))
+    wanted, hand_overs = _wanted(agent, config)
     ticks, updates = agent.budget(wanted)
     if max(ticks, updates) >= INT32_MAX:
         raise InputError(
@@ -135,18 +132,39 @@ def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
             f"must stay below {INT32_MAX:,}. Lower steps, or raise agent.envs."
         )
 
-    def period(steps: int | None, times: int) -> int:
-        return agent.budget(wanted._replace(tick=ticks_in(ticks, times)))[0] if steps is None else ticks_in(steps, envs)
-
     compiled = env if isinstance(env, CompiledEnv) else None
     program = Program(config.agent, horizon, env.spaces, compiled, parts)
-    return Plan(
-        config,
-        env,
-        agent,
-        program,
-        ticks,
-        period(config.log_steps, LOG_ROWS),
-        period(config.eval_steps, EVALUATIONS),
-        hand_overs,
+    return Plan(config, env, agent, program, ticks, *_periods(agent, config), hand_overs)
+
+
+def keeping_periods(plan: Plan, earlier: Config) -> Plan:
+    """Unset periods follow the budget, so a run whose budget changes writes down those that it had."""
+    log_steps, eval_steps = map(plan.steps_at, _periods(plan.agent, earlier))
+    config = dataclasses.replace(
+        plan.config, log_steps=plan.config.log_steps or log_steps, eval_steps=plan.config.eval_steps or eval_steps
     )
+    log_ticks, eval_ticks = _periods(plan.agent, config)
+    return dataclasses.replace(plan, config=config, log_ticks=log_ticks, eval_ticks=eval_ticks)
+
+
+def _wanted(agent: Agent, config: Config) -> tuple[Clock, tuple[int, ...]]:
+    """The clock at the end of the budget, before it is rounded to whole updates, and the ticks of hand-overs."""
+    envs = config.agent.envs
+    wanted = Clock(ticks_in(config.steps, envs), envs, ticks_in(config.horizon, envs))
+    hand_overs = tuple(agent.hand_overs(wanted)) if isinstance(agent, Staged) else ()
+    if wanted.tick >= wanted.horizon:
+        wanted = wanted._replace(tick=max(wanted.tick, *hand_overs, 0))
+    return wanted, hand_overs
+
+
+def _periods(agent: Agent, config: Config) -> tuple[int, int]:
+    """The ticks between log rows, and between evaluations."""
+    wanted, _ = _wanted(agent, config)
+    ticks, _ = agent.budget(wanted)
+
+    def period(steps: int | None, times: int) -> int:
+        if steps is None:
+            return agent.budget(wanted._replace(tick=ticks_in(ticks, times)))[0]
+        return ticks_in(steps, config.agent.envs)
+
+    return period(config.log_steps, LOG_ROWS), period(config.eval_steps, EVALUATIONS)

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, RunWarning
-from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint, set_aside_newer
+from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint, tidy
 from jaxdaw.runs.fleet import check_fits
 from jaxdaw.runs.folder import CHECKPOINTS, CONFIG, Folder
 from jaxdaw.runs.loop import Callback, run_loop
-from jaxdaw.runs.plan import Plan, make_plan, read_request
+from jaxdaw.runs.plan import Plan, keeping_periods, make_plan, read_request
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.trackers.tracking import require_trackers
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import updated, walk
 from jaxdaw.settings.sources import Source
+
+_MANY_EVALUATIONS = 1000
 
 
 def train(
@@ -45,7 +47,7 @@ def train(
     folder = Folder.create(out, f"{config.agent.name}-{plan.env.name}")
     with folder.locked():
         folder.require_unused()
-        folder.write_config(config)
+        _prepare(folder, config, None)
         run_loop(plan, folder, None, callback, started)
     return load(folder.path, **objects)
 
@@ -70,17 +72,32 @@ def resume(
         checkpoint = latest_checkpoint(folder / CHECKPOINTS, with_states=True)
         changes = {"steps": steps, "device": device, "checkpoint_seconds": checkpoint_seconds}
         config = updated(stored, {name: value for name, value in changes.items() if value is not None})
-        horizon = (checkpoint.config if checkpoint else stored).horizon
+        earlier = checkpoint.config if checkpoint else stored
+        horizon = earlier.horizon
         if config.horizon != horizon:
             config = dataclasses.replace(config, schedule_steps=horizon)
         plan = _checked_plan(config, objects)
         if checkpoint is not None:
             _require_same_run(plan, checkpoint)
-            set_aside_newer(checkpoint)
+        if config.steps != earlier.steps:
+            plan = keeping_periods(plan, earlier)
+        if config.steps > stored.steps and stored.eval_steps is None:
+            _warn_of_many_evaluations(plan)
         if config.steps > max(stored.steps, horizon):
             _warn_of_zero_rates(config)
+        _prepare(folder, plan.config, checkpoint)
         run_loop(plan, folder, checkpoint, callback, started)
     return load(folder.path, **objects)
+
+
+def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None) -> None:
+    """Stores the config before compiling, so that from here on a plain `resume` knows the budget."""
+    try:
+        if checkpoint is not None:
+            tidy(checkpoint)
+        folder.write_config(config)
+    except OSError as error:
+        raise folder.cannot_write(error) from None
 
 
 def _checked_plan(config: Config, objects: dict[str, Any]) -> Plan:
@@ -116,6 +133,15 @@ def _require_same_run(plan: Plan, checkpoint: Checkpoint) -> None:
             )
     if not plan.env.spaces.matches(checkpoint.spaces):
         raise InputError(f"The spaces of {plan.env.name} are not those that this run was trained on.")
+
+
+def _warn_of_many_evaluations(plan: Plan) -> None:
+    if (count := plan.ticks // plan.eval_ticks) > _MANY_EVALUATIONS:
+        message = (
+            f"The run keeps its eval_steps of {plan.config.eval_steps:,}, which now makes {count:,} evaluations. "
+            f"For fewer, stop it, raise eval_steps and log_steps in its {CONFIG}, and resume."
+        )
+        warnings.warn(message, RunWarning, stacklevel=3)
 
 
 def _warn_of_zero_rates(config: Config) -> None:

@@ -8,7 +8,7 @@ import numbers
 import operator
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 from importlib.metadata import EntryPoint
 from typing import Any, Literal, TypeVar, dataclass_transform
@@ -54,7 +54,7 @@ def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """`current` with `changes` applied. Groups merge, and errors give the whole dotted name."""
     fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, current))}
     values = {}
-    for name, value in _nested(changes).items():
+    for name, value in _nested(changes, prefix).items():
         if name not in fields:
             raise unknown("setting", prefix + name, (prefix + path for path, _, _ in walk(current)))
         values[name] = _read(type(current), fields[name], value, prefix + name, getattr(current, name))
@@ -107,18 +107,37 @@ def canonical(key: object) -> str:
     return str(key).strip().lower().replace("-", "_")
 
 
-def _nested(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Groups dotted keys under their first part."""
+def once_each(entries: Iterable[tuple[str, T]], prefix: str = "") -> dict[str, T]:
+    """The entries as a dict. Two spellings of one name get past YAML's own check, so a repeat is refused here."""
+    found: dict[str, T] = {}
+    for name, value in entries:
+        if name in found:
+            raise _given_twice(prefix + name)
+        found[name] = value
+    return found
+
+
+def take(values: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Removes the entries called `names`, in any spelling, and returns them."""
+    return once_each((canonical(key), values.pop(key)) for key in list(values) if canonical(key) in names)
+
+
+def _given_twice(name: str) -> InputError:
+    return InputError(f"The setting {name!r} is given twice. Keep one.")
+
+
+def _nested(changes: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """Groups dotted keys under their first part. The rest keeps its spelling, which an environment's options need."""
     nested: dict[str, Any] = {}
     for key, value in changes.items():
-        name, _, rest = canonical(key).partition(".")
-        value = {rest: value} if rest else value
+        head, _, rest = str(key).strip().partition(".")
+        name, value = canonical(head), {rest: value} if rest else value
         if name in nested:
             # A group's kind may be given by itself, beside its other settings.
             value, nested[name] = ({"kind": x} if isinstance(x, str) else x for x in (value, nested[name]))
             groups = isinstance(value, Mapping) and isinstance(nested[name], Mapping)
             if not groups or value.keys() & nested[name].keys():
-                raise InputError(f"The setting {key!r} is given twice. Keep one.")
+                raise _given_twice(prefix + canonical(key))
             value = {**nested[name], **value}
         nested[name] = value
     return nested
@@ -148,7 +167,7 @@ def _read(cls: type, field: dataclasses.Field, value: Any, name: str, held: Any)
     if kinds and isinstance(value, str | None):
         value = {"kind": value}
     if dataclasses.is_dataclass(held) and isinstance(value, Mapping):
-        changes = _nested(value)
+        changes = _nested(value, f"{name}.")
         if kinds and "kind" in changes:
             group = _group(kinds, changes.pop("kind"), name)
             held = held if isinstance(held, group) else group()

@@ -1,20 +1,23 @@
 """Building a config in layers: a preset, then a file, then flags or keyword arguments."""
 
+import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.settings.agents import AgentSettings, agent_names, default_agent
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import canonical, convert, updated
+from jaxdaw.settings.fields import canonical, convert, once_each, take, updated
 from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
 from jaxdaw.settings.yaml_files import read_mapping
 
 Source = str | os.PathLike | AgentSettings | Config
+
+MAX_CHAIN = 20
 
 _PRESETS = Path(__file__).parent / "presets"
 _TINY = {
@@ -62,34 +65,56 @@ def config_from_dict(values: Mapping[str, Any]) -> Config:
 
 
 def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
-    path = presets().get(name.lower(), folder / name)
-    if not path.is_file():
-        if name in agent_names():
-            return Config(agent=default_agent(name))
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Name a YAML file, or continue a run with `jaxdaw resume`.")
-        if path.suffix.lower() in (".yaml", ".yml", ".json"):
-            raise InputError(f"There is no config file {path}.")
-        raise unknown("preset", name, presets())
-    if path.resolve() in inside:
+    """`inside` holds the files whose `base` led here."""
+    try:
+        path = _find(name, folder)
+    except InputError as error:
+        raise InputError(f"{inside[-1]}, base: {error}" if inside else str(error)) from None
+    if path is None:
+        return Config(agent=default_agent(name))
+    if any(path.samefile(other) for other in inside):
         raise InputError(f"{path} is its own base. Name a preset or another file in `base`.")
+    if len(inside) >= MAX_CHAIN:
+        raise InputError(f"{inside[0]} starts a chain of more than {MAX_CHAIN} files through `base`. Merge some.")
     values = read_mapping(path)
     if is_memoroids(values):
         return _memoroids_config(path, values)
-    bases = [values.pop(key) for key in list(values) if canonical(key) == "base"]
-    base = _load(str(bases[0]), path.parent, (*inside, path.resolve())) if bases else Config()
+    with _naming(path):
+        base = convert(str | None, take(values, "base").get("base"), "base")
+    config = Config() if base is None else _load(base, path.parent, (*inside, path))
+    with _naming(path):
+        return _layer(config, values)
+
+
+def _find(name: str, folder: Path) -> Path | None:
+    """The file of a preset or a path, or `None` for an agent that has no preset."""
+    path = presets().get(canonical(name).replace("_", "-"), folder / name)
     try:
-        return _layer(base, values)
+        if path.is_file():
+            return path
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if name in agent_names():
+        return None
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a YAML file, or continue a run with `jaxdaw resume`.")
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        raise InputError(f"There is no config file {path}.")
+    raise unknown("preset", name, presets())
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def _memoroids_config(path: Path, values: Mapping[str, Any]) -> Config:
-    try:
+    with _naming(path):
         changes, notices = from_memoroids(values)
         config = _layer(Config(), changes)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     for notice in notices:
         warnings.warn(notice, RunWarning, stacklevel=5)
     return config
@@ -103,7 +128,7 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
     if type(agent) is not type(config.agent):
         config = dataclasses.replace(config, agent=agent)
 
-    own = {canonical(key): value for key, value in changes.items()}
+    own = {canonical(key).partition(".")[0]: value for key, value in changes.items()}
     if convert(bool, own.get("debug", False), "debug") and not config.debug:
         config = updated(config, {**_TINY, "agent": agent.tiny})
     changed = updated(config, changes)
@@ -117,11 +142,12 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
 
 def _take_agent(changes: dict[str, Any]) -> AgentSettings | None:
     """Removes the agent's name from `changes`, and returns that agent's defaults."""
+    names = []
     for key, value in list(changes.items()):
         if canonical(key) == "agent.name" or (canonical(key) == "agent" and isinstance(value, str)):
-            return default_agent(changes.pop(key))
-        if canonical(key) == "agent" and isinstance(value, Mapping):
+            names.append(changes.pop(key))
+        elif canonical(key) == "agent" and isinstance(value, Mapping):
             changes[key] = {inner: item for inner, item in value.items() if canonical(inner) != "name"}
-            for inner in value.keys() - changes[key].keys():
-                return default_agent(value[inner])
-    return None
+            names += [item for inner, item in value.items() if canonical(inner) == "name"]
+    named = once_each(("agent.name", name) for name in names)
+    return default_agent(named["agent.name"]) if named else None

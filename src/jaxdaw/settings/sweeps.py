@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import canonical, convert, setting, settings, updated
+from jaxdaw.settings.fields import canonical, convert, once_each, setting, settings, take, updated
 from jaxdaw.settings.sources import build_config, load_base
 from jaxdaw.settings.yaml_files import read_mapping
 
@@ -54,7 +54,7 @@ class Sweep:
     def config(self, values: Values) -> Config:
         """A point's settings and the fixed ones are one layer, so that neither need be valid without the other."""
         own = [entry for key, value in values.items() for name in key.split(",") for entry in _flat({name: value})]
-        changes = self.fixed | dict(own)
+        changes = self.fixed | once_each(own)
         options = {
             name.partition(".")[2]: changes.pop(name) for name in list(changes) if name.startswith(_OPTIONS + ".")
         }
@@ -76,13 +76,12 @@ def read_sweep(path: Path) -> Sweep:
         raise InputError(f"There is no sweep file {path}.")
     values = read_mapping(path)
     try:
-        own = {canonical(key): values.pop(key) for key in list(values) if canonical(key) in ("grid", "search")}
-        budget = {key: values.pop(key) for key in list(values) if canonical(key) in vars(Budget())}
+        own, budget = take(values, "grid", "search"), take(values, *vars(Budget()))
         if len(own) != 1:
             raise InputError("It needs either `grid` or `search`. For a single run, use `jaxdaw train`.")
         if budget and "grid" in own:
             raise InputError(f"`{next(iter(budget))}` is for a search, but this is a grid.")
-        fixed = dict(_flat(values))
+        fixed = once_each(_flat(values))
         if "search" in own:
             return Sweep(path, fixed, [], _axes(own["search"], "search", _dimension), updated(Budget(), budget))
         several = isinstance(own["grid"], list) and own["grid"]
@@ -145,7 +144,7 @@ def _choices(key: str, values: Any) -> list:
 def _dimension(key: str, values: Any) -> list | Range:
     if not isinstance(values, Mapping):
         return _choices(key, values)
-    entries = {canonical(name): value for name, value in values.items()}
+    entries = once_each(((canonical(name), value) for name, value in values.items()), f"{key}.")
     for name in entries.keys() - {"low", "high", "log"}:
         raise unknown(f"part of {key}'s range", name, ["low", "high", "log"])
     kind = int if all(type(entries.get(end)) is int for end in ("low", "high")) else float

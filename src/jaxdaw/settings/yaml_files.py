@@ -3,9 +3,11 @@
 import codecs
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
+from yaml.parser import ParserError
+from yaml.scanner import ScannerError
 
 from jaxdaw.errors import InputError
 
@@ -14,15 +16,68 @@ MAX_DEPTH = 20
 MAX_VALUES = 100_000
 
 
+_EXPONENT = "!exponent"
+
+
+class _Extent(NamedTuple):
+    """What a node holds once its aliases are expanded."""
+
+    values: int
+    characters: int
+    levels: int
+
+
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    """Checks each node as it is read, so that a refusal waits neither for the rest nor for aliases to expand."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.extents: dict[yaml.Node, _Extent] = {}
+        self.depth = self.values = self.characters = 0
+
+    def scan_to_next_token(self) -> None:
+        """YAML and JSON allow tabs between values, and only PyYAML does not."""
+        super().scan_to_next_token()
+        while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
+            self.forward()
+            super().scan_to_next_token()
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        event: Any = self.peek_event()
+        if self.depth > MAX_DEPTH:
+            raise _refusal(f"it nests deeper than {MAX_DEPTH} levels", event)
+        values, characters = self.values, self.characters
+        self.depth += 1
+        node: Any = super().compose_node(parent, index)
+        self.depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self.values += 1
+            self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+            levels = max((self.extents[child].levels + 1 for child in _children(node)), default=0)
+            self.extents[node] = _Extent(self.values - values, self.characters - characters, levels)
+            _check_keys(node)
+        elif node in self.extents:
+            self.values += self.extents[node].values
+            self.characters += self.extents[node].characters
+        else:
+            raise _refusal(f"*{event.anchor} is inside what it refers to", event)
+        if self.depth + self.extents[node].levels > MAX_DEPTH:
+            raise _refusal(f"it nests deeper than {MAX_DEPTH} levels", event)
+        if self.values > MAX_VALUES or self.characters > MAX_BYTES:
+            limit = f"{MAX_VALUES:,} values" if self.values > MAX_VALUES else f"{MAX_BYTES:,} characters"
+            raise _refusal(f"it expands to more than {limit}", event)
+        return node
+
+    def construct_whole(self, node: yaml.ScalarNode) -> int:
+        # YAML 1.1 reads 010 as 8, [1,024] as [1, 20] and 1:30 as 90.
+        if re.match(r"[-+]?0[\d_]|.*:", node.value):
+            raise _refusal(f"{node.value} is ambiguous. Write a plain number, or put text in quotes", node)
+        return self.construct_yaml_int(node)
+
+    def construct_exponent(self, node: yaml.ScalarNode) -> float:
+        """1e6 is the same as 1000000, where JAX's integers can hold it."""
+        number = float(node.value)
+        return int(number) if number.is_integer() and abs(number) < 2**31 else number
 
 
 class _Dumper(yaml.SafeDumper):
@@ -31,21 +86,22 @@ class _Dumper(yaml.SafeDumper):
 
 # YAML 1.1 reads 1e-4 as text. The dumper learns the same rule, so that it quotes text of that form.
 for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(
-        "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
-    )
+    _side.add_implicit_resolver(_EXPONENT, re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789"))
+_Loader.add_constructor(_EXPONENT, _Loader.construct_exponent)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
 
 
 def parse_yaml(text: str, source: str) -> Any:
     try:
-        _check_size(yaml.compose(text, _Loader), source)
         return yaml.load(text, _Loader)
-    except RecursionError:
-        raise InputError(f"{source} nests deeper than {MAX_DEPTH} levels.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
-        raise InputError(f"{source}{line}: {error.problem}.{hint}") from None
+        problem = ", ".join(part for part in (error.context, error.problem) if part)
+        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
+        if isinstance(error, ScannerError | ParserError) and "\xa0" in text:
+            number = text.partition("\xa0")[0].count("\n") + 1
+            hint += f" Line {number} has a no-break space. Use a plain one."
+        raise InputError(f"{source}{line}: {problem}.{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source} is not YAML: {error}") from None
 
@@ -65,7 +121,9 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        text = None
+    if text is None or "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text, nor UTF-16 with a byte-order mark. Save it as UTF-8.")
     values = parse_yaml(text, str(path))
     if not isinstance(values, dict):
         problem = "is empty" if values is None else "is not a mapping"
@@ -73,17 +131,20 @@ def read_mapping(path: Path) -> dict[str, Any]:
     return values
 
 
-def _check_size(root: yaml.Node | None, source: str) -> None:
-    """Counts values as aliases expand them, before any is built."""
-    pending, count = [(root, 0)], 0
-    while pending:
-        node, depth = pending.pop()
-        count += 1
-        if depth > MAX_DEPTH:
-            raise InputError(f"{source} nests deeper than {MAX_DEPTH} levels.")
-        if count > MAX_VALUES:
-            raise InputError(f"{source} expands to more than {MAX_VALUES:,} values.")
-        if isinstance(node, yaml.SequenceNode):
-            pending += [(item, depth + 1) for item in node.value]
-        elif isinstance(node, yaml.MappingNode):
-            pending += [(item, depth + 1) for pair in node.value for item in pair]
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [child for pair in node.value for child in pair]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
+
+
+def _check_keys(node: yaml.Node) -> None:
+    seen = set()
+    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise _refusal(f"{key.value!r} is given twice. Keep one", key)
+            seen.add(key.value)
+
+
+def _refusal(problem: str, at: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=at.start_mark)
