@@ -39,7 +39,7 @@ def test_rollouts_follow_the_papers_rule(horizon, block, doublings):
 
 def test_the_published_cartpole_run_has_the_originals_steps_and_minibatches():
     plan = jaxdaw.Trainer("sympol/cartpole-paper")._plan
-    assert (plan.steps_at(plan.ticks), plan.agent.budget(plan.clock(plan.ticks))[1]) == (1_017_856, 111_328)
+    assert (plan.steps_at(plan.ticks), plan.agent.pace.budget(plan.clock(plan.ticks))[1]) == (1_017_856, 111_328)
 
 
 @pytest.mark.parametrize(("blocks", "size"), [(1, 5), (4, 6), (8, 7)])

@@ -163,7 +163,7 @@ def test_tapes_and_segments_have_one_loss():
     """With segments longer than any episode, the same episodes give the same numbers in either layout."""
     agent = SMALL | {"segment_steps": 10, "batch_steps": 20, "network": {"width": 8, "ensemble": 2}}
     trainer = jaxdaw.Trainer("recurrent-dqn", env=Password(), agent=agent)
-    state, q = quickly(lambda: trainer.warmup(trainer.init(0)))().agent.shared, trainer._plan.agent.q
+    state, q = quickly(lambda: trainer.warmup(trainer.init(0)))().agent, trainer._plan.agent.q
     (slot, first), (_, second), *_ = episodes_of(state.replay)
     rows = jax.tree.map(lambda *x: np.concatenate(x)[:, None], first, second)
     segments = state.replay.read(jnp.array([slot, slot + len(first.terminated)]))

@@ -8,9 +8,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.actor import ActorPolicy
+from jaxdaw.agents.distil_pace import DistilPace
 from jaxdaw.agents.ppo import PPOAgent, PPOState
 from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
 from jaxdaw.agents.tree_policies import TEACHER, hardened, tree_outputs
@@ -36,14 +37,6 @@ class DistilState(NamedTuple):
     student: PPOState
 
 
-class Stages(NamedTuple):
-    """In ticks. The tree is fitted at the end of each round of imitation."""
-
-    taught: Any
-    round_ticks: Any
-    imitated: Any
-
-
 class DistilAgent:
     metrics = PPOAgent.metrics
 
@@ -54,22 +47,15 @@ class DistilAgent:
         self.teacher = PPOAgent(settings.teacher, spaces, parts)
         refining = with_knobs(settings.teacher, settings.refinement())
         self.student = PPOAgent(refining, spaces, {name: part for name, part in parts.items() if name == "critic"})
+        self.pace = DistilPace(settings, self.teacher.pace, self.student.pace)
         self.kept_ticks = ticks_in(settings.samples, settings.envs)
 
     def init(self, key: PRNGKeyArray) -> DistilState:
         visited = Table.empty(blank_percept(self.spaces), self.kept_ticks * self.settings.envs)
         return DistilState(self.teacher.init(key), visited, self.student.init(key))
 
-    def stages(self, clock: Clock) -> Stages:
-        settings, teaching = self.settings, self._teacher_clock(clock)
-        taught = self.teacher.budget(teaching._replace(tick=teaching.horizon))[0]
-        # Rounding the teacher up to whole rollouts must not eat into imitation, which may be far shorter.
-        spare = clock.horizon - teaching.horizon - clock.ticks_of(settings.refine_share)
-        round_ticks = _at_least(1, ticks_in(spare, settings.rounds))
-        return Stages(taught, round_ticks, taught + settings.rounds * round_ticks)
-
     def act(self, state: DistilState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DistilState, Array]:
-        taught, round_ticks, imitated = self.stages(clock)
+        taught, round_ticks, imitated = self.pace.stages(clock)
         # An action is chosen before the fit at its tick, so each new tree takes over one tick later.
         stage = jnp.array([clock.tick >= taught, clock.tick > taught + round_ticks, clock.tick > imitated]).sum()
         choices = [
@@ -82,36 +68,37 @@ class DistilAgent:
 
     def observe(self, state: DistilState, transitions: Transition, clock: Clock) -> DistilState:
         """The two rollouts are written in every stage, which is cheaper than asking, and read only in their own."""
-        taught, _, imitated = self.stages(clock)
+        taught, _, imitated = self.pace.stages(clock)
         rows = (clock.tick - taught) % self.kept_ticks * clock.envs + jnp.arange(clock.envs)
         imitating = (taught <= clock.tick) & (clock.tick < imitated)
         return DistilState(
-            self.teacher.observe(state.teacher, transitions, self._teacher_clock(clock)),
+            self.teacher.observe(state.teacher, transitions, self.pace.teacher_clock(clock)),
             when(imitating, lambda visited: visited.write(rows, transitions.before), state.visited),
-            self.student.observe(state.student, transitions, self._student_clock(clock)),
+            self.student.observe(state.student, transitions, self.pace.student_clock(clock)),
         )
 
     def learn(self, state: DistilState, clock: Clock, key: PRNGKeyArray) -> tuple[DistilState, Metrics]:
-        teaching = clock.tick <= self.stages(clock).taught
-        metrics: Metrics = dict.fromkeys(self.metrics, jnp.zeros(()))
-        teacher, metrics = when(
-            teaching, lambda c: self.teacher.learn(c[0], self._teacher_clock(clock), key), (state.teacher, metrics)
-        )
-        student, metrics = when(
-            ~teaching, lambda c: self.student.learn(c[0], self._student_clock(clock), key), (state.student, metrics)
-        )
+        def teach(carry: tuple[PPOState, Metrics]) -> tuple[PPOState, Metrics]:
+            return self.teacher.learn(carry[0], self.pace.teacher_clock(clock), key)
+
+        def refine(carry: tuple[PPOState, Metrics]) -> tuple[PPOState, Metrics]:
+            return self.student.learn(carry[0], self.pace.student_clock(clock), key)
+
+        teaching = clock.tick <= self.pace.stages(clock).taught
+        teacher, metrics = when(teaching, teach, (state.teacher, dict.fromkeys(self.metrics, jnp.zeros(()))))
+        student, metrics = when(~teaching, refine, (state.student, metrics))
         # The thresholds are in the units of the teacher's statistics, so those stay as they are.
         student = student._replace(assessment=student.assessment._replace(normaliser=teacher.normaliser))
         return DistilState(teacher, state.visited, student), metrics
 
     def hand_overs(self, clock: Clock) -> list[int]:
-        taught, round_ticks, imitated = map(int, self.stages(clock))
+        taught, round_ticks, imitated = map(int, self.pace.stages(clock))
         return list(range(taught + round_ticks, imitated + 1, round_ticks))
 
     def hand_over(self, state: DistilState, clock: Clock) -> DistilState:
         """Fits the tree to the teacher's answers at all the states visited so far."""
         teacher, learner = self.teacher.final_policy(state.teacher), state.student.learner
-        count = min(clock.tick - int(self.stages(clock).taught), self.kept_ticks) * clock.envs
+        count = min(clock.tick - int(self.pace.stages(clock).taught), self.kept_ticks) * clock.envs
         features, labels = (
             np.asarray(x)[:count] for x in _label(teacher, state.visited, self.spaces, self.settings.labels)
         )
@@ -127,38 +114,13 @@ class DistilAgent:
         )
         return state._replace(student=student)
 
-    def _teacher_clock(self, clock: Clock) -> Clock:
-        return clock._replace(horizon=_at_least(1, clock.ticks_of(self.settings.teacher_share)))
-
-    def _student_clock(self, clock: Clock) -> Clock:
-        start = self.stages(clock).imitated + 1
-        return Clock(_at_least(0, clock.tick - start), clock.envs, _at_least(1, clock.horizon - start))
-
-    def warmup_ticks(self) -> int:
-        return 0
-
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
-        teaching = (clock.tick <= self.stages(clock).taught) & self.teacher.learns_at(self._teacher_clock(clock))
-        refining = self._student_clock(clock)
-        return teaching | ((refining.tick > 0) & self.student.learns_at(refining))
-
-    def restarts_at(self, clock: Clock) -> Bool[Array, ""]:
-        """Each round of imitation starts whole episodes, so that a tree meets the states that it leads to."""
-        taught, round_ticks, imitated = self.stages(clock)
-        return (taught <= clock.tick) & (clock.tick <= imitated) & ((clock.tick - taught) % round_ticks == 0)
-
-    def budget(self, clock: Clock) -> tuple[int, int]:
+    def check(self, clock: Clock) -> None:
         require_cart()
-        taught, _, imitated = map(int, self.stages(clock))
+        imitated = int(self.pace.stages(clock).imitated)
         if clock.tick > max(clock.horizon, imitated) and not self.settings.refine_share:
             raise InputError(
                 "This tree is not refined (refine_share is 0), so more steps would do nothing. Train anew."
             )
-        ticks, updates = self.teacher.budget(self._teacher_clock(clock)._replace(tick=min(clock.tick, taught)))
-        if clock.tick <= imitated + 1:
-            return int(max(ticks, clock.tick)), int(updates)
-        ticks, more = self.student.budget(self._student_clock(clock))
-        return imitated + 1 + int(ticks), int(updates + more)
 
     def working_bytes(self) -> int:
         return self.teacher.working_bytes()
@@ -171,7 +133,7 @@ class DistilAgent:
         return {MAIN_POLICY: hardened(student), TEACHER: teacher}
 
     def outputs(self, evidence: Evidence) -> Outputs:
-        taught = min(int(self.stages(evidence.clock).taught), evidence.clock.tick)
+        taught = min(int(self.pace.stages(evidence.clock).taught), evidence.clock.tick)
         return tree_outputs(evidence) | {"teacher_steps": taught * self.settings.envs}
 
 
@@ -190,8 +152,3 @@ def _label(
     assert isinstance(space, Box)
     centre, half_width, low, high = space.scaling()
     return features, jnp.clip(answer.mean, (low - centre) / half_width, (high - centre) / half_width)
-
-
-def _at_least(floor: int, value: Any) -> Any:
-    """`max` for Python's ints and traced ones alike."""
-    return floor + (value - floor) * (value > floor)

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdaw.agents.pace import GreedyBreaks, RegularPace
 from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
 from jaxdaw.agents.q_learner import Learner, empty_buffer, working_bytes
 from jaxdaw.agents.q_policy import JointActions, QPolicy
-from jaxdaw.core.clock import Clock, shared, ticks_in, when
+from jaxdaw.core.clock import Clock, shared, when
 from jaxdaw.core.descent import Descent
 from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets
 from jaxdaw.core.moments import Normaliser
-from jaxdaw.core.outputs import Evidence, Outputs
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, taught
 from jaxdaw.errors import InputError
@@ -37,6 +37,8 @@ class DQNAgent:
         self.settings, self.spaces, self.parts = settings, spaces, parts
         self.actions = JointActions(spaces.action)
         self.descent = Descent.of(settings.optimiser, parts)
+        regular = RegularPace.of(settings, settings.minibatches)
+        self.pace = GreedyBreaks(regular, settings.exploring_ticks, settings.greedy_ticks)
 
     def init(self, key: PRNGKeyArray) -> DQNState:
         settings, drawing, spaces = self.settings, self.settings.replay, self.spaces
@@ -51,8 +53,8 @@ class DQNAgent:
         )
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
-        epsilon = jnp.where(self._collects_greedily(clock.tick), 0.0, self.epsilon(clock))
-        epsilon = jnp.where(clock.tick < self.warmup_ticks(), 1.0, epsilon)
+        epsilon = jnp.where(self.pace.is_greedy(clock.tick), 0.0, self.epsilon(clock))
+        epsilon = jnp.where(clock.tick < self.pace.warmup_ticks, 1.0, epsilon)
         return state, self._policy(state, epsilon)(None, percept, key)[1]
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
@@ -126,28 +128,6 @@ class DQNAgent:
         steps = settings.epsilon_share * clock.horizon_steps if steps is None else steps
         return clock.ramp(settings.epsilon_start, settings.epsilon_end, steps)
 
-    def warmup_ticks(self) -> Any:
-        return ticks_in(self.settings.prefill_steps, self.settings.envs)
-
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
-        tick = clock.tick
-        due = (tick > self.warmup_ticks()) & (tick % self.settings.update_ticks == 0)
-        return due & ~self._collects_greedily(tick - 1)
-
-    def restarts_at(self, clock: Clock) -> Bool[Array, ""]:
-        return self._collects_greedily(clock.tick) != self._collects_greedily(clock.tick - 1)
-
-    def _collects_greedily(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
-        exploring, greedy = self.settings.exploring_ticks, self.settings.greedy_ticks
-        if greedy is None:
-            return jnp.array(False)
-        since_warmup = tick - self.warmup_ticks()
-        return (since_warmup >= 0) & (since_warmup % (exploring + greedy) >= exploring)
-
-    def budget(self, clock: Clock) -> tuple[int, int]:
-        draws = ticks_in(clock.tick, self.settings.update_ticks)
-        return draws * self.settings.update_ticks, draws * self.settings.minibatches
-
     def working_bytes(self) -> int:
         return working_bytes(self.spaces, self.settings.batch_size, self.settings.quantiles)
 
@@ -159,6 +139,3 @@ class DQNAgent:
 
     def _policy(self, state: DQNState, epsilon: Float[Array, ""]) -> QPolicy:
         return QPolicy(state.learner.online, state.normaliser, self.actions, epsilon)
-
-    def outputs(self, evidence: Evidence) -> Outputs:
-        return {}

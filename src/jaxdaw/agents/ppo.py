@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxdaw.agents import hindsight
 from jaxdaw.agents.actor import ActorPolicy
+from jaxdaw.agents.pace import RolloutPace
 from jaxdaw.agents.ppo_assessor import Assessment, Assessor
 from jaxdaw.agents.ppo_learner import METRICS, Learner, Learning
 from jaxdaw.agents.protocol import Metrics, Policy, Status
@@ -16,7 +17,7 @@ from jaxdaw.agents.tree_policies import handed_out, tree_outputs
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.moments import Mean, Normaliser
 from jaxdaw.core.outputs import Evidence, Outputs, Tables
-from jaxdaw.core.rollouts import Shuffle, Span, phase_at, rollout_at
+from jaxdaw.core.rollouts import Shuffle, phase_at
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_transition, select, taught
 from jaxdaw.networks.models import working_bytes
@@ -41,7 +42,7 @@ class PPOAgent:
     metrics = METRICS
 
     def __init__(self, settings: PPO, spaces: Spaces, parts: Mapping[str, Any]) -> None:
-        self.settings, self.spaces = settings, spaces
+        self.settings, self.spaces, self.pace = settings, spaces, RolloutPace(settings)
         self.learning, self.assessor = Learning(settings, spaces, parts), Assessor(settings, spaces)
         self.block_rows = settings.rollout_ticks * settings.envs
 
@@ -61,11 +62,11 @@ class PPOAgent:
         return state._replace(recall=recall), action
 
     def observe(self, state: PPOState, transitions: Transition, clock: Clock) -> PPOState:
-        rows = (clock.tick - self._rollout_at(clock).start) * clock.envs + jnp.arange(clock.envs)
+        rows = (clock.tick - self.pace.rollout_at(clock).start) * clock.envs + jnp.arange(clock.envs)
         return state._replace(rollout=state.rollout.write(rows, taught(transitions, self.settings.rewards)))
 
     def learn(self, state: PPOState, clock: Clock, key: PRNGKeyArray) -> tuple[PPOState, Metrics]:
-        settings, (start, blocks) = self.settings, self._rollout_at(clock.back(1))
+        settings, (start, blocks) = self.settings, self.pace.rollout_at(clock.back(1))
         # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
         opening = clock._replace(tick=start)
         assessment = self.assessor.assess(state.assessment, state.learner, state.rollout, blocks)
@@ -90,26 +91,8 @@ class PPOAgent:
         if average is not None:
             begun = clock.tick > clock.horizon - clock.ticks_of(settings.averaged_share)
             average = select(begun, average.including(learner.actor), Mean(learner.actor, jnp.int32(0)))
-        return state._replace(
-            learner=learner, assessment=assessment._replace(plateau=plateau), average=average
-        ), metrics
-
-    def _rollout_at(self, clock: Clock) -> Span:
-        return rollout_at(clock, self.settings.rollout_ticks, self.settings.rollout_doublings)
-
-    def warmup_ticks(self) -> int:
-        return 0
-
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
-        return self._rollout_at(clock).start == clock.tick
-
-    def restarts_at(self, clock: Clock) -> bool:
-        return False
-
-    def budget(self, clock: Clock) -> tuple[Any, Any]:
-        settings, (start, blocks) = self.settings, self._rollout_at(clock.back(1))
-        ticks = start + blocks * settings.rollout_ticks
-        return ticks, ticks * settings.envs // settings.minibatch_steps * settings.epochs
+        assessment = assessment._replace(plateau=plateau)
+        return state._replace(learner=learner, assessment=assessment, average=average), metrics
 
     def working_bytes(self) -> int:
         models = (self.settings.actor, self.settings.critic)

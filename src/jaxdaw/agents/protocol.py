@@ -6,11 +6,13 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
+from jaxdaw.agents.pace import Pace
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.outputs import MAIN_POLICY as MAIN_POLICY
-from jaxdaw.core.outputs import Evidence, Iteration, Outputs, Tables
+from jaxdaw.core.outputs import Iteration
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.networks.precision import at_full_precision
 from jaxdaw.settings.agents import AgentSettings
 
 Metrics = dict[str, Float[Array, ""]]
@@ -42,13 +44,24 @@ class Policy(Protocol):
 class Agent(Protocol):
     """Pure functions over one seed's state, built as `Agent(settings, spaces, parts)`.
 
-    On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if
-    `learns_at` says so. Floats and periods in the settings may be tracers. A state's `replay`, if it has one, may
-    be left out of checkpoints.
+    On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if the `pace` says
+    so. Floats and periods in the settings may be tracers. A state's `replay`, if it has one, may be left out of
+    checkpoints. An agent may also have any of these:
+
+    - `check(clock)`: refuses a budget that does not suit it.
+    - `working_bytes()`: roughly the memory that learning needs beyond the state.
+    - `status(state, clock)`: a `Status`.
+    - `measurements(evidence)`: `Tables`, on the host after each evaluation.
+    - `outputs(evidence)`: its own `Outputs`.
     """
 
-    metrics: tuple[str, ...]
-    """The names that `learn` reports. One is `loss`: a seed fails when that is not finite."""
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names that `learn` reports. One is `loss`: a seed fails when that is not finite."""
+        ...
+
+    @property
+    def pace(self) -> Pace: ...
 
     def init(self, key: PRNGKeyArray) -> Any: ...
 
@@ -62,26 +75,6 @@ class Agent(Protocol):
         """A seed that has nothing to learn from yet reports zeros, and a false `ready` beside them."""
         ...
 
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
-        """Whether to learn at this tick."""
-        ...
-
-    def restarts_at(self, clock: Clock) -> Bool[Array, ""] | bool:
-        """Whether to truncate the episodes in flight at this tick."""
-        ...
-
-    def warmup_ticks(self) -> Any:
-        """Ticks to collect before the agent can learn."""
-        ...
-
-    def budget(self, clock: Clock) -> tuple[int, int]:
-        """The clock's ticks rounded up to whole updates, and the most updates that they can hold."""
-        ...
-
-    def working_bytes(self) -> int:
-        """Roughly the memory that learning needs beyond the state, where that can be large."""
-        ...
-
     def updates(self, state: Any) -> Int[Array, ""]:
         """Optimiser steps so far."""
         ...
@@ -89,8 +82,6 @@ class Agent(Protocol):
     def policies(self, state: Any) -> dict[str, Policy]:
         """The agent's policies by name, its main one under `MAIN_POLICY`. All are evaluated and saved."""
         ...
-
-    def outputs(self, evidence: Evidence) -> Outputs: ...
 
 
 @runtime_checkable
@@ -103,17 +94,6 @@ class Staged(Protocol):
 
     def hand_over(self, state: Any, clock: Clock) -> Any:
         """Runs on the host, on one seed's state, and keeps its shapes."""
-        ...
-
-
-@runtime_checkable
-class Monitored(Protocol):
-    """An agent with more to log than the metrics of its updates."""
-
-    def status(self, state: Any, clock: Clock) -> Status: ...
-
-    def measurements(self, evidence: Evidence) -> Tables:
-        """Called on the host after each evaluation."""
         ...
 
 
@@ -131,3 +111,13 @@ class Tabulated(Protocol):
 def build_agent(settings: AgentSettings, spaces: Spaces, parts: Mapping[str, Any]) -> Agent:
     module, _, name = settings.implementation.partition(":")
     return getattr(importlib.import_module(module), name)(settings, spaces, parts)
+
+
+def ask(owner: Any, member: str, *arguments: Any) -> Any:
+    """The answer of an optional method of an agent or environment, or `None` if it has none."""
+    return getattr(owner, member)(*arguments) if hasattr(owner, member) else None
+
+
+def policies_of(agent: Agent, state: Any) -> dict[str, Policy]:
+    """The policies as they are evaluated, saved and exported: in float32, however they were trained."""
+    return at_full_precision(agent.policies(state))

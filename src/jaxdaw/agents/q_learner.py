@@ -1,6 +1,6 @@
-"""What DQN and Tandem DQN share: a learner's state, and the replay that suits an environment."""
+"""What Q-learners share: a learner's state, and the replay that suits an environment."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
@@ -9,19 +9,18 @@ from jaxtyping import Array, Int
 from jaxdaw.core.descent import Descent
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import blank_transition
-from jaxdaw.networks.values import ActionValues
 from jaxdaw.replay.buffer import Buffer
 from jaxdaw.replay.frames import Frames
 
 
 class Learner(NamedTuple):
-    online: ActionValues
-    target: ActionValues
+    online: Any
+    target: Any
     optimiser: optax.OptState
     updates: Int[Array, ""]
 
     @staticmethod
-    def of(network: ActionValues, descent: Descent) -> "Learner":
+    def of(network: Any, descent: Descent) -> "Learner":
         return Learner(network, network, descent.init(network), jnp.int32(0))
 
 

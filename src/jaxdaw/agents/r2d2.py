@@ -27,7 +27,7 @@ class R2D2Agent:
     def __init__(self, settings: R2D2, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings, self.parts = settings, parts
         self.q = SequenceQ(settings, spaces, parts, settings.rescale_values)
-        self.metrics = (*self.q.metrics, *_STALENESS)
+        self.metrics, self.pace = (*self.q.metrics, *_STALENESS), self.q.pace
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         settings, steps = self.settings, self.settings.sequence_steps
@@ -88,18 +88,6 @@ class R2D2Agent:
     def status(self, state: SequenceState, clock: Clock) -> Status:
         gauges, warnings = self.q.status(state, clock, self.epsilon(clock))
         return Status(gauges | {"beta": self.beta(clock)}, warnings)
-
-    def warmup_ticks(self) -> Any:
-        return self.q.warmup_ticks()
-
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
-        return self.q.learns_at(clock)
-
-    def restarts_at(self, clock: Clock) -> bool:
-        return False
-
-    def budget(self, clock: Clock) -> tuple[int, int]:
-        return self.q.budget(clock)
 
     def working_bytes(self) -> int:
         return self.q.working_bytes(self.settings.batch_size * self.settings.sequence_steps)

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from jaxdaw.agents.pace import RegularPace
 from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy, Status
+from jaxdaw.agents.q_learner import Learner
 from jaxdaw.agents.q_policy import JointActions
 from jaxdaw.agents.recall import Recall, RecurrentQPolicy, normalised
-from jaxdaw.core.clock import Clock, ticks_in
+from jaxdaw.core.clock import Clock
 from jaxdaw.core.descent import Descent
 from jaxdaw.core.losses import best_action, error_loss, pick
 from jaxdaw.core.moments import Normaliser
@@ -28,13 +30,6 @@ _METRICS = ("loss", "q_value", "q_mean", "target_mean", "bootstrap_mean", "td_er
 _ACTIVATIONS = tuple(f"{layer}_{figure}" for layer in ("embedded", "remembered") for figure in ("mean", "std"))
 
 
-class Learner(NamedTuple):
-    online: Recurrent
-    target: Recurrent
-    optimiser: optax.OptState
-    updates: Int[Array, ""]
-
-
 class SequenceState(NamedTuple):
     learner: Learner
     normaliser: Normaliser
@@ -42,6 +37,8 @@ class SequenceState(NamedTuple):
     recall: Recall
     earlier: Any
     """The memory's state before the latest percept, if replay stores such states."""
+    collected: Any = None
+    """An agent's own counts, for its logs."""
 
 
 class Lesson(NamedTuple):
@@ -56,6 +53,7 @@ class SequenceQ:
     def __init__(self, settings: RecurrentDQN | R2D2, spaces: Spaces, parts: Mapping[str, Any], rescale: bool) -> None:
         self.settings, self.spaces, self.parts, self.rescale = settings, spaces, parts, rescale
         self.actions, self.descent = JointActions(spaces.action), Descent.of(settings.optimiser, parts)
+        self.pace = RegularPace.of(settings, settings.minibatches)
         self.metrics = (*_METRICS, "gradient_norm", "batch_steps", *_ACTIVATIONS * settings.diagnostics.activations)
 
     def init(self, key: PRNGKeyArray, windows: Windows, *, store_states: bool) -> SequenceState:
@@ -65,7 +63,7 @@ class SequenceQ:
         earlier = recall.state if store_states else None
         state = jax.tree.map(lambda leaf: leaf[0], earlier)
         return SequenceState(
-            Learner(network, network, self.descent.init(network), jnp.int32(0)),
+            Learner.of(network, self.descent),
             Normaliser.of(spaces, settings.normalise_observations),
             Sequences.empty(
                 cue, state, capacity=settings.capacity, envs=settings.envs, windows=windows, stack=spaces.frame_stack
@@ -78,7 +76,7 @@ class SequenceQ:
         self, state: SequenceState, percept: Percept, clock: Clock, epsilon: Array, key: PRNGKeyArray
     ) -> tuple[SequenceState, Array]:
         """The memory advances on random steps too."""
-        policy = self._policy(state, jnp.where(clock.tick < self.warmup_ticks(), 1.0, epsilon))
+        policy = self._policy(state, jnp.where(clock.tick < self.pace.warmup_ticks, 1.0, epsilon))
         recall, action = policy(state.recall, percept, key)
         return state._replace(recall=recall, earlier=None if state.earlier is None else state.recall.state), action
 
@@ -94,10 +92,8 @@ class SequenceQ:
         Each network passes once over all the rows, so the value of a next observation knows all that came before it.
         """
         settings, learner, real = self.settings, state.learner, batch.real[..., None]
-        cues, count = (
-            normalised(batch.rows.cue, state.normaliser),
-            jnp.maximum(real.sum() * settings.network.ensemble, 1),
-        )
+        cues = normalised(batch.rows.cue, state.normaliser)
+        count = jnp.maximum(real.sum() * settings.network.ensemble, 1)
         next_values, taken = learner.target(starts[1], cues)[1][1:], self.actions.index(cues.action[1:])[..., None]
 
         def mean(values: Float[Array, "steps batch heads"]) -> Float[Array, ""]:
@@ -109,9 +105,8 @@ class SequenceQ:
             bootstrap, targets = self._targets(batch, jax.lax.stop_gradient(activations.outputs[1:]), next_values)
             return mean(weights[:, None] * self._loss(values, targets)), (activations, values, bootstrap, targets)
 
-        (loss, (activations, values, bootstrap, targets)), gradients = jax.value_and_grad(loss_of, has_aux=True)(
-            learner.online
-        )
+        (loss, found), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
+        activations, values, bootstrap, targets = found
         errors = values - targets
         lowest, highest = (jnp.where(real, sign * errors, -jnp.inf).max() for sign in (-1, 1))
         figures = (
@@ -162,7 +157,7 @@ class SequenceQ:
 
     def learning_clock(self, clock: Clock) -> Clock:
         """The clock that starts when the random steps end."""
-        start = self.warmup_ticks()
+        start = self.pace.warmup_ticks
         return Clock(jnp.maximum(clock.tick - start, 0), clock.envs, jnp.maximum(clock.horizon - start, 1))
 
     def falling_epsilon(self, clock: Clock) -> Float[Array, ""]:
@@ -174,7 +169,7 @@ class SequenceQ:
     def status(self, state: SequenceState, clock: Clock, epsilon: Array) -> Status:
         replay, learning = state.replay, self.learning_clock(clock)
         gauges = {
-            "epsilon": jnp.where(clock.tick < self.warmup_ticks(), 1.0, epsilon.mean()),
+            "epsilon": jnp.where(clock.tick < self.pace.warmup_ticks, 1.0, epsilon.mean()),
             "gamma": jnp.float32(self.settings.gamma),
             "progress": learning.ramp(0.0, 1.0),
             "replay_fill": replay.filled.mean() / replay.lane,
@@ -187,16 +182,6 @@ class SequenceQ:
             gauges |= {f"params.{name}.{figure}": value for figure, value in figures.items()}
         idle = (clock.tick >= clock.horizon) & (learning.tick > 0) & (state.learner.updates == 0)
         return Status(gauges, {"Nothing was learned: no episode or sequence was ever complete. Raise steps.": idle})
-
-    def warmup_ticks(self) -> Any:
-        return ticks_in(self.settings.prefill_steps, self.settings.envs)
-
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
-        return (clock.tick > self.warmup_ticks()) & (clock.tick % self.settings.update_ticks == 0)
-
-    def budget(self, clock: Clock) -> tuple[int, int]:
-        rounds = ticks_in(clock.tick, self.settings.update_ticks)
-        return rounds * self.settings.update_ticks, rounds * self.settings.minibatches
 
     def working_bytes(self, rows: int) -> int:
         """Each row's activations are kept for the backward pass, and an image's patches are the largest."""

@@ -5,19 +5,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents import tandem_results
+from jaxdaw.agents.pace import RegularPace
 from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy, Status
 from jaxdaw.agents.q_learner import Learner, empty_buffer, working_bytes
 from jaxdaw.agents.q_policy import JointActions, QPolicy
 from jaxdaw.agents.tandem_forks import Forking, Groundhog, Pair
 from jaxdaw.agents.tandem_losses import Appraisal, Batch, appraise
-from jaxdaw.core.clock import Clock, ticks_in, when
+from jaxdaw.core.clock import Clock, when
 from jaxdaw.core.descent import Descent
 from jaxdaw.core.losses import best_action, pick
 from jaxdaw.core.moments import Normaliser
-from jaxdaw.core.outputs import Evidence, Iteration, Outputs, Tables
+from jaxdaw.core.outputs import Evidence, Iteration, Outputs
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, select, taught
 from jaxdaw.errors import InputError
@@ -43,7 +44,7 @@ class TandemAgent:
         self.settings, self.spaces, self.parts = settings, spaces, parts
         self.actions, self.roles = JointActions(spaces.action), (settings.active, settings.passive)
         self.descents = [Descent.of(role.optimiser, parts) for role in self.roles]
-        self.fork = Forking(settings.fork)
+        self.fork, self.pace = Forking(settings.fork), RegularPace.of(settings, settings.passive_updates)
 
     def init(self, key: PRNGKeyArray) -> TandemState:
         settings, factory, count = self.settings, self.parts.get("network"), self.actions.count
@@ -180,7 +181,7 @@ class TandemAgent:
         return [jax.tree.map(lambda x, at=at: x[at : at + envs], rows) for at in range(0, self.settings.copies, envs)]
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
-        settings, start = self.settings, self.warmup_ticks()
+        settings, start = self.settings, self.pace.warmup_ticks
         steps = jnp.maximum(settings.epsilon_share * clock.horizon_steps, 1)
         epsilon = clock.back(jnp.minimum(start, clock.tick)).ramp(settings.epsilon_start, settings.epsilon_end, steps)
         if "epsilon" in self.parts:
@@ -189,24 +190,13 @@ class TandemAgent:
             epsilon = jnp.where(self.fork.passed(clock.back(-1)), settings.fork.epsilon, epsilon)
         return epsilon
 
-    def warmup_ticks(self) -> Any:
-        return ticks_in(self.settings.prefill_steps, self.settings.envs)
-
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
-        return (clock.tick > self.warmup_ticks()) & (clock.tick % self.settings.update_ticks == 0)
-
-    def restarts_at(self, clock: Clock) -> bool:
-        return False
-
-    def budget(self, clock: Clock) -> tuple[int, int]:
+    def check(self, clock: Clock) -> None:
         fork = self.settings.fork
-        if fork.kind != "none" and (due := clock.ticks_of(fork.share)) <= self.warmup_ticks():
+        if fork.kind != "none" and (due := clock.ticks_of(fork.share)) <= self.pace.warmup_ticks:
             raise InputError(
                 f"fork.share is {fork.share}, which is step {due * clock.envs:,}, before anything is learned. "
                 "Raise it or steps, or lower prefill_steps."
             )
-        rounds = ticks_in(clock.tick, self.settings.update_ticks)
-        return rounds * self.settings.update_ticks, rounds * self.settings.passive_updates
 
     def working_bytes(self) -> int:
         return sum(working_bytes(self.spaces, self.settings.batch_size, role.quantiles) for role in self.roles)
@@ -222,7 +212,7 @@ class TandemAgent:
         return QPolicy(learner.online, state.normaliser, self.actions, epsilon)
 
     def status(self, state: TandemState, clock: Clock) -> Status:
-        idle = (clock.tick >= clock.horizon) & (clock.tick > self.warmup_ticks()) & (state.rounds == 0)
+        idle = (clock.tick >= clock.horizon) & (clock.tick > self.pace.warmup_ticks) & (state.rounds == 0)
         stored = state.replay[0].counts(self.settings.capacity).sum(dtype=jnp.float32)
         gauges = {"epsilon": self.epsilon(clock), "replay_fill": stored / self.settings.capacity}
         return Status(
@@ -233,9 +223,6 @@ class TandemAgent:
                 "Raise that.": state.replay[0].overran,
             },
         )
-
-    def measurements(self, evidence: Evidence) -> Tables:
-        return {}
 
     def results(self, iteration: Iteration) -> dict[str, float | None]:
         return tandem_results.row(iteration, self.spaces)

@@ -31,7 +31,7 @@ class Appraisal(NamedTuple):
     values: Float[Array, "batch actions"]
 
 
-def appraise(settings: tandem.Learner, own: Learner, other: Learner, batch: Batch) -> Appraisal:
+def appraise(settings: tandem.TandemLearner, own: Learner, other: Learner, batch: Batch) -> Appraisal:
     targets = targets_of(settings.loss, own, other, batch)
 
     def loss_of(network: ActionValues) -> tuple[Array, Array]:

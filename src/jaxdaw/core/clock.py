@@ -64,9 +64,11 @@ def when(due: Bool[Array, ""] | bool, change: Callable[[T], T], state: T) -> T:
     """`change(state)` if `due`, else `state`. A loop of zero or one turns, since `cond` may copy."""
     if isinstance(due, bool):
         return change(state) if due else state
-    return jax.lax.while_loop(lambda carry: carry[0], lambda carry: (jnp.array(False), change(carry[1])), (due, state))[
-        1
-    ]
+
+    def turn(carry: tuple[Array, T]) -> tuple[Array, T]:
+        return jnp.array(False), change(carry[1])
+
+    return jax.lax.while_loop(lambda carry: carry[0], turn, (due, state))[1]
 
 
 def ticks_in(steps: Any, envs: int) -> Any:

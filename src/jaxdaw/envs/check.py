@@ -44,7 +44,8 @@ def check_shapes(compiled: CompiledEnv) -> None:
                 f"state{jax.tree_util.keystr(path)} is {old.dtype}{list(old.shape)} after reset, "
                 f"but {new.dtype}{list(new.shape)} after step. Make them the same"
             )
-    jax.eval_shape(lambda key: compiled.step(key, compiled.reset(key)[0], spaces.blank_action(), False), key)
+    action = spaces.blank_action()
+    jax.eval_shape(lambda keys: compiled.step(keys, compiled.reset(keys[0])[0], action, False), jax.random.split(key))
 
 
 def check_values(compiled: CompiledEnv, steps: int) -> None:
@@ -53,8 +54,8 @@ def check_values(compiled: CompiledEnv, steps: int) -> None:
 
     def tick(carry: tuple, key: jax.Array) -> tuple[tuple, tuple]:
         state, percept = carry
-        action_key, step_key = jax.random.split(key)
-        state, step = compiled.step(step_key, state, _random_action(spaces, percept.action_mask, action_key), False)
+        keys = jax.random.split(key, 3)
+        state, step = compiled.step(keys[1:], state, _random_action(spaces, percept.action_mask, keys[0]), False)
         return (state, step.following), (step.reached, percept)
 
     keys = jax.random.split(jax.random.key(0), steps + 1)

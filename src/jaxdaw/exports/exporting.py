@@ -5,14 +5,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+from jaxdaw.agents.protocol import ask
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.errors import InputError, import_extra, unknown
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
+from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
 from jaxdaw.runs.files import write_requested
-from jaxdaw.runs.stored import Run, load
+from jaxdaw.runs.stored import Run, load, raw_policy
 
 _WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
 _BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".onnx": "onnx"}
@@ -47,13 +49,18 @@ def export(
 def _onnx(run: Run, seed: int, name: str) -> bytes:
     import_extra("onnx", "onnx", "An ONNX export")
     about = f"The greedy {name} policy of {run.config.agent.name}, seed {seed}, after {run.steps:,} steps."
-    return importlib.import_module("jaxdaw.exports.onnx_model").as_onnx(*run.raw_policy(seed, name=name), about)
+    return importlib.import_module("jaxdaw.exports.onnx_model").as_onnx(*raw_policy(run, seed, name), about)
+
+
+def _forest(run: Run, seed: int, name: str) -> Forest | None:
+    policy, spaces = raw_policy(run, seed, name)
+    return ask(policy, "forest", spaces)
 
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:
-    forest = run.forest(seed, name=name)
+    forest = _forest(run, seed, name)
     if forest is None:
-        for other in [other for other in run.policy_names if run.forest(seed, name=other)]:
+        for other in [other for other in run.policy_names if _forest(run, seed, other)]:
             raise InputError(f"The policy {name!r} is not a plain tree, but {other!r} is. Add --policy {other}.")
         raise InputError(
             f"The format {format} is for trees, and the policy in {run.path} is a neural network. "

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.spaces import Box, Choices, Observation, Space
 from jaxdaw.networks.layers import HIDDEN_GAIN, Convolution, Dense
+from jaxdaw.networks.precision import in_precision
 from jaxdaw.settings.groups import Network
 
 # Channels, kernel and stride: MinAtar's layer (Young and Tian 2019), and DQN's three (Mnih et al. 2015).
@@ -22,9 +23,10 @@ class ImageEncoder(eqx.Module):
     layers: list[Convolution]
     space: Box = eqx.field(static=True)
     size: int = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
 
     def __init__(self, space: Box, settings: Network, key: PRNGKeyArray) -> None:
-        self.space, self.layers = space, []
+        self.space, self.layers, self.precision = space, [], settings.precision
         *sides, channels = _channels_last(jnp.empty((0, *space.shape))).shape[1:]
         plan = _LARGE_IMAGE if min(sides) >= _SMALLEST_LARGE_SIDE else _SMALL_IMAGE
         for index, (outputs, kernel, stride) in enumerate(plan if settings.convolutions else ()):
@@ -37,7 +39,7 @@ class ImageEncoder(eqx.Module):
 
     def __call__(self, images: Array) -> Float[Array, "batch features"]:
         features, scale = _channels_last(images), 1 / max(*self.space.high, 1)
-        for layer in self.layers:
+        for layer in in_precision(self.layers, self.precision):
             features, scale = jax.nn.relu(layer(features, scale)), 1.0
         return scale * features.astype(jnp.float32).reshape(len(images), -1)
 

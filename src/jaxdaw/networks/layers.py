@@ -55,7 +55,9 @@ _product.defvjp(lambda inputs, weight: (_matmul(inputs, weight), (inputs, weight
 def product(
     inputs: Float[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"]
 ) -> Float[Array, "*batch outputs"]:
-    return _product(inputs.reshape(-1, len(weight)), weight).reshape(*inputs.shape[:-1], weight.shape[1])
+    """It is made in the weight's precision, and comes back as float32."""
+    rows = inputs.reshape(-1, len(weight)).astype(weight.dtype)
+    return _product(rows, weight).astype(jnp.float32).reshape(*inputs.shape[:-1], weight.shape[1])
 
 
 class Dense(eqx.Module):
@@ -125,7 +127,7 @@ class Convolution(eqx.Module):
         height, width = (side // stride for side in images.shape[1:3])
         blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, stride, -1)
         strips = jnp.stack([blocks.swapaxes(2, 3)[:, :, j : j + width - span + 1] for j in range(span)], axis=3)
-        strips = strips.astype(jnp.float32).reshape(*strips.shape[:3], -1)
+        strips = strips.reshape(*strips.shape[:3], -1)
         weight = scale * self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
         # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
         bias = jnp.pad(self.dense.bias, (0, (span - 1) * outputs))

@@ -19,6 +19,7 @@ from jaxdaw.networks.foreign import Foreign
 from jaxdaw.networks.layers import ACTIVATIONS, HIDDEN_GAIN, MLP, Dense
 from jaxdaw.networks.memory.protocol import Firsts, Memory, build_memory
 from jaxdaw.networks.models import Model, UserModel
+from jaxdaw.networks.precision import in_precision
 from jaxdaw.settings.groups import Network
 from jaxdaw.settings.recurrent import Inputs, QNetwork
 
@@ -64,6 +65,7 @@ class Recurrent(eqx.Module):
     embed: Stage
     memory: Memory
     head: Stage
+    precision: str = eqx.field(static=True, default="float32")
 
     def __call__(self, state: Any, cues: Cue, key: PRNGKeyArray | None = None) -> tuple[Any, Array]:
         """`cues` and the outputs have the axes time and batch. A key turns dropout on."""
@@ -78,7 +80,7 @@ class Recurrent(eqx.Module):
         self, state: Any, features: Features, first: Firsts, key: PRNGKeyArray | None = None
     ) -> tuple[Any, Activations]:
         (memory_key, head_key), embedded = split_key(key, 2), self.embed(features, None)
-        state, remembered = self.memory(state, embedded, first, memory_key)
+        state, remembered = in_precision(self.memory, self.precision)(state, embedded, first, memory_key)
         return state, Activations(embedded, remembered, self.head(remembered, head_key))
 
 
@@ -102,7 +104,7 @@ def recurrent_mlp(
     embed = Plain(Dense(reader.size, width, network.initialiser, HIDDEN_GAIN, keys[1]), network.activation)
     memory, remembered = build_memory(parts.get("memory"), agent.memory, width, keys[2])
     head = MLP((remembered, *hidden, outputs), network.activation, network.initialiser, gain, keys[3])
-    return Recurrent(reader, embed, memory, Plain(head))
+    return Recurrent(reader, embed, memory, Plain(head), network.precision)
 
 
 class QHead(eqx.Module):
@@ -111,10 +113,8 @@ class QHead(eqx.Module):
     duelling: bool = eqx.field(static=True)
 
     def __init__(self, inputs: int, actions: int, settings: QNetwork, key: PRNGKeyArray) -> None:
-        widths, keys = (
-            [inputs] + [settings.width] * settings.head_layers,
-            jax.random.split(key, settings.head_layers + 1),
-        )
+        widths = [inputs] + [settings.width] * settings.head_layers
+        keys = jax.random.split(key, len(widths))
         maps = map(affine, widths, widths[1:], keys)
         self.blocks = [Block(dense, dropout_rate=as_rate(settings.dropout)) for dense in maps]
         last = affine(widths[-1], actions + settings.duelling, keys[-1], gain=0.1)
@@ -159,7 +159,8 @@ def recurrent_q_network(
     if "network" in parts:
         encoder, encoded = UserModel(parts["network"], spaces, settings.width, keys[0]), settings.width
     else:
-        encoder = Encoder(spaces.observation, Network(convolutions=settings.convolutions), keys[0])
+        images = Network(convolutions=settings.convolutions, precision=settings.precision)
+        encoder = Encoder(spaces.observation, images, keys[0])
         encoded = encoder.size
     reader = Reader(encoder, encoded, agent.inputs, spaces.action)
     memory, remembered = build_memory(parts.get("memory"), agent.memory, settings.width, keys[1])
@@ -169,9 +170,8 @@ def recurrent_q_network(
             return UserHead(parts["head"], remembered, actions, key)
         return QHead(remembered, actions, settings, key)
 
-    return Recurrent(
-        reader, Block(affine(reader.size, settings.width, keys[2])), memory, Ensemble([*map(head, keys[3:])])
-    )
+    embed = Block(affine(reader.size, settings.width, keys[2]))
+    return Recurrent(reader, embed, memory, Ensemble([*map(head, keys[3:])]), settings.precision)
 
 
 def unroll(model: Model | Recurrent, state: Any, cues: Cue) -> tuple[Any, Array]:

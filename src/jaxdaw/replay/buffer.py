@@ -94,7 +94,9 @@ class Buffer(eqx.Module):
             def uniform(_: None, key: PRNGKeyArray, count: int) -> Array:
                 # The branch keeps XLA from drawing inside the read, where each row would wait for memory in turn.
                 drawn = jax.lax.cond(
-                    self.size > 0, lambda: jax.random.randint(key, (count,), 0, self.size), lambda: jnp.zeros(count, int)
+                    self.size > 0,
+                    lambda: jax.random.randint(key, (count,), 0, self.size),
+                    lambda: jnp.zeros(count, int),
                 )
                 return drawn if self.frames is None else (self.cursor - self.size + drawn) % self.capacity
 

@@ -10,6 +10,7 @@ import psutil
 
 from jaxdaw.errors import InputError
 from jaxdaw.runs.cores import core_count
+from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 
 
@@ -43,7 +44,7 @@ def check_memory(
         free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices) // at_once
     if needed > free:
         largest = max(sizes, key=sizes.__getitem__)
-        causes = {**config.agent.memory_hints, "envs": "agent.envs"}
+        causes = {**traits(config.agent).memory_hints, "envs": "agent.envs"}
         cause = next((name for part, name in causes.items() if part in largest), "the networks' hidden sizes")
         unsaved = ".replay" in largest and config.checkpoint_replay and needed - reloaded <= free
         raise InputError(

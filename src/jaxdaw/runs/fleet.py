@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.agents.protocol import Policy, Staged
+from jaxdaw.agents.protocol import Policy, Staged, ask
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import Trial
 from jaxdaw.envs.host.source import HostEnv
@@ -31,10 +31,8 @@ _log = logging.getLogger("jaxdaw")
 
 def check_fits(plan: Plan, at_once: int = 1) -> None:
     devices = find_devices(plan.config.device)
-    state = state_shapes(plan.program, 1, devices[0])
-    check_memory(
-        state, plan.agent.working_bytes(), plan.config, devices, on_host=isinstance(plan.env, HostEnv), at_once=at_once
-    )
+    state, working = state_shapes(plan.program, 1, devices[0]), ask(plan.agent, "working_bytes") or 0
+    check_memory(state, working, plan.config, devices, on_host=isinstance(plan.env, HostEnv), at_once=at_once)
 
 
 class Fleet:
@@ -157,7 +155,7 @@ class Fleet:
     def _announce(self, checkpoint: Checkpoint) -> None:
         opening = f"Resuming from step {checkpoint.step:,}"
         if self._left_out(checkpoint.config):
-            steps = self.plan.steps_at(self.plan.agent.warmup_ticks())
+            steps = self.plan.steps_at(self.plan.agent.pace.warmup_ticks)
             message = (
                 f"{opening} with an empty replay, because checkpoint_replay was off. The policy collects "
                 f"{steps:,} steps before learning goes on."

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxdaw.agents.protocol import Monitored, Policy, Status
+from jaxdaw.agents.protocol import Policy, Status, ask, policies_of
 from jaxdaw.core.compiling import quick_jit, tuned_jit
 from jaxdaw.core.steps import all_finite
 from jaxdaw.runs.program import Program, State
@@ -57,10 +57,8 @@ def _advance(program: Program, states: State, ticks: Array) -> State:
 def _report(program: Program, states: State) -> Report:
     def report(state: State) -> Report:
         agent, troubles = program.agent, (state.diverged_at, state.env_broke_at)
-        status = (
-            agent.status(state.agent, program.clock(state.tick)) if isinstance(agent, Monitored) else Status({}, {})
-        )
-        policies = agent.policies(state.agent)
+        status = ask(agent, "status", state.agent, program.clock(state.tick)) or Status({}, {})
+        policies = policies_of(agent, state.agent)
         return Report(policies, all_finite(policies), agent.updates(state.agent), state.tally, *troubles, status)
 
     return over_seeds(report, states)

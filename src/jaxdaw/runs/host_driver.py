@@ -139,5 +139,5 @@ def _by_seed(rows: Any, states: State) -> Any:
 def _orders(program: Program, states: State) -> Array:
     """Every copy's next action, then whether that tick cuts the episodes short, and whether it learns."""
     state = row_of(states, 0)
-    flags = jnp.array([program.agent.restarts_at(program.clock(state.tick + 1)), program.learns_next(state)])
+    flags = jnp.array([program.agent.pace.restarts_at(program.clock(state.tick + 1)), program.learns_next(state)])
     return jnp.append(program.spaces.action.from_agent(states.action), flags)

@@ -122,7 +122,7 @@ class _Loop:
         ticks = min(self.chunk_ticks, plan.ticks - tick, *(p - tick % p for p in (plan.log_ticks, plan.eval_ticks)))
         ticks = min([ticks, *(due - tick for due in plan.hand_overs if due > tick)])
         # Ticks before learning starts are far cheaper, so they say nothing about those after.
-        if (warmup := plan.agent.warmup_ticks() - tick) > 0:
+        if (warmup := plan.agent.pace.warmup_ticks - tick) > 0:
             ticks = min(ticks, warmup)
         started = time.monotonic()
         with self.stopwatch.timing("train"):

@@ -11,12 +11,13 @@ from typing import Any
 
 import jax
 
-from jaxdaw.agents.protocol import Agent, Staged, Tabulated, build_agent
+from jaxdaw.agents.protocol import Agent, Staged, Tabulated, ask, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError
 from jaxdaw.runs.program import Program
+from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import INT32_MAX, walk
 from jaxdaw.settings.sources import Source, build_config
@@ -59,7 +60,7 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     """Sorts keyword arguments into settings and Python objects, and names the objects in the config."""
     base = build_config(source)
     options = {name: value for name, value in options.items() if not (name == "env" and value is None)}
-    objects = {name: options.pop(name) for name in base.agent.parts if name in options}
+    objects = {name: options.pop(name) for name in traits(base.agent).parts if name in options}
     for name, value in objects.items():
         if not (hasattr(value, "update") and hasattr(value, "init") if name == "optimiser" else callable(value)):
             settings = [path for path, _, _ in walk(base.agent) if name in path][:4]
@@ -125,7 +126,8 @@ def make_plan(config: Config, objects: Mapping[str, Any]) -> Plan:
     if config.schedule_steps is not None and horizon >= INT32_MAX:
         raise InputError(f"schedule_steps is {config.horizon:,}, but must stay below {INT32_MAX * envs:,}.")
     wanted, hand_overs = _wanted(agent, config)
-    ticks, updates = agent.budget(wanted)
+    ask(agent, "check", wanted)
+    ticks, updates = agent.pace.budget(wanted)
     if max(ticks, updates) >= INT32_MAX:
         raise InputError(
             f"steps is {config.steps:,}, which takes {ticks:,} ticks and up to {updates:,} updates, but each "
@@ -160,11 +162,11 @@ def _wanted(agent: Agent, config: Config) -> tuple[Clock, tuple[int, ...]]:
 def _periods(agent: Agent, config: Config) -> tuple[int, int]:
     """The ticks between log rows, and between evaluations."""
     wanted, _ = _wanted(agent, config)
-    ticks, _ = agent.budget(wanted)
+    ticks, _ = agent.pace.budget(wanted)
 
     def period(steps: int | None, times: int) -> int:
         if steps is None:
-            return agent.budget(wanted._replace(tick=ticks_in(ticks, times)))[0]
+            return agent.pace.budget(wanted._replace(tick=ticks_in(ticks, times)))[0]
         return ticks_in(steps, config.agent.envs)
 
     return period(config.log_steps, LOG_ROWS), period(config.eval_steps, EVALUATIONS)

@@ -17,7 +17,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Step, Transition, all_finite, blank_percept, repeated
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.runs.tally import Tally
-from jaxdaw.settings.agents import AgentSettings
+from jaxdaw.settings.agents import AgentSettings, traits
 
 
 class State(NamedTuple):
@@ -85,7 +85,7 @@ class Program(eqx.Module):
 
     @property
     def copies(self) -> int:
-        return getattr(self.shape, "copies", self.shape.envs)
+        return traits(self.shape).copies or self.shape.envs
 
     def init(self, seed: Any) -> State:
         """With a host environment, `begin` must follow."""
@@ -94,24 +94,19 @@ class Program(eqx.Module):
         envs, percept = None, repeated(blank_percept(self.spaces), copies)
         if self.env is not None:
             envs, percept = jax.vmap(self.env.reset)(jax.random.split(env_key, copies))
-        action, tally = (
-            repeated(self.spaces.blank_action(), copies),
-            Tally.empty(self.shape.envs, len(agent.metrics), len(self.spaces.info_names)),
-        )
         state = State(
-            zero,
-            run_key,
-            agent.init(agent_key),
-            envs,
-            percept,
-            action,
-            jnp.zeros((self.shape.envs, 2)),
-            tally,
-            zero,
-            zero,
-            zero,
+            tick=zero,
+            key=run_key,
+            agent=agent.init(agent_key),
+            envs=envs,
+            percept=percept,
+            action=repeated(self.spaces.blank_action(), copies),
+            episodes=jnp.zeros((self.shape.envs, 2)),
+            tally=Tally.empty(self.shape.envs, len(agent.metrics), len(self.spaces.info_names)),
+            diverged_at=zero,
+            env_broke_at=_first(zero, ~all_finite(percept), zero + 1),
+            refilled_at=zero,
         )
-        state = state._replace(env_broke_at=_first(zero, ~all_finite(percept), zero + 1))
         return jax.tree.map(_firmly_typed, state if self.env is None else self.begin(state, percept))
 
     def begin(self, state: State, percept: Percept) -> State:
@@ -122,12 +117,12 @@ class Program(eqx.Module):
 
     def refill(self, state: State) -> State:
         """For a state whose replay and environments are new: it collects for as long as it did at first."""
-        state = state._replace(refilled_at=state.tick + self.agent.warmup_ticks())
+        state = state._replace(refilled_at=state.tick + self.agent.pace.warmup_ticks)
         return state if self.env is None else self.begin(state, state.percept)
 
     def learns_next(self, state: State) -> Bool[Array, ""]:
         tick = shared(state.tick) + 1
-        return self.agent.learns_at(self.clock(tick)) & (tick > shared(state.refilled_at))
+        return self.agent.pace.learns_at(self.clock(tick)) & (tick > shared(state.refilled_at))
 
     def advance(self, state: State, ticks: Int[Array, ""]) -> State:
         """Runs `ticks` ticks of a compiled environment."""
@@ -138,7 +133,7 @@ class Program(eqx.Module):
             tick = jnp.asarray(tick)  # An uncompiled loop counts in Python's ints.
             keys = self._keys(state, tick + 1).envs
             step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
-            envs, step = step_all(keys, state.envs, state.action, self.agent.restarts_at(self.clock(tick + 1)))
+            envs, step = step_all(keys, state.envs, state.action, self.agent.pace.restarts_at(self.clock(tick + 1)))
             broke_at = _first(state.env_broke_at, ~all_finite(step._replace(info=None)), tick + 1)
             state = state._replace(tick=tick, envs=envs, env_broke_at=broke_at)
             return self.digest(state, step, learn=self.learns_next(state))

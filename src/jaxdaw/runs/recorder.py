@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.agents.protocol import MAIN_POLICY, Monitored, Tabulated
+from jaxdaw.agents.protocol import MAIN_POLICY, Tabulated, ask
 from jaxdaw.core.outputs import Evidence, Outputs, Trial, column_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes, Percept
@@ -30,6 +30,7 @@ from jaxdaw.runs.logs import Log, read_log
 from jaxdaw.runs.stopwatch import Stopwatch
 from jaxdaw.runs.tally import EPISODE_COLUMNS
 from jaxdaw.runs.trackers.tracking import Tracking
+from jaxdaw.settings.agents import traits
 
 _EVALUATION_COLUMNS = ("return_mean", "return_std", "return_min", "return_max", "length_mean", "terminated")
 _PACKAGES = (
@@ -142,7 +143,7 @@ class Recorder:
         config = self.plan.config
         title = f"{config.agent.name} on {self.plan.env.name}" + (f", {config.seeds} seeds" if config.seeds > 1 else "")
         logs = read_log(self.metrics.path), list(read_log(self.evaluations.path))
-        picture = learning_curve(title, *logs, self.others, getattr(config.agent, "main_policy", None))
+        picture = learning_curve(title, *logs, self.others, traits(config.agent).main_policy)
         write_atomically(self.folder / names.CURVE, picture)
 
     def write_summary(self, *, finished: bool) -> None:
@@ -201,12 +202,11 @@ class Recorder:
 
     def _outputs(self, seed: int, *, final: bool) -> Outputs:
         env, evidence = self.plan.env, self._evidence(seed, final=final)
-        own = env.env.outputs(evidence) if isinstance(env, CompiledEnv) and hasattr(env.env, "outputs") else {}
-        return self.plan.agent.outputs(evidence) | own
+        own = ask(env.env, "outputs", evidence) if isinstance(env, CompiledEnv) else None
+        return (ask(self.plan.agent, "outputs", evidence) or {}) | (own or {})
 
     def _measure(self, seed: int) -> None:
-        agent = self.plan.agent
-        tables = agent.measurements(self._evidence(seed, final=False)) if isinstance(agent, Monitored) else {}
+        tables = ask(self.plan.agent, "measurements", self._evidence(seed, final=False)) or {}
         for name, rows in tables.items():
             if (path := self._table_path(name, seed)) not in self.tables:
                 path.parent.mkdir(exist_ok=True)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.agents.protocol import MAIN_POLICY, Agent, Policy, Staged, build_agent
+from jaxdaw.agents.protocol import MAIN_POLICY, Agent, Policy, Staged, build_agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import column_of
@@ -18,7 +18,6 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import EnvError, InputError, RunWarning, unknown
-from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.runs.acting import LoadedPolicy
 from jaxdaw.runs.arrays import from_arrays, rows
 from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
@@ -29,6 +28,7 @@ from jaxdaw.runs.film import make_gif
 from jaxdaw.runs.folder import CHECKPOINTS, EVALUATIONS, METRICS, Folder
 from jaxdaw.runs.logs import Row, read_log
 from jaxdaw.runs.plan import agent_parts, open_config_env, require_objects
+from jaxdaw.settings.agents import traits
 from jaxdaw.settings.fields import updated
 
 
@@ -37,7 +37,7 @@ def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
     folder = Folder.existing(path)
     checkpoint = latest_checkpoint(folder / CHECKPOINTS, with_states=False)
     if checkpoint is None:
-        raise InputError(f"{folder.path} has no checkpoint yet. Train it with `jaxdaw resume {folder.path}`.")
+        raise InputError(f"{folder.path} has no checkpoint yet. Train it with `{folder.resume_command}`.")
     return Run(folder, checkpoint, objects)
 
 
@@ -105,15 +105,6 @@ class Run:
         write_requested(path, film)
         return path
 
-    def raw_policy(self, seed: int | None = None, *, name: str = MAIN_POLICY) -> tuple[Policy, Spaces]:
-        """One seed's policy as a pytree that acts on batches, and the spaces that it was trained on."""
-        return self._policy(self.seeds[0] if seed is None else seed, name), self._spaces
-
-    def forest(self, seed: int | None = None, *, name: str = MAIN_POLICY) -> Forest | None:
-        """One seed's policy as plain trees, or `None` if it is not made of them."""
-        policy: Any = self._policy(self.seeds[0] if seed is None else seed, name)
-        return policy.forest(self._spaces) if hasattr(policy, "forest") else None
-
     def human_normalised(self, score: float) -> float | None:
         """0 for random play and 1 for a human's, on the Atari games that have published scores."""
         return self._spaces.human_normalised(score)
@@ -124,14 +115,14 @@ class Run:
 
     @functools.cached_property
     def _agent(self) -> Agent:
-        require_objects(self.config, self._objects, self.config.agent.policy_parts)
+        require_objects(self.config, self._objects, traits(self.config.agent).policy_parts)
         return build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
 
     @functools.cached_property
     def _templates(self) -> dict[str, Policy]:
         agent = self._agent
         with jax.enable_x64(False):
-            return jax.eval_shape(lambda: agent.policies(agent.init(jax.random.key(0))))
+            return jax.eval_shape(lambda: policies_of(agent, agent.init(jax.random.key(0))))
 
     def _policy(self, seed: int, name: str) -> Policy:
         if seed not in self.seeds:
@@ -140,7 +131,7 @@ class Run:
                 f"seed is {seed!r}, but this run trained {f'{first} to {last}' if last > first else first}."
             )
         policies = from_arrays(self._templates, rows(self._arrays, self.seeds.index(seed)))
-        name = MAIN_POLICY if name == getattr(self.config.agent, "main_policy", None) else name
+        name = MAIN_POLICY if name == traits(self.config.agent).main_policy else name
         if name not in policies:
             raise unknown("policy", name, policies)
         envs = self.config.agent.envs
@@ -163,3 +154,8 @@ class Run:
         if not env.spaces.matches(self._spaces):
             raise InputError(f"The spaces of {env.name} are not those that this run was trained on.")
         return env
+
+
+def raw_policy(run: Run, seed: int, name: str) -> tuple[Policy, Spaces]:
+    """One seed's policy as a pytree that acts on batches, and the spaces that it was trained on."""
+    return run._policy(seed, name), run._spaces

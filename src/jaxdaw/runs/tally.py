@@ -30,15 +30,8 @@ class Tally(NamedTuple):
     @staticmethod
     def empty(envs: int, metrics: int, infos: int) -> "Tally":
         zero, window = jnp.int32(0), jnp.zeros(WINDOW)
-        return Tally(
-            zero,
-            zero,
-            jnp.zeros((envs, 3)),
-            jnp.zeros(metrics + 1),
-            window,
-            window,
-            jnp.zeros((2, infos)) if infos else None,
-        )
+        info_sums = jnp.zeros((2, infos)) if infos else None
+        return Tally(zero, zero, jnp.zeros((envs, 3)), jnp.zeros(metrics + 1), window, window, info_sums)
 
     def with_step(self, step: Step, episodes: Float[Array, "envs 2"]) -> tuple["Tally", Float[Array, "envs 2"]]:
         """Also advances `episodes`: the return and length so far of those in flight."""

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxdaw.agents.protocol import MAIN_POLICY
+from jaxdaw.agents.protocol import MAIN_POLICY, policies_of
 from jaxdaw.core.clock import ticks_in
 from jaxdaw.core.keys import Stream, stream_key
 from jaxdaw.core.steps import Episodes
@@ -45,7 +45,7 @@ class Trainer:
 
     def warmup(self, state: State) -> State:
         """Collects what the agent needs before it can learn. `train` does so too, if this is skipped."""
-        ticks = min(self._plan.agent.warmup_ticks(), self._plan.ticks)
+        ticks = min(self._plan.agent.pace.warmup_ticks, self._plan.ticks)
         return self._plan.program.advance(state, jnp.maximum(ticks - state.tick, 0))
 
     def train(self, state: State, steps: Int[Array, ""] | int | None = None) -> State:
@@ -56,7 +56,7 @@ class Trainer:
     def evaluate(self, state: State, seed: Any = 0, *, episodes: int | None = None, greedy: bool = True) -> Episodes:
         """Plays fresh episodes, seeded by a whole number or a JAX key."""
         return play_compiled(
-            self._plan.agent.policies(state.agent)[MAIN_POLICY],
+            policies_of(self._plan.agent, state.agent)[MAIN_POLICY],
             stream_key(seed, Stream.PLAY),
             self.config.eval_episode_steps,
             env=self._env,

@@ -104,7 +104,7 @@ def _checked_plan(config: Config, objects: dict[str, Any]) -> Plan:
     require_trackers(config)
     plan = make_plan(config, objects)
     check_fits(plan)
-    if plan.ticks <= plan.agent.warmup_ticks():
+    if plan.ticks <= plan.agent.pace.warmup_ticks:
         message = f"steps is {config.steps:,}, and all of them are random. Raise it, or lower agent.prefill_steps."
         warnings.warn(message, RunWarning, stacklevel=3)
     if (steps := plan.steps_at(plan.ticks)) > max(1.25 * config.steps, config.steps + 20_000):

@@ -1,7 +1,8 @@
 """Which agents exist: the built-in ones, and those that other packages register."""
 
+from collections.abc import Mapping
 from importlib.metadata import entry_points
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jaxdaw.errors import unknown
 from jaxdaw.settings.distil import Distil
@@ -16,32 +17,35 @@ ENTRY_POINT_GROUP = "jaxdaw.agents"
 
 
 class AgentSettings(Protocol):
-    """What the settings of every agent declare, beside their own fields.
-
-    They may also have any of these:
-
-    - `main_policy`: another name for the main policy.
-    - `copies`: more copies of the environment than `envs`. Only the first `envs` count as steps, and are logged.
-    - `freezes_replay`: replay stops filling at some point, so a checkpoint must hold it.
-    """
+    """What the settings of every agent declare, beside their own fields and any of the `Traits`."""
 
     name: ClassVar[str]
     implementation: ClassVar[str]
     """The agent's class, as `module:Name`. It is named, not imported, to keep JAX out of settings."""
-    parts: ClassVar[tuple[str, ...]]
-    """The Python objects that a user may pass in place of the agent's own."""
-    policy_parts: ClassVar[tuple[str, ...]]
-    """Those that loading a policy needs."""
-    tiny: ClassVar[dict[str, Any]]
-    """The changes that `--debug` makes."""
 
     @property
     def envs(self) -> int: ...
 
-    @property
-    def memory_hints(self) -> dict[str, str]:
-        """What to lower when memory is short, by part of the name of the largest array in the state."""
-        ...
+
+class Traits(NamedTuple):
+    parts: tuple[str, ...] = ()
+    """The Python objects that a user may pass in place of the agent's own."""
+    policy_parts: tuple[str, ...] = ()
+    """Those that loading a policy needs."""
+    tiny: Mapping[str, Any] = {}
+    """The changes that `--debug` makes."""
+    memory_hints: Mapping[str, str] = {}
+    """What to lower when memory is short, by part of the name of the largest array in the state."""
+    main_policy: str | None = None
+    """Another name for the main policy."""
+    copies: int | None = None
+    """More copies of the environment than `envs`. Only the first `envs` count as steps, and are logged."""
+    freezes_replay: bool = False
+    """Whether replay stops filling at some point, so that a checkpoint must hold it."""
+
+
+def traits(settings: AgentSettings) -> Traits:
+    return Traits(**{name: getattr(settings, name) for name in Traits._fields if hasattr(settings, name)})
 
 
 _BUILT_IN: dict[str, type[AgentSettings]] = {

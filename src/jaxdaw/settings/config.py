@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings
+from jaxdaw.settings.agents import traits
+from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings_class
 
 MAX_SEED = 2**32 - 1
 
 
-@settings
+@settings_class
 class Config:
     """An agent's settings, an environment and a budget. All step counts are for one seed."""
 
@@ -58,7 +59,7 @@ class Config:
         object.__setattr__(self, "env_options", _storable(self.env_options, "env_options"))
         if self.seed + self.seeds - 1 > MAX_SEED:
             raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
-        if not self.checkpoint_replay and getattr(self.agent, "freezes_replay", False):
+        if not self.checkpoint_replay and traits(self.agent).freezes_replay:
             raise InputError("checkpoint_replay is off, but a fixed replay cannot be filled again. Turn it on.")
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
             raise InputError(f"device is {self.device!r}, but must be auto, cpu, gpu or such as gpu:0,1.")

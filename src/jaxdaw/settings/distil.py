@@ -3,14 +3,14 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import NoMemory
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.trees import Cart
 
 
-@settings
+@settings_class
 class Distil:
     """Trains a teacher, fits a tree to it in rounds, and refines the tree. The three share the run's steps."""
 

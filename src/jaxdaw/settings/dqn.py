@@ -3,11 +3,11 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import INT32_MAX, setting, settings
+from jaxdaw.settings.fields import INT32_MAX, setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles
 
 
-@settings
+@settings_class
 class DQN:
     """Deep Q-learning from replay, for discrete actions. A tick is one step of every parallel copy."""
 

@@ -36,7 +36,7 @@ def setting(
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-def settings(cls: type[T]) -> type[T]:
+def settings_class(cls: type[T]) -> type[T]:
     """Makes a frozen dataclass that converts and checks its fields, then calls its own `check`."""
 
     def convert_fields(self: Any) -> None:

@@ -3,10 +3,13 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
+
+Precision = Literal["float32", "bfloat16"]
+PRECISION_HELP = "Of the matrix products in convolutions and a memory, while training: float32 or bfloat16."
 
 
-@settings
+@settings_class
 class Optimiser:
     """How gradients become weight updates."""
 
@@ -27,7 +30,7 @@ class Optimiser:
     square_decay: float = setting(0.999, "Decay of the mean squared gradient in Adam and RMSProp.", at_least=0, below=1)
 
 
-@settings
+@settings_class
 class Network:
     """A multilayer perceptron. Image observations pass through convolutions first."""
 
@@ -40,6 +43,7 @@ class Network:
     )
     shared_bias: bool = setting(False, "All outputs share one bias, as in Double DQN's network.")
     convolutions: bool = setting(True, "Convolve images. Off flattens them, which is far faster on small boards.")
+    precision: Precision = setting("float32", PRECISION_HELP)
     fourier_features: int = setting(
         0, "Random sines and cosines of the observation, added to it. An even number.", at_least=0
     )
@@ -50,7 +54,7 @@ class Network:
             raise InputError(f"fourier_features is {self.fourier_features}, but must be even.")
 
 
-@settings
+@settings_class
 class Rewards:
     """What a learner makes of rewards. Logged returns are always raw, and cover whole episodes."""
 
@@ -58,7 +62,7 @@ class Rewards:
     end_at_lost_life: bool = setting(False, "In a game with lives, count nothing beyond a lost one.")
 
 
-@settings
+@settings_class
 class Replay:
     """The store of past transitions."""
 

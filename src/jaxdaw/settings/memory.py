@@ -4,7 +4,7 @@ from importlib.metadata import entry_points
 from typing import Any, ClassVar
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
 
 ENTRY_POINT_GROUP = "jaxdaw.memories"
 _HOME = "jaxdaw.networks.memory"
@@ -22,14 +22,14 @@ def _dropout() -> float | None:
     return setting(None, "Dropout in the readout, while learning Q-values.", above=0, below=1)
 
 
-@settings
+@settings_class
 class NoMemory:
     """Each action depends on the latest observation alone."""
 
     kind: ClassVar[str] = "none"
 
 
-@settings
+@settings_class
 class FFM:
     """Fast and Forgetful Memory: fading, turning traces."""
 
@@ -41,7 +41,7 @@ class FFM:
     outputs: int | None = setting(None, "Width of the output, if not that of the input.", at_least=1, at_most=2**16)
 
 
-@settings
+@settings_class
 class SFFM:
     """A simplified FFM, which writes an outer product."""
 
@@ -53,7 +53,7 @@ class SFFM:
     dropout: float | None = _dropout()
 
 
-@settings
+@settings_class
 class NSFFM:
     """A stack of SFFMs."""
 
@@ -66,7 +66,7 @@ class NSFFM:
     dropout: float | None = _dropout()
 
 
-@settings
+@settings_class
 class LinearAttention:
     """Attention as a running sum. It does not know the order of events."""
 
@@ -77,7 +77,7 @@ class LinearAttention:
     values: int = _size(8, "Size of a value.")
 
 
-@settings
+@settings_class
 class StackedLinearAttention:
     """A stack of linear attention."""
 
@@ -89,7 +89,7 @@ class StackedLinearAttention:
     layers: int = _layers(2)
 
 
-@settings
+@settings_class
 class LRU:
     """A stack of linear recurrent units."""
 
@@ -109,7 +109,7 @@ class LRU:
             raise InputError(f"min_radius is {self.min_radius}, but must be at most max_radius = {self.max_radius}.")
 
 
-@settings
+@settings_class
 class S5:
     """A stack of S5 state-space layers."""
 
@@ -126,7 +126,7 @@ class S5:
             raise InputError(f"S5's size is {self.size}, but must be a multiple of 2 x blocks = {2 * self.blocks}.")
 
 
-@settings
+@settings_class
 class GRU:
     """A gated recurrent unit."""
 
@@ -136,7 +136,7 @@ class GRU:
     size: int = _size(64, "Width of the state and the output.")
 
 
-@settings
+@settings_class
 class LSTM:
     """Long short-term memory."""
 
@@ -146,7 +146,7 @@ class LSTM:
     size: int = _size(64, "Width of the cell and the output.")
 
 
-@settings
+@settings_class
 class MinGRU:
     """A GRU whose gates see only the input, so that it can be scanned."""
 

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Rewards
 from jaxdaw.settings.memory import NoMemory, optional_memory_kinds
 from jaxdaw.settings.recurrent import Inputs
@@ -13,7 +13,7 @@ _NETWORK = Network(activation="tanh", initialiser="orthogonal")
 _OPTIMISER = Optimiser(learning_rate=1e-3, final_rate_share=0, max_gradient_norm=0.5, epsilon=1e-5)
 
 
-@settings
+@settings_class
 class PPO:
     """Proximal policy optimisation. A tick is one step of every parallel copy."""
 

@@ -3,14 +3,14 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LSTM, memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 
 
-@settings
+@settings_class
 class R2D2:
     """Recurrent Q-learning from prioritised, overlapping sequences. A tick is one step of every actor."""
 

@@ -1,9 +1,10 @@
 """Groups of settings that the agents with a memory share."""
 
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
+from jaxdaw.settings.groups import PRECISION_HELP, Precision
 
 
-@settings
+@settings_class
 class Inputs:
     """What a memory reads beside the observation."""
 
@@ -12,7 +13,7 @@ class Inputs:
     first_marker: bool = setting(True, "Read whether this is an episode's first step.")
 
 
-@settings
+@settings_class
 class QNetwork:
     """The layers around a Q-learner's memory."""
 
@@ -22,9 +23,10 @@ class QNetwork:
     ensemble: int = setting(1, "Heads on the one memory. Their mean picks the action.", at_least=1, at_most=64)
     dropout: float | None = setting(None, "Dropout in the heads, while learning.", above=0, below=1)
     convolutions: bool = setting(True, "Convolve images. Off flattens them, which is far faster on small boards.")
+    precision: Precision = setting("float32", PRECISION_HELP)
 
 
-@settings
+@settings_class
 class Diagnostics:
     """Extra logs. They never change what is learned."""
 

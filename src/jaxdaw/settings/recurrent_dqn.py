@@ -3,13 +3,13 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LRU, memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 
 
-@settings
+@settings_class
 class RecurrentDQN:
     """Double DQN with a memory, on tapes of whole episodes or on segments. A tick is one step of every copy."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, RunWarning, unknown
-from jaxdaw.settings.agents import AgentSettings, agent_names, default_agent
+from jaxdaw.settings.agents import ENTRY_POINT_GROUP, AgentSettings, agent_names, default_agent, traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import canonical, convert, once_each, take, updated
 from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
@@ -47,7 +47,8 @@ def build_config(source: Source, changes: Mapping[str, Any] | None = None) -> Co
         config = _load(os.fspath(source), Path(), ())
     elif isinstance(source, Config):
         config = source
-    elif dataclasses.is_dataclass(source) and not isinstance(source, type) and hasattr(source, "parts"):
+    elif dataclasses.is_dataclass(source) and not isinstance(source, type) and hasattr(source, "implementation"):
+        _require_registered(source)
         config = Config(agent=source)
     else:
         raise InputError(f"Expected a preset, a YAML file or settings such as jaxdaw.DQN(), not {source!r}.")
@@ -62,6 +63,16 @@ def load_base(name: str, folder: Path) -> Config:
 def config_from_dict(values: Mapping[str, Any]) -> Config:
     """The inverse of `Config.as_dict`."""
     return _layer(Config(), values)
+
+
+def _require_registered(agent: Any) -> None:
+    """A stored run finds its agent by name."""
+    name = getattr(agent, "name", None)
+    if name not in agent_names() or type(default_agent(name)) is not type(agent):
+        raise InputError(
+            f"{type(agent).__name__} is not a registered agent, so its runs could not be opened again. "
+            f"Give it an entry point in the group {ENTRY_POINT_GROUP!r}, under its own `name`."
+        )
 
 
 def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
@@ -130,7 +141,7 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
 
     own = {canonical(key).partition(".")[0]: value for key, value in changes.items()}
     if convert(bool, own.get("debug", False), "debug") and not config.debug:
-        config = updated(config, {**_TINY, "agent": agent.tiny})
+        config = updated(config, {**_TINY, "agent": traits(agent).tiny})
     changed = updated(config, changes)
     if type(changed.agent) is not type(agent):
         raise InputError(f"agent is {changed.agent!r}, but must be a group of settings.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import canonical, convert, once_each, setting, settings, take, updated
+from jaxdaw.settings.fields import canonical, convert, once_each, setting, settings_class, take, updated
 from jaxdaw.settings.sources import build_config, load_base
 from jaxdaw.settings.yaml_files import read_mapping
 
@@ -21,7 +21,7 @@ Values = dict[str, Any]
 """A point's own settings, by the keys of the grid or the search."""
 
 
-@settings
+@settings_class
 class Budget:
     """How a search spends its runs."""
 

@@ -3,14 +3,14 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import INT32_MAX, setting, settings, walk
+from jaxdaw.settings.fields import INT32_MAX, setting, settings_class, walk
 from jaxdaw.settings.groups import Network, Optimiser, Rewards, check_quantiles
 
 Loss = Literal["double_q", "double_q_v", "double_q_p", "double_q_pv", "q_regression", "qr", "sarsa", "mc_return"]
 
 
-@settings
-class Learner:
+@settings_class
+class TandemLearner:
     """One of the two. Each has its own online network, target network and optimiser."""
 
     loss: Loss = setting(
@@ -24,7 +24,7 @@ class Learner:
     optimiser: Optimiser = setting(Optimiser(epsilon=3.125e-4, final_rate_share=0.05), "Its optimiser.")
 
 
-@settings
+@settings_class
 class Fork:
     """Until a fork the passive learner is a copy of the active one. After it, the active one stops improving."""
 
@@ -38,7 +38,7 @@ class Fork:
     day_steps: int = setting(10_000, "Steps in a groundhog day.", traced=True, at_least=1, at_most=2**30)
 
 
-@settings
+@settings_class
 class Tandem:
     """Two Q-learners train on the same batches, but only the active one acts. A tick is one step of every copy."""
 
@@ -78,8 +78,8 @@ class Tandem:
     normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
     observation_centres: tuple[float, ...] = setting((), "In place of that, subtract these.")
     observation_widths: tuple[float, ...] = setting((), "In place of that, divide by these.", above=0)
-    active: Learner = setting(Learner(), "The learner that acts.")
-    passive: Learner = setting(Learner(), "The learner that only watches.")
+    active: TandemLearner = setting(TandemLearner(), "The learner that acts.")
+    passive: TandemLearner = setting(TandemLearner(), "The learner that only watches.")
     training: Literal["active_passive", "active", "passive"] = setting(
         "active_passive", "Whose optimiser steps: active_passive, active or passive."
     )

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from jaxdaw.settings.fields import setting, settings
+from jaxdaw.settings.fields import setting, settings_class
 
 
-@settings
+@settings_class
 class Tree:
     """SYMPOL's decision trees. Their rates replace the optimiser's, and follow its schedule."""
 
@@ -19,7 +19,7 @@ class Tree:
     vote_rate: float = setting(1e-2, "Learning rate of the votes, when there are several trees.", at_least=0)
 
 
-@settings
+@settings_class
 class SoftTree:
     """A tree whose nodes weigh several features, and send each sample partly both ways."""
 
@@ -30,7 +30,7 @@ class SoftTree:
     harden: bool = setting(False, "An actor's main policy is the plain tree made from it, not the soft one.")
 
 
-@settings
+@settings_class
 class Cart:
     """A tree grown by CART, best split first."""
 

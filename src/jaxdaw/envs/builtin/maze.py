@@ -8,14 +8,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxdaw.core.outputs import Evidence, Outputs, Picture
 from jaxdaw.envs.builtin import maze_pictures
 from jaxdaw.envs.builtin.maze_layout import Layout, generate
-from jaxdaw.settings.fields import INT32_MAX, setting, settings
+from jaxdaw.settings.fields import INT32_MAX, setting, settings_class
 
 STRIDE, GOAL_RADIUS = 0.02, 0.03
 
 Position = Float[Array, "2"]
 
 
-@settings
+@settings_class
 class Maze:
     layout: int = setting(816673, "The seed of the maze generator.", at_least=0, at_most=2**32 - 1)
     actions: int = setting(4, "Evenly spaced directions, anticlockwise from right.", at_least=2, at_most=360)

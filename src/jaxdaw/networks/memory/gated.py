@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.scans import linear_scan
 from jaxdaw.networks.blocks import affine, uniform_matrix
-from jaxdaw.networks.layers import Dense
+from jaxdaw.networks.layers import Dense, product
 from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
 from jaxdaw.settings import memory as settings_of
 
@@ -84,7 +84,7 @@ def _unroll(cell: Cell, weight: Array, start: Array, given: Array, first: Array)
 def _unroll_and_remember(cell: Cell, weight: Array, start: Array, given: Array, first: Array) -> tuple[Array, tuple]:
     def step(state: Array, each: tuple[Array, Array]) -> tuple[Array, tuple]:
         state = jnp.where(each[1], 0, state)
-        recalled = state[:, : len(weight)] @ weight
+        recalled = product(state[:, : len(weight)], weight)
         after = cell(state, each[0], recalled)
         return after, (after, recalled)
 
@@ -100,13 +100,14 @@ def _unroll_backward(cell: Cell, saved: tuple, gradient: Array) -> tuple:
     def step(later: Array, each: tuple) -> tuple[Array, tuple]:
         *arguments, own, reset = each
         to_state, to_given, to_recalled = jax.vjp(cell, *arguments)[1](later + own)
-        to_state += jnp.pad(to_recalled @ transposed, ((0, 0), (0, later.shape[1] - size)))
+        to_state += jnp.pad(product(to_recalled, transposed), ((0, 0), (0, later.shape[1] - size)))
         return jnp.where(reset, 0, to_state), (to_given, to_recalled)
 
     each = before, given, recalled, gradient, first
     to_start, (to_given, to_recalled) = jax.lax.scan(step, jnp.zeros_like(start), each, reverse=True)
     outputs = jax.lax.optimization_barrier(before[..., :size].reshape(-1, size).T)
-    return outputs @ to_recalled.reshape(-1, weight.shape[1]), to_start, to_given, None
+    to_weight = product(outputs, to_recalled.reshape(-1, weight.shape[1]).astype(weight.dtype))
+    return to_weight.astype(weight.dtype), to_start, to_given, None
 
 
 _unroll.defvjp(_unroll_and_remember, _unroll_backward)
