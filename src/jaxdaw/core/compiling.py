@@ -1,4 +1,4 @@
-"""`jax.jit` with the CPU options that suit a program: one that runs rarely, or the training itself."""
+"""`jax.jit` with the CPU options that suit a program: one that runs rarely, evaluation, or the training itself."""
 
 import functools
 from collections.abc import Callable
@@ -15,11 +15,17 @@ _TUNED: Options = (
     ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
     ("xla_cpu_prefer_vector_width", 512),
 )
+# Without gradients, the older generator's code runs as fast as the newer's, and compiles in half the time.
+_LIGHT: Options = (*_TUNED, ("xla_cpu_use_fusion_emitters", False), ("xla_backend_optimization_level", 1))
 
 
 def quick_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
     """A decorator for programs that run too rarely to repay optimising."""
     return lambda function: _Lazy(function, _QUICK, jit_options)
+
+
+def light_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
+    return lambda function: _Lazy(function, _LIGHT, jit_options)
 
 
 def tuned_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:

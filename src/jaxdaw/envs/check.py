@@ -44,8 +44,8 @@ def check_shapes(compiled: CompiledEnv) -> None:
                 f"state{jax.tree_util.keystr(path)} is {old.dtype}{list(old.shape)} after reset, "
                 f"but {new.dtype}{list(new.shape)} after step. Make them the same"
             )
-    action = spaces.blank_action()
-    jax.eval_shape(lambda keys: compiled.step(keys, compiled.reset(keys[0])[0], action, False), jax.random.split(key))
+    action, keys = spaces.blank_action(), jax.eval_shape(jax.random.split, key)
+    jax.eval_shape(lambda keys: compiled.step(keys, compiled.reset(keys[0])[0], action, False), keys)
 
 
 def check_values(compiled: CompiledEnv, steps: int) -> None:

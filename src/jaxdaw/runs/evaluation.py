@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxdaw.agents.protocol import Policy
+from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds, stream_key
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes, Percept, Step
@@ -64,7 +65,7 @@ def _score(results: Episodes, running: Any, step: Step, xp: Any) -> tuple[Any, E
     return running & ~(step.terminated | step.truncated), results
 
 
-@functools.partial(jax.jit, static_argnames=("stream", "env", "episodes", "greedy"))
+@light_jit(static_argnames=("stream", "env", "episodes", "greedy"))
 def _play_seeded(policy: Policy, seed: Array, tick: Array, max_steps: Array, stream: Stream, **static: Any) -> Episodes:
     return play_compiled(policy, jax.random.fold_in(stream_key(seed, stream), tick), max_steps, **static)
 

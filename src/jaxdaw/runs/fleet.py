@@ -21,7 +21,7 @@ from jaxdaw.runs.checkpoint import Checkpoint
 from jaxdaw.runs.cores import core_count
 from jaxdaw.runs.devices import check_memory, find_devices
 from jaxdaw.runs.evaluation import Evaluator
-from jaxdaw.runs.groups import Group, Report, split_seeds, state_shapes
+from jaxdaw.runs.groups import Group, Report, compile_advance, split_seeds, state_shapes
 from jaxdaw.runs.host_driver import HostDriver
 from jaxdaw.runs.plan import Plan
 from jaxdaw.settings.config import Config
@@ -46,8 +46,12 @@ class Fleet:
         self.reports: dict[int, Report] = {}
         self.policies: dict[int, dict[str, Policy]] = {}
         """Each seed's last good policies."""
+        trains = checkpoint is None or checkpoint.step < plan.steps_at(plan.ticks)
+        compiles = trains and not self.on_host and not plan.config.debug
+        kinds = {(len(seeds), device) for seeds, device in self.shares if compiles}
+        self.compiling = [self.threads.submit(compile_advance, plan.program, *kind) for kind in kinds]
         self._restore(checkpoint)
-        if checkpoint is not None and self.tick < plan.ticks:
+        if checkpoint is not None and trains:
             self._announce(checkpoint)
 
     @property
@@ -70,12 +74,11 @@ class Fleet:
             driver = HostDriver(self.groups[0], env, config.env_workers)
             self.driver = self.cleanup.enter_context(contextlib.closing(driver))
             return
-        distinct = {(group.device, len(group.seeds)): group for group in self.groups}.values()
-        jobs: list[Callable[[], None]] = [functools.partial(group.advance, 0) for group in distinct]
-        jobs += [
-            functools.partial(evaluator.compile, p, Stream.EVALUATION) for p in self.policies[config.seed].values()
-        ]
-        self._map(lambda job: job(), jobs)
+        for policy in self.policies[config.seed].values():
+            evaluator.compile(policy, Stream.EVALUATION)
+        for job in self.compiling:
+            job.result()
+        self._map(lambda group: group.advance(0), self.groups)
 
     def advance(self, ticks: int) -> None:
         if self.on_host:

@@ -69,6 +69,14 @@ def state_shapes(program: Program, seeds: int, device: Any) -> State:
     return _init.jitted.eval_shape(*jax.device_put((program, np.zeros(seeds, np.uint32)), device))
 
 
+def compile_advance(program: Program, seeds: int, device: Any) -> None:
+    """Compiles `Group.advance` from shapes alone, so that it need not wait for the states to be made."""
+    place = jax.sharding.SingleDeviceSharding(device)
+    shapes = state_shapes(program, seeds, device)
+    states = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), shapes)
+    _advance.jitted.lower(jax.device_put(program, device), states, np.int32(0)).compile()
+
+
 class Group:
     def __init__(self, program: Program, seeds: Sequence[int], device: Any, states: State | None = None) -> None:
         """Starts from `states`, or afresh."""
