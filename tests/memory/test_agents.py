@@ -54,6 +54,15 @@ def test_an_agent_remembers_and_resumes_exactly(name):
             list(map(run.policy(), [0, 2]))
 
 
+def test_a_run_whose_replay_was_not_saved_collects_anew_and_goes_on():
+    options = {"env": "toy_envs:Password", "agent": AGENTS["recurrent-dqn"], "checkpoint_replay": False}
+    first = jaxdaw.train("recurrent-dqn", steps=2000, schedule_steps=4000, out="run", **options)
+    assert not any("replay" in name for _, name in arrays("run"))
+    with pytest.warns(jaxdaw.RunWarning, match="empty replay"):
+        second = jaxdaw.resume("run", steps=4000)
+    assert second.summary["updates"] == 2 * first.summary["updates"] == 2 * (2000 - 400) // 16
+
+
 def test_segments_learn_the_value_of_a_time_limited_task():
     agent = Q | {
         "segment_steps": 2,

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -125,6 +126,24 @@ jaxdaw.resume("split", steps=40)
     assert "[([0, 1], 0), ([2], 1)]" in done.stdout and done.returncode == 0, done.stderr
     train("plain", steps=40, seeds=3)
     jax.tree.map(lambda a, b: close(a, b, 1e-4), arrays("split", "policies"), arrays("plain", "policies"))
+
+
+@pytest.mark.parametrize("agent", ["dqn", "ppo", "sympol", "recurrent-dqn", "recurrent-ppo", "r2d2", "tandem"])
+def test_a_chunk_never_calls_the_host(agent):
+    trainer = jaxdaw.Trainer(agent, env="CartPole-v1")
+    program = jax.jit(trainer.train).lower(jax.eval_shape(trainer.init, np.uint32(0))).as_text()
+    assert "stablehlo.while" in program and not re.search(r"callback|infeed|outfeed|stablehlo.(send|recv)", program)
+
+
+def test_a_chunk_needs_no_implicit_transfer(monkeypatch):
+    advance, chunks = groups.Group.advance, []
+
+    def guarded(group, ticks):
+        with jax.transfer_guard("disallow"):
+            chunks.append(advance(group, ticks))
+
+    monkeypatch.setattr(groups.Group, "advance", guarded)
+    assert train("run", steps=60).summary["finished"] and len(chunks) > 2
 
 
 def test_a_callbacks_error_is_its_own_and_loses_nothing():

@@ -74,7 +74,7 @@ def compile_advance(program: Program, seeds: int, device: Any) -> None:
     place = jax.sharding.SingleDeviceSharding(device)
     shapes = state_shapes(program, seeds, device)
     states = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), shapes)
-    _advance.jitted.lower(jax.device_put(program, device), states, np.int32(0)).compile()
+    _advance.jitted.lower(jax.device_put(program, device), states, jax.device_put(np.int32(0), device)).compile()
 
 
 class Group:
@@ -86,7 +86,8 @@ class Group:
         self.states: State = jax.device_put(states, device)
 
     def advance(self, ticks: int) -> None:
-        self.states = jax.block_until_ready(_advance(self.program, self.states, np.int32(ticks)))
+        count = jax.device_put(np.int32(ticks), self.device)
+        self.states = jax.block_until_ready(_advance(self.program, self.states, count))
 
     def refill(self, states: State) -> None:
         self.states = _refill(self.program, jax.device_put(states, self.device))
