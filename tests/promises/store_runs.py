@@ -1,0 +1,63 @@
+"""Stores a tiny run of each agent and memory model, with what its policies say, for the current format.
+
+Run it once for a new format or agent. It leaves alone the runs that exist: they stand for those on users' disks.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import jaxdaw
+from jaxdaw.runs.folder import FORMAT
+from jaxdaw.settings.memory import memory_kinds
+
+HOME = Path(__file__).with_name("stored_runs")
+OBSERVATIONS = [[0.0, 0.1, 0.02, -0.1], [0.3, -0.5, -0.1, 0.8], [-1.0, 1.2, 0.15, -0.4], [0.1, 0.0, -0.05, -0.9]]
+
+NARROW = {"hidden": [4]}
+PPO = {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "critic": NARROW}
+DQN = {"envs": 2, "batch_size": 4, "prefill_steps": 16}
+Q = {"envs": 2, "prefill_steps": 64, "capacity": 128, "update_ticks": 4, "network.width": 4}
+TINY = {"size": 4, "traces": 2, "contexts": 2, "keys": 2, "values": 2, "blocks": 1, "layers": 1}
+RUNS = {
+    "dqn": ("dqn", DQN | {"network": NARROW, "replay": {"capacity": 32, "prioritised": True}}),
+    "ppo": ("ppo", PPO | {"actor": NARROW}),
+    "sympol": ("sympol", PPO | {"actor.depth": 2}),
+    "sdt": ("sdt", PPO | {"actor.depth": 2}),
+    "recurrent-ppo": ("recurrent-ppo", PPO | {"actor": NARROW, "memory": {"kind": "gru", "size": 4}}),
+    "distil": ("distil", {"teacher": PPO | {"actor": NARROW}, "rounds": 1, "samples": 32, "tree.max_nodes": 7}),
+    "r2d2": (
+        "r2d2",
+        Q | {"batch_size": 2, "sequence_steps": 4, "overlap_steps": 2, "burn_in_steps": 1, "memory.size": 4},
+    ),
+    "tandem": (
+        "tandem",
+        DQN | {"capacity": 32, "episode_steps": 64, "active.network": NARROW, "passive.network": NARROW},
+    ),
+} | {
+    f"recurrent-dqn-{kind}": (
+        "recurrent-dqn",
+        Q | {"batch_steps": 64, "memory": {"kind": kind} | {k: v for k, v in TINY.items() if k in vars(model())}},
+    )
+    for kind, model in memory_kinds().items()
+}
+
+
+def behaviour(run):
+    """The actions are those of one episode, so that a memory's state counts."""
+    policies = {name: run.policy(name=name) for name in run.policy_names}
+    return {
+        name: {"scores": policy.scores(OBSERVATIONS).tolist(), "actions": [policy(x, 1.0) for x in OBSERVATIONS]}
+        for name, policy in policies.items()
+    }
+
+
+if __name__ == "__main__":
+    for name, (preset, agent) in RUNS.items():
+        if not (out := HOME / f"format-{FORMAT}" / name).exists():
+            budget = {"steps": 128, "log_steps": 64, "eval_steps": 128, "eval_episodes": 2}
+            run = jaxdaw.train(preset, env="CartPole-v1", agent=agent, out=out, **budget)
+            (out / "behaviour.json").write_text(json.dumps(behaviour(run)) + "\n")
+            for spare in ("learning_curve.png", ".lock"):
+                (out / spare).unlink()
+            shutil.rmtree(out / "outputs", ignore_errors=True)
