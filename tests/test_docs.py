@@ -1,25 +1,105 @@
-import re
+"""The manual's examples run, and its tables and links are true."""
 
+import functools
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
 import pytest
+from gymnasium import spaces
 from helpers import ROOT
 
+from jaxdaw import InputError
+from jaxdaw.cli.main import _parser
+from jaxdaw.runs.plan import make_plan, read_request
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ACTIONS = {
+    "Discrete": spaces.Discrete(2),
+    "MultiDiscrete": spaces.MultiDiscrete([2, 3]),
+    "MultiBinary": spaces.MultiBinary(2),
+    "Box": spaces.Box(-1, 1, (2,)),
+    "Dict": spaces.Dict({"a": spaces.Discrete(2)}),
+    "Tuple": spaces.Tuple([spaces.Discrete(2)]),
+}
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
-def test_python_examples_run(page):
+def blocks(page, kinds):
+    return [block for block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.S | re.M) if block[0] in kinds]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, ("python", "sh"))], ids=lambda page: page.name)
+def test_the_examples_run(page, command, monkeypatch):
+    """In order. A block whose first line is a file's name is saved as that file."""
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(block, names)
-    assert (
-        names["low"] < names["high"]
-        if "low" in names
-        else names["action"] in (0, 1) and names["run"].summary["finished"]
-    )
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for kind, text in blocks(page, ("python", "sh", "yaml")):
+        if file := re.match(r"# (\w+\.\w+)\n", text):
+            Path(file[1]).write_text(text)
+        elif kind == "python":
+            exec(text, names)
+        elif kind == "sh":
+            for program, *arguments in map(shlex.split, text.splitlines()):
+                if program == "jaxdaw":
+                    status, _, errors = command(*arguments)
+                    assert status == 0, errors
+                else:
+                    subprocess.run([program, *arguments], check=True)
+
+
+def test_commands_too_long_to_run_have_real_presets_and_flags(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    lines = [
+        line
+        for page in PAGES
+        if page.stem != "extending"
+        for _, text in blocks(page, [""])
+        for line in text.splitlines()
+    ]
+    commands = [shlex.split(line.partition("jaxdaw ")[2], comments=True) for line in lines if "jaxdaw " in line]
+    assert len(commands) > 20
+    for arguments in commands:
+        if "--help" not in arguments:
+            _parser(arguments).parse_args(arguments)
+
+
+class Acting(gymnasium.Env):
+    observation_space = spaces.Discrete(2)
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+
+def test_the_table_of_actions_is_true():
+    def is_accepted(preset, space):
+        try:
+            make_plan(*read_request(preset, {"env": functools.partial(Acting, space)}))
+        except InputError as error:
+            assert type(space).__name__ in str(error)
+            return "no"
+        return "yes"
+
+    text = (ROOT / "docs" / "compatibility.md").read_text()
+    assert f"| Preset | {' | '.join(ACTIONS)} |" in text
+    rows = re.findall(r"^\| (`.*?`) \| ((?:yes|no) .*) \|$", text, re.M)
+    assert len(rows) == 2
+    for presets, cells in rows:
+        for preset in re.findall(r"`(.*?)`", presets):
+            assert [is_accepted(preset, space) for space in ACTIONS.values()] == cells.split(" | "), preset
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / target for page in PAGES for target in re.findall(r"\]\(([^)#]+)", page.read_text())]
-    assert links and [link for link in links if not link.exists()] == []
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text())]
+    assert len(links) > 50
+    for page, target, anchor in links:
+        path = page.parent / target if target else page
+        assert path.exists(), f"{page.name}: {target}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], page.name
