@@ -1,4 +1,7 @@
-"""Times Stable-Baselines3 on a workload. Reads jaxdaw's config as JSON, and prints steps a second."""
+"""Runs Stable-Baselines3 on a workload, given as jaxdaw's config in JSON.
+
+It prints steps a second. Given a score, it instead trains until a greedy evaluation reaches that.
+"""
 
 import json
 import sys
@@ -9,6 +12,7 @@ import gymnasium
 import torch
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack
 
 
@@ -45,14 +49,32 @@ def build(config: dict) -> DQN | PPO:
         batch_size=agent["envs"] * agent["rollout_ticks"] // agent["minibatches"],
         ent_coef=agent["entropy_bonus"],
         learning_rate=agent["actor_optimiser"]["learning_rate"],
+        seed=config["seed"],
         device="cpu",
     )
+
+
+def solve(config: dict, score: float) -> None:
+    model, episodes = build(config), config["eval_episodes"]
+    copies = make_vec_env(config["env"], episodes, seed=config["seed"] + 1)
+    while model.num_timesteps < config["steps"]:
+        model.learn(config["eval_steps"], reset_num_timesteps=False)
+        if evaluate_policy(model, copies, episodes)[0] >= score:
+            return
+    sys.exit("It never reached the score.")
+
+
+def print_rate(config: dict) -> None:
+    model = build(config)
+    started = time.perf_counter()
+    model.learn(config["steps"])
+    print(model.num_timesteps / (time.perf_counter() - started))
 
 
 if __name__ == "__main__":
     config = json.load(sys.stdin)
     torch.set_num_threads(1)
-    model = build(config)
-    started = time.perf_counter()
-    model.learn(config["steps"])
-    print(model.num_timesteps / (time.perf_counter() - started))
+    if sys.argv[1:]:
+        solve(config, float(sys.argv[1]))
+    else:
+        print_rate(config)

@@ -97,18 +97,26 @@ def test_the_plateau_rule_waits_for_returns_to_stop_rising(returns, scales):
     assert found == scales and plateau.best == max(value for value in returns if value)
 
 
-def test_a_plateau_slows_the_actor_alone_and_the_policy_is_the_average():
+def twenty_rounds(**settings):
     steady = {"final_rate_share": 1}
-    settings = {"plateau_share": 0.05, "plateau_patience": 1, "plateau_factor": 1e-20, "averaged_share": 0.9}
     trainer = trainer_of(20 * 32, actor_optimiser=steady, critic_optimiser=steady, **settings)
     train, states = jax.jit(trainer.train), [trainer.init(0)]
     for _ in range(20):
         states.append(train(states[-1], 32))
     actors, critics = (np.stack([flat(getattr(s.agent.learner, name)) for s in states]) for name in ("actor", "critic"))
-    assert (actors[-1] == actors[-2]).all() and (critics[-1] != critics[-2]).any() and (actors[3] != actors[-1]).any()
-    policies = [trainer._plan.agent.policies(state.agent)["main"] for state in states]
-    close(flat(policies[2].actor), actors[2], 1e-7)
-    close(flat(policies[-1].actor), actors[3:].mean(axis=0), 1e-6)
+    return actors, critics, [flat(trainer._plan.agent.policies(state.agent)["main"].actor) for state in states]
+
+
+def test_a_plateau_slows_the_actor_alone():
+    actors, critics, _ = twenty_rounds(plateau_share=0.05, plateau_patience=1, plateau_factor=1e-20)
+    assert (actors[1] != actors[0]).any() and (actors[-1] == actors[-2]).all() and (critics[-1] != critics[-2]).any()
+
+
+def test_the_policy_is_the_average_of_the_last_rounds():
+    actors, _, policies = twenty_rounds(averaged_share=0.9)
+    close(policies[2], actors[2], 1e-7)
+    close(policies[-1], actors[3:].mean(axis=0), 1e-6)
+    assert np.abs(policies[-1] - actors[-1]).max() > 1e-4
 
 
 @pytest.mark.parametrize(("tick", "share"), [(0, 1), (29, 1), (31, 0.5), (95, 0.125)])
