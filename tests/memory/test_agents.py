@@ -167,7 +167,7 @@ def test_gradients_through_time_find_the_step_that_matters():
 def test_another_package_can_register_a_memory(tmp_path, monkeypatch):
     (tmp_path / "slow.py").write_text(
         "from jaxdaw.settings.fields import setting, settings_class\n"
-        "@settings\nclass Slow:\n    kind = 'slow'\n"
+        "@settings_class\nclass Slow:\n    kind = 'slow'\n"
         "    implementation = 'slow:build'\n    size: int = setting(5, 'Size.')\n"
         "def build(settings, width, key):\n"
         "    from jaxdaw.networks.memory.gated import gru\n    return gru(settings, width, key)\n"

@@ -126,7 +126,8 @@ def test_the_maze_writes_its_pictures_and_tensorboard_reads_back():
             {row["step"]: row[name.replace("train/", "").replace("/mean", "")] for row in run.metrics()}, 1e-4
         )
     for name in ("reward", "loss"):
-        low, middle, high, spread = (series(f"{name}/{kind}")[400] for kind in ("min", "median", "max", "std"))
+        # Later, the agent may stand against a wall, where the reward has no spread.
+        low, middle, high, spread = (series(f"{name}/{kind}")[100] for kind in ("min", "median", "max", "std"))
         assert low <= middle <= high and 0 < spread < high - low
     assert -1 < series("reward/mean")[100] < -0.8
     assert series("reached_goal") == series("reached_goal_count") == {200: 0, 400: 0}
