@@ -29,6 +29,16 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def within_the_limit_of_mappings():
+    """Compiled programs are memory mappings, and XLA crashes when a process reaches Linux's limit of 65,530."""
+    yield
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
+        import jax
+
+        jax.clear_caches()
+
+
 @pytest.fixture
 def command(capsys):
     """Runs the command in this process, and returns its status, stdout and stderr."""

@@ -45,13 +45,14 @@ def test_an_outside_agent_learns_an_outside_environment(installed, command):
     assert json.loads(command("eval", "run", "--episodes", 1, "--json")[1])["lengths"] == [[3], [3]]
     session = onnxruntime.InferenceSession(jaxdaw.export("run", "onnx"))
     assert session.run(None, {"observation": np.arange(3)})[0].tolist() == [1, 1, 1]
-    assert "q-table" in command("report", "run")[1]
+    assert "Ladder (rungs=3)" in command("report", "run")[1]
     status, _, errors = command("train", "q-table", "--env", "CartPole-v1")
     assert status == 2 and "needs a Discrete observation" in errors
 
 
 def test_an_outside_memory_remembers(installed):
     agent = {"memory": {"kind": "traces", "longest_span": 8}, "network.width": 16, "batch_steps": 64}
+    agent |= {"envs": 4, "prefill_steps": 400, "update_ticks": 2, "gamma": 0.8}
     jaxdaw.train("recurrent-dqn", env=Password, agent=agent, steps=20_000, out="run")
     assert jaxdaw.load("run", env=Password).evaluate(100).returns.mean() == 1
 

@@ -97,13 +97,14 @@ def test_tensorboard_shows_what_was_flushed_and_keeps_it_through_quick_resumes()
 
 def test_a_full_disk_drops_tensorboard():
     tracking, limits = tensorboard_from(0), resource.getrlimit(resource.RLIMIT_FSIZE)
+    file = tracking.trackers["tensorboard"].files[0]
     with pytest.warns(jaxdaw.RunWarning, match="tensorboard failed"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
         try:
             tracking.scalars(0, 1, "", {f"loss_{index}": 1.0 for index in range(1000)})
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert not tracking
+    assert not tracking and file.closed
 
 
 def test_a_failing_tracker_does_not_stop_the_training():

@@ -95,7 +95,8 @@ def test_a_soft_tree_is_scored_and_drawn_both_ways(command):
     options = {"steps": 640, "eval_steps": 320, "outputs_at_evaluations": True}
     run = jaxdaw.train("sdt", env="CartPole-v1", agent=agent, out="run", **options)
     row = run.evaluations()[-1]
-    assert run.summary["eval_return_hard"] == [row["return_mean_hard"]] != run.summary["eval_return"]
+    assert run.summary["eval_return_hard"] == [row["return_mean_hard"]]
+    assert row["return_mean_hard"] == pytest.approx(run.evaluate(200, name="hard").returns.mean(), rel=0.3)
     figures = (row[name] for name in ("return_mean", "return_std", "return_mean_hard", "return_std_hard"))
     assert run.summary["cohens_d"] == [cohens_d(*figures, episodes=20)]
     for folder in ("run/outputs", "run/outputs/320"):

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import struct
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,23 +18,24 @@ from jaxdaw.settings.fields import walk
 
 class TensorBoard:
     """Events are written in the caller's thread. `SummaryWriter` hands them to one of its own, which `flush` does
-    not wait for, and whose death on a full disk would block training for ever."""
+    not wait for, and whose death on a full disk would block training for ever. Its `EventsWriter` leaves the file
+    open if the disk is full."""
 
     def __init__(self, path: Path, config: Config, step: int) -> None:
         """Events past `step`, left by a killed run, are hidden."""
-        self.summary, self.events, files = (
-            importlib.import_module(f"tensorboardX.{name}")
-            for name in ("summary", "proto.event_pb2", "event_file_writer")
+        self.summary, self.events, self.records = (
+            importlib.import_module(f"tensorboardX.{name}") for name in ("summary", "proto.event_pb2", "record_writer")
         )
         values = {name: value for name, _, value in walk(config)} | {"agent.name": config.agent.name}
         values = {name: v if isinstance(v, int | float | str) else json.dumps(v) for name, v in values.items()}
-        self.writers = {}
+        self.files = {}
         with contextlib.ExitStack() as opened:
             for seed in config.seed_values:
                 (folder := path / f"seed-{seed}").mkdir(parents=True, exist_ok=True)
-                # A file is named by the second, so without a suffix a quick resume would overwrite the last one.
-                self.writers[seed] = files.EventsWriter(str(folder / "events"), f".{step:020}")
-                opened.callback(self.writers[seed].close)
+                # TensorBoard reads files in the order of their names.
+                file = folder / f"events.out.tfevents.{time.time_ns()}"
+                self.files[seed] = opened.enter_context(file.open("xb"))
+                self._write(seed, 0, file_version="brain.Event:2")
                 self._write(seed, step + 1, session_log={"status": "START"})
                 settings = values | {"seed": seed, "run": path.parent.name}
                 for summary in self.summary.hparams(settings, {"eval/return_mean": 0, "eval/length_mean": 0}):
@@ -63,11 +65,14 @@ class TensorBoard:
         self._write(seed, step, summary=self.summary.text(f"tables/{name}", text))
 
     def flush(self) -> None:
-        for writer in self.writers.values():
-            writer.flush()
+        for file in self.files.values():
+            file.flush()
 
     def close(self) -> None:
         self.opened.close()
 
     def _write(self, seed: int, step: int, **content: Any) -> None:
-        self.writers[seed].write_event(self.events.Event(wall_time=time.time(), step=step, **content))
+        event = self.events.Event(wall_time=time.time(), step=step, **content).SerializeToString()
+        # A TFRecord is a length and then the data, each followed by its checksum.
+        for part in (struct.pack("<Q", len(event)), event):
+            self.files[seed].write(part + struct.pack("<I", self.records.masked_crc32c(part)))
