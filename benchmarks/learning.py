@@ -86,7 +86,7 @@ TRIALS = (
     Trial("tandem/cartpole", 10, 400, first_seed=200),
     Trial("tandem/minatar-breakout", 2),
     Trial("tandem", 2, env="Acrobot-v1"),
-    Trial("benchmarks/pixel_catch.yaml", 1, 0.95),
+    Trial("benchmarks/pixel_catch.yaml", 1, 0.95, first_seed=200),
     *(Trial(agent, 2, env=env) for env in UNSEEN_MEMORY for agent in REMEMBERING),
     *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
     Trial("ppo", 2, env=UNSEEN_CONTINUOUS),

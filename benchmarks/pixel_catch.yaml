@@ -1,7 +1,7 @@
 # Pong's network and replay on a game that takes minutes.
 base: dqn/pong
 env: benchmarks.pixel_catch:PixelCatch
-steps: 10_000
+steps: 16_000
 eval_episodes: 20
 agent:
   gamma: 0.9
