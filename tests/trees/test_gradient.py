@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from dense_tree import dense_route
+from dense_tree import dense_route, sorted_entmax
 from helpers import close
 
 import jaxdaw
@@ -21,6 +21,13 @@ KEY = jax.random.key(0)
 
 def box(size):
     return Box((size,), "float32", (-np.inf,), (3.0,))
+
+
+@pytest.mark.parametrize("features", [48, 49, 30_000])
+def test_entmax_of_many_features_is_right_and_needs_no_square_of_memory(features):
+    logits = np.float32([[0], [0.01], [1], [100]]) * np.random.default_rng(0).normal(size=features).astype(np.float32)
+    close(entmax(logits), sorted_entmax(logits), 1e-6)
+    assert jax.jit(entmax).lower(logits).compile().memory_analysis().temp_size_in_bytes < 100 * logits.nbytes
 
 
 def test_entmax_by_hand():
