@@ -48,9 +48,9 @@ def trained(preset: str, device: str) -> tuple[np.ndarray, np.ndarray]:
     with tempfile.TemporaryDirectory() as out:
         flags = f"{COMPARED[preset]} --seeds 2 --eval-episodes 2 --device {device}".split()
         exact = os.environ | {"JAX_DEFAULT_MATMUL_PRECISION": "highest"}
-        subprocess.run(
-            [*JAXDAW, "train", preset, "--out", out, *flags], check=True, stdout=subprocess.DEVNULL, env=exact
-        )
+        done = subprocess.run([*JAXDAW, "train", preset, "--out", out, *flags], capture_output=True, env=exact)
+        if done.returncode:
+            sys.exit(f"{preset} failed on the {device}:\n{done.stderr.decode()}")
         run = jaxdaw.load(out)
         arrays = load_file(Path(out, "checkpoint", str(run.steps), "policies.safetensors"))
         losses = np.array([row["loss"] for row in run.metrics() if row["loss"] is not None])
