@@ -21,7 +21,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_compilation_cache(tmp_path_factory):
+    """A run that is repeated or resumed, here or in a new process, then need not compile again."""
+    import jax
+
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    jax.config.update("jax_compilation_cache_dir", os.environ["XDG_CACHE_HOME"] + "/jaxdaw")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(autouse=True)

@@ -12,6 +12,7 @@ from helpers import ROOT, close
 from toy_envs import Password
 
 import jaxdaw
+from jaxdaw.settings.fields import _kinds
 
 PLUGIN = ROOT / "examples" / "plugin"
 
@@ -27,6 +28,10 @@ def installed(monkeypatch, tmp_path):
             print(f"[{group}]", *(f"{name} = {target}" for name, target in entries.items()), sep="\n", file=file)
     monkeypatch.syspath_prepend(PLUGIN)
     monkeypatch.syspath_prepend(tmp_path / "site")
+    # A process lists the registered memory models only once.
+    _kinds.cache_clear()
+    yield
+    _kinds.cache_clear()
 
 
 def test_the_example_uses_only_public_names():

@@ -69,7 +69,7 @@ def test_nan_from_the_first_reset_is_not_saved():
             return jnp.int32(0), jnp.full(1, jnp.nan)
 
     with pytest.raises(jaxdaw.EnvError, match="Stillborn failed at step 2"):
-        jaxdaw.train("dqn", env=Stillborn, debug=True, out="run")
+        jaxdaw.train("dqn", env=Stillborn, agent=SMALL_DQN, steps=40, out="run")
     assert jaxdaw.resume("run", env=Counting).summary["finished"]
 
 

@@ -132,7 +132,8 @@ def test_pruning_knows_that_one_flag_of_a_group_is_on_and_changes_no_action():
 
 
 def test_a_trained_tree_is_printed_drawn_and_exported(command):
-    status, printed, _ = command("train", "sympol/cartpole", "--steps", 100_000, "--seed", 5, "--out", "run")
+    flags = "--steps 100000 --seed 5 --agent.actor.depth 4 --agent.critic.hidden 32 --out run"
+    status, printed, _ = command("train", "sympol/cartpole", *flags.split())
     run = jaxdaw.load("run")
     text = Path("run/outputs/tree-5.txt").read_text()
     assert status == 0 and text in printed and "push_left" in text
