@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL_DQN, arrays, checkpoints, close, same
+from helpers import SMALL_DQN, SMALL_PPO, arrays, checkpoints, close, same
 from toy_envs import ShortOrLong
 
 import jaxdaw
@@ -153,3 +153,11 @@ def test_a_callbacks_error_is_its_own_and_loses_nothing():
     with pytest.raises(FileNotFoundError):
         train("run", callback=callback)
     assert jaxdaw.load("run").steps >= 100
+
+
+def test_chunks_grow_even_when_the_cost_of_starting_every_seed_fills_their_time(monkeypatch):
+    monkeypatch.setattr("jaxdaw.runs.loop.CHUNK_SECONDS", 0)
+    monkeypatch.setattr("jaxdaw.runs.loop._GROUP_SECONDS", 1e6)
+    ends, periods = [], {"steps": 170, "log_steps": 170, "eval_steps": 170}
+    jaxdaw.train("ppo", env="CartPole-v1", agent=SMALL_PPO, callback=lambda now: ends.append(now.steps), **periods)
+    assert ends[:4] == [0, 2, 2 + 8, 2 + 8 + 32]

@@ -23,6 +23,8 @@ from jaxdaw.runs.signals import stop_requests
 from jaxdaw.runs.stopwatch import Stopwatch
 
 CHUNK_SECONDS = 1.0
+# Each group of seeds costs some milliseconds a chunk, however short. With hundreds, that alone would fill the second.
+_GROUP_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,8 @@ class _Loop:
                 self.fleet.hand_over()
         seconds = max(time.monotonic() - started, 1e-6)
         self.speed = plan.steps_at(ticks) * plan.config.seeds / seconds
-        fitting = max(1, min(4 * self.chunk_ticks, int(ticks * CHUNK_SECONDS / seconds)))
+        aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(self.fleet.groups))
+        fitting = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
         self.chunk_ticks = 1 if ticks == warmup else fitting
 
     def _owes_evaluation(self) -> bool:
