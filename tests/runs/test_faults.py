@@ -33,6 +33,7 @@ NARROW = {"network": {"hidden": [8]}}
 Q = {"envs": 2, "prefill_steps": 40, "capacity": 300, "update_ticks": 4, "network": {"width": 8}}
 AGENTS = {
     "dqn": SMALL_DQN,
+    "ppo": SMALL_PPO,
     "recurrent-ppo": SMALL_PPO | {"minibatches": 2, "memory": {"kind": "gru", "size": 4}},
     "distil": {"teacher": SMALL_PPO, "teacher_share": 0.3, "refine_share": 0.4, "rounds": 3, "samples": 100},
     "recurrent-dqn": Q | {"batch_steps": 64, "memory": {"kind": "mingru", "size": 4}},
@@ -40,7 +41,7 @@ AGENTS = {
     "tandem": {"envs": 2, "batch_size": 8, "prefill_steps": 20, "capacity": 60, "active": NARROW, "passive": NARROW}
     | {"episode_steps": 300, "fork": {"kind": "fixed_policy", "share": 0.5}},
 }
-KILLS = {"dqn": 5, "recurrent-ppo": 3, "distil": 3, "recurrent-dqn": 3, "r2d2": 3, "tandem": 3}
+KILLS = {"dqn": 5, "ppo": 3, "recurrent-ppo": 3, "distil": 3, "recurrent-dqn": 3, "r2d2": 3, "tandem": 3}
 STEPS = 1280
 
 
@@ -92,7 +93,7 @@ def results(run):
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_run_killed_again_and_again_ends_bit_identical(name):
-    rng, config = random.Random(name), configure(name, seeds=2 if name == "dqn" else 1)
+    rng, config = random.Random(name), configure(name, seeds=2 if name in ("dqn", "ppo") else 1)
     arguments, partial = ["train", config, "--out", "broken"], Path("broken/checkpoint/.partial")
     for number in range(KILLS[name]):
         # A kill falls in each part of the run, and so in each stage of those that have several.
