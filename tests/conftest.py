@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import metadata
 from pathlib import Path
@@ -8,6 +9,8 @@ from hypothesis import settings
 os.environ["JAX_PLATFORMS"] = "cpu"
 # Most of the suite's time would go in optimising programs that run for a moment.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+gc.set_threshold(50_000, 20, 20)
 if metadata.version("jaxlib").startswith("0.10."):
     # The older code generator compiles far sooner. XLA aborts at a flag that it does not know.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")

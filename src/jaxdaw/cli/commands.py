@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import json
 import os
 import sys
@@ -162,6 +163,8 @@ def _prepare_jax(device: str | None = None) -> None:
     if device == "cpu":
         os.environ.setdefault("JAX_PLATFORMS", "cpu")
     _keep_freed_memory()
+    # Importing and tracing make millions of objects that stay, and the collector would go over them again and again.
+    gc.set_threshold(20_000)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdaw"
     try:

@@ -67,7 +67,7 @@ class Replay:
     """The store of past transitions."""
 
     capacity: int = setting(100_000, "Transitions kept for each seed.", at_least=1, at_most=2**30)
-    prioritised: bool = setting(False, "Draw transitions by the size of their last error.")
+    prioritised: bool = setting(False, "Draw transitions by their last error. The next four settings need it.")
     exponent: float = setting(0.6, "Priority is (|error| + offset) to this power.", at_least=0, at_most=2)
     offset: float = setting(1e-6, "Added to each error, so that no priority is zero.", above=0)
     importance_start: float = setting(
