@@ -16,6 +16,7 @@ TAPE = "recurrent-dqn/repeat-first"
 # The source, its flags with the size as {0}, and the sizes.
 SERIES = {
     "seeds": (PPO, "--steps 51200 --seeds {0}", (1, 8, 64, 256)),
+    "host-seeds": (WORKLOADS / "ppo-gymnasium.yaml", "--steps 5120 --seeds {0}", (1, 8, 64, 256)),
     "replay": (DQN, "--steps 550000 --agent.prefill-steps 500000 --agent.replay.capacity {0}", (50_000, 500_000)),
     "tape": (TAPE, "--steps 20000 --agent.batch-steps {0}", (200, 2000)),
     "sequence": (
