@@ -60,6 +60,12 @@ def product(
     return _product(rows, weight).astype(jnp.float32).reshape(*inputs.shape[:-1], weight.shape[1])
 
 
+def _orthogonal(gain: float, key: PRNGKeyArray, shape: tuple[int, int], dtype: type) -> Float[Array, "inputs outputs"]:
+    """Seeds take turns, because large batches of QR decompositions can deadlock XLA's CPU threads."""
+    draw = jax.nn.initializers.orthogonal(gain)
+    return jax.custom_batching.sequential_vmap(lambda key: draw(key, shape, dtype))(key)
+
+
 class Dense(eqx.Module):
     weight: Float[Array, "inputs outputs"]
     bias: Float[Array, " #outputs"]
@@ -72,7 +78,7 @@ class Dense(eqx.Module):
             return
         scaled = functools.partial(jax.nn.initializers.variance_scaling, min(gain, 1) ** 2)
         draw = {
-            "orthogonal": jax.nn.initializers.orthogonal(gain),
+            "orthogonal": functools.partial(_orthogonal, gain),
             "lecun": scaled("fan_in", "truncated_normal"),
             "glorot": scaled("fan_avg", "uniform"),
         }[initialiser]
