@@ -10,7 +10,7 @@ import tempfile
 
 import jax
 
-from jaxdaw.runs.plan import make_plan
+from jaxdaw.runs.execution.plan import make_plan
 from jaxdaw.settings.sources import build_config
 
 PRESET = "tandem/pong-paper"

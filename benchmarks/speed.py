@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxdaw.runs.logs import read_log
+from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
 
 HERE = Path(__file__).parent

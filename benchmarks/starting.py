@@ -17,7 +17,7 @@ from pathlib import Path
 from commands import JAXDAW, WORKLOADS, cost_of
 from speed import HERE, installed
 
-from jaxdaw.runs.logs import read_log
+from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
 
 SOLVED, SEEDS = 475, range(100, 105)

@@ -1,9 +1,11 @@
 import gc
 import os
+import sys
 from importlib import metadata
 from pathlib import Path
 
 import pytest
+import shape_checks
 from hypothesis import settings
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -16,7 +18,8 @@ if metadata.version("jaxlib").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "ORT_DISABLE_TELEMETRY": "1"}
-os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+sys.meta_path.insert(0, shape_checks.Finder)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
@@ -24,10 +27,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_compilation_cache(tmp_path_factory):
-    """A run that is repeated or resumed, here or in a new process, then need not compile again."""
+    """A run that is repeated or resumed, here or in a new process, then need not compile again.
+
+    JAXDAW_TEST_CACHE names a folder that is kept, which makes a second run of the tests much shorter.
+    """
     import jax
 
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    os.environ["XDG_CACHE_HOME"] = os.environ.get("JAXDAW_TEST_CACHE", str(base / "cache"))
     jax.config.update("jax_compilation_cache_dir", os.environ["XDG_CACHE_HOME"] + "/jaxdaw")
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 

@@ -14,7 +14,7 @@ from helpers import ROOT
 
 from jaxdaw import InputError
 from jaxdaw.cli.main import _parser
-from jaxdaw.runs.plan import make_plan, read_request
+from jaxdaw.runs.execution.plan import make_plan, read_request
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ACTIONS = {

@@ -255,7 +255,7 @@ class Lives(gymnasium.Env):
 class Gated(Counting):
     """With outputs at evaluations, its run waits at each one from tick 100 on, while the file $GATE exists."""
 
-    def outputs(self, evidence):
-        while evidence.clock.tick >= 100 and Path(os.environ["GATE"]).exists():
+    def outputs(self, context):
+        while context.clock.tick >= 100 and Path(os.environ["GATE"]).exists():
             time.sleep(0.02)
         return {}

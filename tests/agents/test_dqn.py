@@ -67,7 +67,7 @@ def test_one_draw_makes_sequential_updates_and_reprioritises():
     state = jax.jit(lambda: trainer.train(trainer.init(0), 50))().agent
     key, clock = jax.random.key(0), Clock(jnp.int32(50), 1, 100)
     learned, _ = jax.jit(lambda: trainer._plan.agent.learn(state, clock, key))()
-    _, slots, _ = jax.jit(lambda: state.replay.draw(key, 8, replacement=False, importance=1))()
+    _, slots, _ = jax.jit(lambda: state.replay.sample(key, 8, replacement=False, importance=1))()
     priorities = state.replay.priorities.get(slots)
 
     @jax.jit

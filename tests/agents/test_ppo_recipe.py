@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import jaxdaw
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.descent import Descent
-from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.normalisation import Normaliser
+from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.plateau import Plateau
 from jaxdaw.core.rollouts import Shuffle, rollout_at
 from jaxdaw.core.spaces import Box, Choices, Spaces
@@ -44,7 +44,7 @@ def test_the_published_cartpole_run_has_the_originals_steps_and_minibatches():
 
 @pytest.mark.parametrize(("blocks", "size"), [(1, 5), (4, 6), (8, 7)])
 def test_each_epoch_reads_each_live_row_at_most_once(blocks, size):
-    shuffle = Shuffle.draw(KEY, 2, 12, blocks)
+    shuffle = Shuffle.sample(KEY, 2, 12, blocks)
     count = 12 * blocks // size
     epochs = jax.vmap(lambda index: shuffle.rows(index, size))(jnp.arange(2 * count)).reshape(2, -1).tolist()
     assert all(len(set(rows)) == count * size and set(rows) <= set(range(12 * blocks)) for rows in epochs)
@@ -59,7 +59,7 @@ def test_a_grown_rollout_is_assessed_as_one_long_one():
         trainer_of(384, rollout_ticks=32, **still),
     )
     grown, fixed = (jax.jit(lambda t=t: t.train(t.init(0)))().agent for t in trainers)
-    jax.tree.map(close, grown.assessment.samples.read(), fixed.assessment.samples.read())
+    jax.tree.map(close, grown.samples.read(), fixed.samples.read())
     assert grown.learner.updates == fixed.learner.updates == 2 * 384 // 8
 
 
@@ -121,8 +121,8 @@ def test_the_policy_is_the_average_of_the_last_rounds():
 
 @pytest.mark.parametrize(("tick", "share"), [(0, 1), (29, 1), (31, 0.5), (95, 0.125)])
 def test_rates_halve_on_schedule(tick, share):
-    descent = Descent.of(jaxdaw.Optimiser(kind="sgd", learning_rate=2, halving_share=0.3), {})
-    assert descent.step(jnp.zeros(1), optax.EmptyState(), jnp.ones(1), Clock(tick, 4, 100), 0.5)[0] == -share
+    optimiser = ScheduledOptimiser.of(jaxdaw.Optimiser(kind="sgd", learning_rate=2, halving_share=0.3), {})
+    assert optimiser.step(jnp.zeros(1), optax.EmptyState(), jnp.ones(1), Clock(tick, 4, 100), 0.5)[0] == -share
 
 
 def test_fixed_scaling_by_hand():

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from toy_envs import Counting, HostCounting
 
 import jaxdaw
-from jaxdaw.envs.host.copies import Copies
+from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import open_env
 
 
@@ -83,7 +83,7 @@ def test_bad_environments_are_named(source, options, message):
 def test_a_choice_outside_its_space_is_an_error():
     env = open_env(changed(HostCounting, observation_space=spaces.Discrete(3), reset=lambda *_, **__: (3, {})))
     with pytest.raises(jaxdaw.EnvError, match="observation is outside its space"):
-        Copies(env, 1).reset([0])
+        SyncVectorEnv(env, 1).reset([0])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from helpers import SMALL_PPO, close, quickly
 
 import jaxdaw
-from jaxdaw.agents.protocol import build_agent
+from jaxdaw.agents.common.protocol import build_agent
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.exports.onnx_model import as_onnx

@@ -7,10 +7,11 @@ from helpers import close
 from oracles import rlax
 
 from jaxdaw import Optimiser
+from jaxdaw.agents.ppo import clipped_policy_loss, value_loss
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.descent import Descent
-from jaxdaw.core.losses import clipped_policy_loss, error_loss, pick, q_target, value_loss
-from jaxdaw.core.moments import Moments
+from jaxdaw.core.losses import error_loss, pick, q_target
+from jaxdaw.core.normalisation import RunningMeanStd
+from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.returns import generalised_advantages, n_step_return, returns_so_far, td_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -85,7 +86,7 @@ def test_returns_so_far_restart_with_the_episode():
 
 
 def test_running_moments_equal_those_of_all_the_data():
-    data, moments = 100 + 3 * normal(0, 60, 2), Moments.empty((2,))
+    data, moments = 100 + 3 * normal(0, 60, 2), RunningMeanStd.empty((2,))
     for batch in jnp.split(data, [1, 8, 40]):
         moments = moments.including(batch)
     close(moments.mean, data.mean(0))
@@ -105,12 +106,12 @@ RATE = optax.linear_schedule(0.1, 0.05, 4)
     ],
 )
 def test_descent_matches_optax_and_holds_its_last_rate(settings, reference):
-    descent = Descent.of(Optimiser(learning_rate=0.1, final_rate_share=0.5, **settings), {})
+    optimiser = ScheduledOptimiser.of(Optimiser(learning_rate=0.1, final_rate_share=0.5, **settings), {})
     ours = theirs = {"a": normal(0, 3), "b": normal(1, 2, 2)}
-    our_state, their_state = descent.init(ours), reference.init(theirs)
+    our_state, their_state = optimiser.init(ours), reference.init(theirs)
     for tick in range(7):
         gradients = {"a": normal(tick, 3), "b": normal(tick + 9, 2, 2)}
-        ours, our_state = descent.step(ours, our_state, gradients, Clock(jnp.int32(tick), 2, 4))
+        ours, our_state = optimiser.step(ours, our_state, gradients, Clock(jnp.int32(tick), 2, 4))
         updates, their_state = reference.update(gradients, their_state)
         theirs = optax.apply_updates(theirs, updates)
     jax.tree.map(close, ours, theirs)

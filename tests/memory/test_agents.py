@@ -10,9 +10,9 @@ from helpers import SMALL_PPO, arrays, close, quickly
 from toy_envs import HostPassword, Password, Quiz, Steady
 
 import jaxdaw
-from jaxdaw.agents.hindsight import sensitivities
+from jaxdaw.agents.diagnostics.gradients_through_time import sensitivities
 from jaxdaw.core.steps import Percept
-from jaxdaw.runs.logs import read_log
+from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
 
 Q = {"envs": 4, "prefill_steps": 400, "capacity": 3000, "update_ticks": 4, "gamma": 0.8, "network": {"width": 16}}
@@ -125,11 +125,11 @@ def test_recurrent_ppo_learns_from_what_it_acted_on():
         )
     )
     state = train(train(state, 256), 255 - 7)
-    acting = state.agent.recall
+    acting = state.agent.actor_carry
     state = train(state, 8)
-    metrics = state.tally.means(agent.metrics)
+    metrics = state.metrics.means(agent.metrics)
     assert abs(metrics["approx_kl"]) < 1e-6 and metrics["entropy"] < 0.69
-    close(state.agent.assessment.thread.memories.actor, acting.state, 1e-4)
+    close(state.agent.learner_carry.memories.actor, acting.state, 1e-4)
 
 
 def test_a_memorys_flags_are_checked_together(command):
@@ -176,7 +176,7 @@ def test_another_package_can_register_a_memory(tmp_path, monkeypatch):
     sys.modules["jaxdaw.settings.fields"]._kinds.cache_clear()
     config = build_config("r2d2", {"agent.memory": "slow", "agent.memory.size": 3, "env": "CartPole-v1"})
     assert build_config("r2d2", config.as_dict()) == config
-    assert jax.eval_shape(jaxdaw.Trainer(config).init, 0).agent.recall.state.shape == (16, 3)
+    assert jax.eval_shape(jaxdaw.Trainer(config).init, 0).agent.actor_carry.state.shape == (16, 3)
     monkeypatch.undo()
     sys.modules["jaxdaw.settings.fields"]._kinds.cache_clear()
 

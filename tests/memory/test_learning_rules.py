@@ -14,10 +14,10 @@ from toy_envs import Password
 
 import jaxdaw
 from jaxdaw.agents.r2d2 import staleness
-from jaxdaw.agents.recall import normalised
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.descent import Descent
-from jaxdaw.core.sequence_targets import n_step_targets, squash, unsquash
+from jaxdaw.core.optimiser import ScheduledOptimiser
+from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, value_rescale
+from jaxdaw.policies.recurrent import normalised
 
 KEY = jax.random.key(0)
 SMALL = {"envs": 2, "capacity": 400, "prefill_steps": 120, "network": {"width": 8}, "normalise_observations": False}
@@ -27,10 +27,10 @@ R2D2 = SMALL | {"sequence_steps": 4, "overlap_steps": 2, "burn_in_steps": 2, "ba
 
 def test_rescaling_agrees_with_rlax_and_keeps_small_values():
     values = np.float32([-3000, -7, -1, 0, 0.3, 50, 1e5])
-    close(squash(values), rlax.signed_hyperbolic(values))
-    close(unsquash(squash(values)), values)
-    close(unsquash(values[1:-1]), rlax.signed_parabolic(values[1:-1]), 2e-3)
-    close(unsquash(squash(jnp.float32(1e-7))) * 1e7, 1)
+    close(value_rescale(values), rlax.signed_hyperbolic(values))
+    close(inverse_value_rescale(value_rescale(values)), values)
+    close(inverse_value_rescale(values[1:-1]), rlax.signed_parabolic(values[1:-1]), 2e-3)
+    close(inverse_value_rescale(value_rescale(jnp.float32(1e-7))) * 1e7, 1)
 
 
 @pytest.mark.parametrize("n", [1, 3, 9])
@@ -43,9 +43,11 @@ def test_n_step_targets_agree_with_rlax_and_shorten_at_each_end(n):
 
 
 def test_the_cosine_schedule_is_optaxs():
-    descent = Descent.of(jaxdaw.Optimiser(kind="sgd", learning_rate=2, final_rate_share=0.1, curve="cosine"), {})
+    optimiser = ScheduledOptimiser.of(
+        jaxdaw.Optimiser(kind="sgd", learning_rate=2, final_rate_share=0.1, curve="cosine"), {}
+    )
     moved = [
-        descent.step(jnp.zeros(()), optax.EmptyState(), jnp.ones(()), Clock(tick, 1, 10))[0] for tick in (0, 3, 10)
+        optimiser.step(jnp.zeros(()), optax.EmptyState(), jnp.ones(()), Clock(tick, 1, 10))[0] for tick in (0, 3, 10)
     ]
     close(moved, [-optax.cosine_decay_schedule(2, 10, 0.1)(tick) for tick in (0, 3, 10)])
 
@@ -63,7 +65,7 @@ def episodes_of(replay):
     """Each finished episode's first slot and rows. The lanes have not yet wrapped."""
     rows = jax.device_get(replay.table.read().row)
     for lane in range(2):
-        starts = [at for at in np.flatnonzero(rows.cue.percept.first[:-1]) if at // replay.lane == lane]
+        starts = [at for at in np.flatnonzero(rows.inputs.percept.first[:-1]) if at // replay.lane == lane]
         yield from ((a, jax.tree.map(lambda x, a=a, b=b: x[a:b], rows)) for a, b in itertools.pairwise(starts))
 
 
@@ -79,7 +81,7 @@ def unrolled(network, cue):
 
 
 def from_the_start(network, rows):
-    padded = jax.tree.map(lambda x: x[np.minimum(np.arange(10), len(x) - 1)], rows.cue)
+    padded = jax.tree.map(lambda x: x[np.minimum(np.arange(10), len(x) - 1)], rows.inputs)
     return [np.asarray(x)[: len(rows.terminated)] for x in unrolled(network, padded)]
 
 
@@ -118,9 +120,9 @@ def test_an_update_agrees_with_rlax_on_whole_episodes():
             now, then = slice(age, min(age + 4, len(online) - 1)), slice(age + 1, age + 5)
             values = rlax.signed_parabolic(target[then][np.arange(len(online[then])), online[then].argmax(axis=1)])
             returns = rlax.n_step_bootstrapped_returns(
-                rows.cue.percept.reward[then], 0.9 * ~rows.terminated[then], values, 3
+                rows.inputs.percept.reward[then], 0.9 * ~rows.terminated[then], values, 3
             )
-            errors = np.abs(rlax.signed_hyperbolic(returns) - np.choose(rows.cue.action[then, 0], online[now].T))
+            errors = np.abs(rlax.signed_hyperbolic(returns) - np.choose(rows.inputs.action[then, 0], online[now].T))
             close(found[slot + age], (0.9 * errors.max() + 0.1 * errors.mean()) ** 0.9, 2e-4)
             seen |= {("ends", bool(rows.terminated[-1]))} if age + 5 >= len(online) else {("age", age)}
             seen |= {"disagree"} if (online[then].argmax(axis=1) != target[then].argmax(axis=1)).any() else set()
@@ -129,7 +131,7 @@ def test_an_update_agrees_with_rlax_on_whole_episodes():
 
 def test_nothing_of_the_last_episode_is_read_at_a_start():
     state = warmed()[1].agent
-    cue = state.replay.table.read(jnp.array([[0, 1]])).row.cue
+    cue = state.replay.table.read(jnp.array([[0, 1]])).row.inputs
     other = cue._replace(action=1 - cue.action, percept=cue.percept._replace(reward=cue.percept.reward + 5))
     read, changed = (state.learner.online.reader(normalised(each, state.normaliser))[0] for each in (cue, other))
     assert (read[0] == changed[0]).all() and (read[1] != changed[1]).sum() == 3
@@ -146,7 +148,7 @@ def test_the_target_moves_by_updates_and_evaluating_changes_nothing():
     assert train(before, 8).agent.learner.online.embed.dense.weight.tolist() == (
         state.agent.learner.online.embed.dense.weight.tolist()
     )
-    means = state.tally.means(trainer._plan.agent.metrics)
+    means = state.metrics.means(trainer._plan.agent.metrics)
     assert means["staleness_first"] > 1e-4 < means["staleness_last"]
 
 
@@ -173,6 +175,6 @@ def test_tapes_and_segments_have_one_loss():
         blank = state.learner.online.memory.blank(count)
         return q.update(state, batch, (blank, blank), jnp.ones(count), Clock(30, 2, 99), KEY).metrics
 
-    ours, theirs = map(quickly(figures), (segments, type(segments)(rows, ~rows.cue.percept.first[1:])))
+    ours, theirs = map(quickly(figures), (segments, type(segments)(rows, ~rows.inputs.percept.first[1:])))
     jax.tree.map(close, ours, theirs)
     assert ours["batch_steps"] == len(rows.terminated) - 2 and ours["gradient_norm"] > 0

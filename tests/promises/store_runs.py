@@ -8,9 +8,10 @@ import shutil
 from pathlib import Path
 
 import jaxdaw
-from jaxdaw.runs.folder import FORMAT
+from jaxdaw.runs.storage.migrations import CHECKPOINT_FORMATS
 from jaxdaw.settings.memory import memory_kinds
 
+FORMAT = CHECKPOINT_FORMATS.stamp["format"]
 HOME = Path(__file__).with_name("stored_runs")
 OBSERVATIONS = [[0.0, 0.1, 0.02, -0.1], [0.3, -0.5, -0.1, 0.8], [-1.0, 1.2, 0.15, -0.4], [0.1, 0.0, -0.05, -0.9]]
 

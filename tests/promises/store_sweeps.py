@@ -8,9 +8,9 @@ from pathlib import Path
 import yaml
 
 import jaxdaw
+from jaxdaw.settings.migrations import SWEEPS as FORMATS
 
-FORMAT = 1
-
+FORMAT = FORMATS.stamp["format"]
 HOME = Path(__file__).with_name("stored_sweeps")
 AGENT = {"envs": 2, "batch_size": 4, "prefill_steps": 16, "network.hidden": [4], "replay.capacity": 32}
 FIXED = {"base": "dqn", "env": "CartPole-v1", "steps": 128, "log_steps": 64, "eval_steps": 32, "eval_episodes": 2}

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import jaxdaw
 from jaxdaw.cli.main import _parser
-from jaxdaw.runs.acting import LoadedPolicy
+from jaxdaw.policies.loaded import LoadedPolicy
+from jaxdaw.settings.config import Config
 from jaxdaw.settings.environments import BUILT_IN_ENVS
 from jaxdaw.settings.fields import walk
 from jaxdaw.settings.memory import memory_kinds
@@ -44,7 +45,7 @@ def surface():
         yield from (members if isinstance(value, type) else parameters)(f"jaxdaw.{name}", value)
     yield from parameters("jaxdaw.Trainer", jaxdaw.Trainer)
     yield from members("policy", LoadedPolicy)
-    (commands,) = [action for action in _parser([])._actions if isinstance(action, argparse._SubParsersAction)]
+    (commands,) = [action for action in _parser(Config())._actions if isinstance(action, argparse._SubParsersAction)]
     for command, parser in commands.choices.items():
         yield from (f"jaxdaw {command} {flag}" for action in parser._actions for flag in action.option_strings)
     yield from (f"setting {name}" for name, _, _ in walk(build_config("dqn")) if not name.startswith("agent."))

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 from helpers import close
-from promises.store_runs import HOME, RUNS, behaviour
+from promises.store_runs import FORMAT, HOME, RUNS, behaviour
 
 import jaxdaw
-from jaxdaw.runs.checkpoint import latest_checkpoint
-from jaxdaw.runs.folder import FORMAT
+from jaxdaw.runs.storage.checkpoint import latest_checkpoint
 from jaxdaw.settings.agents import agent_names
 from jaxdaw.settings.sources import build_config
 

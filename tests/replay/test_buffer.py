@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxdaw.core.steps import Percept, Transition
-from jaxdaw.replay.buffer import Buffer
+from jaxdaw.replay.buffer import ReplayBuffer
 
 KEY, ENVS = jax.random.key(0, impl="philox4x32"), 3
-add, reprioritise = jax.jit(Buffer.add), jax.jit(Buffer.reprioritise)
-draw = jax.jit(Buffer.draw, static_argnames=("count", "replacement"))
-leaps = jax.jit(Buffer.leaps, static_argnames="n_step")
+add, update_priorities = jax.jit(ReplayBuffer.add), jax.jit(ReplayBuffer.update_priorities)
+draw = jax.jit(ReplayBuffer.sample, static_argnames=("count", "replacement"))
+leaps = jax.jit(ReplayBuffer.leaps, static_argnames="n_step")
 
 
 def transitions(numbers, first=(False,) * ENVS, terminated=(False,) * ENVS):
@@ -29,7 +29,7 @@ def transitions(numbers, first=(False,) * ENVS, terminated=(False,) * ENVS):
 
 def empty(capacity, prioritised=False):
     example = jax.tree.map(lambda leaf: jnp.asarray(leaf[0]), transitions([0, 0, 0]))
-    return Buffer.empty(example, capacity=capacity, envs=ENVS, prioritised=prioritised)
+    return ReplayBuffer.empty(example, capacity=capacity, envs=ENVS, prioritised=prioritised)
 
 
 ENDINGS = st.lists(st.sampled_from(["", "", "", "terminated", "truncated"]), min_size=ENVS, max_size=ENVS)
@@ -51,7 +51,7 @@ def test_leaps_match_a_naive_store(capacity, n_step, ticks):
         chain = [number]
         while len(chain) < n_step and not endings[chain[-1]] and chain[-1] + ENVS < len(endings):
             chain.append(chain[-1] + ENVS)
-        leap = jax.tree.map(lambda leaf, slot=number % capacity: leaf[slot], found)
+        leap = jax.tree.map(lambda leaf, index=number % capacity: leaf[index], found)
         assert (leap.before.observation[0], leap.action[0]) == (number, -number)
         assert leap.after.observation[0] == chain[-1] + 0.5 and (leap.after.observation[1] == chain[-1]).all()
         close(leap.reward, sum(0.5**k * (step + 0.5) for k, step in enumerate(chain)))
@@ -64,34 +64,34 @@ def test_draw_frequencies_follow_the_priorities(capacity):
     for _ in range(capacity // 2 + 1):
         buffer = add(buffer, transitions([0, 0, 0]))
     priorities = 1.0 + np.arange(capacity) % 5
-    _, slots, _ = draw(
-        reprioritise(buffer, np.arange(capacity), priorities), KEY, 200_000, replacement=True, importance=0
+    _, indices, _ = draw(
+        update_priorities(buffer, np.arange(capacity), priorities), KEY, 200_000, replacement=True, importance=0
     )
     expected = 200_000 * priorities / priorities.sum()
     assert buffer.size == capacity
-    assert (np.abs(np.bincount(slots, minlength=capacity) - expected) < 5 * np.sqrt(expected)).all()
+    assert (np.abs(np.bincount(indices, minlength=capacity) - expected) < 5 * np.sqrt(expected)).all()
 
 
 @pytest.mark.parametrize("prioritised", [False, True])
 @pytest.mark.parametrize("replacement", [False, True])
 def test_only_filled_slots_are_drawn(prioritised, replacement):
     buffer = add(add(empty(100, prioritised), transitions([0, 1, 2])), transitions([3, 4, 5]))
-    _, slots, weights = draw(buffer, KEY, 500 if replacement else 6, replacement=replacement, importance=1)
-    assert set(slots.tolist()) == set(range(6))
+    _, indices, weights = draw(buffer, KEY, 500 if replacement else 6, replacement=replacement, importance=1)
+    assert set(indices.tolist()) == set(range(6))
     assert (weights == 1).all()
 
 
 def test_new_transitions_get_the_largest_priority_now_held():
     buffer = add(empty(6, prioritised=True), transitions([0, 1, 2]))
     assert buffer.priorities.get(np.arange(6)).tolist() == [1, 1, 1, 0, 0, 0]
-    buffer = reprioritise(buffer, np.arange(3), np.array([9, 0.5, 0.5]))
-    buffer = reprioritise(buffer, np.arange(3), np.array([0.5, 2.7, 0.5]))
+    buffer = update_priorities(buffer, np.arange(3), np.array([9, 0.5, 0.5]))
+    buffer = update_priorities(buffer, np.arange(3), np.array([0.5, 2.7, 0.5]))
     for _ in range(2):
         buffer = add(buffer, transitions([3, 4, 5]))
     close(buffer.priorities.get(np.arange(6)), [2.7] * 6)
 
 
 def test_importance_weights_by_hand():
-    buffer = reprioritise(add(empty(3, True), transitions([0, 1, 2])), np.arange(3), np.array([1.0, 4, 16]))
-    _, slots, weights = draw(buffer, KEY, 500, replacement=True, importance=0.5)
-    close(weights, np.array([1, 0.5, 0.25])[slots])
+    buffer = update_priorities(add(empty(3, True), transitions([0, 1, 2])), np.arange(3), np.array([1.0, 4, 16]))
+    _, indices, weights = draw(buffer, KEY, 500, replacement=True, importance=0.5)
+    close(weights, np.array([1, 0.5, 0.25])[indices])

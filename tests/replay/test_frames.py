@@ -10,17 +10,17 @@ from helpers import close, quickly
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxdaw.agents.q_learner import empty_buffer
+from jaxdaw.agents.common.q_learning import empty_buffer
 from jaxdaw.core.spaces import Box, Choices, Spaces
-from jaxdaw.core.steps import Cue, Percept, Transition, blank_percept, blank_step, repeated
+from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_percept, blank_step, repeated
 from jaxdaw.envs.frame_stack import FrameStack
-from jaxdaw.replay.buffer import Buffer
+from jaxdaw.replay.buffer import ReplayBuffer
 from jaxdaw.replay.episodes import FinishedEpisodes
 from jaxdaw.replay.frames import Frames
-from jaxdaw.replay.sequences import Sequences, Windows
-from jaxdaw.runs.groups import Group
-from jaxdaw.runs.host_driver import HostDriver
-from jaxdaw.runs.plan import make_plan
+from jaxdaw.replay.sequences import SequenceBuffer, Windows
+from jaxdaw.runs.execution.host_driver import HostDriver
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.execution.seed_batch import SeedBatch
 from jaxdaw.settings.sources import build_config
 
 ENVS, KEY = 2, jax.random.key(0, impl="philox4x32")
@@ -58,8 +58,8 @@ def play(ticks, stack):
         first = ending >= TERMINATES
 
 
-add, leaps = quickly(Buffer.add), quickly(functools.partial(Buffer.leaps, n_step=3, gamma=0.5))
-draw = quickly(functools.partial(Buffer.draw, count=400, replacement=True, importance=0))
+add, leaps = quickly(ReplayBuffer.add), quickly(functools.partial(ReplayBuffer.leaps, n_step=3, gamma=0.5))
+draw = quickly(functools.partial(ReplayBuffer.sample, count=400, replacement=True, importance=0))
 
 
 @pytest.mark.parametrize(("stack", "prioritised"), [(1, False), (4, True), (3, False)])
@@ -68,7 +68,7 @@ def test_shared_frames_match_a_naive_store(stack, prioritised, ticks):
     """The ring is cut down, so that it runs out before the table does."""
     buffer = empty_buffer(spaces_of(stack), capacity=15, envs=ENVS, prioritised=prioritised)
     frames = Frames((buffer.frames.rings[0][: 15 + 2 * ENVS * (stack + 2)],), buffer.frames.showing, buffer.cursor)
-    buffer, naive = Buffer(buffer.table, frames, buffer.priorities, buffer.cursor, buffer.size, ENVS), []
+    buffer, naive = ReplayBuffer(buffer.table, frames, buffer.priorities, buffer.cursor, buffer.size, ENVS), []
     for steps in play(ticks, stack):
         buffer = add(buffer, steps)
         naive += [jax.tree.map(lambda leaf, copy=copy: leaf[copy], steps) for copy in range(ENVS)]
@@ -77,7 +77,7 @@ def test_shared_frames_match_a_naive_store(stack, prioritised, ticks):
     held = range(len(naive) - int(buffer.size), len(naive))
     assert len(held) >= 7 and set(draw(buffer, KEY)[1].tolist()) == {number % 15 for number in held}
     for number in held:
-        chain, leap = [number], jax.tree.map(lambda leaf, slot=number % 15: leaf[slot], found)
+        chain, leap = [number], jax.tree.map(lambda leaf, index=number % 15: leaf[index], found)
         while len(chain) < 3 and flat[chain[-1]] == GOES_ON and chain[-1] + ENVS < len(naive):
             chain.append(chain[-1] + ENVS)
         assert leap.action == number and (leap.before.observation[0] == naive[number].before.observation[0]).all()
@@ -91,28 +91,28 @@ def test_a_million_atari_transitions_take_under_seven_and_a_half_gigabytes():
     assert 84 * 84 * 10**6 < sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(replay)) < 7.5e9
 
 
-add_rows, read_rows = quickly(Sequences.add), quickly(Sequences.read)
+add_rows, read_rows = quickly(SequenceBuffer.add), quickly(SequenceBuffer.read)
 
 
 @given(ticks=endings(20))
 def test_sequences_rebuild_every_stack(ticks):
     spaces, shown = spaces_of(4), {}
-    example = Cue(blank_percept(spaces), spaces.blank_action())
-    replay = Sequences.empty(example, None, capacity=28, envs=ENVS, windows=Windows(3, 2, 1), stack=4)
+    example = RecurrentInput(blank_percept(spaces), spaces.blank_action())
+    replay = SequenceBuffer.empty(example, None, capacity=28, envs=ENVS, windows=Windows(3, 2, 1), stack=4)
     assert max(array[0].size for array in replay.table.arrays) == 32 * 32
     for steps in play(ticks, 4):
         replay = add_rows(replay, steps._replace(terminated=np.zeros(ENVS, bool)))
         shown |= {stack.max(): stack for percept in (steps.before, steps.after) for stack in percept.observation[0]}
     rows, real = jax.device_get(read_rows(replay, np.arange(replay.table.rows - 1)))
-    for step, slot in zip(*np.nonzero(real), strict=True):
-        stacks = rows.cue.percept.observation[0][step : step + 3, slot]
-        for stack in stacks[int(rows.cue.percept.first[step + 1, slot]) :]:
+    for step, index in zip(*np.nonzero(real), strict=True):
+        stacks = rows.inputs.percept.observation[0][step : step + 3, index]
+        for stack in stacks[int(rows.inputs.percept.first[step + 1, index]) :]:
             assert (stack == shown[stack.max()]).all() and np.ptp(stack[stack > 0]) < 40
         assert stacks[2].max() > stacks[1].max()
 
 
 add_steps = quickly(functools.partial(FinishedEpisodes.add, gamma=0.99))
-draw_steps = quickly(functools.partial(FinishedEpisodes.draw, count=2000, newest=41, gamma=0.99))
+draw_steps = quickly(functools.partial(FinishedEpisodes.sample, count=2000, newest=41, gamma=0.99))
 
 
 @settings(max_examples=12)
@@ -142,7 +142,7 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
     assert replay.counts(41).sum() == len(expected)
     if expected:
         drawn = jax.device_get(draw_steps(replay, KEY))
-        numbers = drawn.leap.action[:, 0]
+        numbers = drawn.transition.action[:, 0]
         assert set(numbers) == set(expected) and np.bincount(numbers).max() < 2 * 2000 / len(expected)
         close(drawn.outcome, [expected[number] for number in numbers], 1e-4)
         followed = (np.ravel(ticks)[numbers] < TERMINATES) & (numbers + ENVS < ENVS * len(ticks))
@@ -152,7 +152,9 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
 @pytest.mark.parametrize(("preset", "capacity"), [("tandem", "capacity"), ("dqn", "replay.capacity")])
 def test_a_host_tick_of_one_copy_changes_replay_in_place(preset, capacity):
     plan = make_plan(build_config(preset, {"env": "toy_envs:HostCounting", "agent": {"envs": 1, capacity: 10**6}}), {})
-    driver = HostDriver(Group(plan.program, [0], jax.devices()[0]), plan.env, 0)
+    driver = HostDriver(SeedBatch(plan.program, [0], jax.devices()[0]), plan.env, 0)
     step = driver.wire.step.pack(repeated(blank_step(plan.env.spaces), 1), np)
     for tick in (driver.plain_tick, driver.learning_tick):
-        assert tick.lower(driver.knobs, *driver._packed(), step).compile().memory_analysis().temp_size_in_bytes < 3e6
+        assert (
+            tick.lower(driver.hyperparams, *driver._packed(), step).compile().memory_analysis().temp_size_in_bytes < 3e6
+        )

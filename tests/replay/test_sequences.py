@@ -10,14 +10,14 @@ from helpers import quickly
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxdaw.core.steps import Cue, Percept, Transition
-from jaxdaw.replay.sequences import Sequences, Windows
+from jaxdaw.core.steps import Percept, RecurrentInput, Transition
+from jaxdaw.replay.sequences import SequenceBuffer, Windows
 
 ENVS, LANE = 2, 23
 GOES_ON, TERMINATES, TRUNCATES, ABANDONED = range(4)
 ENDINGS = st.lists(st.tuples(*[st.sampled_from([GOES_ON] * 12 + [1, 2, 3])] * ENVS), min_size=30, max_size=90)
-add, read = quickly(Sequences.add), quickly(Sequences.read)
-stored_states, tape = quickly(Sequences.stored_states), quickly(functools.partial(Sequences.tape, steps=12))
+add, read = quickly(SequenceBuffer.add), quickly(SequenceBuffer.read)
+stored_states, tape = quickly(SequenceBuffer.stored_states), quickly(functools.partial(SequenceBuffer.tape, steps=12))
 
 
 def percept(numbers, first):
@@ -26,8 +26,8 @@ def percept(numbers, first):
 
 def filled(windows, endings, keeps_states=False):
     """The replay, and each lane's episodes as their observations and ending."""
-    example, state = Cue(percept(0, True), np.zeros(1, np.int32)), jnp.float32(0) if keeps_states else None
-    replay = Sequences.empty(example, state, capacity=ENVS * LANE + 1, envs=ENVS, windows=windows)
+    example, state = RecurrentInput(percept(0, True), np.zeros(1, np.int32)), jnp.float32(0) if keeps_states else None
+    replay = SequenceBuffer.empty(example, state, capacity=ENVS * LANE + 1, envs=ENVS, windows=windows)
     lanes, first = [[] for _ in range(ENVS)], [True] * ENVS
     latest = 1000 * np.arange(1, ENVS + 1)
     for ending in map(np.array, endings):
@@ -65,23 +65,23 @@ def test_windows_match_a_naive_store(windows, endings):
                 assert {number for window in found for number in window[:-1]} == set(numbers[:-1])
             expected |= {w[0]: (w, numbers, ending) for w in found if w[0] > lane[-1][0][-1] - kept}
 
-    slots, burn_in = np.arange(ENVS * LANE), windows.burn_in
-    (rows, real), drawable = jax.device_get(read(replay, slots)), np.flatnonzero(replay.priorities.leaves)
-    seen, states = rows.cue.percept.observation[0], keeps_states and jax.device_get(stored_states(replay, slots))
+    indices, burn_in = np.arange(ENVS * LANE), windows.burn_in
+    (rows, real), drawable = jax.device_get(read(replay, indices)), np.flatnonzero(replay.priorities.leaves)
+    seen, states = rows.inputs.percept.observation[0], keeps_states and jax.device_get(stored_states(replay, indices))
     assert sorted(seen[burn_in, drawable]) == sorted(expected) and real.any(axis=0).sum() == len(expected)
-    for slot in drawable:
-        window, episode, ending = expected[seen[burn_in, slot]]
+    for index in drawable:
+        window, episode, ending = expected[seen[burn_in, index]]
         age, end = window[0] - episode[0], burn_in + len(window)
         known = slice(max(burn_in - age, 0), end)
-        assert real[:, slot].tolist() == [t < len(window) - 1 for t in range(windows.steps)]
-        assert seen[known, slot].tolist() == [*range(window[0] - min(age, burn_in), window[-1] + 1)]
-        assert rows.cue.percept.first[known, slot].tolist() == (seen[known, slot] == episode[0]).tolist()
-        assert rows.cue.action[burn_in + 1 : end, slot, 0].tolist() == window[1:]
-        assert rows.terminated[known, slot].sum() == (ending == TERMINATES and window[-1] == episode[-1])
+        assert real[:, index].tolist() == [t < len(window) - 1 for t in range(windows.steps)]
+        assert seen[known, index].tolist() == [*range(window[0] - min(age, burn_in), window[-1] + 1)]
+        assert rows.inputs.percept.first[known, index].tolist() == (seen[known, index] == episode[0]).tolist()
+        assert rows.inputs.action[burn_in + 1 : end, index, 0].tolist() == window[1:]
+        assert rows.terminated[known, index].sum() == (ending == TERMINATES and window[-1] == episode[-1])
         if keeps_states:
-            assert age <= burn_in or states[0][slot] == -(window[0] - burn_in)
-            assert age == 0 or states[1][slot] == -window[0]
-            assert len(window) <= windows.steps or states[2][slot] == -window[-2]
+            assert age <= burn_in or states[0][index] == -(window[0] - burn_in)
+            assert age == 0 or states[1][index] == -window[0]
+            assert len(window) <= windows.steps or states[2][index] == -window[-2]
 
 
 @given(endings=ENDINGS)
@@ -91,7 +91,7 @@ def test_a_tape_is_whole_finished_episodes_end_to_end(endings):
     expected = {n[0]: n for n, end, newest in whole if end in (TERMINATES, TRUNCATES) and n[0] > newest - LANE}
     assert np.count_nonzero(replay.priorities.leaves) == len(expected)
     rows, real = jax.device_get(tape(replay, jax.random.key(len(endings))))
-    seen, first = rows.cue.percept.observation[0][:, 0].tolist(), rows.cue.percept.first[:, 0]
+    seen, first = rows.inputs.percept.observation[0][:, 0].tolist(), rows.inputs.percept.first[:, 0]
     if not expected:
         assert not real.any()
         return
@@ -102,13 +102,13 @@ def test_a_tape_is_whole_finished_episodes_end_to_end(endings):
 def test_episodes_are_drawn_with_equal_chances_the_newest_too():
     replay, _ = filled(Windows(None), [(TERMINATES, GOES_ON)] + [(GOES_ON, GOES_ON)] * 7 + [(TERMINATES, TRUNCATES)])
     tapes = quickly(jax.vmap(lambda key: replay.tape(key, 2)))(jax.random.split(jax.random.key(0), 3000))
-    numbers, counts = np.unique(tapes.rows.cue.percept.observation[0][:, 0], return_counts=True)
+    numbers, counts = np.unique(tapes.rows.inputs.percept.observation[0][:, 0], return_counts=True)
     assert numbers.tolist() == [1001, 1003, 2001] and np.abs(counts - 1000).max() < 100
 
 
 def test_adding_leaves_other_priorities_alone_and_a_new_window_gets_the_largest():
     replay, _ = filled(Windows(2, 2), [(GOES_ON, GOES_ON)] * 5)
-    replay = replay.reprioritise(jnp.array([0, 2, 4]), jnp.array([7.0, 0.25, 99]))
+    replay = replay.update_priorities(jnp.array([0, 2, 4]), jnp.array([7.0, 0.25, 99]))
     step, no = percept([0, 0], [False] * 2), np.zeros(2, bool)
     replay = add(replay, Transition(step, np.zeros((2, 1), np.int32), step, no, no), None)
     assert replay.priorities.get(jnp.arange(6)).tolist() == [7, 0, 0.25, 0, 7, 0]

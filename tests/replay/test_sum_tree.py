@@ -8,11 +8,11 @@ from helpers import close
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxdaw.replay.distinct import draw_distinct
+from jaxdaw.replay.distinct import sample_distinct
 from jaxdaw.replay.sum_tree import SumTree
 
 KEY = jax.random.key(0, impl="philox4x32")
-set_slots, draw = jax.jit(SumTree.set), jax.jit(SumTree.draw, static_argnums=2)
+set_slots, draw = jax.jit(SumTree.set), jax.jit(SumTree.sample, static_argnums=2)
 
 
 def tree_of(priorities):
@@ -24,20 +24,20 @@ def test_sums_and_maxima_follow_the_leaves_exactly(writes):
     tree, allowed = SumTree.empty(5000), {}
     for write in writes:
         write = [*write, (write[0][0], 7)]
-        slots, priorities = zip(*write, strict=True)
-        tree = set_slots(tree, np.array(slots), np.float32(priorities))
-        allowed |= {slot: {p for s, p in write if s == slot} for slot in slots}
+        indices, priorities = zip(*write, strict=True)
+        tree = set_slots(tree, np.array(indices), np.float32(priorities))
+        allowed |= {index: {p for s, p in write if s == index} for index in indices}
     leaves = np.ravel(tree.leaves)
-    assert all(leaves[slot] in options for slot, options in allowed.items())
-    assert tree.total == leaves.sum() == sum(leaves[slot] for slot in allowed)
+    assert all(leaves[index] in options for index, options in allowed.items())
+    assert tree.total == leaves.sum() == sum(leaves[index] for index in allowed)
     assert tree.largest == leaves.max()
 
 
 def test_a_million_updates_leave_no_drift():
     def update(tree, key):
         slot_key, priority_key = jax.random.split(key)
-        slots = jax.random.randint(slot_key, (100,), 0, 3000)
-        return tree.set(slots, 10 ** jax.random.uniform(priority_key, (100,), minval=-6, maxval=3)), None
+        indices = jax.random.randint(slot_key, (100,), 0, 3000)
+        return tree.set(indices, 10 ** jax.random.uniform(priority_key, (100,), minval=-6, maxval=3)), None
 
     tree, _ = jax.lax.scan(update, SumTree.empty(5000), jax.random.split(KEY, 10_000))
     np.testing.assert_allclose(tree.total, np.asarray(tree.leaves, float).sum(), rtol=1e-6)
@@ -47,7 +47,7 @@ def test_a_million_updates_leave_no_drift():
 
 
 def distinct(tree, key, count):
-    return draw_distinct(tree, key, count, SumTree.draw, SumTree.set_aside)
+    return sample_distinct(tree, key, count, SumTree.sample, SumTree.set_aside)
 
 
 @pytest.mark.parametrize("priorities", [[1, 2, 3, 4], [1, 2, 0, 30]])
@@ -59,8 +59,8 @@ def test_drawing_without_replacement_is_successive_sampling(priorities):
         close((pairs == (first, second)).all(axis=1).mean(), expected, 0.008)
 
 
-def test_heavy_slots_cannot_crowd_out_a_whole_draw():
+def test_heavy_slots_cannot_crowd_out_a_whole_sample():
     priorities = 10.0 ** np.linspace(-15, 15, 40)
-    tree, slots = jax.jit(distinct, static_argnums=2)(tree_of(priorities), KEY, 40)
-    assert sorted(slots.tolist()) == list(range(40))
-    np.testing.assert_allclose(tree.get(slots), priorities[slots], rtol=1e-6)
+    tree, indices = jax.jit(distinct, static_argnums=2)(tree_of(priorities), KEY, 40)
+    assert sorted(indices.tolist()) == list(range(40))
+    np.testing.assert_allclose(tree.get(indices), priorities[indices], rtol=1e-6)

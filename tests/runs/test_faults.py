@@ -21,12 +21,12 @@ from helpers import SMALL_DQN, SMALL_PPO, arrays, assert_same_run, checkpoints, 
 from safetensors.numpy import load_file
 
 import jaxdaw
-from jaxdaw.runs import checkpoint as checkpoint_module
-from jaxdaw.runs.checkpoint import latest_checkpoint
-from jaxdaw.runs.files import write_requested
-from jaxdaw.runs.groups import state_shapes
-from jaxdaw.runs.plan import make_plan
-from jaxdaw.runs.recorder import Recorder
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.execution.seed_batch import state_shapes
+from jaxdaw.runs.logs.recorder import Recorder
+from jaxdaw.runs.storage import checkpoint as checkpoint_module
+from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+from jaxdaw.runs.storage.files import write_requested
 from jaxdaw.settings.sources import build_config
 
 NARROW = {"network": {"hidden": [8]}}

@@ -12,9 +12,9 @@ from helpers import SMALL_DQN, SMALL_PPO, arrays, checkpoints, close, same
 from toy_envs import ShortOrLong
 
 import jaxdaw
-from jaxdaw.runs import groups
-from jaxdaw.runs.checkpoint import latest_checkpoint
-from jaxdaw.runs.program import Program
+from jaxdaw.runs.execution import seed_batch
+from jaxdaw.runs.execution.program import Program
+from jaxdaw.runs.storage.checkpoint import latest_checkpoint
 
 
 def train(out, agent=None, **options):
@@ -69,7 +69,7 @@ def test_the_trainer_is_the_same_program_alone_or_under_vmap():
     trainer = jaxdaw.Trainer("dqn", env="CartPole-v1", steps=40, agent=SMALL_DQN)
     states = jax.jit(jax.vmap(lambda seed: trainer.train(trainer.warmup(trainer.init(seed)))))(jnp.arange(3))
     point = np.array([[0.1, 0.2, 0.0, -0.1]], np.float32)
-    agent = groups.row_of(states.agent, 1)
+    agent = seed_batch.row_of(states.agent, 1)
     close(agent.learner.online(agent.normaliser((point,))), run.policy().scores(point), 1e-4)
     assert states.agent.learner.updates.tolist() == [10] * 3
 
@@ -111,14 +111,14 @@ def test_batched_seeds_split_unevenly_over_devices():
     """The path that accelerators take, on two simulated devices."""
     script = f"""
 import types, jax, jaxdaw
-from jaxdaw.runs import fleet, groups
+from jaxdaw.runs.execution import seed_batch, seed_pool
 jax.config.update("jax_num_cpu_devices", 2)
 def as_if_gpus(seeds, devices, on_host):
     posing = [types.SimpleNamespace(platform="gpu", real=device) for device in devices]
-    shares = [(share, device.real) for share, device in groups.split_seeds(seeds, posing, on_host=False)]
+    shares = [(share, device.real) for share, device in seed_batch.split_seeds(seeds, posing, on_host=False)]
     print([(share, device.id) for share, device in shares])
     return shares
-fleet.split_seeds = as_if_gpus
+seed_pool.split_seeds = as_if_gpus
 jaxdaw.train("dqn", env="CartPole-v1", agent={SMALL_DQN}, steps=30, schedule_steps=40, seeds=3, out="split")
 jaxdaw.resume("split", steps=40)
 """
@@ -136,13 +136,13 @@ def test_a_chunk_never_calls_the_host(agent):
 
 
 def test_a_chunk_needs_no_implicit_transfer(monkeypatch):
-    advance, chunks = groups.Group.advance, []
+    advance, chunks = seed_batch.SeedBatch.advance, []
 
     def guarded(group, ticks):
         with jax.transfer_guard("disallow"):
             chunks.append(advance(group, ticks))
 
-    monkeypatch.setattr(groups.Group, "advance", guarded)
+    monkeypatch.setattr(seed_batch.SeedBatch, "advance", guarded)
     assert train("run", steps=60).summary["finished"] and len(chunks) > 2
 
 

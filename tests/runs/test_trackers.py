@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from wandb.proto.wandb_internal_pb2 import Record
 
 import jaxdaw
-from jaxdaw.runs.trackers.tracking import Tracking
+from jaxdaw.runs.logs.trackers.tracking import Tracking
 
 MAZE = {"steps": 400, "log_steps": 100, "eval_steps": 200, "eval_episodes": 1, "eval_episode_steps": 20}
 

@@ -97,8 +97,8 @@ def test_passive_batches_mix_in_its_own_data_and_reach_further_back():
         dataclasses.replace(SMALL, batch_size=60, passive_capacity=200, own_data_share=0.25), "CartPole-v1"
     )
     state = quickly(lambda: agent.train(agent.init(0), 400))().agent
-    draws = quickly(jax.vmap(lambda key: agent._plan.agent._passive_draw(state, key, None)))
-    seen = draws(jax.random.split(jax.random.key(0), 100)).leap.before.observation[0][..., 0].ravel()
+    draws = quickly(jax.vmap(lambda key: agent._plan.agent._passive_sample(state, key, None)))
+    seen = draws(jax.random.split(jax.random.key(0), 100)).transition.before.observation[0][..., 0].ravel()
     own = np.isin(seen, state.replay[1].buffer.table.read().before.observation[0][:, 0])
     close(own.mean(), 0.25, 0.02)
     assert len(set(seen[~own].tolist())) == 200 and state.replay[0].counts(SMALL.capacity).sum() == 60

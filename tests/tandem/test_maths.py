@@ -6,15 +6,15 @@ import pytest
 from helpers import close, quickly
 from oracles import rlax
 
-from jaxdaw.agents.q_learner import Learner
-from jaxdaw.agents.q_policy import JointActions
-from jaxdaw.agents.tandem_losses import Batch, appraise
+from jaxdaw.agents.common.q_learning import QTrainState
+from jaxdaw.agents.tandem.losses import Batch, loss_and_gradients
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.descent import Descent
+from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.spaces import Box, Choices, Spaces
-from jaxdaw.core.steps import blank_transition, taught
+from jaxdaw.core.steps import blank_transition, preprocess_transition
 from jaxdaw.networks.tying import tied
 from jaxdaw.networks.values import ActionValues, build_values
+from jaxdaw.policies.q_policy import JointActions
 from jaxdaw.settings import tandem
 from jaxdaw.settings.groups import Rewards
 from jaxdaw.settings.sources import build_config
@@ -45,7 +45,7 @@ class Lookup(eqx.Module):
 
 def learner(quantiles):
     tables = jnp.float32(2 * RNG.normal(size=(2, 2 * SIZE, quantiles * 3)))
-    return Learner(*(ActionValues(Lookup(table), quantiles, False) for table in tables), None, None)
+    return QTrainState(*(ActionValues(Lookup(table), quantiles, False) for table in tables), None, None)
 
 
 def rlax_loss(name, table, own, other):
@@ -75,7 +75,7 @@ def test_losses_and_gradients_agree_with_rlax(name):
     """The partner has quantiles, so borrowing takes their mean."""
     own, other = learner(5 if name == "qr" else 1), learner(4)
     settings = tandem.TandemLearner(loss=name, error_clip=1, quantiles=5 if name == "qr" else None)
-    ours = quickly(lambda *rest: appraise(settings, *rest))(own, other, BATCH)
+    ours = quickly(lambda *rest: loss_and_gradients(settings, *rest))(own, other, BATCH)
     loss, gradient = jax.value_and_grad(lambda table: rlax_loss(name, table, own, other))(own.online.model.table)
     close(ours.loss, loss)
     close(ours.gradients.model.table, gradient)
@@ -109,13 +109,13 @@ def test_weights_and_biases_start_uniform_and_ties_take_the_first_layers():
 
 
 def test_centred_rmsprop_by_its_formula():
-    descent, weight, mean, square = Descent.of(PAPER.optimiser, {}), 0.0, 0.0, 0.0
+    optimiser, weight, mean, square = ScheduledOptimiser.of(PAPER.optimiser, {}), 0.0, 0.0, 0.0
     ours = jnp.zeros(1)
-    state = descent.init(ours)
+    state = optimiser.init(ours)
     for gradient in (0.01, -0.002, 0.3):
         mean, square = 0.95 * mean + 0.05 * gradient, 0.95 * square + 0.05 * gradient**2
         weight -= 2.5e-4 * gradient / np.sqrt(square - mean**2 + 0.01 / 32**2)
-        ours, state = descent.step(ours, state, jnp.array([gradient]), Clock(jnp.int32(5), 1, 10))
+        ours, state = optimiser.step(ours, state, jnp.array([gradient]), Clock(jnp.int32(5), 1, 10))
         np.testing.assert_allclose(ours, weight, rtol=1e-5)
 
 
@@ -129,6 +129,9 @@ def test_rewards_are_clipped_not_signed_and_a_lost_life_stops_the_sum():
     blank, no = blank_transition(ATARI), np.zeros(3, bool)
     after = blank.after._replace(reward=jnp.array([7, 0.25, -3]))
     steps = blank._replace(after=after, terminated=no, lost_life=np.array([False, True, False]))
-    changed, raw = taught(steps, Rewards(clip=1, end_at_lost_life=True)), taught(steps, Rewards())
+    changed, raw = (
+        preprocess_transition(steps, Rewards(clip=1, end_at_lost_life=True)),
+        preprocess_transition(steps, Rewards()),
+    )
     assert (changed.after.reward.tolist(), changed.terminated.tolist()) == ([1, 0.25, -1], [False, True, False])
     assert raw.after.reward.tolist() == [7, 0.25, -3] and not raw.terminated.any()

@@ -11,13 +11,13 @@ from sklearn.tree import DecisionTreeClassifier
 from toy_envs import Quiz
 
 import jaxdaw
-from jaxdaw.agents.tree_policies import cohens_d
-from jaxdaw.core.moments import Moments, Normaliser
+from jaxdaw.agents.diagnostics.trees import cohens_d
+from jaxdaw.core.normalisation import Normaliser, RunningMeanStd
 from jaxdaw.core.spaces import Box
 from jaxdaw.networks.trees.cart import CartTrees
 from jaxdaw.networks.trees.hard import HardTrees
 from jaxdaw.networks.trees.soft import SoftTrees
-from jaxdaw.runs.plan import make_plan
+from jaxdaw.runs.execution.plan import make_plan
 from jaxdaw.settings.sources import build_config
 
 KEY, BOX = jax.random.key(0), (Box((3,), "float32", (-9.0,), (9.0,)),)
@@ -46,7 +46,7 @@ def test_a_soft_tree_and_its_gradient_follow_the_formula():
 
 def test_a_cold_soft_tree_equals_its_plain_form_in_raw_units():
     model = SoftTrees(BOX, 2, jaxdaw.SoftTree(depth=4, temperature=1e-6), KEY)
-    normaliser = Normaliser((Moments(jnp.float32(9), jnp.array([0.5, -1, 0]), jnp.array([0.25, 4, 1])),))
+    normaliser = Normaliser((RunningMeanStd(jnp.float32(9), jnp.array([0.5, -1, 0]), jnp.array([0.25, 4, 1])),))
     close(model.hardened(normaliser)((SAMPLES,)), model(normaliser((SAMPLES,))))
 
 
@@ -120,7 +120,7 @@ def test_a_distilled_tree_learns_within_its_budget():
         and 3 <= summary["tree_nodes"][0] <= 15
     )
     assert summary["teacher_steps"] == [118 * 512] and summary["updates"] == (118 + 48) * 32
-    assert np.abs(arrays("run")["state-0.safetensors", "agent.student.learner.actor_optimiser.mu"]).max() > 0
+    assert np.abs(arrays("run")["state-0.safetensors", "agent.student.learner.actor_optimiser.inner.mu"]).max() > 0
 
 
 def test_cloning_fits_the_teachers_greedy_actions_on_a_host_environment():

@@ -14,19 +14,19 @@ import pytest
 from helpers import SMALL_PPO, close
 
 import jaxdaw
-from jaxdaw.agents.actor import Actor, ActorPolicy, output_count
-from jaxdaw.agents.tree_policies import hardened
-from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
+from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.cart import CartTrees
 from jaxdaw.networks.trees.hard import HardTrees
 from jaxdaw.networks.trees.plain import plain_forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.sympol import SympolTrees
 from jaxdaw.networks.trees.text import as_text
+from jaxdaw.policies.actor import Actor, ActorPolicy, hardened
 
 NAMES = ('say "hi" \\', "*/ int x; /* ??/", "<b>&\n'[0]\x00 é")
 OBSERVED = (Box((2,), "float32", (-1.0,), (1.0,)), Choices((), "int64", (3,), (-1,)))
@@ -58,7 +58,7 @@ def compiled_c(source):
 )
 def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
     spaces = Spaces(OBSERVED, (("it's",), ("pair", 0)), action, masked, NAMES, NAMES if action is DISCRETE else ())
-    model = SympolTrees(OBSERVED, output_count(action), jaxdaw.Tree(depth=6, trees=trees or 1), jax.random.key(1))
+    model = SympolTrees(OBSERVED, flat_width(action), jaxdaw.Tree(depth=6, trees=trees or 1), jax.random.key(1))
     model = jax.tree.map(lambda weights: 15 * weights, model)
     if not trees:
         noise = np.random.default_rng(0).normal(size=(2, 300, 5))

@@ -8,10 +8,9 @@ from helpers import close
 
 import jaxdaw
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.descent import Descent
-from jaxdaw.core.moments import Moments, Normaliser
+from jaxdaw.core.normalisation import Normaliser, RunningMeanStd
+from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.spaces import Box, Choices
-from jaxdaw.networks.models import own_rates
 from jaxdaw.networks.trees.entmax import entmax
 from jaxdaw.networks.trees.routing import route
 from jaxdaw.networks.trees.sympol import SympolTrees
@@ -79,7 +78,7 @@ def test_raw_units_change_no_output(spread):
     spaces = (box(2), Choices((), "int64", (3,), (5,)))
     model = SympolTrees(spaces, 2, jaxdaw.Tree(depth=9), KEY)
     model = jax.tree.map(lambda weights: spread * weights, model)
-    normaliser = Normaliser((Moments(jnp.float32(9), jnp.array([3.0, -1]), jnp.array([0.25, 4])), None))
+    normaliser = Normaliser((RunningMeanStd(jnp.float32(9), jnp.array([3.0, -1]), jnp.array([0.25, 4])), None))
     observation = (10 * jax.random.normal(KEY, (2000, 2)), 5 + jnp.arange(2000) % 3)
     outputs = model(normaliser(observation))
     close(model.hardened(normaliser)(observation), outputs)
@@ -88,7 +87,7 @@ def test_raw_units_change_no_output(spread):
 
 def test_a_constant_feature_keeps_its_side_in_raw_units():
     model, observation = SympolTrees((box(1),), 2, jaxdaw.Tree(depth=4), KEY), (jnp.full((1, 1), 5000.0),)
-    normaliser = Normaliser((Moments.empty((1,)).including(observation[0]),))
+    normaliser = Normaliser((RunningMeanStd.empty((1,)).including(observation[0]),))
     assert (model.hardened(normaliser)(observation) == model(normaliser(observation))).all()
     assert (model(normaliser(observation)) != model.leaves[0, -1]).all()
 
@@ -96,9 +95,9 @@ def test_a_constant_feature_keeps_its_side_in_raw_units():
 def test_each_group_has_its_own_rate_and_only_some_decay():
     settings = jaxdaw.Tree(depth=2, threshold_rate=0.1, feature_rate=0.2, leaf_rate=0.3, vote_rate=0.4)
     model = SympolTrees((box(2),), 2, settings, KEY)
-    descent = Descent.of(jaxdaw.Optimiser(weight_decay=0.5), {}, own_rates(settings))
+    optimiser = ScheduledOptimiser.of(jaxdaw.Optimiser(weight_decay=0.5), {}, settings)
     gradients = jax.tree.map(jnp.sin, model)
-    moved, _ = descent.step(model, descent.init(model), gradients, Clock(jnp.int32(0), 1, 9))
+    moved, _ = optimiser.step(model, optimiser.init(model), gradients, Clock(jnp.int32(0), 1, 9))
     for name, rate, decay in [
         ("thresholds", 0.1, 0),
         ("feature_logits", 0.2, 0.5),

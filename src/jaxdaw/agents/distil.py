@@ -2,33 +2,93 @@
 
 import dataclasses
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.actor import ActorPolicy
-from jaxdaw.agents.distil_pace import DistilPace
+from jaxdaw.agents.common.pace import Pace
+from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.diagnostics.trees import tree_outputs
 from jaxdaw.agents.ppo import PPOAgent, PPOState
-from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
-from jaxdaw.agents.tree_policies import TEACHER, hardened, tree_outputs
 from jaxdaw.core.clock import Clock, ticks_in, when
 from jaxdaw.core.distributions import Categorical
-from jaxdaw.core.knobs import with_knobs
-from jaxdaw.core.outputs import Evidence, Outputs
+from jaxdaw.core.hyperparams import with_hyperparams
+from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Outputs
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_percept
 from jaxdaw.errors import InputError
 from jaxdaw.networks.trees.cart import CartTrees, require_cart
 from jaxdaw.networks.trees.features import signed_features
+from jaxdaw.policies.actor import ActorPolicy, hardened
+from jaxdaw.policies.protocol import Policy
 from jaxdaw.replay.table import Table
 from jaxdaw.settings.distil import Distil
 
 # Keeps an action that no sample in a leaf took within reach of refinement.
 _LEAST_CHANCE = 1e-2
+
+
+class Stages(NamedTuple):
+    """In ticks. The tree is fitted at the end of each round of imitation."""
+
+    teacher_end: Any
+    round_ticks: Any
+    imitation_end: Any
+
+
+@dataclass(frozen=True)
+class DistilPace:
+    settings: Distil
+    teacher: Pace
+    student: Pace
+    warmup_ticks = 0
+
+    def stages(self, clock: Clock) -> Stages:
+        settings, teaching = self.settings, self.teacher_clock(clock)
+        teacher_end = self.teacher.budget(teaching._replace(tick=teaching.horizon))[0]
+        # Rounding the teacher up to whole rollouts must not eat into imitation, which may be far shorter.
+        spare = clock.horizon - teaching.horizon - clock.ticks_of(settings.refine_share)
+        round_ticks = _at_least(1, ticks_in(spare, settings.rounds))
+        return Stages(teacher_end, round_ticks, teacher_end + settings.rounds * round_ticks)
+
+    def teacher_clock(self, clock: Clock) -> Clock:
+        return clock._replace(horizon=_at_least(1, clock.ticks_of(self.settings.teacher_share)))
+
+    def student_clock(self, clock: Clock) -> Clock:
+        start = self.stages(clock).imitation_end + 1
+        return Clock(_at_least(0, clock.tick - start), clock.envs, _at_least(1, clock.horizon - start))
+
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        teaching = (clock.tick <= self.stages(clock).teacher_end) & self.teacher.learns_at(self.teacher_clock(clock))
+        refining = self.student_clock(clock)
+        return teaching | ((refining.tick > 0) & self.student.learns_at(refining))
+
+    def restarts_at(self, clock: Clock) -> Bool[Array, ""]:
+        """Each round of imitation starts whole episodes, so that a tree meets the states that it leads to."""
+        teacher_end, round_ticks, imitation_end = self.stages(clock)
+        return (
+            (teacher_end <= clock.tick)
+            & (clock.tick <= imitation_end)
+            & ((clock.tick - teacher_end) % round_ticks == 0)
+        )
+
+    def budget(self, clock: Clock) -> tuple[int, int]:
+        teacher_end, _, imitation_end = map(int, self.stages(clock))
+        ticks, updates = self.teacher.budget(self.teacher_clock(clock)._replace(tick=min(clock.tick, teacher_end)))
+        if clock.tick <= imitation_end + 1:
+            return int(max(ticks, clock.tick)), int(updates)
+        ticks, more = self.student.budget(self.student_clock(clock))
+        return imitation_end + 1 + int(ticks), int(updates + more)
+
+
+def _at_least(floor: int, value: Any) -> Any:
+    """`max` for Python's ints and traced ones alike."""
+    return floor + (value - floor) * (value > floor)
 
 
 class DistilState(NamedTuple):
@@ -45,7 +105,7 @@ class DistilAgent:
             raise InputError("agent.tree.per_action needs continuous actions. Turn it off.")
         self.settings, self.spaces = settings, spaces
         self.teacher = PPOAgent(settings.teacher, spaces, parts)
-        refining = with_knobs(settings.teacher, settings.refinement())
+        refining = with_hyperparams(settings.teacher, settings.refinement())
         self.student = PPOAgent(refining, spaces, {name: part for name, part in parts.items() if name == "critic"})
         self.pace = DistilPace(settings, self.teacher.pace, self.student.pace)
         self.kept_ticks = ticks_in(settings.samples, settings.envs)
@@ -55,9 +115,11 @@ class DistilAgent:
         return DistilState(self.teacher.init(key), visited, self.student.init(key))
 
     def act(self, state: DistilState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DistilState, Array]:
-        taught, round_ticks, imitated = self.pace.stages(clock)
+        teacher_end, round_ticks, imitation_end = self.pace.stages(clock)
         # An action is chosen before the fit at its tick, so each new tree takes over one tick later.
-        stage = jnp.array([clock.tick >= taught, clock.tick > taught + round_ticks, clock.tick > imitated]).sum()
+        stage = jnp.array(
+            [clock.tick >= teacher_end, clock.tick > teacher_end + round_ticks, clock.tick > imitation_end]
+        ).sum()
         choices = [
             lambda: self.teacher.act(state.teacher, percept, clock, key)[1],
             lambda: self.teacher.final_policy(state.teacher)(None, percept, None)[1],
@@ -68,9 +130,9 @@ class DistilAgent:
 
     def observe(self, state: DistilState, transitions: Transition, clock: Clock) -> DistilState:
         """The two rollouts are written in every stage, which is cheaper than asking, and read only in their own."""
-        taught, _, imitated = self.pace.stages(clock)
-        rows = (clock.tick - taught) % self.kept_ticks * clock.envs + jnp.arange(clock.envs)
-        imitating = (taught <= clock.tick) & (clock.tick < imitated)
+        teacher_end, _, imitation_end = self.pace.stages(clock)
+        rows = (clock.tick - teacher_end) % self.kept_ticks * clock.envs + jnp.arange(clock.envs)
+        imitating = (teacher_end <= clock.tick) & (clock.tick < imitation_end)
         return DistilState(
             self.teacher.observe(state.teacher, transitions, self.pace.teacher_clock(clock)),
             when(imitating, lambda visited: visited.write(rows, transitions.before), state.visited),
@@ -84,21 +146,24 @@ class DistilAgent:
         def refine(carry: tuple[PPOState, Metrics]) -> tuple[PPOState, Metrics]:
             return self.student.learn(carry[0], self.pace.student_clock(clock), key)
 
-        teaching = clock.tick <= self.pace.stages(clock).taught
+        teaching = clock.tick <= self.pace.stages(clock).teacher_end
         teacher, metrics = when(teaching, teach, (state.teacher, dict.fromkeys(self.metrics, jnp.zeros(()))))
         student, metrics = when(~teaching, refine, (state.student, metrics))
         # The thresholds are in the units of the teacher's statistics, so those stay as they are.
-        student = student._replace(assessment=student.assessment._replace(normaliser=teacher.normaliser))
+        student = student._replace(normaliser=teacher.normaliser)
         return DistilState(teacher, state.visited, student), metrics
 
-    def hand_overs(self, clock: Clock) -> list[int]:
-        taught, round_ticks, imitated = map(int, self.pace.stages(clock))
-        return list(range(taught + round_ticks, imitated + 1, round_ticks))
+    def stage_ends(self, clock: Clock) -> list[int]:
+        teacher_end, round_ticks, imitation_end = map(int, self.pace.stages(clock))
+        return list(range(teacher_end + round_ticks, imitation_end + 1, round_ticks))
 
-    def hand_over(self, state: DistilState, clock: Clock) -> DistilState:
+    def untrained_until(self, clock: Clock) -> dict[str, int]:
+        return {MAIN_POLICY: self.stage_ends(clock)[0]}
+
+    def on_stage_end(self, state: DistilState, clock: Clock) -> DistilState:
         """Fits the tree to the teacher's answers at all the states visited so far."""
         teacher, learner = self.teacher.final_policy(state.teacher), state.student.learner
-        count = min(clock.tick - int(self.pace.stages(clock).taught), self.kept_ticks) * clock.envs
+        count = min(clock.tick - int(self.pace.stages(clock).teacher_end), self.kept_ticks) * clock.envs
         features, labels = (
             np.asarray(x)[:count] for x in _label(teacher, state.visited, self.spaces, self.settings.labels)
         )
@@ -108,16 +173,13 @@ class DistilAgent:
         if isinstance(self.spaces.action, Choices):
             tree = dataclasses.replace(tree, leaves=np.log(tree.leaves + _LEAST_CHANCE))
         actor = eqx.tree_at(lambda actor: actor.model, teacher.actor, tree)
-        student = state.student._replace(
-            learner=learner._replace(actor=actor, critic=state.teacher.learner.critic),
-            assessment=state.student.assessment._replace(reward_scale=state.teacher.assessment.reward_scale),
-        )
-        return state._replace(student=student)
+        learner = learner._replace(actor=actor, critic=state.teacher.learner.critic)
+        return state._replace(student=state.student._replace(learner=learner, reward_scale=state.teacher.reward_scale))
 
     def check(self, clock: Clock) -> None:
         require_cart()
-        imitated = int(self.pace.stages(clock).imitated)
-        if clock.tick > max(clock.horizon, imitated) and not self.settings.refine_share:
+        imitation_end = int(self.pace.stages(clock).imitation_end)
+        if clock.tick > max(clock.horizon, imitation_end) and not self.settings.refine_share:
             raise InputError(
                 "This tree is not refined (refine_share is 0), so more steps would do nothing. Train anew."
             )
@@ -130,11 +192,11 @@ class DistilAgent:
 
     def policies(self, state: DistilState) -> dict[str, Policy]:
         student, teacher = self.student.final_policy(state.student), self.teacher.final_policy(state.teacher)
-        return {MAIN_POLICY: hardened(student), TEACHER: teacher}
+        return {MAIN_POLICY: hardened(student), "teacher": teacher}
 
-    def outputs(self, evidence: Evidence) -> Outputs:
-        taught = min(int(self.pace.stages(evidence.clock).taught), evidence.clock.tick)
-        return tree_outputs(evidence) | {"teacher_steps": taught * self.settings.envs}
+    def outputs(self, context: EvalContext) -> Outputs:
+        teacher_end = min(int(self.pace.stages(context.clock).teacher_end), context.clock.tick)
+        return tree_outputs(context) | {"teacher_steps": teacher_end * self.settings.envs}
 
 
 @eqx.filter_jit

@@ -1,33 +1,34 @@
 """DQN (Mnih et al. 2015), with double targets, a duelling head, quantiles, n-step returns and prioritised replay."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.pace import GreedyBreaks, RegularPace
-from jaxdaw.agents.protocol import MAIN_POLICY, Metrics, Policy
-from jaxdaw.agents.q_learner import Learner, empty_buffer, working_bytes
-from jaxdaw.agents.q_policy import JointActions, QPolicy
-from jaxdaw.core.clock import Clock, shared, when
-from jaxdaw.core.descent import Descent
+from jaxdaw.agents.common.pace import GreedyBreaks, RegularPace
+from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.common.q_learning import QTrainState, empty_buffer, epsilon_schedule, update_target, working_bytes
+from jaxdaw.core.clock import Clock, shared
 from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets
-from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.normalisation import Normaliser
+from jaxdaw.core.optimiser import ScheduledOptimiser
+from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Transition, taught
+from jaxdaw.core.steps import Percept, Transition, preprocess_transition
 from jaxdaw.errors import InputError
 from jaxdaw.networks.values import ActionValues, build_values
-from jaxdaw.replay.buffer import Buffer, Leap
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.q_policy import JointActions, QPolicy
+from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
 from jaxdaw.settings.dqn import DQN
 
 
 class DQNState(NamedTuple):
-    learner: Learner
+    learner: QTrainState
     normaliser: Normaliser
-    replay: Buffer
+    replay: ReplayBuffer
 
 
 class DQNAgent:
@@ -36,21 +37,20 @@ class DQNAgent:
     def __init__(self, settings: DQN, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings, self.spaces, self.parts = settings, spaces, parts
         self.actions = JointActions(spaces.action)
-        self.descent = Descent.of(settings.optimiser, parts)
+        self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
         regular = RegularPace.of(settings, settings.minibatches)
         self.pace = GreedyBreaks(regular, settings.exploring_ticks, settings.greedy_ticks)
 
     def init(self, key: PRNGKeyArray) -> DQNState:
-        settings, drawing, spaces = self.settings, self.settings.replay, self.spaces
+        settings, sampling, spaces = self.settings, self.settings.replay, self.spaces
         shape = {"actions": self.actions.count, "quantiles": settings.quantiles, "duelling": settings.duelling}
         network = build_values(self.parts.get("network"), spaces, settings.network, key, **shape)
-        replay = empty_buffer(spaces, capacity=drawing.capacity, envs=settings.envs, prioritised=drawing.prioritised)
+        replay = empty_buffer(spaces, capacity=sampling.capacity, envs=settings.envs, prioritised=sampling.prioritised)
         least = 2 * settings.batch_size * settings.minibatches
-        if replay.frames is not None and not drawing.replacement and drawing.capacity < least:
+        if replay.frames is not None and not sampling.replacement and sampling.capacity < least:
             raise InputError(f"replay.capacity must be {least} or more to draw images without replacement.")
-        return DQNState(
-            Learner.of(network, self.descent), Normaliser.of(spaces, settings.normalise_observations), replay
-        )
+        normaliser = Normaliser.of(spaces, settings.normalise_observations)
+        return DQNState(QTrainState.of(network, self.optimiser), normaliser, replay)
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
         epsilon = jnp.where(self.pace.is_greedy(clock.tick), 0.0, self.epsilon(clock))
@@ -59,49 +59,50 @@ class DQNAgent:
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
         normaliser = state.normaliser.including(transitions.before.observation)
-        return state._replace(
-            normaliser=normaliser, replay=state.replay.add(taught(transitions, self.settings.rewards))
-        )
+        replay = state.replay.add(preprocess_transition(transitions, self.settings.rewards))
+        return DQNState(state.learner, normaliser, replay)
 
     def learn(self, state: DQNState, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Metrics]:
-        """Draws once, then makes one update on each minibatch of the draw in turn."""
-        settings, drawing = self.settings, self.settings.replay
-        replay, slots, weights = state.replay.draw(
+        """Samples once, then makes one update on each minibatch of the sample in turn."""
+        settings, sampling = self.settings, self.settings.replay
+        replay, indices, weights = state.replay.sample(
             key,
             settings.minibatches * settings.batch_size,
-            replacement=drawing.replacement,
-            importance=clock.ramp(drawing.importance_start, drawing.importance_end),
+            replacement=sampling.replacement,
+            importance=clock.ramp(sampling.importance_start, sampling.importance_end),
         )
-        leaps = replay.leaps(slots, n_step=settings.n_step, gamma=settings.gamma)
+        transitions = replay.n_step_transitions(indices, n_step=settings.n_step, gamma=settings.gamma)
         minibatches = jax.tree.map(
-            lambda x: x.reshape(settings.minibatches, settings.batch_size, *x.shape[1:]), (leaps, weights)
+            lambda x: x.reshape(settings.minibatches, settings.batch_size, *x.shape[1:]), (transitions, weights)
         )
         learner, (losses, values, errors) = jax.lax.scan(
             lambda learner, minibatch: self._update(learner, state.normaliser, clock, *minibatch),
             state.learner,
             minibatches,
         )
-        replay = replay.reprioritise(slots, (jnp.abs(errors.ravel()) + drawing.offset) ** drawing.exponent)
+        replay = replay.update_priorities(indices, (jnp.abs(errors.ravel()) + sampling.offset) ** sampling.exponent)
         metrics = {"loss": losses.mean(), "q_value": values.mean(), "epsilon": self.epsilon(clock)}
         return DQNState(learner, state.normaliser, replay), metrics
 
     def _update(
         self,
-        learner: Learner,
+        learner: QTrainState,
         normalise: Normaliser,
         clock: Clock,
-        leap: Leap,
+        transition: NStepTransition,
         weights: Float[Array, " batch"],
-    ) -> tuple[Learner, tuple[Array, Array, Array]]:
+    ) -> tuple[QTrainState, tuple[Array, Array, Array]]:
         settings = self.settings
-        before, after = normalise(leap.before.observation), normalise(leap.after.observation)
+        before, after = normalise(transition.before.observation), normalise(transition.after.observation)
         following = learner.target.quantiles(after)
         preferences = learner.online(after) if settings.double else following.mean(axis=1)
-        best = best_action(preferences, self.actions.allowed(leap.after.action_mask))
-        targets = quantile_targets(reward=leap.reward, discount=leap.discount, next_quantiles=following, best=best)
+        best = best_action(preferences, self.actions.allowed(transition.after.action_mask))
+        targets = quantile_targets(
+            reward=transition.reward, discount=transition.discount, next_quantiles=following, best=best
+        )
 
         def loss_of(network: ActionValues) -> tuple[Array, tuple[Array, Array]]:
-            values = pick(network.quantiles(before), self.actions.index(leap.action)[:, None])
+            values = pick(network.quantiles(before), self.actions.index(transition.action)[:, None])
             if settings.loss == "qr":
                 errors = losses = quantile_loss(quantiles=values, targets=targets)
             else:
@@ -111,22 +112,13 @@ class DQNAgent:
             return losses.mean() if settings.reduction == "mean" else losses.sum(), (values, errors)
 
         (loss, (values, errors)), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
-        online, optimiser = self.descent.step(learner.online, learner.optimiser, gradients, clock)
-        updates = shared(learner.updates) + 1
-
-        def blend(target: Any) -> Any:
-            return optax.incremental_update(cast(Any, online), target, settings.target_blend)
-
-        target = when(updates % settings.target_updates == 0, blend, learner.target)
-        return Learner(online, target, optimiser, updates), (loss, values, errors)
+        online, optimiser = self.optimiser.step(learner.online, learner.optimiser, gradients, clock)
+        learner = QTrainState(online, learner.target, optimiser, shared(learner.updates) + 1)
+        due = learner.updates % settings.target_updates == 0
+        return update_target(learner, due, settings.target_blend, by_seed=False), (loss, values, errors)
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
-        settings = self.settings
-        if "epsilon" in self.parts:
-            return jnp.float32(self.parts["epsilon"](clock.steps))
-        steps = settings.epsilon_steps
-        steps = settings.epsilon_share * clock.horizon_steps if steps is None else steps
-        return clock.ramp(settings.epsilon_start, settings.epsilon_end, steps)
+        return epsilon_schedule(self.settings, self.parts, clock, clock, self.settings.epsilon_steps)
 
     def working_bytes(self) -> int:
         return working_bytes(self.spaces, self.settings.batch_size, self.settings.quantiles)

@@ -7,16 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
-from jaxdaw.agents import hindsight
-from jaxdaw.agents.protocol import Metrics, Policy, Status
-from jaxdaw.agents.recall import normalised
-from jaxdaw.agents.sequence_q import SequenceQ, SequenceState
+from jaxdaw.agents.common.hooks import Status
+from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState
+from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.outputs import Evidence, Outputs, Tables
+from jaxdaw.core.outputs import EvalContext, Outputs, Tables
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.recurrent import normalised
 from jaxdaw.replay.sequences import Batch, Windows
 from jaxdaw.settings.r2d2 import R2D2
 
@@ -48,30 +50,30 @@ class R2D2Agent:
         state, metrics = jax.lax.scan(lambda state, keys: self._update(state, clock, keys), state, keys)
         return state, jax.tree.map(jnp.mean, metrics)
 
-    def _update(self, state: SequenceState, clock: Clock, keys: PRNGKeyArray) -> tuple[SequenceState, Metrics]:
+    def _update(self, state: SequenceState, clock: Clock, keys: Key[Array, " keys"]) -> tuple[SequenceState, Metrics]:
         settings, learner, burn_in = self.settings, state.learner, self.settings.burn_in_steps
-        replay, slots, priorities = state.replay.draw(keys[0], settings.batch_size)
+        replay, indices, priorities = state.replay.sample(keys[0], settings.batch_size)
         weights = jnp.where(priorities > 0, priorities.min() / priorities, 1) ** self.beta(clock)
-        (rows, real), (early, opened, closed) = replay.read(slots), replay.stored_states(slots)
+        (rows, real), (early, opened, closed) = replay.read(indices), replay.stored_states(indices)
         starts = (early if settings.stored_state else learner.online.memory.blank(settings.batch_size),) * 2
-        cues = normalised(rows.cue, state.normaliser)
+        inputs = normalised(rows.inputs, state.normaliser)
         if burn_in:
-            prefix = jax.tree.map(lambda leaf: leaf[:burn_in], cues)
+            prefix = jax.tree.map(lambda leaf: leaf[:burn_in], inputs)
             starts = tuple(network(starts[0], prefix)[0] for network in (learner.online, learner.target))
 
         batch = Batch(jax.tree.map(lambda leaf: leaf[burn_in:], rows), real)
-        lesson = self.q.update(state, batch, starts, weights, clock, keys[1])
-        mean = lesson.errors.sum(axis=0) / jnp.maximum(real.sum(axis=0), 1)
-        mixed = settings.priority_mix * lesson.errors.max(axis=0) + (1 - settings.priority_mix) * mean
-        replay = replay.reprioritise(slots, mixed**settings.priority_exponent)
+        update = self.q.update(state, batch, starts, weights, clock, keys[1])
+        mean = update.errors.sum(axis=0) / jnp.maximum(real.sum(axis=0), 1)
+        mixed = settings.priority_mix * update.errors.max(axis=0) + (1 - settings.priority_mix) * mean
+        replay = replay.update_priorities(indices, mixed**settings.priority_exponent)
 
         ends = (real[0], burn_in, opened, 0), (real[-1], -2, closed, -1)
         figures = []
         for counts, row, acted, step in ends:
-            original = learner.online.step(acted, jax.tree.map(operator.itemgetter(row), cues))[1].mean(axis=1)
-            figures.append(staleness(lesson.values[step], original, counts))
-        metrics = lesson.metrics | dict(zip(_STALENESS, figures, strict=True))
-        return state._replace(learner=lesson.learner, replay=replay), metrics
+            original = learner.online.step(acted, jax.tree.map(operator.itemgetter(row), inputs))[1].mean(axis=1)
+            figures.append(staleness(update.values[step], original, counts))
+        metrics = update.metrics | dict(zip(_STALENESS, figures, strict=True))
+        return state._replace(learner=update.learner, replay=replay), metrics
 
     def epsilon(self, clock: Clock) -> Float[Array, "*#envs"]:
         settings = self.settings
@@ -98,11 +100,11 @@ class R2D2Agent:
     def policies(self, state: SequenceState) -> dict[str, Policy]:
         return self.q.policies(state)
 
-    def measurements(self, evidence: Evidence) -> Tables:
-        return hindsight.measure(evidence) if self.settings.diagnostics.gradients_through_time else {}
+    def measurements(self, context: EvalContext) -> Tables:
+        return gradients_through_time.measure(context) if self.settings.diagnostics.gradients_through_time else {}
 
-    def outputs(self, evidence: Evidence) -> Outputs:
-        return hindsight.outputs(evidence)
+    def outputs(self, context: EvalContext) -> Outputs:
+        return gradients_through_time.outputs(context)
 
 
 def staleness(

@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
-from jaxdaw.agents import hindsight
-from jaxdaw.agents.protocol import Metrics, Policy, Status
-from jaxdaw.agents.q_learner import Learner
-from jaxdaw.agents.sequence_q import SequenceQ, SequenceState
+from jaxdaw.agents.common.hooks import Status
+from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.common.q_learning import QTrainState
+from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState
+from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.outputs import Evidence, Outputs, Tables
+from jaxdaw.core.outputs import EvalContext, Outputs, Tables
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.policies.protocol import Policy
 from jaxdaw.replay.sequences import Windows
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 
@@ -57,14 +59,14 @@ class RecurrentDQNAgent:
         settings, replay = self.settings, state.replay
         count = 1 if settings.segment_steps is None else settings.batch_steps // settings.segment_steps
 
-        def update(learner: Learner, keys: PRNGKeyArray) -> tuple[Learner, Metrics]:
+        def update(learner: QTrainState, keys: Key[Array, " keys"]) -> tuple[QTrainState, Metrics]:
             if settings.segment_steps is None:
                 batch = replay.tape(keys[0], settings.batch_steps)
             else:
-                batch = replay.read(replay.priorities.draw(keys[0], count))
+                batch = replay.read(replay.priorities.sample(keys[0], count))
             starts = (learner.online.memory.blank(count),) * 2
-            lesson = self.q.update(state._replace(learner=learner), batch, starts, jnp.ones(count), clock, keys[1])
-            return lesson.learner, lesson.metrics
+            update = self.q.update(state._replace(learner=learner), batch, starts, jnp.ones(count), clock, keys[1])
+            return update.learner, update.metrics
 
         learner, metrics = jax.lax.scan(update, state.learner, jax.random.split(key, (settings.minibatches, 2)))
         collected = state.collected._replace(sampled=state.collected.sampled + metrics["batch_steps"].sum())
@@ -103,8 +105,8 @@ class RecurrentDQNAgent:
     def policies(self, state: SequenceState) -> dict[str, Policy]:
         return self.q.policies(state)
 
-    def measurements(self, evidence: Evidence) -> Tables:
-        return hindsight.measure(evidence) if self.settings.diagnostics.gradients_through_time else {}
+    def measurements(self, context: EvalContext) -> Tables:
+        return gradients_through_time.measure(context) if self.settings.diagnostics.gradients_through_time else {}
 
-    def outputs(self, evidence: Evidence) -> Outputs:
-        return hindsight.outputs(evidence)
+    def outputs(self, context: EvalContext) -> Outputs:
+        return gradients_through_time.outputs(context)

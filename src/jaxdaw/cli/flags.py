@@ -2,16 +2,27 @@
 
 import argparse
 import contextlib
+import functools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import switchable, walk, with_kind
+from jaxdaw.settings.fields import own_spelling, switchable, walk, with_kind
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
-_WITHOUT_FLAG = ("agent", "env_options", "python_objects")
+_WITHOUT_FLAG = {"agent", "env_options", "python_objects"}
+_RUN_TOPICS = {"evaluation": "^eval_", "logs": "^(log_|outputs|env_info|tensorboard|wandb)", "execution": ""}
+_AGENT_TOPICS = {
+    "exploration": "epsilon|entropy|explor|greedy|_std",
+    "scaling": "normalise|scale|^observation",
+    "replay": "capacity|priority|importance|sequence|overlap|burn_in|stored|segment|episode_steps",
+    "updates": "rollout|epochs|batch|accumulate|update|prefill|target_b|plateau|averaged",
+    "method": "",
+}
 
 
 def flag_of(name: str) -> str:
@@ -39,33 +50,53 @@ def with_kinds(config: Config, arguments: Sequence[str]) -> Config:
     return config
 
 
+def respelt_flags(config: Config, arguments: Sequence[str]) -> list[str]:
+    """Puts each setting's flag in the spelling that the parser knows."""
+    typed: dict[str, str] = {}
+
+    def fix(argument: str) -> str:
+        flag, equals, value = argument.partition("=")
+        own = flag_of(own_spelling(config, flag[2:].replace("-", "_")))
+        if typed.setdefault(own, flag) != flag:
+            raise InputError(f"{typed[own]} and {flag} are one setting. Keep one.")
+        return own + equals + value
+
+    return [fix(argument) if argument.startswith("--") else argument for argument in arguments]
+
+
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
-    """The help shows the values in `config`."""
-    run = parser.add_argument_group("the run")
-    run.add_argument(
-        "--env-option",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="An argument for the environment.",
-    )
-    agent = parser.add_argument_group("the agent", config.agent.__doc__) if config.agent else run
+    """The help shows the values in `config`: first the settings that are often changed, then the rest by topic."""
+    first = ["env", "steps", "seed", "seeds", *(f"agent.{name}" for name in traits(config.agent).often_changed.split())]
+    section = functools.cache(lambda title: parser.add_argument_group(title))
+    flags = {}
     for name, kinds, kind in switchable(config):
-        text = f"One of {', '.join(kinds)}. It decides which settings this group has. [{kind}]"
-        agent.add_argument(*_kind_flags(name), dest=_PREFIX + name, default=argparse.SUPPRESS, metavar="X", help=text)
+        flags[name] = _kind_flags(name), f"One of {', '.join(kinds)}. It decides this group's settings. [{kind}]", {}
     for name, field, value in walk(config):
-        if name not in _WITHOUT_FLAG:
-            shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            shown = shown.lower() if value is None or isinstance(value, bool) else shown
-            switch: dict[str, Any] = {"nargs": "?", "const": "true"} if isinstance(value, bool) else {}
-            (agent if name.startswith("agent.") else run).add_argument(
-                flag_of(name),
-                dest=_PREFIX + name,
-                default=argparse.SUPPRESS,
-                metavar="true|false" if switch else "N,N" if isinstance(value, tuple) else "X",
-                help=f"{field.metadata['help']} [{shown}]".replace("%", "%%"),
-                **switch,
-            )
+        shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        shown = shown.lower() if value is None or isinstance(value, bool) else shown
+        form: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "true|false"} if type(value) is bool else {}
+        form |= {"metavar": "N,N"} if isinstance(value, tuple) else {}
+        flags[name] = [flag_of(name)], f"{field.metadata['help']} [{shown}]".replace("%", "%%"), form
+    rest = sorted((name for name in flags if name not in (*first, *_WITHOUT_FLAG)), key=_topic_order)
+    for name in [name for name in first if name in flags] + rest:
+        spellings, text, form = flags[name]
+        group, form = section("often changed" if name in first else _topic(name)), {"metavar": "X", "help": text} | form
+        group.add_argument(*spellings, dest=_PREFIX + name, default=argparse.SUPPRESS, **form)
+        if name == "env":
+            group.add_argument("--env-option", action="append", metavar="KEY=VALUE", help="An argument for it.")
+            group.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
+
+
+def _topic_order(name: str) -> tuple[bool, int, str]:
+    return not name.startswith("agent."), name.count("."), _topic(name)
+
+
+def _topic(name: str) -> str:
+    group, _, last = name.rpartition(".")
+    if group not in ("", "agent", "agent.teacher"):
+        return group
+    topics = _AGENT_TOPICS if group else _RUN_TOPICS
+    return f"{group or 'run'}: {next(topic for topic, words in topics.items() if re.search(words, last))}"
 
 
 def changes_from(parsed: argparse.Namespace) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """The command's entry: parsing, and turning errors into messages and exit statuses."""
 
 import argparse
+import functools
 import itertools
 import os
+import shutil
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,7 +12,7 @@ from typing import Any
 
 import jaxdaw
 from jaxdaw.cli import commands
-from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers, with_kinds
+from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers, respelt_flags, with_kinds
 from jaxdaw.converters.converting import PROJECTS
 from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.settings.config import Config
@@ -25,7 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("default", RunWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
-            parsed, leftovers = _parser(arguments).parse_known_args(arguments)
+            config = _named_config(arguments)
+            arguments = respelt_flags(config, arguments) if config.agent else arguments
+            parsed, leftovers = _parser(config).parse_known_args(arguments)
             refuse_leftovers(leftovers, parsed.parser)
             return parsed.command(parsed)
         except (InputError, RunError) as error:
@@ -42,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return FAILED
 
 
-def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+def _parser(config: Config) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("jaxdaw", description="Deep reinforcement learning in JAX.")
     parser.add_argument("--version", action="version", version=f"jaxdaw {jaxdaw.__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -55,15 +59,16 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
     command("list", commands.list_all)
 
+    width = shutil.get_terminal_size((120, 0)).columns
     train = command(
         "train",
         commands.train,
         usage="jaxdaw train PRESET|FILE.yaml [--SETTING VALUE ...]",
+        formatter_class=functools.partial(argparse.HelpFormatter, max_help_position=48, width=width),
         epilog="After a preset or file, --help also lists its agent's settings: jaxdaw train dqn --help",
     )
     train.add_argument("source", metavar="PRESET|FILE.yaml", help="A preset from `jaxdaw list`, or a config file.")
-    train.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
-    add_setting_flags(train, _named_config(arguments))
+    add_setting_flags(train, config)
 
     resume = command("resume", commands.resume)
     resume.add_argument("--steps", metavar="N", help="A new total budget. Schedules keep their first length.")

@@ -54,7 +54,7 @@ class Categorical(NamedTuple):
 
 class Gaussian(NamedTuple):
     mean: Float[Array, "*batch size"]
-    log_std: Float[Array, " size"]
+    log_std: Float[Array, "*#batch size"]
 
     def mode(self) -> Float[Array, "*batch size"]:
         return self.mean
@@ -67,7 +67,7 @@ class Gaussian(NamedTuple):
         return (-(standard**2) / 2 - self.log_std - math.log(2 * math.pi) / 2).sum(-1)
 
     def entropy(self) -> Float[Array, "*batch"]:
-        entropy = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum()
+        entropy = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
         return jnp.broadcast_to(entropy, self.mean.shape[:-1])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int, Key, PRNGKeyArray
 
 # XLA runs JAX's default generator as a loop on a CPU, which costs more than a small network's forward pass.
 GENERATOR = "philox4x32"
@@ -27,7 +27,7 @@ def stream_key(seed: Any, stream: Stream) -> PRNGKeyArray:
     return jax.random.fold_in(root, int(stream))
 
 
-def keys_at(key: PRNGKeyArray, tick: Any, count: int) -> PRNGKeyArray:
+def keys_at(key: PRNGKeyArray, tick: Any, count: int) -> Key[Array, " count"]:
     """`count` keys for one tick. It is `split` of `fold_in`, in a third of the operations."""
     return jax.random.wrap_key_data(jax.random.bits(jax.random.fold_in(key, tick), (count, 2)), impl=GENERATOR)
 

@@ -61,24 +61,3 @@ def quantile_loss(
     levels = (jnp.arange(quantiles.shape[1])[:, None] + 0.5) / quantiles.shape[1]
     errors = targets[:, None, :] - quantiles[:, :, None]
     return (jnp.abs(levels - (errors < 0)) * error_loss("huber", errors)).mean(axis=2).sum(axis=1)
-
-
-def clipped_policy_loss(
-    *, ratio: Float[Array, " batch"], advantage: Float[Array, " batch"], clip: float
-) -> Float[Array, ""]:
-    """PPO's surrogate (Schulman et al. 2017), negated."""
-    return -jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage).mean()
-
-
-def value_loss(
-    *,
-    value: Float[Array, " batch"],
-    old_value: Float[Array, " batch"],
-    target: Float[Array, " batch"],
-    clip: float | None,
-) -> Float[Array, ""]:
-    """Half the mean squared error. With `clip`, moving further than that from `old_value` gains nothing."""
-    error = (value - target) ** 2
-    if clip is not None:
-        error = jnp.maximum(error, (old_value + jnp.clip(value - old_value, -clip, clip) - target) ** 2)
-    return error.mean() / 2

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -46,7 +46,7 @@ class Iteration:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EvalContext:
     """What is known about one seed's policies just after an evaluation."""
 
     policies: Mapping[str, Any]
@@ -67,3 +67,12 @@ class Evidence:
     def play(self) -> list[Any]:
         """The raw observations of a greedy episode, from first to last."""
         return [self.spaces.nest(percept.observation) for percept in self.percepts(sys.maxsize)]
+
+
+Evidence = EvalContext
+
+
+class HasOutputs(Protocol):
+    def outputs(self, context: EvalContext, /) -> Outputs:
+        """An agent's or a JAX environment's own numbers, text and pictures about a policy."""
+        ...

@@ -1,17 +1,44 @@
 """Packs a pytree's small arrays into one, since addressing them costs more than moving them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+Arrays = dict[str, np.ndarray]
 Packed = list[Array]
 """A matrix of 32-bit words with a row for each item, then the arrays that were left out."""
+
+
+@runtime_checkable
+class PacksFields(Protocol):
+    """A pytree whose arrays hold several fields side by side. Checkpoints record their order."""
+
+    def field_names(self) -> list[str]: ...
+
+    def repacked(self, arrays: Arrays, stored: Sequence[str]) -> Arrays:
+        """Those of its `arrays` that change when fields go from the `stored` order to its own. Seeds are axis 0."""
+        ...
+
+
+def named_leaves(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> dict[str, Any]:
+    """By their dotted paths."""
+    leaves = jax.tree.leaves_with_path(tree, is_leaf=is_leaf)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def reordered(array: np.ndarray, widths: Mapping[str, int], stored: Sequence[str]) -> np.ndarray:
+    """`array`, whose last axis holds fields in the `stored` order, with them in the order of `widths`."""
+    order = [name for name in stored if name in widths]
+    starts = dict(zip(order, np.cumsum([0, *(widths[name] for name in order)]), strict=False))
+    if array.shape[-1] != sum(widths.values()):  # The check of shapes will refuse it.
+        return array
+    return array[..., [starts[name] + place for name, width in widths.items() for place in range(width)]]
 
 
 @dataclass(frozen=True)

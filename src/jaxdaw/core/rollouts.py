@@ -49,7 +49,7 @@ class Shuffle(NamedTuple):
     blocks: Any
 
     @staticmethod
-    def draw(key: PRNGKeyArray, epochs: int, block_rows: int, blocks: Any) -> "Shuffle":
+    def sample(key: PRNGKeyArray, epochs: int, block_rows: int, blocks: Any) -> "Shuffle":
         places = permutations(key, epochs, block_rows)
         if isinstance(blocks, int) and blocks == 1:
             return Shuffle(places, None, 1)

@@ -7,12 +7,12 @@ from jaxtyping import Array, Bool, Float
 _SLOPE = 1e-3
 
 
-def squash(values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+def value_rescale(values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     """sign(x) (sqrt(|x| + 1) - 1) + x / 1000, in a form that loses no digits near zero."""
     return values / (jnp.sqrt(jnp.abs(values) + 1) + 1) + _SLOPE * values
 
 
-def unsquash(values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+def inverse_value_rescale(values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     linear = 1 + 2 * _SLOPE
     root_less_one = 2 * values / (linear + jnp.sqrt(linear**2 + 4 * _SLOPE * jnp.abs(values)))
     return root_less_one * (jnp.abs(root_less_one) + 2)

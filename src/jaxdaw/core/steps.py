@@ -20,7 +20,7 @@ class Percept(NamedTuple):
     first: Bool[Array, "*batch"]
 
 
-class Cue(NamedTuple):
+class RecurrentInput(NamedTuple):
     """What a network with a memory reads at one step."""
 
     percept: Percept
@@ -59,7 +59,7 @@ class Episodes(NamedTuple):
     terminated: Bool[Array, "*seeds episodes"]
 
 
-def taught(steps: Transition, rewards: Rewards) -> Transition:
+def preprocess_transition(steps: Transition, rewards: Rewards) -> Transition:
     """Steps as a learner is to take them. `terminated` then means only that nothing later counts."""
     if rewards.clip is not None:
         steps = steps._replace(after=steps.after._replace(reward=steps.after.reward.clip(-rewards.clip, rewards.clip)))
@@ -80,7 +80,7 @@ def blank_step(spaces: Spaces) -> Step:
 
 
 def blank_transition(spaces: Spaces) -> Transition:
-    """In the form that `taught` gives."""
+    """In the form that `preprocess_transition` gives."""
     percept = blank_percept(spaces)
     return Transition(percept, spaces.blank_action(), percept, jnp.array(False), jnp.array(False))
 

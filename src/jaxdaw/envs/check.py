@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxdaw.core.distributions import Categorical
+from jaxdaw.core.hooks import refuse_near_misses
+from jaxdaw.core.outputs import HasOutputs
 from jaxdaw.core.spaces import Box, Choices, Spaces, name_of
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.protocol import EnvironmentHooks
 from jaxdaw.errors import InputError
 
 
@@ -17,6 +20,7 @@ def check_members(env: Any) -> None:
     missing = [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]
     if missing:
         raise InputError(f"it is not a Gymnasium environment, and as a JAX one it lacks {' and '.join(missing)}")
+    refuse_near_misses(env, (EnvironmentHooks, HasOutputs))
     limit = getattr(env, "max_steps", None)
     if limit is not None and not (isinstance(limit, int | np.integer) and 0 < limit < 2**31):
         raise InputError(f"max_steps is {limit!r}, but must be a positive whole number or None")

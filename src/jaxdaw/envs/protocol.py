@@ -1,24 +1,20 @@
-"""What a JAX environment provides."""
+"""What a JAX environment provides, and what copies of a host environment do."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import gymnasium
+import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
+
+from jaxdaw.core.outputs import Picture
+from jaxdaw.core.steps import Percept, Step
 
 
 class Environment(Protocol):
     """One copy of a task, as pure functions. jaxdaw batches it, times it out and restarts it.
 
-    It may also have any of these:
-
-    - `max_steps`: episodes are truncated after this many steps.
-    - `truncated(state)`: whether to truncate for a reason of the environment's own.
-    - `action_mask(state)`: a flag for each choice of each action component, true where it is allowed.
-    - `draw(state)`: an RGB `uint8` picture, from NumPy arrays.
-    - `feature_names` and `action_names`.
-    - `one_hot_groups`: lists of places in a flattened observation, which let trees be pruned further.
-    - `info(state)`: numbers by name, which `env_info` can log.
-    - `outputs(evidence)`: its own numbers, text and pictures about a policy.
+    It may also have any member of `EnvironmentHooks`, and `outputs`.
     """
 
     @property
@@ -34,3 +30,42 @@ class Environment(Protocol):
     def step(self, key: PRNGKeyArray, state: Any, action: Any, /) -> tuple[Any, Any, ArrayLike, ArrayLike]:
         """The next state, its observation, the reward, and whether the episode has terminated."""
         ...
+
+
+class EnvironmentHooks(Protocol):
+    """Each of these is optional by itself."""
+
+    max_steps: int | None
+    """Episodes are truncated after this many steps."""
+    feature_names: Sequence[str]
+    action_names: Sequence[str]
+    one_hot_groups: Sequence[Sequence[int]]
+    """Lists of places in a flattened observation, which let trees be pruned further."""
+
+    def truncated(self, state: Any, /) -> ArrayLike: ...
+
+    def action_mask(self, state: Any, /) -> Any:
+        """A flag for each choice of each action component, true where it is allowed."""
+
+    action_masks = action_mask
+
+    def draw(self, state: Any, /) -> Picture | None:
+        """From NumPy arrays."""
+
+    def info(self, state: Any, /) -> Mapping[str, ArrayLike]: ...
+
+
+class VectorEnv(Protocol):
+    """Copies of an environment on the host. All results are NumPy arrays with a row for each copy."""
+
+    def reset(self, seeds: Sequence[int]) -> Percept: ...
+
+    def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
+        """Steps the `active` copies, with no restart at an episode's end."""
+        ...
+
+    def step(self, actions: np.ndarray, cut: bool) -> Step:
+        """Steps every copy, and restarts those that end. `cut` truncates them all."""
+        ...
+
+    def close(self) -> None: ...

@@ -13,12 +13,10 @@ from typing import Any
 
 import gymnasium
 import jax
-from jaxtyping import PRNGKeyArray
 
-from jaxdaw.core.keys import standard_key
 from jaxdaw.envs.atari import Atari
 from jaxdaw.envs.check import check_members, check_shapes, check_values
-from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.compiled import CompiledEnv, mask_method
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host.source import HostEnv, probe_host_env
 from jaxdaw.envs.minigrid import make_minigrid
@@ -67,31 +65,14 @@ def check_env(source: Any, options: Mapping[str, Any] | None = None, *, steps: i
         check_values(env, steps)
 
 
-class _UserEnv:
-    """Gives a user's environment standard keys. Each wrapper is unique, so that a compiled program is
-    never reused for an object that has since been changed."""
-
-    def __init__(self, env: Any) -> None:
-        self._env = env
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
-    def reset(self, key: PRNGKeyArray) -> Any:
-        return self._env.reset(standard_key(key))
-
-    def step(self, key: PRNGKeyArray, state: Any, action: Any) -> Any:
-        return self._env.step(standard_key(key), state, action)
-
-
 def _compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
     with_params = env if isinstance(env, tuple) else (env,)
     if hasattr(with_params[0], "step_env"):
         env = importlib.import_module("jaxdaw.envs.gymnax").GymnaxEnv(*with_params)
     check_members(env)
     ours = type(env).__module__.startswith("jaxdaw.")
-    spaces = read_spaces(env, offers_mask=hasattr(env, "action_mask"), use_masks=use_masks)
-    compiled = CompiledEnv(name, env if ours else _UserEnv(env), spaces)
+    spaces = read_spaces(env, offers_mask=mask_method(env) is not None, use_masks=use_masks)
+    compiled = CompiledEnv(name, env, spaces, env if ours else object())
     if name not in BUILT_IN_ENVS or not ours:
         check_shapes(compiled)
     return compiled

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.agents.protocol import ask
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.errors import InputError, import_extra, unknown
 from jaxdaw.exports.c_source import as_c
@@ -13,7 +13,8 @@ from jaxdaw.exports.python_source import as_python
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
-from jaxdaw.runs.files import write_requested
+from jaxdaw.policies.protocol import HasForest
+from jaxdaw.runs.storage.files import write_requested
 from jaxdaw.runs.stored import Run, load, raw_policy
 
 _WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
@@ -54,7 +55,7 @@ def _onnx(run: Run, seed: int, name: str) -> bytes:
 
 def _forest(run: Run, seed: int, name: str) -> Forest | None:
     policy, spaces = raw_policy(run, seed, name)
-    return ask(policy, "forest", spaces)
+    return policy.forest(spaces) if implements(policy, HasForest) else None
 
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:

@@ -12,12 +12,13 @@ import onnx
 from jaxtyping import Array, Float
 from onnx import helper
 
-from jaxdaw.agents.protocol import Policy
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept, select
 from jaxdaw.errors import InputError
 from jaxdaw.exports.onnx_graph import Graph, Tensor, element_type
 from jaxdaw.exports.onnx_tracing import Tracer
+from jaxdaw.policies.protocol import Policy, ReadsReward
 
 # Old enough for every runtime in use. The newest that `onnx` writes is ahead of them all.
 OPSET, IR_VERSION = 18, 8
@@ -66,7 +67,7 @@ def _inputs(policy: Policy, spaces: Spaces) -> list[Tensor]:
     ]
     if (memory := policy.blank_memory(1)) is not None:
         inputs.append(("state", _packed(memory).shape, np.float32))
-    if getattr(policy, "reads_reward", False):
+    if implements(policy, ReadsReward) and policy.reads_reward:
         inputs.append(("reward", (), np.float32))
     if spaces.masked and not spaces.mask_in_observation:
         inputs.append((MASK_KEY, (spaces.mask_size,), np.bool_))

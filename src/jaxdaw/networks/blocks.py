@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxdaw.core.optimiser import parameter
 from jaxdaw.networks.layers import Dense
 
 Features = Float[Array, "*batch features"]
@@ -44,8 +45,7 @@ class Block(eqx.Module):
 
     dense: Dense
     norm: LayerNorm | None = None
-    dropout_rate: Float[Array, ""] | None = None
-    """It is never trained."""
+    dropout_rate: Float[Array, ""] | None = parameter(frozen=True, default=None)
 
     def __call__(self, features: Features, key: PRNGKeyArray | None = None) -> Features:
         features = (self.norm or standardise)(self.dense(features))

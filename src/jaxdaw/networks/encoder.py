@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from jaxdaw.core.optimiser import parameter
 from jaxdaw.core.spaces import Box, Choices, Observation, Space
 from jaxdaw.networks.layers import HIDDEN_GAIN, Convolution, Dense
-from jaxdaw.networks.precision import in_precision
+from jaxdaw.networks.precision import in_precision, precision_field
 from jaxdaw.settings.groups import Network
 
 # Channels, kernel and stride: MinAtar's layer (Young and Tian 2019), and DQN's three (Mnih et al. 2015).
@@ -23,7 +24,7 @@ class ImageEncoder(eqx.Module):
     layers: list[Convolution]
     space: Box = eqx.field(static=True)
     size: int = eqx.field(static=True)
-    precision: str = eqx.field(static=True)
+    precision: str = precision_field()
 
     def __init__(self, space: Box, settings: Network, key: PRNGKeyArray) -> None:
         self.space, self.layers, self.precision = space, [], settings.precision
@@ -48,9 +49,9 @@ class Encoder(eqx.Module):
     """Flattens boxes, one-hot encodes choices and convolves images."""
 
     images: list[ImageEncoder | None]
-    frequencies: Float[Array, "features waves"] | None
-    spaces: tuple[Space, ...] = eqx.field(static=True)
-    size: int = eqx.field(static=True)
+    frequencies: Float[Array, "features waves"] | None = parameter(frozen=True)
+    spaces: tuple[Space, ...] = eqx.field(static=True, kw_only=True)
+    size: int = eqx.field(static=True, kw_only=True)
 
     def __init__(self, spaces: tuple[Space, ...], settings: Network, key: PRNGKeyArray) -> None:
         wave_key, *keys = jax.random.split(key, len(spaces) + 1)

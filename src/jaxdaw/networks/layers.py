@@ -3,10 +3,14 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh}
@@ -25,16 +29,6 @@ def _matmul(left: Float[Array, "rows inner"], right: Float[Array, "inner columns
     return left @ right
 
 
-@jax.custom_vjp
-def _product(inputs: Float[Array, "batch inputs"], weight: Float[Array, "inputs outputs"]) -> Array:
-    return _matmul(inputs, weight)
-
-
-def _product_gradients(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    inputs, weight = saved
-    return _matmul(gradient, weight.T), _weight_gradient(inputs, gradient)
-
-
 def _weight_gradient(
     inputs: Float[Array, "batch inputs"], gradient: Float[Array, "batch outputs"]
 ) -> Float[Array, "inputs outputs"]:
@@ -49,7 +43,22 @@ def _weight_gradient(
     return jax.lax.optimization_barrier(inputs.T) @ gradient
 
 
-_product.defvjp(lambda inputs, weight: (_matmul(inputs, weight), (inputs, weight)), _product_gradients)
+# A product's tangent is a primitive of its own, so that its transposes can be the quick forms above. A `custom_vjp`
+# would do that too, but forbids forward-mode differentiation.
+_tangent = Primitive("jaxdaw_product")
+_tangent.def_impl(_matmul)
+_tangent.def_abstract_eval(lambda left, right: left.update(shape=(left.shape[0], right.shape[1])))
+mlir.register_lowering(_tangent, mlir.lower_fun(_matmul, multiple_results=False))
+batching.primitive_batchers[_tangent] = lambda operands, axes: (jax.vmap(_matmul, axes)(*operands), 0)
+ad.defbilinear(_tangent, lambda out, _, weight: _matmul(out, weight.T), lambda out, x, _: _weight_gradient(x, out))
+_product = jax.custom_jvp(_matmul)
+
+
+@functools.partial(_product.defjvp, symbolic_zeros=True)
+def _product_and_tangent(operands: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    pairs = (tangents[0], operands[1]), (operands[0], tangents[1])
+    terms = [_tangent.bind(*pair) for pair in pairs if not any(isinstance(x, SymbolicZero) for x in pair)]
+    return _product(*operands), sum(terms[1:], terms[0])
 
 
 def product(

@@ -85,20 +85,6 @@ def build_model(
     return Feedforward(spaces, outputs, settings, key, output_gain)
 
 
-def own_rates(settings: ModelSettings) -> dict[str, float]:
-    """The learning rates that a model asks for, by the field names of its arrays."""
-    if isinstance(settings, Cart):
-        return {"thresholds": settings.threshold_rate, "leaves": settings.leaf_rate}
-    if not isinstance(settings, Tree):
-        return {}
-    return {
-        "thresholds": settings.threshold_rate,
-        "feature_logits": settings.feature_rate,
-        "leaves": settings.leaf_rate,
-        "votes": settings.vote_rate,
-    }
-
-
 def working_bytes(settings: ModelSettings, spaces: Spaces, batch: int) -> int:
     """Roughly what an update of a tree needs beyond its weights. That doubles with each level."""
     if not isinstance(settings, Tree | SoftTree):

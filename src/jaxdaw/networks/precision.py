@@ -3,10 +3,16 @@
 import copy
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
 T = TypeVar("T")
+
+
+def precision_field() -> Any:
+    """The field that `at_full_precision` puts back. A user's field of the same name is none of its business."""
+    return eqx.field(static=True, default="float32", metadata={"precision": True})
 
 
 def in_precision(module: T, precision: str) -> T:
@@ -18,7 +24,8 @@ def at_full_precision(tree: T) -> T:
     """`tree` with every module's `precision` back at float32."""
 
     def is_lowered(node: Any) -> bool:
-        return getattr(node, "precision", None) == "bfloat16"
+        field = getattr(node, "__dataclass_fields__", {}).get("precision")
+        return field is not None and "precision" in field.metadata and node.precision != "float32"
 
     def raised(node: Any) -> Any:
         if not is_lowered(node):

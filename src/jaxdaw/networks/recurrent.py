@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.keys import standard_key
 from jaxdaw.core.spaces import Choices, Space, Spaces
-from jaxdaw.core.steps import Cue
+from jaxdaw.core.steps import RecurrentInput
 from jaxdaw.errors import InputError
 from jaxdaw.networks.blocks import Block, Features, affine, as_rate, split_key
 from jaxdaw.networks.encoder import Encoder, flat_features, flat_width
@@ -19,7 +19,7 @@ from jaxdaw.networks.foreign import Foreign
 from jaxdaw.networks.layers import ACTIVATIONS, HIDDEN_GAIN, MLP, Dense
 from jaxdaw.networks.memory.protocol import Firsts, Memory, build_memory
 from jaxdaw.networks.models import Model, UserModel
-from jaxdaw.networks.precision import in_precision
+from jaxdaw.networks.precision import in_precision, precision_field
 from jaxdaw.settings.groups import Network
 from jaxdaw.settings.recurrent import Inputs, QNetwork
 
@@ -41,9 +41,9 @@ class Reader(eqx.Module):
         extras = inputs.previous_action * flat_width(action) + inputs.previous_reward + 2 * inputs.first_marker
         self.size = encoded + extras
 
-    def __call__(self, cues: Cue) -> Float[Array, "time batch size"]:
-        rows = math.prod(cues.percept.first.shape)
-        percept, previous = jax.tree.map(lambda leaf: leaf.reshape(rows, *leaf.shape[2:]), cues)
+    def __call__(self, inputs: RecurrentInput) -> Float[Array, "time batch size"]:
+        rows = math.prod(inputs.percept.first.shape)
+        percept, previous = jax.tree.map(lambda leaf: leaf.reshape(rows, *leaf.shape[2:]), inputs)
         first, pieces = percept.first[:, None], [self.encoder(percept.observation)]
         if self.inputs.previous_action:
             pieces.append(jnp.where(first, 0, flat_features(self.action, previous)))
@@ -51,7 +51,7 @@ class Reader(eqx.Module):
             pieces.append(jnp.where(first, 0, percept.reward[:, None]))
         if self.inputs.first_marker:
             pieces += [~first, first]
-        return jnp.concatenate(pieces, axis=1, dtype=jnp.float32).reshape(*cues.percept.first.shape, -1)
+        return jnp.concatenate(pieces, axis=1, dtype=jnp.float32).reshape(*inputs.percept.first.shape, -1)
 
 
 class Activations(NamedTuple):
@@ -65,15 +65,15 @@ class Recurrent(eqx.Module):
     embed: Stage
     memory: Memory
     head: Stage
-    precision: str = eqx.field(static=True, default="float32")
+    precision: str = precision_field()
 
-    def __call__(self, state: Any, cues: Cue, key: PRNGKeyArray | None = None) -> tuple[Any, Array]:
-        """`cues` and the outputs have the axes time and batch. A key turns dropout on."""
-        state, activations = self.activations(state, self.reader(cues), cues.percept.first, key)
+    def __call__(self, state: Any, inputs: RecurrentInput, key: PRNGKeyArray | None = None) -> tuple[Any, Array]:
+        """`inputs` and the outputs have the axes time and batch. A key turns dropout on."""
+        state, activations = self.activations(state, self.reader(inputs), inputs.percept.first, key)
         return state, activations.outputs
 
-    def step(self, state: Any, cue: Cue) -> tuple[Any, Array]:
-        state, outputs = self(state, jax.tree.map(lambda leaf: leaf[None], cue))
+    def step(self, state: Any, inputs: RecurrentInput) -> tuple[Any, Array]:
+        state, outputs = self(state, jax.tree.map(lambda leaf: leaf[None], inputs))
         return state, outputs[0]
 
     def activations(
@@ -174,6 +174,6 @@ def recurrent_q_network(
     return Recurrent(reader, embed, memory, Ensemble([*map(head, keys[3:])]), settings.precision)
 
 
-def unroll(model: Model | Recurrent, state: Any, cues: Cue) -> tuple[Any, Array]:
+def unroll(model: Model | Recurrent, state: Any, inputs: RecurrentInput) -> tuple[Any, Array]:
     """Calls a model that may have a memory. One without takes a flat batch."""
-    return model(state, cues) if isinstance(model, Recurrent) else (None, model(cues.percept.observation))
+    return model(state, inputs) if isinstance(model, Recurrent) else (None, model(inputs.percept.observation))

@@ -11,13 +11,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from jaxdaw.core.clock import shared
 from jaxdaw.core.returns import n_step_return
 from jaxdaw.core.steps import Percept, Transition
-from jaxdaw.replay.distinct import draw_distinct
+from jaxdaw.replay.distinct import sample_distinct
 from jaxdaw.replay.frames import Frames
 from jaxdaw.replay.sum_tree import SumTree, safe_priorities
 from jaxdaw.replay.table import Table
 
 
-class Leap(NamedTuple):
+class NStepTransition(NamedTuple):
     """Up to n consecutive transitions of one episode, seen as one."""
 
     before: Percept
@@ -28,7 +28,7 @@ class Leap(NamedTuple):
     after: Percept
 
 
-class Buffer(eqx.Module):
+class ReplayBuffer(eqx.Module):
     table: Table
     frames: Frames | None
     priorities: SumTree | None
@@ -39,26 +39,26 @@ class Buffer(eqx.Module):
     @staticmethod
     def empty(
         example: Transition, *, capacity: int, envs: int, prioritised: bool, frames: Frames | None = None
-    ) -> "Buffer":
+    ) -> "ReplayBuffer":
         priorities = SumTree.empty(capacity) if prioritised else None
         if frames is not None:
-            blank = frames.with_slots(example.before, frames.showing[0])
+            blank = frames.with_indices(example.before, frames.showing[0])
             example = example._replace(before=blank, after=blank)
-        return Buffer(Table.empty(example, capacity), frames, priorities, jnp.int32(0), jnp.int32(0), envs)
+        return ReplayBuffer(Table.empty(example, capacity), frames, priorities, jnp.int32(0), jnp.int32(0), envs)
 
     @property
     def capacity(self) -> int:
         return self.table.rows
 
-    def add(self, transitions: Transition) -> "Buffer":
+    def add(self, transitions: Transition) -> "ReplayBuffer":
         """Stores one transition of each copy, at the largest priority now in the buffer."""
         cursor, tree = shared(self.cursor), self.priorities
-        slots = (cursor + jnp.arange(self.envs)) % self.capacity
+        indices = (cursor + jnp.arange(self.envs)) % self.capacity
         if tree is not None:
-            tree = tree.set(slots, jnp.full(self.envs, jnp.where(self.size == 0, 1.0, tree.largest)))
+            tree = tree.set(indices, jnp.full(self.envs, jnp.where(self.size == 0, 1.0, tree.largest)))
         frames, transitions = (None, transitions) if self.frames is None else self.frames.add(transitions)
-        return Buffer(
-            self.table.write(slots, transitions),
+        return ReplayBuffer(
+            self.table.write(indices, transitions),
             frames,
             tree,
             (cursor + self.envs) % self.capacity,
@@ -66,28 +66,28 @@ class Buffer(eqx.Module):
             self.envs,
         )._without_expiring()
 
-    def _without_expiring(self) -> "Buffer":
+    def _without_expiring(self) -> "ReplayBuffer":
         """Drops the oldest transitions before their frames are overwritten. A tick can cost two ticks' worth."""
         if self.frames is None:
             return self
         offsets = jnp.arange(2 * self.envs)
-        slots, tree = (self.cursor - self.size + offsets) % self.capacity, self.priorities
-        dropped = self.frames.expiring(self.table.read(slots)) & (offsets < self.size)
+        indices, tree = (self.cursor - self.size + offsets) % self.capacity, self.priorities
+        dropped = self.frames.expiring(self.table.read(indices)) & (offsets < self.size)
         if tree is not None:
-            tree, held = tree.take(slots)
-            tree = tree.set(slots, jnp.where(dropped, 0, held))
+            tree, held = tree.take(indices)
+            tree = tree.set(indices, jnp.where(dropped, 0, held))
         return dataclasses.replace(self, priorities=tree, size=self.size - dropped.sum())
 
-    def slots_back(self, ticks: Int[Array, "*#batch"], copies: Int[Array, "*#batch"]) -> Int[Array, "*batch"]:
+    def indices_back(self, ticks: Int[Array, "*#batch"], copies: Int[Array, "*#batch"]) -> Int[Array, "*batch"]:
         """Where those copies' transitions are, that many ticks before the newest."""
         return (self.cursor - (ticks + 1) * self.envs + copies) % self.capacity
 
-    def draw(
+    def sample(
         self, key: PRNGKeyArray, count: int, *, replacement: bool, importance: float | Array
-    ) -> tuple["Buffer", Int[Array, " count"], Float[Array, " count"]]:
-        """Slots, and their importance weights scaled to a largest of 1.
+    ) -> tuple["ReplayBuffer", Int[Array, " count"], Float[Array, " count"]]:
+        """Indices, and their importance weights scaled to a largest of 1.
 
-        Drawing without replacement may take priorities out, so `reprioritise` the slots afterwards.
+        Drawing without replacement may take priorities out, so `update_priorities` the indices afterwards.
         """
         if self.priorities is None:
 
@@ -102,30 +102,30 @@ class Buffer(eqx.Module):
 
             if replacement:
                 return self, uniform(None, key, count), jnp.ones(count)
-            return self, draw_distinct(None, key, count, uniform, lambda *_: None)[1], jnp.ones(count)
+            return self, sample_distinct(None, key, count, uniform, lambda *_: None)[1], jnp.ones(count)
 
         if replacement:
-            tree, slots = self.priorities, self.priorities.draw(key, count)
+            tree, indices = self.priorities, self.priorities.sample(key, count)
         else:
-            tree, slots = draw_distinct(self.priorities, key, count, SumTree.draw, SumTree.set_aside)
-        tree, drawn = tree.take(slots)
-        return dataclasses.replace(self, priorities=tree), slots, (drawn.min() / drawn) ** importance
+            tree, indices = sample_distinct(self.priorities, key, count, SumTree.sample, SumTree.set_aside)
+        tree, drawn = tree.take(indices)
+        return dataclasses.replace(self, priorities=tree), indices, (drawn.min() / drawn) ** importance
 
-    def reprioritise(self, slots: Int[Array, " count"], priorities: Float[Array, " count"]) -> "Buffer":
+    def update_priorities(self, indices: Int[Array, " count"], priorities: Float[Array, " count"]) -> "ReplayBuffer":
         if self.priorities is None:
             return self
-        return dataclasses.replace(self, priorities=self.priorities.set(slots, safe_priorities(priorities)))
+        return dataclasses.replace(self, priorities=self.priorities.set(indices, safe_priorities(priorities)))
 
-    def leaps(self, slots: Int[Array, " count"], *, n_step: int, gamma: float) -> Leap:
-        """What followed each slot, for `n_step` steps or to the end of its episode or of the data."""
-        start: Transition = self.table.read(slots)
+    def n_step_transitions(self, indices: Int[Array, " count"], *, n_step: int, gamma: float) -> NStepTransition:
+        """What followed each index, for `n_step` steps or to the end of its episode or of the data."""
+        start: Transition = self.table.read(indices)
         end, reward, length = start, start.after.reward, 1
         if n_step > 1:
             ahead = jnp.arange(n_step)[:, None] * self.envs
-            window: Transition = self.table.read((slots + ahead) % self.capacity)
-            written = ahead <= (self.cursor - 1 - slots) % self.capacity
+            window: Transition = self.table.read((indices + ahead) % self.capacity)
+            written = ahead <= (self.cursor - 1 - indices) % self.capacity
             continues = written & ~window.before.first & ~jnp.roll(window.terminated, 1, axis=0)
             reward, length = n_step_return(rewards=window.after.reward, continues=continues, gamma=gamma)
-            end = self.table.read((slots + (length - 1) * self.envs) % self.capacity)
+            end = self.table.read((indices + (length - 1) * self.envs) % self.capacity)
         before, after = (x if self.frames is None else self.frames.with_images(x) for x in (start.before, end.after))
-        return Leap(before, start.action, reward, jnp.where(end.terminated, 0, gamma**length), after)
+        return NStepTransition(before, start.action, reward, jnp.where(end.terminated, 0, gamma**length), after)

@@ -1,4 +1,4 @@
-"""Drawing without replacement, at a cost that does not grow with the number of slots."""
+"""Drawing without replacement, at a cost that does not grow with the number of indices."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,17 +12,17 @@ from jaxdaw.core.clock import shared
 T = TypeVar("T")
 
 
-def draw_distinct(
+def sample_distinct(
     pool: T,
     key: PRNGKeyArray,
     count: int,
     draw: Callable[[T, PRNGKeyArray, int], Array],
     remove: Callable[[T, Array], T],
 ) -> tuple[T, Int[Array, " count"]]:
-    """`count` different slots, each drawn in proportion to its weight among those not yet drawn.
+    """`count` different indices, each drawn in proportion to its weight among those not yet drawn.
 
     Skipping the repeats in a stream of independent draws gives exactly that distribution. One round with a
-    margin is nearly always enough. Otherwise `remove` takes the chosen slots out of `pool`, so that a few
+    margin is nearly always enough. Otherwise `remove` takes the chosen indices out of `pool`, so that a few
     heavy ones cannot fill every later round.
     """
     extra = count + count // 4 + 1
@@ -43,7 +43,7 @@ def draw_distinct(
 
 
 def _first_distinct(stream: Int[Array, " length"], count: int) -> Int[Array, " count"]:
-    """The first `count` different slots of `stream` in their order, padded with -1."""
+    """The first `count` different indices of `stream` in their order, padded with -1."""
     position = jnp.arange(len(stream))
     first_seen = jnp.where(stream[:, None] == stream, position, len(stream)).min(axis=1)
     new = (first_seen == position) & (stream >= 0)

@@ -10,14 +10,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 from jaxdaw.core.clock import shared
 from jaxdaw.core.scans import linear_scan
 from jaxdaw.core.steps import Transition
-from jaxdaw.replay.buffer import Buffer, Leap
+from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
 
 # Returns are filled in backwards, this many steps at a time.
 _STRIDE = 64
 
 
 class Experience(NamedTuple):
-    leap: Leap
+    transition: NStepTransition
     outcome: Float[Array, " batch"]
     """The discounted sum of this reward and all later ones, with no bootstrap at a time limit."""
     next_action: Shaped[Array, "batch size"]
@@ -26,7 +26,7 @@ class Experience(NamedTuple):
 
 
 class FinishedEpisodes(eqx.Module):
-    buffer: Buffer
+    buffer: ReplayBuffer
     outcomes: Float[Array, " capacity"]
     waiting: Int[Array, " envs"]
     """Each copy's newest steps, whose episode has not ended."""
@@ -36,7 +36,7 @@ class FinishedEpisodes(eqx.Module):
     """An episode is closed after this many steps, as at a time limit."""
 
     @staticmethod
-    def of(buffer: Buffer, longest: int) -> "FinishedEpisodes":
+    def of(buffer: ReplayBuffer, longest: int) -> "FinishedEpisodes":
         """`buffer` needs room for each copy's `longest` waiting steps, beside those that can be drawn."""
         waiting = jnp.zeros(buffer.envs, jnp.int32)
         return FinishedEpisodes(buffer, jnp.zeros(buffer.capacity), waiting, jnp.array(False), longest)
@@ -51,11 +51,11 @@ class FinishedEpisodes(eqx.Module):
 
         def fill(stride: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             (outcomes, later), ages = carry, stride * _STRIDE + jnp.arange(_STRIDE)[:, None]
-            slots = buffer.slots_back(ages, jnp.arange(buffer.envs))
-            rows: Transition = buffer.table.read(slots)
-            restarted = buffer.table.read((slots + buffer.envs) % buffer.capacity).before.first
+            indices = buffer.indices_back(ages, jnp.arange(buffer.envs))
+            rows: Transition = buffer.table.read(indices)
+            restarted = buffer.table.read((indices + buffer.envs) % buffer.capacity).before.first
             sums = linear_scan(decay=gamma, inputs=rows.after.reward, resets=rows.terminated | restarted, start=later)
-            return outcomes.at[jnp.where(ages < closing, slots, buffer.capacity)].set(sums, mode="drop"), sums[-1]
+            return outcomes.at[jnp.where(ages < closing, indices, buffer.capacity)].set(sums, mode="drop"), sums[-1]
 
         strides = shared(-(-closing.max() // _STRIDE))
         outcomes, _ = jax.lax.fori_loop(0, strides, fill, (self.outcomes, jnp.zeros(buffer.envs)))
@@ -66,14 +66,14 @@ class FinishedEpisodes(eqx.Module):
         envs, copies = self.buffer.envs, jnp.arange(self.buffer.envs)
         return jnp.clip((self.buffer.size + copies) // envs - self.waiting, 0, (newest + copies) // envs)
 
-    def draw(self, key: PRNGKeyArray, count: int, *, newest: int, gamma: Any) -> Experience:
+    def sample(self, key: PRNGKeyArray, count: int, *, newest: int, gamma: Any) -> Experience:
         """Uniformly, with replacement. It means nothing while `counts` are all 0."""
         buffer, counts = self.buffer, self.counts(newest)
         ends = jnp.cumsum(counts)
         drawn = jax.random.randint(key, (count,), 0, ends[-1])
         copies = jnp.searchsorted(ends[:-1], drawn, side="right") if buffer.envs > 1 else jnp.zeros_like(drawn)
         ages = self.waiting[copies] + drawn - (ends - counts)[copies]
-        slots = buffer.slots_back(ages, copies)
-        following: Transition = buffer.table.read((slots + buffer.envs) % buffer.capacity)
-        leaps = buffer.leaps(slots, n_step=1, gamma=gamma)
-        return Experience(leaps, self.outcomes[slots], following.action, (ages > 0) & ~following.before.first)
+        indices = buffer.indices_back(ages, copies)
+        following: Transition = buffer.table.read((indices + buffer.envs) % buffer.capacity)
+        transitions = buffer.n_step_transitions(indices, n_step=1, gamma=gamma)
+        return Experience(transitions, self.outcomes[indices], following.action, (ages > 0) & ~following.before.first)

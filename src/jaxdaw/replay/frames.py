@@ -1,7 +1,7 @@
 """Images stored once each, however many stacks and transitions show them.
 
 Frames go into one ring in the order that they are seen, so an episode of n steps takes n + 1. A stored observation
-holds the slots of its frames in their place. Short episodes use the ring up sooner, and replay then holds fewer
+holds the indices of its frames in their place. Short episodes use the ring up sooner, and replay then holds fewer
 transitions: at worst half its capacity, and all of it if episodes average 64 steps.
 """
 
@@ -24,7 +24,7 @@ class Frames(eqx.Module):
     rings: tuple[Array | None, ...]
     """One for each array of the observation that is a large image."""
     showing: Int[Array, "envs stack"]
-    """The slots of each copy's latest observation."""
+    """The indices of each copy's latest observation."""
     cursor: Int[Array, ""]
 
     @staticmethod
@@ -47,35 +47,37 @@ class Frames(eqx.Module):
         return next(len(ring) for ring in self.rings if ring is not None)
 
     def add(self, steps: Transition) -> tuple["Frames", Transition]:
-        """Stores the new frames of one step of each copy. The steps come back with slots for images."""
+        """Stores the new frames of one step of each copy. The steps come back with indices for images."""
         (envs, stack), first = self.showing.shape, steps.before.first
         opening = (self.cursor + jnp.cumsum(first) - 1) % self.size
-        slots, places = (self.cursor + first.sum() + jnp.arange(envs)) % self.size, jnp.arange(stack)
+        indices, places = (self.cursor + first.sum() + jnp.arange(envs)) % self.size, jnp.arange(stack)
         before = jnp.where(first[:, None], jnp.where(places == 0, opening[:, None], _BLANK), self.showing)
         held = (before != _BLANK).sum(axis=1)
         newest = jnp.minimum(held, stack - 1)
         after = jnp.where(held[:, None] == stack, jnp.roll(before, -1, axis=1), before)
-        after = jnp.where(places == newest[:, None], slots[:, None], after)
+        after = jnp.where(places == newest[:, None], indices[:, None], after)
 
         def written(ring: Array, old: Array, new: Array) -> Array:
             if stack > 1:
                 old, new = old[..., 0], frame_of(new, newest)
-            rows = jnp.concatenate([jnp.where(first, opening, self.size), slots])
+            rows = jnp.concatenate([jnp.where(first, opening, self.size), indices])
             return ring.at[rows].set(jnp.concatenate([old, new]), mode="drop")
 
         arrays = zip(self.rings, steps.before.observation, steps.after.observation, strict=True)
         rings = tuple(None if ring is None else written(ring, old, new) for ring, old, new in arrays)
-        steps = steps._replace(before=self.with_slots(steps.before, before), after=self.with_slots(steps.after, after))
-        return dataclasses.replace(self, rings=rings, showing=after, cursor=(slots[-1] + 1) % self.size), steps
+        steps = steps._replace(
+            before=self.with_indices(steps.before, before), after=self.with_indices(steps.after, after)
+        )
+        return dataclasses.replace(self, rings=rings, showing=after, cursor=(indices[-1] + 1) % self.size), steps
 
-    def with_slots(self, percept: Percept, slots: Int[Array, "*batch stack"]) -> Percept:
+    def with_indices(self, percept: Percept, indices: Int[Array, "*batch stack"]) -> Percept:
         arrays = zip(self.rings, percept.observation, strict=True)
-        return percept._replace(observation=tuple(array if ring is None else slots for ring, array in arrays))
+        return percept._replace(observation=tuple(array if ring is None else indices for ring, array in arrays))
 
     def with_images(self, percept: Percept) -> Percept:
-        def images(ring: Array, slots: Array) -> Array:
-            frames = ring.at[jnp.maximum(slots, 0)].get(mode="promise_in_bounds")
-            return frames[:, 0] if slots.shape[1] == 1 else stacked(frames, slots != _BLANK)
+        def images(ring: Array, indices: Array) -> Array:
+            frames = ring.at[jnp.maximum(indices, 0)].get(mode="promise_in_bounds")
+            return frames[:, 0] if indices.shape[1] == 1 else stacked(frames, indices != _BLANK)
 
         arrays = zip(self.rings, percept.observation, strict=True)
         return percept._replace(observation=tuple(x if ring is None else images(ring, x) for ring, x in arrays))
@@ -83,8 +85,8 @@ class Frames(eqx.Module):
     def expiring(self, steps: Transition) -> Bool[Array, " batch"]:
         """Whether the next tick could overwrite a frame that these stored steps show."""
         arrays = zip(self.rings, steps.after.observation, strict=True)
-        slots = next(slots for ring, slots in arrays if ring is not None)
-        newest = frame_of(slots, (slots != _BLANK).sum(axis=1) - 1)
+        indices = next(indices for ring, indices in arrays if ring is not None)
+        newest = frame_of(indices, (indices != _BLANK).sum(axis=1) - 1)
         return (self.cursor - newest) % self.size > self.size - _guard(*self.showing.shape)
 
 

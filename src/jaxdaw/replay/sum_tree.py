@@ -37,34 +37,34 @@ class SumTree(NamedTuple):
     def largest(self) -> Float[Array, ""]:
         return (self.leaves, *self.maxima)[-1].max()
 
-    def get(self, slots: Int[Array, " batch"]) -> Float[Array, " batch"]:
-        return jnp.abs(self.leaves.at[slots // FAN, slots % FAN].get(mode="promise_in_bounds"))
+    def get(self, indices: Int[Array, " batch"]) -> Float[Array, " batch"]:
+        return jnp.abs(self.leaves.at[indices // FAN, indices % FAN].get(mode="promise_in_bounds"))
 
-    def take(self, slots: Int[Array, " batch"]) -> tuple["SumTree", Float[Array, " batch"]]:
-        """`get`, for slots that will soon be `set`.
+    def take(self, indices: Int[Array, " batch"]) -> tuple["SumTree", Float[Array, " batch"]]:
+        """`get`, for indices that will soon be `set`.
 
         Writing the values back orders this read before later writes. Otherwise XLA copies all the leaves.
         """
-        stored = self.leaves.at[slots // FAN, slots % FAN].get(mode="promise_in_bounds")
+        stored = self.leaves.at[indices // FAN, indices % FAN].get(mode="promise_in_bounds")
         priorities = jnp.abs(stored)
-        return self._replace(leaves=_put(self.leaves, slots, jnp.copysign(priorities, stored))), priorities
+        return self._replace(leaves=_put(self.leaves, indices, jnp.copysign(priorities, stored))), priorities
 
-    def set_aside(self, slots: Int[Array, " batch"]) -> "SumTree":
-        """Keeps slots from being drawn until they are `set` again. A minus sign marks them."""
-        return self.set(slots, -self.get(slots))
+    def set_aside(self, indices: Int[Array, " batch"]) -> "SumTree":
+        """Keeps indices from being drawn until they are `set` again. A minus sign marks them."""
+        return self.set(indices, -self.get(indices))
 
-    def set(self, slots: Int[Array, " batch"], priorities: Float[Array, " batch"]) -> "SumTree":
-        """A slot given twice takes one of its priorities, and the tree stays exact."""
-        leaves = _put(self.leaves, slots, priorities)
+    def set(self, indices: Int[Array, " batch"], priorities: Float[Array, " batch"]) -> "SumTree":
+        """An index given twice takes one of its priorities, and the tree stays exact."""
+        leaves = _put(self.leaves, indices, priorities)
         return SumTree(
-            leaves, _refresh(leaves, self.sums, slots, jnp.sum), _refresh(leaves, self.maxima, slots, jnp.max)
+            leaves, _refresh(leaves, self.sums, indices, jnp.sum), _refresh(leaves, self.maxima, indices, jnp.max)
         )
 
-    def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
-        """Independent slots, in proportion to their priorities. A priority of zero is never drawn."""
+    def sample(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+        """Independent indices, in proportion to their priorities. A priority of zero is never drawn."""
         levels = (self.leaves, *self.sums)
         nodes = jnp.zeros(count, jnp.int32)
-        # A fresh number at each level: one float32 for the whole descent cannot tell a million leaves apart.
+        # A fresh number at each level: one float32 for the whole optimiser cannot tell a million leaves apart.
         shares = jax.random.uniform(key, (len(levels), count, 1))
         for level, share in zip(reversed(levels), shares, strict=True):
             children = _drawable(level.at[nodes].get(mode="promise_in_bounds"))
@@ -75,7 +75,7 @@ class SumTree(NamedTuple):
 
 
 def safe_priorities(priorities: Float[Array, " batch"]) -> Float[Array, " batch"]:
-    """Inside what float32 can sum, and above zero so that every slot can be drawn."""
+    """Inside what float32 can sum, and above zero so that every index can be drawn."""
     return jnp.clip(jnp.nan_to_num(priorities), 1e-30, 1e25)
 
 

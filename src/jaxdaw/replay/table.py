@@ -1,5 +1,7 @@
 """Rows of pytrees, stored so that a read or a write takes few operations."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -7,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxdaw.core.packing import Packed, Packing
+from jaxdaw.core.packing import Arrays, Packed, Packing, named_leaves, reordered
 from jaxdaw.core.steps import repeated
 
 # Larger arrays keep their own type, so that an image's bytes do not become words.
@@ -27,6 +29,16 @@ class Table(eqx.Module):
     @staticmethod
     def empty(example: Any, rows: int) -> "Table":
         return Table.of(repeated(example, 1)).blank(rows)
+
+    def field_names(self) -> list[str]:
+        return list(named_leaves(self.packing.structure.unflatten(self.packing.small)))
+
+    def repacked(self, arrays: Arrays, stored: Sequence[str]) -> Arrays:
+        fields = list(zip(self.field_names(), self.packing.shapes, self.packing.small, strict=True))
+        widths = {name: math.prod(shape) for name, shape, small in fields if small}
+        large = {name: arrays[f"arrays.{i}"] for i, name in enumerate((x for x in stored if x not in widths), 1)}
+        ordered = reordered(arrays["arrays.0"], widths, stored), *(large[x] for x, _, small in fields if not small)
+        return {f"arrays.{index}": array for index, array in enumerate(ordered)}
 
     def blank(self, rows: int) -> "Table":
         return Table([jnp.zeros((rows, *array.shape[1:]), array.dtype) for array in self.arrays], self.packing)

@@ -12,18 +12,18 @@ import jax
 import numpy as np
 
 from jaxdaw.errors import EnvError, Interrupted, RunError
-from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
-from jaxdaw.runs.evaluation import EvaluationStopped
-from jaxdaw.runs.files import is_full
-from jaxdaw.runs.fleet import BrokenStep, Fleet
-from jaxdaw.runs.folder import CHECKPOINTS, Folder
-from jaxdaw.runs.plan import Plan
-from jaxdaw.runs.recorder import Recorder
+from jaxdaw.runs.evaluation.evaluator import EvaluationStopped
+from jaxdaw.runs.execution.plan import Plan
+from jaxdaw.runs.execution.seed_pool import BrokenStep, SeedPool
+from jaxdaw.runs.logs.recorder import Recorder
+from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.signals import stop_requests
-from jaxdaw.runs.stopwatch import Stopwatch
+from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
+from jaxdaw.runs.storage.files import is_full
+from jaxdaw.runs.storage.folder import CHECKPOINTS, Folder
 
 CHUNK_SECONDS = 1.0
-# Each group of seeds costs some milliseconds a chunk, however short. With hundreds, that alone would fill the second.
+# Each batch of seeds costs some milliseconds a chunk, however short. With hundreds, that alone would fill the second.
 _GROUP_SECONDS = 0.05
 
 
@@ -53,8 +53,8 @@ def run_loop(
             cleanup.enter_context(jax.disable_jit())
         try:
             with stopwatch.timing("compile"):
-                fleet = Fleet(plan, checkpoint, cleanup)
-            _Loop(fleet, Recorder(folder, fleet, stopwatch, cleanup), stop, callback).run()
+                pool = SeedPool(plan, checkpoint, cleanup)
+            _Loop(pool, Recorder(folder, pool, stopwatch, cleanup), stop, callback).run()
         except _CallbackFailed as wrapper:
             raise wrapper.error from wrapper.error.__cause__
         except OSError as error:
@@ -78,20 +78,20 @@ class _CallbackFailed(Exception):
 
 
 class _Loop:
-    def __init__(self, fleet: Fleet, recorder: Recorder, stop: threading.Event, callback: Callback | None) -> None:
-        self.fleet, self.recorder, self.stop, self.callback = fleet, recorder, stop, callback
-        self.plan, self.folder, self.stopwatch = fleet.plan, recorder.folder, recorder.stopwatch
+    def __init__(self, pool: SeedPool, recorder: Recorder, stop: threading.Event, callback: Callback | None) -> None:
+        self.pool, self.recorder, self.stop, self.callback = pool, recorder, stop, callback
+        self.plan, self.folder, self.stopwatch = pool.plan, recorder.folder, recorder.stopwatch
         self.chunk_ticks, self.speed = 1, None
 
     def run(self) -> None:
-        fleet, recorder = self.fleet, self.recorder
+        pool, recorder = self.pool, self.recorder
         recorder.write_summary(finished=False)
         try:
             self._train()
         except EnvError as error:
             raise self._after_env_failure(error) from error
         self._save()
-        finished = fleet.tick >= self.plan.ticks and recorder.is_evaluated
+        finished = pool.tick >= self.plan.ticks and recorder.is_evaluated
         if finished:
             recorder.write_outputs()
         recorder.write_curve()
@@ -100,19 +100,19 @@ class _Loop:
             raise Interrupted(f"Stopped at step {recorder.step:,}. Continue with `{self.folder.resume_command}`.")
 
     def _train(self) -> None:
-        fleet, plan = self.fleet, self.plan
-        if fleet.tick >= plan.ticks and self.recorder.is_evaluated:
+        pool, plan = self.pool, self.plan
+        if pool.tick >= plan.ticks and self.recorder.is_evaluated:
             return
         with self.stopwatch.timing("compile"):
-            fleet.start(self.stop)
+            pool.start(self.stop)
         # A signal or a failing environment may have cut short the evaluation at this checkpoint.
         self._evaluate_if_due()
         saved_at = time.monotonic()
-        while not self._asked_to_stop() and fleet.tick < plan.ticks and fleet.healthy:
+        while not self._asked_to_stop() and pool.tick < plan.ticks and pool.healthy:
             self._chunk()
-            if plan.logs_at(fleet.tick):
+            if plan.logs_at(pool.tick):
                 self.recorder.log_training()
-                fleet.clear_tallies()
+                pool.clear_metrics()
             self._evaluate_if_due()
             if time.monotonic() - saved_at >= plan.config.checkpoint_seconds:
                 self._save()
@@ -120,34 +120,34 @@ class _Loop:
 
     def _chunk(self) -> None:
         """Advances for about `CHUNK_SECONDS`, but never past a log row, an evaluation, a stage or the end."""
-        tick, plan = self.fleet.tick, self.plan
+        tick, plan = self.pool.tick, self.plan
         ticks = min(self.chunk_ticks, plan.ticks - tick, *(p - tick % p for p in (plan.log_ticks, plan.eval_ticks)))
-        ticks = min([ticks, *(due - tick for due in plan.hand_overs if due > tick)])
+        ticks = min([ticks, *(due - tick for due in plan.stage_ends if due > tick)])
         # Ticks before learning starts are far cheaper, so they say nothing about those after.
         if (warmup := plan.agent.pace.warmup_ticks - tick) > 0:
             ticks = min(ticks, warmup)
         started = time.monotonic()
         with self.stopwatch.timing("train"):
-            self.fleet.advance(ticks)
-            if self.fleet.tick in plan.hand_overs:
-                self.fleet.hand_over()
+            self.pool.advance(ticks)
+            if self.pool.tick in plan.stage_ends:
+                self.pool.end_stage()
         seconds = max(time.monotonic() - started, 1e-6)
         self.speed = plan.steps_at(ticks) * plan.config.seeds / seconds
-        aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(self.fleet.groups))
+        aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(self.pool.batches))
         fitting = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
         self.chunk_ticks = 1 if ticks == warmup else fitting
 
     def _owes_evaluation(self) -> bool:
-        return self.plan.evaluates_at(self.fleet.tick) and not self.recorder.is_evaluated
+        return self.plan.evaluates_at(self.pool.tick) and not self.recorder.is_evaluated
 
     def _evaluate_if_due(self) -> None:
         if self._owes_evaluation():
             with self.stopwatch.timing("eval"), contextlib.suppress(EvaluationStopped):
-                self.recorder.log_evaluation(self.fleet.evaluate())
+                self.recorder.log_evaluation(self.pool.evaluate())
 
     def _save(self) -> None:
         self.recorder.sync()
-        self.fleet.save(self.folder / CHECKPOINTS)
+        self.pool.save(self.folder / CHECKPOINTS)
         self.recorder.write_summary(finished=False)
 
     def _asked_to_stop(self) -> bool:
@@ -162,10 +162,10 @@ class _Loop:
 
     def _after_env_failure(self, error: EnvError) -> EnvError:
         """Leaves a checkpoint from before the failure, and words the error."""
-        failed_tick = self.fleet.tick + (not self._owes_evaluation())
+        failed_tick = self.pool.tick + (not self._owes_evaluation())
         if isinstance(error, BrokenStep):
             failed_tick = error.tick
-            self.fleet.roll_back(latest_checkpoint(self.folder / CHECKPOINTS, with_states=True))
+            self.pool.roll_back(latest_checkpoint(self.folder / CHECKPOINTS, with_states=True))
         self._save()
         return EnvError(
             f"The environment {self.plan.env.name} failed at step {self.plan.steps_at(failed_tick):,}: {error}. "

@@ -7,27 +7,31 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
-from jaxdaw.agents.protocol import MAIN_POLICY, Agent, Policy, Staged, build_agent, policies_of
+from jaxdaw.agents.common.hooks import TrainsPoliciesLate
+from jaxdaw.agents.common.protocol import Agent, build_agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
-from jaxdaw.core.outputs import column_of
+from jaxdaw.core.outputs import MAIN_POLICY, column_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import EnvError, InputError, RunWarning, unknown
-from jaxdaw.runs.acting import LoadedPolicy
-from jaxdaw.runs.arrays import from_arrays, rows
-from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint
-from jaxdaw.runs.episode import play_episode
-from jaxdaw.runs.evaluation import Evaluator
-from jaxdaw.runs.files import write_requested
-from jaxdaw.runs.film import make_gif
-from jaxdaw.runs.folder import CHECKPOINTS, EVALUATIONS, METRICS, Folder
-from jaxdaw.runs.logs import Row, read_log
-from jaxdaw.runs.plan import agent_parts, open_config_env, require_objects
+from jaxdaw.policies.loaded import LoadedPolicy
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.evaluation.episode import play_episode
+from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.evaluation.gif import make_gif
+from jaxdaw.runs.execution.plan import agent_parts, as_trained, open_config_env, require_objects, respelt_objects
+from jaxdaw.runs.logs.csv_log import Row, read_log
+from jaxdaw.runs.storage.arrays import from_arrays, inside, is_under, rows
+from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
+from jaxdaw.runs.storage.files import write_requested
+from jaxdaw.runs.storage.folder import CHECKPOINTS, EVALUATIONS, METRICS, Folder
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.fields import updated
 
@@ -43,13 +47,11 @@ def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
 
 class Run:
     def __init__(self, folder: Folder, checkpoint: Checkpoint, objects: dict[str, Any]) -> None:
-        require_objects(checkpoint.config, objects, needed=())
+        require_objects(checkpoint.config, objects := respelt_objects(objects, checkpoint.config), needed=())
         self.path, self.config, self.steps = folder.path, checkpoint.config, checkpoint.step
         self.seeds, self.failed_seeds = list(self.config.seed_values), sorted(checkpoint.failed)
         self.summary = folder.read_summary()
-        self._spaces, self._objects = checkpoint.spaces, objects
-        # Read now: a run that is still training will soon delete this checkpoint.
-        self._arrays = checkpoint.policies()
+        self._checkpoint, self._spaces, self._objects = checkpoint, checkpoint.spaces, objects
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, steps={self.steps}, seeds={self.seeds})"
@@ -99,10 +101,10 @@ class Run:
         seed = self.seeds[0] if seed is None else seed
         path = self.path / f"{column_of('watch', name)}-{seed}.gif" if out is None else Path(out).expanduser()
         if path.suffix.lower() != ".gif":
-            raise InputError(f"out is {path}, but the film is a GIF, so its name must end in .gif.")
+            raise InputError(f"out is {path}, but the gif is a GIF, so its name must end in .gif.")
         policy, opened = self._policy(seed, name), self._env(env)
-        film = make_gif(opened.name, play_episode(opened, policy, seed), self.config.eval_episode_steps)
-        write_requested(path, film)
+        gif = make_gif(opened.name, play_episode(opened, policy, seed), self.config.eval_episode_steps)
+        write_requested(path, gif)
         return path
 
     def human_normalised(self, score: float) -> float | None:
@@ -111,7 +113,7 @@ class Run:
 
     @property
     def policy_names(self) -> list[str]:
-        return sorted(self._templates, key=lambda name: name != MAIN_POLICY)
+        return sorted(self._templates[1], key=lambda name: name != MAIN_POLICY)
 
     @functools.cached_property
     def _agent(self) -> Agent:
@@ -119,10 +121,11 @@ class Run:
         return build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
 
     @functools.cached_property
-    def _templates(self) -> dict[str, Policy]:
+    def _templates(self) -> tuple[Any, dict[str, Policy]]:
+        """The shapes of the agent's state, and of its policies."""
         agent = self._agent
         with jax.enable_x64(False):
-            return jax.eval_shape(lambda: policies_of(agent, agent.init(jax.random.key(0))))
+            return jax.eval_shape(lambda: (state := agent.init(jax.random.key(0)), policies_of(agent, state)))
 
     def _policy(self, seed: int, name: str) -> Policy:
         if seed not in self.seeds:
@@ -130,30 +133,33 @@ class Run:
             raise InputError(
                 f"seed is {seed!r}, but this run trained {f'{first} to {last}' if last > first else first}."
             )
-        policies = from_arrays(self._templates, rows(self._arrays, self.seeds.index(seed)))
-        name = MAIN_POLICY if name == traits(self.config.agent).main_policy else name
-        if name not in policies:
-            raise unknown("policy", name, policies)
-        envs = self.config.agent.envs
+        name, envs = MAIN_POLICY if name == traits(self.config.agent).main_policy else name, self.config.agent.envs
+        if name not in self.policy_names:
+            raise unknown("policy", name, self.policy_names)
         clock = Clock(self.steps // envs, envs, ticks_in(self.config.horizon, envs))
-        if (
-            isinstance(self._agent, Staged)
-            and name == MAIN_POLICY
-            and clock.tick < (due := self._agent.hand_overs(clock)[0])
-        ):
-            message = f"The main policy is untrained until step {due * envs:,}, and this run is at {self.steps:,}."
+        late = self._agent.untrained_until(clock) if implements(self._agent, TrainsPoliciesLate) else {}
+        if clock.tick < late.get(name, 0):
+            message = f"The {name} policy is untrained until step {late[name] * envs:,}. This run is at {self.steps:,}."
             warnings.warn(message, RunWarning, stacklevel=3)
-        return jax.device_put(policies[name])
+        template, stored = self._templates[1][name], inside(self._checkpoint.policies(), name)
+        if stored or not jax.tree.leaves(template):
+            return jax.device_put(from_arrays(template, rows(stored, self.seeds.index(seed))))
+        return self._policy_from_state(seed, name)
+
+    def _policy_from_state(self, seed: int, name: str) -> Policy:
+        """For a policy that the agent has gained since the run was stored."""
+        checkpoint, shapes = self._checkpoint, {"agent": self._templates[0]}
+        if seed in self.failed_seeds or not checkpoint.has_state(seed):
+            raise InputError(f"The policy {name!r} is newer than this run, and seed {seed} has no state to make it of.")
+        arrays = {k: x for k, x in rows(checkpoint.states([seed], shapes), 0).items() if is_under(k, ["agent"])}
+        state = from_arrays(shapes, arrays, checkpoint.manifest["left_out"])
+        return eqx.filter_jit(lambda state: policies_of(self._agent, state)[name])(state["agent"])
 
     def _env(self, other: Any) -> Env:
-        if other is None:
-            require_objects(self.config, self._objects, ("env",))
-            env = open_config_env(self.config, self._objects)
-        else:
-            env = open_env(other, use_masks=self.config.action_masks)
-        if not env.spaces.matches(self._spaces):
-            raise InputError(f"The spaces of {env.name} are not those that this run was trained on.")
-        return env
+        if other is not None:
+            return as_trained(open_env(other, use_masks=self.config.action_masks), self._spaces)
+        require_objects(self.config, self._objects, ("env",))
+        return as_trained(open_config_env(self.config, self._objects), self._spaces)
 
 
 def raw_policy(run: Run, seed: int, name: str) -> tuple[Policy, Spaces]:

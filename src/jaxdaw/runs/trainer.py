@@ -5,16 +5,17 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxdaw.agents.protocol import MAIN_POLICY, policies_of
+from jaxdaw.agents.common.protocol import policies_of
 from jaxdaw.core.clock import ticks_in
 from jaxdaw.core.keys import Stream, stream_key
+from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.errors import InputError
-from jaxdaw.runs.evaluation import play_compiled
-from jaxdaw.runs.fleet import check_fits
-from jaxdaw.runs.plan import make_plan, read_request
-from jaxdaw.runs.program import State
+from jaxdaw.runs.evaluation.evaluator import play_compiled
+from jaxdaw.runs.execution.devices import check_fits
+from jaxdaw.runs.execution.plan import make_plan, read_request
+from jaxdaw.runs.execution.program import State
 from jaxdaw.settings.sources import Source
 
 
@@ -33,7 +34,7 @@ class Trainer:
         self._plan = make_plan(*read_request(source, {"env": env, **options}))
         if not isinstance(self._plan.env, CompiledEnv):
             raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
-        if self._plan.hand_overs:
+        if self._plan.stage_ends:
             raise InputError(f"{self._plan.config.agent.name} works on the host between stages. Use jaxdaw.train.")
         check_fits(self._plan)
         self._env = self._plan.env

@@ -7,19 +7,21 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
-from jaxdaw.runs.checkpoint import Checkpoint, latest_checkpoint, tidy
-from jaxdaw.runs.fleet import check_fits
-from jaxdaw.runs.folder import CHECKPOINTS, CONFIG, Folder
+from jaxdaw.runs.execution.devices import check_fits
+from jaxdaw.runs.execution.plan import Plan, keeping_periods, make_plan, read_request, respelt_objects
+from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import Callback, run_loop
-from jaxdaw.runs.plan import Plan, keeping_periods, make_plan, read_request
+from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
+from jaxdaw.runs.storage.folder import CHECKPOINTS, CONFIG, Folder
 from jaxdaw.runs.stored import Run, load
-from jaxdaw.runs.trackers.tracking import require_trackers
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import updated, walk
 from jaxdaw.settings.sources import Source
 
 _MANY_EVALUATIONS = 1000
+_FIXED = ("agent", "env", "env_options", "env_info", "action_masks", "seed", "seeds")
 
 
 def train(
@@ -76,9 +78,15 @@ def resume(
         horizon = earlier.horizon
         if config.horizon != horizon:
             config = dataclasses.replace(config, schedule_steps=horizon)
-        plan = _checked_plan(config, objects)
         if checkpoint is not None:
-            _require_same_run(plan, checkpoint)
+            _require_same_settings(config, checkpoint)
+        objects = respelt_objects(objects, config)
+        plan = _checked_plan(config, objects, checkpoint and checkpoint.spaces)
+        if checkpoint is not None and plan.steps_at(plan.ticks) < checkpoint.step:
+            raise InputError(
+                f"steps is {config.steps:,}, but the run has already made {checkpoint.step:,}. "
+                "Give the new total, not the steps to add."
+            )
         if config.steps != earlier.steps:
             plan = keeping_periods(plan, earlier)
         if config.steps > stored.steps and stored.eval_steps is None:
@@ -100,12 +108,12 @@ def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None) -> N
         raise folder.cannot_write(error) from None
 
 
-def _checked_plan(config: Config, objects: dict[str, Any]) -> Plan:
+def _checked_plan(config: Config, objects: dict[str, Any], trained: Spaces | None = None) -> Plan:
     require_trackers(config)
-    plan = make_plan(config, objects)
+    plan = make_plan(config, objects, trained)
     check_fits(plan)
     if plan.ticks <= plan.agent.pace.warmup_ticks:
-        message = f"steps is {config.steps:,}, and all of them are random. Raise it, or lower agent.prefill_steps."
+        message = f"steps is {config.steps:,}, and all of them are random. Raise it, or shorten the agent's prefill."
         warnings.warn(message, RunWarning, stacklevel=3)
     if (steps := plan.steps_at(plan.ticks)) > max(1.25 * config.steps, config.steps + 20_000):
         message = (
@@ -115,24 +123,14 @@ def _checked_plan(config: Config, objects: dict[str, Any]) -> Plan:
     return plan
 
 
-def _require_same_run(plan: Plan, checkpoint: Checkpoint) -> None:
-    if plan.steps_at(plan.ticks) < checkpoint.step:
-        raise InputError(
-            f"steps is {plan.config.steps:,}, but the run has already made {checkpoint.step:,}. "
-            "Give the new total, not the steps to add."
-        )
+def _require_same_settings(config: Config, checkpoint: Checkpoint) -> None:
     before = {name: value for name, _, value in walk(checkpoint.config)}
-    for name, _, value in walk(plan.config):
-        if (
-            name.partition(".")[0] in ("agent", "env", "env_options", "env_info", "seed", "seeds")
-            and before.get(name) != value
-        ):
+    for name, _, value in walk(config):
+        if name.partition(".")[0] in _FIXED and before.get(name) != value:
             raise InputError(
                 f"{CONFIG} has {name} = {value!r}, but the checkpoint was trained with {before.get(name)!r}. "
                 "Put it back, or start a new run from the file."
             )
-    if not plan.env.spaces.matches(checkpoint.spaces):
-        raise InputError(f"The spaces of {plan.env.name} are not those that this run was trained on.")
 
 
 def _warn_of_many_evaluations(plan: Plan) -> None:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from jaxdaw.errors import unknown
 from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
-from jaxdaw.settings.fields import canonical
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
+from jaxdaw.settings.spellings import canonical, respelt
 from jaxdaw.settings.tandem import Tandem
 
 ENTRY_POINT_GROUP = "jaxdaw.agents"
@@ -32,6 +32,8 @@ class Traits(NamedTuple):
     """The Python objects that a user may pass in place of the agent's own."""
     policy_parts: tuple[str, ...] = ()
     """Those that loading a policy needs."""
+    often_changed: str = "envs gamma"
+    """The settings that help shows first, with spaces between."""
     tiny: Mapping[str, Any] = {}
     """The changes that `--debug` makes."""
     memory_hints: Mapping[str, str] = {}
@@ -59,7 +61,7 @@ def agent_names() -> list[str]:
 
 def default_agent(name: object) -> AgentSettings:
     """The default settings of the agent called `name`."""
-    wanted = canonical(name).replace("_", "-")
+    wanted = respelt(canonical(name).replace("_", "-"), agent_names())
     if wanted in _BUILT_IN:
         return _BUILT_IN[wanted]()
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=str(name)):

@@ -9,6 +9,7 @@ from typing import Any
 from jaxdaw.errors import InputError
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings_class
+from jaxdaw.settings.migrations import CONFIGS
 
 MAX_SEED = 2**32 - 1
 
@@ -76,7 +77,7 @@ class Config:
     def as_dict(self) -> dict[str, Any]:
         values = plain(self)
         agent = {"name": self.agent.name, **values.pop("agent")}
-        return {**values, "agent": agent}
+        return {**CONFIGS.stamp, **values, "agent": agent}
 
 
 def _storable(value: Any, name: str) -> Any:

@@ -15,6 +15,7 @@ class DQN:
     implementation: ClassVar[str] = "jaxdaw.agents.dqn:DQNAgent"
     parts: ClassVar[tuple[str, ...]] = ("network", "optimiser", "learning_rate", "epsilon")
     policy_parts: ClassVar[tuple[str, ...]] = ("network",)
+    often_changed: ClassVar[str] = "envs gamma epsilon_share network.hidden optimiser.learning_rate replay.capacity"
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 2,
         "batch_size": 4,

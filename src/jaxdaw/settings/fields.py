@@ -8,12 +8,13 @@ import numbers
 import operator
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from decimal import Decimal, InvalidOperation
 from importlib.metadata import EntryPoint
 from typing import Any, Literal, TypeVar, dataclass_transform
 
 from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.spellings import canonical, respelt
 
 T = TypeVar("T")
 
@@ -47,14 +48,24 @@ def settings_class(cls: type[T]) -> type[T]:
             self.check()
 
     setattr(cls, "__post_init__", convert_fields)  # noqa: B010
-    return dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+    made: Any = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+    fields, plain_init = made.__dataclass_fields__, made.__init__
+
+    @functools.wraps(plain_init)
+    def init(self: Any, **values: Any) -> None:
+        plain_init(self, **once_each((respelt(name, fields), value) for name, value in values.items()))
+
+    made.__init__ = init
+    if not hasattr(made, "__getattr__"):
+        made.__getattr__ = lambda self, name: object.__getattribute__(self, respelt(name, fields))
+    return made
 
 
 def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """`current` with `changes` applied. Groups merge, and errors give the whole dotted name."""
     fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, current))}
     values = {}
-    for name, value in _nested(changes, prefix).items():
+    for name, value in _nested(changes, prefix, fields).items():
         if name not in fields:
             raise unknown("setting", prefix + name, (prefix + path for path, _, _ in walk(current)))
         values[name] = _read(type(current), fields[name], value, prefix + name, getattr(current, name))
@@ -103,8 +114,12 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, tuple | list) else value
 
 
-def canonical(key: object) -> str:
-    return str(key).strip().lower().replace("-", "_")
+def own_spelling(group: Any, dotted: str) -> str:
+    """A dotted name as `walk` gives it, as far as it names a setting."""
+    if not dataclasses.is_dataclass(group):
+        return dotted
+    head, dot, rest = dotted.partition(".")
+    return (head := respelt(head, vars(group))) + dot + own_spelling(getattr(group, head, None), rest)
 
 
 def once_each(entries: Iterable[tuple[str, T]], prefix: str = "") -> dict[str, T]:
@@ -123,21 +138,21 @@ def take(values: dict[str, Any], *names: str) -> dict[str, Any]:
 
 
 def _given_twice(name: str) -> InputError:
-    return InputError(f"The setting {name!r} is given twice. Keep one.")
+    return InputError(f"The setting {name!r} is given twice, perhaps in two spellings. Keep one.")
 
 
-def _nested(changes: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+def _nested(changes: Mapping[str, Any], prefix: str, known: Container[str] = ()) -> dict[str, Any]:
     """Groups dotted keys under their first part. The rest keeps its spelling, which an environment's options need."""
     nested: dict[str, Any] = {}
     for key, value in changes.items():
         head, _, rest = str(key).strip().partition(".")
-        name, value = canonical(head), {rest: value} if rest else value
+        name, value = respelt(canonical(head), known), {rest: value} if rest else value
         if name in nested:
             # A group's kind may be given by itself, beside its other settings.
             value, nested[name] = ({"kind": x} if isinstance(x, str) else x for x in (value, nested[name]))
             groups = isinstance(value, Mapping) and isinstance(nested[name], Mapping)
             if not groups or value.keys() & nested[name].keys():
-                raise _given_twice(prefix + canonical(key))
+                raise _given_twice(prefix + name + f".{canonical(rest)}" * bool(rest))
             value = {**nested[name], **value}
         nested[name] = value
     return nested
@@ -191,7 +206,7 @@ def convert(hint: Any, value: Any, name: str) -> Any:
     if origin in (types.UnionType, typing.Union):
         return None if value is None or word in ("none", "null") else convert(arguments[0], value, name)
     if origin is Literal:
-        if word not in arguments:
+        if (word := respelt(word or "", arguments)) not in arguments:
             raise InputError(f"{name} is {value!r}, but must be one of: {', '.join(arguments)}.")
         return word
     if origin is tuple:

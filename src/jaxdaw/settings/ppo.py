@@ -21,6 +21,7 @@ class PPO:
     implementation: ClassVar[str] = "jaxdaw.agents.ppo:PPOAgent"
     parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "memory", "optimiser", "learning_rate")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor", "memory")
+    often_changed: ClassVar[str] = "envs gamma entropy_bonus actor.hidden actor.depth actor_optimiser.learning_rate"
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 2,
         "rollout_ticks": 8,

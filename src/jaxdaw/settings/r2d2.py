@@ -18,6 +18,7 @@ class R2D2:
     implementation: ClassVar[str] = "jaxdaw.agents.r2d2:R2D2Agent"
     parts: ClassVar[tuple[str, ...]] = (*RecurrentDQN.parts, "beta")
     policy_parts: ClassVar[tuple[str, ...]] = RecurrentDQN.policy_parts
+    often_changed: ClassVar[str] = "memory.kind sequence_steps burn_in_steps gamma optimiser.learning_rate capacity"
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 2,
         "sequence_steps": 2,

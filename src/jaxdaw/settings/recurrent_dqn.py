@@ -17,6 +17,7 @@ class RecurrentDQN:
     implementation: ClassVar[str] = "jaxdaw.agents.recurrent_dqn:RecurrentDQNAgent"
     parts: ClassVar[tuple[str, ...]] = ("network", "memory", "head", "loss", "optimiser", "learning_rate", "epsilon")
     policy_parts: ClassVar[tuple[str, ...]] = ("network", "memory", "head")
+    often_changed: ClassVar[str] = "memory.kind batch_steps segment_steps gamma optimiser.learning_rate capacity"
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 2,
         "segment_steps": 2,

@@ -11,8 +11,10 @@ from typing import Any
 from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.settings.agents import ENTRY_POINT_GROUP, AgentSettings, agent_names, default_agent, traits
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import canonical, convert, once_each, take, updated
+from jaxdaw.settings.fields import convert, once_each, take, updated
 from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
+from jaxdaw.settings.migrations import upgraded_config
+from jaxdaw.settings.spellings import canonical, respelt
 from jaxdaw.settings.yaml_files import read_mapping
 
 Source = str | os.PathLike | AgentSettings | Config
@@ -99,7 +101,7 @@ def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
 
 def _find(name: str, folder: Path) -> Path | None:
     """The file of a preset or a path, or `None` for an agent that has no preset."""
-    path = presets().get(canonical(name).replace("_", "-"), folder / name)
+    path = presets().get(respelt(canonical(name).replace("_", "-"), {*presets(), *agent_names()}), folder / name)
     try:
         if path.is_file():
             return path
@@ -132,7 +134,7 @@ def _memoroids_config(path: Path, values: Mapping[str, Any]) -> Config:
 
 
 def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
-    changes = dict(changes)
+    changes = upgraded_config(changes)
     agent = _take_agent(changes) or config.agent
     if agent is None:
         raise InputError("No agent is named. Add a line such as `base: dqn`, or `name: dqn` under `agent`.")

@@ -10,8 +10,9 @@ from typing import Any
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import canonical, convert, once_each, setting, settings_class, take, updated
+from jaxdaw.settings.fields import convert, once_each, setting, settings_class, take, updated
 from jaxdaw.settings.sources import build_config, load_base
+from jaxdaw.settings.spellings import canonical
 from jaxdaw.settings.yaml_files import read_mapping
 
 MAX_POINTS = 10_000
@@ -45,7 +46,7 @@ class Sweep:
     grids: list[dict[str, list]]
     search: dict[str, list | Range]
     budget: Budget
-    _bases: dict[str, Config] = field(default_factory=dict)
+    loaded_bases: dict[str, Config] = field(default_factory=dict)
 
     def points(self) -> Iterator[Values]:
         for grid in self.grids:
@@ -62,9 +63,9 @@ class Sweep:
         return build_config(Config() if base is None else self.base(str(base)), changes | {_OPTIONS: options})
 
     def base(self, name: str) -> Config:
-        if name not in self._bases:
-            self._bases[name] = load_base(name, self.path.parent)
-        return self._bases[name]
+        if name not in self.loaded_bases:
+            self.loaded_bases[name] = load_base(name, self.path.parent)
+        return self.loaded_bases[name]
 
     def bases(self) -> list[str]:
         choices = [names for axes in (*self.grids, self.search) if isinstance(names := axes.get("base"), list)]

@@ -43,10 +43,11 @@ class Tandem:
     """Two Q-learners train on the same batches, but only the active one acts. A tick is one step of every copy."""
 
     name: ClassVar[str] = "tandem"
-    implementation: ClassVar[str] = "jaxdaw.agents.tandem:TandemAgent"
+    implementation: ClassVar[str] = "jaxdaw.agents.tandem.agent:TandemAgent"
     parts: ClassVar[tuple[str, ...]] = ("network", "optimiser", "learning_rate", "epsilon")
     policy_parts: ClassVar[tuple[str, ...]] = ("network",)
     main_policy: ClassVar[str] = "active"
+    often_changed: ClassVar[str] = "gamma capacity passive.loss tied_layers own_data_share fork.kind"
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 1,
         "batch_size": 4,

@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdaw.errors import InputError
-from jaxdaw.runs.folder import CHECKPOINTS, CONFIG, EVALUATIONS, FORMAT, METRICS, SUMMARY, TIMING
-from jaxdaw.runs.logs import read_log
+from jaxdaw.runs.logs.csv_log import read_log
+from jaxdaw.runs.storage.folder import CHECKPOINTS, CONFIG, EVALUATIONS, METRICS, SUMMARY, TIMING
+from jaxdaw.settings.migrations import SUMMARIES, upgraded_config
 from jaxdaw.settings.yaml_files import read_mapping
 
 _OTHER_POLICY = "return_mean_"
@@ -107,7 +108,8 @@ def _names(paths: list[Path]) -> dict[Path, str]:
 
 
 def _read(name: str, path: Path) -> Record:
-    settings, summary = dict(_flattened(read_mapping(path / CONFIG), "")), _summary(path)
+    summary = _summary(path)
+    settings = dict(_flattened(upgraded_config(read_mapping(path / CONFIG)), ""))
     if not {"agent.name", "seed", "seeds", "steps"} <= settings.keys() or min(settings["steps"], settings["seeds"]) < 1:
         raise InputError(f"{CONFIG} is incomplete.")
     seeds, steps = list(range(settings["seed"], settings["seed"] + settings["seeds"])), int(summary.get("steps", 0))
@@ -143,12 +145,10 @@ def _summary(path: Path) -> dict[str, Any]:
         return {}
     try:
         summary = json.loads((path / SUMMARY).read_bytes())
-        newer = summary["format"] > FORMAT
+        int(summary["format"])
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(f"{SUMMARY} is missing or damaged. `jaxdaw resume` writes it again.") from None
-    if newer:
-        raise InputError(f"It has format {summary['format']}, which needs a newer jaxdaw.")
-    return summary
+    return SUMMARIES.upgraded(summary, "It")
 
 
 def _histories(path: Path, seeds: list[int], wanted: list[str], *, required: bool) -> dict[str, History]:

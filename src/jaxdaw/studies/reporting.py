@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jaxdaw.errors import InputError, RunWarning, unknown
-from jaxdaw.runs.files import write_requested
-from jaxdaw.runs.folder import CONFIG
+from jaxdaw.runs.storage.files import write_requested
+from jaxdaw.runs.storage.folder import CONFIG
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.findings import Findings

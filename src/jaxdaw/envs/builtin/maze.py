@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdaw.core.outputs import Evidence, Outputs, Picture
+from jaxdaw.core.outputs import EvalContext, Outputs, Picture
 from jaxdaw.envs.builtin import maze_pictures
 from jaxdaw.envs.builtin.maze_layout import Layout, generate
 from jaxdaw.settings.fields import INT32_MAX, setting, settings_class
@@ -61,13 +61,13 @@ class Maze:
     def draw(self, position: np.ndarray) -> Picture:
         return maze_pictures.walker(self.plan, GOAL_RADIUS, position)
 
-    def outputs(self, evidence: Evidence) -> Outputs:
-        reached = [row["terminated"] > 0 for row in evidence.evaluations]
+    def outputs(self, context: EvalContext) -> Outputs:
+        reached = [row["terminated"] > 0 for row in context.evaluations]
         outputs: Outputs = {
             "reached_goal": int(reached[-1]),
             "reached_goal_count": sum(reached),
-            "greedy_policy": maze_pictures.path(self.plan, GOAL_RADIUS, evidence.play()),
+            "greedy_policy": maze_pictures.path(self.plan, GOAL_RADIUS, context.play()),
         }
-        if evidence.final:
-            outputs["greedy_actions_map"] = maze_pictures.action_map(evidence.score_actions)
+        if context.final:
+            outputs["greedy_actions_map"] = maze_pictures.action_map(context.score_actions)
         return outputs

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float, PRNGKeyArray
+from jaxtyping import Array, Complex, Float, Key, PRNGKeyArray
 
 from jaxdaw.networks.blocks import LayerNorm, affine
 from jaxdaw.networks.layers import Dense, product
@@ -99,7 +99,7 @@ class Stack(eqx.Module):
 
 
 def lru(settings: settings_of.LRU, width: int, key: PRNGKeyArray) -> Stack:
-    def layer(keys: PRNGKeyArray) -> Layer:
+    def layer(keys: Key[Array, " keys"]) -> Layer:
         write = jax.random.normal(keys[0], (width, 2 * settings.size)) / math.sqrt(2 * width)
         read = jax.random.normal(keys[1], (2 * settings.size, width)) / math.sqrt(settings.size)
         return Layer(Ring(settings, keys[2]), write, read, keys[3])
@@ -112,7 +112,7 @@ def s5(settings: settings_of.S5, width: int, key: PRNGKeyArray) -> Stack:
     frequencies, basis = hippo(size // settings.blocks)
     frequencies, basis = np.tile(frequencies, settings.blocks), np.kron(np.eye(settings.blocks), basis)
 
-    def layer(keys: PRNGKeyArray) -> Layer:
+    def layer(keys: Key[Array, " keys"]) -> Layer:
         draws = jax.random.truncated_normal(keys[0], -2, 2, (3, width, size)) / (_TRUNCATED_STD * math.sqrt(size))
         write, read = draws[0] @ basis.conj(), (draws[1] + 1j * draws[2]) @ basis / math.sqrt(width)
         log_step = jax.random.uniform(keys[1], (size // 2,), minval=math.log(0.001), maxval=math.log(0.1))

@@ -10,7 +10,8 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
-from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.normalisation import Normaliser
+from jaxdaw.core.optimiser import parameter
 from jaxdaw.core.spaces import Observation, Space
 from jaxdaw.errors import InputError, import_extra
 from jaxdaw.networks.trees.features import raw_thresholds, signed_features
@@ -23,12 +24,12 @@ def require_cart() -> ModuleType:
 
 
 class CartTrees(eqx.Module):
-    wiring: Float[Array, "trees nodes 3"]
+    wiring: Float[Array, "trees nodes 3"] = parameter(frozen=True)
     """Each node's feature and two children. Optimisers want floats, but these get no gradient."""
-    thresholds: Float[Array, "trees nodes"]
-    leaves: Float[Array, "trees nodes outputs"]
-    spaces: tuple[Space, ...] = eqx.field(static=True)
-    depth: int = eqx.field(static=True)
+    thresholds: Float[Array, "trees nodes"] = parameter(rate="threshold_rate", decays=False)
+    leaves: Float[Array, "trees nodes outputs"] = parameter(rate="leaf_rate")
+    spaces: tuple[Space, ...] = eqx.field(static=True, kw_only=True)
+    depth: int = eqx.field(static=True, kw_only=True)
 
     @staticmethod
     def blank(spaces: tuple[Space, ...], outputs: int, settings: Cart) -> "CartTrees":

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxdaw.core.moments import CLIP, Normaliser
+from jaxdaw.core.normalisation import CLIP, Normaliser
 from jaxdaw.core.spaces import Box, Choices, Observation, Space, Spaces, name_of
 from jaxdaw.networks.encoder import flat_features, flat_width
 

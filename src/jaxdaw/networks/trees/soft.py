@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.normalisation import Normaliser
+from jaxdaw.core.optimiser import parameter
 from jaxdaw.core.spaces import Observation, Space
 from jaxdaw.networks.trees.entmax import entmax
 from jaxdaw.networks.trees.features import feature_count, raw_thresholds, signed_features
@@ -22,9 +23,8 @@ class SoftTrees(eqx.Module):
     feature_logits: Float[Array, "nodes features"]
     biases: Float[Array, " nodes"]
     leaves: Float[Array, "leaves outputs"]
-    temperature: Float[Array, ""]
-    """It is never trained."""
-    spaces: tuple[Space, ...] = eqx.field(static=True)
+    temperature: Float[Array, ""] = parameter(frozen=True)
+    spaces: tuple[Space, ...] = eqx.field(static=True, kw_only=True)
 
     def __init__(self, spaces: tuple[Space, ...], outputs: int, settings: SoftTree, key: PRNGKeyArray) -> None:
         keys, leaves = jax.random.split(key, 3), 2**settings.depth

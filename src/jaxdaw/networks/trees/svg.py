@@ -6,7 +6,7 @@ from xml.sax.saxutils import escape
 import jax
 import numpy as np
 
-from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.networks.trees.features import columns_of, feature_sources, raw_units
 from jaxdaw.networks.trees.plain import Forest, Leaf, Node

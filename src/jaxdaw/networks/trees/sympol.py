@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdaw.core.moments import Normaliser
+from jaxdaw.core.normalisation import Normaliser
+from jaxdaw.core.optimiser import parameter
 from jaxdaw.core.spaces import Observation, Space
 from jaxdaw.networks.trees.features import feature_count, raw_thresholds, signed_features
 from jaxdaw.networks.trees.hard import HardTrees, vote
@@ -17,13 +18,15 @@ _HIDDEN_LOGIT = -1e9
 
 
 class SympolTrees(eqx.Module):
-    feature_logits: Float[Array, "trees nodes features"]
-    thresholds: Float[Array, "trees nodes features"]
-    leaves: Float[Array, "trees leaves outputs"]
-    votes: Float[Array, "trees leaves 1"]
-    visible: Float[Array, "trees 1 features"]
-    """1 for the features that a tree may test. It is never trained."""
-    spaces: tuple[Space, ...] = eqx.field(static=True)
+    """Thresholds and votes do not decay, since for them zero is no simpler than any other value."""
+
+    feature_logits: Float[Array, "trees nodes features"] = parameter(rate="feature_rate")
+    thresholds: Float[Array, "trees nodes features"] = parameter(rate="threshold_rate", decays=False)
+    leaves: Float[Array, "trees leaves outputs"] = parameter(rate="leaf_rate")
+    votes: Float[Array, "trees leaves 1"] = parameter(rate="vote_rate", decays=False)
+    visible: Float[Array, "trees 1 features"] = parameter(frozen=True)
+    """1 for the features that a tree may test."""
+    spaces: tuple[Space, ...] = eqx.field(static=True, kw_only=True)
 
     def __init__(self, spaces: tuple[Space, ...], outputs: int, settings: Tree, key: PRNGKeyArray) -> None:
         self.spaces = spaces

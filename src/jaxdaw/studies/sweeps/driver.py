@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxdaw.errors import InputError, RunError, RunWarning
-from jaxdaw.runs.files import write_atomically
-from jaxdaw.runs.folder import Folder
+from jaxdaw.runs.storage.files import write_atomically
+from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.settings.sweeps import Sweep
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Job, Runner
 from jaxdaw.studies.sweeps.points import ERROR, Point, Schedule, describe
@@ -29,7 +29,7 @@ class SweepProgress:
 SweepCallback = Callable[[SweepProgress], bool | None]
 
 
-class Driver:
+class Dispatcher:
     def __init__(self, sweep: Sweep, schedule: Schedule, runner: Runner, stop: threading.Event) -> None:
         self.sweep, self.schedule, self.runner, self.stop = sweep, schedule, runner, stop
         self.points: dict[str, Point] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from jaxdaw.runs.folder import Folder
+from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sweeps import Values, shown
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, import_extra
-from jaxdaw.runs.files import write_atomically
+from jaxdaw.runs.storage.files import write_atomically
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import walk
+from jaxdaw.settings.fields import own_spelling, walk
 from jaxdaw.settings.sweeps import Range, Sweep, Values, shown
 from jaxdaw.settings.yaml_files import dump_yaml
 from jaxdaw.studies.sweeps.points import Point
@@ -43,7 +43,7 @@ class Search:
                 raise InputError(f"{self.sweep.path}, at {key} = {shown(value)}: {problem}")
             # The setting decides whether a range is of whole numbers, unless it is an environment's option.
             held = {name: each for name, _, each in walk(group[0][1])}
-            self.whole[key] = isinstance(held.get(key.partition(",")[0], value), int)
+            self.whole[key] = isinstance(held.get(own_spelling(group[0][1], key.partition(",")[0]), value), int)
             # Checking a new shape takes a second, so a draw that is already to be checked is tried first.
             groups.append([*[each[0] for each in groups if each[0][0][key] is value][:1], *group])
         return groups

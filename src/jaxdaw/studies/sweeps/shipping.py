@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from jaxdaw.errors import InputError, RunError
-from jaxdaw.runs.files import write_atomically
-from jaxdaw.runs.folder import CHECKPOINTS, SUMMARY
+from jaxdaw.runs.storage.files import write_atomically
+from jaxdaw.runs.storage.folder import CHECKPOINTS, SUMMARY
 
 Files = dict[str, bytes]
 MOST_MODULE_BYTES = 100_000_000

@@ -4,19 +4,21 @@ import contextlib
 import dataclasses
 import json
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.errors import InputError, Interrupted, RunError
-from jaxdaw.runs.cores import core_count
-from jaxdaw.runs.files import write_atomically, write_json
-from jaxdaw.runs.folder import CONFIG, FORMAT, Folder
+from jaxdaw.errors import InputError, Interrupted, RunError, RunWarning
+from jaxdaw.runs.execution.cores import core_count
 from jaxdaw.runs.signals import stop_requests
+from jaxdaw.runs.storage.files import write_atomically, write_json
+from jaxdaw.runs.storage.folder import CONFIG, Folder
 from jaxdaw.settings.fields import convert, plain
+from jaxdaw.settings.migrations import SWEEPS
 from jaxdaw.settings.sources import config_from_dict
-from jaxdaw.settings.sweeps import Sweep, read_sweep
+from jaxdaw.settings.sweeps import Budget, Sweep, read_sweep
 from jaxdaw.studies.sweeps.cluster import Cluster
-from jaxdaw.studies.sweeps.driver import Driver, SweepCallback
+from jaxdaw.studies.sweeps.driver import Dispatcher, SweepCallback
 from jaxdaw.studies.sweeps.grid import Grid
 from jaxdaw.studies.sweeps.jobs import Runner
 from jaxdaw.studies.sweeps.search import BEST, STUDY, Search
@@ -55,18 +57,19 @@ def sweep(
     spec = read_sweep(Path(file).expanduser())
     path = Path("runs", spec.path.stem) if out is None else Path(out).expanduser()
     record = _record(spec)
-    _require_same_sweep(path, record)
+    _continue_stored(spec, path, record)
     schedule = (Search if spec.search else Grid)(spec, path.absolute())
     with contextlib.ExitStack() as cleanup:
         stop = cleanup.enter_context(stop_requests())
         runner = _runner(workers, ray, cpus, gpus)
-        driver = Driver(spec, schedule, cleanup.enter_context(contextlib.closing(runner)), stop)
+        driver = Dispatcher(spec, schedule, cleanup.enter_context(contextlib.closing(runner)), stop)
         driver.check()
         if not stop.is_set():
             cleanup.enter_context(Folder.create(path, "").locked())
-            _require_same_sweep(path, record)
+            _continue_stored(spec, path, record)
             try:
-                write_json(path / RECORD, record)
+                if not (path / RECORD).exists():
+                    write_json(path / RECORD, SWEEPS.stamp | record)
                 driver.run(path, callback)
                 write_atomically(path / TABLE, as_csv(rows := schedule.rows()))
             except OSError as error:
@@ -98,21 +101,43 @@ def _runner(workers: Any, ray: str | None, cpus: Any, gpus: Any) -> Runner:
 def _record(spec: Sweep) -> dict[str, Any]:
     """All that decides the points. The number of trials is left out, so that a search can be extended."""
     search = {key: x if isinstance(x, list) else dataclasses.asdict(x) for key, x in spec.search.items()}
-    budget = {name: value for name, value in plain(spec.budget).items() if name != "trials"}
     bases = {name: spec.base(name).as_dict() for name in spec.bases()}
-    record = {"settings": spec.fixed | budget, "grid": [list(grid.items()) for grid in spec.grids], "search": search}
-    return json.loads(json.dumps({"format": FORMAT, **record, "base": bases}, default=str))
+    grids, settings = [list(grid.items()) for grid in spec.grids], spec.fixed | _budget(spec.budget)
+    return json.loads(json.dumps({"settings": settings, "grid": grids, "search": search, "base": bases}, default=str))
 
 
-def _require_same_sweep(path: Path, record: dict[str, Any]) -> None:
+def _budget(budget: Budget) -> dict[str, Any]:
+    return {name: value for name, value in plain(budget).items() if name != "trials"}
+
+
+def _agrees(stored: Any, now: Any) -> bool:
+    """Settings that were added since do not count."""
+    if not isinstance(stored, dict) or not isinstance(now, dict):
+        return stored == now
+    settings = stored.keys() - {*SWEEPS.stamp, "env_options"}
+    return stored.get("env_options") == now.get("env_options") and all(_agrees(stored[k], now.get(k)) for k in settings)
+
+
+def _continue_stored(spec: Sweep, path: Path, record: dict[str, Any]) -> None:
+    """A sweep keeps the bases that it began with, since another release may have other presets and settings."""
     if not (path / RECORD).exists():
         for name in [name for name in (CONFIG, TABLE, BEST, STUDY) if (path / name).exists()]:
             raise InputError(f"{path / name} exists, but is not of a sweep. Choose another folder with --out.")
         return
     try:
-        stored = json.loads((path / RECORD).read_bytes())
-        stored["base"] = {name: plain(config_from_dict(x).as_dict()) for name, x in stored["base"].items()}
-        changed = [part for part in record if stored[part] != record[part]]
+        raw = json.loads((path / RECORD).read_bytes())
+        stored = SWEEPS.upgraded(raw, path / RECORD)
+        spec.loaded_bases.update({name: config_from_dict(values) for name, values in stored["base"].items()})
+        stored["settings"] = _budget(Budget()) | stored["settings"]
+        changed = [part for part in record if part != "base" and stored[part] != record[part]]
+        if not all(_agrees(values, record["base"].get(name)) for name, values in stored["base"].items()):
+            if raw.get("release") == SWEEPS.stamp["release"] or changed:
+                changed.append("base")
+            else:
+                message = f"The sweep's base has changed since {path} began, so it goes on with the one in {RECORD}."
+                warnings.warn(message, RunWarning, stacklevel=3)
+    except InputError:
+        raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise InputError(
             f"{path / RECORD} is damaged. Delete it and {TABLE}, if the sweep file is unchanged."

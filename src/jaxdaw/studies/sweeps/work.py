@@ -11,11 +11,11 @@ from multiprocessing.connection import Connection
 import jax
 
 from jaxdaw.errors import InputError, RunError, RunWarning
-from jaxdaw.runs.fleet import check_fits
-from jaxdaw.runs.folder import CONFIG
+from jaxdaw.runs.execution.devices import check_fits
+from jaxdaw.runs.execution.plan import Plan, make_plan, reusing_envs
+from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import Progress
-from jaxdaw.runs.plan import Plan, make_plan, reusing_envs
-from jaxdaw.runs.trackers.tracking import require_trackers
+from jaxdaw.runs.storage.folder import CONFIG
 from jaxdaw.runs.training import resume, train
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Event, Job

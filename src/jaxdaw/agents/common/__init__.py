@@ -1,0 +1,1 @@
+"""What agents share: their protocol and hooks, paces, exploration and Q-learning."""

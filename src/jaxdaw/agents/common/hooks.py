@@ -1,0 +1,90 @@
+"""What an agent may have beyond `Agent`. It need not inherit from these: having the members is enough."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+from jaxtyping import Array, Bool, Real
+
+from jaxdaw.core.clock import Clock
+from jaxdaw.core.hooks import refuse_near_misses
+from jaxdaw.core.outputs import EvalContext, HasOutputs, Iteration, Tables
+from jaxdaw.errors import InputError
+
+_OTHER_SPELLINGS = {"stage_ends": "hand_overs", "on_stage_end": "hand_over"}
+
+
+class Status(NamedTuple):
+    gauges: dict[str, Real[Array, ""]]
+    """Logged as they stand at each row, where metrics are means since the last one."""
+    warnings: dict[str, Bool[Array, ""]]
+    """Each message is given once, when its flag is first true."""
+
+
+class ReportsStatus(Protocol):
+    def status(self, state: Any, clock: Clock) -> Status: ...
+
+
+class ChecksBudget(Protocol):
+    def check(self, clock: Clock) -> None:
+        """Raises an `InputError` if a run that ends at `clock` does not suit the agent."""
+
+
+class NeedsWorkingMemory(Protocol):
+    def working_bytes(self) -> int:
+        """Roughly what learning needs beyond the state."""
+        ...
+
+
+class HasOptionalState(Protocol):
+    optional_state: tuple[str, ...]
+    """The state's fields that `checkpoint_replay: false` leaves out. A resumed run warms up again to fill them."""
+
+
+class Measures(Protocol):
+    def measurements(self, context: EvalContext) -> Tables:
+        """Runs on the host after each evaluation."""
+        ...
+
+
+class Tabulated(Protocol):
+    def results(self, iteration: Iteration) -> dict[str, float | None]:
+        """A row of `results.csv`, with the column `iteration`. Such an agent is also evaluated before it trains."""
+        ...
+
+
+class TrainsPoliciesLate(Protocol):
+    def untrained_until(self, clock: Clock) -> dict[str, int]:
+        """By policy, the tick before which loading it gives a warning."""
+        ...
+
+
+class Staged(Protocol):
+    """An agent whose stages are joined by work that cannot be compiled. Its tick says which stage it is in."""
+
+    def stage_ends(self, clock: Clock) -> list[int]:
+        """The ticks at which the loop calls `on_stage_end`. Only the clock's horizon matters."""
+        ...
+
+    def on_stage_end(self, state: Any, clock: Clock) -> Any:
+        """Runs on the host, on one seed's state, and keeps its shapes."""
+
+
+_HOOKS = ReportsStatus, ChecksBudget, NeedsWorkingMemory, HasOptionalState, Measures, Tabulated, TrainsPoliciesLate
+
+
+def check_hooks(agent: Any) -> None:
+    refuse_near_misses(agent, (*_HOOKS, HasOutputs, Staged))
+    for name, other in _OTHER_SPELLINGS.items():
+        if hasattr(agent, name) and hasattr(agent, other):
+            raise InputError(f"{type(agent).__name__} has both `{name}` and `{other}`, which are one hook. Keep one.")
+    if len(absent := [name for name in _OTHER_SPELLINGS if stage_hook(agent, name) is None]) == 1:
+        raise InputError(f"{type(agent).__name__} has stages, so it also needs `{absent[0]}`.")
+
+
+def stage_hook(agent: Any, name: str) -> Callable[..., Any] | None:
+    """A member of `Staged`, under either of its spellings."""
+    return getattr(agent, name, getattr(agent, _OTHER_SPELLINGS[name], None))
+
+
+def optional_state(agent: Any) -> tuple[str, ...]:
+    return getattr(agent, "optional_state", ("replay",))

@@ -1,0 +1,1 @@
+"""Tandem DQN: the agent, its losses, its forks and its table."""

@@ -1,0 +1,77 @@
+"""The eight losses of Tandem DQN (Ostrovski et al. 2021). No gradient crosses from a learner to its partner."""
+
+from typing import NamedTuple
+
+import jax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxdaw.agents.common.q_learning import QTrainState
+from jaxdaw.core.losses import best_action, clipped_squares, pick, q_target, quantile_loss, quantile_targets
+from jaxdaw.core.spaces import Observation
+from jaxdaw.networks.values import ActionValues
+from jaxdaw.settings import tandem
+
+
+class Batch(NamedTuple):
+    """Observations are normalised, and actions are indices."""
+
+    before: Observation
+    action: Int[Array, " batch"]
+    reward: Float[Array, " batch"]
+    discount: Float[Array, " batch"]
+    after: Observation
+    allowed: Bool[Array, "batch actions"] | None
+    next_action: Int[Array, " batch"]
+    outcome: Float[Array, " batch"]
+
+
+class LossAndGradients(NamedTuple):
+    loss: Float[Array, ""]
+    gradients: ActionValues
+    values: Float[Array, "batch actions"]
+
+
+def loss_and_gradients(
+    settings: tandem.TandemLearner, own: QTrainState, other: QTrainState, batch: Batch
+) -> LossAndGradients:
+    targets = targets_of(settings.loss, own, other, batch)
+
+    def loss_of(network: ActionValues) -> tuple[Array, Array]:
+        quantiles = network.quantiles(batch.before)
+        values = quantiles.mean(axis=1)
+        match settings.loss:
+            case "qr":
+                losses = quantile_loss(quantiles=pick(quantiles, batch.action[:, None]), targets=targets)
+            case "q_regression":
+                losses = (targets - values) ** 2 / 2
+            case "mc_return":
+                losses = (targets - pick(values, batch.action)) ** 2 / 2
+            case _:
+                losses = clipped_squares(targets - pick(values, batch.action), settings.error_clip)
+        return losses.mean(), values
+
+    (loss, values), gradients = jax.value_and_grad(loss_of, has_aux=True)(own.online)
+    return LossAndGradients(loss, gradients, values)
+
+
+def targets_of(loss: tandem.Loss, own: QTrainState, other: QTrainState, batch: Batch) -> Float[Array, "batch *each"]:
+    match loss:
+        case "q_regression":
+            return other.online(batch.before)
+        case "mc_return":
+            return batch.outcome
+        case "sarsa":
+            return batch.reward + batch.discount * pick(own.target(batch.after), batch.next_action)
+        case "qr":
+            following = own.target.quantiles(batch.after)
+            best = best_action(following.mean(axis=1), batch.allowed)
+            return quantile_targets(reward=batch.reward, discount=batch.discount, next_quantiles=following, best=best)
+    chooser = other if loss in ("double_q_p", "double_q_pv") else own
+    valuer = other if loss in ("double_q_v", "double_q_pv") else own
+    return q_target(
+        reward=batch.reward,
+        discount=batch.discount,
+        next_values=valuer.target(batch.after),
+        next_preferences=chooser.online(batch.after),
+        allowed=batch.allowed,
+    )

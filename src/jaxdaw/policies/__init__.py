@@ -1,0 +1,1 @@
+"""What is saved, evaluated and exported: pytrees that act."""

@@ -1,0 +1,127 @@
+"""Seeds that advance together in one compiled call, on one device."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxdaw.agents.common.hooks import ReportsStatus, Status
+from jaxdaw.agents.common.protocol import policies_of
+from jaxdaw.core.compiling import quick_jit, tuned_jit
+from jaxdaw.core.hooks import implements
+from jaxdaw.core.steps import all_finite
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.execution.metrics import MetricAccumulator
+from jaxdaw.runs.execution.program import Program, State
+
+
+class Report(NamedTuple):
+    """The small part of a state that the host looks at after each chunk."""
+
+    policies: dict[str, Policy]
+    finite: Bool[Array, ""]
+    updates: Int[Array, ""]
+    metrics: MetricAccumulator
+    diverged_at: Int[Array, ""]
+    env_broke_at: Int[Array, ""]
+    status: Status
+
+
+def over_seeds(function: Callable[..., Any], *batched: Any) -> Any:
+    """Maps over the leading axis. A lone seed skips `vmap`, which is slower and rounds differently."""
+    if len(jax.tree.leaves(batched)[0]) > 1:
+        return jax.vmap(function)(*batched)
+    return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), function(*row_of(batched, 0)))
+
+
+def row_of(tree: Any, row: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf[row], tree)
+
+
+@quick_jit()
+def _init(program: Program, seeds: Array) -> State:
+    return over_seeds(program.init, seeds)
+
+
+@quick_jit(donate_argnames="states")
+def _refill(program: Program, states: State) -> State:
+    return over_seeds(program.refill, states)
+
+
+@tuned_jit(donate_argnames="states")
+def _advance(program: Program, states: State, ticks: Array) -> State:
+    return over_seeds(lambda state: program.advance(state, ticks), states)
+
+
+@quick_jit()
+def _report(program: Program, states: State) -> Report:
+    def report(state: State) -> Report:
+        agent, troubles = program.agent, (state.diverged_at, state.env_broke_at)
+        policies, updates = policies_of(agent, state.agent), agent.updates(state.agent)
+        clock = program.clock(state.tick)
+        status = Status(*agent.status(state.agent, clock)) if implements(agent, ReportsStatus) else Status({}, {})
+        return Report(policies, all_finite(policies), updates, state.metrics, *troubles, status)
+
+    return over_seeds(report, states)
+
+
+def state_shapes(program: Program, seeds: int, device: Any) -> State:
+    """The shapes of a batch's states, with nothing allocated."""
+    return _init.jitted.eval_shape(*jax.device_put((program, np.zeros(seeds, np.uint32)), device))
+
+
+def compile_advance(program: Program, seeds: int, device: Any) -> None:
+    """Compiles `SeedBatch.advance` from shapes alone, so that it need not wait for the states to be made."""
+    place = jax.sharding.SingleDeviceSharding(device)
+    shapes = state_shapes(program, seeds, device)
+    states = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), shapes)
+    _advance.jitted.lower(jax.device_put(program, device), states, jax.device_put(np.int32(0), device)).compile()
+
+
+class SeedBatch:
+    def __init__(self, program: Program, seeds: Sequence[int], device: Any, states: State | None = None) -> None:
+        """Starts from `states`, or afresh."""
+        self.program, self.seeds, self.device = jax.device_put(program, device), list(seeds), device
+        if states is None:
+            states = _init(self.program, jax.device_put(np.array(seeds, np.uint32), device))
+        self.states: State = jax.device_put(states, device)
+
+    def advance(self, ticks: int) -> None:
+        count = jax.device_put(np.int32(ticks), self.device)
+        self.states = jax.block_until_ready(_advance(self.program, self.states, count))
+
+    def refill(self, states: State) -> None:
+        self.states = _refill(self.program, jax.device_put(states, self.device))
+
+    def reports(self) -> dict[int, Report]:
+        reports = jax.device_get(_report(self.program, self.states))
+        return {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
+
+    def change_agents(self, change: Callable[[Any], Any], seeds: Collection[int]) -> None:
+        """Replaces the agent's state of each of `seeds` by a function of it, on the host."""
+        agents = jax.device_get(self.states.agent)
+        rows = [row_of(agents, row) for row in range(len(self.seeds))]
+        rows = [change(row) if seed in seeds else row for seed, row in zip(self.seeds, rows, strict=True)]
+        agents = jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
+        self.states = self.states._replace(agent=jax.device_put(agents, self.device))
+
+    def clear_metrics(self) -> None:
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.states.metrics)
+        self.states = self.states._replace(metrics=jax.device_put(zeros, self.device))
+
+
+def split_seeds(seeds: Sequence[int], devices: Sequence[Any], *, on_host: bool) -> list[tuple[list[int], Any]]:
+    """Each batch's seeds and device.
+
+    On a CPU each seed is a batch, run from a thread: it then uses any free core, and its result does not
+    depend on its company. An accelerator needs a batch to be busy, and a host environment one call a tick.
+    """
+    if on_host:
+        return [(list(seeds), devices[0])]
+    if devices[0].platform == "cpu":
+        return [([seed], devices[index % len(devices)]) for index, seed in enumerate(seeds)]
+    shares = np.array_split(np.array(seeds), min(len(devices), len(seeds)))
+    return [(share.tolist(), device) for share, device in zip(shares, devices, strict=False)]

@@ -1,0 +1,196 @@
+"""All the seeds of a run: advancing them, noticing which have failed, and saving them."""
+
+import contextlib
+import functools
+import logging
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from jaxdaw.agents.common.hooks import stage_hook
+from jaxdaw.core.keys import Stream
+from jaxdaw.core.outputs import Trial
+from jaxdaw.core.packing import named_leaves
+from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.errors import EnvError, RunWarning
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.execution.cores import core_count
+from jaxdaw.runs.execution.devices import find_devices, optional_paths
+from jaxdaw.runs.execution.drivers import CompiledDriver, Driver
+from jaxdaw.runs.execution.host_driver import HostDriver
+from jaxdaw.runs.execution.plan import Plan
+from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, compile_advance, split_seeds, state_shapes
+from jaxdaw.runs.storage.arrays import from_arrays, inside, packed_nodes, rows, stacked, to_arrays
+from jaxdaw.runs.storage.checkpoint import Checkpoint
+
+_log = logging.getLogger("jaxdaw")
+
+
+class SeedPool:
+    def __init__(self, plan: Plan, checkpoint: Checkpoint | None, cleanup: contextlib.ExitStack) -> None:
+        self.plan, self.cleanup = plan, cleanup
+        self.on_host = isinstance(plan.env, HostEnv)
+        self.shares = split_seeds(plan.config.seed_values, find_devices(plan.config.device), on_host=self.on_host)
+        self.threads = cleanup.enter_context(ThreadPoolExecutor(max(core_count(), len({d for _, d in self.shares}))))
+        self.failed: dict[int, int] = {}
+        self.warned: list[str] = []
+        self.reports: dict[int, Report] = {}
+        self.policies: dict[int, dict[str, Policy]] = {}
+        """Each seed's last good policies."""
+        trains = checkpoint is None or checkpoint.step < plan.steps_at(plan.ticks)
+        compiles = trains and not self.on_host and not plan.config.debug
+        kinds = {(len(seeds), device) for seeds, device in self.shares if compiles}
+        self.compiling = [self.threads.submit(compile_advance, plan.program, *kind) for kind in kinds]
+        self._restore(checkpoint)
+        if checkpoint is not None and trains:
+            self._announce(checkpoint.step)
+
+    @property
+    def healthy(self) -> list[int]:
+        return [seed for seed in self.plan.config.seed_values if seed not in self.failed]
+
+    def start(self, stop: threading.Event) -> None:
+        """Opens host environments and compiles, so that `advance` and `evaluate` only run."""
+        config, env = self.plan.config, self.plan.env
+        how = {"greedy": config.eval_greedy, "workers": config.env_workers, "stop": stop}
+        evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, **how)
+        self.evaluator = self.cleanup.enter_context(contextlib.closing(evaluator))
+        for policy in self.policies[config.seed].values():
+            evaluator.compile(policy, Stream.EVALUATION)
+        for job in self.compiling:
+            job.result()
+        if isinstance(env, HostEnv):
+            self.driver: Driver = HostDriver(self.batches[0], env, config.env_workers)
+        else:
+            self.driver = CompiledDriver(self.batches, self.tick, self._map)
+        self.cleanup.callback(self.driver.close)
+
+    def advance(self, ticks: int) -> None:
+        try:
+            self.driver.advance(ticks)
+        except EnvError:
+            self._inspect(self.driver.tick)
+            raise
+        self._inspect(self.driver.tick)
+        if broken := [int(report.env_broke_at) for report in self.reports.values() if report.env_broke_at]:
+            raise BrokenStep(min(broken))
+
+    def end_stage(self) -> None:
+        hook: Any = stage_hook(self.plan.agent, "on_stage_end")
+        change = functools.partial(hook, clock=self.plan.clock(self.tick))
+        self._map(lambda batch: batch.change_agents(change, self.healthy), self.batches)
+        self._inspect(self.tick)
+
+    def evaluate(self) -> dict[int, dict[str, Trial]]:
+        """All of a seed's policies play from the same starts."""
+
+        def trial(policy: Policy, seed: int) -> Trial:
+            started = time.perf_counter()
+            episodes = self.evaluator(policy, seed, Stream.EVALUATION, self.tick, self.plan.config.eval_least_steps)
+            return Trial(episodes, time.perf_counter() - started)
+
+        def play(seed: int) -> dict[str, Trial]:
+            return {name: trial(policy, seed) for name, policy in self.policies[seed].items()}
+
+        seeds = self.healthy
+        return dict(zip(seeds, map(play, seeds) if self.on_host else self._map(play, seeds), strict=True))
+
+    def clear_metrics(self) -> None:
+        for batch in self.batches:
+            batch.clear_metrics()
+
+    def save(self, parent: Path) -> None:
+        config, step = self.plan.config, self.plan.steps_at(self.tick)
+        if (parent / str(step)).exists() or any(report.env_broke_at for report in self.reports.values()):
+            return
+        # The episodes in flight go too, since what is left out would have no start for them.
+        left_out = [*self.optional, "envs", "percept"] if self.optional and not config.checkpoint_replay else []
+        layouts = {path: node.field_names() for path, node in packed_nodes(self.batches[0].states).items()}
+        manifest = {"layouts": layouts, "left_out": left_out}
+        checkpoint = Checkpoint(parent / str(step), config, self.plan.env.spaces, step, self.failed, manifest)
+        checkpoint.write(stacked([to_arrays(self.policies[s]) for s in config.seed_values]), self._states(left_out))
+
+    def roll_back(self, checkpoint: Checkpoint | None) -> None:
+        """Returns to `checkpoint` or the start, for when the states have taken in a broken step."""
+        self.batches.clear()
+        self._restore(checkpoint)
+
+    def _restore(self, checkpoint: Checkpoint | None) -> None:
+        program, config, self.refilling = self.plan.program, self.plan.config, False
+
+        def restored(seeds: list[int], device: Any) -> SeedBatch:
+            if checkpoint is None:
+                return SeedBatch(program, seeds, device)
+            arrays = checkpoint.states(seeds, shapes := state_shapes(program, len(seeds), device))
+            if named_leaves(shapes).keys() <= arrays.keys() or not checkpoint.manifest["left_out"]:
+                return SeedBatch(program, seeds, device, from_arrays(shapes, arrays))
+            fresh, self.refilling = SeedBatch(program, seeds, device), True
+            fresh.refill(from_arrays(fresh.states, arrays, checkpoint.manifest["left_out"]))
+            return fresh
+
+        self.batches = [restored(*share) for share in self.shares]
+        self.failed = {} if checkpoint is None else dict(checkpoint.failed)
+        self._inspect(0 if checkpoint is None else checkpoint.step // config.agent.envs)
+        stored = checkpoint.policies() if checkpoint else {}
+        for seed in checkpoint.failed if checkpoint else ():
+            kept, now = rows(stored, seed - config.seed), self.reports[seed].policies
+            self.policies[seed] = {k: from_arrays(x, own) if (own := inside(kept, k)) else x for k, x in now.items()}
+
+    def _announce(self, step: int) -> None:
+        opening, optional = f"Resuming from step {step:,}", " and ".join(self.optional).replace("agent.", "")
+        if self.refilling:
+            message = (
+                f"{opening} with an empty {optional}, because checkpoint_replay was off. The policy collects "
+                f"{self.plan.steps_at(self.plan.agent.pace.warmup_ticks):,} steps before learning goes on."
+            )
+            warnings.warn(message, RunWarning, stacklevel=2)
+        else:
+            _log.info(f"{opening}{f', with its saved {optional}' * bool(optional)}.")
+
+    @functools.cached_property
+    def optional(self) -> list[str]:
+        return optional_paths(self.plan, self.batches[0].states)
+
+    def _states(self, left_out: list[str]) -> Iterable:
+        for batch in self.batches:
+            arrays = to_arrays(batch.states, left_out)
+            yield from ((seed, rows(arrays, row)) for row, seed in enumerate(batch.seeds))
+
+    def _inspect(self, tick: int) -> None:
+        self.tick = tick
+        for batch in self.batches:
+            self.reports |= batch.reports()
+        for seed in self.healthy:
+            report = self.reports[seed]
+            for message in [text for text, due in report.status.warnings.items() if due and text not in self.warned]:
+                self.warned.append(message)
+                warnings.warn(message, RunWarning, stacklevel=2)
+            good = report.finite and not report.diverged_at
+            if good or seed not in self.policies:
+                self.policies[seed] = report.policies
+            if not good and not report.env_broke_at:
+                self.failed[seed] = self.plan.steps_at(int(report.diverged_at) or self.tick)
+                message = (
+                    f"Seed {seed} diverged at step {self.failed[seed]:,}: its loss or weights are not finite. "
+                    "Its last good policy is kept. A lower learning rate may help."
+                )
+                warnings.warn(message, RunWarning, stacklevel=2)
+
+    def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        # `disable_jit` holds only in the thread that asked for it.
+        if len(items) == 1 or self.plan.config.debug:
+            return list(map(function, items))
+        return list(self.threads.map(function, items))
+
+
+class BrokenStep(EnvError):
+    """A compiled environment returned a number that is not finite, and the agent has taken it in."""
+
+    def __init__(self, tick: int) -> None:
+        super().__init__("an observation or reward holds NaN or infinity")
+        self.tick = tick

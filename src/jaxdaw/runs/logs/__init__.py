@@ -1,0 +1,1 @@
+"""What a run writes about itself: tables, curves, the summary and trackers."""

@@ -1,0 +1,237 @@
+"""Writes what a run has to show: logs, pictures and the summary."""
+
+import contextlib
+import functools
+import itertools
+import math
+import platform
+from collections import defaultdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxdaw.agents.common.hooks import Measures, Tabulated
+from jaxdaw.core.hooks import implements
+from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, HasOutputs, Outputs, Trial, column_of
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.steps import Episodes, Percept
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.policies.loaded import LoadedPolicy
+from jaxdaw.runs.evaluation.episode import play_episode
+from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
+from jaxdaw.runs.execution.seed_pool import SeedPool
+from jaxdaw.runs.logs.csv_log import Log, read_log
+from jaxdaw.runs.logs.curve import learning_curve
+from jaxdaw.runs.logs.iterations import Iterations
+from jaxdaw.runs.logs.stopwatch import Stopwatch
+from jaxdaw.runs.logs.trackers.tracking import Tracking
+from jaxdaw.runs.storage import folder as names
+from jaxdaw.runs.storage.files import write_atomically, write_json, write_picture
+from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.settings.agents import traits
+from jaxdaw.settings.migrations import SUMMARIES
+
+_EVALUATION_COLUMNS = ("return_mean", "return_std", "return_min", "return_max", "length_mean", "terminated")
+_PACKAGES = "jaxdaw jax jaxlib equinox optax numpy gymnasium gymnax minigrid popgym ale-py"
+
+
+class Recorder:
+    def __init__(self, folder: Folder, pool: SeedPool, stopwatch: Stopwatch, cleanup: contextlib.ExitStack) -> None:
+        """Cuts the logs back to where `pool` stands."""
+        self.folder, self.pool, self.plan, self.stopwatch = folder, pool, pool.plan, stopwatch
+        self.averaged = [*self.plan.agent.metrics, *(f"info.{name}" for name in self.plan.config.env_info)]
+        gauges = pool.reports[self.plan.config.seed].status.gauges
+        metrics = ("step", "seed", "updates", *EPISODE_COLUMNS, *self.averaged, *gauges)
+        self.metrics = Log(folder / names.METRICS, metrics, self.step)
+        self.others = sorted(pool.policies[self.plan.config.seed].keys() - {MAIN_POLICY})
+        self.figures = (*_EVALUATION_COLUMNS, *["human_normalised"] * bool(self.plan.env.spaces.random_and_human))
+        columns = [column_of(column, name) for name in (MAIN_POLICY, *self.others) for column in self.figures]
+        self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *columns, "best_return_mean"), self.step)
+        self.timing = Log(folder / names.TIMING, ("step", *stopwatch.read()), self.step)
+        self.tables: dict[Path, Log] = {}
+        for path in (folder / names.OUTPUTS).glob("*.csv"):
+            if (row := next(read_log(path), None)) is not None:
+                self.tables[path] = Log(path, list(row), self.step)
+        self.history: dict[Any, list[Any]] = defaultdict(list)
+        for row in read_log(self.evaluations.path):
+            self.history[row["seed"]].append(row)
+        agent, by_seed = self.plan.agent, {seed: self.history[seed] for seed in self.plan.config.seed_values}
+        self.iterations = None
+        if implements(agent, Tabulated):
+            self.iterations = Iterations(folder, agent, self.plan.agent.metrics, by_seed)
+        self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
+        self.episode_return: float | None = None
+        self.tracking = cleanup.enter_context(contextlib.closing(Tracking(folder.path, self.plan.config, self.step)))
+
+    @property
+    def step(self) -> int:
+        return self.plan.steps_at(self.pool.tick)
+
+    @property
+    def is_evaluated(self) -> bool:
+        return all(self.history[s] and self.history[s][-1]["step"] == self.step for s in self.pool.healthy)
+
+    def log_training(self) -> None:
+        rows = []
+        for seed in self.pool.healthy:
+            report = self.pool.reports[seed]
+            values = {"updates": int(report.updates), **report.metrics.means(self.averaged)}
+            values |= {name: x.item() if np.isfinite(x) else None for name, x in report.status.gauges.items()}
+            rows.append({"step": self.step, "seed": seed, **values})
+            self.tracking.scalars(seed, self.step, "train/", values)
+            self.tracking.samples(seed, self.step, report.metrics.samples())
+        self.metrics.append(rows)
+        if self.iterations:
+            self.iterations.include(rows)
+        self.timing.append([{"step": self.step, **self.stopwatch.read()}])
+        if returns := [row["episode_return"] for row in rows if row["episodes"]]:
+            self.episode_return = float(np.mean(returns))
+
+    def log_evaluation(self, results: dict[int, dict[str, Trial]]) -> None:
+        if self.iterations:
+            self.iterations.close(self.step, self.stopwatch.read()["train"], results)
+        for seed, by_policy in results.items():
+            values = {
+                column_of(column, name): value
+                for name, (episodes, _) in by_policy.items()
+                for column, value in zip(self.figures, _statistics(episodes, self.plan.env.spaces), strict=True)
+            }
+            values["best_return_mean"] = max(
+                [values["return_mean"], *(r["best_return_mean"] for r in self.history[seed][-1:])]
+            )
+            self.history[seed].append({"step": self.step, "seed": seed, **values})
+            self._measure(seed)
+            self.tracking.scalars(seed, self.step, "eval/", values)
+            keep = self.plan.config.outputs_at_evaluations
+            if (self.tracking or keep) and self.pool.tick < self.plan.ticks:
+                outputs = self._outputs(seed, final=False)
+                self.tracking.outputs(seed, self.step, outputs)
+                if keep:
+                    _write_files(self.folder / names.OUTPUTS / str(self.step), seed, outputs)
+        self.evaluations.append(self.history[seed][-1] for seed in results)
+
+    def sync(self) -> None:
+        """A checkpoint must never reach the disk before the rows that lead up to it."""
+        results = self.iterations.logs.values() if self.iterations else ()
+        for log in (self.metrics, self.evaluations, self.timing, *self.tables.values(), *results):
+            log.sync()
+        self.tracking.flush()
+
+    def write_outputs(self) -> None:
+        for seed in self.pool.healthy:
+            outputs = self._outputs(seed, final=True) if self.history[seed] else {}
+            self.tracking.outputs(seed, self.step, outputs)
+            if self.tracking and self.iterations and (log := self.iterations.logs.get(seed)):
+                self.tracking.table(seed, self.step, "results", list(read_log(log.path, "iteration")))
+            _write_files(self.folder / names.OUTPUTS, seed, outputs)
+            for name, value in outputs.items():
+                if not isinstance(value, np.ndarray | str):
+                    self.numbers[name][seed] = value
+
+    def write_curve(self) -> None:
+        config = self.plan.config
+        title = f"{config.agent.name} on {self.plan.env.name}" + (f", {config.seeds} seeds" if config.seeds > 1 else "")
+        logs = read_log(self.metrics.path), list(read_log(self.evaluations.path))
+        picture = learning_curve(title, *logs, self.others, traits(config.agent).main_policy)
+        write_atomically(self.folder / names.CURVE, picture)
+
+    def write_summary(self, *, finished: bool) -> None:
+        seeds, pool = self.plan.config.seed_values, self.pool
+        summary = {
+            **SUMMARIES.stamp,
+            "agent": self.plan.config.agent.name,
+            "env": self.plan.env.name,
+            "steps": self.step,
+            "updates": max(int(report.updates) for report in pool.reports.values()),
+            "finished": finished,
+            "seeds": list(seeds),
+            "failed_seeds": sorted(pool.failed),
+            "eval_return": [self._score(seed, MAIN_POLICY) for seed in seeds],
+            "seconds": self.stopwatch.read(),
+            "warnings": pool.warned,
+            "versions": _versions(),
+        }
+        outputs = {column_of("eval_return", name): [self._score(seed, name) for seed in seeds] for name in self.others}
+        for name in (MAIN_POLICY, *self.others) if "human_normalised" in self.figures else ():
+            outputs[column_of("human_normalised", name)] = [self._score(s, name, "human_normalised") for s in seeds]
+        outputs |= {n: [by_seed.get(seed) for seed in seeds] for n, by_seed in self.numbers.items() if n not in summary}
+        write_json(self.folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})
+
+    def _score(self, seed: int, policy: str, figure: str = "return_mean") -> float | None:
+        """The current policy's evaluation. An older one does not count."""
+        rows = self.history[seed]
+        if seed in self.pool.failed or not rows or rows[-1]["step"] != self.step:
+            return None
+        score = rows[-1][column_of(figure, policy)]
+        return float(score) if score is not None and math.isfinite(score) else None
+
+    def _context(self, seed: int, *, final: bool) -> EvalContext:
+        env, policies = self.plan.env, self.pool.policies[seed]
+
+        def percepts(steps: int) -> list[Percept]:
+            moments = play_episode(env, policies[MAIN_POLICY], seed)
+            return jax.device_get(
+                [m.percept for m in itertools.islice(moments, min(steps, self.plan.config.eval_episode_steps) + 1)]
+            )
+
+        def score_actions(observations: Any) -> np.ndarray:
+            return LoadedPolicy(policies[MAIN_POLICY], env.spaces).scores(observations)
+
+        return EvalContext(
+            policies=policies,
+            clock=self.plan.clock(self.pool.tick),
+            episodes=self.plan.config.eval_episodes,
+            evaluations=self.history[seed],
+            spaces=env.spaces,
+            percepts=percepts,
+            table=lambda name: list(read_log(self._table_path(name, seed))),
+            score_actions=score_actions,
+            final=final,
+        )
+
+    def _outputs(self, seed: int, *, final: bool) -> Outputs:
+        env, context = self.plan.env, self._context(seed, final=final)
+        owners = self.plan.agent, env.env if isinstance(env, CompiledEnv) else None
+        found = [owner.outputs(context) or {} for owner in owners if implements(owner, HasOutputs)]
+        return {name: value for outputs in found for name, value in outputs.items()}
+
+    def _measure(self, seed: int) -> None:
+        agent, context = self.plan.agent, self._context(seed, final=False)
+        for name, rows in (agent.measurements(context) or {}).items() if implements(agent, Measures) else ():
+            if (path := self._table_path(name, seed)) not in self.tables:
+                path.parent.mkdir(exist_ok=True)
+                self.tables[path] = Log(path, ("step", *rows[0]), self.step)
+            self.tables[path].append({"step": self.step, **row} for row in rows)
+            self.tracking.table(seed, self.step, name, rows)
+
+    def _table_path(self, name: str, seed: int) -> Path:
+        return self.folder / names.OUTPUTS / f"{name}-{seed}.csv"
+
+
+def _statistics(episodes: Episodes, spaces: Spaces) -> list[float]:
+    """In the order of the columns, and to the digits that the log keeps, so that a resumed run sees the same."""
+    returns, lengths, terminated = (np.asarray(column, float) for column in episodes)
+    values = returns.mean(), returns.std(), returns.min(), returns.max(), lengths.mean(), terminated.mean()
+    return [float(f"{x:.7g}") for x in (*values, spaces.human_normalised(returns.mean())) if x is not None]
+
+
+def _write_files(folder: Path, seed: int, outputs: Outputs) -> None:
+    for name, value in zip(map(Path, outputs), outputs.values(), strict=True):
+        if isinstance(value, np.ndarray | str):
+            folder.mkdir(parents=True, exist_ok=True)
+        if isinstance(value, str):
+            write_atomically(folder / f"{name.stem}-{seed}{name.suffix or '.txt'}", value)
+        elif isinstance(value, np.ndarray):
+            write_picture(folder / f"{name.stem}-{seed}.png", value)
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES.split():
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

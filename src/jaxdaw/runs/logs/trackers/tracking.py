@@ -1,0 +1,80 @@
+"""Sends the same things to each tracker. One that fails is dropped with a warning, and training goes on."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdaw.core.outputs import Outputs
+from jaxdaw.errors import RunWarning, import_extra
+from jaxdaw.runs.logs.trackers.protocol import Tracker
+from jaxdaw.runs.logs.trackers.tensorboard import TensorBoard
+from jaxdaw.runs.logs.trackers.wandb import Wandb
+from jaxdaw.settings.config import Config
+
+# Each has a setting, an extra and a folder in the run under this name.
+_KINDS: dict[str, tuple[str, Callable[[Path, Config, int], Tracker]]] = {
+    "tensorboard": ("tensorboardX", TensorBoard),
+    "wandb": ("wandb", Wandb),
+}
+_STATISTICS = {"mean": np.mean, "min": np.min, "max": np.max, "std": np.std, "median": np.median}
+
+
+def require_trackers(config: Config) -> None:
+    for name, (module, _) in _KINDS.items():
+        if getattr(config, name):
+            import_extra(module, name, f"--{name}")
+
+
+class Tracking:
+    def __init__(self, run: Path, config: Config, step: int) -> None:
+        self.trackers: dict[str, Tracker] = {}
+        for name, (_, make) in _KINDS.items():
+            if getattr(config, name):
+                with self._guarding(name):
+                    self.trackers[name] = make(run / name, config, step)
+
+    def __bool__(self) -> bool:
+        return bool(self.trackers)
+
+    def scalars(self, seed: int, step: int, prefix: str, values: Mapping[str, Any]) -> None:
+        self._each(lambda to: to.scalars(seed, step, {prefix + k: v for k, v in values.items() if v is not None}))
+
+    def samples(self, seed: int, step: int, samples: Mapping[str, np.ndarray]) -> None:
+        for name, values in samples.items() if self else ():
+            if len(values := values[np.isfinite(values)]):
+                self.scalars(seed, step, f"{name}/", {kind: float(of(values)) for kind, of in _STATISTICS.items()})
+                self._each(lambda to, name=name, values=values: to.histogram(seed, step, f"{name}_dist", values))
+
+    def outputs(self, seed: int, step: int, outputs: Outputs) -> None:
+        media: Outputs = {name: value for name, value in outputs.items() if isinstance(value, np.ndarray | str)}
+        self.scalars(seed, step, "", {name: value for name, value in outputs.items() if name not in media})
+        self._each(lambda to: to.media(seed, step, media))
+
+    def table(self, seed: int, step: int, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        self._each(lambda to: to.table(seed, step, name, rows))
+
+    def flush(self) -> None:
+        self._each(lambda to: to.flush())
+
+    def close(self) -> None:
+        self._each(lambda to: to.close())
+
+    def _each(self, action: Callable[[Tracker], None]) -> None:
+        for name, tracker in list(self.trackers.items()):
+            with self._guarding(name):
+                action(tracker)
+
+    @contextlib.contextmanager
+    def _guarding(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if tracker := self.trackers.pop(name, None):
+                with contextlib.suppress(Exception):
+                    tracker.close()
+            message = f"{name} failed ({type(error).__name__}: {error}). The run goes on, and its own logs are whole."
+            warnings.warn(message, RunWarning, stacklevel=3)

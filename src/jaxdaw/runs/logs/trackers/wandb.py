@@ -1,0 +1,96 @@
+"""Weights & Biases, with one of its runs for each seed. Its own variables, such as WANDB_MODE, apply as usual."""
+
+import contextlib
+import html
+import importlib
+import os
+import secrets
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxdaw.core.outputs import Outputs
+from jaxdaw.runs.storage.files import write_atomically
+from jaxdaw.settings.config import Config
+
+_SECONDS_TO_FINISH = 300
+# It gets the run's own results, and nothing about the machine or the console.
+_SETTINGS = {
+    "console": "off",
+    "quiet": True,
+    "init_timeout": 30,
+    "x_disable_stats": True,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_save_requirements": False,
+}
+
+
+class Wandb:
+    def __init__(self, path: Path, config: Config, step: int) -> None:
+        self.library, self.runs = importlib.import_module("wandb"), {}
+        path.mkdir(exist_ok=True)
+        if not (path / "id").exists():
+            write_atomically(path / "id", secrets.token_hex(6))
+        identity, name = (path / "id").read_text().strip(), config.wandb_name or path.parent.resolve().name
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            for seed in config.seed_values:
+                self.runs[seed] = self.library.init(
+                    id=f"{identity}-{seed}",
+                    resume="allow",
+                    reinit="create_new",
+                    project=config.wandb_project,
+                    name=f"{name}-{seed}" if config.seeds > 1 else name,
+                    group=config.wandb_group or name,
+                    tags=config.wandb_tags,
+                    config=config.as_dict() | {"seed": seed},
+                    allow_val_change=True,
+                    dir=path.parent,
+                    settings=self.library.Settings(**_SETTINGS, host=os.environ.get("WANDB_HOST", "")),
+                )
+                # Its own step counter cannot go back, as a resumed run does.
+                self.runs[seed].define_metric("*", step_metric="step")
+            on_failure.pop_all()
+
+    def scalars(self, seed: int, step: int, values: Mapping[str, Any]) -> None:
+        if values:
+            self.runs[seed].log({**values, "step": step})
+
+    def histogram(self, seed: int, step: int, name: str, values: np.ndarray) -> None:
+        self.scalars(seed, step, {name: self.library.Histogram(values.astype(float), num_bins=30)})
+
+    def media(self, seed: int, step: int, outputs: Outputs) -> None:
+        def wrapped(name: str, value: Any) -> Any:
+            if isinstance(value, np.ndarray):
+                return self.library.Image(value)
+            page = value if name.endswith(".svg") else f"<pre>{html.escape(value)}</pre>"
+            return self.library.Html(page, inject=False, data_is_not_path=True)
+
+        self.scalars(seed, step, {name.replace(".", "_"): wrapped(name, value) for name, value in outputs.items()})
+
+    def table(self, seed: int, step: int, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        table = self.library.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
+        self.scalars(seed, step, {f"tables/{name}": table})
+
+    def flush(self) -> None:
+        """Its own process writes as it goes."""
+
+    def close(self) -> None:
+        """Finishing waits for the upload, which with no network would be for ever."""
+        threads = [threading.Thread(target=_finish, args=(run,), daemon=True) for run in self.runs.values()]
+        self.runs, deadline = {}, time.monotonic() + _SECONDS_TO_FINISH
+        for thread in threads:
+            thread.start()
+            thread.join(max(deadline - time.monotonic(), 0))
+        if any(thread.is_alive() for thread in threads):
+            raise TimeoutError("its upload is unfinished, and `wandb sync` can complete it")
+
+
+def _finish(run: Any) -> None:
+    with contextlib.suppress(Exception):  # A run that has already failed was reported then.
+        run.finish()

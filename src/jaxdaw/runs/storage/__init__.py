@@ -1,0 +1,1 @@
+"""The run folder, its checkpoints, and the migrations that open older ones."""

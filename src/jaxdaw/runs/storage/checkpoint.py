@@ -1,0 +1,186 @@
+"""Checkpoints: a folder of safetensors files and a JSON manifest with their checksums, renamed into place."""
+
+import errno
+import functools
+import json
+import os
+import re
+import shutil
+import tempfile
+import warnings
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jaxdaw.core.packing import Arrays
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.errors import InputError, RunWarning
+from jaxdaw.runs.storage.arrays import repacked, stacked
+from jaxdaw.runs.storage.files import sync, write_json
+from jaxdaw.runs.storage.migrations import CHECKPOINT_FORMATS, renamed, stored_layout
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.sources import config_from_dict
+
+MANIFEST, POLICIES = "manifest.json", "policies.safetensors"
+KEPT = 2
+_PARTIAL = ".partial"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    config: Config
+    spaces: Spaces
+    step: int
+    failed: dict[int, int]
+    """The step at which each failed seed diverged."""
+    manifest: dict[str, Any] = field(repr=False, compare=False)
+    """It has the `layouts` of packed fields, and the paths that are `left_out` of the states."""
+    held_policies: Arrays | None = field(default=None, repr=False, compare=False)
+    """For a reader without the lock, since a run that is training may delete this checkpoint at any moment."""
+
+    def policies(self) -> Arrays:
+        """Each array has a row for each seed."""
+        return safetensors.numpy.load_file(self.path / POLICIES) if self.held_policies is None else self.held_policies
+
+    def has_state(self, seed: int) -> bool:
+        """Whether its state is there and whole. A reader of policies alone has not checked."""
+        path = self.path / _state_name(seed)
+        return path.exists() and _fingerprint(path) == self.manifest["files"][path.name]
+
+    def state(self, seed: int) -> Arrays:
+        return renamed(safetensors.numpy.load_file(self.path / _state_name(seed)), self.manifest)
+
+    def states(self, seeds: Iterable[int], template: Any) -> Arrays:
+        """With a row for each seed, and laid out as `template` is."""
+        arrays = stacked([self.state(seed) for seed in seeds])
+        return repacked(template, arrays, functools.partial(stored_layout, self.manifest))
+
+    def write(self, policies: Arrays, states: Iterable[tuple[int, Arrays]]) -> None:
+        """Writes this checkpoint, and only then removes the older ones beyond the last two."""
+        parent = self.path.parent
+        parent.mkdir(exist_ok=True)
+        partial = parent / _PARTIAL
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        try:
+            files = {POLICIES: _save(policies, partial / POLICIES)}
+            files |= {_state_name(seed): _save(arrays, partial / _state_name(seed)) for seed, arrays in states}
+            manifest = {
+                **CHECKPOINT_FORMATS.stamp,
+                "step": self.step,
+                "failed": {str(seed): step for seed, step in self.failed.items()},
+                "config": self.config.as_dict(),
+                "spaces": self.spaces.as_dict(),
+                **self.manifest,
+                "files": files,
+            }
+            write_json(partial / MANIFEST, manifest | {"crc32": _checksum(manifest)})
+            sync(partial)
+            partial.rename(self.path)
+            sync(parent)
+            _remove_old(parent)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def latest_checkpoint(parent: Path, *, with_states: bool) -> Checkpoint | None:
+    """The newest whole checkpoint, or `None` if there never was one."""
+    problems, waiting = [], _newest_first(parent)
+    while waiting:
+        path = waiting.pop(0)
+        try:
+            manifest = _verified_manifest(path, with_states)
+            policies = None if with_states else safetensors.numpy.load((path / POLICIES).read_bytes())
+        except InputError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            if path in (present := _newest_first(parent)):
+                problems.append(f"{path} is damaged ({error})")
+            else:  # A run that is training has replaced it.
+                problems, waiting = [], present
+            continue
+        if problems:
+            warnings.warn(f"{'; '.join(problems)}. Falling back to {path}.", RunWarning, stacklevel=2)
+        failed = {int(seed): step for seed, step in manifest["failed"].items()}
+        config, spaces = config_from_dict(manifest["config"]), Spaces.from_dict(manifest["spaces"])
+        return Checkpoint(path, config, spaces, manifest["step"], failed, manifest, policies)
+    if problems:
+        raise InputError(f"No checkpoint is whole: {'; '.join(problems)}. Restore a copy, or train again.")
+    return None
+
+
+def tidy(checkpoint: Checkpoint) -> None:
+    """Clears what a kill left, and moves damaged checkpoints past this one out of the way without deleting them."""
+    parent = checkpoint.path.parent
+    shutil.rmtree(parent / _PARTIAL, ignore_errors=True)
+    for path in _newest_first(parent):
+        if int(path.name) > int(checkpoint.path.name):
+            path.rename(Path(tempfile.mkdtemp(prefix="damaged-", dir=parent.parent)) / path.name)
+    _remove_old(parent)
+
+
+def _remove_old(parent: Path) -> None:
+    for old in _newest_first(parent)[KEPT:]:
+        # The rename means that a kill cannot leave half a checkpoint under a proper name.
+        shutil.rmtree(old.rename(parent / _PARTIAL))
+
+
+def _verified_manifest(path: Path, with_states: bool) -> dict[str, Any]:
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+    except ValueError:
+        raise ValueError(f"{MANIFEST} is not JSON") from None
+    # A newer format may have another checksum, and deserves to be named all the same.
+    CHECKPOINT_FORMATS.refuse_newer(manifest, path)
+    if manifest.pop("crc32", None) != _checksum(manifest):
+        raise ValueError(f"{MANIFEST} fails its checksum")
+    for name, recorded in manifest["files"].items():
+        file = path / Path(name).name
+        if with_states or name == POLICIES:
+            if _fingerprint(file) != recorded:
+                raise ValueError(f"{name} fails its checksum")
+        elif file.exists() and file.stat().st_size != recorded["bytes"]:
+            raise ValueError(f"{name} has the wrong size")
+    return CHECKPOINT_FORMATS.upgraded(manifest, path)
+
+
+def _save(arrays: Arrays, path: Path) -> dict[str, int]:
+    try:
+        # safetensors silently scrambles an array that is not contiguous.
+        safetensors.numpy.save_file({name: np.asarray(x, order="C") for name, x in arrays.items()}, path)
+    except safetensors.SafetensorError as error:
+        # It gives the system's error only as text.
+        if found := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+        raise OSError(errno.EIO, str(error), str(path)) from error
+    path.chmod(path.parent.stat().st_mode & 0o666)
+    sync(path)
+    return _fingerprint(path)
+
+
+def _fingerprint(path: Path) -> dict[str, int]:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**22):
+            checksum = zlib.crc32(block, checksum)
+    return {"bytes": path.stat().st_size, "crc32": checksum}
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(manifest).encode())
+
+
+def _state_name(seed: int) -> str:
+    return f"state-{seed}.safetensors"
+
+
+def _newest_first(parent: Path) -> list[Path]:
+    found = [path for path in parent.glob("*") if path.name.isdecimal()]
+    return sorted(found, key=lambda path: int(path.name), reverse=True)
