@@ -48,3 +48,8 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise missing_extra(extra, purpose) from error
+
+
+def printable(text: str) -> str:
+    """Escapes line breaks and control characters, which would end a comment, act on a terminal or break an SVG."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -6,6 +6,7 @@ import pytest
 from helpers import close, quickly
 from oracles import rlax
 
+from jaxdaw import TandemLearner
 from jaxdaw.agents.common.q_learning import QTrainState
 from jaxdaw.agents.tandem.losses import Batch, loss_and_gradients
 from jaxdaw.core.clock import Clock
@@ -84,7 +85,7 @@ def test_losses_and_gradients_agree_with_rlax(name):
 
 def nature(key, quantiles=None):
     network = PAPER.network if quantiles is None else type(PAPER.network)(hidden=(512,))
-    return build_values(None, ATARI, network, key, actions=6, quantiles=quantiles)
+    return build_values(None, ATARI, TandemLearner(network=network, quantiles=quantiles), key, 6)
 
 
 @pytest.mark.parametrize(("quantiles", "count"), [(None, 1_687_201), (201, 2_302_806)])

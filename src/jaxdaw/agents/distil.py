@@ -71,11 +71,8 @@ class DistilPace:
     def restarts_at(self, clock: Clock) -> Bool[Array, ""]:
         """Each round of imitation starts whole episodes, so that a tree meets the states that it leads to."""
         teacher_end, round_ticks, imitation_end = self.stages(clock)
-        return (
-            (teacher_end <= clock.tick)
-            & (clock.tick <= imitation_end)
-            & ((clock.tick - teacher_end) % round_ticks == 0)
-        )
+        imitating = (teacher_end <= clock.tick) & (clock.tick <= imitation_end)
+        return imitating & ((clock.tick - teacher_end) % round_ticks == 0)
 
     def budget(self, clock: Clock) -> tuple[int, int]:
         teacher_end, _, imitation_end = map(int, self.stages(clock))
@@ -117,9 +114,8 @@ class DistilAgent:
     def act(self, state: DistilState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DistilState, Array]:
         teacher_end, round_ticks, imitation_end = self.pace.stages(clock)
         # An action is chosen before the fit at its tick, so each new tree takes over one tick later.
-        stage = jnp.array(
-            [clock.tick >= teacher_end, clock.tick > teacher_end + round_ticks, clock.tick > imitation_end]
-        ).sum()
+        starts = teacher_end, teacher_end + round_ticks + 1, imitation_end + 1
+        stage = (clock.tick >= jnp.array(starts)).sum()
         choices = [
             lambda: self.teacher.act(state.teacher, percept, clock, key)[1],
             lambda: self.teacher.final_policy(state.teacher)(None, percept, None)[1],
@@ -164,9 +160,8 @@ class DistilAgent:
         """Fits the tree to the teacher's answers at all the states visited so far."""
         teacher, learner = self.teacher.final_policy(state.teacher), state.student.learner
         count = min(clock.tick - int(self.pace.stages(clock).teacher_end), self.kept_ticks) * clock.envs
-        features, labels = (
-            np.asarray(x)[:count] for x in _label(teacher, state.visited, self.spaces, self.settings.labels)
-        )
+        labelled = _label(teacher, state.visited, self.spaces, self.settings.labels)
+        features, labels = (np.asarray(each)[:count] for each in labelled)
         blank = learner.actor.model
         assert isinstance(blank, CartTrees)
         tree = blank.fitted(features, labels)
@@ -180,9 +175,7 @@ class DistilAgent:
         require_cart()
         imitation_end = int(self.pace.stages(clock).imitation_end)
         if clock.tick > max(clock.horizon, imitation_end) and not self.settings.refine_share:
-            raise InputError(
-                "This tree is not refined (refine_share is 0), so more steps would do nothing. Train anew."
-            )
+            raise InputError("refine_share is 0, so this tree is not refined and more steps would do nothing.")
 
     def working_bytes(self) -> int:
         return self.teacher.working_bytes()

@@ -43,8 +43,7 @@ class DQNAgent:
 
     def init(self, key: PRNGKeyArray) -> DQNState:
         settings, sampling, spaces = self.settings, self.settings.replay, self.spaces
-        shape = {"actions": self.actions.count, "quantiles": settings.quantiles, "duelling": settings.duelling}
-        network = build_values(self.parts.get("network"), spaces, settings.network, key, **shape)
+        network = build_values(self.parts.get("network"), spaces, settings, key, self.actions.count, settings.duelling)
         replay = empty_buffer(spaces, capacity=sampling.capacity, envs=settings.envs, prioritised=sampling.prioritised)
         least = 2 * settings.batch_size * settings.minibatches
         if replay.frames is not None and not sampling.replacement and sampling.capacity < least:
@@ -65,44 +64,30 @@ class DQNAgent:
     def learn(self, state: DQNState, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Metrics]:
         """Samples once, then makes one update on each minibatch of the sample in turn."""
         settings, sampling = self.settings, self.settings.replay
-        replay, indices, weights = state.replay.sample(
-            key,
-            settings.minibatches * settings.batch_size,
-            replacement=sampling.replacement,
-            importance=clock.ramp(sampling.importance_start, sampling.importance_end),
-        )
+        count, size, replacement = settings.minibatches, settings.batch_size, sampling.replacement
+        beta = clock.ramp(sampling.importance_start, sampling.importance_end)
+        replay, indices, weights = state.replay.sample(key, count * size, replacement=replacement, importance=beta)
         transitions = replay.n_step_transitions(indices, n_step=settings.n_step, gamma=settings.gamma)
-        minibatches = jax.tree.map(
-            lambda x: x.reshape(settings.minibatches, settings.batch_size, *x.shape[1:]), (transitions, weights)
-        )
+        minibatches = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), (transitions, weights))
         learner, (losses, values, errors) = jax.lax.scan(
-            lambda learner, minibatch: self._update(learner, state.normaliser, clock, *minibatch),
-            state.learner,
-            minibatches,
+            lambda learner, batch: self._update(learner, state.normaliser, clock, *batch), state.learner, minibatches
         )
         replay = replay.update_priorities(indices, (jnp.abs(errors.ravel()) + sampling.offset) ** sampling.exponent)
         metrics = {"loss": losses.mean(), "q_value": values.mean(), "epsilon": self.epsilon(clock)}
         return DQNState(learner, state.normaliser, replay), metrics
 
     def _update(
-        self,
-        learner: QTrainState,
-        normalise: Normaliser,
-        clock: Clock,
-        transition: NStepTransition,
-        weights: Float[Array, " batch"],
+        self, learner: QTrainState, normalise: Normaliser, clock: Clock, batch: NStepTransition, weights: Array
     ) -> tuple[QTrainState, tuple[Array, Array, Array]]:
         settings = self.settings
-        before, after = normalise(transition.before.observation), normalise(transition.after.observation)
+        before, after = normalise(batch.before.observation), normalise(batch.after.observation)
         following = learner.target.quantiles(after)
         preferences = learner.online(after) if settings.double else following.mean(axis=1)
-        best = best_action(preferences, self.actions.allowed(transition.after.action_mask))
-        targets = quantile_targets(
-            reward=transition.reward, discount=transition.discount, next_quantiles=following, best=best
-        )
+        best = best_action(preferences, self.actions.allowed(batch.after.action_mask))
+        targets = quantile_targets(reward=batch.reward, discount=batch.discount, next_quantiles=following, best=best)
 
         def loss_of(network: ActionValues) -> tuple[Array, tuple[Array, Array]]:
-            values = pick(network.quantiles(before), self.actions.index(transition.action)[:, None])
+            values = pick(network.quantiles(before), self.actions.index(batch.action)[:, None])
             if settings.loss == "qr":
                 errors = losses = quantile_loss(quantiles=values, targets=targets)
             else:

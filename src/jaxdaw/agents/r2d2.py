@@ -7,17 +7,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Key, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import Status
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.outputs import EvalContext, Outputs, Tables
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
-from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.recurrent import normalised
 from jaxdaw.replay.sequences import Batch, Windows
 from jaxdaw.settings.r2d2 import R2D2
@@ -30,6 +28,8 @@ class R2D2Agent:
         self.settings, self.parts = settings, parts
         self.q = SequenceQ(settings, spaces, parts, settings.rescale_values)
         self.metrics, self.pace = (*self.q.metrics, *_STALENESS), self.q.pace
+        self.updates, self.policies = self.q.updates, self.q.policies
+        self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         settings, steps = self.settings, self.settings.sequence_steps
@@ -93,18 +93,6 @@ class R2D2Agent:
 
     def working_bytes(self) -> int:
         return self.q.working_bytes(self.settings.batch_size * self.settings.sequence_steps)
-
-    def updates(self, state: SequenceState) -> Int[Array, ""]:
-        return state.learner.updates
-
-    def policies(self, state: SequenceState) -> dict[str, Policy]:
-        return self.q.policies(state)
-
-    def measurements(self, context: EvalContext) -> Tables:
-        return gradients_through_time.measure(context) if self.settings.diagnostics.gradients_through_time else {}
-
-    def outputs(self, context: EvalContext) -> Outputs:
-        return gradients_through_time.outputs(context)
 
 
 def staleness(

@@ -13,10 +13,8 @@ from jaxdaw.agents.common.q_learning import QTrainState
 from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.outputs import EvalContext, Outputs, Tables
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
-from jaxdaw.policies.protocol import Policy
 from jaxdaw.replay.sequences import Windows
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 
@@ -40,6 +38,8 @@ class RecurrentDQNAgent:
     def __init__(self, settings: RecurrentDQN, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings, self.q = settings, SequenceQ(settings, spaces, parts, rescale=False)
         self.metrics, self.pace = self.q.metrics, self.q.pace
+        self.updates, self.policies = self.q.updates, self.q.policies
+        self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         steps, zero = self.settings.segment_steps, jnp.int32(0)
@@ -98,15 +98,3 @@ class RecurrentDQNAgent:
 
     def working_bytes(self) -> int:
         return self.q.working_bytes(self.settings.batch_steps)
-
-    def updates(self, state: SequenceState) -> Int[Array, ""]:
-        return state.learner.updates
-
-    def policies(self, state: SequenceState) -> dict[str, Policy]:
-        return self.q.policies(state)
-
-    def measurements(self, context: EvalContext) -> Tables:
-        return gradients_through_time.measure(context) if self.settings.diagnostics.gradients_through_time else {}
-
-    def outputs(self, context: EvalContext) -> Outputs:
-        return gradients_through_time.outputs(context)

@@ -60,11 +60,7 @@ def resume(parsed: argparse.Namespace) -> int:
     _prepare_jax(parsed.device)
     from jaxdaw.cli.progress import progress_display
 
-    changes = {
-        "steps": parsed.steps,
-        "device": parsed.device,
-        "checkpoint_seconds": parsed.checkpoint_seconds,
-    }
+    changes = {name: getattr(parsed, name) for name in ("steps", "device", "checkpoint_seconds")}
     with progress_display() as show:
         run = jaxdaw.resume(parsed.folder, callback=show, **changes)
     return _close(run)

@@ -8,9 +8,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from jaxdaw.errors import printable
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
-from jaxdaw.studies.tables import columns_of, interval, number, printable
+from jaxdaw.studies.tables import columns_of, interval, number
 
 if TYPE_CHECKING:
     from jaxdaw import Run, Study

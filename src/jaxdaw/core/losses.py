@@ -4,6 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+PerSample = Float[Array, " batch"]
+PerAction = Float[Array, "batch n"]
+
 
 def pick(values: Float[Array, "*batch n"], index: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
     """One entry of each row. Unlike indexing, its gradient needs no scatter."""
@@ -19,12 +22,12 @@ def best_action(
 
 def q_target(
     *,
-    reward: Float[Array, " batch"],
-    discount: Float[Array, " batch"],
-    next_values: Float[Array, "batch n"],
-    next_preferences: Float[Array, "batch n"],
+    reward: PerSample,
+    discount: PerSample,
+    next_values: PerAction,
+    next_preferences: PerAction,
     allowed: Bool[Array, "batch n"] | None = None,
-) -> Float[Array, " batch"]:
+) -> PerSample:
     """The Q-learning target. Preferences from the online network make it double (van Hasselt 2016)."""
     return reward + discount * pick(next_values, best_action(next_preferences, allowed))
 
@@ -36,7 +39,7 @@ def error_loss(kind: str, error: Float[Array, "*batch"]) -> Float[Array, "*batch
     return {"squared": error**2 / 2, "l1": size}[kind]
 
 
-def clipped_squares(error: Float[Array, " batch"], clip: float | None) -> Float[Array, " batch"]:
+def clipped_squares(error: PerSample, clip: float | None) -> PerSample:
     """Half the squared errors, but with the gradient of a Huber loss whose threshold is `clip`."""
     if clip is None:
         return error**2 / 2
@@ -46,17 +49,15 @@ def clipped_squares(error: Float[Array, " batch"], clip: float | None) -> Float[
 
 def quantile_targets(
     *,
-    reward: Float[Array, " batch"],
-    discount: Float[Array, " batch"],
+    reward: PerSample,
+    discount: PerSample,
     next_quantiles: Float[Array, "batch quantiles n"],
     best: Int[Array, " batch"],
 ) -> Float[Array, "batch quantiles"]:
     return reward[:, None] + discount[:, None] * pick(next_quantiles, best[:, None])
 
 
-def quantile_loss(
-    *, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"]
-) -> Float[Array, " batch"]:
+def quantile_loss(*, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"]) -> PerSample:
     """The quantile Huber loss (Dabney et al. 2018), at the middles of equal slices of probability."""
     levels = (jnp.arange(quantiles.shape[1])[:, None] + 0.5) / quantiles.shape[1]
     errors = targets[:, None, :] - quantiles[:, :, None]

@@ -38,12 +38,6 @@ class Plateau(NamedTuple):
         mean = self.total / jnp.maximum(self.episodes, 1)
         improved = mean > self.best + TOLERANCE * jnp.abs(self.best)
         stale = jnp.where(improved, 0, self.stale_checks + 1)
-        after = Plateau(
-            self.rate_scale * jnp.where(stale >= patience, factor, 1),
-            jnp.where(improved, mean, self.best),
-            stale % patience,
-            jnp.float32(0),
-            jnp.int32(0),
-            self.in_flight,
-        )
+        scale, best = self.rate_scale * jnp.where(stale >= patience, factor, 1), jnp.where(improved, mean, self.best)
+        after = Plateau(scale, best, stale % patience, jnp.float32(0), jnp.int32(0), self.in_flight)
         return select(due & (self.episodes > 0), after, self)

@@ -1,9 +1,13 @@
 """Sums of rewards over time. Time is the first axis, and no sum crosses the start of an episode."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxdaw.core.scans import linear_scan
+
+Series = Float[Array, "time *batch"]
+Values = Float[Array, "*batch"]
+Starts = Bool[Array, "time *batch"]
 
 
 def n_step_return(
@@ -19,24 +23,13 @@ def n_step_return(
 
 
 def td_errors(
-    *,
-    rewards: Float[Array, "*batch"],
-    values: Float[Array, "*batch"],
-    next_values: Float[Array, "*batch"],
-    terminated: Bool[Array, "*batch"],
-    gamma: float,
-) -> Float[Array, "*batch"]:
+    *, rewards: Values, values: Values, next_values: Values, terminated: Bool[Array, "*batch"], gamma: float
+) -> Values:
     """`next_values` are of the true next observations, so time limits bootstrap."""
     return rewards + gamma * jnp.where(terminated, 0, next_values) - values
 
 
-def generalised_advantages(
-    *,
-    errors: Float[Array, "time *batch"],
-    first: Bool[Array, "time *batch"],
-    decay: Float[Array, "time *batch"] | float,
-    later: Float[Array, "*batch"],
-) -> tuple[Float[Array, "*batch"], Float[Array, "time *batch"]]:
+def generalised_advantages(*, errors: Series, first: Starts, decay: ArrayLike, later: Values) -> tuple[Values, Series]:
     """GAE (Schulman et al. 2016), where `decay` is gamma times lambda.
 
     `later` comes from the call for the steps that follow, or is zero. The first result is that for earlier steps.
@@ -46,12 +39,6 @@ def generalised_advantages(
     return jnp.where(first[0], 0, advantages[0]), advantages
 
 
-def returns_so_far(
-    *,
-    carried: Float[Array, "*batch"],
-    rewards: Float[Array, "time *batch"],
-    first: Bool[Array, "time *batch"],
-    gamma: float,
-) -> Float[Array, "time *batch"]:
+def returns_so_far(*, carried: Values, rewards: Series, first: Starts, gamma: float) -> Series:
     """Each episode's rewards up to each step, the older ones discounted."""
     return linear_scan(decay=gamma, inputs=rewards, resets=first, start=carried)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
@@ -81,8 +82,7 @@ def _compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
 def _find(env_id: str) -> Callable[..., Any]:
     back_end, _, rest = env_id.partition("/")
     if env_id in BUILT_IN_ENVS:
-        module, _, name = BUILT_IN_ENVS[env_id].location.partition(":")
-        return functools.partial(getattr(importlib.import_module(module), name), **BUILT_IN_ENVS[env_id].options)
+        return functools.partial(pkgutil.resolve_name(BUILT_IN_ENVS[env_id].location), **BUILT_IN_ENVS[env_id].options)
     if back_end == "gymnax":
         return lambda **options: importlib.import_module("jaxdaw.envs.gymnax").make_gymnax(rest, options)
     if back_end == "atari":

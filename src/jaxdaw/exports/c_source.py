@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxdaw.core.spaces import Choices
+from jaxdaw.errors import printable
 from jaxdaw.networks.trees.plain import Forest, Leaf, Node
-from jaxdaw.networks.trees.text import describe_leaf, describe_split, number, one_line
+from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 
 _VOTE = """    float top = leaves[0][SCORES], total = 0, scores[SCORES] = {0};
     for (int t = 1; t < TREES; t++) top = fmaxf(top, leaves[t][SCORES]);
@@ -33,7 +34,9 @@ def as_c(forest: Forest) -> str:
     parameters = ["const float *x", *(["const unsigned char *mask"] if forest.spaces.masked else [])]
     parameters += [] if _returns_action(forest) else [f"{'int' if discrete else 'float'} *action"]
     signature = f"{'int' if _returns_action(forest) else 'void'} act({', '.join(parameters)})"
-    legend = [f"/* x[{index}] is {_comment(one_line(column.name))} */\n" for index, column in enumerate(forest.columns)]
+    legend = [
+        f"/* x[{index}] is {_comment(printable(column.name))} */\n" for index, column in enumerate(forest.columns)
+    ]
     head = "/* A decision-tree policy exported by jaxdaw. x is a raw observation. */\n" + "".join(legend) + "\n"
     if forest.holds_actions:
         return head + _function(signature, forest, range(len(forest.trees)))

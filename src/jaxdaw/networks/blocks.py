@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdaw.core.optimiser import parameter
 from jaxdaw.networks.layers import Dense
 
-Features = Float[Array, "*batch features"]
+Features = Float[Array, "*batch _features"]
 
 
 def affine(inputs: int, outputs: int, key: PRNGKeyArray, gain: float = 1.0) -> Dense:

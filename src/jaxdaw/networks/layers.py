@@ -62,7 +62,7 @@ def _product_and_tangent(operands: tuple[Array, Array], tangents: tuple[Any, Any
 
 
 def product(
-    inputs: Float[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"]
+    inputs: Real[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"]
 ) -> Float[Array, "*batch outputs"]:
     """It is made in the weight's precision, and comes back as float32."""
     rows = inputs.reshape(-1, len(weight)).astype(weight.dtype)

@@ -1,11 +1,12 @@
 """Networks that value each action: as one number, or as the quantiles of its return (Dabney et al. 2018)."""
 
+from typing import Any
+
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.spaces import Observation, Spaces
 from jaxdaw.networks.models import Model, ModelFactory, build_model
-from jaxdaw.settings.groups import Network
 
 
 class ActionValues(eqx.Module):
@@ -27,14 +28,9 @@ class ActionValues(eqx.Module):
 
 
 def build_values(
-    factory: ModelFactory | None,
-    spaces: Spaces,
-    settings: Network,
-    key: PRNGKeyArray,
-    *,
-    actions: int,
-    quantiles: int | None,
-    duelling: bool = False,
+    factory: ModelFactory | None, spaces: Spaces, settings: Any, key: PRNGKeyArray, actions: int, duelling: bool = False
 ) -> ActionValues:
-    count = quantiles or 1
-    return ActionValues(build_model(factory, spaces, count * (actions + duelling), settings, key), count, duelling)
+    """`settings` has a `network` and its `quantiles`."""
+    count = settings.quantiles or 1
+    model = build_model(factory, spaces, count * (actions + duelling), settings.network, key)
+    return ActionValues(model, count, duelling)

@@ -57,14 +57,9 @@ class ReplayBuffer(eqx.Module):
         if tree is not None:
             tree = tree.set(indices, jnp.full(self.envs, jnp.where(self.size == 0, 1.0, tree.largest)))
         frames, transitions = (None, transitions) if self.frames is None else self.frames.add(transitions)
-        return ReplayBuffer(
-            self.table.write(indices, transitions),
-            frames,
-            tree,
-            (cursor + self.envs) % self.capacity,
-            jnp.minimum(self.size + self.envs, self.capacity),
-            self.envs,
-        )._without_expiring()
+        table, size = self.table.write(indices, transitions), jnp.minimum(self.size + self.envs, self.capacity)
+        cursor = (cursor + self.envs) % self.capacity
+        return ReplayBuffer(table, frames, tree, cursor, size, self.envs)._without_expiring()
 
     def _without_expiring(self) -> "ReplayBuffer":
         """Drops the oldest transitions before their frames are overwritten. A tick can cost two ticks' worth."""

@@ -104,17 +104,10 @@ class SequenceBuffer(eqx.Module):
         dropped = jnp.concatenate([jnp.where(first, self._indices(at + clear), spare), self._indices(at + 1 + clear)])
         fresh = jnp.where(complete, jnp.where(self.priorities.largest > 0, self.priorities.largest, 1), 0)
         changed = jnp.concatenate([dropped, starts])
-        return SequenceBuffer(
-            table,
-            self.priorities.set(changed, jnp.pad(fresh, (len(dropped), 0))),
-            self.lengths.at[changed].set(jnp.pad(length * complete, (len(dropped), 0))),
-            states,
-            (at + 1) % self.lane,
-            age + 1,
-            jnp.minimum(self.filled + first + 1, self.lane),
-            windows,
-            self.stack,
-        )
+        priorities = self.priorities.set(changed, jnp.pad(fresh, (len(dropped), 0)))
+        lengths = self.lengths.at[changed].set(jnp.pad(length * complete, (len(dropped), 0)))
+        counts = (at + 1) % self.lane, age + 1, jnp.minimum(self.filled + first + 1, self.lane)
+        return SequenceBuffer(table, priorities, lengths, states, *counts, windows, self.stack)
 
     def sample(
         self, key: PRNGKeyArray, count: int

@@ -3,8 +3,9 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import INT32_MAX, setting, settings_class
+from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles
+from jaxdaw.settings.shared import shared
 
 
 @settings_class
@@ -25,43 +26,30 @@ class DQN:
         "replay.capacity": 64,
     }
 
-    envs: int = setting(4, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
-    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    envs: int = shared("envs", 4)
+    gamma: float = shared("gamma", 0.99)
     rewards: Rewards = setting(Rewards(), "What is learned from.")
     double: bool = setting(True, "The online network picks the next action, and the target values it.")
     duelling: bool = setting(True, "Split Q into a state value and advantages.")
-    n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    n_step: int = shared("n_step", 3)
     loss: Literal["squared", "huber", "l1", "qr"] = setting("squared", "The loss: squared (halved), huber, l1 or qr.")
     quantiles: int | None = setting(None, "Quantiles of each action's return, for qr.", at_least=1, at_most=10_000)
     reduction: Literal["mean", "sum"] = setting("mean", "Take the mean or the sum over a minibatch.")
     batch_size: int = setting(64, "Transitions in a minibatch.", at_least=1, at_most=2**20)
     minibatches: int = setting(1, "Minibatches in a draw, one update each.", at_least=1, at_most=2**20)
-    update_ticks: int = setting(1, "Ticks between draws.", traced=True, at_least=1, at_most=2**20)
-    prefill_steps: int = setting(1000, "Random steps before learning starts.", traced=True, at_least=0, at_most=2**30)
-    target_updates: int = setting(
-        100, "Updates between moves of the target network.", traced=True, at_least=1, at_most=INT32_MAX
-    )
-    target_blend: float = setting(
-        1.0,
-        "How far the target moves. 1 copies. For Polyak averaging, also set target_updates to 1.",
-        above=0,
-        at_most=1,
-    )
+    update_ticks: int = shared("update_ticks", 1)
+    prefill_steps: int = shared("prefill_steps", 1000)
+    target_updates: int = shared("target_updates", 100)
+    target_blend: float = shared("target_blend", 1.0)
     epsilon_start: float = setting(1.0, "Chance of a random action at the start.", at_least=0, at_most=1)
     epsilon_end: float = setting(0.05, "That chance once it has fallen.", at_least=0, at_most=1)
     epsilon_share: float = setting(0.3, "Share of the run over which epsilon falls.", above=0)
     epsilon_steps: float | None = setting(None, "Steps over which it falls, in place of the share.", above=0)
     greedy_ticks: int | None = setting(
-        None,
-        "Restart the episode and collect this many greedy ticks, without learning, at regular times.",
-        traced=True,
-        at_least=1,
-        at_most=2**29,
+        None, "At times, restart and collect this many greedy ticks.", traced=True, at_least=1, at_most=2**29
     )
-    exploring_ticks: int = setting(
-        750, "Ticks between those greedy collections.", traced=True, at_least=1, at_most=2**29
-    )
-    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    exploring_ticks: int = setting(750, "Ticks of learning between those.", traced=True, at_least=1, at_most=2**29)
+    normalise_observations: bool = shared("normalise_observations", True)
     network: Network = setting(Network(hidden=(128, 128)), "The Q-network.")
     optimiser: Optimiser = setting(Optimiser(final_rate_share=0.05, max_gradient_norm=10), "Its optimiser.")
     replay: Replay = setting(Replay(), "The replay.")

@@ -114,11 +114,18 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, tuple | list) else value
 
 
-def own_spelling(group: Any, dotted: str) -> str:
+def dotted(values: Mapping[str, Any], prefix: str = "", whole: str | None = None) -> Iterator[tuple[str, Any]]:
+    """The entries of nested mappings. One whose key is `whole` stays a mapping."""
+    for key, value in values.items():
+        nested = isinstance(value, Mapping) and key != whole
+        yield from dotted(value, f"{prefix}{key}.", whole) if nested else [(f"{prefix}{key}", value)]
+
+
+def own_spelling(group: Any, name: str) -> str:
     """A dotted name as `walk` gives it, as far as it names a setting."""
     if not dataclasses.is_dataclass(group):
-        return dotted
-    head, dot, rest = dotted.partition(".")
+        return name
+    head, dot, rest = name.partition(".")
     return (head := respelt(head, vars(group))) + dot + own_spelling(getattr(group, head, None), rest)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxdaw.errors import InputError, unknown
-from jaxdaw.settings.fields import convert
+from jaxdaw.settings.fields import convert, dotted
 from jaxdaw.settings.popgym import LEVELS, OTHER_LONGEST, TASKS
 
 _NEVER_READ = (
@@ -37,7 +37,7 @@ class _File:
     """Hands out each key once, so that those left over can be named."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self.left, self.asked = dict(_flat(values, "")), []
+        self.left, self.asked = dict(dotted(values, whole="env_kwargs")), []
 
     def take(self, key: str, kind: Any, default: Any = _REQUIRED) -> Any:
         self.asked.append(key)
@@ -171,11 +171,3 @@ def _model(file: _File) -> dict[str, Any]:
         raise InputError(f"model.recurrent_size is {size}, but this {name} gives {outputs} outputs. Make them equal.")
     network = {"width": width, "head_layers": 2, "ensemble": file.count("model.ensemble_size", 1)}
     return {"memory": memory, "network": network | {"dropout": file.take("model.dropout", float, 0) or None}}
-
-
-def _flat(values: Mapping[str, Any], prefix: str) -> Any:
-    for key, value in values.items():
-        if isinstance(value, Mapping) and key != "env_kwargs":
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

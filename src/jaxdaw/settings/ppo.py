@@ -7,6 +7,7 @@ from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Rewards
 from jaxdaw.settings.memory import NoMemory, optional_memory_kinds
 from jaxdaw.settings.recurrent import Inputs
+from jaxdaw.settings.shared import shared
 from jaxdaw.settings.trees import SoftTree, Tree
 
 _NETWORK = Network(activation="tanh", initialiser="orthogonal")
@@ -32,7 +33,7 @@ class PPO:
         "minibatch_size": None,
     }
 
-    envs: int = setting(8, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
+    envs: int = shared("envs", 8)
     rollout_ticks: int = setting(128, "Ticks collected for each round of updates.", at_least=1, at_most=2**20)
     rollout_doublings: int = setting(
         0, "Times that the rollout doubles in length, at even intervals over the run.", at_least=0, at_most=16
@@ -46,7 +47,7 @@ class PPO:
         1, "The actor steps on the mean gradient of this many minibatches.", at_least=1, at_most=2**14
     )
     batch_doublings: int = setting(0, "Times that this number doubles, at even intervals.", at_least=0, at_most=16)
-    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    gamma: float = shared("gamma", 0.99)
     rewards: Rewards = setting(Rewards(), "What is learned from.")
     gae_lambda: float = setting(0.95, "The lambda of generalised advantages.", at_least=0, at_most=1)
     clip: float = setting(0.2, "How far the probability ratio may leave 1 and still gain.", above=0)
@@ -61,7 +62,7 @@ class PPO:
         0.6, "First spread of continuous actions, where 1 is half of a bounded range.", above=0
     )
     normalise_advantages: bool = setting(True, "Standardise advantages within each minibatch.")
-    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    normalise_observations: bool = shared("normalise_observations", True)
     scale_by_bounds: bool = setting(
         False, "In place of that, map each Box's bounds, cut to 10 either way, to -0.5 and 0.5."
     )

@@ -8,6 +8,7 @@ from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LSTM, memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
+from jaxdaw.settings.shared import shared
 
 
 @settings_class
@@ -32,7 +33,7 @@ class R2D2:
     }
 
     memory: Any = setting(LSTM(), "The memory model.", kinds=memory_kinds)
-    envs: int = setting(16, "Parallel actors for each seed.", at_least=1, at_most=2**20)
+    envs: int = shared("envs", 16)
     sequence_steps: int = setting(40, "Steps that a sequence trains, after its burn-in.", at_least=1, at_most=2**16)
     overlap_steps: int = setting(20, "Trained steps that neighbouring sequences share.", at_least=0)
     burn_in_steps: int = setting(10, "Earlier steps that only refresh the memory's state.", at_least=0)
@@ -47,28 +48,17 @@ class R2D2:
     )
     importance_start: float = setting(0.6, "Exponent of the importance weights at the start.", at_least=0, at_most=1)
     importance_end: float = setting(0.6, "That exponent at the end of the run.", at_least=0, at_most=1)
-    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    gamma: float = shared("gamma", 0.99)
     reward_scale: float = setting(1.0, "Values are learned for rewards times this. It helps tiny rewards.", above=0)
-    n_step: int = setting(5, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    n_step: int = shared("n_step", 5)
     rescale_values: bool = setting(True, "Learn roughly the square root of each value, in place of clipping rewards.")
     loss: Literal["squared", "huber", "l1"] = setting("squared", "The loss: squared (halved), huber or l1.")
-    update_ticks: int = setting(4, "Ticks between rounds of updates.", traced=True, at_least=1, at_most=2**20)
+    update_ticks: int = shared("update_ticks", 4)
     minibatches: int = setting(1, "Updates in a round, each on a fresh draw.", at_least=1, at_most=2**20)
-    prefill_steps: int = setting(
-        5000, "Random steps before learning and its schedules start.", traced=True, at_least=0, at_most=2**30
-    )
-    target_updates: int = setting(
-        25, "Updates between moves of the target network.", traced=True, at_least=1, at_most=2**30
-    )
-    target_blend: float = setting(
-        1.0,
-        "How far the target moves. 1 copies. For Polyak averaging, also set target_updates to 1.",
-        above=0,
-        at_most=1,
-    )
-    rate_warmup_updates: int = setting(
-        20, "Updates over which the learning rate rises from zero.", traced=True, at_least=0, at_most=2**30
-    )
+    prefill_steps: int = shared("prefill_steps", 5000)
+    target_updates: int = shared("target_updates", 25)
+    target_blend: float = shared("target_blend", 1.0)
+    rate_warmup_updates: int = shared("rate_warmup_updates", 20)
     exploration: Literal["actors", "schedule"] = setting(
         "actors", "actors: each has its own constant epsilon. schedule: all share one that falls in a line."
     )
@@ -77,7 +67,7 @@ class R2D2:
         0.4**8, "The last actor's, with equal ratios between actors, or the schedule's last.", at_least=0, at_most=1
     )
     epsilon_share: float = setting(0.5, "Share of the learning steps over which the schedule falls.", above=0)
-    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    normalise_observations: bool = shared("normalise_observations", True)
     inputs: Inputs = setting(Inputs(previous_reward=True), "What the memory reads.")
     network: QNetwork = setting(QNetwork(), "The Q-network.")
     optimiser: Optimiser = setting(

@@ -7,6 +7,7 @@ from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LRU, memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
+from jaxdaw.settings.shared import shared
 
 
 @settings_class
@@ -29,7 +30,7 @@ class RecurrentDQN:
     }
 
     memory: Any = setting(LRU(), "The memory model.", kinds=memory_kinds)
-    envs: int = setting(8, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
+    envs: int = shared("envs", 8)
     segment_steps: int | None = setting(
         None, "Learn from pieces this long, each from a blank memory. Unset learns from tapes.", at_least=1
     )
@@ -37,26 +38,20 @@ class RecurrentDQN:
         600, "Steps in a minibatch: one tape, or its segments in all.", at_least=1, at_most=2**24
     )
     capacity: int = setting(500_000, "Observations that replay keeps for each seed.", at_least=1, at_most=2**30)
-    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    gamma: float = shared("gamma", 0.99)
     reward_scale: float = setting(1.0, "Values are learned for rewards times this. It helps tiny rewards.", above=0)
-    n_step: int = setting(3, "Rewards summed before bootstrapping.", at_least=1, at_most=1000)
+    n_step: int = shared("n_step", 3)
     loss: Literal["squared", "huber", "l1"] = setting("huber", "The loss: squared (halved), huber or l1.")
-    update_ticks: int = setting(8, "Ticks between rounds of updates.", traced=True, at_least=1, at_most=2**20)
+    update_ticks: int = shared("update_ticks", 8)
     minibatches: int = setting(1, "Updates in a round, each on a fresh draw.", at_least=1, at_most=2**20)
-    prefill_steps: int = setting(
-        5000, "Random steps before learning and its schedules start.", traced=True, at_least=0, at_most=2**30
-    )
-    target_updates: int = setting(
-        1, "Updates between moves of the target network.", traced=True, at_least=1, at_most=2**30
-    )
-    target_blend: float = setting(0.05, "How far the target moves. 1 copies.", above=0, at_most=1)
-    rate_warmup_updates: int = setting(
-        20, "Updates over which the learning rate rises from zero.", traced=True, at_least=0, at_most=2**30
-    )
+    prefill_steps: int = shared("prefill_steps", 5000)
+    target_updates: int = shared("target_updates", 1)
+    target_blend: float = shared("target_blend", 0.05)
+    rate_warmup_updates: int = shared("rate_warmup_updates", 20)
     epsilon_start: float = setting(0.5, "Chance of a random action when learning starts.", at_least=0, at_most=1)
     epsilon_end: float = setting(0.03, "That chance once it has fallen.", at_least=0, at_most=1)
     epsilon_share: float = setting(0.5, "Share of the learning steps over which epsilon falls.", above=0)
-    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    normalise_observations: bool = shared("normalise_observations", True)
     inputs: Inputs = setting(Inputs(), "What the memory reads.")
     network: QNetwork = setting(QNetwork(), "The Q-network.")
     optimiser: Optimiser = setting(

@@ -3,8 +3,9 @@
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.fields import INT32_MAX, setting, settings_class, walk
+from jaxdaw.settings.fields import setting, settings_class, walk
 from jaxdaw.settings.groups import Network, Optimiser, Rewards, check_quantiles
+from jaxdaw.settings.shared import shared
 
 Loss = Literal["double_q", "double_q_v", "double_q_p", "double_q_pv", "q_regression", "qr", "sarsa", "mc_return"]
 
@@ -59,15 +60,13 @@ class Tandem:
         "fork.share": 0.75,
     }
 
-    envs: int = setting(4, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**20)
-    gamma: float = setting(0.99, "The discount.", at_least=0, at_most=1)
+    envs: int = shared("envs", 4)
+    gamma: float = shared("gamma", 0.99)
     rewards: Rewards = setting(Rewards(), "What is learned from.")
     batch_size: int = setting(64, "Transitions in a batch.", at_least=1, at_most=2**20)
-    update_ticks: int = setting(1, "Ticks between updates.", traced=True, at_least=1, at_most=2**20)
-    prefill_steps: int = setting(1000, "Steps before learning starts.", traced=True, at_least=0, at_most=2**30)
-    target_updates: int = setting(
-        100, "Updates between copies to both target networks.", traced=True, at_least=1, at_most=INT32_MAX
-    )
+    update_ticks: int = shared("update_ticks", 1)
+    prefill_steps: int = shared("prefill_steps", 1000)
+    target_updates: int = shared("target_updates", 100)
     capacity: int = setting(50_000, "Transitions of finished episodes that replay keeps.", at_least=1, at_most=2**29)
     episode_steps: int = setting(
         1000, "Room for an unfinished episode. A longer one has its returns cut short.", at_least=1, at_most=2**29
@@ -76,7 +75,7 @@ class Tandem:
     epsilon_end: float = setting(0.05, "That chance once it has fallen.", at_least=0, at_most=1)
     epsilon_share: float = setting(0.3, "Share of the run over which epsilon falls.", at_least=0)
     eval_epsilon: float = setting(0.01, "That chance in evaluations that are not greedy.", at_least=0, at_most=1)
-    normalise_observations: bool = setting(True, "Standardise Box observations by running statistics.")
+    normalise_observations: bool = shared("normalise_observations", True)
     observation_centres: tuple[float, ...] = setting((), "In place of that, subtract these.")
     observation_widths: tuple[float, ...] = setting((), "In place of that, divide by these.", above=0)
     active: TandemLearner = setting(TandemLearner(), "The learner that acts.")

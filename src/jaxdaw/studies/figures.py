@@ -5,8 +5,8 @@ import warnings
 
 import numpy as np
 
+from jaxdaw.errors import printable
 from jaxdaw.studies.charts import COLOURS, Chart
-from jaxdaw.studies.tables import printable
 
 _STYLES = {"line": {}, "dashed": {"ls": "--"}, "steps": {"drawstyle": "steps-post"}, "dots": {"ls": "", "marker": "o"}}
 

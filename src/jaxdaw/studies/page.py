@@ -67,18 +67,8 @@ def _task(task: str, rows: Sequence[Standing], curves: Mapping[str, Chart], effe
     scores = [score for row in rows for score in row.scores]
     span = min(scores, default=0), max(scores, default=0)
     others = other_policies(rows)
-    header = (
-        "Run",
-        "IQM",
-        "95% interval",
-        *(f"IQM, {name}" for name in others),
-        "Each seed",
-        "Beats the first",
-        "Agent",
-        "Seeds",
-        "Steps",
-        "Time",
-    )
+    header = ["Run", "IQM", "95% interval", *(f"IQM, {name}" for name in others), "Each seed", "Beats the first"]
+    header += ["Agent", "Seeds", "Steps", "Time"]
     lines = [
         (
             _label(row.record.name, rank, row.status),
@@ -95,14 +85,8 @@ def _task(task: str, rows: Sequence[Standing], curves: Mapping[str, Chart], effe
         for rank, row in enumerate(rows)
     ]
     views = (("evaluation", "training"), ("steps", "time"))
-    switches = [
-        tag(
-            "div",
-            (tag("button", view.title(), value=view, aria_pressed=str(view == pair[0]).lower()) for view in pair),
-            role="group",
-        )
-        for pair in views
-    ]
+    buttons = [[tag("button", x.title(), value=x, aria_pressed=str(x == xs[0]).lower()) for x in xs] for xs in views]
+    switches = [tag("div", pair, role="group") for pair in buttons]
     notes = [f"The best {len(COLOURS)} are drawn. Tick others to add them."] * (len(rows) > len(COLOURS))
     if any(len(row.scores) < LEAST_SEEDS for row in rows):
         notes.append(f"Runs with fewer than {LEAST_SEEDS} seeds get no band: so few cannot say how far results vary.")
@@ -202,13 +186,9 @@ def _chance(estimate: Estimate | None) -> Any:
 
 
 def _duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 120
-        else f"{seconds / 60:.0f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def _colour(rank: int) -> str:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jaxdaw.errors import InputError
 from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.runs.storage.folder import CHECKPOINTS, CONFIG, EVALUATIONS, METRICS, SUMMARY, TIMING
+from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import SUMMARIES, upgraded_config
 from jaxdaw.settings.yaml_files import read_mapping
 
@@ -109,7 +110,7 @@ def _names(paths: list[Path]) -> dict[Path, str]:
 
 def _read(name: str, path: Path) -> Record:
     summary = _summary(path)
-    settings = dict(_flattened(upgraded_config(read_mapping(path / CONFIG)), ""))
+    settings = dict(dotted(upgraded_config(read_mapping(path / CONFIG))))
     if not {"agent.name", "seed", "seeds", "steps"} <= settings.keys() or min(settings["steps"], settings["seeds"]) < 1:
         raise InputError(f"{CONFIG} is incomplete.")
     seeds, steps = list(range(settings["seed"], settings["seed"] + settings["seeds"])), int(summary.get("steps", 0))
@@ -167,11 +168,3 @@ def _histories(path: Path, seeds: list[int], wanted: list[str], *, required: boo
     values = np.full((len(columns), len(steps), len(seeds)), np.nan)
     values[:, points, table[:, 1].astype(int) - seeds[0]] = np.where(np.isfinite(table), table, np.nan)[:, 2:].T
     return {name: History(steps, each) for name, each in zip(columns, values, strict=True)}
-
-
-def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from jaxdaw.errors import InputError, RunWarning, unknown
+from jaxdaw.errors import InputError, RunWarning, printable, unknown
 from jaxdaw.runs.storage.files import write_requested
 from jaxdaw.runs.storage.folder import CONFIG
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.page import page, require_plotly
-from jaxdaw.studies.tables import as_csv, printable
+from jaxdaw.studies.tables import as_csv
 
 PathLike = str | os.PathLike
 _FORMATS = ("svg", "pdf")

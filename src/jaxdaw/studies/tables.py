@@ -62,15 +62,6 @@ def number(value: float | None) -> str:
 
 
 def interval(estimate: Estimate | None, form: Any = number) -> str:
-    return (
-        "-"
-        if estimate is None
-        else TOO_FEW
-        if estimate.low is None
-        else f"{form(estimate.low)} to {form(estimate.high)}"
-    )
-
-
-def printable(text: str) -> str:
-    """Control characters in a name would act on a terminal, and break an SVG."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    if estimate is None:
+        return "-"
+    return TOO_FEW if estimate.low is None else f"{form(estimate.low)} to {form(estimate.high)}"

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import Status
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState, epsilon_schedule, update_target
+from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import best_action, error_loss, pick
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
-from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Tables
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, value_rescale
 from jaxdaw.core.spaces import Spaces
@@ -63,31 +64,22 @@ class SequenceQ:
     def init(self, key: PRNGKeyArray, windows: Windows, *, store_states: bool) -> SequenceState:
         settings, spaces = self.settings, self.spaces
         network = recurrent_q_network(spaces, self.actions.count, settings, self.parts, key)
-        actor_carry, inputs = (
-            ActorCarry.blank(network, settings.envs),
-            RecurrentInput(blank_percept(spaces), spaces.blank_action()),
-        )
-        earlier = actor_carry.state if store_states else None
-        state = jax.tree.map(lambda leaf: leaf[0], earlier)
-        return SequenceState(
-            QTrainState.of(network, self.optimiser),
-            Normaliser.of(spaces, settings.normalise_observations),
-            SequenceBuffer.empty(
-                inputs, state, capacity=settings.capacity, envs=settings.envs, windows=windows, stack=spaces.frame_stack
-            ),
-            actor_carry,
-            earlier,
-        )
+        carry = ActorCarry.blank(network, settings.envs)
+        earlier = carry.state if store_states else None
+        example = RecurrentInput(blank_percept(spaces), spaces.blank_action()), jax.tree.map(lambda x: x[0], earlier)
+        sizes = {"capacity": settings.capacity, "envs": settings.envs, "stack": spaces.frame_stack}
+        learner = QTrainState.of(network, self.optimiser)
+        replay = SequenceBuffer.empty(*example, windows=windows, **sizes)
+        return SequenceState(learner, Normaliser.of(spaces, settings.normalise_observations), replay, carry, earlier)
 
     def act(
         self, state: SequenceState, percept: Percept, clock: Clock, epsilon: Array, key: PRNGKeyArray
     ) -> tuple[SequenceState, Array]:
         """The memory advances on random steps too."""
         policy = self._policy(state, jnp.where(clock.tick < self.pace.warmup_ticks, 1.0, epsilon))
-        actor_carry, action = policy(state.actor_carry, percept, key)
-        return state._replace(
-            actor_carry=actor_carry, earlier=None if state.earlier is None else state.actor_carry.state
-        ), action
+        carry, action = policy(state.actor_carry, percept, key)
+        earlier = None if state.earlier is None else state.actor_carry.state
+        return state._replace(actor_carry=carry, earlier=earlier), action
 
     def observe(self, state: SequenceState, transitions: Transition) -> SequenceState:
         normaliser = state.normaliser.including(transitions.before.observation)
@@ -188,6 +180,12 @@ class SequenceQ:
     def working_bytes(self, rows: int) -> int:
         """Each row's activations are kept for the backward pass, and an image's patches are the largest."""
         return 4 * rows * (16 * self.spaces.size + 32 * self.settings.network.width)
+
+    def updates(self, state: SequenceState) -> Int[Array, ""]:
+        return state.learner.updates
+
+    def measurements(self, context: EvalContext) -> Tables:
+        return gradients_through_time.measure(context) if self.settings.diagnostics.gradients_through_time else {}
 
     def policies(self, state: SequenceState) -> dict[str, Policy]:
         return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}

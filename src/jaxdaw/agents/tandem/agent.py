@@ -51,18 +51,14 @@ class TandemAgent:
     def init(self, key: PRNGKeyArray) -> TandemState:
         settings, factory, count = self.settings, self.parts.get("network"), self.actions.count
         keys = (key, key if settings.same_start else jax.random.fold_in(key, 2**31))
-        active, passive = (
-            build_values(factory, self.spaces, role.network, key, actions=count, quantiles=role.quantiles)
-            for role, key in zip(self.roles, keys, strict=True)
-        )
+        active, passive = (build_values(factory, self.spaces, self.roles[i], keys[i], count) for i in (0, 1))
         check_ties(passive, active, settings.tied_layers)
         pair, groundhog = self.fork.init(Pair(*map(QTrainState.of, (active, passive), self.optimisers)))
 
         def replay(capacity: int) -> FinishedEpisodes:
             room = capacity + settings.envs * settings.episode_steps
-            return FinishedEpisodes.of(
-                empty_buffer(self.spaces, capacity=room, envs=settings.envs), settings.episode_steps
-            )
+            buffer = empty_buffer(self.spaces, capacity=room, envs=settings.envs)
+            return FinishedEpisodes.of(buffer, settings.episode_steps)
 
         own = [] if settings.own_data_share is None else [replay(settings.passive_capacity or settings.capacity)]
         replays = (replay(max(settings.capacity, settings.passive_capacity or 0)), *own)
@@ -77,19 +73,14 @@ class TandemAgent:
         settings, played, forked = self.settings, self._by_player(transitions), self.fork.passed(clock.back(-1))
 
         def store(replays: tuple[FinishedEpisodes, ...]) -> tuple[FinishedEpisodes, ...]:
-            return tuple(
-                replay.add(
-                    preprocess_transition(steps, settings.rewards), steps.terminated | steps.truncated, settings.gamma
-                )
-                for replay, steps in zip(replays, played, strict=True)
-            )
+            steps = [(preprocess_transition(x, settings.rewards), x.terminated | x.truncated) for x in played]
+            return tuple(replay.add(*own, settings.gamma) for replay, own in zip(replays, steps, strict=True))
 
         # Statistics that still moved would change a policy that is meant to be fixed.
         moved = state.normaliser.including(played[0].before.observation)
         normaliser = select(forked | settings.scales_observations, state.normaliser, moved)
-        return state._replace(
-            normaliser=normaliser, replay=when(~forked if settings.freezes_replay else True, store, state.replay)
-        )
+        storing = ~forked if settings.freezes_replay else True
+        return state._replace(normaliser=normaliser, replay=when(storing, store, state.replay))
 
     def learn(self, state: TandemState, clock: Clock, key: PRNGKeyArray) -> tuple[TandemState, Metrics]:
         """Both gradients are taken at the weights from before the update."""
@@ -132,23 +123,13 @@ class TandemAgent:
         return jax.vmap(select)(own, self._sample(state.replay[1], keys[2], capacity), offered)
 
     def _batch(self, drawn: Experience, normaliser: Normaliser, active: QTrainState) -> Batch:
-        transition, actions = drawn.transition, self.actions
-        before, after = (normaliser(percept.observation) for percept in (transition.before, transition.after))
-        allowed = actions.allowed(transition.after.action_mask)
+        (percept, action, reward, discount, reached), actions = drawn.transition, self.actions
+        before, after = normaliser(percept.observation), normaliser(reached.observation)
+        allowed = actions.allowed(reached.action_mask)
         # No action follows a time limit, so the active learner is asked what it would do.
-        following = jnp.where(
-            drawn.followed, actions.index(drawn.next_action), best_action(active.online(after), allowed)
-        )
-        return Batch(
-            before,
-            actions.index(transition.action),
-            transition.reward,
-            transition.discount,
-            after,
-            allowed,
-            following,
-            drawn.outcome,
-        )
+        taken, greedy = actions.index(drawn.next_action), best_action(active.online(after), allowed)
+        following = jnp.where(drawn.followed, taken, greedy)
+        return Batch(before, actions.index(action), reward, discount, after, allowed, following, drawn.outcome)
 
     def _step(self, role: int, learner: QTrainState, result: LossAndGradients, clock: Clock) -> QTrainState:
         online, optimiser = self.optimisers[role].step(learner.online, learner.optimiser, result.gradients, clock)
@@ -158,9 +139,8 @@ class TandemAgent:
         def update(pair: Pair, key: PRNGKeyArray) -> tuple[Pair, None]:
             active, passive = self._tied(pair)
             batch = self._batch(self._passive_sample(state, key, None), state.normaliser, active)
-            return Pair(
-                active, self._step(1, passive, loss_and_gradients(self.roles[1], passive, active, batch), clock)
-            ), None
+            result = loss_and_gradients(self.roles[1], passive, active, batch)
+            return Pair(active, self._step(1, passive, result, clock)), None
 
         extra = 0 if self.settings.training == "active" else self.settings.passive_updates - 1
         return jax.lax.scan(update, state.pair, jax.random.split(key, extra))[0] if extra else state.pair

@@ -9,7 +9,7 @@ from jaxdaw.agents.common.q_learning import QTrainState
 from jaxdaw.core.losses import best_action, clipped_squares, pick, q_target, quantile_loss, quantile_targets
 from jaxdaw.core.spaces import Observation
 from jaxdaw.networks.values import ActionValues
-from jaxdaw.settings import tandem
+from jaxdaw.settings.tandem import Loss, TandemLearner
 
 
 class Batch(NamedTuple):
@@ -31,9 +31,7 @@ class LossAndGradients(NamedTuple):
     values: Float[Array, "batch actions"]
 
 
-def loss_and_gradients(
-    settings: tandem.TandemLearner, own: QTrainState, other: QTrainState, batch: Batch
-) -> LossAndGradients:
+def loss_and_gradients(settings: TandemLearner, own: QTrainState, other: QTrainState, batch: Batch) -> LossAndGradients:
     targets = targets_of(settings.loss, own, other, batch)
 
     def loss_of(network: ActionValues) -> tuple[Array, Array]:
@@ -54,7 +52,7 @@ def loss_and_gradients(
     return LossAndGradients(loss, gradients, values)
 
 
-def targets_of(loss: tandem.Loss, own: QTrainState, other: QTrainState, batch: Batch) -> Float[Array, "batch *each"]:
+def targets_of(loss: Loss, own: QTrainState, other: QTrainState, batch: Batch) -> Float[Array, "batch *each"]:
     match loss:
         case "q_regression":
             return other.online(batch.before)

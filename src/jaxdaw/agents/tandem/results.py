@@ -5,15 +5,8 @@ import numpy as np
 from jaxdaw.core.outputs import MAIN_POLICY, Iteration
 from jaxdaw.core.spaces import Spaces
 
-STATISTICS = (
-    "loss_active",
-    "loss_passive",
-    "frac_diff_argmax",
-    "mc_error_active",
-    "mc_error_passive",
-    "mc_error_abs_active",
-    "mc_error_abs_passive",
-)
+_ERRORS = (f"{name}_{role}" for name in ("mc_error", "mc_error_abs") for role in ("active", "passive"))
+STATISTICS = ("loss_active", "loss_passive", "frac_diff_argmax", *_ERRORS)
 
 
 def results_row(iteration: Iteration, spaces: Spaces) -> dict[str, float | None]:

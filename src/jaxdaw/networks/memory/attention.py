@@ -30,7 +30,7 @@ class LinearAttention(eqx.Module):
         ]
         self.norm = LayerNorm(outputs)
 
-    def blank(self, batch: int) -> Float[Array, "batch values+1 keys"]:
+    def blank(self, batch: int) -> Float[Array, "batch sums keys"]:
         return jnp.zeros((batch, self.values.bias.size + 1, self.keys_and_queries.shape[1] // 2))
 
     def __call__(self, state: Array, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[Array, Outputs]:

@@ -1,6 +1,6 @@
 """What a memory model provides, and building one."""
 
-import importlib
+import pkgutil
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -50,12 +50,9 @@ def build_memory(
     if factory is not None:
         memory = _ForeignMemory(Foreign(factory(width, standard_key(key))))
     else:
-        module, _, name = settings.implementation.partition(":")
-        kind = getattr(importlib.import_module(module), name)
-        ours = module.startswith("jaxdaw.")
-        memory = (
-            kind(settings, width, key) if ours else _ForeignMemory(Foreign(kind(settings, width, standard_key(key))))
-        )
+        kind, ours = pkgutil.resolve_name(settings.implementation), settings.implementation.startswith("jaxdaw.")
+        made = kind(settings, width, key if ours else standard_key(key))
+        memory = made if ours else _ForeignMemory(Foreign(made))
 
     def one_step(memory: Memory) -> tuple:
         return memory.blank(2), *memory(memory.blank(2), jnp.zeros((1, 2, width)), jnp.ones((1, 2), bool), None)

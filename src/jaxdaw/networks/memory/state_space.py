@@ -36,7 +36,7 @@ class Ring(eqx.Module):
     def decay(self) -> Complex[Array, " size"]:
         return jnp.exp(-jnp.exp(self.log_fading) + 1j * jnp.exp(self.log_turning))
 
-    def scaled(self, write: Float[Array, "*rows 2*size"]) -> Float[Array, "*rows 2*size"]:
+    def scaled(self, write: Float[Array, "*rows parts"]) -> Float[Array, "*rows parts"]:
         return write * jnp.tile(jnp.exp(self.log_gain), 2)
 
 
@@ -51,7 +51,7 @@ class HeldSystem(eqx.Module):
     def decay(self) -> Complex[Array, " size"]:
         return jnp.exp(self._eigenvalues() * jnp.exp(self.log_step))
 
-    def scaled(self, write: Float[Array, "*rows 2*size"]) -> Float[Array, "*rows 2*size"]:
+    def scaled(self, write: Float[Array, "*rows parts"]) -> Float[Array, "*rows parts"]:
         gain = jnp.expm1(self._eigenvalues() * jnp.exp(self.log_step)) / self._eigenvalues()
         real, imaginary = jnp.split(write, 2, axis=-1)
         pair = gain.real * real - gain.imag * imaginary, gain.real * imaginary + gain.imag * real

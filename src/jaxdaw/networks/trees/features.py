@@ -78,10 +78,7 @@ def raw_units(spaces: tuple[Space, ...], normaliser: Normaliser) -> Float[Array,
 
 
 def raw_thresholds(
-    spaces: tuple[Space, ...],
-    normaliser: Normaliser,
-    tested: Int[Array, "*nodes"],
-    thresholds: Float[Array, "*nodes"],
+    spaces: tuple[Space, ...], normaliser: Normaliser, tested: Int[Array, "*nodes"], thresholds: Float[Array, "*nodes"]
 ) -> Float[Array, "*nodes"]:
     centre, width, clip = raw_units(spaces, normaliser)[:, tested]
     # A threshold beyond the normaliser's clip sends every sample one way.

@@ -26,7 +26,7 @@ class HardTrees(eqx.Module):
     def complete(
         tested: Int[Array, "trees splits"],
         thresholds: Float[Array, "trees splits"],
-        leaves: Float[Array, "trees splits+1 outputs+1"],
+        leaves: Float[Array, "trees splits+1 payload"],
         spaces: tuple[Space, ...],
     ) -> "HardTrees":
         """From complete trees, numbered breadth-first."""
@@ -65,5 +65,5 @@ def descend(
     return jax.lax.scan(step, starts, length=depth)
 
 
-def vote(reached: Float[Array, "trees batch outputs+1"]) -> Float[Array, "batch outputs"]:
+def vote(reached: Float[Array, "trees batch payload"]) -> Float[Array, "batch payload-1"]:
     return (jax.nn.softmax(reached[..., -1:], axis=0) * reached[..., :-1]).sum(axis=0)

@@ -8,10 +8,11 @@ import numpy as np
 
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Spaces
+from jaxdaw.errors import printable
 from jaxdaw.networks.trees.features import columns_of, feature_sources, raw_units
 from jaxdaw.networks.trees.plain import Forest, Leaf, Node
 from jaxdaw.networks.trees.soft import SoftTrees
-from jaxdaw.networks.trees.text import describe_leaf, describe_split, number, one_line
+from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 
 _ROW, _BOX_HEIGHT, _GAP, _CHARACTER, _PADDING, _DIGITS = 32, 24, 44, 7.9, 8, 4
 _SOFT_TERMS = 4
@@ -39,7 +40,7 @@ def soft_svg(tree: SoftTrees, normaliser: Normaliser, spaces: Spaces) -> str:
     """Each node shows, in raw units, where it sends half of a sample each way. Only its heaviest terms appear."""
     columns = columns_of(spaces)
     names = [
-        one_line(columns[index].name if value is None else f"({columns[index].name} is {value})")
+        printable(columns[index].name if value is None else f"({columns[index].name} is {value})")
         for index, value in feature_sources(columns)
     ]
     weights, (centres, widths, _) = jax.device_get(_in_one_call(tree, normaliser))

@@ -54,7 +54,7 @@ class SympolTrees(eqx.Module):
     def _logits(self) -> Float[Array, "trees nodes features"]:
         return jnp.where(self.visible > 0, self.feature_logits, _HIDDEN_LOGIT)
 
-    def _payloads(self) -> Float[Array, "trees leaves outputs+1"]:
+    def _payloads(self) -> Float[Array, "trees leaves payload"]:
         return jnp.concatenate([self.leaves, self.votes], axis=-1)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxdaw.core.spaces import Choices
+from jaxdaw.errors import printable
 from jaxdaw.networks.trees.plain import Forest, Leaf, Node, Split
 
 
@@ -25,14 +26,14 @@ def as_text(forest: Forest) -> str:
 
 
 def describe_split(forest: Forest, split: Split, digits: int | None = None) -> str:
-    name = one_line(forest.columns[split.column].name)
+    name = printable(forest.columns[split.column].name)
     if forest.columns[split.column].flag:
         return name
     return f"{name} is {split.value}" if forest.is_choice(split) else f"{name} < {number(split.value, digits)}"
 
 
 def describe_leaf(forest: Forest, leaf: Leaf, tree: int, digits: int | None = None) -> str:
-    space, names = forest.spaces.action, [one_line(name) for name in forest.spaces.action_names]
+    space, names = forest.spaces.action, [printable(name) for name in forest.spaces.action_names]
     shown = [number(value, digits) for value in leaf.values]
     if not forest.holds_actions:
         return f"scores {', '.join(shown[:-1])}; vote {shown[-1]}"
@@ -48,8 +49,3 @@ def describe_leaf(forest: Forest, leaf: Leaf, tree: int, digits: int | None = No
 def number(value: float, digits: int | None = None) -> str:
     """Without `digits`, the shortest text that reads back as the same float32."""
     return str(value) if isinstance(value, int) else f"{value:.{digits}g}" if digits else str(np.float32(value))
-
-
-def one_line(name: str) -> str:
-    """Escapes line breaks and control characters, which would end a comment or spoil a document."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in name)

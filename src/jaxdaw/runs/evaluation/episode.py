@@ -58,18 +58,13 @@ def _compiled(env: CompiledEnv, policy: Policy, seed: int) -> Generator[Moment, 
 
 
 def _on_host(env: HostEnv, policy: Policy, seed: int) -> Generator[Moment, None, None]:
-    with contextlib.closing(
-        SyncVectorEnv(env, 1, **({"render_mode": "rgb_array"} if env.can_ask_to_draw else {}))
-    ) as copies:
+    options = {"render_mode": "rgb_array"} if env.can_ask_to_draw else {}
+    with contextlib.closing(SyncVectorEnv(env, 1, **options)) as copies:
 
         def draw() -> Picture | None:
             return copies.envs[0].render() if copies.envs[0].render_mode == "rgb_array" else None
 
-        percept, memory, ended = (
-            copies.reset(host_seeds(seed, Stream.PLAY, 0, 1)),
-            policy.blank_memory(1),
-            False,
-        )
+        percept, memory, ended = copies.reset(host_seeds(seed, Stream.PLAY, 0, 1)), policy.blank_memory(1), False
         yield Moment(row_of(percept, 0), draw)
         while not ended:
             memory, action, _ = act(policy, memory, percept, None, env.spaces)

@@ -27,13 +27,7 @@ MAX_HOST_COPIES = 32
 
 
 def play_compiled(
-    policy: Policy,
-    key: PRNGKeyArray,
-    max_steps: Int[Array, ""] | int,
-    *,
-    env: CompiledEnv,
-    episodes: int,
-    greedy: bool,
+    policy: Policy, key: PRNGKeyArray, max_steps: Int[Array, ""] | int, *, env: CompiledEnv, episodes: int, greedy: bool
 ) -> Episodes:
     """A pure function, for `jit` and `vmap`."""
     reset_key, play_key = jax.random.split(key)

@@ -62,7 +62,7 @@ class MetricAccumulator(eqx.Module):
         new = dataclasses.replace(self, ticks=self.ticks + 1, episode_sums=sums, rewards=rewards, info_sums=info_sums)
         return new, jnp.where(ended, 0, episodes)
 
-    def with_update(self, metrics: Float[Array, " metrics+1"], loss: Float[Array, ""]) -> "MetricAccumulator":
+    def with_update(self, metrics: Float[Array, " sums"], loss: Float[Array, ""]) -> "MetricAccumulator":
         rounds, losses = (
             self.rounds + 1,
             self.losses.at[shared(self.rounds) % WINDOW].set(loss, mode="promise_in_bounds"),

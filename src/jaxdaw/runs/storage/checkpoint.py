@@ -23,6 +23,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.storage.arrays import repacked, stacked
 from jaxdaw.runs.storage.files import sync, write_json
+from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.migrations import CHECKPOINT_FORMATS, renamed, stored_layout
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import config_from_dict
@@ -92,7 +93,7 @@ class Checkpoint:
 
 def latest_checkpoint(parent: Path, *, with_states: bool) -> Checkpoint | None:
     """The newest whole checkpoint, or `None` if there never was one."""
-    problems, waiting = [], _newest_first(parent)
+    problems, waiting = [], newest_first(parent)
     while waiting:
         path = waiting.pop(0)
         try:
@@ -101,7 +102,7 @@ def latest_checkpoint(parent: Path, *, with_states: bool) -> Checkpoint | None:
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            if path in (present := _newest_first(parent)):
+            if path in (present := newest_first(parent)):
                 problems.append(f"{path} is damaged ({error})")
             else:  # A run that is training has replaced it.
                 problems, waiting = [], present
@@ -120,14 +121,14 @@ def tidy(checkpoint: Checkpoint) -> None:
     """Clears what a kill left, and moves damaged checkpoints past this one out of the way without deleting them."""
     parent = checkpoint.path.parent
     shutil.rmtree(parent / _PARTIAL, ignore_errors=True)
-    for path in _newest_first(parent):
+    for path in newest_first(parent):
         if int(path.name) > int(checkpoint.path.name):
             path.rename(Path(tempfile.mkdtemp(prefix="damaged-", dir=parent.parent)) / path.name)
     _remove_old(parent)
 
 
 def _remove_old(parent: Path) -> None:
-    for old in _newest_first(parent)[KEPT:]:
+    for old in newest_first(parent)[KEPT:]:
         # The rename means that a kill cannot leave half a checkpoint under a proper name.
         shutil.rmtree(old.rename(parent / _PARTIAL))
 
@@ -179,8 +180,3 @@ def _checksum(manifest: dict[str, Any]) -> int:
 
 def _state_name(seed: int) -> str:
     return f"state-{seed}.safetensors"
-
-
-def _newest_first(parent: Path) -> list[Path]:
-    found = [path for path in parent.glob("*") if path.name.isdecimal()]
-    return sorted(found, key=lambda path: int(path.name), reverse=True)

@@ -26,6 +26,11 @@ RESULTS = "results.csv"
 CURVE, OUTPUTS = "learning_curve.png", "outputs"
 
 
+def newest_first(checkpoints: Path) -> list[Path]:
+    found = [path for path in checkpoints.glob("*") if path.name.isdecimal()]
+    return sorted(found, key=lambda path: int(path.name), reverse=True)
+
+
 @dataclass(frozen=True)
 class Folder:
     path: Path

@@ -15,8 +15,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from jaxdaw.errors import InputError, RunError, RunWarning, import_extra
+from jaxdaw.runs.storage.folder import CHECKPOINTS, newest_first
 from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
-from jaxdaw.studies.sweeps.shipping import Files, checkpoints_of, pack_module, pack_run, unpack
+from jaxdaw.studies.sweeps.shipping import Files, pack_module, pack_run, unpack
 from jaxdaw.studies.sweeps.workers import Workers
 
 _SECONDS_TO_JOIN, _MOST_FALSE_STARTS = 20, 5
@@ -42,11 +43,11 @@ class _Outpost:
         self.run = self.run.with_name(job.name)
         unpack(modules, self.modules)
         unpack(files, self.run)
-        self.sent = checkpoints_of(self.run)[-1:]
+        self.sent = newest_first(self.run / CHECKPOINTS)[:1]
         self.workers.start(job._replace(folder=job.folder and self.run))
 
     def poll(self, seconds: float) -> tuple[list[Event], Files]:
-        events, newest = self.workers.poll(seconds), checkpoints_of(self.run)[-1:]
+        events, newest = self.workers.poll(seconds), newest_first(self.run / CHECKPOINTS)[:1]
         if any(isinstance(event, Ended) for event in events):
             return events, pack_run(self.run, 2)
         # Training may delete a checkpoint while it is read. The next one will do.

@@ -9,16 +9,10 @@ from pathlib import Path
 
 from jaxdaw.errors import InputError, RunError
 from jaxdaw.runs.storage.files import write_atomically
-from jaxdaw.runs.storage.folder import CHECKPOINTS, SUMMARY
+from jaxdaw.runs.storage.folder import CHECKPOINTS, SUMMARY, newest_first
 
 Files = dict[str, bytes]
 MOST_MODULE_BYTES = 100_000_000
-
-
-def checkpoints_of(run: Path) -> list[Path]:
-    """Oldest first."""
-    found = (path for path in (run / CHECKPOINTS).glob("*") if path.name.isdecimal())
-    return sorted(found, key=lambda path: int(path.name))
 
 
 def pack_run(run: Path, checkpoints: int) -> Files:
@@ -27,7 +21,7 @@ def pack_run(run: Path, checkpoints: int) -> Files:
     Logs that are ahead of a checkpoint are cut back on resuming. A summary must never be ahead of it.
     """
     files = _read(run, [run / SUMMARY])
-    for checkpoint in checkpoints_of(run)[-checkpoints:]:
+    for checkpoint in newest_first(run / CHECKPOINTS)[:checkpoints]:
         files |= {path.relative_to(run).as_posix(): path.read_bytes() for path in list(checkpoint.iterdir())}
     return _read(run, [path for path in run.rglob("*") if path.relative_to(run).parts[0] != CHECKPOINTS]) | files
 
@@ -45,7 +39,7 @@ def unpack(files: Files, folder: Path) -> None:
             _write(partial / Path(name).name, files[name])
         shutil.rmtree(partial.with_name(step), ignore_errors=True)
         partial.rename(partial.with_name(step))
-    for old in checkpoints_of(folder)[:-2]:
+    for old in newest_first(folder / CHECKPOINTS)[2:]:
         shutil.rmtree(old.rename(partial))
     if SUMMARY in files:
         _write(folder / SUMMARY, files[SUMMARY])
