@@ -55,6 +55,13 @@ def within_the_limit_of_mappings():
 
 
 @pytest.fixture
+def shared_programs(monkeypatch):
+    """Gives a sweep's workers the compilation cache."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", os.environ["XDG_CACHE_HOME"] + "/jaxdaw")
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+@pytest.fixture
 def command(capsys):
     """Runs the command in this process, and returns its status, stdout and stderr."""
     from jaxdaw.cli.main import main

@@ -1,7 +1,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from helpers import SMALL_PPO, close
 from hypothesis import given
@@ -122,7 +121,9 @@ def test_the_policy_is_the_average_of_the_last_rounds():
 @pytest.mark.parametrize(("tick", "share"), [(0, 1), (29, 1), (31, 0.5), (95, 0.125)])
 def test_rates_halve_on_schedule(tick, share):
     optimiser = ScheduledOptimiser.of(jaxdaw.Optimiser(kind="sgd", learning_rate=2, halving_share=0.3), {})
-    assert optimiser.step(jnp.zeros(1), optax.EmptyState(), jnp.ones(1), Clock(tick, 4, 100), 0.5)[0] == -share
+    assert (
+        optimiser.step(jnp.zeros(1), optimiser.init(jnp.zeros(1)), jnp.ones(1), Clock(tick, 4, 100), 0.5)[0] == -share
+    )
 
 
 def test_fixed_scaling_by_hand():

@@ -47,7 +47,8 @@ def test_the_cosine_schedule_is_optaxs():
         jaxdaw.Optimiser(kind="sgd", learning_rate=2, final_rate_share=0.1, curve="cosine"), {}
     )
     moved = [
-        optimiser.step(jnp.zeros(()), optax.EmptyState(), jnp.ones(()), Clock(tick, 1, 10))[0] for tick in (0, 3, 10)
+        optimiser.step(jnp.zeros(()), optimiser.init(jnp.zeros(())), jnp.ones(()), Clock(tick, 1, 10))[0]
+        for tick in (0, 3, 10)
     ]
     close(moved, [-optax.cosine_decay_schedule(2, 10, 0.1)(tick) for tick in (0, 3, 10)])
 

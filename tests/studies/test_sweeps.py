@@ -1,6 +1,5 @@
 import csv
 import json
-import os
 import signal
 from pathlib import Path
 
@@ -14,14 +13,10 @@ from jaxdaw.settings.sweeps import read_sweep
 from jaxdaw.studies.sweeps.grid import Grid
 from jaxdaw.studies.sweeps.search import Search
 
+pytestmark = pytest.mark.usefixtures("shared_programs")
+
 RATE = "agent.optimiser.learning_rate"
 TINY = {"base": "dqn", "env": "CartPole-v1", "steps": 400, "log_steps": 100, "eval_steps": 100, "agent": SMALL_DQN}
-
-
-@pytest.fixture(autouse=True)
-def shared_programs(monkeypatch):
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", os.environ["XDG_CACHE_HOME"] + "/jaxdaw")
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 def write(**values):

@@ -33,9 +33,8 @@ class R2D2Agent:
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         settings, steps = self.settings, self.settings.sequence_steps
-        return self.q.init(
-            key, Windows(steps, steps - settings.overlap_steps, settings.burn_in_steps), store_states=True
-        )
+        windows = Windows(steps, steps - settings.overlap_steps, settings.burn_in_steps)
+        return self.q.init(key, windows, store_states=True)
 
     def act(
         self, state: SequenceState, percept: Percept, clock: Clock, key: PRNGKeyArray

@@ -86,9 +86,7 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     watch.add_argument("--seed", metavar="S", type=int, help="Which trained seed plays. [the first]")
 
     export = command("export", commands.export)
-    export.add_argument(
-        "--format", help="onnx, or for a tree also text, svg, python or c. [by the suffix of --out, or else text]"
-    )
+    export.add_argument("--format", help="onnx, or for a tree text, svg, python or c. [--out's suffix, or text]")
     export.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy. [the first]")
     export.add_argument("--out", metavar="FILE", help="Where to write it. [stdout, or the run folder for onnx]")
 
@@ -108,7 +106,7 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     report.add_argument("--format", default="svg", help="Theirs: svg or pdf. [svg]")
     report.add_argument("--csv", metavar="FILE", help="Also save the table.")
     report.add_argument(
-        "--range", action="append", default=[], metavar="ENV=LOW,HIGH", help="The returns that normalise to 0 and 1."
+        "--range", action="append", default=[], metavar="ENV=LOW,HIGH", help="Returns that count as 0, 1."
     )
 
     convert = command("convert", commands.convert)

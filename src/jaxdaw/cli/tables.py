@@ -30,9 +30,7 @@ def print_summary(run: "Run") -> None:
     columns = {"return": summary["eval_return"], "length": [lengths.get(seed) for seed in run.seeds]}
     _print_by_seed(run.seeds, columns | {name: summary[name] for name in summary["outputs"]})
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
-    print(
-        f"{seconds['total']:.1f} s (" + ", ".join(f"{p} {seconds[p]:.1f}" for p in ("compile", "train", "eval")) + ")"
-    )
+    print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**seconds))
     print(f"Saved in {run.path}")
 
 

@@ -53,9 +53,7 @@ def from_sympol(arguments: Sequence[str]) -> tuple[Config, list[str]]:
         unstored = (*_NEVER_STORED, *["depth"] * (actor == "stateActionDT"))
         overridden = [] if run["overwrite_explicit"] else [flag for flag in flags if flag not in unstored]
         if overridden:
-            notices.append(
-                f"The stored settings override --{', --'.join(overridden)}. Add --overwrite_explicit to keep them."
-            )
+            notices.append(f"The stored settings override --{', --'.join(overridden)}. Add --overwrite_explicit.")
             flags = {flag: value for flag, value in flags.items() if flag not in overridden}
     if flags.get("SWA"):
         notices.append("--SWA has no effect in the original. Here it averages the weights over the last tenth.")

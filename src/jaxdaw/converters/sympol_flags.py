@@ -57,30 +57,15 @@ AGENT = {
     "accumulate_gradients_every": 1,
 }
 # Each flag that has no setting here, with an example of its kind of value, and the reason.
-DROPPED = {
-    flag: (example, reason)
-    for reason, flags in {
-        "the original ignores it": {
-            "clip_vloss": False,
-            "target_kl": "",
-            "use_batch_norm": False,
-            "device": "",
-            "dropout": 0.0,
-        },
-        "the action space decides that": {"action_type": ""},
-        "choose a GPU with --device": {"gpu_number": 0},
-        "a config describes one run, not a search": {"optimize_config": False, "n_trials": 0},
-        "the run folder holds the logs, pictures and checkpoints": {
-            "track": False,
-            "exp_name": "",
-            "run_name": "",
-            "render_env": False,
-            "checkpoint": False,
-            "path": "",
-        },
-    }.items()
-    for flag, example in flags.items()
+_REASONS = {
+    "the original ignores it": dict(clip_vloss=False, target_kl="", use_batch_norm=False, device="", dropout=0.0),  # noqa: C408
+    "the action space decides that": {"action_type": ""},
+    "choose a GPU with --device": {"gpu_number": 0},
+    "a config describes one run, not a search": {"optimize_config": False, "n_trials": 0},
+    "the run folder holds the logs": {"track": False, "exp_name": "", "run_name": ""},
+    "the run folder holds the pictures and checkpoints": {"render_env": False, "checkpoint": False, "path": ""},
 }
+DROPPED = {flag: (example, reason) for reason, flags in _REASONS.items() for flag, example in flags.items()}
 _CHOICES = {"actor": ("sympol", "mlp", "sdt", "d-sdt", "stateActionDT"), "critic": ("mlp", "sdt", "sympol")}
 
 

@@ -102,9 +102,7 @@ class Normaliser(NamedTuple):
         ends = np.cumsum([0, *(math.prod(box.shape) for box in boxes)])
         for name, values in {"observation_centres": centres, "observation_widths": widths}.items():
             if values and len(values) != ends[-1]:
-                raise InputError(
-                    f"agent.{name} has {len(values)} numbers, but the observation has {ends[-1]} to scale."
-                )
+                raise InputError(f"agent.{name} has {len(values)} numbers, but there are {ends[-1]} to scale.")
 
         def moments(box: Any, start: int, end: int) -> RunningMeanStd:
             low, high = (np.clip(bound, -_WIDEST_BOUND, _WIDEST_BOUND) for bound in (box.low, box.high))

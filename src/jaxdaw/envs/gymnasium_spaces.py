@@ -23,10 +23,8 @@ def read_spaces(env: Any, *, offers_mask: bool, use_masks: bool) -> Spaces:
         raise InputError("its observation space is empty")
     action = _single(env.action_space, "action", "Discrete, MultiDiscrete, MultiBinary or Box")
     masked = use_masks and isinstance(action, Choices) and (offers_mask or (MASK_KEY,) in found)
-    names = (tuple(map(str, _declared(env, kind))) for kind in ("feature_names", "action_names"))
-    return Spaces(
-        tuple(found.values()), tuple(found), action, masked, *names, one_hot_groups=_groups(env, found.values())
-    )
+    features, actions = (tuple(map(str, _declared(env, kind))) for kind in ("feature_names", "action_names"))
+    return Spaces(tuple(found.values()), tuple(found), action, masked, features, actions, _groups(env, found.values()))
 
 
 def _declared(env: Any, name: str) -> Any:

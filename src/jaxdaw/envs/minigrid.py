@@ -11,9 +11,7 @@ from jaxdaw.errors import InputError, import_extra, unknown
 _OBJECTS = ("unseen", "empty", "wall", "floor", "door", "key", "ball", "box", "goal", "lava", "agent")
 _COLOURS = ("red", "green", "blue", "purple", "yellow", "grey")
 _STATES = ("open", "closed", "locked")
-_CHANNELS = [
-    (layer, code, name) for layer, names in enumerate((_OBJECTS, _COLOURS, _STATES)) for code, name in enumerate(names)
-]
+_CHANNELS = [(layer, *code) for layer, names in enumerate((_OBJECTS, _COLOURS, _STATES)) for code in enumerate(names)]
 _ACTIONS = ("turn_left", "turn_right", "forward", "pick_up", "drop", "toggle", "done")
 
 _MOVES, _ROOM = "turn_left turn_right forward", "unseen empty wall"
@@ -89,9 +87,8 @@ def make_minigrid(env_id: str, /, view_size: int = 3, **options: Any) -> gymnasi
     if not isinstance(view_size, int) or view_size < 3 or view_size % 2 == 0:
         raise InputError(f"view_size is {view_size!r}, but must be an odd number from 3")
     env = gymnasium.make(registered, disable_env_checker=True, agent_view_size=view_size, **options)
-    return Egocentric(
-        RoamingGoal(env) if env_id in _ROAMING_GOALS else env, env_id.removeprefix("MiniGrid-"), view_size
-    )
+    env = RoamingGoal(env) if env_id in _ROAMING_GOALS else env
+    return Egocentric(env, env_id.removeprefix("MiniGrid-"), view_size)
 
 
 def _place(column: int, row: int, size: int) -> str:

@@ -34,9 +34,7 @@ def as_c(forest: Forest) -> str:
     parameters = ["const float *x", *(["const unsigned char *mask"] if forest.spaces.masked else [])]
     parameters += [] if _returns_action(forest) else [f"{'int' if discrete else 'float'} *action"]
     signature = f"{'int' if _returns_action(forest) else 'void'} act({', '.join(parameters)})"
-    legend = [
-        f"/* x[{index}] is {_comment(printable(column.name))} */\n" for index, column in enumerate(forest.columns)
-    ]
+    legend = [f"/* x[{index}] is {_comment(printable(x.name))} */\n" for index, x in enumerate(forest.columns)]
     head = "/* A decision-tree policy exported by jaxdaw. x is a raw observation. */\n" + "".join(legend) + "\n"
     if forest.holds_actions:
         return head + _function(signature, forest, range(len(forest.trees)))

@@ -37,9 +37,8 @@ class Tracer:
             return np.asarray(variable.val, dtype) if isinstance(variable, Literal) else values[variable]
 
         for equation in jaxpr.eqns:
-            values.update(
-                zip(equation.outvars, self._equation(equation, list(map(read, equation.invars))), strict=True)
-            )
+            results = self._equation(equation, list(map(read, equation.invars)))
+            values.update(zip(equation.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
 
     def _equation(self, equation: Any, operands: list[Any]) -> list[Any]:
@@ -90,9 +89,7 @@ class Tracer:
             case "mul" | "dot_general":
                 (a, c), (b, d) = _parts(operands)
                 params = params | {"preferred_element_type": None}
-                ac, bd, ad, bc = (
-                    self._apply(primitive, out, *pair, **params) for pair in ((a, c), (b, d), (a, d), (b, c))
-                )
+                ac, bd, ad, bc = (self._apply(primitive, out, *xs, **params) for xs in ((a, c), (b, d), (a, d), (b, c)))
                 return Complex(self._apply("sub", out, ac, bd), self._apply("add", out, ad, bc))
             case _ if primitive in _LINEAR:
                 return Complex(*(self._apply(primitive, out, *parts, **params) for parts in _parts(operands)))

@@ -41,9 +41,8 @@ def as_python(forest: Forest) -> str:
     parts = ", ".join("observation" + "".join(f"[{key!a}]" for key in path) for path in spaces.paths)
     # Rounding to float32 first makes values on a threshold go the way that they do in the policy.
     read = f'    x = array.array("f", _flat([{parts}]))  # Tests are made in float32, as in training.\n'
-    check = (
-        f'    if len(x) != {len(forest.columns)}:\n        raise ValueError("expected {len(forest.columns)} numbers")\n'
-    )
+    count = len(forest.columns)
+    check = f'    if len(x) != {count}:\n        raise ValueError("expected {count} numbers")\n'
     bodies = ["".join(_lines(forest, tree, index, 1)) for index, tree in enumerate(forest.trees)]
     trees = [f"def _tree_{index}(x):\n{body}\n\n" for index, body in enumerate(bodies)]
     calls = [f"_tree_{index}(x)" for index in range(len(trees))]
@@ -55,10 +54,8 @@ def as_python(forest: Forest) -> str:
     body = read + check + f"    leaves = [{', '.join(calls)}]\n" + _VOTE
     space = spaces.action
     if isinstance(space, Choices):
-        fallback = f"observation[{MASK_KEY!r}]" if spaces.masked and spaces.mask_in_observation else None
-        body += (
-            f"    mask = {f'_flat({fallback})' if fallback else None} if action_mask is None else _flat(action_mask)\n"
-        )
+        fallback = f"_flat(observation[{MASK_KEY!r}])" if spaces.masked and spaces.mask_in_observation else None
+        body += f"    mask = {fallback} if action_mask is None else _flat(action_mask)\n"
         firsts = np.cumsum([0, *space.sizes]).tolist()
         triples = zip(space.starts, firsts, space.sizes, strict=False)
         values = [f"{start} + _best(scores, mask, {first}, {size})" for start, first, size in triples]

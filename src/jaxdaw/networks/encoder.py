@@ -31,9 +31,8 @@ class ImageEncoder(eqx.Module):
         *sides, channels = _channels_last(jnp.empty((0, *space.shape))).shape[1:]
         plan = _LARGE_IMAGE if min(sides) >= _SMALLEST_LARGE_SIDE else _SMALL_IMAGE
         for index, (outputs, kernel, stride) in enumerate(plan if settings.convolutions else ()):
-            dense = Dense(
-                kernel**2 * channels, outputs, settings.initialiser, HIDDEN_GAIN, jax.random.fold_in(key, index)
-            )
+            own_key = jax.random.fold_in(key, index)
+            dense = Dense(kernel**2 * channels, outputs, settings.initialiser, HIDDEN_GAIN, own_key)
             self.layers.append(Convolution(dense, kernel, stride))
             sides, channels = [self.layers[-1].output_side(side) for side in sides], outputs
         self.size = math.prod(sides) * channels
@@ -67,9 +66,7 @@ class Encoder(eqx.Module):
 
     def __call__(self, observation: Observation) -> Float[Array, "batch features"]:
         pieces = zip(self.spaces, self.images, observation, strict=True)
-        features = jnp.concatenate(
-            [image(x) if image else flat_features(space, x) for space, image, x in pieces], axis=1
-        )
+        features = jnp.concatenate([image(x) if image else flat_features(space, x) for space, image, x in pieces], 1)
         if self.frequencies is None:
             return features
         phases = jax.lax.stop_gradient(features @ self.frequencies)

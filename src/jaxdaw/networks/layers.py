@@ -112,7 +112,7 @@ class MLP(eqx.Module):
         ]
         self.activation = activation
 
-    def __call__(self, features: Float[Array, "batch inputs"]) -> Float[Array, "batch outputs"]:
+    def __call__(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         for layer in self.layers[:-1]:
             features = ACTIVATIONS[self.activation](layer(features))
         return self.layers[-1](features)

@@ -66,12 +66,7 @@ class UserModel(eqx.Module):
 
 
 def build_model(
-    factory: ModelFactory | None,
-    spaces: Spaces,
-    outputs: int,
-    settings: ModelSettings,
-    key: PRNGKeyArray,
-    output_gain: float = 1.0,
+    factory: ModelFactory | None, spaces: Spaces, outputs: int, settings: Any, key: PRNGKeyArray, output_gain: float = 1
 ) -> Model:
     """The user's network if there is a `factory`, and otherwise the one of `settings`."""
     if factory is not None:

@@ -62,9 +62,8 @@ class LoadedPolicy:
         arrays = tuple(np.stack(column) for column in zip(*flat, strict=True))
         if not all(np.isfinite(array).all() for array in arrays):
             raise InputError("The observation holds NaN or infinity.")
-        masks = [
-            o[MASK_KEY] if mask is None and spaces.masked and spaces.mask_in_observation else mask for o in observations
-        ]
+        own = mask is None and spaces.masked and spaces.mask_in_observation
+        masks = [observation[MASK_KEY] if own else mask for observation in observations]
         masks = None if masks[0] is None else np.stack([spaces.flatten_mask(each, np) for each in masks])
         return Percept._make((arrays, masks, np.full(count, reward, np.float32), np.full(count, first)))
 

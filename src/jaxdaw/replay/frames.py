@@ -65,9 +65,8 @@ class Frames(eqx.Module):
 
         arrays = zip(self.rings, steps.before.observation, steps.after.observation, strict=True)
         rings = tuple(None if ring is None else written(ring, old, new) for ring, old, new in arrays)
-        steps = steps._replace(
-            before=self.with_indices(steps.before, before), after=self.with_indices(steps.after, after)
-        )
+        stored = self.with_indices(steps.before, before), self.with_indices(steps.after, after)
+        steps = steps._replace(before=stored[0], after=stored[1])
         return dataclasses.replace(self, rings=rings, showing=after, cursor=(indices[-1] + 1) % self.size), steps
 
     def with_indices(self, percept: Percept, indices: Int[Array, "*batch stack"]) -> Percept:

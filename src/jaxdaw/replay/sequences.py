@@ -83,9 +83,8 @@ class SequenceBuffer(eqx.Module):
         windows, first, spare = self.windows, steps.before.first, self.table.rows - 1
         at, age = self.cursors + first, jnp.where(first, 0, self.ages)
         opening = Row(RecurrentInput(steps.before, jnp.zeros_like(steps.action)), jnp.zeros_like(first))
-        table = self.table.write(
-            jnp.where(first, self._indices(at), spare), _stored(opening, age, self.stack), unique=False
-        )
+        opened = jnp.where(first, self._indices(at), spare)
+        table = self.table.write(opened, _stored(opening, age, self.stack), unique=False)
         reached = Row(RecurrentInput(steps.after, steps.action), steps.terminated)
         table = table.write(self._indices(at + 1), _stored(reached, age + 1, self.stack))
 

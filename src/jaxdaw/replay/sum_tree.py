@@ -56,9 +56,8 @@ class SumTree(NamedTuple):
     def set(self, indices: Int[Array, " batch"], priorities: Float[Array, " batch"]) -> "SumTree":
         """An index given twice takes one of its priorities, and the tree stays exact."""
         leaves = _put(self.leaves, indices, priorities)
-        return SumTree(
-            leaves, _refresh(leaves, self.sums, indices, jnp.sum), _refresh(leaves, self.maxima, indices, jnp.max)
-        )
+        sums = _refresh(leaves, self.sums, indices, jnp.sum)
+        return SumTree(leaves, sums, _refresh(leaves, self.maxima, indices, jnp.max))
 
     def sample(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
         """Independent indices, in proportion to their priorities. A priority of zero is never drawn."""

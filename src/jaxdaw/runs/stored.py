@@ -129,10 +129,8 @@ class Run:
 
     def _policy(self, seed: int, name: str) -> Policy:
         if seed not in self.seeds:
-            first, last = self.seeds[0], self.seeds[-1]
-            raise InputError(
-                f"seed is {seed!r}, but this run trained {f'{first} to {last}' if last > first else first}."
-            )
+            trained = f"{self.seeds[0]} to {self.seeds[-1]}" if self.seeds[1:] else self.seeds[0]
+            raise InputError(f"seed is {seed!r}, but this run trained {trained}.")
         name, envs = MAIN_POLICY if name == traits(self.config.agent).main_policy else name, self.config.agent.envs
         if name not in self.policy_names:
             raise unknown("policy", name, self.policy_names)

@@ -56,11 +56,6 @@ class Trainer:
 
     def evaluate(self, state: State, seed: Any = 0, *, episodes: int | None = None, greedy: bool = True) -> Episodes:
         """Plays fresh episodes, seeded by a whole number or a JAX key."""
-        return play_compiled(
-            policies_of(self._plan.agent, state.agent)[MAIN_POLICY],
-            stream_key(seed, Stream.PLAY),
-            self.config.eval_episode_steps,
-            env=self._env,
-            episodes=episodes or self.config.eval_episodes,
-            greedy=greedy,
-        )
+        policy, config = policies_of(self._plan.agent, state.agent)[MAIN_POLICY], self.config
+        key, episodes = stream_key(seed, Stream.PLAY), episodes or config.eval_episodes
+        return play_compiled(policy, key, config.eval_episode_steps, env=self._env, episodes=episodes, greedy=greedy)

@@ -116,9 +116,7 @@ def _checked_plan(config: Config, objects: dict[str, Any], trained: Spaces | Non
         message = f"steps is {config.steps:,}, and all of them are random. Raise it, or shorten the agent's prefill."
         warnings.warn(message, RunWarning, stacklevel=3)
     if (steps := plan.steps_at(plan.ticks)) > max(1.25 * config.steps, config.steps + 20_000):
-        message = (
-            f"steps is {config.steps:,}, but whole rounds of updates take {steps:,}. Shorter rollouts come closer."
-        )
+        message = f"steps is {config.steps:,}, but whole rounds of updates take {steps:,}. Try shorter rollouts."
         warnings.warn(message, RunWarning, stacklevel=3)
     return plan
 

@@ -50,9 +50,7 @@ def traits(settings: AgentSettings) -> Traits:
     return Traits(**{name: getattr(settings, name) for name in Traits._fields if hasattr(settings, name)})
 
 
-_BUILT_IN: dict[str, type[AgentSettings]] = {
-    agent.name: agent for agent in (DQN, PPO, Distil, RecurrentDQN, R2D2, Tandem)
-}
+_BUILT_IN: dict[str, type[AgentSettings]] = {x.name: x for x in (DQN, PPO, Distil, RecurrentDQN, R2D2, Tandem)}
 
 
 def agent_names() -> list[str]:

@@ -22,27 +22,19 @@ class Config:
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
     steps: int = setting(100_000, "Environment steps for each seed, over all parallel copies.", at_least=1)
-    schedule_steps: int | None = setting(
-        None, "Steps over which schedules run, if not `steps`. Extending a run sets it.", at_least=1
-    )
+    schedule_steps: int | None = setting(None, "Steps that schedules span. Extending a run sets it.", at_least=1)
     seed: int = setting(0, "The first seed.", at_least=0, at_most=MAX_SEED)
     seeds: int = setting(1, "How many consecutive seeds to train.", at_least=1)
     log_steps: int | None = setting(None, "Steps between log rows. Unset gives 100 in a run.", at_least=1)
     eval_steps: int | None = setting(None, "Steps between evaluations. Unset gives 10 in a run.", at_least=1)
     eval_episodes: int = setting(20, "Episodes in an evaluation.", at_least=1, at_most=10**6)
-    eval_episode_steps: int = setting(
-        30_000, "An evaluation episode is cut after this many steps.", at_least=1, at_most=INT32_MAX
-    )
-    eval_least_steps: int = setting(
-        0, "An evaluation plays that many episodes again until it has made this many steps.", at_least=0
-    )
+    eval_episode_steps: int = setting(30_000, "The longest evaluation episode.", at_least=1, at_most=INT32_MAX)
+    eval_least_steps: int = setting(0, "An evaluation plays more episodes until it has made these steps.", at_least=0)
     eval_greedy: bool = setting(True, "Evaluate greedily. Off keeps the policy's own randomness.")
     checkpoint_replay: bool = setting(True, "Save replay in checkpoints. Without it, a resumed run fills it anew.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
     device: str = setting("auto", "auto, cpu, gpu, or chosen ones such as gpu:0,1.")
-    env_workers: int = setting(
-        0, "Subprocesses that step a Gymnasium environment. 0 steps it in this one.", at_least=0, at_most=1024
-    )
+    env_workers: int = setting(0, "Subprocesses that step a Gymnasium environment.", at_least=0, at_most=1024)
     env_info: tuple[str, ...] = setting((), "Entries of the environment's info, whose means go in metrics.csv.")
     action_masks: bool = setting(True, "Use the environment's action masks, if it has any.")
     outputs_at_evaluations: bool = setting(False, "Write pictures, such as the tree's, at every evaluation too.")

@@ -30,9 +30,7 @@ class Distil:
 
     teacher_share: float = setting(0.6, "The share of the steps that train the teacher.", above=0, below=1)
     refine_share: float = setting(0.25, "The share that refine the tree. Imitation gets the rest.", at_least=0, below=1)
-    rounds: int = setting(
-        8, "Rounds of imitation. The teacher plays the first, and the tree the others.", at_least=1, at_most=10_000
-    )
+    rounds: int = setting(8, "Rounds of imitation. The teacher plays the first.", at_least=1, at_most=10_000)
     samples: int = setting(150_000, "The tree is fitted to at most this many, the latest.", at_least=1, at_most=2**30)
     labels: Literal["chances", "greedy"] = setting(
         "greedy", "Fit the teacher's chances of discrete actions, or only its greedy choice: chances or greedy."
@@ -56,9 +54,7 @@ class Distil:
     @property
     def memory_hints(self) -> dict[str, str]:
         own = {"visited": "agent.samples", "student.learner.actor": "agent.tree.max_nodes"}
-        return own | {
-            part: hint.replace("agent.", "agent.teacher.") for part, hint in self.teacher.memory_hints.items()
-        }
+        return own | {k: hint.replace("agent.", "agent.teacher.") for k, hint in self.teacher.memory_hints.items()}
 
     def refinement(self) -> dict[str, Any]:
         """How the PPO that refines the tree differs from the teacher's."""

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles
-from jaxdaw.settings.shared import shared
+from jaxdaw.settings.shared import TINY_REPLAY, shared
 
 
 @settings_class
@@ -17,14 +17,7 @@ class DQN:
     parts: ClassVar[tuple[str, ...]] = ("network", "optimiser", "learning_rate", "epsilon")
     policy_parts: ClassVar[tuple[str, ...]] = ("network",)
     often_changed: ClassVar[str] = "envs gamma epsilon_share network.hidden optimiser.learning_rate replay.capacity"
-    tiny: ClassVar[dict[str, Any]] = {
-        "envs": 2,
-        "batch_size": 4,
-        "minibatches": 1,
-        "prefill_steps": 8,
-        "update_ticks": 2,
-        "replay.capacity": 64,
-    }
+    tiny: ClassVar[dict[str, Any]] = TINY_REPLAY | {"batch_size": 4, "prefill_steps": 8, "replay.capacity": 64}
 
     envs: int = shared("envs", 4)
     gamma: float = shared("gamma", 0.99)

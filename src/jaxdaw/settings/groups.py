@@ -17,15 +17,11 @@ class Optimiser:
         "adam", "The update rule: adam, sgd, rmsprop, or DQN's centred_rmsprop, whose epsilon is inside the root."
     )
     learning_rate: float = setting(1e-3, "The learning rate at the start.", at_least=0)
-    final_rate_share: float = setting(
-        1.0, "The rate moves to this share of itself over the run. 1 holds it.", at_least=0
-    )
+    final_rate_share: float = setting(1.0, "The rate ends at this share of itself. 1 holds it.", at_least=0)
     curve: Literal["line", "cosine"] = setting("line", "The shape of that move: line or cosine.")
     halving_share: float | None = setting(None, "The rate also halves after each such share of the run.", above=0)
     max_gradient_norm: float | None = setting(None, "Longer gradients are scaled to this norm.", above=0)
-    weight_decay: float | None = setting(
-        None, "Weights shrink by this times their rate at each update, as in AdamW.", above=0
-    )
+    weight_decay: float | None = setting(None, "Weights shrink by this times their rate, as in AdamW.", above=0)
     epsilon: float = setting(1e-8, "Added to the denominator of Adam and RMSProp.", above=0)
     square_decay: float = setting(0.999, "Decay of the mean squared gradient in Adam and RMSProp.", at_least=0, below=1)
 
@@ -47,9 +43,7 @@ class Network:
     shared_bias: bool = setting(False, "All outputs share one bias, as in Double DQN's network.")
     convolutions: bool = setting(True, "Convolve images. Off flattens them, which is far faster on small boards.")
     precision: Precision = setting("float32", PRECISION_HELP)
-    fourier_features: int = setting(
-        0, "Random sines and cosines of the observation, added to it. An even number.", at_least=0
-    )
+    fourier_features: int = setting(0, "Random sines and cosines added to the observation. Even.", at_least=0)
     fourier_scale: float = setting(20.0, "Standard deviation of their angular frequencies.", above=0)
 
     def check(self) -> None:
@@ -73,10 +67,8 @@ class Replay:
     prioritised: bool = setting(False, "Draw transitions by their last error. The next four settings need it.")
     exponent: float = setting(0.6, "Priority is (|error| + offset) to this power.", at_least=0, at_most=2)
     offset: float = setting(1e-6, "Added to each error, so that no priority is zero.", above=0)
-    importance_start: float = setting(
-        0.4, "Exponent of the importance weights at the start. 0 turns them off.", at_least=0, at_most=1
-    )
-    importance_end: float = setting(1.0, "That exponent at the end of the run.", at_least=0, at_most=1)
+    importance_start: float = setting(0.4, "The importance weights' first exponent.", at_least=0, at_most=1)
+    importance_end: float = setting(1.0, "Their last. 0 turns them off.", at_least=0, at_most=1)
     replacement: bool = setting(True, "Whether one draw may hold a transition more than once.")
 
 
@@ -86,6 +78,4 @@ def check_quantiles(learner: Any, prefix: str = "") -> None:
     if learner.quantiles and learner.network.shared_bias:
         raise InputError(f"Quantiles need a bias each. Turn {prefix}network.shared_bias off.")
     if learner.loss != "qr" and learner.quantiles is not None:
-        raise InputError(
-            f"{prefix}quantiles is {learner.quantiles}, which needs the loss qr, but {prefix}loss is {learner.loss}."
-        )
+        raise InputError(f"{prefix}quantiles is {learner.quantiles}, so {prefix}loss must be qr, not {learner.loss}.")

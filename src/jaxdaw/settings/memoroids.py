@@ -103,9 +103,7 @@ def from_memoroids(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]
     if unread := [key for key in file.left if key in _NEVER_READ or key.startswith("model.memory.")]:
         notices.append(f"Memoroids never reads {', '.join(unread)}, so jaxdaw ignores them too.")
     if changed := [key for key in _EVALUATION if file.take(f"eval.collect.{key}", float, 0)]:
-        notices.append(
-            f"Evaluation is greedy, in the training environment, so eval.collect's {', '.join(changed)} are ignored."
-        )
+        notices.append(f"Evaluation is greedy, in the same task, so eval.collect's {', '.join(changed)} are ignored.")
     for key in sorted(file.left.keys() - {*unread, *_NEEDLESS}):
         raise unknown("Memoroids key", key, [*file.asked, *_NEVER_READ, *_NEEDLESS])
     return config, notices
@@ -114,9 +112,7 @@ def from_memoroids(values: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]
 def _environment(file: _File) -> tuple[str, dict[str, Any], int, list[str]]:
     """The id, its options, the steps that an episode counts for, and a notice if that is not always its length."""
     name, options = file.take("collect.env", str), dict(file.take("collect.env_kwargs", dict, {}))
-    popgym, memory_gym, atari = (
-        file.take(f"collect.{kind}_env", bool, False) for kind in ("popgym", "memorygym", "atari")
-    )
+    popgym, memory_gym, atari = (file.take(f"collect.{x}_env", bool, False) for x in ("popgym", "memorygym", "atari"))
     if file.count("collect.forced_termination", None):
         raise InputError("collect.forced_termination is not supported. Use forced_truncation, which bootstraps.")
     cap, limit, fixed = file.count("collect.forced_truncation", None), "max_episode_steps", False
@@ -133,9 +129,7 @@ def _environment(file: _File) -> tuple[str, dict[str, Any], int, list[str]]:
             except (TypeError, ValueError, KeyError):
                 raise InputError(f"collect.env_kwargs is {options}, which {task} does not accept.") from None
             if cap and limit != "max_steps":
-                raise InputError(
-                    f"{task} scales its rewards by its length. Set {limit} in env_kwargs, not forced_truncation."
-                )
+                raise InputError(f"{task}'s rewards follow its length. Set env_kwargs.{limit}, not forced_truncation.")
         elif task in OTHER_LONGEST:
             env, length = f"popgym-{task}{level}-v0", OTHER_LONGEST[task][LEVELS.index(level)]
         else:
@@ -156,9 +150,7 @@ def _model(file: _File) -> dict[str, Any]:
     if name not in _MODELS:
         raise unknown("model.memory_name", name, _MODELS)
     kind, sizes = _MODELS[name]
-    memory: dict[str, Any] = {"kind": kind} | {
-        ours: file.count(f"model.memory.{theirs}") for theirs, ours in sizes.items()
-    }
+    memory = {"kind": kind, **{ours: file.count(f"model.memory.{theirs}") for theirs, ours in sizes.items()}}
     if name in ("SFFM", "NSFFM"):
         memory["dropout"] = file.take("model.memory.dropout", float, 0) or None
     if kind == "lru":

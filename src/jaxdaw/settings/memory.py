@@ -98,9 +98,7 @@ class LRU:
 
     size: int = _size(32, "Complex numbers in each layer's state.")
     layers: int = _layers(1)
-    min_radius: float = setting(
-        0.9, "The least share of a state that outlasts a step, at first.", at_least=0, at_most=1
-    )
+    min_radius: float = setting(0.9, "The least share of a state kept a step, at first.", at_least=0, at_most=1)
     max_radius: float = setting(1.0, "The greatest such share.", above=0, at_most=1)
     max_phase: float = setting(6.28, "The fastest turning at first, in radians a step.", above=0)
 

@@ -60,10 +60,5 @@ TASKS = {
 }
 
 # The tasks that only the package has.
-OTHER_LONGEST = {
-    "Battleship": (64, 100, 144),
-    "Concentration": (104, 208, 104),
-    "HigherLower": (51, 103, 155),
-    "PositionOnlyPendulum": (200, 150, 100),
-    "NoisyPositionOnlyPendulum": (200, 200, 200),
-}
+OTHER_LONGEST = {"Battleship": (64, 100, 144), "Concentration": (104, 208, 104), "HigherLower": (51, 103, 155)}
+OTHER_LONGEST |= {"PositionOnlyPendulum": (200, 150, 100), "NoisyPositionOnlyPendulum": (200, 200, 200)}

@@ -11,6 +11,7 @@ from jaxdaw.settings.shared import shared
 from jaxdaw.settings.trees import SoftTree, Tree
 
 _NETWORK = Network(activation="tanh", initialiser="orthogonal")
+_NO_GROWTH = {"rollout_doublings": 0, "batch_doublings": 0, "minibatch_size": None}
 _OPTIMISER = Optimiser(learning_rate=1e-3, final_rate_share=0, max_gradient_norm=0.5, epsilon=1e-5)
 
 
@@ -23,15 +24,7 @@ class PPO:
     parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "memory", "optimiser", "learning_rate")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor", "memory")
     often_changed: ClassVar[str] = "envs gamma entropy_bonus actor.hidden actor.depth actor_optimiser.learning_rate"
-    tiny: ClassVar[dict[str, Any]] = {
-        "envs": 2,
-        "rollout_ticks": 8,
-        "rollout_doublings": 0,
-        "batch_doublings": 0,
-        "epochs": 1,
-        "minibatches": 2,
-        "minibatch_size": None,
-    }
+    tiny: ClassVar[dict[str, Any]] = _NO_GROWTH | {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2}
 
     envs: int = shared("envs", 8)
     rollout_ticks: int = setting(128, "Ticks collected for each round of updates.", at_least=1, at_most=2**20)
@@ -43,9 +36,7 @@ class PPO:
     minibatch_size: int | None = setting(
         None, "Steps in a minibatch, in place of that count. A pass leaves out any remainder.", at_least=1
     )
-    accumulate: int = setting(
-        1, "The actor steps on the mean gradient of this many minibatches.", at_least=1, at_most=2**14
-    )
+    accumulate: int = setting(1, "Minibatches whose gradients make one step of the actor.", at_least=1, at_most=2**14)
     batch_doublings: int = setting(0, "Times that this number doubles, at even intervals.", at_least=0, at_most=16)
     gamma: float = shared("gamma", 0.99)
     rewards: Rewards = setting(Rewards(), "What is learned from.")
@@ -58,14 +49,10 @@ class PPO:
     final_entropy_share: float = setting(
         1.0, "The bonus moves in a line to this share of itself over the run. 1 holds it.", at_least=0
     )
-    initial_std: float = setting(
-        0.6, "First spread of continuous actions, where 1 is half of a bounded range.", above=0
-    )
+    initial_std: float = setting(0.6, "First spread of continuous actions. 1 is half a bounded range.", above=0)
     normalise_advantages: bool = setting(True, "Standardise advantages within each minibatch.")
     normalise_observations: bool = shared("normalise_observations", True)
-    scale_by_bounds: bool = setting(
-        False, "In place of that, map each Box's bounds, cut to 10 either way, to -0.5 and 0.5."
-    )
+    scale_by_bounds: bool = setting(False, "Or map each Box's bounds, cut to 10 either way, to -0.5 and 0.5.")
     observation_centres: tuple[float, ...] = setting((), "Scale by these centres, in place of the bounds'.")
     observation_widths: tuple[float, ...] = setting((), "Scale by these widths, in place of the bounds'.", above=0)
     normalise_rewards: bool = setting(True, "Divide rewards by the running spread of discounted returns.")
@@ -108,9 +95,7 @@ class PPO:
     def check_for_memory(self) -> None:
         for name in ("actor", "critic"):
             if not getattr(getattr(self, name), "hidden", ()):
-                raise InputError(
-                    f"A memory follows a network's first hidden layer, and the {name} has none. Give it one."
-                )
+                raise InputError(f"A memory follows the first hidden layer, and the {name} has none. Give it one.")
         if self.minibatch_steps % self.rollout_ticks:
             raise InputError(
                 f"With a memory, a minibatch holds whole sequences of rollout_ticks = {self.rollout_ticks} steps, but "

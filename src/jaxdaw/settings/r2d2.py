@@ -8,7 +8,9 @@ from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LSTM, memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
-from jaxdaw.settings.shared import shared
+from jaxdaw.settings.shared import TINY_SEQUENCES, shared
+
+_TINY_WINDOWS = {"sequence_steps": 2, "overlap_steps": 1, "burn_in_steps": 1}
 
 
 @settings_class
@@ -20,17 +22,7 @@ class R2D2:
     parts: ClassVar[tuple[str, ...]] = (*RecurrentDQN.parts, "beta")
     policy_parts: ClassVar[tuple[str, ...]] = RecurrentDQN.policy_parts
     often_changed: ClassVar[str] = "memory.kind sequence_steps burn_in_steps gamma optimiser.learning_rate capacity"
-    tiny: ClassVar[dict[str, Any]] = {
-        "envs": 2,
-        "sequence_steps": 2,
-        "overlap_steps": 1,
-        "burn_in_steps": 1,
-        "batch_size": 2,
-        "capacity": 128,
-        "prefill_steps": 24,
-        "update_ticks": 2,
-        "minibatches": 1,
-    }
+    tiny: ClassVar[dict[str, Any]] = TINY_SEQUENCES | _TINY_WINDOWS | {"batch_size": 2}
 
     memory: Any = setting(LSTM(), "The memory model.", kinds=memory_kinds)
     envs: int = shared("envs", 16)
@@ -43,9 +35,7 @@ class R2D2:
     priority_mix: float = setting(
         0.9, "Share of a sequence's largest error in its priority. The rest is its mean.", at_least=0, at_most=1
     )
-    priority_exponent: float = setting(
-        0.9, "Sequences are drawn by their priority to this power.", at_least=0, at_most=2
-    )
+    priority_exponent: float = setting(0.9, "Sampling follows priority to this power.", at_least=0, at_most=2)
     importance_start: float = setting(0.6, "Exponent of the importance weights at the start.", at_least=0, at_most=1)
     importance_end: float = setting(0.6, "That exponent at the end of the run.", at_least=0, at_most=1)
     gamma: float = shared("gamma", 0.99)
@@ -70,9 +60,7 @@ class R2D2:
     normalise_observations: bool = shared("normalise_observations", True)
     inputs: Inputs = setting(Inputs(previous_reward=True), "What the memory reads.")
     network: QNetwork = setting(QNetwork(), "The Q-network.")
-    optimiser: Optimiser = setting(
-        Optimiser(learning_rate=3e-3, final_rate_share=0.02, max_gradient_norm=1), "Its optimiser."
-    )
+    optimiser: Optimiser = setting(RecurrentDQN().optimiser, "Its optimiser.")
     diagnostics: Diagnostics = setting(Diagnostics(), "Extra logs.")
 
     def check(self) -> None:

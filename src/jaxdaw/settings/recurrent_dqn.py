@@ -7,7 +7,9 @@ from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LRU, memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
-from jaxdaw.settings.shared import shared
+from jaxdaw.settings.shared import TINY_SEQUENCES, shared
+
+_OPTIMISER = Optimiser(learning_rate=3e-3, final_rate_share=0.02, max_gradient_norm=1)
 
 
 @settings_class
@@ -19,24 +21,14 @@ class RecurrentDQN:
     parts: ClassVar[tuple[str, ...]] = ("network", "memory", "head", "loss", "optimiser", "learning_rate", "epsilon")
     policy_parts: ClassVar[tuple[str, ...]] = ("network", "memory", "head")
     often_changed: ClassVar[str] = "memory.kind batch_steps segment_steps gamma optimiser.learning_rate capacity"
-    tiny: ClassVar[dict[str, Any]] = {
-        "envs": 2,
-        "segment_steps": 2,
-        "batch_steps": 4,
-        "capacity": 128,
-        "prefill_steps": 24,
-        "update_ticks": 2,
-        "minibatches": 1,
-    }
+    tiny: ClassVar[dict[str, Any]] = TINY_SEQUENCES | {"segment_steps": 2, "batch_steps": 4}
 
     memory: Any = setting(LRU(), "The memory model.", kinds=memory_kinds)
     envs: int = shared("envs", 8)
     segment_steps: int | None = setting(
         None, "Learn from pieces this long, each from a blank memory. Unset learns from tapes.", at_least=1
     )
-    batch_steps: int = setting(
-        600, "Steps in a minibatch: one tape, or its segments in all.", at_least=1, at_most=2**24
-    )
+    batch_steps: int = setting(600, "Steps in a minibatch: a tape, or all its segments.", at_least=1, at_most=2**24)
     capacity: int = setting(500_000, "Observations that replay keeps for each seed.", at_least=1, at_most=2**30)
     gamma: float = shared("gamma", 0.99)
     reward_scale: float = setting(1.0, "Values are learned for rewards times this. It helps tiny rewards.", above=0)
@@ -54,9 +46,7 @@ class RecurrentDQN:
     normalise_observations: bool = shared("normalise_observations", True)
     inputs: Inputs = setting(Inputs(), "What the memory reads.")
     network: QNetwork = setting(QNetwork(), "The Q-network.")
-    optimiser: Optimiser = setting(
-        Optimiser(learning_rate=3e-3, final_rate_share=0.02, max_gradient_norm=1), "Its optimiser."
-    )
+    optimiser: Optimiser = setting(_OPTIMISER, "Its optimiser.")
     diagnostics: Diagnostics = setting(Diagnostics(), "Extra logs.")
 
     def check(self) -> None:

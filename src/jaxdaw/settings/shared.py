@@ -4,6 +4,9 @@ from typing import Any
 
 from jaxdaw.settings.fields import INT32_MAX, setting
 
+# What `--debug` changes in the agents that have a replay.
+TINY_REPLAY = {"envs": 2, "minibatches": 1, "update_ticks": 2}
+TINY_SEQUENCES = TINY_REPLAY | {"capacity": 128, "prefill_steps": 24}
 _COUNT, _PERIOD = {"at_least": 1, "at_most": 2**20}, {"traced": True, "at_least": 0, "at_most": 2**30}
 _SHARED: dict[str, tuple[str, dict[str, Any]]] = {
     "envs": ("Parallel copies of the environment for each seed.", _COUNT),

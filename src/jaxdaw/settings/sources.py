@@ -22,14 +22,8 @@ Source = str | os.PathLike | AgentSettings | Config
 MAX_CHAIN = 20
 
 _PRESETS = Path(__file__).parent / "presets"
-_TINY = {
-    "steps": 32,
-    "log_steps": 16,
-    "eval_steps": 32,
-    "eval_episodes": 1,
-    "eval_episode_steps": 8,
-    "eval_least_steps": 0,
-}
+_TINY = {"steps": 32, "log_steps": 16, "eval_steps": 32}
+_TINY |= {"eval_episodes": 1, "eval_episode_steps": 8, "eval_least_steps": 0}
 
 
 def presets() -> dict[str, Path]:

@@ -56,9 +56,7 @@ class Sweep:
         """A point's settings and the fixed ones are one layer, so that neither need be valid without the other."""
         own = [entry for key, value in values.items() for name in key.split(",") for entry in _flat({name: value})]
         changes = self.fixed | once_each(own)
-        options = {
-            name.partition(".")[2]: changes.pop(name) for name in list(changes) if name.startswith(_OPTIONS + ".")
-        }
+        options = {key.partition(".")[2]: changes.pop(key) for key in list(changes) if key.startswith(_OPTIONS + ".")}
         base = changes.pop("base", None)
         return build_config(Config() if base is None else self.base(str(base)), changes | {_OPTIONS: options})
 

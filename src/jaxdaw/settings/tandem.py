@@ -88,9 +88,7 @@ class Tandem:
     passive_capacity: int | None = setting(
         None, "The passive learner draws its own batches, from this many transitions.", at_least=1, at_most=2**29
     )
-    passive_updates: int = setting(
-        1, "Its updates for each active one. The extra ones draw fresh batches.", at_least=1, at_most=1024
-    )
+    passive_updates: int = setting(1, "Its updates for each active one, on fresh batches.", at_least=1, at_most=1024)
     own_data_share: float | None = setting(
         None, "It also plays, as many steps again, and this share of its samples is its own.", at_least=0, at_most=1
     )

@@ -53,16 +53,12 @@ def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
             for axis, x in (("steps", steps.tolist()), ("time", _rounded(_seconds(record, steps)))):
                 series[f"{kind}-{axis}"].append(Series(name, x, *band, rank=rank, style="dashed" if policy else "line"))
     labels = {"steps": "environment steps", "time": "wall seconds, for all of a run's seeds"}
-    return {
-        key: Chart(task, labels[key.split("-")[1]], f"{key.split('-')[0]} return", each) for key, each in series.items()
-    }
+    return {k: Chart(task, labels[k.split("-")[1]], f"{k.split('-')[0]} return", each) for k, each in series.items()}
 
 
 def effects(rows: Sequence[Standing]) -> list[Chart]:
     """For each setting that was varied, every finished run's score by its value, and the mean at each value."""
-    scores = {
-        row.record: {"": row.estimate.value, **row.others} for row in rows if row.estimate and row.record.finished
-    }
+    scores = {x.record: {"": x.estimate.value, **x.others} for x in rows if x.estimate and x.record.finished}
     runs, charts = [row.record for row in rows], []
     # Across agents, nearly every setting differs along with the agent, and would say nothing of its own.
     names = dict.fromkeys(name for own in grouped(runs, lambda run: run.agent).values() for name in differing(own))
@@ -78,10 +74,8 @@ def effects(rows: Sequence[Standing]) -> list[Chart]:
         series = [Series("runs", xs, _rounded(np.array([x[""] for group in groups for x in group])), style="dots")]
         for policy in ["", *other_policies(rows)] if not continuous else ():
             means = [np.mean([x[policy] for x in group if policy in x] or np.nan) for group in groups]
-            style = "dashed" if policy else "line"
-            series.append(
-                Series(policy or "mean", places, _rounded(np.array(means)), rank=1 + bool(policy), style=style)
-            )
+            style, rank = ("dashed", 2) if policy else ("line", 1)
+            series.append(Series(policy or "mean", places, _rounded(np.array(means)), rank=rank, style=style))
         log_x = continuous and 0 < 20 * min(values) < max(values)
         charts.append(Chart(name, name, "final return", series, [] if continuous else order, log_x))
     return charts[:MOST_EFFECTS]

@@ -162,6 +162,5 @@ def _scale(
         source = "the lowest return logged to the best final one"
     if low == high:
         return None
-    return f"{low:.4g} to {high:.4g}, {source}", lambda run: {
-        k: (v - low) / (high - low) for k, v in run.scores().items()
-    }
+    label = f"{low:.4g} to {high:.4g}, {source}"
+    return label, lambda run: {k: (v - low) / (high - low) for k, v in run.scores().items()}

@@ -13,9 +13,8 @@ def tag(name: str, /, *children: Any, **attributes: Any) -> Markup:
     """Children may be nested iterables. An attribute's underscores become hyphens, and `class_` is `class`."""
     shown = {key.rstrip("_").replace("_", "-"): value for key, value in attributes.items() if value is not False}
     opening = name + "".join(f' {key}="{html.escape(str(value))}"' for key, value in shown.items())
-    return Markup(
-        f"<{opening}>" + ("" if name in ("img", "input", "meta", "link") else f"{_joined(children)}</{name}>")
-    )
+    rest = "" if name in ("img", "input", "meta", "link") else f"{_joined(children)}</{name}>"
+    return Markup(f"<{opening}>{rest}")
 
 
 def table(header: Iterable[Any], rows: Iterable[Iterable[Any]], kind: str) -> Markup:

@@ -142,9 +142,7 @@ def _pictures(records: Sequence[Record]) -> Markup | None:
     pictures, missing = gather_pictures(records)
     galleries = []
     for record, own in pictures.items():
-        figures = (
-            tag("figure", tag("img", src=uri, alt=text, tabindex=0), tag("figcaption", text)) for text, uri in own
-        )
+        figures = (tag("figure", tag("img", src=uri, alt=alt, tabindex=0), tag("figcaption", alt)) for alt, uri in own)
         if own:
             gallery = tag("div", figures, class_="gallery")
             galleries.append(tag("details", tag("summary", record.name), gallery, open=len(galleries) < _MOST_OPEN))
@@ -155,9 +153,8 @@ def _pictures(records: Sequence[Record]) -> Markup | None:
 def _chart(views: Mapping[str, Chart], size: str = "") -> Markup:
     # With no "<" in it, no name can end the script element.
     data = json.dumps({key: dataclasses.asdict(chart) for key, chart in views.items()}, separators=(",", ":"))
-    return tag(
-        "div", tag("script", Markup(data.replace("<", "\\u003c")), type="application/json"), class_=f"chart {size}"
-    )
+    script = tag("script", Markup(data.replace("<", "\\u003c")), type="application/json")
+    return tag("div", script, class_=f"chart {size}")
 
 
 def _label(name: str, rank: int, status: str) -> list[Any]:

@@ -30,9 +30,8 @@ def gather_pictures(records: Sequence[Record]) -> tuple[dict[Record, list[Pictur
         with contextlib.suppress(OSError):
             if turn < MOST_SEEDS and path.stat().st_size <= room and (data := path.read_bytes()).startswith(signature):
                 room -= len(data)
-                pictures[records[rank]].append(
-                    Picture(caption, f"data:{kind};base64,{base64.b64encode(data).decode()}")
-                )
+                uri = f"data:{kind};base64,{base64.b64encode(data).decode()}"
+                pictures[records[rank]].append(Picture(caption, uri))
     return pictures, len(wanted) - sum(map(len, pictures.values()))
 
 
@@ -43,6 +42,4 @@ def _files(record: Record) -> list[tuple[int, tuple[str, Path]]]:
             files.append((int(match[2]) - record.seeds[0], (f"{match[1].replace('_', ' ')}, seed {match[2]}", path)))
     # A link in someone else's run folder could put any of this machine's pictures in the page.
     inside = record.path.resolve()
-    return [
-        (turn, (text, path)) for turn, (text, path) in files if path.is_file() and path.resolve().is_relative_to(inside)
-    ]
+    return [(turn, file) for turn, file in files if file[1].is_file() and file[1].resolve().is_relative_to(inside)]

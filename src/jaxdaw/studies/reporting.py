@@ -47,9 +47,7 @@ def report(
     for name, problem in findings.damaged.items():
         warnings.warn(printable(f"The run {name} is left out. {problem}"), RunWarning, stacklevel=2)
     if out is not None:
-        named = (
-            ", ".join(Path(folder).expanduser().resolve().name for folder in folders) if len(folders) < 4 else "Runs"
-        )
+        named = ", ".join(Path(each).expanduser().resolve().name for each in folders) if len(folders) < 4 else "Runs"
         write_requested(Path(out).expanduser(), page(findings, title or named).encode(errors="replace"))
     if csv is not None:
         write_requested(Path(csv).expanduser(), as_csv(findings.rows()))

@@ -137,9 +137,7 @@ class SequenceQ:
         if "loss" not in self.parts:
             return error_loss(self.settings.loss, targets - values)
         if jnp.shape(losses := self.parts["loss"](values, targets)) != values.shape:
-            raise InputError(
-                f"Your loss must return one number for each value, {values.shape}, not {jnp.shape(losses)}."
-            )
+            raise InputError(f"Your loss must return one number a value, {values.shape}, not {jnp.shape(losses)}.")
         return losses
 
     def _step(self, learner: QTrainState, gradients: Recurrent, clock: Clock, ready: Bool[Array, ""]) -> QTrainState:

@@ -20,9 +20,7 @@ def tree_outputs(context: EvalContext) -> Outputs:
             plain = name
     for source in context.policies.keys() - {plain} if plain else ():
         row = context.evaluations[-1]
-        before, after = (
-            [row[column_of(each, name)] for each in ("return_mean", "return_std")] for name in (source, plain)
-        )
+        before, after = ([row[column_of(f"return_{x}", name)] for x in ("mean", "std")] for name in (source, plain))
         outputs["cohens_d"] = cohens_d(*before, *after, episodes=context.episodes)
     return outputs
 

@@ -66,10 +66,6 @@ def targets_of(loss: Loss, own: QTrainState, other: QTrainState, batch: Batch) -
             return quantile_targets(reward=batch.reward, discount=batch.discount, next_quantiles=following, best=best)
     chooser = other if loss in ("double_q_p", "double_q_pv") else own
     valuer = other if loss in ("double_q_v", "double_q_pv") else own
-    return q_target(
-        reward=batch.reward,
-        discount=batch.discount,
-        next_values=valuer.target(batch.after),
-        next_preferences=chooser.online(batch.after),
-        allowed=batch.allowed,
-    )
+    values, preferences = valuer.target(batch.after), chooser.online(batch.after)
+    known = {"reward": batch.reward, "discount": batch.discount, "allowed": batch.allowed}
+    return q_target(next_values=values, next_preferences=preferences, **known)

@@ -63,11 +63,8 @@ class Maze:
 
     def outputs(self, context: EvalContext) -> Outputs:
         reached = [row["terminated"] > 0 for row in context.evaluations]
-        outputs: Outputs = {
-            "reached_goal": int(reached[-1]),
-            "reached_goal_count": sum(reached),
-            "greedy_policy": maze_pictures.path(self.plan, GOAL_RADIUS, context.play()),
-        }
+        outputs: Outputs = {"reached_goal": int(reached[-1]), "reached_goal_count": sum(reached)}
+        outputs["greedy_policy"] = maze_pictures.path(self.plan, GOAL_RADIUS, context.play())
         if context.final:
             outputs["greedy_actions_map"] = maze_pictures.action_map(context.score_actions)
         return outputs

@@ -25,9 +25,7 @@ class LinearAttention(eqx.Module):
         outputs, keys = settings.keys * settings.values, jax.random.split(key, 6)
         self.keys_and_queries = uniform_matrix(width, 2 * settings.keys, keys[0])
         self.values, self.skip = affine(width, settings.values, keys[1]), affine(width, outputs, keys[2])
-        self.read = [
-            affine(n, outputs, key) for n, key in zip((settings.values, outputs, outputs), keys[3:], strict=True)
-        ]
+        self.read = [affine(n, outputs, keys[3 + layer]) for layer, n in enumerate((settings.values, outputs, outputs))]
         self.norm = LayerNorm(outputs)
 
     def blank(self, batch: int) -> Float[Array, "batch sums keys"]:

@@ -65,7 +65,5 @@ def build_memory(
             f"of 2, `blank` gave {shapes[0]} and a step gave {shapes[1]}."
         )
     if outputs.shape[:-1] != (1, 2):
-        raise InputError(
-            f"A memory must return outputs of shape (time, batch, any), here (1, 2, any), not {outputs.shape}."
-        )
+        raise InputError(f"A memory's outputs must be (time, batch, any), here (1, 2, any), not {outputs.shape}.")
     return memory, outputs.shape[-1]

@@ -46,9 +46,7 @@ class CartTrees(eqx.Module):
         self, features: Float[np.ndarray, "rows features"], labels: Float[np.ndarray, "rows outputs"]
     ) -> "CartTrees":
         """Leaves hold the mean label. On one-hot labels, squared error is the Gini impurity of a classifier."""
-        wiring, thresholds, leaves = (
-            np.zeros(x.shape, np.float32) for x in (self.wiring, self.thresholds, self.leaves)
-        )
+        wiring, thresholds, leaves = map(np.zeros_like, (self.wiring, self.thresholds, self.leaves))
         for index, own_labels in enumerate(np.split(labels, len(wiring), axis=1)):
             limits = {"max_depth": self.depth, "max_leaf_nodes": (wiring.shape[1] + 1) // 2}
             tree = require_cart().DecisionTreeRegressor(**limits, random_state=0).fit(features, own_labels).tree_

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds, stream_key
@@ -27,7 +27,7 @@ MAX_HOST_COPIES = 32
 
 
 def play_compiled(
-    policy: Policy, key: PRNGKeyArray, max_steps: Int[Array, ""] | int, *, env: CompiledEnv, episodes: int, greedy: bool
+    policy: Policy, key: PRNGKeyArray, max_steps: Array | int, *, env: CompiledEnv, episodes: int, greedy: bool
 ) -> Episodes:
     """A pure function, for `jit` and `vmap`."""
     reset_key, play_key = jax.random.split(key)
@@ -50,11 +50,8 @@ def play_compiled(
 
 
 def _score(results: Episodes, running: Any, step: Step, xp: Any) -> tuple[Any, Episodes]:
-    results = Episodes(
-        results.returns + xp.where(running, step.reached.reward, 0),
-        results.lengths + running,
-        results.terminated | (running & step.terminated),
-    )
+    returns, terminated = results.returns + xp.where(running, step.reached.reward, 0), running & step.terminated
+    results = Episodes(returns, results.lengths + running, results.terminated | terminated)
     return running & ~(step.terminated | step.truncated), results
 
 

@@ -140,9 +140,8 @@ class Program(eqx.Module):
         """The agent's side of a tick: observe the step, perhaps learn, and choose the next action."""
         agent, tick = self.agent, shared(state.tick) + 1
         clock, keys = self.clock(tick), self._keys(state, tick)
-        transitions = Transition(
-            state.percept, state.action, step.reached, step.terminated, step.truncated, step.lost_life
-        )
+        ends = step.terminated, step.truncated, step.lost_life
+        transitions = Transition(state.percept, state.action, step.reached, *ends)
         learner = agent.observe(state.agent, transitions, self.clock(tick - 1))
         logged, episodes = state.metrics.with_step(jax.tree.map(lambda x: x[: self.shape.envs], step), state.episodes)
 

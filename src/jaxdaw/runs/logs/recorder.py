@@ -59,9 +59,8 @@ class Recorder:
         for row in read_log(self.evaluations.path):
             self.history[row["seed"]].append(row)
         agent, by_seed = self.plan.agent, {seed: self.history[seed] for seed in self.plan.config.seed_values}
-        self.iterations = None
-        if implements(agent, Tabulated):
-            self.iterations = Iterations(folder, agent, self.plan.agent.metrics, by_seed)
+        tabulated = implements(agent, Tabulated)
+        self.iterations = Iterations(folder, agent, self.plan.agent.metrics, by_seed) if tabulated else None
         self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         self.episode_return: float | None = None
         self.tracking = cleanup.enter_context(contextlib.closing(Tracking(folder.path, self.plan.config, self.step)))
@@ -99,9 +98,8 @@ class Recorder:
                 for name, (episodes, _) in by_policy.items()
                 for column, value in zip(self.figures, _statistics(episodes, self.plan.env.spaces), strict=True)
             }
-            values["best_return_mean"] = max(
-                [values["return_mean"], *(r["best_return_mean"] for r in self.history[seed][-1:])]
-            )
+            best = [row["best_return_mean"] for row in self.history[seed][-1:]]
+            values["best_return_mean"] = max([values["return_mean"], *best])
             self.history[seed].append({"step": self.step, "seed": seed, **values})
             self._measure(seed)
             self.tracking.scalars(seed, self.step, "eval/", values)
@@ -172,13 +170,8 @@ class Recorder:
         env, policies = self.plan.env, self.pool.policies[seed]
 
         def percepts(steps: int) -> list[Percept]:
-            moments = play_episode(env, policies[MAIN_POLICY], seed)
-            return jax.device_get(
-                [m.percept for m in itertools.islice(moments, min(steps, self.plan.config.eval_episode_steps) + 1)]
-            )
-
-        def score_actions(observations: Any) -> np.ndarray:
-            return LoadedPolicy(policies[MAIN_POLICY], env.spaces).scores(observations)
+            moments, most = play_episode(env, policies[MAIN_POLICY], seed), self.plan.config.eval_episode_steps
+            return jax.device_get([moment.percept for moment in itertools.islice(moments, min(steps, most) + 1)])
 
         return EvalContext(
             policies=policies,
@@ -188,7 +181,7 @@ class Recorder:
             spaces=env.spaces,
             percepts=percepts,
             table=lambda name: list(read_log(self._table_path(name, seed))),
-            score_actions=score_actions,
+            score_actions=lambda seen: LoadedPolicy(policies[MAIN_POLICY], env.spaces).scores(seen),
             final=final,
         )
 

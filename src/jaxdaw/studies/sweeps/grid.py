@@ -23,9 +23,8 @@ class Grid:
                 raise InputError(f"{sweep.path}, at {describe(point.values)}: {error}") from None
         # Points that can share a compiled program go one after another.
         order, waiting = {}, [point for point in self.points if not point.is_over]
-        self.waiting = deque(
-            sorted(waiting, key=lambda x: order.setdefault(_shape(self.configs[x.folder]), len(order)))
-        )
+        waiting.sort(key=lambda point: order.setdefault(_shape(self.configs[point.folder]), len(order)))
+        self.waiting = deque(waiting)
 
     def examples(self) -> list[list[tuple[Values, Config]]]:
         return [[(point.values, self.configs[point.folder])] for point in self.waiting]

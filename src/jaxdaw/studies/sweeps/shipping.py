@@ -64,9 +64,7 @@ def pack_module(env: str) -> Files:
     paths = [path for name in names for path in (top.parent / f"{name}.py", *(top.parent / name).rglob("*"))]
     paths = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
     if (size := sum(path.stat().st_size for path in paths)) > MOST_MODULE_BYTES:
-        raise InputError(
-            f"{module} and its files take {size / 1e6:,.0f} MB, too much to send. Install it on the nodes."
-        )
+        raise InputError(f"{module}'s files take {size / 1e6:,.0f} MB, too much to send. Install it on the nodes.")
     return _read(top.parent, paths)
 
 
