@@ -74,7 +74,11 @@ def test_the_batch_grows_and_its_count_runs_on_across_rounds():
     trainer = trainer_of(8 * 32, epochs=1, minibatches=2, accumulate=3, batch_doublings=1)
     learner = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.learner
     # Of 16 minibatches, the first 8 count in threes: steps at 3 and 6, then at 12, and 4 are left waiting.
-    assert (learner.actor_optimiser[1].count, learner.pending.size, learner.critic_optimiser[1].count) == (3, 4, 16)
+    assert (learner.actor_optimiser.inner[1].count, learner.pending.size, learner.critic_optimiser.inner[1].count) == (
+        3,
+        4,
+        16,
+    )
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,6 @@ def test_another_package_adds_an_agent_and_an_environment(command, monkeypatch, 
         "[jaxdaw.agents]\nmine = plugin:Mine\n[jaxdaw.envs]\nTally = toy_envs:Counting\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    assert "MetricAccumulator" in command("list")[1]
-    assert command("train", "mine", "--env", "MetricAccumulator", "--debug", "--steps", 4, "--out", "run")[0] == 0
+    assert "Tally" in command("list")[1]
+    assert command("train", "mine", "--env", "Tally", "--debug", "--steps", 4, "--out", "run")[0] == 0
     assert type(jaxdaw.load("run").config.agent).__name__ == "Mine"

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import re
 import subprocess
@@ -89,7 +90,7 @@ def test_one_trace_serves_resuming_and_other_numbers(monkeypatch):
 def test_step_counts_pass_two_to_the_31():
     run = train("run", steps=30, schedule_steps=2**32 - 8, log_steps=10, eval_steps=2**30)
     checkpoint, tick = latest_checkpoint(run.path / "checkpoint", with_states=True), 2**30 - 10
-    moved = type(checkpoint)(run.path / "checkpoint" / str(2 * tick), run.config, checkpoint.spaces, 2 * tick, {})
+    moved = dataclasses.replace(checkpoint, path=run.path / "checkpoint" / str(2 * tick), step=2 * tick)
     moved.write(checkpoint.policies(), [(0, checkpoint.state(0) | {"tick": np.int32(tick)})])
 
     run = jaxdaw.resume("run", steps=2**31 + 22)
