@@ -1,4 +1,5 @@
 from .agents.common.hooks import ChecksBudget as ChecksBudget
+from .agents.common.hooks import ChecksRewards as ChecksRewards
 from .agents.common.hooks import HasOptionalState as HasOptionalState
 from .agents.common.hooks import Measures as Measures
 from .agents.common.hooks import NeedsWorkingMemory as NeedsWorkingMemory

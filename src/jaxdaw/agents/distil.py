@@ -177,6 +177,9 @@ class DistilAgent:
         if clock.tick > max(clock.horizon, imitation_end) and not self.settings.refine_share:
             raise InputError("refine_share is 0, so this tree is not refined and more steps would do nothing.")
 
+    def reward_warning(self, largest: float, final: bool) -> str | None:
+        return self.teacher.reward_warning(largest, final)
+
     def working_bytes(self) -> int:
         return self.teacher.working_bytes()
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdaw.agents.common.hooks import unscaled_rewards
 from jaxdaw.agents.common.pace import GreedyBreaks, RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState, empty_buffer, epsilon_schedule, update_target, working_bytes
@@ -104,6 +105,10 @@ class DQNAgent:
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         return epsilon_schedule(self.settings, self.parts, clock, clock, self.settings.epsilon_steps)
+
+    def reward_warning(self, largest: float, final: bool) -> str | None:
+        remedy = "Scale them in the environment, set agent.rewards.clip, or use ppo."
+        return unscaled_rewards(largest, final, remedy, self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
         return working_bytes(self.spaces, self.settings.batch_size, self.settings.quantiles)

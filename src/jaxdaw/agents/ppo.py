@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from jaxdaw.agents.common.hooks import Status
+from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.pace import RolloutPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.diagnostics import gradients_through_time
@@ -224,7 +224,7 @@ class PPOAgent:
             if carry is not None:
                 carry = LearnerCarry(memories, steps.action[-1], carry.starts.write_block(block, carry.memories))
             if settings.normalise_observations and not settings.scales_observations:
-                new = new._replace(normaliser=new.normaliser.including(flat.before.observation))
+                new = new._replace(normaliser=new.normaliser.including(flat.before.observation, whole_rollout=True))
             samples, plateau = new.samples.write_block(block, samples), new.plateau and new.plateau.including(steps)
             return new._replace(samples=samples, reward_scale=scale, plateau=plateau, learner_carry=carry)
 
@@ -293,7 +293,7 @@ class PPOAgent:
             Table.empty(blank, self.block_rows << settings.rollout_doublings),
             Table.empty(Samples(inputs, blank.action, *jnp.zeros(3)), self.block_rows << settings.rollout_doublings),
             normaliser,
-            RewardScale.start(settings.envs),
+            RewardScale.start(settings.envs, spaces.rules),
             None if settings.plateau_share is None else Plateau.start(settings.envs),
             actor_carry,
             learner_carry,
@@ -305,6 +305,10 @@ class PPOAgent:
         if self.recurrent and isinstance(shape, Network):
             return recurrent_mlp(self.spaces, outputs, shape, self.settings, self.parts, key, gain)
         return build_model(self.parts.get(name), self.spaces, outputs, shape, key, gain)
+
+    def reward_warning(self, largest: float, final: bool) -> str | None:
+        settings, remedy = self.settings, "Turn agent.normalise_rewards on."
+        return None if settings.normalise_rewards else unscaled_rewards(largest, final, remedy, settings.rewards.clip)
 
     def working_bytes(self) -> int:
         models = (self.settings.actor, self.settings.critic)

@@ -28,7 +28,7 @@ class R2D2Agent:
         self.settings, self.parts = settings, parts
         self.q = SequenceQ(settings, spaces, parts, settings.rescale_values)
         self.metrics, self.pace = (*self.q.metrics, *_STALENESS), self.q.pace
-        self.updates, self.policies = self.q.updates, self.q.policies
+        self.updates, self.policies, self.reward_warning = self.q.updates, self.q.policies, self.q.reward_warning
         self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs
 
     def init(self, key: PRNGKeyArray) -> SequenceState:

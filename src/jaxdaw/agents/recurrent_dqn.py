@@ -38,7 +38,7 @@ class RecurrentDQNAgent:
     def __init__(self, settings: RecurrentDQN, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings, self.q = settings, SequenceQ(settings, spaces, parts, rescale=False)
         self.metrics, self.pace = self.q.metrics, self.q.pace
-        self.updates, self.policies = self.q.updates, self.q.policies
+        self.updates, self.policies, self.reward_warning = self.q.updates, self.q.policies, self.q.reward_warning
         self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs
 
     def init(self, key: PRNGKeyArray) -> SequenceState:

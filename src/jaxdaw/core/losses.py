@@ -8,7 +8,7 @@ PerSample = Float[Array, " batch"]
 PerAction = Float[Array, "batch n"]
 
 
-def pick(values: Float[Array, "*batch n"], index: Int[Array, "*batch"]) -> Float[Array, "*batch"]:
+def pick(values: Float[Array, "*batch n"], index: Int[Array, "*#batch"]) -> Float[Array, "*batch"]:
     """One entry of each row. Unlike indexing, its gradient needs no scatter."""
     return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
 

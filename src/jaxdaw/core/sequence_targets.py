@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 _SLOPE = 1e-3
-Series = Float[Array, "time *batch"]
+Series = Float[Array, "time *#batch"]
 
 
 def value_rescale(values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
@@ -20,7 +20,7 @@ def inverse_value_rescale(values: Float[Array, "*batch"]) -> Float[Array, "*batc
 
 
 def n_step_targets(
-    *, rewards: Series, discounts: Series, next_values: Series, real: Bool[Array, "time *batch"], n: int
+    *, rewards: Series, discounts: Series, next_values: Series, real: Bool[Array, "time *#batch"], n: int
 ) -> Series:
     """Each step's n-step return. It is shorter where the `real` steps end, and bootstraps there."""
     goes_on = jnp.concatenate([real[1:], jnp.zeros_like(real[:1])])

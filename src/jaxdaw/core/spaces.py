@@ -22,6 +22,10 @@ Observation = tuple[Array, ...]
 Path = tuple[str | int, ...]
 
 MASK_KEY = "action_mask"
+RULES = 2
+"""Numbers the ways in which spaces become networks and scales. A stored run keeps those that it was trained under."""
+# Some environments write "unbounded" as the largest float, and some as a million or more either way.
+_HUGE, _ENDLESS = 1e6, 1e30
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,31 @@ class Box:
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
+    rules: int = RULES
 
     @property
     def is_image(self) -> bool:
-        sides = sorted(self.shape)
+        """A stack of images counts too, with its frames as further channels."""
+        sides = sorted(self.shape[-3:])
         shaped = (len(sides) == 3 and sides[1] >= 5) or (len(sides) == 2 and sides[0] >= 20)
-        return shaped and max(map(abs, self.low + self.high)) < 1e6
+        if self.rules == 1:
+            shaped &= len(self.shape) <= 3
+        elif shaped:
+            shaped = min(self.shape[axis] for axis in self.image_axes) >= 3
+        return shaped and max(map(abs, self.low + self.high)) < _HUGE
+
+    @property
+    def image_axes(self) -> tuple[int, int]:
+        """Height and width, from the end. Of two layouts, the one with equal sides, or else fewer channels."""
+        first, middle, last = (0, *self.shape)[-3:]
+        channels_first = len(self.shape) == 2 or (first != middle and (middle == last or first < last))
+        return (-2, -1) if channels_first else (-3, -2)
+
+    @property
+    def has_nominal_bounds(self) -> bool:
+        """Whether an element has finite bounds that `scaling` takes to mean "unbounded"."""
+        low, high = np.broadcast_arrays(self.low, self.high)
+        return bool(((low == -high) & (high >= _HUGE) & (high < _ENDLESS)).any())
 
     @functools.cached_property
     def stored_dtype(self) -> np.dtype:
@@ -47,9 +70,16 @@ class Box:
     def scaling(self) -> Float[np.ndarray, "4 size"]:
         """For each element of an action: the centre and half-width that scale it, and the bounds that clip it."""
         low, high = (np.broadcast_to(bound, math.prod(self.shape)) for bound in (self.low, self.high))
-        # Some environments write "unbounded" as the largest float.
-        bounded = (np.abs(low) < 1e6) & (np.abs(high) < 1e6)
+        bounded = (np.abs(low) < _HUGE) & (np.abs(high) < _HUGE)
         lowest, highest = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        if self.rules > 1:
+            endless = _ENDLESS if np.dtype(self.dtype).kind == "f" else 2**31 - 1
+            bounded |= (np.abs(low) < endless) & (np.abs(high) < endless) & (low != -high)
+            # With one bound that rules zero out, -1 is that bound, and the step to 0 is its size.
+            near = np.clip(0, low, high)
+            far = near + 2 * np.sign(near) * np.maximum(np.abs(near), 1)
+            cases = [bounded, near > 0, near < 0]
+            lowest, highest = np.select(cases, [low, near, far], -1), np.select(cases, [high, far, near], 1)
         rows = [(highest + lowest) / 2, (highest - lowest) / 2, _inward(low, high), _inward(high, low)]
         return np.array(rows, np.float32)
 
@@ -100,6 +130,14 @@ class Spaces:
     """Whether steps say when a life is lost."""
     random_and_human: tuple[float, float] | None = None
     """The published scores that returns are normalised by."""
+    rules: int = RULES
+
+    def under_rules(self, rules: int) -> "Spaces":
+        *observation, action = (
+            dataclasses.replace(space, rules=rules) if isinstance(space, Box) else space
+            for space in (*self.observation, self.action)
+        )
+        return dataclasses.replace(self, observation=tuple(observation), action=action, rules=rules)
 
     @property
     def size(self) -> int:
@@ -180,7 +218,7 @@ class Spaces:
         # A run stored before a field existed takes its default.
         given = {field.name: frozen(stored[field.name]) for field in dataclasses.fields(Spaces) if field.name in stored}
         given["observation"], given["action"] = tuple(map(space, stored["observation"])), space(stored["action"])
-        return Spaces(**given)
+        return Spaces(**given).under_rules(stored.get("rules", RULES))
 
 
 def blank_action(space: Space) -> Array:

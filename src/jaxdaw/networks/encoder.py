@@ -1,6 +1,7 @@
 """Turns an observation of any supported space into one vector of features."""
 
 import math
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.optimiser import parameter
-from jaxdaw.core.spaces import Box, Choices, Observation, Space
+from jaxdaw.core.spaces import Box, Choices, Observation, Space, Spaces, name_of
 from jaxdaw.networks.layers import HIDDEN_GAIN, Convolution, Dense
 from jaxdaw.networks.precision import in_precision, precision_field
 from jaxdaw.settings.groups import Network
@@ -28,7 +29,7 @@ class ImageEncoder(eqx.Module):
 
     def __init__(self, space: Box, settings: Network, key: PRNGKeyArray) -> None:
         self.space, self.layers, self.precision = space, [], settings.precision
-        *sides, channels = _channels_last(jnp.empty((0, *space.shape))).shape[1:]
+        *sides, channels = _channels_last(space, np.empty((0, *space.shape))).shape[1:]
         plan = _LARGE_IMAGE if min(sides) >= _SMALLEST_LARGE_SIDE else _SMALL_IMAGE
         for index, (outputs, kernel, stride) in enumerate(plan if settings.convolutions else ()):
             own_key = jax.random.fold_in(key, index)
@@ -38,7 +39,7 @@ class ImageEncoder(eqx.Module):
         self.size = math.prod(sides) * channels
 
     def __call__(self, images: Array) -> Float[Array, "batch features"]:
-        features, scale = _channels_last(images), 1 / max(*self.space.high, 1)
+        features, scale = _channels_last(self.space, images), 1 / max(*self.space.high, 1)
         for layer in in_precision(self.layers, self.precision):
             features, scale = jax.nn.relu(layer(features, scale)), 1.0
         return scale * features.astype(jnp.float32).reshape(len(images), -1)
@@ -73,13 +74,26 @@ class Encoder(eqx.Module):
         return jnp.concatenate([features, jnp.sin(phases), jnp.cos(phases)], axis=1)
 
 
-def _channels_last(images: Array) -> Array:
-    """Of the two layouts, takes the one whose sides are equal, or else whose channels are fewer."""
-    if images.ndim == 3:
-        return images[..., None]
-    first, middle, last = images.shape[1:]
-    channels_first = first != middle and (middle == last or first < last)
-    return images.transpose(0, 2, 3, 1) if channels_first else images
+def _channels_last(space: Box, images: Any) -> Any:
+    height, width = (images.ndim + axis for axis in space.image_axes)
+    others = [axis for axis in range(1, images.ndim) if axis not in (height, width)]
+    moved = images.transpose(0, height, width, *others)
+    return moved.reshape(*moved.shape[:3], math.prod(moved.shape[3:]))
+
+
+def describe_encoders(policy: Any, spaces: Spaces) -> list[str]:
+    """How our networks in `policy` read each array that has more than one axis."""
+    nodes = jax.tree.leaves(policy, is_leaf=lambda node: isinstance(node, Encoder))
+    lines = []
+    for encoder in [node for node in nodes if isinstance(node, Encoder)][:1]:
+        for space, path, image in zip(spaces.observation, spaces.paths, encoder.images, strict=True):
+            how = f"as {flat_width(space):,} plain numbers, by an MLP"
+            if image and image.layers:
+                height, width = (space.shape[axis] for axis in image.space.image_axes)
+                channels = math.prod(space.shape) // (height * width)
+                how = f"as a {height}x{width} image of {channels} channel{'s' * (channels > 1)}, by convolutions"
+            lines += [f"{name_of(path)} of shape {space.shape} is read {how}."] * (len(space.shape) > 1)
+    return lines
 
 
 def flat_width(space: Space) -> int:

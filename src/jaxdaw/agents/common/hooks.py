@@ -29,6 +29,11 @@ class ChecksBudget(Protocol):
         """Raises an `InputError` if a run that ends at `clock` does not suit the agent."""
 
 
+class ChecksRewards(Protocol):
+    def reward_warning(self, largest: float, final: bool) -> str | None:
+        """Runs on the host after each chunk, with the size of the largest reward so far, until it gives a message."""
+
+
 class NeedsWorkingMemory(Protocol):
     def working_bytes(self) -> int:
         """Roughly what learning needs beyond the state."""
@@ -73,7 +78,7 @@ _HOOKS = ReportsStatus, ChecksBudget, NeedsWorkingMemory, HasOptionalState, Meas
 
 
 def check_hooks(agent: Any) -> None:
-    refuse_near_misses(agent, (*_HOOKS, HasOutputs, Staged))
+    refuse_near_misses(agent, (*_HOOKS, ChecksRewards, HasOutputs, Staged))
     for name, other in _OTHER_SPELLINGS.items():
         if hasattr(agent, name) and hasattr(agent, other):
             raise InputError(f"{type(agent).__name__} has both `{name}` and `{other}`, which are one hook. Keep one.")
@@ -84,6 +89,16 @@ def check_hooks(agent: Any) -> None:
 def stage_hook(agent: Any, name: str) -> Callable[..., Any] | None:
     """A member of `Staged`, under either of its spellings."""
     return getattr(agent, name, getattr(agent, _OTHER_SPELLINGS[name], None))
+
+
+def unscaled_rewards(largest: float, final: bool, remedy: str, clip: float | None = None) -> str | None:
+    """For a learner whose values start near 1 and move by a learning rate at a time."""
+    largest = min(largest, clip or largest)
+    if largest > 1e4 or (final and 0 < largest < 1e-4):
+        return (
+            f"The largest reward has size {largest:.3g}, but this agent learns well only from those nearer 1. {remedy}"
+        )
+    return None
 
 
 def optional_state(agent: Any) -> tuple[str, ...]:

@@ -22,8 +22,8 @@ class Agent(Protocol):
 
     On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if the `pace` says
     so. Floats and periods in the settings may be tracers. An agent may also follow any of `ReportsStatus`,
-    `ChecksBudget`, `NeedsWorkingMemory`, `HasOptionalState`, `Measures`, `HasOutputs`, `Tabulated`, `Staged` and
-    `TrainsPoliciesLate`.
+    `ChecksBudget`, `ChecksRewards`, `NeedsWorkingMemory`, `HasOptionalState`, `Measures`, `HasOutputs`, `Tabulated`,
+    `Staged` and `TrainsPoliciesLate`.
     """
 
     @property

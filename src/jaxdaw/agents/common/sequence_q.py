@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import Status
+from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState, epsilon_schedule, update_target
@@ -174,6 +174,9 @@ class SequenceQ:
             gauges |= {f"params.{name}.{figure}": value for figure, value in figures.items()}
         idle = (clock.tick >= clock.horizon) & (learning.tick > 0) & (state.learner.updates == 0)
         return Status(gauges, {"Nothing was learned: no episode or sequence was ever complete. Raise steps.": idle})
+
+    def reward_warning(self, largest: float, final: bool) -> str | None:
+        return unscaled_rewards(largest * self.settings.reward_scale, final, "Set agent.reward_scale to suit them.")
 
     def working_bytes(self, rows: int) -> int:
         """Each row's activations are kept for the backward pass, and an image's patches are the largest."""

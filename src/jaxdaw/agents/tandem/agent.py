@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import Status
+from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState, empty_buffer, epsilon_schedule, update_target, working_bytes
@@ -179,6 +179,10 @@ class TandemAgent:
                 f"fork.share is {fork.share}, which is step {due * clock.envs:,}, before anything is learned. "
                 "Raise it or steps, or lower prefill_steps."
             )
+
+    def reward_warning(self, largest: float, final: bool) -> str | None:
+        remedy = "Scale them in the environment, set agent.rewards.clip, or use ppo."
+        return unscaled_rewards(largest, final, remedy, self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
         return sum(working_bytes(self.spaces, self.settings.batch_size, role.quantiles) for role in self.roles)

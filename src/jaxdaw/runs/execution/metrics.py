@@ -28,6 +28,7 @@ class MetricAccumulator(eqx.Module):
     losses: Float[Array, " window"]
     info_sums: Float[Array, "2 names"] | None
     """The totals of the environment's info, and how many steps had each."""
+    largest_reward: Float[Array, ""]
     names: tuple[str, ...] = eqx.field(static=True)
 
     @staticmethod
@@ -35,7 +36,7 @@ class MetricAccumulator(eqx.Module):
         zero, window = jnp.int32(0), jnp.zeros(WINDOW)
         info_sums = jnp.zeros((2, infos)) if infos else None
         sums = jnp.zeros((envs, 3)), jnp.zeros(len(names) + 1)
-        return MetricAccumulator(zero, zero, *sums, window, window, info_sums, tuple(names))
+        return MetricAccumulator(zero, zero, *sums, window, window, info_sums, jnp.float32(0), tuple(names))
 
     def field_names(self) -> list[str]:
         return list(self.names)
@@ -60,6 +61,7 @@ class MetricAccumulator(eqx.Module):
             given = ~jnp.isnan(step.info)
             info_sums = self.info_sums + jnp.stack([jnp.where(given, step.info, 0), given]).sum(1)
         new = dataclasses.replace(self, ticks=self.ticks + 1, episode_sums=sums, rewards=rewards, info_sums=info_sums)
+        new = dataclasses.replace(new, largest_reward=jnp.maximum(self.largest_reward, jnp.abs(reward).max()))
         return new, jnp.where(ended, 0, episodes)
 
     def with_update(self, metrics: Float[Array, " sums"], loss: Float[Array, ""]) -> "MetricAccumulator":

@@ -125,7 +125,8 @@ def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def as_trained(env: Env, trained: Spaces) -> Env:
-    """The environment as a stored run saw it. An older release may have missed its masks."""
+    """The environment as a stored run saw it. An older release may have missed its masks, or had other rules."""
+    env = dataclasses.replace(env, spaces=env.spaces.under_rules(trained.rules))
     if env.spaces.masked and not trained.masked:
         message = f"{env.name} has action masks, but this run was trained without them, and goes on so."
         warnings.warn(message, RunWarning, stacklevel=3)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.agents.common.hooks import ReportsStatus, Status
 from jaxdaw.agents.common.protocol import policies_of
@@ -28,6 +28,7 @@ class Report(NamedTuple):
     diverged_at: Int[Array, ""]
     env_broke_at: Int[Array, ""]
     status: Status
+    largest_observation: Float[Array, ""]
 
 
 def over_seeds(function: Callable[..., Any], *batched: Any) -> Any:
@@ -63,7 +64,8 @@ def _report(program: Program, states: State) -> Report:
         policies, updates = policies_of(agent, state.agent), agent.updates(state.agent)
         clock = program.clock(state.tick)
         status = Status(*agent.status(state.agent, clock)) if implements(agent, ReportsStatus) else Status({}, {})
-        return Report(policies, all_finite(policies), updates, state.metrics, *troubles, status)
+        largest = jnp.array([jnp.abs(array.astype(float)).max() for array in state.percept.observation]).max()
+        return Report(policies, all_finite(policies), updates, state.metrics, *troubles, status, largest)
 
     return over_seeds(report, states)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 import threading
 import time
 import warnings
@@ -11,22 +12,27 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.agents.common.hooks import stage_hook
+from jaxdaw.agents.common.hooks import ChecksRewards, stage_hook
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import Trial
 from jaxdaw.core.packing import named_leaves
+from jaxdaw.core.spaces import Box
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, RunWarning
+from jaxdaw.networks.encoder import describe_encoders
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.execution.cores import core_count
 from jaxdaw.runs.execution.devices import find_devices, optional_paths
 from jaxdaw.runs.execution.drivers import CompiledDriver, Driver
+from jaxdaw.runs.execution.health import divergence
 from jaxdaw.runs.execution.host_driver import HostDriver
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, compile_advance, split_seeds, state_shapes
 from jaxdaw.runs.storage.arrays import from_arrays, inside, packed_nodes, rows, stacked, to_arrays
 from jaxdaw.runs.storage.checkpoint import Checkpoint
+from jaxdaw.settings.agents import traits
 
 _log = logging.getLogger("jaxdaw")
 
@@ -39,6 +45,7 @@ class SeedPool:
         self.threads = cleanup.enter_context(ThreadPoolExecutor(max(core_count(), len({d for _, d in self.shares}))))
         self.failed: dict[int, int] = {}
         self.warned: list[str] = []
+        self.largest_rewards, self.checks_rewards = dict.fromkeys(plan.config.seed_values, 0.0), True
         self.reports: dict[int, Report] = {}
         self.policies: dict[int, dict[str, Policy]] = {}
         """Each seed's last good policies."""
@@ -47,7 +54,10 @@ class SeedPool:
         kinds = {(len(seeds), device) for seeds, device in self.shares if compiles}
         self.compiling = [self.threads.submit(compile_advance, plan.program, *kind) for kind in kinds]
         self._restore(checkpoint)
-        if checkpoint is not None and trains:
+        self.encoders = describe_encoders(self.policies[plan.config.seed], plan.env.spaces)
+        if checkpoint is None:
+            self._announce_start()
+        elif trains:
             self._announce(checkpoint.step)
 
     @property
@@ -141,6 +151,16 @@ class SeedPool:
             kept, now = rows(stored, seed - config.seed), self.reports[seed].policies
             self.policies[seed] = {k: from_arrays(x, own) if (own := inside(kept, k)) else x for k, x in now.items()}
 
+    def _announce_start(self) -> None:
+        for line in self.encoders:
+            _log.info(f"The {line}")
+        if isinstance(action := self.plan.env.spaces.action, Box) and action.has_nominal_bounds:
+            message = (
+                "The action's bounds, a million or more either way, are taken to mean unbounded, so actions start "
+                "near 1 in size. If the whole range matters, wrap the environment in RescaleAction."
+            )
+            self._warn([message])
+
     def _announce(self, step: int) -> None:
         opening, optional = f"Resuming from step {step:,}", " and ".join(self.optional).replace("agent.", "")
         if self.refilling:
@@ -167,19 +187,25 @@ class SeedPool:
             self.reports |= batch.reports()
         for seed in self.healthy:
             report = self.reports[seed]
-            for message in [text for text, due in report.status.warnings.items() if due and text not in self.warned]:
-                self.warned.append(message)
-                warnings.warn(message, RunWarning, stacklevel=2)
+            self._warn(text for text, due in report.status.warnings.items() if due)
+            largest = self.largest_rewards[seed] = max(self.largest_rewards[seed], float(report.metrics.largest_reward))
             good = report.finite and not report.diverged_at
             if good or seed not in self.policies:
                 self.policies[seed] = report.policies
             if not good and not report.env_broke_at:
                 self.failed[seed] = self.plan.steps_at(int(report.diverged_at) or self.tick)
-                message = (
-                    f"Seed {seed} diverged at step {self.failed[seed]:,}: its loss or weights are not finite. "
-                    "Its last good policy is kept. A lower learning rate may help."
-                )
-                warnings.warn(message, RunWarning, stacklevel=2)
+                why = divergence(report, largest, traits(self.plan.config.agent).main_policy)
+                warnings.warn(f"Seed {seed} diverged at step {self.failed[seed]:,}: {why}", RunWarning, stacklevel=2)
+        if self.checks_rewards and implements(agent := self.plan.agent, ChecksRewards):
+            largest = max((self.largest_rewards[seed] for seed in self.healthy), default=0)
+            if math.isfinite(largest) and (message := agent.reward_warning(largest, tick >= self.plan.ticks)):
+                self.checks_rewards = False
+                self._warn([message])
+
+    def _warn(self, messages: Iterable[str]) -> None:
+        for message in [message for message in messages if message not in self.warned]:
+            self.warned.append(message)
+            warnings.warn(message, RunWarning, stacklevel=3)
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         # `disable_jit` holds only in the thread that asked for it.

@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxdaw.core.packing import Arrays
 from jaxdaw.settings.migrations import Formats
 
@@ -47,6 +49,7 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
     # It left out every name that merely began with one of these.
     left_out = [] if config["checkpoint_replay"] else ["agent.replay*", "envs", "percept"]
     manifest = manifest | {"layouts": {}, "left_out": left_out, "renames": _RENAMES_OF_RUNS_1}
+    manifest |= {"spaces": manifest["spaces"] | {"rules": 1}, "zeros": ["metrics.largest_reward"]}
     if agent["name"] not in _METRICS_1:
         return manifest
     activations = _ACTIVATIONS * agent.get("diagnostics", {}).get("activations", False)
@@ -61,9 +64,10 @@ CHECKPOINT_FORMATS = Formats((_from_format_1,))
 
 
 def renamed(arrays: Arrays, manifest: Mapping[str, Any]) -> Arrays:
+    """One seed's state under today's names, with zeros for the counts that it lacks."""
     for old, new in manifest.get("renames", ()):
         arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
-    return arrays
+    return arrays | {name: np.zeros((), np.float32) for name in manifest.get("zeros", ())}
 
 
 def stored_layout(manifest: Mapping[str, Any], node: str, fields: Sequence[str]) -> Sequence[str]:

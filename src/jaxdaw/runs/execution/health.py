@@ -1,0 +1,30 @@
+"""Why a seed diverged, in the user's terms."""
+
+import numpy as np
+
+from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.packing import named_leaves
+from jaxdaw.runs.execution.seed_batch import Report
+
+# Sums of the squares of numbers beyond this pass the largest float32.
+_TOO_LARGE = 1e15
+
+
+def divergence(report: Report, largest_reward: float, main: str | None) -> str:
+    """What is not finite, and the likeliest remedy. `main` is the main policy's other name."""
+    broken = [name for name, leaf in named_leaves(report.policies).items() if not np.isfinite(leaf).all()]
+    sums = zip(report.metrics.names, np.asarray(report.metrics.metric_sums), strict=False)
+    losses = [name for name, total in sums if "loss" in name and not np.isfinite(total)]
+    what = "its loss or weights are not finite"
+    if len(report.policies) > 1:
+        policies = dict.fromkeys(name.partition(".")[0] for name in broken)
+        parts = [f"the {main or name if name == MAIN_POLICY else name} policy" for name in policies]
+        if parts := parts + [name for name in losses if name != "loss"]:
+            what = f"{' and '.join(parts)} {'are' if parts[1:] else 'is'} not finite"
+    if largest_reward > _TOO_LARGE:
+        remedy = f"A reward of size {largest_reward:.3g} is too large for float32. Scale or clip the rewards."
+    elif report.largest_observation > _TOO_LARGE or any(".normaliser." in name for name in broken):
+        remedy = f"An observation is too large for float32. Scale observations to below {_TOO_LARGE:.0e}."
+    else:
+        remedy = "A lower learning rate may help."
+    return f"{what}. Its last good policy is kept. {remedy}"
