@@ -94,6 +94,24 @@ def test_each_models_sizes_carry_over(name, sizes, memory):
     )
 
 
+def test_another_models_key_gets_a_notice():
+    with pytest.warns(jaxdaw.RunWarning, match="never reads model.memory.output_size"):
+        build_config(written(model={"memory": EXPERIMENT["model"]["memory"] | {"output_size": 8}}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "env"),
+    [
+        ("atari", "ALE/Asteroids-v5", "atari/Asteroids"),
+        ("atari", "PongNoFrameskip-v4", "atari/Pong"),
+        ("other", "LunarLander-v2", "gymnasium/LunarLander-v3"),
+    ],
+)
+def test_ids_become_ones_that_open(command, kind, name, env):
+    collect = {"env": name, "popgym_env": False, "atari_env": kind == "atari", "env_kwargs": {}}
+    assert yaml.safe_load(command("convert", "memoroids", written(collect=collect))[1])["env"] == env
+
+
 def test_episodes_of_varying_length_count_at_their_limit():
     with pytest.warns(jaxdaw.RunWarning, match="counts as 400 steps"):
         config = build_config(written(collect={"env": "popgym.envs.PositionOnlyCartPoleMedium", "env_kwargs": {}}))
@@ -107,6 +125,8 @@ def test_episodes_of_varying_length_count_at_their_limit():
         ({"model": {"mlp_size": 16}}, "input_size is 8, but must equal model.mlp_size = 16"),
         ({"train": {"gamma": None}}, "has no train.gamma"),
         ({"train": {"batchsize": 5}}, "Did you mean 'train.batch_size'"),
+        ({"model": {"memory": EXPERIMENT["model"]["memory"] | {"dropuot": 0.1}}}, "Did you mean 'dropout'"),
+        ({"model": {"memory": {"input_size": 8, "d_hiden": 4}}}, "Did you mean 'd_hidden'"),
         ({"train": {"target_delay": 0}}, "train.target_delay is 0"),
         ({"collect": {"env": "popgym.envs.RepeatLastEasy"}}, "Unknown POPGym task 'RepeatLast'"),
     ],

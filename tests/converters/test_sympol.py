@@ -1,8 +1,10 @@
+import sys
 from pathlib import Path
 
 import pytest
 
 import jaxdaw
+from jaxdaw.envs.registry import open_env
 from jaxdaw.settings.sources import build_config
 
 
@@ -51,6 +53,31 @@ def test_stored_settings_win_unless_flags_may_overwrite_them(converted):
     assert converted("--actor stateActionDT --use_best_config --depth 8")[0].agent.tree.max_depth == 8
 
 
+@pytest.mark.parametrize("env", ["Catch-bsuite", "Breakout-MinAtar", "PointRobot-misc"])
+def test_gymnaxs_own_ids_open(converted, env):
+    config, notices = converted(f"--env_id {env}")
+    assert (open_env(config.env).name, notices) == (f"gymnax/{env}", "")
+
+
+def test_a_retired_id_becomes_its_successor(converted):
+    config, notices = converted("--env_id LunarLanderContinuous-v2")
+    assert config.env == "LunarLanderContinuous-v3" and "has replaced" in notices
+
+
+def test_a_missing_package_does_not_stop_a_conversion(converted, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnax", None)
+    config, notices = converted("--env_id Catch-bsuite")
+    assert config.env == "gymnax/Catch-bsuite" and "jaxdaw[gymnax]" in notices
+
+
+@pytest.mark.parametrize("actor", ["mlp", "sdt", "d-sdt", "stateActionDT"])
+def test_only_sympols_trees_accumulate_gradients(converted, actor):
+    config, notices = converted(f"--actor {actor} --accumulate_gradients_every 4 --learning_rate_actor_leaf_array 0.1")
+    ppo = getattr(config.agent, "teacher", config.agent)
+    assert (ppo.accumulate, ppo.batch_doublings) == (1, 0)
+    assert "nothing with --accumulate_gradients_every, --learning_rate_actor_leaf_array." in notices
+
+
 @pytest.mark.parametrize(("actor", "other"), [("mlp", None), ("d-sdt", "soft"), ("stateActionDT", "teacher")])
 def test_a_converted_config_trains(converted, actor, other):
     converted(
@@ -69,6 +96,9 @@ def test_a_converted_config_trains(converted, actor, other):
         ("sympol --gamma 2", "gamma is 2.0"),
         ("sympol --actor oak", "invalid choice"),
         ("sympol --env_id MiniGrid-DistShift4-v0 --use_best_config", "no stored settings"),
+        ("sympol --env_id Catsh-bsuite", "Did you mean 'Catch-bsuite'"),
+        ("sympol --env_id CartPool-v1", "Did you mean 'CartPole-v1'"),
+        ("sympol --env_id MiniGrid-DoorKey-4x4-v0", "Unknown environment"),
         ("simpol", "Did you mean 'sympol'"),
     ],
 )

@@ -65,6 +65,8 @@ def test_spellings_are_read_as_absl_reads_them(line):
     [
         ("--batchsize 3", "Did you mean '--batch_size'"),
         ("--use_sticky_actions true", "Unexpected argument 'true'"),
+        ("--environment_name=pongg", "Did you mean 'pong'"),
+        ("--num_iterations=1.000", "Write 1000 or 1"),
         ("--seed", "needs a value"),
         ("--loss_active=sarsa", "must be one of"),
         ("--loss_passive=qr", "needs both or neither"),

@@ -11,6 +11,7 @@ from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import own_spelling, switchable, walk, with_kind
+from jaxdaw.settings.numerals import read_float
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
@@ -136,7 +137,7 @@ def _env_option(text: str) -> tuple[str, Any]:
         raise InputError(f"--env-option is {text!r}, but must be KEY=VALUE, such as layout=3.")
     if value[:1] in ("[", "{", '"', "'"):
         return key, parse_yaml(value, f"--env-option {key}")
-    for number in (int, float):
+    for number in (int, read_float):
         with contextlib.suppress(ValueError):
             return key, number(value)
     return key, {"true": True, "false": False, "null": None, "none": None}.get(value.lower(), value)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
+from jaxdaw.converters.environments import with_working_env
 from jaxdaw.converters.memoroids import from_memoroids_file
 from jaxdaw.converters.sympol import from_sympol
 from jaxdaw.converters.tandem import from_tandem
@@ -17,6 +18,7 @@ def convert(project: str, arguments: Sequence[str] = ()) -> str:
     if project.lower() not in PROJECTS:
         raise unknown("project", project, PROJECTS)
     config, notices = PROJECTS[project.lower()]([str(argument) for argument in arguments])
-    for notice in notices:
+    config, more = with_working_env(config)
+    for notice in notices + more:
         warnings.warn(notice, RunWarning, stacklevel=2)
     return dump_yaml(config.as_dict())

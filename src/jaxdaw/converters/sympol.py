@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxdaw.converters.environments import own_id
 from jaxdaw.converters.sympol_flags import AGENT, DROPPED, RUN, TREE_RATES, read_flags
 from jaxdaw.errors import InputError
 from jaxdaw.settings.config import Config
@@ -28,6 +29,8 @@ _PLAIN = {
     "learning_rate_critic": "critic_optimiser.learning_rate",
 }
 _NEVER_STORED = ("normEnv", "clip_coef", "accumulate_gradients_every")
+# The original accumulates gradients for its own trees only.
+_NO_ACCUMULATION = {"accumulate_gradients_every": 1, "static_batch": True}
 _CONTINUOUS_HALF_RANGES = {"Pendulum-v1": 2.0, "MountainCarContinuous-v0": 1.0}
 _DOUBLINGS, _DECAY, _AVERAGED_SHARE, _CLONED_STEPS = 7, 1e-4, 0.1, 12_500
 
@@ -55,20 +58,25 @@ def from_sympol(arguments: Sequence[str]) -> tuple[Config, list[str]]:
         if overridden:
             notices.append(f"The stored settings override --{', --'.join(overridden)}. Add --overwrite_explicit.")
             flags = {flag: value for flag, value in flags.items() if flag not in overridden}
+    if actor != "sympol":
+        flags |= _NO_ACCUMULATION
     if flags.get("SWA"):
         notices.append("--SWA has no effect in the original. Here it averages the weights over the last tenth.")
 
     half_range = _CONTINUOUS_HALF_RANGES.get(env, 1.0)
     plateau_share = min(1, run["eval_freq"] / run["total_steps"])
     ppo = _with_flags(agent.teacher if isinstance(agent, Distil) else agent, flags, half_range, plateau_share)
+    if unread := [flag for flag in _unread(actor, ppo, env) if flag in typed]:
+        notices.append(f"With this actor, critic and task, the original does nothing with --{', --'.join(unread)}.")
     steps = run["total_steps"]
     if actor == "stateActionDT":
+        continuous = env in _CONTINUOUS_HALF_RANGES or typed.get("action_type") == "continuous"
         cloning = {"teacher": ppo, "teacher_share": steps / (steps + _CLONED_STEPS)}
-        tree = {"max_depth": flags.get("depth", AGENT["depth"]), "per_action": env in _CONTINUOUS_HALF_RANGES}
+        tree = {"max_depth": flags.get("depth", AGENT["depth"]), "per_action": continuous}
         ppo, steps = updated(agent, cloning | {"tree": tree}), steps + _CLONED_STEPS
     config = Config(
         agent=ppo,
-        env=env,
+        env=own_id(env),
         env_options={"view_size": run["view_size"]} if env.startswith("MiniGrid-") else {},
         steps=steps,
         seed=run["seed"],
@@ -78,6 +86,20 @@ def from_sympol(arguments: Sequence[str]) -> tuple[Config, list[str]]:
         outputs_at_evaluations=run["render_each_eval"],
     )
     return config, notices
+
+
+def _unread(actor: str, ppo: PPO, env: str) -> list[str]:
+    kinds = {type(ppo.actor), type(ppo.critic)}
+    needs = {
+        (*_NO_ACCUMULATION, *TREE_RATES, "learning_rate_actor_log_std"): actor == "sympol",
+        ("learning_rate_actor",): actor != "sympol",
+        ("depth",): kinds != {Network} or actor == "stateActionDT",
+        ("n_estimators",): Tree in kinds,
+        ("temperature",): SoftTree in kinds,
+        ("num_layers", "neurons_per_layer"): Network in kinds,
+        ("view_size",): env.startswith("MiniGrid-"),
+    }
+    return [flag for flags, read in needs.items() if not read for flag in flags]
 
 
 def _stored(family: str, env: str) -> Any:

@@ -87,7 +87,7 @@ def _learner(flags: Mapping[str, Any], role: str) -> dict[str, Any]:
     return {
         "loss": loss,
         # The original clips each sample's share of the gradient, so its threshold moves with the batch size.
-        "error_clip": flags["batch_size"] / 32,
+        "error_clip": flags["batch_size"] / 32 if loss.startswith("double_q") else None,
         "quantiles": _QUANTILES if network == "qr" else None,
         "network.shared_bias": network != "qr",
         "optimiser": _OPTIMISERS[flags[f"optimizer_{role}"]],

@@ -59,7 +59,8 @@ def agent_names() -> list[str]:
 
 def default_agent(name: object) -> AgentSettings:
     """The default settings of the agent called `name`."""
-    wanted = respelt(canonical(name).replace("_", "-"), agent_names())
+    wanted = canonical(name).replace("_", "-")
+    wanted = wanted if wanted in _BUILT_IN else respelt(wanted, agent_names())
     if wanted in _BUILT_IN:
         return _BUILT_IN[wanted]()
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=str(name)):

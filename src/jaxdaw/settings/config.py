@@ -1,5 +1,6 @@
 """Everything that defines a run."""
 
+import dataclasses
 import numbers
 import re
 import typing
@@ -46,6 +47,8 @@ class Config:
     wandb_tags: tuple[str, ...] = setting((), "Their tags.")
     debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
+    chosen: Mapping[str, bool] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    """The settings that differ from their preset or default: true if the user gave them, false if a stored file did."""
 
     def check(self) -> None:
         # The environment gets its options as they will come back from the disk, so that resuming changes none.

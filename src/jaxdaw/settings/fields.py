@@ -3,17 +3,15 @@
 import copy
 import dataclasses
 import functools
-import math
-import numbers
 import operator
 import types
 import typing
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from decimal import Decimal, InvalidOperation
 from importlib.metadata import EntryPoint
 from typing import Any, Literal, TypeVar, dataclass_transform
 
 from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.numerals import check_list, read_number
 from jaxdaw.settings.spellings import canonical, respelt
 
 T = TypeVar("T")
@@ -36,13 +34,22 @@ def setting(
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
 
 
+def default_of(field: dataclasses.Field) -> Any:
+    return typing.cast(Any, field.default_factory)()
+
+
+def _settings(group: Any) -> list[dataclasses.Field]:
+    """A field that takes no part in comparisons is a note about the settings, and not one of them."""
+    return [field for field in dataclasses.fields(group) if field.compare]
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def settings_class(cls: type[T]) -> type[T]:
     """Makes a frozen dataclass that converts and checks its fields, then calls its own `check`."""
 
     def convert_fields(self: Any) -> None:
-        for field in dataclasses.fields(self):
-            default = typing.cast(Any, field.default_factory)()
+        for field in _settings(self):
+            default = default_of(field)
             object.__setattr__(self, field.name, _read(cls, field, getattr(self, field.name), field.name, default))
         if hasattr(self, "check"):
             self.check()
@@ -63,7 +70,7 @@ def settings_class(cls: type[T]) -> type[T]:
 
 def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """`current` with `changes` applied. Groups merge, and errors give the whole dotted name."""
-    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, current))}
+    fields = {field.name: field for field in _settings(current)}
     values = {}
     for name, value in _nested(changes, prefix, fields).items():
         if name not in fields:
@@ -74,7 +81,7 @@ def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
 
 def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
     """The dotted name, field and value of every setting in `group` and the groups inside it."""
-    for field in dataclasses.fields(group):
+    for field in _settings(group):
         value = getattr(group, field.name)
         if dataclasses.is_dataclass(value):
             yield from walk(value, f"{prefix}{field.name}.")
@@ -84,7 +91,7 @@ def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field,
 
 def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, list[str], str]]:
     """The dotted name, the choices and the value of each `kind` that picks between groups."""
-    for field in dataclasses.fields(group):
+    for field in _settings(group):
         if dataclasses.is_dataclass(value := getattr(group, field.name)):
             if kinds := _kinds(type(group), field.name):
                 yield f"{prefix}{field.name}.kind", list(kinds), getattr(value, "kind")  # noqa: B009
@@ -105,7 +112,7 @@ def with_kind(group: T, name: str, kind: str, prefix: str = "") -> T:
 def plain(value: Any) -> Any:
     """Settings as the dicts and lists that YAML and JSON can hold."""
     if dataclasses.is_dataclass(value):
-        entries = {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        entries = {field.name: plain(getattr(value, field.name)) for field in _settings(value)}
         for name in [name for name in entries if _kinds(type(value), name)]:
             entries[name] = {"kind": getattr(value, name).kind, **entries[name]}
         return entries
@@ -217,6 +224,8 @@ def convert(hint: Any, value: Any, name: str) -> Any:
             raise InputError(f"{name} is {value!r}, but must be one of: {', '.join(arguments)}.")
         return word
     if origin is tuple:
+        if isinstance(value, str) and arguments[0] is not str:
+            check_list(value, name)
         items = value.strip("[]()").replace(",", " ").split() if isinstance(value, str) else value
         items = items if isinstance(items, list | tuple) else [items]
         return tuple(convert(arguments[0], item, name) for item in items)
@@ -225,18 +234,8 @@ def convert(hint: Any, value: Any, name: str) -> Any:
             raise InputError(f"{name} is {value!r}, but must be true or false.")
         return value if word is None else _TRUTH[word]
     if hint in (int, float):
-        return _number(hint, value, name)
+        return read_number(hint, value, name)
     if hint is not Any and not isinstance(value, origin or hint):
         kind = "text" if hint is str else "a group of names and values"
         raise InputError(f"{name} is {value!r}, but must be {kind}.")
     return value
-
-
-def _number(kind: type, value: Any, name: str) -> float:
-    try:
-        number = Decimal(str(value) if isinstance(value, str | numbers.Real) else "nan")
-    except InvalidOperation:
-        number = Decimal("nan")
-    if not number.is_finite() or not math.isfinite(number) or (kind is int and number != int(number)):
-        raise InputError(f"{name} is {value!r}, but must be a {'whole' if kind is int else 'finite'} number.")
-    return kind(number)

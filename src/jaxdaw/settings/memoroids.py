@@ -25,6 +25,7 @@ _MODELS = {
     "StackedLRU": ("lru", {"d_hidden": "size", "n_layers": "layers"}),
     "StackedS5": ("s5", {"ssm_size": "size", "blocks": "blocks", "n_layers": "layers"}),
 }
+_MEMORY_KEYS = {"input_size", "d_model", "dropout"}.union(*(sizes for _, sizes in _MODELS.values()))
 _ATARI_STEPS, _UNKNOWN_STEPS = 27_000, 1000
 _REQUIRED: Any = object()
 
@@ -135,8 +136,9 @@ def _environment(file: _File) -> tuple[str, dict[str, Any], int, list[str]]:
         else:
             raise unknown("POPGym task", task, [*TASKS, *OTHER_LONGEST])
     elif atari:
-        env, length, limit = f"atari/{re.sub(r'^ALE/|-v5$', '', name)}", _ATARI_STEPS, "max_steps"
-        options = {"stack": 1, "sticky": 0.25} | options
+        game = re.sub(r"^(ale_py:)?(ALE/)?|(NoFrameskip|Deterministic)?-v\d+$", "", name)
+        env, length, limit = f"atari/{game}", _ATARI_STEPS, "max_steps"
+        options = {"stack": 1, "sticky": 0.0 if name.endswith("-v4") else 0.25} | options
     else:
         env, length = ":".join(name.rsplit(".", 1)) if memory_gym else f"gymnasium/{name}", cap or _UNKNOWN_STEPS
     if cap:
@@ -150,6 +152,10 @@ def _model(file: _File) -> dict[str, Any]:
     if name not in _MODELS:
         raise unknown("model.memory_name", name, _MODELS)
     kind, sizes = _MODELS[name]
+    # Published files keep the sizes of other models, which are never read. Any other key is a slip.
+    for key in [key.removeprefix("model.memory.") for key in file.left if key.startswith("model.memory.")]:
+        if key not in _MEMORY_KEYS:
+            raise unknown("key of model.memory", key, sorted(_MEMORY_KEYS))
     memory = {"kind": kind, **{ours: file.count(f"model.memory.{theirs}") for theirs, ours in sizes.items()}}
     if name in ("SFFM", "NSFFM"):
         memory["dropout"] = file.take("model.memory.dropout", float, 0) or None

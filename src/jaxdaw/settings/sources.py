@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -10,10 +11,12 @@ from typing import Any
 
 from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.settings.agents import ENTRY_POINT_GROUP, AgentSettings, agent_names, default_agent, traits
+from jaxdaw.settings.choices import as_given, as_listed, values_of, with_choices
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import convert, once_each, take, updated
+from jaxdaw.settings.fields import convert, dotted, once_each, take, updated
 from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
 from jaxdaw.settings.migrations import upgraded_config
+from jaxdaw.settings.numerals import Written, check_option
 from jaxdaw.settings.spellings import canonical, respelt
 from jaxdaw.settings.yaml_files import read_mapping
 
@@ -26,6 +29,7 @@ _TINY = {"steps": 32, "log_steps": 16, "eval_steps": 32}
 _TINY |= {"eval_episodes": 1, "eval_episode_steps": 8, "eval_least_steps": 0}
 
 
+@functools.cache
 def presets() -> dict[str, Path]:
     """Files whose names start with an underscore are only bases for others."""
     found = {path.relative_to(_PRESETS).with_suffix("").as_posix(): path for path in _PRESETS.rglob("[!_]*.yaml")}
@@ -45,9 +49,10 @@ def build_config(source: Source, changes: Mapping[str, Any] | None = None) -> Co
         config = source
     elif dataclasses.is_dataclass(source) and not isinstance(source, type) and hasattr(source, "implementation"):
         _require_registered(source)
-        config = Config(agent=source)
+        config = with_choices(Config(agent=type(source)()), Config(agent=source), {"agent": source})
     else:
         raise InputError(f"Expected a preset, a YAML file or settings such as jaxdaw.DQN(), not {source!r}.")
+    _check_options(changes or {})
     return _layer(config, changes or {})
 
 
@@ -58,7 +63,22 @@ def load_base(name: str, folder: Path) -> Config:
 
 def config_from_dict(values: Mapping[str, Any]) -> Config:
     """The inverse of `Config.as_dict`."""
-    return _layer(Config(), values)
+    return as_given(_layer(Config(), _as_stored(values)))
+
+
+def _as_stored(value: Any) -> Any:
+    """A float is never stored as -.5, so that is text, which earlier releases stored without quotes."""
+    if isinstance(value, Mapping):
+        return {key: _as_stored(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_stored(item) for item in value]
+    return value.text if isinstance(value, Written) else value
+
+
+def _check_options(changes: Mapping[str, Any]) -> None:
+    for name, value in dotted(changes):
+        if canonical(name).startswith("env_options."):
+            check_option(value, name)
 
 
 def _require_registered(agent: Any) -> None:
@@ -90,12 +110,20 @@ def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
         base = convert(str | None, take(values, "base").get("base"), "base")
     config = Config() if base is None else _load(base, path.parent, (*inside, path))
     with _naming(path):
-        return _layer(config, values)
+        config = _layer(config, values)
+    if base is None and "python_objects" in values:
+        return as_listed(config)
+    _check_options(values)
+    return as_given(config) if path.is_relative_to(_PRESETS) else config
 
 
 def _find(name: str, folder: Path) -> Path | None:
     """The file of a preset or a path, or `None` for an agent that has no preset."""
-    path = presets().get(respelt(canonical(name).replace("_", "-"), {*presets(), *agent_names()}), folder / name)
+    wanted = canonical(name).replace("_", "-")
+    # Listing entry points is slow, so it waits until another package's agent could be meant.
+    if (british := respelt(wanted, presets())) != wanted and wanted not in agent_names():
+        wanted = british
+    path = presets().get(wanted, folder / name)
     try:
         if path.is_file():
             return path
@@ -121,7 +149,7 @@ def _naming(path: Path) -> Iterator[None]:
 def _memoroids_config(path: Path, values: Mapping[str, Any]) -> Config:
     with _naming(path):
         changes, notices = from_memoroids(values)
-        config = _layer(Config(), changes)
+        config = as_given(_layer(Config(), changes))
     for notice in notices:
         warnings.warn(notice, RunWarning, stacklevel=5)
     return config
@@ -133,18 +161,26 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
     if agent is None:
         raise InputError("No agent is named. Add a line such as `base: dqn`, or `name: dqn` under `agent`.")
     if type(agent) is not type(config.agent):
-        config = dataclasses.replace(config, agent=agent)
+        kept = {name: typed for name, typed in config.chosen.items() if not name.startswith("agent.")}
+        config = dataclasses.replace(config, agent=agent, chosen=kept)
 
     own = {canonical(key).partition(".")[0]: value for key, value in changes.items()}
     if convert(bool, own.get("debug", False), "debug") and not config.debug:
-        config = updated(config, {**_TINY, "agent": traits(agent).tiny})
+        config = _shrunk(config)
     changed = updated(config, changes)
     if type(changed.agent) is not type(agent):
         raise InputError(f"agent is {changed.agent!r}, but must be a group of settings.")
     # Options belong to their environment, so they do not outlive a change of it.
     kept = config.env_options if config.env in (None, changed.env) else {}
     options = {**kept, **(changed.env_options if "env_options" in own else {})}
-    return dataclasses.replace(changed, env_options=options)
+    return with_choices(config, dataclasses.replace(changed, env_options=options), changes)
+
+
+def _shrunk(config: Config) -> Config:
+    tiny = updated(config, {**_TINY, "agent": traits(config.agent).tiny})
+    before, after = values_of(config), values_of(tiny)
+    kept = {name: typed for name, typed in config.chosen.items() if before.get(name) == after.get(name)}
+    return dataclasses.replace(tiny, chosen=kept)
 
 
 def _take_agent(changes: dict[str, Any]) -> AgentSettings | None:

@@ -11,6 +11,7 @@ from typing import Any
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import convert, once_each, setting, settings_class, take, updated
+from jaxdaw.settings.numerals import Written, read_float
 from jaxdaw.settings.sources import build_config, load_base
 from jaxdaw.settings.spellings import canonical
 from jaxdaw.settings.yaml_files import read_mapping
@@ -54,8 +55,7 @@ class Sweep:
 
     def config(self, values: Values) -> Config:
         """A point's settings and the fixed ones are one layer, so that neither need be valid without the other."""
-        own = [entry for key, value in values.items() for name in key.split(",") for entry in _flat({name: value})]
-        changes = self.fixed | once_each(own)
+        changes = self.fixed | own_settings(values)
         options = {key.partition(".")[2]: changes.pop(key) for key in list(changes) if key.startswith(_OPTIONS + ".")}
         base = changes.pop("base", None)
         return build_config(Config() if base is None else self.base(str(base)), changes | {_OPTIONS: options})
@@ -90,6 +90,11 @@ def read_sweep(path: Path) -> Sweep:
         return Sweep(path, fixed, grids, {}, Budget())
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def own_settings(values: Values) -> dict[str, Any]:
+    """By dotted name, with linked keys and groups taken apart."""
+    return once_each(each for key, value in values.items() for name in key.split(",") for each in _flat({name: value}))
 
 
 def shown(value: Any) -> str:
@@ -147,8 +152,14 @@ def _dimension(key: str, values: Any) -> list | Range:
     for name in entries.keys() - {"low", "high", "log"}:
         raise unknown(f"part of {key}'s range", name, ["low", "high", "log"])
     kind = int if all(type(entries.get(end)) is int for end in ("low", "high")) else float
-    low, high = (convert(kind, entries.get(end), f"{key}.{end}") for end in ("low", "high"))
+    low, high = (_end(kind, entries.get(end), f"{key}.{end}") for end in ("low", "high"))
     log = convert(bool, entries.get("log", False), f"{key}.log")
     if low >= high or (log and low <= 0):
         raise InputError(f"{key} runs from {low} to {high}, but must rise{', from above 0' * log}.")
     return Range(low, high, log)
+
+
+def _end(kind: type, value: Any, name: str) -> float:
+    """1.000 keeps its spelling, so that a setting which counts can refuse it."""
+    number = convert(kind, value, name)
+    return value if isinstance(value, Written) else read_float(value.strip()) if isinstance(value, str) else number

@@ -1,22 +1,24 @@
 """Reading YAML as people save it, within limits."""
 
-import codecs
+import itertools
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 from yaml.parser import ParserError
+from yaml.reader import ReaderError
 from yaml.scanner import ScannerError
 
 from jaxdaw.errors import InputError
+from jaxdaw.settings.numerals import Written, check_list, read_float
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
 
 
-_EXPONENT = "!exponent"
+_EXPONENT, _DECIMAL, _YAML = "!exponent", "!decimal", "tag:yaml.org,2002:"
 
 
 class _Extent(NamedTuple):
@@ -30,7 +32,7 @@ class _Extent(NamedTuple):
 class _Loader(yaml.SafeLoader):
     """Checks each node as it is read, so that a refusal waits neither for the rest nor for aliases to expand."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
         self.extents: dict[yaml.Node, _Extent] = {}
         self.depth = self.values = self.characters = 0
@@ -56,6 +58,7 @@ class _Loader(yaml.SafeLoader):
             levels = max((self.extents[child].levels + 1 for child in _children(node)), default=0)
             self.extents[node] = _Extent(self.values - values, self.characters - characters, levels)
             _check_keys(node)
+            _check_commas(node)
         elif node in self.extents:
             self.values += self.extents[node].values
             self.characters += self.extents[node].characters
@@ -71,8 +74,13 @@ class _Loader(yaml.SafeLoader):
     def construct_whole(self, node: yaml.ScalarNode) -> int:
         # YAML 1.1 reads 010 as 8, [1,024] as [1, 20] and 1:30 as 90.
         if re.match(r"[-+]?0[\d_]|.*:", node.value):
-            raise _refusal(f"{node.value} is ambiguous. Write a plain number, or put text in quotes", node)
+            raise _ambiguous(node)
         return self.construct_yaml_int(node)
+
+    def construct_float(self, node: yaml.ScalarNode) -> float:
+        if ":" in node.value:
+            raise _ambiguous(node)
+        return read_float(node.value) if re.fullmatch(r"[-+]?\d+\.\d+", node.value) else self.construct_yaml_float(node)
 
     def construct_exponent(self, node: yaml.ScalarNode) -> float:
         """1e6 is the same as 1000000, where JAX's integers can hold it."""
@@ -84,24 +92,37 @@ class _Dumper(yaml.SafeDumper):
     pass
 
 
-# YAML 1.1 reads 1e-4 as text. The dumper learns the same rule, so that it quotes text of that form.
+# YAML 1.1 reads 1e-4, -.5 and .5e3 as text. The dumper learns the same rules, so that it quotes text of those forms.
 for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(_EXPONENT, re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789"))
+    _side.add_implicit_resolver(_DECIMAL, re.compile(r"^[-+]?\.\d+([eE][-+]?\d+)?$"), list("-+."))
 _Loader.add_constructor(_EXPONENT, _Loader.construct_exponent)
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
+_Loader.add_constructor(_DECIMAL, lambda _, node: Written(node.value))
+_Loader.add_constructor(_YAML + "int", _Loader.construct_whole)
+_Loader.add_constructor(_YAML + "float", _Loader.construct_float)
+# No setting is a date, and a run could not store one.
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(_YAML + _tag, _Loader.construct_yaml_str)
+_Dumper.add_representer(Written, _Dumper.represent_float)
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
+    except ReaderError as error:
+        problem = f"{error.reason} at position {error.position:,}"
+        raise InputError(f"{source} is not plain text ({problem}). Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = ", ".join(part for part in (error.context, error.problem) if part)
         hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
-        if isinstance(error, ScannerError | ParserError) and "\xa0" in text:
-            number = text.partition("\xa0")[0].count("\n") + 1
+        decoded = getattr(error.problem_mark, "buffer", "")
+        if isinstance(error, ScannerError | ParserError) and "\xa0" in decoded:
+            number = decoded.partition("\xa0")[0].count("\n") + 1
             hint += f" Line {number} has a no-break space. Use a plain one."
         raise InputError(f"{source}{line}: {problem}.{hint}") from None
+    except InputError as error:
+        raise InputError(f"{source}, {error}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source} is not YAML: {error}") from None
 
@@ -114,17 +135,11 @@ def read_mapping(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text, nor UTF-16 with a byte-order mark. Save it as UTF-8.")
-    values = parse_yaml(text, str(path))
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes.")
+    values = parse_yaml(data, str(path))
     if not isinstance(values, dict):
         problem = "is empty" if values is None else "is not a mapping"
         raise InputError(f"{path} {problem}. It needs settings such as `base: dqn` and `env: Maze`.")
@@ -144,6 +159,18 @@ def _check_keys(node: yaml.Node) -> None:
             if key.value in seen:
                 raise _refusal(f"{key.value!r} is given twice. Keep one", key)
             seen.add(key.value)
+
+
+def _check_commas(node: yaml.Node) -> None:
+    if isinstance(node, yaml.SequenceNode) and node.flow_style:
+        items = [each for each in node.value if isinstance(each, yaml.ScalarNode) and not each.style]
+        gaps = ["," + " " * (b.start_mark.index - a.end_mark.index != 1) for a, b in itertools.pairwise(items)]
+        text = "".join(each.value + gap for each, gap in zip(items, [*gaps, ""], strict=False))
+        check_list(text, f"line {node.start_mark.line + 1}")
+
+
+def _ambiguous(node: yaml.ScalarNode) -> yaml.MarkedYAMLError:
+    return _refusal(f"{node.value} is ambiguous. Write a plain number, or put text in quotes", node)
 
 
 def _refusal(problem: str, at: Any) -> yaml.MarkedYAMLError:

@@ -1,0 +1,46 @@
+"""Finds the settings that a planned run will not heed, and says so."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from jaxdaw.core.hooks import implements
+from jaxdaw.core.outputs import HasOutputs
+from jaxdaw.core.spaces import Box, Spaces
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.runs.execution.plan import Plan, open_config_env
+from jaxdaw.settings.choices import values_of
+from jaxdaw.settings.inert import Task, inert_settings
+from jaxdaw.settings.notices import warn_of_choices
+
+_TRAINER_READS = ("agent", "env", "env_options", "env_info", "action_masks", "debug", "python_objects")
+_TRAINER_READS += ("steps", "schedule_steps", "eval_episodes", "eval_episode_steps")
+
+
+def warn_of_inert_settings(plan: Plan, objects: Mapping[str, Any], *, trainer: bool = False) -> None:
+    """Warns of each value that the user chose and that has no effect. A `trainer` has no loop, logs or folder."""
+    inert = inert_in(plan, objects)
+    for name in values_of(plan.config) if trainer else ():
+        if name.partition(".")[0] not in _TRAINER_READS or name.endswith("gradients_through_time"):
+            inert[name] = "a Trainer leaves seeds, devices, logs, checkpoints and evaluations to your own loop"
+    warn_of_choices(plan.config, inert)
+
+
+def inert_in(plan: Plan, objects: Mapping[str, Any]) -> dict[str, str]:
+    env, config = plan.env, plan.config
+    compiled = isinstance(env, CompiledEnv)
+    task = task_of(env.spaces)._replace(
+        on_host=not compiled, draws_outputs=compiled and implements(env.env, HasOutputs)
+    )
+    if not config.action_masks:
+        # These spaces do not say whether there were masks to turn off.
+        masked = open_config_env(dataclasses.replace(config, action_masks=True), objects).spaces.masked
+        task = task._replace(masks=masked)
+    return inert_settings(config, task)
+
+
+def task_of(spaces: Spaces) -> Task:
+    images = [space.is_image for space in spaces.observation if isinstance(space, Box)]
+    continuous = math.prod(spaces.action.shape) if isinstance(spaces.action, Box) else 0
+    return Task(continuous, not all(images), any(images), spaces.lives, spaces.masked)
