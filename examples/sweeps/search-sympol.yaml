@@ -1,4 +1,5 @@
 # The search space of Marton et al. (2025) for SYMPOL. Its rollouts start at an eighth of their 128 or 512 steps.
+# The rates of the votes and of the spread are left out: one tree with discrete actions has neither.
 base: sympol/cartpole-paper
 seeds: 5
 trials: 60
@@ -14,8 +15,6 @@ search:
   agent.entropy_bonus: [0, 0.1, 0.2, 0.5]
   agent.gae_lambda: [0.8, 0.9, 0.95, 0.99]
   agent.plateau_share: [0.05, null]
-  agent.actor.vote_rate: {low: 1e-4, high: 0.1, log: true}
   agent.actor.feature_rate: {low: 1e-4, high: 0.1, log: true}
   agent.actor.threshold_rate: {low: 1e-4, high: 0.05, log: true}
   agent.actor.leaf_rate: {low: 1e-4, high: 0.05, log: true}
-  agent.actor_optimiser.learning_rate: {low: 1e-4, high: 0.1, log: true}

@@ -20,7 +20,7 @@ from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, 
 from jaxdaw.policies.recurrent import normalised
 
 KEY = jax.random.key(0)
-SMALL = {"envs": 2, "capacity": 400, "prefill_steps": 120, "network": {"width": 8}, "normalise_observations": False}
+SMALL = {"envs": 2, "capacity": 400, "prefill_steps": 120, "network": {"width": 8}}
 SMALL |= {"memory": {"kind": "gru", "size": 4}, "gamma": 0.9, "n_step": 3, "inputs.previous_reward": True}
 R2D2 = SMALL | {"sequence_steps": 4, "overlap_steps": 2, "burn_in_steps": 2, "batch_size": 8, "target_updates": 3}
 

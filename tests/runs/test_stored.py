@@ -85,7 +85,8 @@ def test_python_objects_are_recorded_and_asked_for_again():
         return eqx.nn.MLP(1, outputs, 4, 1, key=key)
 
     objects = {"env": Counting, "actor": actor, "optimiser": optax.sgd(0.5)}
-    run = jaxdaw.train("ppo", agent=SMALL_PPO, steps=640, out="run", **objects)
+    with pytest.warns(jaxdaw.RunWarning, match="agent.actor.hidden has no effect: your own `actor`"):
+        run = jaxdaw.train("ppo", agent=SMALL_PPO, steps=640, out="run", **objects)
     assert run.config.python_objects == ("actor", "env", "optimiser")
     assert run.summary["eval_return"] == [6]
     for request, wanted in [

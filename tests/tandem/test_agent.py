@@ -131,7 +131,7 @@ def test_quantiles_spread_over_a_random_reward():
 @pytest.mark.parametrize("preset", ["dqn", "ppo"])
 def test_values_stop_at_a_lost_life_but_returns_stay_raw(preset):
     """Three steps pay 5 each, and the second costs a life."""
-    optimiser, agent = {"learning_rate": 0.02, "final_rate_share": 0}, {"gamma": 0.5, "normalise_observations": False}
+    optimiser, agent = {"learning_rate": 0.02, "final_rate_share": 0}, {"gamma": 0.5}
     agent |= {"rewards": {"clip": 1, "end_at_lost_life": True}}
     if preset == "dqn":
         agent |= {"prefill_steps": 40, "target_updates": 10, "optimiser": optimiser, "network.hidden": []}

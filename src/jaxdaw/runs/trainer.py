@@ -16,6 +16,7 @@ from jaxdaw.runs.evaluation.evaluator import play_compiled
 from jaxdaw.runs.execution.devices import check_fits
 from jaxdaw.runs.execution.plan import make_plan, read_request
 from jaxdaw.runs.execution.program import State
+from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.settings.sources import Source
 
 
@@ -31,12 +32,14 @@ class Trainer:
     """
 
     def __init__(self, source: Source, /, env: Any = None, **options: Any) -> None:
-        self._plan = make_plan(*read_request(source, {"env": env, **options}))
+        config, objects = read_request(source, {"env": env, **options})
+        self._plan = make_plan(config, objects)
         if not isinstance(self._plan.env, CompiledEnv):
             raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
         if self._plan.stage_ends:
             raise InputError(f"{self._plan.config.agent.name} works on the host between stages. Use jaxdaw.train.")
         check_fits(self._plan)
+        warn_of_inert_settings(self._plan, objects, trainer=True)
         self._env = self._plan.env
         self.config = self._plan.config
 

@@ -11,6 +11,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.devices import check_fits
 from jaxdaw.runs.execution.plan import Plan, keeping_periods, make_plan, read_request, respelt_objects
+from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import Callback, run_loop
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
@@ -44,6 +45,7 @@ def train(
     if out is not None:
         Folder(Path(out).expanduser()).require_unused()
     plan = _checked_plan(config, objects)
+    warn_of_inert_settings(plan, objects)
     if config.steps > config.horizon:
         _warn_of_zero_rates(config)
     folder = Folder.create(out, f"{config.agent.name}-{plan.env.name}")

@@ -10,6 +10,7 @@ from pathlib import Path
 from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.runs.storage.files import write_atomically
 from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.settings.notices import Checked, warn_of_inert_points
 from jaxdaw.settings.sweeps import Sweep
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Job, Runner
 from jaxdaw.studies.sweeps.points import ERROR, Point, Schedule, describe
@@ -39,7 +40,7 @@ class Dispatcher:
 
     def check(self) -> None:
         """A worker does it, since that is where the environment's packages, the devices and the memory are."""
-        groups, attempt = self.schedule.examples(), 0
+        groups, attempt, checked = self.schedule.examples(), 0, []
         while groups and not self.stop.is_set():
             ended = self._wait_for(Job("check", [group[0][1].as_dict() for group in groups]))
             if ended.lost and (attempt := attempt + 1) == TRIES:
@@ -47,7 +48,9 @@ class Dispatcher:
             for index, error in () if ended.lost else ended.errors.items():
                 if len(groups[index]) == 1:
                     raise InputError(f"{self.sweep.path}, at {describe(groups[index][0][0])}: {error}")
+            checked += [Checked(*groups[index][0], inert) for index, inert in ended.inert.items()]
             groups = groups if ended.lost else [groups[index][1:] for index in ended.errors]
+        warn_of_inert_points(checked)
 
     def run(self, out: Path, callback: SweepCallback | None) -> None:
         self.done = self.schedule.begin()

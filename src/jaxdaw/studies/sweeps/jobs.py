@@ -1,5 +1,6 @@
 """What passes between a sweep's driver and whatever does its work. The driver itself never starts JAX."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -26,6 +27,8 @@ class Ended(NamedTuple):
     """By the index of the config."""
     lost: bool = False
     """Whether the process or the machine died, so that another try may do better."""
+    inert: Mapping[int, dict[str, str]] = {}
+    """For each config that was only checked, the settings with no effect and why."""
 
 
 Event = Advanced | Ended

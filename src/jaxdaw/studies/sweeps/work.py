@@ -13,6 +13,7 @@ import jax
 from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.runs.execution.devices import check_fits
 from jaxdaw.runs.execution.plan import Plan, make_plan, reusing_envs
+from jaxdaw.runs.inert import inert_in
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import Progress
 from jaxdaw.runs.storage.folder import CONFIG
@@ -33,7 +34,7 @@ def serve() -> None:
         contextlib.suppress(EOFError, OSError, KeyboardInterrupt),
     ):
         while True:
-            job, errors = driver.recv(), {}
+            job, errors, inert = driver.recv(), {}, {}
             for index, values in enumerate(job.configs):
                 try:
                     plan = make_plan(config_from_dict(values), {})
@@ -41,9 +42,11 @@ def serve() -> None:
                         programs.clear()
                         jax.clear_caches()
                     _do(job, plan, driver.send)
+                    if job.folder is None:
+                        inert[index] = inert_in(plan, {})
                 except Exception as error:
                     errors[index] = str(error) if isinstance(error, InputError | RunError) else repr(error)
-            driver.send(Ended(job.name, errors))
+            driver.send(Ended(job.name, errors, inert=inert))
 
 
 def _do(job: Job, plan: Plan, send: Callable[[Event], None]) -> None:
