@@ -34,13 +34,14 @@ def tuned_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 @functools.cache
 def _accepted(options: Options) -> dict[str, Any]:
-    """XLA's options come and go between versions, so they are tried before they are relied on."""
+    """XLA's options come and go between versions. One that it refuses must not cost the others."""
     if jax.default_backend() != "cpu":
         return {}
     try:
         jax.jit(lambda: ()).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError:
-        return {}
+        singly = [_accepted((option,)) for option in options] if len(options) > 1 else []
+        return {name: value for accepted in singly for name, value in accepted.items()}
     return dict(options)
 
 

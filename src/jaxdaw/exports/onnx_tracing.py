@@ -98,7 +98,7 @@ class Tracer:
     def _unrolled(self, equation: Any, operands: list[Any]) -> list[Any]:
         """A policy's loops are short: one step of a memory, or the levels of a tree."""
         params, rows = equation.params, []
-        fixed, carried = params["num_consts"], params["num_carry"]
+        fixed, carried = _loop_counts(params)
         carry, order = operands[fixed : fixed + carried], slice(None, None, -1 if params["reverse"] else 1)
         for step in range(params["length"])[order]:
             given = [self._piece(x, 0, step, _shape(x)[1:]) for x in operands[fixed + carried :]]
@@ -116,6 +116,14 @@ class Tracer:
             return x.take(range(start, end), axis).reshape(shape)
         name = self.graph.node("Slice", x, [start], [end], [axis + 1])
         return self.graph.reshape(Tensor(name, (*x.shape[:axis], end - start, *x.shape[axis + 1 :]), x.dtype), shape)
+
+
+def _loop_counts(params: dict[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are fixed, and how many carried. JAX 0.10 counts them, and later ones group."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    fixed, carried, _ = params["ft_in"].unpack()
+    return len(fixed), len(carried)
 
 
 def _parts(operands: Sequence[Any]) -> tuple[list[Value], list[Value]]:
