@@ -1,7 +1,5 @@
-import ctypes
 import dataclasses
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from exported import compiled_c
 from helpers import SMALL_PPO, close
 
 import jaxdaw
@@ -32,15 +31,6 @@ NAMES = ('say "hi" \\', "*/ int x; /* ??/", "<b>&\n'[0]\x00 é")
 OBSERVED = (Box((2,), "float32", (-1.0,), (1.0,)), Choices((), "int64", (3,), (-1,)))
 DISCRETE, MULTI = Choices((), "int64", (3,), (10,)), Choices((2,), "int64", (2, 3), (0, -1))
 BOX = Box((1, 2), "float32", (0.0, -np.inf), (4.0, np.inf))
-
-
-def compiled_c(source):
-    if not shutil.which("cc"):
-        pytest.skip("no C compiler")
-    Path("tree.c").write_text(source)
-    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, "tree.c", "-o", "tree.so", "-lm"], check=True)
-    return ctypes.CDLL(str(Path("tree.so").resolve())).act
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,13 @@
-"""`jax.jit` with the CPU options that suit a program: one that runs rarely, evaluation, or the training itself."""
+"""`jax.jit` with the options that suit a program: one that runs rarely, evaluation, or the training itself."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Options = tuple[tuple[str, Any], ...]
 
 # XLA's older CPU code generator, unoptimised, compiles in a quarter of the time.
@@ -19,13 +21,24 @@ _TUNED: Options = (
 _LIGHT: Options = (*_TUNED, ("xla_cpu_use_fusion_emitters", False), ("xla_backend_optimization_level", 1))
 
 
+def exact_products(function: Callable[P, T]) -> Callable[P, T]:
+    """Its products keep all of float32, in a user's network too. A GPU would round their operands to 10 bits."""
+
+    @functools.wraps(function)
+    def exactly(*arguments: P.args, **keywords: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **keywords)
+
+    return exactly
+
+
 def quick_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
     """A decorator for programs that run too rarely to repay optimising."""
-    return lambda function: _Lazy(function, _QUICK, jit_options)
+    return lambda function: _Lazy(exact_products(function), _QUICK, jit_options)
 
 
 def light_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
-    return lambda function: _Lazy(function, _LIGHT, jit_options)
+    return lambda function: _Lazy(exact_products(function), _LIGHT, jit_options)
 
 
 def tuned_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -1,14 +1,36 @@
 """A plain tree as C99."""
 
+import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxdaw.core.spaces import Choices
-from jaxdaw.errors import printable
-from jaxdaw.networks.trees.plain import Forest, Leaf, Node
+from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
+from jaxdaw.errors import InputError, printable
+from jaxdaw.exports.legend import action_legend, part_places
+from jaxdaw.networks.trees.plain import Forest, Leaf, Node, Split, walk
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
+from jaxdaw.policies.validity import whole_limits
+
+_INCLUDES = "#include <limits.h>\n#include <math.h>\n#include <stdint.h>\n\n"
+
+_FINITE = """    int valid = 1;
+    for (int i = 0; i < {size}; i++) {{ /* By its bits, since -ffast-math drops isfinite. */
+        union {{ float number; uint32_t bits; }} entry = {{x[i]}};
+        valid = valid && (entry.bits >> 23 & 0xFF) != 0xFF;
+    }}
+"""
+
+_WHOLE = """    for (int i = {}; i < {}; i++)
+        valid = valid && x[i] >= {} && x[i] <= {} && x[i] == (float)(long)x[i];
+"""
+
+_OWN_MASK = """    unsigned char own[SCORES];
+    for (int k = 0; k < SCORES; k++) own[k] = x[{} + k] != 0;
+    if (!mask) mask = own;
+"""
 
 _VOTE = """    float top = leaves[0][SCORES], total = 0, scores[SCORES] = {0};
     for (int t = 1; t < TREES; t++) top = fmaxf(top, leaves[t][SCORES]);
@@ -34,19 +56,65 @@ def as_c(forest: Forest) -> str:
     parameters = ["const float *x", *(["const unsigned char *mask"] if forest.spaces.masked else [])]
     parameters += [] if _returns_action(forest) else [f"{'int' if discrete else 'float'} *action"]
     signature = f"{'int' if _returns_action(forest) else 'void'} act({', '.join(parameters)})"
-    legend = [f"/* x[{index}] is {_comment(printable(x.name))} */\n" for index, x in enumerate(forest.columns)]
-    head = "/* A decision-tree policy exported by jaxdaw. x is a raw observation. */\n" + "".join(legend) + "\n"
+    _refuse_inexact_choices(forest)
+    head = "".join(f"/* {_comment(printable(line))} */\n" for line in _legend(forest)) + "\n" + _INCLUDES
     if forest.holds_actions:
-        return head + _function(signature, forest, range(len(forest.trees)))
+        return f"{head}{signature} {{\n{_guard(forest)}{_branches(forest, range(len(forest.trees)))}}}\n"
 
     count = len(forest.trees)
     scores = sum(space.sizes) if isinstance(space, Choices) else space.scaling().shape[1]
-    head += f"#include <math.h>\n\nenum {{ TREES = {count}, SCORES = {scores} }};\n\n"
-    for index in range(count):
-        head += _function(f"static void tree_{index}(const float *x, float *leaf)", forest, [index]) + "\n"
+    head += f"enum {{ TREES = {count}, SCORES = {scores} }};\n\n"
+    for index, tree in enumerate(forest.trees):
+        unused = "    (void)x;\n" if isinstance(tree, Leaf) else ""
+        head += f"static void tree_{index}(const float *x, float *leaf) {{\n{unused}{_branches(forest, [index])}}}\n\n"
     calls = "".join(f"    tree_{index}(x, leaves[{index}]);\n" for index in range(count))
     body = f"    float leaves[TREES][SCORES + 1];\n{calls}{_VOTE}    {_deliver(forest, _from_scores(forest))}\n"
-    return f"{head}{_BEST if discrete else ''}{signature} {{\n{body}}}\n"
+    return f"{head}{_BEST if discrete else ''}{signature} {{\n{_guard(forest)}{_own_mask(forest.spaces)}{body}}}\n"
+
+
+def _refuse_inexact_choices(forest: Forest) -> None:
+    for split in (node for tree in forest.trees for node in walk(tree) if isinstance(node, Split)):
+        if (column := forest.columns[split.column]).values and abs(split.value) >= 2**24:
+            raise InputError(
+                f"The tree asks whether {column.name} is {split.value}, which C's float cannot tell from its "
+                "neighbours. Export it as Python or ONNX, or let that space start nearer to 0."
+            )
+
+
+def _legend(forest: Forest) -> Iterator[str]:
+    spaces = forest.spaces
+    yield "A decision-tree policy exported by jaxdaw. x is a raw observation."
+    yield from (f"x[{index}] is {column.name}" for index, column in enumerate(forest.columns))
+    for path, places in zip(spaces.paths, part_places(spaces), strict=True):
+        span = f"entry {places[0]}" if len(places) == 1 else f"entries {places[0]} to {places[-1]}"
+        yield f"{name_of(path)} fills {span} of x{', row by row' * (len(places) > 1)}."
+    yield from action_legend(spaces)
+    if spaces.masked:
+        default = "the observation's own" if spaces.mask_in_observation else "none"
+        yield f"mask has {spaces.mask_size} flags, one for each choice. NULL stands for {default}."
+    yield f"If x holds NaN, infinity or a value that a discrete part cannot take, the action is {_no_action(forest)}."
+
+
+def _guard(forest: Forest) -> str:
+    """It stays inside `act`, so that a program that includes two policies has no more names to keep apart."""
+    spaces, checks = forest.spaces, _FINITE.format(size=forest.spaces.size)
+    for space, places in zip(spaces.observation, part_places(spaces), strict=True):
+        if (limits := whole_limits(space)) is not None:
+            start, pairs = places.start, np.broadcast_to(limits.T, (len(places), 2)).astype(float).tolist()
+            for pair, alike in itertools.groupby(pairs):
+                checks += _WHOLE.format(start, start := start + len(list(alike)), *map(_literal, pair))
+    refusal = _deliver(forest, [_no_action(forest)] * math.prod(spaces.action.shape))
+    return f"{checks}    if (!valid) {refusal if _returns_action(forest) else f'{{ {refusal} return; }}'}\n\n"
+
+
+def _no_action(forest: Forest) -> str:
+    return "INT_MIN" if isinstance(forest.spaces.action, Choices) else "NAN"
+
+
+def _own_mask(spaces: Spaces) -> str:
+    if not (spaces.masked and spaces.mask_in_observation):
+        return ""
+    return _OWN_MASK.format(part_places(spaces)[spaces.paths.index((MASK_KEY,))].start)
 
 
 def _from_scores(forest: Forest) -> list[str]:
@@ -62,10 +130,8 @@ def _from_scores(forest: Forest) -> list[str]:
     ]
 
 
-def _function(signature: str, forest: Forest, trees: Sequence[int]) -> str:
-    unused = "    (void)x;\n" if all(isinstance(forest.trees[tree], Leaf) for tree in trees) else ""
-    body = "".join(line for tree in trees for line in _lines(forest, forest.trees[tree], tree, 1))
-    return f"{signature} {{\n{unused}{body}}}\n"
+def _branches(forest: Forest, trees: Sequence[int]) -> str:
+    return "".join(line for tree in trees for line in _lines(forest, forest.trees[tree], tree, 1))
 
 
 def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:

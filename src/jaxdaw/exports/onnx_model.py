@@ -9,19 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import onnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from onnx import helper
 
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
+from jaxdaw.core.spaces import MASK_KEY, Choices, Space, Spaces, name_of
 from jaxdaw.core.steps import Percept, select
 from jaxdaw.errors import InputError
-from jaxdaw.exports.onnx_graph import Graph, Tensor, element_type
+from jaxdaw.exports.legend import action_labels, part_places
+from jaxdaw.exports.onnx_graph import Graph, Tensor, Value, element_type
 from jaxdaw.exports.onnx_tracing import Tracer
 from jaxdaw.policies.protocol import Policy, ReadsReward
+from jaxdaw.policies.validity import whole_limits
 
 # Old enough for every runtime in use. The newest that `onnx` writes is ahead of them all.
 OPSET, IR_VERSION = 18, 8
+# No space has this choice, and it is what the exported C gives.
+NO_ACTION = -(2**31)
 
 
 def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
@@ -30,8 +34,7 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
         examples = [jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in inputs]
         traced = jax.make_jaxpr(lambda *arrays: _act(policy, spaces, inputs, arrays))(*examples)
         graph = Graph(inputs[0].name)
-        narrowed = [graph.cast(x, example.dtype) for x, example in zip(inputs, examples, strict=True)]
-        results = Tracer(graph).follow(traced, narrowed)
+        results = Tracer(graph).follow(traced, [_narrowed(graph, x) for x in inputs])
 
     kinds, outputs = (np.int64 if np.dtype(spaces.action.dtype).kind != "f" else np.float32, np.float32), []
     for name, result, kind in zip(("action", "next_state"), results, kinds, strict=False):
@@ -47,8 +50,7 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
     body = helper.make_graph(nodes[::-1], "policy", _declared(inputs), _declared(outputs), constants)
     about = {"producer_name": "jaxdaw", "producer_version": metadata.version("jaxdaw"), "doc_string": description}
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, **about)
-    names = {"feature_names": spaces.feature_names, "action_names": spaces.action_names}
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in names.items() if value})
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in _names(spaces).items() if value})
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -56,14 +58,27 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
     return model.SerializeToString()
 
 
+def _part_names(spaces: Spaces) -> list[str]:
+    """Keys with dots in them can make two parts read alike. Those are written as in Python."""
+    dotted = [".".join(["observation", *map(str, path)]) for path in spaces.paths]
+    return [name if dotted.count(name) == 1 else name_of(path) for name, path in zip(dotted, spaces.paths, strict=True)]
+
+
+def _names(spaces: Spaces) -> dict[str, Any]:
+    features = spaces.feature_names
+    parts = zip(_part_names(spaces), part_places(spaces), strict=True) if len(features) == spaces.size else ()
+    return {
+        "feature_names": features,
+        "action_names": spaces.action_names,
+        "features_by_input": {name: features[places.start : places.stop] for name, places in parts},
+        "action_labels": action_labels(spaces),
+    }
+
+
 def _inputs(policy: Policy, spaces: Spaces) -> list[Tensor]:
     inputs: list[tuple[str, tuple[int, ...], Any]] = [
-        (
-            ".".join(["observation", *map(str, path)]),
-            space.shape,
-            np.int64 if isinstance(space, Choices) else np.float32,
-        )
-        for space, path in zip(spaces.observation, spaces.paths, strict=True)
+        (name, space.shape, np.int64 if isinstance(space, Choices) else np.float32)
+        for space, name in zip(spaces.observation, _part_names(spaces), strict=True)
     ]
     if (memory := policy.blank_memory(1)) is not None:
         inputs.append(("state", _packed(memory).shape, np.float32))
@@ -72,6 +87,22 @@ def _inputs(policy: Policy, spaces: Spaces) -> list[Tensor]:
     if spaces.masked and not spaces.mask_in_observation:
         inputs.append((MASK_KEY, (spaces.mask_size,), np.bool_))
     return [Tensor(name, shape, np.dtype(kind)) for name, shape, kind in inputs]
+
+
+def _narrowed(graph: Graph, x: Tensor) -> Value:
+    """JAX's integers have 32 bits. A wider one becomes a choice that no space has, where a cast would wrap it."""
+    if x.dtype != np.int64:
+        return x
+    narrow = graph.cast(x, np.int32)
+    fits = graph.node("Equal", graph.cast(narrow, np.int64), x)
+    return Tensor(graph.node("Where", fits, narrow, np.array(NO_ACTION, np.int32)), x.shape, narrow.dtype)
+
+
+def _is_valid(space: Space, array: Array) -> Bool[Array, ""]:
+    flat, limits = array.ravel(), whole_limits(space)
+    if limits is None:
+        return jnp.isfinite(flat).all()
+    return ((flat >= limits[0]) & (flat <= limits[1]) & (flat == jnp.floor(flat))).all()
 
 
 def _act(policy: Policy, spaces: Spaces, inputs: list[Tensor], arrays: tuple[Array, ...]) -> list[Array]:
@@ -86,7 +117,11 @@ def _act(policy: Policy, spaces: Spaces, inputs: list[Tensor], arrays: tuple[Arr
         memory = select(first, blank, _unpacked(named["state"], blank))
     percept = Percept(observation, mask, named.get("reward", jnp.zeros(())), first)
     memory, action = policy(memory, jax.tree.map(lambda leaf: leaf[None], percept), None)
-    return [spaces.action.from_agent(action)[0], *([] if memory is None else [_packed(memory)])]
+    checks = [_is_valid(space, x) for space, x in zip(spaces.observation, arrays, strict=False)]
+    valid = jnp.stack([*checks, jnp.isfinite(percept.reward)]).all()
+    refusal = jnp.nan if np.dtype(spaces.action.dtype).kind == "f" else NO_ACTION
+    action = jnp.where(valid, spaces.action.from_agent(action)[0], refusal)
+    return [action] if memory is None else [action, jnp.where(valid, _packed(memory), named["state"])]
 
 
 def _packed(memory: Any) -> Float[Array, " size"]:

@@ -1,27 +1,75 @@
 """A plain tree as Python that needs only the standard library."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from jaxdaw.core.spaces import MASK_KEY, Choices
+from jaxdaw.errors import printable
+from jaxdaw.exports.legend import action_legend
 from jaxdaw.networks.trees.plain import Forest, Leaf, Node
 from jaxdaw.networks.trees.text import describe_leaf, describe_split
+from jaxdaw.policies.validity import OVERFLOW, whole_limits
 
-_HEAD = '''"""A decision-tree policy exported by jaxdaw. Call act(observation) with a raw observation."""
+_HEAD = '''"""A decision-tree policy exported by jaxdaw. Call act(observation) with a raw observation.
+
+It raises ValueError if a part has the wrong size, or holds NaN, infinity or a value that a discrete part cannot take.
+"""
 
 import array
-{math}
+import math
+
+{legend}
+# For each part: its keys, its size, its sides longer than 1, and the limits of its numbers if they must be whole.
+_PARTS = [
+{parts}]
+
 
 def _flat(values):
+    """The numbers row by row, and the sides longer than 1."""
     try:
-        return [number for item in values for number in _flat(item)]
+        rows = None if isinstance(values, str) else list(values)
     except TypeError:
-        return [float(values)]
+        rows = None
+    if rows is None:
+        return [float(values)], []
+    rows = [_flat(row) for row in rows]
+    return [number for row in rows for number in row[0]], [len(rows)] * (len(rows) > 1) + (rows[0][1] if rows else [])
+
+
+def _read(observation):
+    x = []
+    for keys, size, sides, limits in _PARTS:
+        name, part = "observation" + "".join("[%r]" % key for key in keys), observation
+        try:
+            for key in keys:
+                part = part[key]
+            numbers, given = _flat(part)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise ValueError("%s does not fit its space: %r" % (name, error)) from None
+        if len(numbers) != size:
+            raise ValueError("%s has %d numbers, but expected %d numbers" % (name, len(numbers), size))
+        if len(given) > 1 and len(sides) > 1 and given != sides:
+            raise ValueError("%s has sides %s, but its space has %s" % (name, given, sides))
+        for index, number in enumerate(numbers):
+            if not abs(number) < {overflow!r}:
+                raise ValueError("%s holds %r, but must be finite in float32" % (name, number))
+            if limits:
+                low, high = limits[index % len(limits)]
+                if number % 1 or not low <= number <= high:
+                    raise ValueError("%s holds %r, but must be whole, from %d to %d" % (name, number, low, high))
+        x.extend(numbers if limits else array.array("f", numbers))  # Tests are made in float32, as in training.
+    return x
 
 
 '''
+
+_MASK = """    mask = {fallback} if action_mask is None else _flat(action_mask)[0]
+    if mask is not None and len(mask) != {size}:
+        raise ValueError("the action mask has %d flags, but there are {size} choices" % len(mask))
+"""
 
 _VOTE = """    top = max(leaf[-1] for leaf in leaves)
     weights = [math.exp(leaf[-1] - top) for leaf in leaves]
@@ -37,25 +85,20 @@ _BEST = """def _best(scores, mask, first, count):
 
 
 def as_python(forest: Forest) -> str:
-    spaces = forest.spaces
-    parts = ", ".join("observation" + "".join(f"[{key!a}]" for key in path) for path in spaces.paths)
-    # Rounding to float32 first makes values on a threshold go the way that they do in the policy.
-    read = f'    x = array.array("f", _flat([{parts}]))  # Tests are made in float32, as in training.\n'
-    count = len(forest.columns)
-    check = f'    if len(x) != {count}:\n        raise ValueError("expected {count} numbers")\n'
+    spaces, head, read = forest.spaces, _head(forest), "    x = _read(observation)\n"
     bodies = ["".join(_lines(forest, tree, index, 1)) for index, tree in enumerate(forest.trees)]
     trees = [f"def _tree_{index}(x):\n{body}\n\n" for index, body in enumerate(bodies)]
     calls = [f"_tree_{index}(x)" for index in range(len(trees))]
     if forest.holds_actions:
         joined = f"    return {_nested(calls, spaces.action.shape)}\n" if forest.per_action else bodies[0]
         helpers = "".join(trees) if forest.per_action else ""
-        return _HEAD.format(math="") + helpers + "def act(observation):\n" + read + check + joined
+        return head + helpers + "def act(observation):\n" + read + joined
 
-    body = read + check + f"    leaves = [{', '.join(calls)}]\n" + _VOTE
+    body = read + f"    leaves = [{', '.join(calls)}]\n" + _VOTE
     space = spaces.action
     if isinstance(space, Choices):
-        fallback = f"_flat(observation[{MASK_KEY!r}])" if spaces.masked and spaces.mask_in_observation else None
-        body += f"    mask = {fallback} if action_mask is None else _flat(action_mask)\n"
+        fallback = f"_flat(observation[{MASK_KEY!r}])[0]" if spaces.masked and spaces.mask_in_observation else None
+        body += _MASK.format(fallback=fallback, size=spaces.mask_size)
         firsts = np.cumsum([0, *space.sizes]).tolist()
         triples = zip(space.starts, firsts, space.sizes, strict=False)
         values = [f"{start} + _best(scores, mask, {first}, {size})" for start, first, size in triples]
@@ -68,7 +111,18 @@ def as_python(forest: Forest) -> str:
         ]
     signature = "observation, action_mask=None" if isinstance(space, Choices) else "observation"
     ending = f"def act({signature}):\n{body}    return {_nested(values, space.shape)}\n"
-    return _HEAD.format(math="import math\n") + "".join(trees) + ending
+    return head + "".join(trees) + ending
+
+
+def _head(forest: Forest) -> str:
+    spaces, parts = forest.spaces, []
+    for space, path in zip(spaces.observation, spaces.paths, strict=True):
+        limits, sides = whole_limits(space), [side for side in space.shape if side > 1]
+        pairs = [] if limits is None else limits.T.tolist()
+        parts.append(f"    {(list(path), math.prod(space.shape), sides, pairs)!a},\n")
+    names = [f"x[{index}] is {printable(column.name)}" for index, column in enumerate(forest.columns)]
+    legend = "".join(f"# {line}\n" for line in (*names, *action_legend(spaces)))
+    return _HEAD.format(legend=legend, parts="".join(parts), overflow=OVERFLOW)
 
 
 def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
@@ -78,7 +132,9 @@ def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
         value = _nested(list(map(repr, node.values)), () if forest.per_action else shape)
         yield f"{indent}return {value}  # {describe_leaf(forest, node, tree, 4)}\n"
         return
-    test = f"x[{node.column}] {'==' if forest.is_choice(node) else '<'} {node.value!r}"
+    # A flag's value is its Box's bound, which may be a float64.
+    limit = node.value if isinstance(node.value, int) else float(np.float32(node.value))
+    test = f"x[{node.column}] {'==' if forest.is_choice(node) else '<'} {limit!r}"
     yield f"{indent}if {test}:  # {describe_split(forest, node, 4)}\n"
     yield from _lines(forest, node.yes, tree, depth + 1)
     yield from _lines(forest, node.no, tree, depth)

@@ -20,53 +20,72 @@ HIDDEN_GAIN = math.sqrt(2)
 _THIN = 4
 
 
-def _matmul(left: Float[Array, "rows inner"], right: Float[Array, "inner columns"]) -> Float[Array, "rows columns"]:
+def _matmul(
+    left: Float[Array, "rows inner"], right: Float[Array, "inner columns"], precision: str | None
+) -> Float[Array, "rows columns"]:
     if len(right) <= _THIN:
         terms = [left[:, index, None] * right[index] for index in range(len(right))]
         return functools.reduce(lambda total, term: term + total, terms)
+    times = functools.partial(jnp.matmul, precision=precision)
     if right.shape[1] <= _THIN and len(left) > 1:
-        return jnp.stack([left @ column for column in right.T], axis=1)
-    return left @ right
+        return jnp.stack([times(left, column) for column in right.T], axis=1)
+    return times(left, right)
 
 
 def _weight_gradient(
-    inputs: Float[Array, "batch inputs"], gradient: Float[Array, "batch outputs"]
+    inputs: Float[Array, "batch inputs"], gradient: Float[Array, "batch outputs"], precision: str | None
 ) -> Float[Array, "inputs outputs"]:
+    times = functools.partial(jnp.matmul, precision=precision)
     if gradient.shape[1] <= _THIN:
-        return jnp.stack([column @ inputs for column in gradient.T], axis=1)
+        return jnp.stack([times(column, inputs) for column in gradient.T], axis=1)
     if inputs.shape[1] <= _THIN:
-        return jnp.stack([column @ gradient for column in inputs.T])
+        return jnp.stack([times(column, gradient) for column in inputs.T])
     # XLA's fast CPU kernels refuse a transposed left operand. The barrier makes it transpose first, which
     # takes a third off a small network's update. A large input is spared by transposing the gradient instead.
     if min(inputs.shape) > 2 * gradient.shape[1] > 16:
-        return jax.lax.optimization_barrier(jax.lax.optimization_barrier(gradient.T) @ inputs).T
-    return jax.lax.optimization_barrier(inputs.T) @ gradient
+        return jax.lax.optimization_barrier(times(jax.lax.optimization_barrier(gradient.T), inputs)).T
+    return times(jax.lax.optimization_barrier(inputs.T), gradient)
+
+
+def _batched(operands: Sequence[Array], axes: Sequence[int | None], precision: str | None) -> tuple[Array, int]:
+    return jax.vmap(functools.partial(_matmul, precision=precision), axes)(*operands), 0
 
 
 # A product's tangent is a primitive of its own, so that its transposes can be the quick forms above. A `custom_vjp`
 # would do that too, but forbids forward-mode differentiation.
 _tangent = Primitive("jaxdaw_product")
 _tangent.def_impl(_matmul)
-_tangent.def_abstract_eval(lambda left, right: left.update(shape=(left.shape[0], right.shape[1])))
+_tangent.def_abstract_eval(lambda left, right, precision: left.update(shape=(left.shape[0], right.shape[1])))
 mlir.register_lowering(_tangent, mlir.lower_fun(_matmul, multiple_results=False))
-batching.primitive_batchers[_tangent] = lambda operands, axes: (jax.vmap(_matmul, axes)(*operands), 0)
-ad.defbilinear(_tangent, lambda out, _, weight: _matmul(out, weight.T), lambda out, x, _: _weight_gradient(x, out))
-_product = jax.custom_jvp(_matmul)
+batching.primitive_batchers[_tangent] = _batched
+ad.defbilinear(
+    _tangent,
+    lambda out, _, weight, precision: _matmul(out, weight.T, precision),
+    lambda out, inputs, _, precision: _weight_gradient(inputs, out, precision),
+)
+_product = jax.custom_jvp(_matmul, nondiff_argnums=(2,))
 
 
 @functools.partial(_product.defjvp, symbolic_zeros=True)
-def _product_and_tangent(operands: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+def _product_and_tangent(
+    precision: str | None, operands: tuple[Array, Array], tangents: tuple[Any, Any]
+) -> tuple[Array, Array]:
     pairs = (tangents[0], operands[1]), (operands[0], tangents[1])
-    terms = [_tangent.bind(*pair) for pair in pairs if not any(isinstance(x, SymbolicZero) for x in pair)]
-    return _product(*operands), sum(terms[1:], terms[0])
+    moving = [pair for pair in pairs if not any(isinstance(x, SymbolicZero) for x in pair)]
+    terms = [_tangent.bind(*pair, precision=precision) for pair in moving]
+    return _product(*operands, precision), sum(terms[1:], terms[0])
 
 
 def product(
-    inputs: Real[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"]
+    inputs: Real[Array, "*batch inputs"], weight: Float[Array, "inputs outputs"], exact: bool = True
 ) -> Float[Array, "*batch outputs"]:
-    """It is made in the weight's precision, and comes back as float32."""
+    """It is made in the weight's precision, and comes back as float32.
+
+    Unless it is `exact`, a GPU may round float32 to 10 bits. Feed-forward layers bear that, but a memory adds it up.
+    """
     rows = inputs.reshape(-1, len(weight)).astype(weight.dtype)
-    return _product(rows, weight).astype(jnp.float32).reshape(*inputs.shape[:-1], weight.shape[1])
+    precision = "highest" if exact and weight.dtype == jnp.float32 else None
+    return _product(rows, weight, precision).astype(jnp.float32).reshape(*inputs.shape[:-1], weight.shape[1])
 
 
 def _orthogonal(gain: float, key: PRNGKeyArray, shape: tuple[int, int], dtype: type) -> Float[Array, "inputs outputs"]:
@@ -94,8 +113,8 @@ class Dense(eqx.Module):
         self.weight = draw(key, (inputs, outputs), jnp.float32)
         self.bias = jnp.zeros(outputs)
 
-    def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return product(inputs, self.weight) + self.bias
+    def __call__(self, inputs: Float[Array, "*batch inputs"], exact: bool = True) -> Float[Array, "*batch outputs"]:
+        return product(inputs, self.weight, exact) + self.bias
 
 
 class MLP(eqx.Module):
@@ -114,8 +133,8 @@ class MLP(eqx.Module):
 
     def __call__(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         for layer in self.layers[:-1]:
-            features = ACTIVATIONS[self.activation](layer(features))
-        return self.layers[-1](features)
+            features = ACTIVATIONS[self.activation](layer(features, exact=False))
+        return self.layers[-1](features, exact=False)
 
 
 class Convolution(eqx.Module):
@@ -146,6 +165,6 @@ class Convolution(eqx.Module):
         weight = scale * self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
         # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
         bias = jnp.pad(self.dense.bias, (0, (span - 1) * outputs))
-        terms = jnp.split(product(strips, weight.reshape(-1, span * outputs)) + bias, span, axis=-1)
+        terms = jnp.split(product(strips, weight.reshape(-1, span * outputs), exact=False) + bias, span, axis=-1)
         rows = [term[:, i : i + height - span + 1] for i, term in enumerate(terms)]
         return sum(rows[1:], rows[0])

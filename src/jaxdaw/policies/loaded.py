@@ -9,15 +9,18 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from jaxdaw.core.compiling import exact_products
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream, stream_key
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.protocol import Policy, ReadsReward
+from jaxdaw.policies.validity import OVERFLOW, refuse_invalid
 
 
 @functools.partial(jax.jit, static_argnames="spaces")
+@exact_products
 def act(policy: Policy, memory: Any, percept: Percept, key: PRNGKeyArray | None, spaces: Spaces) -> tuple:
     """The policy's next memory, its action in the environment's own form, and the next key."""
     key, act_key = (None, None) if key is None else jax.random.split(key)
@@ -37,12 +40,15 @@ class LoadedPolicy:
         self._memory, self._first = self._policy.blank_memory(1), True
 
     def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
-        """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
+        """An `int` for a Discrete space, and otherwise an array of the space's shape and type.
+
+        An invalid observation raises `InputError`, and leaves the memory as it was.
+        """
         spaces = self._spaces
         if reward is None and not self._first and implements(self._policy, ReadsReward) and self._policy.reads_reward:
             raise InputError("This policy reads the reward. Call it as policy(observation, reward=reward).")
-        if reward is not None and not np.isfinite(reward):
-            raise InputError(f"The reward is {reward}, but must be a finite number.")
+        if reward is not None and not np.abs(reward, dtype=float) < OVERFLOW:
+            raise InputError(f"The reward is {reward}, but must be a finite number in float32.")
         if action_mask is None and spaces.masked and not spaces.mask_in_observation:
             message = "This policy learned with action masks, and may choose badly without `action_mask=`."
             warnings.warn(message, RunWarning, stacklevel=2)
@@ -58,10 +64,10 @@ class LoadedPolicy:
 
     def _percept(self, observations: Sequence[Any], reward: float, mask: Any, first: bool) -> Percept:
         spaces, count = self._spaces, len(observations)
+        for observation in observations:
+            refuse_invalid(spaces, observation)
         flat = [spaces.flatten(observation, np) for observation in observations]
         arrays = tuple(np.stack(column) for column in zip(*flat, strict=True))
-        if not all(np.isfinite(array).all() for array in arrays):
-            raise InputError("The observation holds NaN or infinity.")
         own = mask is None and spaces.masked and spaces.mask_in_observation
         masks = [observation[MASK_KEY] if own else mask for observation in observations]
         masks = None if masks[0] is None else np.stack([spaces.flatten_mask(each, np) for each in masks])
@@ -69,5 +75,6 @@ class LoadedPolicy:
 
 
 @jax.jit
+@exact_products
 def _scores(policy: Policy, percept: Percept) -> jax.Array:
     return policy.scores(percept)
