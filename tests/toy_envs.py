@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 from typing import ClassVar
@@ -103,6 +104,8 @@ class Faulty(HostCounting):
             match self.fault:
                 case "raises":
                     raise KeyError("no such wheel")
+                case "exits":
+                    sys.exit()
                 case "dies":
                     os.kill(os.getpid(), signal.SIGKILL)
                 case "nan":

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import math
 import operator
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
-from jaxdaw.errors import InputError
+from jaxdaw.errors import InputError, RunWarning
 
 Observation = tuple[Array, ...]
 Path = tuple[str | int, ...]
@@ -130,6 +131,10 @@ class Spaces:
     """Whether steps say when a life is lost."""
     random_and_human: tuple[float, float] | None = None
     """The published scores that returns are normalised by."""
+    names_matched: bool = False
+    """Whether `feature_names` are known to be in flattened order. Older runs stored them as they were listed."""
+    strict: bool = False
+    """Whether values that do not fit their space are refused, and wrappers dealt with. Older runs did neither."""
     rules: int = RULES
 
     def under_rules(self, rules: int) -> "Spaces":
@@ -176,7 +181,12 @@ class Spaces:
         arrays = []
         for space, path in zip(self.observation, self.paths, strict=True):
             try:
-                array = xp.asarray(functools.reduce(operator.getitem, path, observation), space.stored_dtype)
+                given = functools.reduce(operator.getitem, path, observation)
+                checks = xp is np and space.stored_dtype.kind != "f"
+                array = _whole(np.asarray(given), space, path, self.strict) if checks else given
+                array = xp.asarray(array, space.stored_dtype)
+            except InputError:
+                raise
             except (LookupError, TypeError, ValueError) as error:
                 raise InputError(f"{name_of(path)} does not fit its space: {error!r}") from None
             if array.shape != space.shape:
@@ -185,10 +195,24 @@ class Spaces:
         return tuple(arrays)
 
     def flatten_mask(self, mask: Any, xp: Any = jnp) -> Bool[Array, " choices"]:
-        """A mask that is one array, or a tuple of one per action component, as one vector."""
-        flat = xp.concatenate([xp.ravel(xp.asarray(m)) for m in (mask if isinstance(mask, tuple) else [mask])])
+        """A mask that is one array, or a list or tuple of one per action component, as one vector."""
+        remedy = "Give a flag of 0 or 1 for each choice"
+        if isinstance(mask, set | frozenset | dict | str):
+            raise InputError(f"the action mask is a {type(mask).__name__}. {remedy}, in an array or a list")
+        listed = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.dtype(object)
+        nested = listed and len(mask) > 0 and (isinstance(mask[0], tuple | list) or np.ndim(mask[0]) > 0)
+        pieces = [xp.ravel(xp.asarray(piece)) for piece in (mask if nested else [mask])]
+        flat, sizes = xp.concatenate(pieces), getattr(self.action, "sizes", ())
         if flat.shape != (self.mask_size,):
-            raise InputError(f"the action mask has {flat.size} flags, but there are {self.mask_size} choices")
+            binary = ", which is two for each MultiBinary element (may be 0, may be 1)" * (set(sizes[1:]) == {2})
+            raise InputError(
+                f"the action mask has {flat.size} flags, but there are {self.mask_size} choices. "
+                f"{remedy}{binary}, not a list of the allowed actions"
+            )
+        if len(pieces) == len(sizes) and (found := tuple(piece.size for piece in pieces)) != sizes:
+            raise InputError(f"the action mask's parts have {found} flags, but the components have {sizes}. {remedy}")
+        if xp is np and flat.dtype != bool and (flat.dtype.kind not in "iufO" or not (flat >= 0).all()):
+            raise InputError(f"the action mask holds {flat!s:.60}. {remedy}, with 1 where it is allowed")
         return flat.astype(bool)
 
     def nest(self, observation: Observation) -> Any:
@@ -236,6 +260,23 @@ def _inward(bound: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.where(
         np.sign(rounded - bound) * np.sign(other / 2 - rounded / 2) < 0, np.nextafter(rounded, toward), rounded
     )
+
+
+def _whole(given: np.ndarray, space: Space, path: Path, strict: bool) -> np.ndarray:
+    """`given` in a space of whole numbers, which must not cut it in silence."""
+    if given.dtype == space.stored_dtype or (isinstance(space, Choices) and given.dtype.kind in "iub"):
+        return given
+    with np.errstate(invalid="ignore"):
+        array = given.astype(space.stored_dtype)
+    if (cut := given != array).any():
+        # An image loses nothing that matters with its fractions, unless fractions are all that it has.
+        rounded = isinstance(space, Box) and space.is_image and array.max() > 1 and abs(given - array).max() < 1
+        remedy = "Declare it as a Box of float32, or return whole numbers that fit"
+        if strict and not rounded:
+            raise InputError(f"{name_of(path)} holds {given[cut][0]!s}, but its space is {space.dtype}. {remedy}")
+        message = f"The {name_of(path)} is cut to {space.dtype}, the type of its space. {remedy}."
+        warnings.warn(message, RunWarning, stacklevel=1)
+    return array
 
 
 def _nest(entries: list[tuple[Path, Array]]) -> Any:

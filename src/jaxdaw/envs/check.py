@@ -1,5 +1,6 @@
 """Says what is wrong with a JAX environment, in its author's terms."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,11 @@ import numpy as np
 from jaxdaw.core.distributions import Categorical
 from jaxdaw.core.hooks import refuse_near_misses
 from jaxdaw.core.outputs import HasOutputs
-from jaxdaw.core.spaces import Box, Choices, Spaces, name_of
-from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.core.spaces import Box, Choices, Path, Spaces, name_of
+from jaxdaw.envs.compiled import CompiledEnv, mask_of
+from jaxdaw.envs.doubts import Doubt
+from jaxdaw.envs.host.masks import lookalike_doubts, mask_doubts, speaks_of_masks
+from jaxdaw.envs.names import paths_in
 from jaxdaw.envs.protocol import EnvironmentHooks
 from jaxdaw.errors import InputError
 
@@ -20,10 +24,43 @@ def check_members(env: Any) -> None:
     missing = [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]
     if missing:
         raise InputError(f"it is not a Gymnasium environment, and as a JAX one it lacks {' and '.join(missing)}")
+    if inspect.ismethod(env.step) and list(inspect.signature(env.step).parameters) == ["action"]:
+        raise InputError(
+            "its step(action) is a Gym environment's, but it does not derive from gymnasium.Env. Make it do so, with "
+            "reset returning (observation, info) and step (observation, reward, terminated, truncated, info)"
+        )
     refuse_near_misses(env, (EnvironmentHooks, HasOutputs))
     limit = getattr(env, "max_steps", None)
     if limit is not None and not (isinstance(limit, int | np.integer) and 0 < limit < 2**31):
         raise InputError(f"max_steps is {limit!r}, but must be a positive whole number or None")
+
+
+def first_look(env: Any, spaces: Spaces, use_masks: bool) -> tuple[list[Path], bool, list[Doubt]]:
+    """The order of the first observation's arrays, whether it comes with a mask, and what is wrong with that."""
+    order: list[Path] = []
+
+    def reset(key: jax.Array) -> Any:
+        returned = env.reset(key)
+        # Tracing sorts the keys of what is returned.
+        order[:] = paths_in(returned[-1]) if isinstance(returned, tuple) and returned else []
+        return returned
+
+    def mask(key: jax.Array) -> Any:
+        return mask_of(env, *env.reset(key))
+
+    _trace("reset(key)", ("state", "observation"), reset, key := jax.eval_shape(jax.random.key, 0))
+    if not use_masks:
+        return order, False, []
+    if not (leaves := jax.tree.leaves(jax.eval_shape(mask, key))):
+        keys = [key for path in spaces.paths for key in path]
+        doubts = lookalike_doubts([env], keys) if isinstance(spaces.action, Choices) else []
+        if hasattr(inner := getattr(env, "env", None), "step_env") and speaks_of_masks([inner]):
+            doubts.append(
+                Doubt("a gymnax environment's action mask is read only from a Dict observation's action_mask")
+            )
+        return order, False, doubts
+    flags = all(leaf.dtype == bool for leaf in leaves)
+    return order, True, mask_doubts(spaces, None if flags else jax.device_get(mask(jax.random.key(0))))
 
 
 def check_shapes(compiled: CompiledEnv) -> None:
@@ -59,20 +96,40 @@ def check_values(compiled: CompiledEnv, steps: int) -> None:
     def tick(carry: tuple, key: jax.Array) -> tuple[tuple, tuple]:
         state, percept = carry
         keys = jax.random.split(key, 3)
-        state, step = compiled.step(keys[1:], state, _random_action(spaces, percept.action_mask, keys[0]), False)
-        return (state, step.following), (step.reached, percept)
+        action = _random_action(spaces, percept.action_mask, keys[0])
+        _, observation, _, terminated = compiled.env.step(keys[1], state.inner, spaces.action.from_agent(action))
+        misfits = compiled.misfits(observation, terminated), compiled.misfits(compiled.env.reset(keys[2])[1], False)
+        state, step = compiled.step(keys[1:], state, action, False)
+        return (state, step.following), (misfits, step.reached, percept)
 
     keys = jax.random.split(jax.random.key(0), steps + 1)
-    for percepts in jax.device_get(jax.lax.scan(tick, compiled.reset(keys[0]), keys[1:])[1]):
-        _require(np.isfinite(percepts.reward), "the reward is not finite")
-        for space, path, values in zip(spaces.observation, spaces.paths, percepts.observation, strict=True):
-            flat = values.reshape(steps, -1)
-            _require(np.isfinite(flat).all(axis=1), f"{name_of(path)} is not finite")
-            if isinstance(space, Box):
+    misfits, *both = jax.device_get(jax.lax.scan(tick, compiled.reset(keys[0]), keys[1:])[1])
+    for path, space in zip(spaces.paths, spaces.observation, strict=True):
+        problem = f"{name_of(path)} leaves its space, which has only whole numbers of {space.dtype},"
+        for found in [found for found in misfits if path in found]:
+            _require(~found[path], problem)
+    for percepts in both:
+        check_percepts(spaces, percepts)
+
+
+def check_percepts(spaces: Spaces, percepts: Any) -> None:
+    """`percepts` has a row for each step of random play."""
+    _require(np.isfinite(percepts.reward), "the reward is not finite")
+    columns = []
+    for space, path, values in zip(spaces.observation, spaces.paths, percepts.observation, strict=True):
+        flat = values.reshape(len(values), -1)
+        _require(np.isfinite(flat).all(axis=1), f"{name_of(path)} is not finite")
+        if isinstance(space, Box):
+            with np.errstate(over="ignore"):
                 low, high = np.array(space.low, np.float32), np.array(space.high, np.float32)
-            else:
-                low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
-            _require(((low <= flat) & (flat <= high)).all(axis=1), f"{name_of(path)} leaves its space")
+        else:
+            low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
+        _require(((low <= flat) & (flat <= high)).all(axis=1), f"{name_of(path)} leaves its space")
+        columns += [(flat == low, flat == high)] if spaces.one_hot_groups else []
+    off, on = (np.concatenate(side, axis=1) for side in zip(*columns, strict=True)) if columns else (None, None)
+    for group in map(list, spaces.one_hot_groups):
+        assert off is not None and on is not None
+        _require((off | on)[:, group].all(1) & (on[:, group].sum(1) <= 1), f"one_hot_groups has {group}, not one-hot")
 
 
 def _random_action(spaces: Spaces, mask: jax.Array | None, key: jax.Array) -> jax.Array:

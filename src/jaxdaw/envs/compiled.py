@@ -1,20 +1,35 @@
 """Runs a JAX environment inside the compiled program, with time limits and restarts."""
 
-from collections.abc import Hashable
+import contextlib
+import functools
+import operator
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
 from jaxdaw.core.keys import standard_key
-from jaxdaw.core.spaces import MASK_KEY, Spaces
+from jaxdaw.core.spaces import MASK_KEY, Choices, Path, Spaces
 from jaxdaw.core.steps import Percept, Step, select
+from jaxdaw.envs.doubts import Doubt
+from jaxdaw.envs.host.masks import MASK_NAMES, is_flags
+from jaxdaw.envs.names import Layout
 
 
-def mask_method(env: Any) -> Any:
-    """`action_mask`, or the `action_masks` that Gymnasium's users write, or `None`."""
-    return next(filter(callable, (getattr(env, name, None) for name in ("action_mask", "action_masks"))), None)
+def mask_of(env: Any, state: Any, observation: Any) -> Any:
+    """From the observation, a method, an attribute or `info`, under either usual name. `None` if it has none."""
+    keys = observation if isinstance(observation, Mapping) else {}
+    members = [getattr(env, name, None) for name in MASK_NAMES]
+    if method := next(filter(callable, members), None):
+        return method(state)
+    if found := [*(keys[name] for name in MASK_NAMES if name in keys), *filter(is_flags, members)]:
+        return found[0]
+    with contextlib.suppress(Exception):  # `info` is optional, and need not be traceable until it is logged.
+        return next(mask for name, mask in env.info(state).items() if name in MASK_NAMES)
+    return None
 
 
 class EnvState(NamedTuple):
@@ -31,13 +46,17 @@ class CompiledEnv:
     spaces: Spaces
     identity: Hashable
     """One of ours stands for itself. A user's gets a new token, since it may have changed since it was compiled."""
+    layout: Layout = field(compare=False)
+    doubts: tuple[Doubt, ...] = field(default=(), compare=False)
+    trusted: bool = False
+    """Whether its observations are known to fit their spaces."""
 
     def _key(self, key: PRNGKeyArray) -> PRNGKeyArray:
         return key if self.identity is self.env else standard_key(key)
 
     def reset(self, key: PRNGKeyArray) -> tuple[EnvState, Percept]:
         inner, observation = self.env.reset(self._key(key))
-        return EnvState(inner, jnp.int32(0)), self._percept(inner, observation, 0.0, first=True)
+        return EnvState(inner, jnp.int32(0)), self._percept(inner, observation, 0.0, False, first=True)
 
     def move(self, key: PRNGKeyArray, state: EnvState, action: Array) -> tuple[EnvState, Step]:
         """One step, with no restart at an episode's end."""
@@ -47,7 +66,7 @@ class CompiledEnv:
         truncated = jnp.asarray(self.env.truncated(inner) if hasattr(self.env, "truncated") else False, bool)
         if (limit := getattr(self.env, "max_steps", None)) is not None:
             truncated |= elapsed >= limit
-        reached = self._percept(inner, observation, reward, first=False)
+        reached = self._percept(inner, observation, reward, jnp.asarray(terminated, bool) | truncated, first=False)
         names = self.spaces.info_names
         info = jnp.array([jnp.mean(self.env.info(inner)[name]) for name in names], jnp.float32) if names else None
         return EnvState(inner, elapsed), Step(reached, jnp.asarray(terminated, bool), truncated, reached, info)
@@ -62,9 +81,29 @@ class CompiledEnv:
         state, following = select(step.terminated | truncated, self.reset(reset_key), (state, step.reached))
         return state, step._replace(truncated=truncated, following=following)
 
-    def _percept(self, inner: Any, observation: Any, reward: Any, *, first: bool) -> Percept:
-        mask = None
-        if self.spaces.masked:
-            mask = observation[MASK_KEY] if self.spaces.mask_in_observation else mask_method(self.env)(inner)
-            mask = self.spaces.flatten_mask(mask)
-        return Percept(self.spaces.flatten(observation), mask, jnp.float32(reward), jnp.array(first))
+    def misfits(self, observation: Any, ended: Any) -> dict[Path, Bool[Array, ""]]:
+        """Whether each array of whole numbers has a value that would be cut, or that has no one-hot place."""
+        found, spaces = {}, self.spaces
+        for space, path, array in zip(spaces.observation, spaces.paths, spaces.flatten(observation), strict=True):
+            given = jnp.asarray(functools.reduce(operator.getitem, path, observation))
+            if array.dtype.kind == "f":
+                continue
+            if isinstance(space, Choices):
+                places = array.ravel() - np.array(space.starts)
+                # A count often passes its last value as the episode ends, and nothing acts on that.
+                outside = ((places < 0) | (places >= np.array(space.sizes))).any() & ~jnp.asarray(ended, bool)
+                found[path] = outside | (given != array).any()
+            elif given.dtype != array.dtype:
+                error = jnp.abs(given.astype(jnp.float32) - array).max()
+                found[path] = ~((error == 0) | (space.is_image & (error < 1) & (array.max() > 1)))
+        return found
+
+    def _percept(self, inner: Any, observation: Any, reward: Any, ended: Any, *, first: bool) -> Percept:
+        spaces, mask, reward = self.spaces, None, jnp.float32(reward)
+        if spaces.masked:
+            own = spaces.mask_in_observation
+            mask = spaces.flatten_mask(observation[MASK_KEY] if own else mask_of(self.env, inner, observation))
+        # A compiled program cannot raise, but a NaN stops the run.
+        if spaces.strict and not self.trusted and (misfits := self.misfits(observation, ended)):
+            reward = jnp.where(jnp.any(jnp.array(list(misfits.values()))), jnp.nan, reward)
+        return Percept(spaces.flatten(observation), mask, reward, jnp.array(first))

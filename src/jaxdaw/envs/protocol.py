@@ -37,10 +37,10 @@ class EnvironmentHooks(Protocol):
 
     max_steps: int | None
     """Episodes are truncated after this many steps."""
-    feature_names: Sequence[str]
-    action_names: Sequence[str]
-    one_hot_groups: Sequence[Sequence[int]]
-    """Lists of places in a flattened observation, which let trees be pruned further."""
+    feature_names: Sequence[str] | Mapping[str, Any]
+    action_names: Sequence[str] | Mapping[int, str]
+    one_hot_groups: Sequence[Sequence[int | str]]
+    """Lists of features, by name or by place in a flattened observation, which let trees be pruned further."""
 
     def truncated(self, state: Any, /) -> ArrayLike: ...
 
@@ -66,6 +66,10 @@ class VectorEnv(Protocol):
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         """Steps every copy, and restarts those that end. `cut` truncates them all."""
+        ...
+
+    def scores(self) -> np.ndarray:
+        """The last move's rewards, from beneath any wrapper that scales them."""
         ...
 
     def close(self) -> None: ...

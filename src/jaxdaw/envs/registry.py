@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import importlib.util
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
@@ -15,13 +17,20 @@ from typing import Any
 import gymnasium
 import jax
 
+from jaxdaw.core.naming import shapes_of
+from jaxdaw.core.spaces import Choices
 from jaxdaw.envs.atari import Atari
-from jaxdaw.envs.check import check_members, check_shapes, check_values
-from jaxdaw.envs.compiled import CompiledEnv, mask_method
+from jaxdaw.envs.atari_scores import RANDOM_AND_HUMAN
+from jaxdaw.envs.check import check_members, check_shapes, check_values, first_look
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.doubts import raise_doubts
 from jaxdaw.envs.gymnasium_spaces import read_spaces
-from jaxdaw.envs.host.source import HostEnv, probe_host_env
+from jaxdaw.envs.host.check import check_host_env, no_global_draws
+from jaxdaw.envs.host.probe import probe_host_env
+from jaxdaw.envs.host.source import HostEnv, describe
 from jaxdaw.envs.minigrid import make_minigrid
-from jaxdaw.errors import InputError, import_extra, missing_extra, unknown
+from jaxdaw.envs.names import KINDS, Layout, with_names
+from jaxdaw.errors import EnvError, InputError, import_extra, missing_extra, unknown
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 
 Env = CompiledEnv | HostEnv
@@ -58,12 +67,15 @@ def with_info(env: Env, names: tuple[str, ...]) -> Env:
 
 
 def check_env(source: Any, options: Mapping[str, Any] | None = None, *, steps: int = 1000) -> None:
-    """Raises an `InputError` that says what is wrong with a JAX environment, if anything is."""
+    """Raises an `InputError` that says what is wrong with an environment, if anything is."""
     env = open_env(source, options)
+    raise_doubts(env.name, env.doubts)
     with _blaming(env.name):
         if isinstance(env, HostEnv):
-            raise InputError("it is a Gymnasium environment. Use gymnasium.utils.env_checker.check_env")
-        check_values(env, steps)
+            check_host_env(env, steps)
+        else:
+            with no_global_draws("the key, with jax.random: any other draw is made once, when it is compiled"):
+                check_values(env, steps)
 
 
 def _compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
@@ -72,9 +84,14 @@ def _compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
         env = importlib.import_module("jaxdaw.envs.gymnax").GymnaxEnv(*with_params)
     check_members(env)
     ours = type(env).__module__.startswith("jaxdaw.")
-    spaces = read_spaces(env, offers_mask=mask_method(env) is not None, use_masks=use_masks)
-    compiled = CompiledEnv(name, env, spaces, env if ours else object())
-    if name not in BUILT_IN_ENVS or not ours:
+    trusted = ours and name in BUILT_IN_ENVS
+    spaces = read_spaces(env, offers_mask=False, use_masks=False)
+    order, offers_mask, doubts = (spaces.paths, False, []) if trusted else first_look(env, spaces, use_masks)
+    spaces = dataclasses.replace(spaces, masked=offers_mask and isinstance(spaces.action, Choices))
+    layout = Layout(shapes_of(spaces), order)
+    spaces, more = with_names(spaces, {kind: getattr(env, kind, None) for kind in KINDS}, layout)
+    compiled = CompiledEnv(name, env, spaces, env if ours else object(), layout, (*doubts, *more), trusted)
+    if not trusted:
         check_shapes(compiled)
     return compiled
 
@@ -99,12 +116,24 @@ def _find(env_id: str) -> Callable[..., Any]:
         if name not in gymnasium.registry and hasattr(module, name):
             found = getattr(module, name)
             return found if _is_factory(found) else lambda: found
-    if name.startswith("popgym-"):
-        import_extra("popgym", "popgym", name)
+    if name not in gymnasium.registry:
+        _register(name)
     if name not in gymnasium.registry:
         raise unknown("environment", env_id, [*gymnasium.registry, *BUILT_IN_ENVS])
     # The spec travels to subprocesses, where the id may never have been registered.
     return functools.partial(_make_gymnasium, gymnasium.registry[name])
+
+
+def _register(name: str) -> None:
+    """Imports the package that would register this id."""
+    game = re.fullmatch(r"(\w+?)(-ram)?(NoFrameskip|Deterministic)?-v[04]", name)
+    known = game and (game[3] or game[1].lower() in {rom.replace("_", "") for rom in RANDOM_AND_HUMAN})
+    if name.startswith("ALE/") or known or (game and importlib.util.find_spec("ale_py")):
+        import_extra("ale_py", "atari", name)
+    elif name.startswith("popgym-"):
+        import_extra("popgym", "popgym", name)
+    elif name.startswith(("MiniGrid-", "BabyAI-")):
+        import_extra("minigrid", "minigrid", name)
 
 
 def _make_gymnasium(spec: Any, **options: Any) -> gymnasium.Env:
@@ -140,8 +169,10 @@ def _blaming(name: str) -> Iterator[None]:
     """Puts the environment's name on whatever goes wrong while it is set up."""
     try:
         yield
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         if isinstance(error, gymnasium.error.DependencyNotInstalled) and "box2d" in str(error).lower():
             raise missing_extra("box2d", name) from error
-        problem = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        problem = str(error) if isinstance(error, InputError | EnvError) else describe(error)
         raise InputError(f"Cannot use the environment {name}: {problem}") from error

@@ -1,20 +1,19 @@
 """A Gymnasium environment as a run sees it: its name, its spaces and a way to make copies."""
 
-import contextlib
-import dataclasses
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from jaxdaw.core.spaces import MASK_KEY, Spaces
-from jaxdaw.envs.frame_stack import FrameStack
-from jaxdaw.envs.gymnasium_spaces import read_spaces
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.envs.doubts import Doubt
+from jaxdaw.envs.host.wrappers import Treatment
+from jaxdaw.envs.names import Layout
 from jaxdaw.errors import InputError
 
-MASK_METHOD, LOST_LIFE = "action_masks", "lost_life"
+LOST_LIFE = "lost_life"
 
 
 @dataclass(frozen=True)
@@ -22,31 +21,37 @@ class HostEnv:
     name: str
     make: Callable[..., gymnasium.Env]
     spaces: Spaces
-    can_ask_to_draw: bool
-    """Whether `make` accepts `render_mode="rgb_array"`."""
+    layout: Layout
+    draws: bool
+    """Whether it has the render mode `rgb_array`."""
+    doubts: tuple[Doubt, ...] = ()
+    mask_member: str | None = None
+    refuses_masks: bool = False
+    """Whether a mask that turns up later is an error, since the run would ignore it."""
+    treatment: Treatment = field(default_factory=Treatment)
+    alone: str | None = None
+    """Why only one copy may be open at a time, if that is so."""
 
 
-def probe_host_env(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks: bool) -> HostEnv:
-    """Reads the spaces from one copy, and closes it. Only a reset shows whether `info` holds a mask or lives."""
-    try:
-        read_spaces(env, offers_mask=False, use_masks=False)
-        with contextlib.closing(make()) as second:
-            if second.unwrapped is env.unwrapped:
-                raise InputError("a run needs many copies, but its factory returns the same one each time")
-        info, stack = env.reset(seed=0)[1], getattr(env, "frame_stack", None)
-        offers_mask = env.has_wrapper_attr(MASK_METHOD) or MASK_KEY in info
-        takes_mode = any(
-            parameter.name == "render_mode" or parameter.kind is parameter.VAR_KEYWORD
-            for parameter in inspect.signature(make).parameters.values()
+def reset_of(env: gymnasium.Env, **seed: int) -> tuple[Any, Any]:
+    """The first observation and its info."""
+    result: Any = env.reset(**seed)
+    info = result[1] if isinstance(result, tuple | list) and len(result) == 2 else 0
+    if info is not None and (not isinstance(info, Container) or isinstance(info, np.ndarray)):
+        raise InputError(
+            f"reset must return (observation, info), but returned {result!r:.80}. "
+            "If that is the observation, as in the old Gym, return `observation, {}`"
         )
-        # Only the outermost environment is asked, since a wrapper may change observations and rewards.
-        spaces = dataclasses.replace(
-            read_spaces(env, offers_mask=offers_mask, use_masks=use_masks),
-            frame_stack=stack.count if isinstance(stack, FrameStack) else 1,
-            frames_per_step=getattr(env, "frames_per_step", 1),
-            lives=LOST_LIFE in info,
-            random_and_human=getattr(env, "random_and_human", None),
-        )
-        return HostEnv(name, make, spaces, takes_mode and "rgb_array" in env.metadata.get("render_modes", ()))
-    finally:
-        env.close()
+    return result[0], info or {}
+
+
+def describe(error: BaseException) -> str:
+    """What an environment raised, with a hint if it looks written for the old Gym."""
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, SystemExit):
+        return f"SystemExit, by calling sys.exit({error.code!r})"
+    if "values to unpack (expected 5" in text:
+        return f"{text}. step must return (observation, reward, terminated, truncated, info), not the old Gym's `done`"
+    if "reset() got an unexpected keyword argument" in text:
+        return f"{text}. Declare it as reset(self, *, seed=None, options=None), and return (observation, info)"
+    return text

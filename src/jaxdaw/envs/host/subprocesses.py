@@ -50,6 +50,9 @@ class SubprocessVectorEnv:
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         return self._ask([("step", actions[share], cut) for share in self.shares])
 
+    def scores(self) -> np.ndarray:
+        return self._ask([("scores",)] * len(self.shares))
+
     def close(self) -> None:
         for connection in self.connections:
             connection.close()

@@ -4,27 +4,38 @@ Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their 
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxdaw.core.spaces import MASK_KEY, Choices, name_of
+from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
 from jaxdaw.core.steps import Percept, Step
-from jaxdaw.envs.host.source import LOST_LIFE, MASK_METHOD, HostEnv
+from jaxdaw.envs.host.masks import MASK_NAMES, TURN_OFF, find_mask
+from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
+from jaxdaw.envs.host.wrappers import bypass, layers_of, tap
 from jaxdaw.errors import EnvError, InputError
 
 
 class SyncVectorEnv:
-    def __init__(self, source: HostEnv, count: int, **options: Any) -> None:
-        self.spaces, self.envs = source.spaces, []
-        self.plain_shape = self.spaces.observation[0].shape if self.spaces.paths == ((),) else None
-        self.everyone = np.ones(count, bool)
+    def __init__(self, source: HostEnv, count: int) -> None:
+        self.source, self.spaces, self.envs = source, source.spaces, []
+        first, strict = self.spaces.observation[0], self.spaces.strict
+        self.plain_shape = first.shape if self.spaces.paths == ((),) else None
+        self.plain_dtype = None if first.stored_dtype.kind == "f" else first.stored_dtype
+        self.refuses_masks = strict and source.refuses_masks
+        self.everyone, self.scored = np.ones(count, bool), np.zeros(count, np.float32)
+        self.scored_at = source.treatment.scored_at * strict
         try:
-            with _AsEnvError():
-                for _ in range(count):
-                    self.envs.append(source.make(**options))
+            with AsEnvError():
+                for row in range(count):
+                    self.envs.append(env := source.make())
+                    if strict:
+                        bypass(env, source.treatment)
+                    if self.scored_at:
+                        tap(layers_of(env)[self.scored_at], "step", functools.partial(self._score, row))
         except BaseException:
             self.close()
             raise
@@ -32,9 +43,9 @@ class SyncVectorEnv:
     def reset(self, seeds: Sequence[int]) -> Percept:
         percept = self._blank()
         percept.first[:] = True
-        with _AsEnvError():
+        with AsEnvError():
             for row, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
-                self._record(percept, row, *env.reset(seed=seed))
+                self._record(percept, row, *reset_of(env, seed=seed))
             self._check(percept, self.everyone)
         return percept
 
@@ -47,11 +58,12 @@ class SyncVectorEnv:
         # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
         plain = isinstance(space, Choices) and not space.shape
         own_actions = actions.tolist() if plain else actions.astype(space.dtype)
-        with _AsEnvError():
+        self.scored = np.zeros_like(self.scored) if self.scored_at else reached.reward
+        with AsEnvError():
             for row in active.nonzero()[0].tolist():
                 observation, reward, terminated[row], truncated[row], info = self.envs[row].step(own_actions[row])
                 reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
-                self._record(reached, row, observation, info)
+                self._record(reached, row, observation, info := info or {})
                 if names:
                     infos[row] = [_info_number(info, name) for name in names]
                 if lost is not None:
@@ -65,11 +77,15 @@ class SyncVectorEnv:
             truncated |= True
         return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated), infos, lost)
 
+    def scores(self) -> np.ndarray:
+        return self.scored
+
     def close(self) -> None:
         while self.envs:
-            # A broken environment must not keep the others open, nor hide the first error.
-            with contextlib.suppress(Exception):
-                self.envs.pop().close()
+            close_quietly(self.envs.pop())
+
+    def _score(self, row: int, _arguments: tuple, result: tuple) -> None:
+        self.scored[row] += _one_number(result[1])
 
     def _restart(self, reached: Any, ended: Any) -> Percept:
         if not np.count_nonzero(ended):
@@ -77,9 +93,9 @@ class SyncVectorEnv:
         mask = None if reached.action_mask is None else reached.action_mask.copy()
         observation = tuple(array.copy() for array in reached.observation)
         following = Percept(observation, mask, reached.reward * ~ended, ended)
-        with _AsEnvError():
+        with AsEnvError():
             for row in ended.nonzero()[0].tolist():
-                self._record(following, row, *self.envs[row].reset())
+                self._record(following, row, *reset_of(self.envs[row]))
             self._check(following, ended)
         return following
 
@@ -91,22 +107,21 @@ class SyncVectorEnv:
         return Percept(observation, mask, *scalars)
 
     def _record(self, percept: Any, row: int, observation: Any, info: dict[str, Any]) -> None:
-        if type(observation) is np.ndarray and observation.shape == self.plain_shape:
+        plain = type(observation) is np.ndarray and observation.shape == self.plain_shape
+        if plain and (self.plain_dtype is None or observation.dtype == self.plain_dtype):
             percept.observation[0][row] = observation
         else:
             for rows, array in zip(percept.observation, self.spaces.flatten(observation, np), strict=True):
                 rows[row] = array
         if self.spaces.masked:
-            percept.action_mask[row] = self.spaces.flatten_mask(self._mask(row, observation, info), np)
-
-    def _mask(self, row: int, observation: Any, info: dict[str, Any]) -> Any:
-        if self.spaces.mask_in_observation:
-            return observation[MASK_KEY]
-        if MASK_KEY in info:
-            return info[MASK_KEY]
-        if self.envs[row].has_wrapper_attr(MASK_METHOD):
-            return self.envs[row].get_wrapper_attr(MASK_METHOD)()
-        return np.ones(self.spaces.mask_size)
+            own, member = self.spaces.mask_in_observation, self.source.mask_member
+            mask = observation[MASK_KEY] if own else find_mask(self.envs[row], member, observation, info)
+            percept.action_mask[row] = True if mask is None else self.spaces.flatten_mask(mask, np)
+        elif self.refuses_masks and info and any(name in info and info[name] is not None for name in MASK_NAMES):
+            raise InputError(
+                "its info now has an action mask, but had none at the first reset, so this run has no masks. "
+                f"Start a new run with a mask in reset's info too, {TURN_OFF}"
+            )
 
     def _check(self, percept: Percept, filled: np.ndarray) -> None:
         if not math.isfinite(sum(percept.reward.tolist())):
@@ -118,6 +133,24 @@ class SyncVectorEnv:
                     raise InputError(f"{name_of(path)} is outside its space: it may need a `start`, or more values")
             if rows.dtype == np.float32 and np.count_nonzero(np.isfinite(rows)) < rows.size:
                 raise InputError(f"{name_of(path)} holds NaN or infinity")
+
+
+def random_action(spaces: Spaces, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """One allowed action, in the environment's own form."""
+    space = spaces.action
+    if isinstance(space, Choices):
+        draws = rng.random(spaces.mask_size) + (0 if mask is None else mask)
+        values = np.add([part.argmax() for part in np.split(draws, np.cumsum(space.sizes)[:-1])], space.starts)
+    else:
+        centre, half_width, low, high = space.scaling()
+        values = np.clip(centre + half_width * rng.uniform(-1, 1, len(centre)), low, high)
+    return values.reshape(space.shape).astype(space.dtype)
+
+
+def close_quietly(env: Any) -> None:
+    """A broken environment must not keep the others open, nor hide the first error."""
+    with contextlib.suppress(EnvError), AsEnvError():
+        env.close()
 
 
 def _one_number(reward: Any) -> float:
@@ -134,8 +167,8 @@ def _info_number(info: dict[str, Any], name: str) -> float:
         raise InputError(f"env_info asks for {name!r}, but that is {info[name]!r}, not a number") from None
 
 
-class _AsEnvError:
-    """A class, since a generator's overhead would show in every step."""
+class AsEnvError:
+    """Even `sys.exit` must not end a run unsaved. A class, since a generator's overhead would show in every step."""
 
     def __enter__(self) -> None:
         pass
@@ -143,5 +176,5 @@ class _AsEnvError:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, InputError):
             raise EnvError(str(error)) from None
-        if isinstance(error, Exception):
-            raise EnvError(f"it raised {type(error).__name__}: {error}") from error
+        if error is not None and not isinstance(error, KeyboardInterrupt):
+            raise EnvError(f"it raised {describe(error)}") from error

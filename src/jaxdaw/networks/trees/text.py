@@ -41,6 +41,9 @@ def describe_leaf(forest: Forest, leaf: Leaf, tree: int, digits: int | None = No
         return f"{names[tree] if len(names) == len(forest.trees) else f'action[{tree}]'} = {shown[0]}"
     if isinstance(space, Choices) and not space.shape:
         return names[int(leaf.values[0]) - space.starts[0]] if len(names) == space.sizes[0] else f"action {shown[0]}"
+    if isinstance(space, Choices) and len(shown) != len(names) == sum(space.sizes):
+        firsts = np.cumsum([0, *space.sizes[:-1]]) - space.starts
+        return ", ".join(names[first + int(value)] for first, value in zip(firsts, leaf.values, strict=True))
     if len(names) == len(shown):
         return ", ".join(f"{name} = {value}" for name, value in zip(names, shown, strict=True))
     return f"action {', '.join(shown)}"

@@ -1,9 +1,12 @@
 """Plays one greedy episode a step at a time, for pictures and films."""
 
 import contextlib
+import dataclasses
+import functools
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
+import gymnasium
 import jax
 import numpy as np
 
@@ -22,14 +25,16 @@ from jaxdaw.runs.execution.seed_batch import row_of
 
 class Moment(NamedTuple):
     percept: Percept
+    score: Any
+    """The step's reward, as evaluation counts it."""
     draw: Callable[[], Picture | None]
     """Call it before asking for the next moment. It gives `None` if the environment cannot draw."""
 
 
-def play_episode(env: Env, policy: Policy, seed: int) -> Generator[Moment, None, None]:
+def play_episode(env: Env, policy: Policy, seed: int, device: Any = None) -> Generator[Moment, None, None]:
     """Every moment from the first observation to the final one."""
-    policy = jax.device_put(policy)
-    return _on_host(env, policy, seed) if isinstance(env, HostEnv) else _compiled(env, policy, seed)
+    policy, start = jax.device_put((policy, np.uint32(seed)), device)
+    return _on_host(env, policy, seed) if isinstance(env, HostEnv) else _compiled(env, policy, start)
 
 
 @quick_jit(static_argnames="env")
@@ -46,28 +51,40 @@ def _move(env: CompiledEnv, policy: Policy, memory: Any, key: Any, state: Any, p
     return memory, key, state, step.reached, step.terminated | step.truncated
 
 
-def _compiled(env: CompiledEnv, policy: Policy, seed: int) -> Generator[Moment, None, None]:
+def _compiled(env: CompiledEnv, policy: Policy, seed: Any) -> Generator[Moment, None, None]:
     def draw() -> Picture | None:
         return env.env.draw(jax.device_get(state.inner)) if hasattr(env.env, "draw") else None
 
-    (key, state, percept), memory, ended = _start(env, np.uint32(seed)), policy.blank_memory(1), False
-    yield Moment(percept, draw)
+    (key, state, percept), memory, ended = _start(env, seed), policy.blank_memory(1), False
+    yield Moment(percept, 0.0, draw)
     while not ended:
         memory, key, state, percept, ended = _move(env, policy, memory, key, state, percept)
-        yield Moment(percept, draw)
+        yield Moment(percept, percept.reward, draw)
 
 
 def _on_host(env: HostEnv, policy: Policy, seed: int) -> Generator[Moment, None, None]:
-    options = {"render_mode": "rgb_array"} if env.can_ask_to_draw else {}
-    with contextlib.closing(SyncVectorEnv(env, 1, **options)) as copies:
+    drawable = dataclasses.replace(env, make=functools.partial(_make_drawable, env))
+    with contextlib.closing(SyncVectorEnv(drawable, 1)) as copies:
 
         def draw() -> Picture | None:
             return copies.envs[0].render() if copies.envs[0].render_mode == "rgb_array" else None
 
         percept, memory, ended = copies.reset(host_seeds(seed, Stream.PLAY, 0, 1)), policy.blank_memory(1), False
-        yield Moment(row_of(percept, 0), draw)
+        yield Moment(row_of(percept, 0), 0.0, draw)
         while not ended:
             memory, action, _ = act(policy, memory, percept, None, env.spaces)
             step = copies.move(np.asarray(action), np.ones(1, bool))
             percept, ended = step.reached, step.terminated[0] or step.truncated[0]
-            yield Moment(row_of(percept, 0), draw)
+            yield Moment(row_of(percept, 0), copies.scores()[0], draw)
+
+
+def _make_drawable(env: HostEnv) -> gymnasium.Env:
+    """Many environments inherit `rgb_array` from a class that takes `render_mode`, but do not take it themselves."""
+    if not env.draws:
+        return env.make()
+    try:
+        return env.make(render_mode="rgb_array")
+    except TypeError:
+        made = env.make()
+        made.unwrapped.render_mode = "rgb_array"
+        return made

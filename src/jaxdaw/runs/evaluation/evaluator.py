@@ -3,6 +3,7 @@
 Every episode has a copy of the environment to itself. Keeping the first to finish would favour short ones.
 """
 
+import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -41,7 +42,7 @@ def play_compiled(
         act_key, move_key = jax.random.split(jax.random.fold_in(play_key, count))
         memory, action = policy(memory, percept, None if greedy else act_key)
         states, step = jax.vmap(env.move)(jax.random.split(move_key, episodes), states, action)
-        return count + 1, *_score(results, running, step, jnp), states, step.reached, memory
+        return count + 1, *_score(results, running, step, step.reached.reward, jnp), states, step.reached, memory
 
     states, percept = jax.vmap(env.reset)(jax.random.split(reset_key, episodes))
     results = Episodes(jnp.zeros(episodes), jnp.zeros(episodes, jnp.int32), jnp.zeros(episodes, bool))
@@ -49,8 +50,8 @@ def play_compiled(
     return jax.lax.while_loop(unfinished, tick, start)[2]
 
 
-def _score(results: Episodes, running: Any, step: Step, xp: Any) -> tuple[Any, Episodes]:
-    returns, terminated = results.returns + xp.where(running, step.reached.reward, 0), running & step.terminated
+def _score(results: Episodes, running: Any, step: Step, scores: Any, xp: Any) -> tuple[Any, Episodes]:
+    returns, terminated = results.returns + xp.where(running, scores, 0), running & step.terminated
     results = Episodes(returns, results.lengths + running, results.terminated | terminated)
     return running & ~(step.terminated | step.truncated), results
 
@@ -76,11 +77,15 @@ class Evaluator:
         greedy: bool = True,
         workers: int = 0,
         stop: threading.Event | None = None,
+        device: Any = None,
     ) -> None:
         self.env, self.episodes, self.max_steps, self.greedy = env, episodes, max_steps, greedy
-        self.stop = stop
-        self.width = min(episodes, MAX_HOST_COPIES)
-        self.copies = open_vector_env(env, self.width, workers) if isinstance(env, HostEnv) else None
+        self.stop, self.device, self.workers = stop, device, workers
+        on_host = isinstance(env, HostEnv)
+        self.width = 1 if on_host and env.alone else min(episodes, MAX_HOST_COPIES)
+        # Copies are kept, unless training needs the only one back, or they would carry state into the next score.
+        keeps = on_host and not (env.alone or env.treatment.keeps_state)
+        self.copies = open_vector_env(env, self.width, workers) if keeps else None
 
     def __call__(self, policy: Policy, seed: int, stream: Stream, tick: int = 0, least_steps: int = 0) -> Episodes:
         """Plays as many episodes again, until they add up to `least_steps`."""
@@ -93,7 +98,7 @@ class Evaluator:
         return jax.tree.map(lambda *parts: np.concatenate(parts), *sets)
 
     def compile(self, policy: Policy, stream: Stream) -> None:
-        if self.copies is None:
+        if isinstance(self.env, CompiledEnv):
             self._play_compiled(policy, 0, stream, 0, max_steps=0)
 
     def close(self) -> None:
@@ -101,17 +106,24 @@ class Evaluator:
             self.copies.close()
 
     def _play(self, policy: Policy, seed: int, stream: Stream, tick: int) -> Episodes:
-        if self.copies is None:
+        if isinstance(self.env, CompiledEnv):
             return self._play_compiled(policy, seed, stream, tick, self.max_steps)
-        rounds = list(self._play_host(self.copies, policy, seed, stream, tick))
+        with contextlib.ExitStack() as stack:
+            copies = self.copies or stack.enter_context(
+                contextlib.closing(open_vector_env(self.env, self.width, self.workers))
+            )
+            stack.enter_context(jax.default_device(self.device))
+            rounds = list(self._play_host(copies, jax.device_put(policy, self.device), seed, stream, tick))
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.episodes], *rounds)
 
     def _play_compiled(self, policy: Policy, seed: int, stream: Stream, tick: int, max_steps: int) -> Episodes:
         static = {"env": self.env, "episodes": self.episodes, "greedy": self.greedy}
-        return jax.device_get(_play_seeded(policy, np.uint32(seed), tick, max_steps, stream, **static))
+        with jax.default_device(self.device):
+            policy = jax.device_put(policy, self.device)
+            return jax.device_get(_play_seeded(policy, np.uint32(seed), tick, max_steps, stream, **static))
 
     def _play_host(self, copies: VectorEnv, policy: Policy, seed: int, stream: Stream, tick: int) -> Iterator[Episodes]:
-        width = self.width
+        width, beneath = self.width, isinstance(self.env, HostEnv) and self.env.treatment.scored_at
         seeds = host_seeds(seed, stream, tick, self.episodes + width)
         key = None if self.greedy else jax.random.fold_in(stream_key(seed, stream), tick)
         for start in range(0, self.episodes, width):
@@ -123,5 +135,6 @@ class Evaluator:
                     raise EvaluationStopped
                 memory, action, key = act(policy, memory, percept, key, self.env.spaces)
                 step = copies.move(np.asarray(action), running)
-                (running, results), percept = _score(results, running, step, np), step.reached
+                scores = copies.scores() if beneath else step.reached.reward
+                (running, results), percept = _score(results, running, step, scores, np), step.reached
             yield results

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from jaxdaw.core.outputs import Picture
-from jaxdaw.errors import InputError, missing_extra
+from jaxdaw.envs.host.source import describe
+from jaxdaw.errors import EnvError, InputError, missing_extra
 from jaxdaw.runs.evaluation.episode import Moment
 
 MAX_FRAMES = 1000
@@ -23,7 +24,7 @@ def make_gif(env_name: str, moments: Generator[Moment, None, None], max_steps: i
     frames, stride, total, frame = [], 1, 0.0, None
     with contextlib.closing(moments):
         for step, moment in enumerate(itertools.islice(moments, max_steps + 1)):
-            total += float(moment.percept.reward)
+            total += float(moment.score)
             frame = _captioned(_draw(env_name, moment), f"step {step}    return {total:.2f}")
             if step % stride == 0:
                 frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
@@ -42,6 +43,8 @@ def _draw(env_name: str, moment: Moment) -> Picture:
         picture = moment.draw()
     except gymnasium.error.DependencyNotInstalled as error:
         raise missing_extra("render", f"Drawing {env_name}") from error
+    except (Exception, SystemExit) as error:
+        raise EnvError(f"The environment {env_name} failed to draw: it raised {describe(error)}.") from error
     if picture is None:
         raise InputError(
             f"{env_name} cannot draw. A JAX environment needs `draw(state)`, and a Gymnasium one the render "

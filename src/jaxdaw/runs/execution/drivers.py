@@ -13,6 +13,9 @@ class Driver(Protocol):
     def advance(self, ticks: int) -> None:
         """Leaves each batch's `states` whole and at `tick`, even when an environment raises."""
 
+    def make_way(self) -> None:
+        """Closes an environment that allows only one copy, until the next `advance`."""
+
     def close(self) -> None: ...
 
 
@@ -26,6 +29,9 @@ class CompiledDriver:
     def advance(self, ticks: int) -> None:
         self.each(lambda batch: batch.advance(ticks), self.batches)
         self.tick += ticks
+
+    def make_way(self) -> None:
+        """Any number of copies can be played beside these."""
 
     def close(self) -> None:
         """It holds nothing open."""

@@ -19,6 +19,7 @@ from jaxdaw.core.compiling import quick_jit, tuned_jit
 from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.steps import Percept, blank_step, repeated
+from jaxdaw.envs.host.alone import ReopeningCopy
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.subprocesses import open_vector_env
 from jaxdaw.runs.execution.program import Program, State
@@ -36,7 +37,8 @@ class HostDriver:
         envs = batch.program.copies
         seeds = [value for seed in batch.seeds for value in host_seeds(seed, Stream.TRAINING, self.tick, envs)]
         self.action_shape = (len(seeds), *env.spaces.action.shape)
-        self.copies = open_vector_env(env, len(seeds), workers)
+        open_copies = functools.partial(open_vector_env, env, len(seeds), workers)
+        self.copies = ReopeningCopy(open_copies) if env.alone else open_copies()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             self._begin(self.copies.reset(seeds))
@@ -44,6 +46,9 @@ class HostDriver:
 
     def advance(self, ticks: int) -> None:
         """If an environment fails, the batch is left whole, at the last tick that was completed."""
+        if isinstance(self.copies, ReopeningCopy) and not self.copies.is_open and (start := self.copies.reopen()):
+            states = jax.device_put(self.batch.states, self.batch.device)
+            self.batch.states, self.orders = _begin(self.batch.program, states, start)
         moving, learned = self._packed()
         pack_step = self.wire.step.host_packer(self.action_shape[0])
         try:
@@ -59,6 +64,10 @@ class HostDriver:
         finally:
             # The small arrays stay on the host, where the next chunk packs them again.
             self.batch.states = self.wire.unpack(*([np.array(words), *rest] for words, *rest in (moving, learned)))
+
+    def make_way(self) -> None:
+        if isinstance(self.copies, ReopeningCopy):
+            self.copies.close()
 
     def close(self) -> None:
         self.copies.close()

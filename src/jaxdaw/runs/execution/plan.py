@@ -21,6 +21,7 @@ from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.program import Program
+from jaxdaw.runs.execution.vetting import require_enough_copies, vet_new_run
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import INT32_MAX, once_each, walk
@@ -144,6 +145,9 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     env, parts, envs = open_config_env(config, objects), agent_parts(objects), config.agent.envs
     env = env if trained is None else as_trained(env, trained)
     check_hooks(agent := build_agent(config.agent, env.spaces, parts))
+    require_enough_copies(config, env)
+    if trained is None:
+        vet_new_run(config, env, agent)
 
     horizon = ticks_in(config.horizon, envs)
     if config.schedule_steps is not None and horizon >= INT32_MAX:

@@ -68,10 +68,13 @@ class SeedPool:
         """Opens host environments and compiles, so that `advance` and `evaluate` only run."""
         config, env = self.plan.config, self.plan.env
         how = {"greedy": config.eval_greedy, "workers": config.env_workers, "stop": stop}
-        evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, **how)
-        self.evaluator = self.cleanup.enter_context(contextlib.closing(evaluator))
-        for policy in self.policies[config.seed].values():
-            evaluator.compile(policy, Stream.EVALUATION)
+        self.evaluators: dict[int, Evaluator] = {}
+        for device in dict.fromkeys(device for _, device in self.shares):
+            evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, device=device, **how)
+            self.cleanup.callback(evaluator.close)
+            self.evaluators |= {seed: evaluator for seeds, own in self.shares if own == device for seed in seeds}
+            for policy in self.policies[config.seed].values():
+                evaluator.compile(policy, Stream.EVALUATION)
         for job in self.compiling:
             job.result()
         if isinstance(env, HostEnv):
@@ -101,13 +104,15 @@ class SeedPool:
 
         def trial(policy: Policy, seed: int) -> Trial:
             started = time.perf_counter()
-            episodes = self.evaluator(policy, seed, Stream.EVALUATION, self.tick, self.plan.config.eval_least_steps)
+            least_steps = self.plan.config.eval_least_steps
+            episodes = self.evaluators[seed](policy, seed, Stream.EVALUATION, self.tick, least_steps)
             return Trial(episodes, time.perf_counter() - started)
 
         def play(seed: int) -> dict[str, Trial]:
             return {name: trial(policy, seed) for name, policy in self.policies[seed].items()}
 
         seeds = self.healthy
+        self.driver.make_way()
         return dict(zip(seeds, map(play, seeds) if self.on_host else self._map(play, seeds), strict=True))
 
     def clear_metrics(self) -> None:
@@ -218,5 +223,8 @@ class BrokenStep(EnvError):
     """A compiled environment returned a number that is not finite, and the agent has taken it in."""
 
     def __init__(self, tick: int) -> None:
-        super().__init__("an observation or reward holds NaN or infinity")
+        super().__init__(
+            "an observation or reward holds NaN or infinity, or a space of whole numbers was given a fraction or a "
+            "value out of its range (jaxdaw.check_env says which)"
+        )
         self.tick = tick

@@ -1,0 +1,115 @@
+"""Puts a list of names on the numbers of an observation.
+
+Gymnasium sorts the keys of a Dict that is made from a plain dict, so a place in the list says little about the key.
+"""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jaxdaw.core.spaces import MASK_KEY, Path, Spaces, name_of
+from jaxdaw.errors import RunWarning
+
+Parts = dict[Path, list[str]]
+"""The names under each innermost key. Arrays and Tuples keep the order that they were written in, so are one part."""
+
+
+def parts_of(shapes: Iterable[tuple[Path, tuple[int, ...]]]) -> Parts:
+    """Each number is named by its place, as in `observation['goal'][1]`."""
+    parts: Parts = {}
+    for path, shape in shapes:
+        depth = max((index + 1 for index, key in enumerate(path) if isinstance(key, str)), default=0)
+        parts.setdefault(path[:depth], []).extend(name_of((*path, *index)) for index in np.ndindex(shape))
+    return parts
+
+
+def shapes_of(spaces: Spaces) -> list[tuple[Path, tuple[int, ...]]]:
+    return [(path, space.shape) for path, space in zip(spaces.paths, spaces.observation, strict=True)]
+
+
+def may_be_sorted(paths: Iterable[Path]) -> bool:
+    """Whether some Dict has its keys in alphabetical order, which may then not be the order that was written."""
+    keys: dict[Path, dict[str, None]] = {}
+    for path in paths:
+        for depth, key in enumerate(path):
+            if isinstance(key, str):
+                keys.setdefault(path[:depth], {})[key] = None
+    return any(len(inside) > 1 and list(inside) == sorted(inside) for inside in keys.values())
+
+
+def by_key(names: Sequence[str], parts: Parts) -> Parts | None:
+    """The names that go with each key, if their words settle it. A key may have no name, or one for all its numbers."""
+    owners = [_spelt(name, parts) for name in names]
+    unnamed = [path for path in parts if path not in owners]
+    guesses = [owner or _mentioned(name, unnamed) for name, owner in zip(names, owners, strict=True)]
+    if len(last := [path for path in unnamed if path != (MASK_KEY,)]) == 1:
+        guesses = [last[0] if guess is None else guess for guess in guesses]
+    found = {path: [name for name, owner in zip(names, guesses, strict=True) if owner == path] for path in parts}
+    complete = len(names) == sum(map(len, parts.values()))
+    fits = all(len(found[path]) in (len(parts[path]), *(() if complete else (0, 1))) for path in parts)
+    return found if fits and None not in guesses else None
+
+
+def by_position(names: Sequence[str], parts: Parts) -> Parts | None:
+    """The names dealt out in order: one for each number, or one for each key. A mask may be left out."""
+    for paths in (list(parts), [path for path in parts if path != (MASK_KEY,)]):
+        for counts in ([len(parts[path]) for path in paths], [1] * len(paths)):
+            if sum(counts) == len(names) and paths != [()]:
+                rest = iter(names)
+                return {path: [next(rest) for _ in range(count)] for path, count in zip(paths, counts, strict=True)}
+    return None
+
+
+def contradicts(found: Parts, parts: Parts) -> bool:
+    """Whether a name sits on one key, but speaks of another."""
+    return any(
+        (_spelt(name, parts) or _mentioned(name, parts) or path) != path for path in found for name in found[path]
+    )
+
+
+def in_order(found: Parts, parts: Parts) -> tuple[str, ...]:
+    """A name for every number of the flattened observation."""
+
+    def filled(given: list[str], places: list[str]) -> list[str]:
+        spread = len(given) == 1 < len(places)
+        return [f"{given[0]}[{index}]" for index in range(len(places))] if spread else given or places
+
+    return tuple(name for path, places in parts.items() for name in filled(found.get(path, []), places))
+
+
+def with_matched_names(spaces: Spaces) -> Spaces:
+    """Mends the spaces of a run that stored a Dict's names as they were listed."""
+    names = spaces.feature_names
+    if spaces.names_matched or not names or not may_be_sorted(spaces.paths):
+        return spaces
+    parts = parts_of(shapes_of(spaces))
+    found = by_key(names, parts)
+    if found is None and len(names) == spaces.size:
+        message = "This run's feature_names do not say which key of its Dict each is for, so the keys are shown."
+        warnings.warn(message, RunWarning, stacklevel=2)
+    matched = in_order(found, parts) if found else ()
+    groups = spaces.one_hot_groups if matched == names else ()
+    return dataclasses.replace(spaces, feature_names=matched, one_hot_groups=groups, names_matched=True)
+
+
+def _words(text: object) -> list[str]:
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(text)).casefold())
+
+
+def _spelt(name: str, paths: Iterable[Path]) -> Path | None:
+    """The one key that `name` is, with or without the keys around it. Case and punctuation matter only in a tie."""
+    letters = "".join(_words(name))
+    literal = [path for path in paths if path[-1:] == (name,)]
+    alike = [path for path in paths if letters and letters in ("".join(_words(path[n:])) for n in range(len(path)))]
+    return next((found[0] for found in (literal, alike) if len(found) == 1), None)
+
+
+def _mentioned(name: str, paths: Iterable[Path]) -> Path | None:
+    """The one key of which `name` has the most words."""
+    text = f" {' '.join(_words(name))} "
+    scores = {path: sum(len(w) for w in map(_words, path) if f" {' '.join(w)} " in text) for path in paths}
+    best = [path for path, score in scores.items() if score == max(scores.values()) > 0]
+    return best[0] if len(best) == 1 else None
