@@ -70,6 +70,7 @@ def evaluate(parsed: argparse.Namespace) -> int:
     """Play every trained seed on fresh episodes."""
     _prepare_jax()
     from jaxdaw.cli.tables import print_episodes
+    from jaxdaw.runs.stored import played_env
 
     run = jaxdaw.load(parsed.folder)
     episodes = run.evaluate(
@@ -80,7 +81,8 @@ def evaluate(parsed: argparse.Namespace) -> int:
     if parsed.json:
         print(json.dumps({"seeds": run.seeds} | {name: rows.tolist() for name, rows in episodes._asdict().items()}))
     else:
-        print_episodes(run, episodes)
+        env = parsed.env or played_env(run)
+        print_episodes(run, episodes, None if env == run.config.env else env)
     return 0
 
 

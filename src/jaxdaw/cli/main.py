@@ -1,6 +1,7 @@
 """The command's entry: parsing, and turning errors into messages and exit statuses."""
 
 import argparse
+import contextlib
 import functools
 import itertools
 import os
@@ -13,8 +14,11 @@ from typing import Any
 import jaxdaw
 from jaxdaw.cli import commands
 from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers, respelt_flags, with_kinds
+from jaxdaw.cli.stderr import LastingStderr
 from jaxdaw.converters.converting import PROJECTS
 from jaxdaw.errors import InputError, RunError, RunWarning
+from jaxdaw.runs.storage.compilation_cache import repairing_cache
+from jaxdaw.runs.systems import NEEDS_WSL, on_windows, require_posix
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
@@ -23,15 +27,17 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = normalised(sys.argv[1:] if arguments is None else arguments)
-    with warnings.catch_warnings():
+    stderr: Any = sys.stderr and LastingStderr(sys.stderr)
+    with warnings.catch_warnings(), contextlib.redirect_stderr(stderr):
         warnings.simplefilter("default", RunWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
+            _check_system(arguments)
             config = _named_config(arguments)
             arguments = respelt_flags(config, arguments) if config.agent else arguments
             parsed, leftovers = _parser(config).parse_known_args(arguments)
             refuse_leftovers(leftovers, parsed.parser)
-            return parsed.command(parsed)
+            return _run(parsed)
         except (InputError, RunError) as error:
             if "--debug" in arguments and error.__cause__:
                 sys.excepthook(type(error), error, error.__traceback__)
@@ -44,6 +50,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
             # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return FAILED
+
+
+def _check_system(arguments: Sequence[str]) -> None:
+    """What only reads or prints can do without WSL."""
+    if {"train", "resume", "sweep"} & set(arguments[:1]) and not {"-h", "--help"} & set(arguments):
+        require_posix()
+    elif on_windows():
+        warnings.warn(NEEDS_WSL, RunWarning, stacklevel=2)
+
+
+def _run(parsed: argparse.Namespace) -> int:
+    try:
+        with repairing_cache():
+            return parsed.command(parsed)
+    except SystemExit as exit:
+        if parsed.command is commands.convert:  # It parses another project's flags.
+            raise
+        raise RunError(f"Code that the command ran called sys.exit({exit.code!r}), so its work is not done.") from exit
 
 
 def _parser(config: Config) -> argparse.ArgumentParser:

@@ -9,6 +9,8 @@ from rich.console import Console
 from rich.table import Table
 
 from jaxdaw.errors import printable
+from jaxdaw.runs.logs.csv_log import read_log
+from jaxdaw.runs.storage.names import EVALUATIONS
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
 from jaxdaw.studies.tables import columns_of, interval, number
@@ -24,9 +26,9 @@ _MAX_ROWS, _MAX_PRINTED_LINES = 20, 50
 def print_summary(run: "Run") -> None:
     summary, seconds = run.summary, run.summary["seconds"]
     for path in sorted((run.path / "outputs").glob(f"*-{run.seeds[0]}.txt")):
-        if (text := path.read_text(encoding="utf-8")).count("\n") <= _MAX_PRINTED_LINES:
+        if path.is_file() and (text := path.read_text("utf-8", "replace")).count("\n") <= _MAX_PRINTED_LINES:
             print(f"{path.name}:\n{text}")
-    lengths = {row["seed"]: row["length_mean"] for row in run.evaluations() if row["step"] == run.steps}
+    lengths = {row["seed"]: row["length_mean"] for row in read_log(run.path / EVALUATIONS) if row["step"] == run.steps}
     columns = {"return": summary["eval_return"], "length": [lengths.get(seed) for seed in run.seeds]}
     _print_by_seed(run.seeds, columns | {name: summary[name] for name in summary["outputs"]})
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
@@ -34,7 +36,8 @@ def print_summary(run: "Run") -> None:
     print(f"Saved in {run.path}")
 
 
-def print_episodes(run: "Run", episodes: "Episodes") -> None:
+def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> None:
+    """`other_env` was played in place of the one that the run was trained on."""
     columns = {
         "return": episodes.returns.mean(axis=1),
         "lowest": episodes.returns.min(axis=1),
@@ -43,10 +46,11 @@ def print_episodes(run: "Run", episodes: "Episodes") -> None:
         "terminated": episodes.terminated.mean(axis=1),
     }
     columns = {name: values.tolist() for name, values in columns.items()}
-    if None not in (normalised := [run.human_normalised(score) for score in columns["return"]]):
+    if not other_env and None not in (normalised := [run.human_normalised(score) for score in columns["return"]]):
         columns["human_normalised"] = normalised
     _print_by_seed(run.seeds, columns)
-    print(f"{episodes.returns.shape[1]} episodes a seed, after {run.steps:,} steps of training")
+    where = f" in {printable(other_env)}" if other_env else ""
+    print(f"{episodes.returns.shape[1]} episodes a seed{where}, after {run.steps:,} steps of training")
 
 
 def print_comparison(findings: "Findings") -> None:
@@ -61,7 +65,7 @@ def print_comparison(findings: "Findings") -> None:
                 str(len(row.scores)),
                 f"{row.record.steps:,}",
                 f"{row.record.seconds:,.0f}",
-                row.status,
+                printable(row.status),
             )
             for row in standings
         ]

@@ -4,23 +4,28 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, Interrupted, RunError
 from jaxdaw.runs.evaluation.evaluator import EvaluationStopped
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_pool import BrokenStep, SeedPool
+from jaxdaw.runs.logs.holes import CheckedLog
 from jaxdaw.runs.logs.recorder import Recorder
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.signals import stop_requests
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.files import is_full
-from jaxdaw.runs.storage.folder import CHECKPOINTS, Folder
+from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.names import CHECKPOINTS
+from jaxdaw.runs.watchdog import Watchdog
 
 CHUNK_SECONDS = 1.0
 # Each batch of seeds costs some milliseconds a chunk, however short. With hundreds, that alone would fill the second.
@@ -43,18 +48,25 @@ Callback = Callable[[Progress], bool | None]
 
 
 def run_loop(
-    plan: Plan, folder: Folder, checkpoint: Checkpoint | None, callback: Callback | None, started: float
+    plan: Plan,
+    folder: Folder,
+    checkpoint: Checkpoint | None,
+    logs: Mapping[str, CheckedLog],
+    callback: Callback | None,
+    started: float,
 ) -> None:
-    """Trains from `checkpoint`, or from the start, to the end of the budget."""
+    """Trains from `checkpoint`, or from the start, to the end of the budget. `logs` are those up to the checkpoint."""
     stopwatch = Stopwatch(folder.read_summary().get("seconds", {}), started)
     with contextlib.ExitStack() as cleanup:
+        # Waiting for a worker can always be interrupted, and killing this process would leave a hung one behind.
+        watchdog = Watchdog(cleanup, needed=not (plan.config.env_workers and isinstance(plan.env, HostEnv)))
         stop = cleanup.enter_context(stop_requests())
         if plan.config.debug:
             cleanup.enter_context(jax.disable_jit())
         try:
             with stopwatch.timing("compile"):
                 pool = SeedPool(plan, checkpoint, cleanup)
-            _Loop(pool, Recorder(folder, pool, stopwatch, cleanup), stop, callback).run()
+            _Loop(pool, Recorder(folder, pool, stopwatch, cleanup, logs), stop, watchdog, callback).run()
         except _CallbackFailed as wrapper:
             raise wrapper.error from wrapper.error.__cause__
         except OSError as error:
@@ -74,14 +86,22 @@ def _after_file_failure(folder: Folder, error: OSError) -> RunError:
 class _CallbackFailed(Exception):
     """Carries the user's own error past the handlers for ours."""
 
-    error: Exception
+    error: BaseException
+
+
+def _came_in_host_env(interruption: KeyboardInterrupt) -> bool:
+    """Only there is the state sure to be whole. Elsewhere a compiled call may have just consumed it."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(interruption.__traceback__))
+    return any(name.startswith("jaxdaw.envs.host.") for name in modules)
 
 
 class _Loop:
-    def __init__(self, pool: SeedPool, recorder: Recorder, stop: threading.Event, callback: Callback | None) -> None:
+    def __init__(
+        self, pool: SeedPool, recorder: Recorder, stop: threading.Event, watchdog: Watchdog, callback: Callback | None
+    ) -> None:
         self.pool, self.recorder, self.stop, self.callback = pool, recorder, stop, callback
         self.plan, self.folder, self.stopwatch = pool.plan, recorder.folder, recorder.stopwatch
-        self.chunk_ticks, self.speed = 1, None
+        self.watchdog, self.chunk_ticks, self.speed = watchdog, 1, None
 
     def run(self) -> None:
         pool, recorder = self.pool, self.recorder
@@ -90,6 +110,11 @@ class _Loop:
             self._train()
         except EnvError as error:
             raise self._after_env_failure(error) from error
+        except KeyboardInterrupt as interruption:
+            if not _came_in_host_env(interruption):
+                raise
+            self._save()
+            raise self._interrupted(f", without waiting for {self.plan.env.name}") from interruption
         self._save()
         finished = pool.tick >= self.plan.ticks and recorder.is_evaluated
         if finished:
@@ -97,7 +122,12 @@ class _Loop:
         recorder.write_curve()
         recorder.write_summary(finished=finished)
         if self.stop.is_set() and not finished:
-            raise Interrupted(f"Stopped at step {recorder.step:,}. Continue with `{self.folder.resume_command}`.")
+            raise self._interrupted()
+
+    def _interrupted(self, how: str = "") -> Interrupted:
+        return Interrupted(
+            f"Stopped at step {self.recorder.step:,}{how}. Continue with `{self.folder.resume_command}`."
+        )
 
     def _train(self) -> None:
         pool, plan = self.pool, self.plan
@@ -128,7 +158,12 @@ class _Loop:
             ticks = min(ticks, warmup)
         started = time.monotonic()
         with self.stopwatch.timing("train"):
-            self.pool.advance(ticks)
+            try:
+                self.pool.advance(ticks)
+            except KeyboardInterrupt as interruption:
+                if _came_in_host_env(interruption):
+                    self.pool.advance(0)  # The pool takes in the ticks that were completed.
+                raise
             if self.pool.tick in plan.stage_ends:
                 self.pool.end_stage()
         seconds = max(time.monotonic() - started, 1e-6)
@@ -143,19 +178,26 @@ class _Loop:
     def _evaluate_if_due(self) -> None:
         if self._owes_evaluation():
             with self.stopwatch.timing("eval"), contextlib.suppress(EvaluationStopped):
-                self.recorder.log_evaluation(self.pool.evaluate())
+                try:
+                    self.recorder.log_evaluation(self.pool.evaluate())
+                except (EnvError, EvaluationStopped, OSError, KeyboardInterrupt):
+                    raise
+                except BaseException:  # From a hook or a damaged table, neither of which touches the state.
+                    self._save()
+                    raise
 
     def _save(self) -> None:
-        self.recorder.sync()
-        self.pool.save(self.folder / CHECKPOINTS)
-        self.recorder.write_summary(finished=False)
+        with self.watchdog.paused():
+            self.recorder.sync()
+            self.pool.save(self.folder / CHECKPOINTS)
+            self.recorder.write_summary(finished=False)
 
     def _asked_to_stop(self) -> bool:
         steps, total = self.recorder.step, self.plan.steps_at(self.plan.ticks)
         progress = Progress(self.folder.path, steps, total, self.speed, self.recorder.episode_return)
         try:
             answer = self.callback(progress) if self.callback else None
-        except Exception as error:
+        except BaseException as error:
             self._save()
             raise _CallbackFailed(error) from None
         return (isinstance(answer, bool | np.bool_) and bool(answer)) or self.stop.is_set()

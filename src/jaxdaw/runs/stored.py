@@ -1,6 +1,7 @@
 """A run on disk, and what can be done with its policies. Opening one executes nothing from it."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import warnings
@@ -27,22 +28,50 @@ from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.evaluation.gif import make_gif
 from jaxdaw.runs.execution.plan import agent_parts, as_trained, open_config_env, require_objects, respelt_objects
-from jaxdaw.runs.logs.csv_log import Row, read_log
+from jaxdaw.runs.logs.csv_log import Row
+from jaxdaw.runs.logs.holes import check_log
 from jaxdaw.runs.storage.arrays import from_arrays, inside, is_under, rows
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
-from jaxdaw.runs.storage.files import write_requested
-from jaxdaw.runs.storage.folder import CHECKPOINTS, EVALUATIONS, METRICS, Folder
+from jaxdaw.runs.storage.edits import FIXED, TASK, edits, listed
+from jaxdaw.runs.storage.files import refuse_records, write_requested
+from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.names import CHECKPOINTS, EVALUATIONS, METRICS
 from jaxdaw.settings.agents import traits
-from jaxdaw.settings.fields import updated
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.fields import dotted, updated
+
+_EVALUATION = ("eval_episodes", "eval_episode_steps", "eval_greedy", "eval_least_steps")
 
 
 def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
     """Opens a run at its last whole checkpoint. `objects` are Python objects that it was started with."""
     folder = Folder.existing(path)
+    # A run in training writes its summary after each checkpoint, so this order never finds the summary ahead.
+    reached = folder.read_summary().get("steps", 0)
     checkpoint = latest_checkpoint(folder / CHECKPOINTS, with_states=False)
     if checkpoint is None:
+        folder.require_no_lost_checkpoint()
         raise InputError(f"{folder.path} has no checkpoint yet. Train it with `{folder.resume_command}`.")
+    if reached > checkpoint.step and not (folder / CHECKPOINTS / str(reached)).exists():
+        message = f"The checkpoint of step {reached:,} is gone. Falling back to {checkpoint.path}."
+        warnings.warn(message, RunWarning, stacklevel=2)
     return Run(folder, checkpoint, objects)
+
+
+def _as_edited(folder: Folder, trained: Config) -> Config:
+    """The config with which a run plays: what was trained, with the task and the evaluation in its file now."""
+    try:
+        config = folder.read_config()
+    except InputError as error:
+        warnings.warn(f"{error} The checkpoint's own settings are used.", RunWarning, stacklevel=4)
+        return trained
+    if found := edits(config, trained, TASK):
+        message = f"{listed(found)} Evaluating and watching play the edited task, with the policy as it was trained."
+        warnings.warn(message, RunWarning, stacklevel=4)
+    if found := edits(config, trained, set(FIXED) - set(TASK)):
+        message = f"{listed(found)} The edit has no effect on this run. To use it, train a new one from the file."
+        warnings.warn(message, RunWarning, stacklevel=4)
+    return dataclasses.replace(trained, **{name: getattr(config, name) for name in (*TASK, *_EVALUATION)})
 
 
 class Run:
@@ -52,15 +81,16 @@ class Run:
         self.seeds, self.failed_seeds = list(self.config.seed_values), sorted(checkpoint.failed)
         self.summary = folder.read_summary()
         self._checkpoint, self._spaces, self._objects = checkpoint, checkpoint.spaces, objects
+        self._playing = _as_edited(folder, self.config)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, steps={self.steps}, seeds={self.seeds})"
 
     def metrics(self) -> list[Row]:
-        return list(read_log(self.path / METRICS))
+        return self._log(METRICS)
 
     def evaluations(self) -> list[Row]:
-        return list(read_log(self.path / EVALUATIONS))
+        return self._log(EVALUATIONS)
 
     def policy(self, seed: int | None = None, *, name: str = MAIN_POLICY, greedy: bool = True) -> LoadedPolicy:
         """The policy of one of `seeds`, by default the first. It needs no environment."""
@@ -81,8 +111,11 @@ class Run:
         `env` is another environment with the same spaces, to play in place of the run's own. `name` picks
         the policy, if the agent has several.
         """
-        count = self.config.eval_episodes if episodes is None else episodes
-        config = updated(self.config, {"eval_episodes": count, "seed": seed, "seeds": 1})
+        if found := edits(self._playing, self.config, ("eval_greedy", "eval_least_steps")):
+            message = f"{listed(found)} That is for evaluations during training. Here, use --stochastic or --episodes."
+            warnings.warn(message, RunWarning, stacklevel=2)
+        count = self._playing.eval_episodes if episodes is None else episodes
+        config = updated(self._playing, {"eval_episodes": count, "seed": seed, "seeds": 1})
         policies, opened = [self._policy(trained, name) for trained in self.seeds], self._env(env)
         try:
             evaluator = Evaluator(opened, config.eval_episodes, config.eval_episode_steps, greedy=greedy)
@@ -102,8 +135,9 @@ class Run:
         path = self.path / f"{column_of('watch', name)}-{seed}.gif" if out is None else Path(out).expanduser()
         if path.suffix.lower() != ".gif":
             raise InputError(f"out is {path}, but the gif is a GIF, so its name must end in .gif.")
+        refuse_records(path)
         policy, opened = self._policy(seed, name), self._env(env)
-        gif = make_gif(opened.name, play_episode(opened, policy, seed), self.config.eval_episode_steps)
+        gif = make_gif(opened.name, play_episode(opened, policy, seed), self._playing.eval_episode_steps)
         write_requested(path, gif)
         return path
 
@@ -126,6 +160,12 @@ class Run:
         agent = self._agent
         with jax.enable_x64(False):
             return jax.eval_shape(lambda: (state := agent.init(jax.random.key(0)), policies_of(agent, state)))
+
+    def _log(self, name: str) -> list[Row]:
+        log = check_log(self.path / name, self.summary, dict(dotted(self.config.as_dict())))
+        if log.problems:
+            warnings.warn(f"In {self.path}, {' '.join(log.problems)}", RunWarning, stacklevel=3)
+        return log.rows
 
     def _policy(self, seed: int, name: str) -> Policy:
         if seed not in self.seeds:
@@ -156,8 +196,15 @@ class Run:
     def _env(self, other: Any) -> Env:
         if other is not None:
             return as_trained(open_env(other, use_masks=self.config.action_masks), self._spaces)
+        if self._playing.env != self.config.env:
+            return as_trained(open_config_env(self._playing, {}), self._spaces)
         require_objects(self.config, self._objects, ("env",))
-        return as_trained(open_config_env(self.config, self._objects), self._spaces)
+        return as_trained(open_config_env(self._playing, self._objects), self._spaces)
+
+
+def played_env(run: Run) -> str | None:
+    """The id of the environment that a run plays in, unless it is given another."""
+    return run._playing.env
 
 
 def raw_policy(run: Run, seed: int, name: str) -> tuple[Policy, Spaces]:

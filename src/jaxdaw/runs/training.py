@@ -1,28 +1,37 @@
 """Starting and continuing runs. All checks come before the folder is touched."""
 
 import dataclasses
+import logging
 import os
 import time
 import warnings
 from pathlib import Path
 from typing import Any
 
+from jaxdaw.agents.common.hooks import Tabulated
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.devices import check_fits
 from jaxdaw.runs.execution.plan import Plan, keeping_periods, make_plan, read_request, respelt_objects
 from jaxdaw.runs.inert import warn_of_inert_settings
+from jaxdaw.runs.logs.holes import LOGS, CheckedLog, check_log
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import Callback, run_loop
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
-from jaxdaw.runs.storage.folder import CHECKPOINTS, CONFIG, Folder
+from jaxdaw.runs.storage.edits import FIXED, edits, listed
+from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, results_name
 from jaxdaw.runs.stored import Run, load
+from jaxdaw.runs.systems import require_posix
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import updated, walk
+from jaxdaw.settings.fields import dotted, updated, walk
 from jaxdaw.settings.sources import Source
 
 _MANY_EVALUATIONS = 1000
-_FIXED = ("agent", "env", "env_options", "env_info", "action_masks", "seed", "seeds")
+_RECORDING = ("eval_episodes", "eval_episode_steps", "eval_least_steps", "eval_greedy", "checkpoint_replay")
+_RECORDING += ("log_steps", "eval_steps", "outputs_at_evaluations", "tensorboard", "wandb")
+_log = logging.getLogger("jaxdaw")
 
 
 def train(
@@ -40,6 +49,7 @@ def train(
     such as `steps=50_000` or `agent={"gamma": 0.9}`, or Python objects that the agent accepts, such as
     `optimiser=optax.adamw(1e-3)`.
     """
+    require_posix()
     started = time.monotonic()
     config, objects = read_request(source, {"env": env, **options})
     if out is not None:
@@ -50,9 +60,10 @@ def train(
         _warn_of_zero_rates(config)
     folder = Folder.create(out, f"{config.agent.name}-{plan.env.name}")
     with folder.locked():
-        folder.require_unused()
+        tabulated = config.seed_values if implements(plan.agent, Tabulated) else ()
+        folder.require_unused(results_name(seed, config.seeds) for seed in tabulated)
         _prepare(folder, config, None)
-        run_loop(plan, folder, None, callback, started)
+        run_loop(plan, folder, None, {}, callback, started)
     return load(folder.path, **objects)
 
 
@@ -70,10 +81,13 @@ def resume(
 
     `objects` are the Python objects that the run was started with, if any.
     """
+    require_posix()
     started, folder = time.monotonic(), Folder.existing(path)
     with folder.locked():
         stored = folder.read_config()
         checkpoint = latest_checkpoint(folder / CHECKPOINTS, with_states=True)
+        if checkpoint is None:
+            folder.require_no_lost_checkpoint()
         changes = {"steps": steps, "device": device, "checkpoint_seconds": checkpoint_seconds}
         config = updated(stored, {name: value for name, value in changes.items() if value is not None})
         earlier = checkpoint.config if checkpoint else stored
@@ -82,6 +96,7 @@ def resume(
             config = dataclasses.replace(config, schedule_steps=horizon)
         if checkpoint is not None:
             _require_same_settings(config, checkpoint)
+            _warn_of_idle_edits(stored, config, checkpoint)
         objects = respelt_objects(objects, config)
         plan = _checked_plan(config, objects, checkpoint and checkpoint.spaces)
         if checkpoint is not None and plan.steps_at(plan.ticks) < checkpoint.step:
@@ -95,19 +110,41 @@ def resume(
             _warn_of_many_evaluations(plan)
         if config.steps > max(stored.steps, horizon):
             _warn_of_zero_rates(config)
+        logs = _checked_logs(folder, checkpoint) if checkpoint else {}
         _prepare(folder, plan.config, checkpoint)
-        run_loop(plan, folder, checkpoint, callback, started)
+        run_loop(plan, folder, checkpoint, logs, callback, started)
     return load(folder.path, **objects)
 
 
 def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None) -> None:
     """Stores the config before compiling, so that from here on a plain `resume` knows the budget."""
     try:
+        if _loses_records(folder, checkpoint):
+            _log.info(f"The logs go past the last whole checkpoint. A copy of them is in {folder.copy_records()}.")
         if checkpoint is not None:
             tidy(checkpoint)
         folder.write_config(config)
     except OSError as error:
         raise folder.cannot_write(error) from None
+
+
+def _loses_records(folder: Folder, checkpoint: Checkpoint | None) -> bool:
+    """Whether cutting the logs back may drop more than the rows that a kill leaves after a checkpoint."""
+    if summary := folder.read_summary():
+        return checkpoint is not None and summary.get("steps", 0) > checkpoint.step
+    return checkpoint is None and any((folder / name).exists() for name in LOGS)
+
+
+def _checked_logs(folder: Folder, checkpoint: Checkpoint) -> dict[str, CheckedLog]:
+    summary, settings = folder.read_summary(), dict(dotted(checkpoint.config.as_dict()))
+    if summary.get("steps") != checkpoint.step:
+        kept = {name: summary.get(name, {}) for name in ("periods", "last_lines")}
+        summary = {"steps": checkpoint.step, "failed_seeds": checkpoint.failed, **kept}
+    logs = {name: check_log(folder / name, summary, settings) for name in LOGS}
+    if problems := [problem for log in logs.values() for problem in log.problems]:
+        message = f"In {folder.path}, {' '.join(problems)} The checkpoint is whole, and the run goes on from it."
+        warnings.warn(message, RunWarning, stacklevel=3)
+    return logs
 
 
 def _checked_plan(config: Config, objects: dict[str, Any], trained: Spaces | None = None) -> Plan:
@@ -124,13 +161,21 @@ def _checked_plan(config: Config, objects: dict[str, Any], trained: Spaces | Non
 
 
 def _require_same_settings(config: Config, checkpoint: Checkpoint) -> None:
-    before = {name: value for name, _, value in walk(checkpoint.config)}
-    for name, _, value in walk(config):
-        if name.partition(".")[0] in _FIXED and before.get(name) != value:
-            raise InputError(
-                f"{CONFIG} has {name} = {value!r}, but the checkpoint was trained with {before.get(name)!r}. "
-                "Put it back, or start a new run from the file."
-            )
+    if found := edits(config, checkpoint.config, FIXED):
+        raise InputError(f"{listed(found)} Put it back, or start a new run from the file.")
+
+
+def _warn_of_idle_edits(stored: Config, config: Config, checkpoint: Checkpoint) -> None:
+    trained = checkpoint.config
+    if stored.schedule_steps not in (None, trained.horizon):
+        message = (
+            f"{CONFIG} has schedule_steps = {stored.schedule_steps:,}, but schedules keep the length that they began "
+            f"with, so it is {trained.horizon:,} again. For another, start a new run from the file."
+        )
+        warnings.warn(message, RunWarning, stacklevel=3)
+    if config.steps == trained.steps <= checkpoint.step and (found := edits(config, trained, _RECORDING)):
+        message = f"{listed(found)} The run has made all its steps, so resuming changes no log or score."
+        warnings.warn(message, RunWarning, stacklevel=3)
 
 
 def _warn_of_many_evaluations(plan: Plan) -> None:

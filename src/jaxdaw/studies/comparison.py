@@ -38,7 +38,7 @@ class Standing(NamedTuple):
             parts.append(f"unfinished: {record.steps / record.settings['steps']:.0%}")
         if record.failed:
             parts.append(f"{record.failed} of {len(record.seeds)} seeds diverged, and are left out")
-        return "; ".join(parts)
+        return "; ".join(parts + [problem.removesuffix(".") for problem in record.problems])
 
 
 @dataclass(frozen=True)

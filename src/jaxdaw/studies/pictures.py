@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxdaw.runs.storage.folder import CURVE, OUTPUTS
+from jaxdaw.runs.storage.names import CURVE, OUTPUTS
 from jaxdaw.studies.records import Record
 
 MOST_BYTES, MOST_SEEDS = 5_000_000, 4

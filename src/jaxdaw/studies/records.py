@@ -1,5 +1,6 @@
-"""What a report knows of a run: its logs and settings, read as data. No checkpoint is opened."""
+"""What a report knows of a run: its logs and settings, read as data. Of a checkpoint, only the manifest is."""
 
+import contextlib
 import json
 import os
 from collections import Counter
@@ -12,13 +13,18 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdaw.errors import InputError
-from jaxdaw.runs.logs.csv_log import read_log
-from jaxdaw.runs.storage.folder import CHECKPOINTS, CONFIG, EVALUATIONS, METRICS, SUMMARY, TIMING
+from jaxdaw.runs.logs.csv_log import Row
+from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores
+from jaxdaw.runs.storage.edits import FIXED, edits, listed
+from jaxdaw.runs.storage.folder import newest_first
+from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, LOCK, MANIFEST, METRICS, SUMMARY, TIMING
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import SUMMARIES, upgraded_config
+from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.yaml_files import read_mapping
 
 _OTHER_POLICY = "return_mean_"
+_SCORED = (*FIXED, "eval_episodes", "eval_episode_steps", "eval_greedy", "eval_least_steps")
 
 
 class History(NamedTuple):
@@ -44,6 +50,8 @@ class Record:
     """The main policy's under the empty name, and then any others."""
     human_normalised: History | None
     timing: History
+    problems: list[str]
+    """What is wrong with its files, short of making them unreadable."""
 
     @property
     def task(self) -> str:
@@ -90,7 +98,7 @@ def _runs_under(folder: Path) -> Iterator[Path]:
     seen = set()
     for parent, children, files in os.walk(folder, followlinks=True):
         logged, real = {SUMMARY, METRICS, CHECKPOINTS} & {*files, *children}, os.path.realpath(parent)
-        is_run = len(logged) + (CONFIG in files) > 1 or {CONFIG, ".lock"} <= set(files)
+        is_run = len(logged) + (CONFIG in files) > 1 or {CONFIG, LOCK} <= set(files)
         if is_run:
             yield Path(parent)
         children[:] = [] if is_run or real in seen else sorted(name for name in children if not name.startswith("."))
@@ -110,19 +118,30 @@ def _names(paths: list[Path]) -> dict[Path, str]:
 
 def _read(name: str, path: Path) -> Record:
     summary = _summary(path)
-    settings = dict(dotted(upgraded_config(read_mapping(path / CONFIG))))
+    settings, problems = _settings(path, summary)
     if not {"agent.name", "seed", "seeds", "steps"} <= settings.keys() or min(settings["steps"], settings["seeds"]) < 1:
         raise InputError(f"{CONFIG} is incomplete.")
     seeds, steps = list(range(settings["seed"], settings["seed"] + settings["seeds"])), int(summary.get("steps", 0))
-    training = _histories(path / METRICS, seeds, ["episode_return"], required=bool(summary))
-    evaluations = _histories(path / EVALUATIONS, seeds, ["return_mean"], required=bool(summary))
-    timing = np.array([(row["step"], row["total"]) for row in read_log(path / TIMING)], float).reshape(-1, 2)
+    logs = {log: check_log(path / log, summary, settings) for log in LOGS}
+    problems += [problem for log in logs.values() for problem in log.problems]
+    for log in (METRICS, EVALUATIONS):
+        if any(row["seed"] not in seeds for row in logs[log].rows):
+            raise InputError(f"{log} has rows that are not of this run's seeds.")
+    if steps and not logs[METRICS].rows and logs[METRICS].missing:
+        raise InputError(f"{METRICS} is missing or has no rows.")
+    training = _histories(logs[METRICS].rows, seeds, "episode_return")
+    evaluations = _histories(_with_final_scores(logs[EVALUATIONS].rows, summary), seeds, "return_mean")
+    timed = [(row["step"], row["total"]) for row in logs[TIMING].rows if row["total"] is not None]
+    timing = np.array(timed, float).reshape(-1, 2)
     policies = {k.removeprefix(_OTHER_POLICY): v for k, v in evaluations.items() if k.startswith(_OTHER_POLICY)}
     failed = list(summary.get("failed_seeds", ()))
     for history in evaluations.values():
         history.values[-1:, np.isin(seeds, failed)] = np.nan
-    if summary.get("finished") and steps not in evaluations["return_mean"].steps and len(failed) < len(seeds):
-        raise InputError(f"{EVALUATIONS} lacks the last evaluation.")
+    scored, latest = evaluations["return_mean"], evaluations["return_mean"].values[-1:, ~np.isin(seeds, failed)]
+    if summary.get("finished") and len(failed) < len(seeds) and (steps not in scored.steps or np.isnan(latest).any()):
+        raise InputError(f"{EVALUATIONS} lacks the last evaluation. `jaxdaw resume` makes it again.")
+    if lacking := int(np.isnan(latest).sum()):
+        problems.append(f"{lacking} of its seeds have no row in {EVALUATIONS} at the latest step, and so no score.")
     return Record(
         name=name,
         path=path,
@@ -137,7 +156,39 @@ def _read(name: str, path: Path) -> Record:
         evaluations={"": evaluations["return_mean"], **policies},
         human_normalised=evaluations.get("human_normalised"),
         timing=History(timing[:, 0], timing[:, 1:]),
+        problems=problems,
     )
+
+
+def _settings(path: Path, summary: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Those that were trained, which an edited file no longer gives."""
+    values = read_mapping(path / CONFIG)
+    settings = dict(dotted(upgraded_config(values)))
+    for checkpoint in newest_first(path / CHECKPOINTS):
+        try:
+            stored = json.loads((checkpoint / MANIFEST).read_bytes())["config"]
+        except (OSError, ValueError, LookupError, TypeError):
+            continue
+        trained, problems = dict(dotted(upgraded_config(stored))), []
+        if trained != settings:
+            # The values may differ only in how they are written. An outside agent need not be installed.
+            with contextlib.suppress(InputError):
+                if found := edits(config_from_dict(values), config_from_dict(stored), _SCORED):
+                    problems = [f"{listed(found)} The report shows what was trained."]
+        # An unfinished run's budget may have grown since.
+        return trained | ({} if summary.get("finished") else {"steps": settings.get("steps", 0)}), problems
+    return settings, []
+
+
+def _with_final_scores(rows: list[Row], summary: dict[str, Any]) -> list[Row]:
+    """The summary's scores stand, even if the log was cut short or rounded."""
+    keys = {name: name.replace("return_mean", "eval_return") for name in ("return_mean", *(rows[0] if rows else ()))}
+    summarised = ("eval_return", *summary.get("outputs", ()))
+    scores = {name: final_scores(summary, key) for name, key in keys.items() if key in summarised}
+    return rows + [
+        {"step": summary["steps"], "seed": seed, **{name: by_seed.get(seed) for name, by_seed in scores.items()}}
+        for seed in scores["return_mean"]
+    ]
 
 
 def _summary(path: Path) -> dict[str, Any]:
@@ -152,19 +203,17 @@ def _summary(path: Path) -> dict[str, Any]:
     return SUMMARIES.upgraded(summary, "It")
 
 
-def _histories(path: Path, seeds: list[int], wanted: list[str], *, required: bool) -> dict[str, History]:
-    header = []
-    if path.exists():
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            header = file.readline().strip().split(",")
-    if required and not {"step", "seed", *wanted} <= set(header):
-        raise InputError(f"{path.name} is missing or damaged.")
-    columns = [*wanted, *(name for name in header if name.startswith(_OTHER_POLICY) or name == "human_normalised")]
-    rows = [[row[name] for name in ("step", "seed", *columns)] for row in read_log(path)]
-    table = np.array(rows, float).reshape(-1, 2 + len(columns))
-    if not np.isin(table[:, 1], seeds).all() or not np.isfinite(table[:, 0]).all():
-        raise InputError(f"{path.name} has rows that are not of this run's seeds.")
+def _histories(rows: list[Row], seeds: list[int], main: str) -> dict[str, History]:
+    """Of two rows for one step and seed, the later counts, where it has a value."""
+    others = [
+        name for name in (rows[0] if rows else ()) if name.startswith(_OTHER_POLICY) or name == "human_normalised"
+    ]
+    table = np.array([[row.get(name) for name in ("step", "seed", main, *others)] for row in rows], float)
+    table = table.reshape(-1, 3 + len(others))
     steps, points = np.unique(table[:, 0], return_inverse=True)
-    values = np.full((len(columns), len(steps), len(seeds)), np.nan)
-    values[:, points, table[:, 1].astype(int) - seeds[0]] = np.where(np.isfinite(table), table, np.nan)[:, 2:].T
-    return {name: History(steps, each) for name, each in zip(columns, values, strict=True)}
+    histories = {}
+    for name, column in zip((main, *others), table[:, 2:].T, strict=True):
+        values, known = np.full((len(steps), len(seeds)), np.nan), np.isfinite(column)
+        values[points[known], table[known, 1].astype(int) - seeds[0]] = column[known]
+        histories[name] = History(steps, values)
+    return histories

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jaxdaw.errors import InputError, RunWarning, printable, unknown
-from jaxdaw.runs.storage.files import write_requested
-from jaxdaw.runs.storage.folder import CONFIG
+from jaxdaw.runs.storage.files import refuse_records, write_requested
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.findings import Findings
@@ -42,8 +41,12 @@ def report(
             raise InputError(f"out is {out}, but must end in .html. For SVG or PDF, name a folder with --figures.")
         require_plotly()
     findings = Findings.of(folders, ranges or {})
-    if csv is not None and (path := Path(csv).expanduser()).exists() and (path.parent / CONFIG).exists():
-        raise InputError(f"csv is {csv}, which may be a run's own log. Choose another name.")
+    charts = dict(_named_charts(findings)) if figures is not None else {}
+    drawings = {Path(figures or "").expanduser() / f"{name}.{format.lower()}": each for name, each in charts.items()}
+    for path in (*(Path(each).expanduser() for each in (out, csv) if each is not None), *drawings):
+        refuse_records(path)
+    for record in [row.record for rows in findings.ranked.values() for row in rows if row.record.problems]:
+        warnings.warn(printable(f"The run {record.name}: {' '.join(record.problems)}"), RunWarning, stacklevel=2)
     for name, problem in findings.damaged.items():
         warnings.warn(printable(f"The run {name} is left out. {problem}"), RunWarning, stacklevel=2)
     if out is not None:
@@ -51,8 +54,8 @@ def report(
         write_requested(Path(out).expanduser(), page(findings, title or named).encode(errors="replace"))
     if csv is not None:
         write_requested(Path(csv).expanduser(), as_csv(findings.rows()))
-    for name, chart in _named_charts(findings) if figures is not None else ():
-        write_requested(Path(figures or "").expanduser() / f"{name}.{format.lower()}", draw(chart, format.lower()))
+    for path, chart in drawings.items():
+        write_requested(path, draw(chart, format.lower()))
     return findings
 
 

@@ -1,6 +1,7 @@
 """The table of an agent that reports by iteration: all that happens from one evaluation to the next."""
 
 import itertools
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,21 +9,27 @@ from typing import Any
 
 from jaxdaw.agents.common.hooks import Tabulated
 from jaxdaw.core.outputs import Iteration, Trial
+from jaxdaw.errors import RunWarning
 from jaxdaw.runs.logs.csv_log import Log, Row, read_log
-from jaxdaw.runs.storage.folder import METRICS, RESULTS, TIMING, Folder
+from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.names import METRICS, TIMING, results_name
 
 
 class Iterations:
     def __init__(
-        self, folder: Folder, agent: Tabulated, metrics: Sequence[str], evaluations: Mapping[int, Any]
+        self, folder: Folder, agent: Tabulated, metrics: Sequence[str], evaluated: Mapping[int, set[int]]
     ) -> None:
-        """Takes up from the run's logs, which are already cut back. `evaluations` has each seed's rows so far."""
-        self.folder, self.agent, self.metrics, self.evaluations = folder, agent, metrics, evaluations
+        """Takes up from the run's logs, which are already cut back. `evaluated` has each seed's steps so far."""
+        self.folder, self.agent, self.metrics, self.evaluated = folder, agent, metrics, evaluated
         self.logs: dict[int, Log] = {}
-        for seed, rows in evaluations.items():
-            if (row := next(read_log(self._path(seed), "iteration"), None)) is not None:
-                self.logs[seed] = Log(self._path(seed), list(row), len(rows) - 1, "iteration")
-        self.step: Any = max((rows[-1]["step"] or 0 for rows in evaluations.values() if rows), default=0)
+        for seed, steps in evaluated.items():
+            rows = list(read_log(path := self._path(seed), "iteration"))
+            if rows:
+                self.logs[seed] = Log(path, list(rows[0]), len(steps) - 1, "iteration")
+            if lost := set(range(len(steps))) - {row["iteration"] for row in rows}:
+                message = f"{path} is cut short or has holes: it lacks {len(lost):,} rows, from iteration {min(lost)}."
+                warnings.warn(message, RunWarning, stacklevel=2)
+        self.step: Any = max((max(steps) for steps in evaluated.values() if steps), default=0)
         self.seconds: Any = next((row["train"] for row in read_log(folder / TIMING) if row["step"] == self.step), 0)
         self.rows: dict[Any, list[Any]] = defaultdict(list)
         self.updates: dict[Any, Any] = defaultdict(int)
@@ -40,7 +47,7 @@ class Iterations:
         """Ends an iteration, before its evaluation is logged. `seconds` is the run's training time so far."""
         rate = (step - self.step) / max(seconds - self.seconds, 1e-9) if step > self.step else None
         for seed, by_policy in trials.items():
-            row = self.agent.results(Iteration(len(self.evaluations[seed]), step, self._means(seed), rate, by_policy))
+            row = self.agent.results(Iteration(len(self.evaluated[seed]), step, self._means(seed), rate, by_policy))
             if seed not in self.logs:
                 self.logs[seed] = Log(self._path(seed), list(row), -1, "iteration")
             self.logs[seed].append([row])
@@ -63,5 +70,4 @@ class Iterations:
         return means | {"episodes": sum(episodes), "episode_return": mean("episode_return", episodes)}
 
     def _path(self, seed: int) -> Path:
-        path = self.folder / RESULTS
-        return path if len(self.evaluations) == 1 else path.with_stem(f"{path.stem}-{seed}")
+        return self.folder / results_name(seed, len(self.evaluated))

@@ -6,6 +6,7 @@ import itertools
 import math
 import platform
 from collections import defaultdict
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -23,12 +24,13 @@ from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
 from jaxdaw.runs.execution.seed_pool import SeedPool
-from jaxdaw.runs.logs.csv_log import Log, read_log
+from jaxdaw.runs.logs.csv_log import Log, Row, in_order, read_log
 from jaxdaw.runs.logs.curve import learning_curve
+from jaxdaw.runs.logs.holes import CheckedLog, Period, final_scores
 from jaxdaw.runs.logs.iterations import Iterations
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.logs.trackers.tracking import Tracking
-from jaxdaw.runs.storage import folder as names
+from jaxdaw.runs.storage import names
 from jaxdaw.runs.storage.files import write_atomically, write_json, write_picture
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.settings.agents import traits
@@ -39,31 +41,48 @@ _PACKAGES = "jaxdaw jax jaxlib equinox optax numpy gymnasium gymnax minigrid pop
 
 
 class Recorder:
-    def __init__(self, folder: Folder, pool: SeedPool, stopwatch: Stopwatch, cleanup: contextlib.ExitStack) -> None:
-        """Cuts the logs back to where `pool` stands."""
+    def __init__(
+        self,
+        folder: Folder,
+        pool: SeedPool,
+        stopwatch: Stopwatch,
+        cleanup: contextlib.ExitStack,
+        earlier: Mapping[str, CheckedLog],
+    ) -> None:
+        """Cuts the logs back to where `pool` stands. `earlier` is what a resumed run found in them."""
         self.folder, self.pool, self.plan, self.stopwatch = folder, pool, pool.plan, stopwatch
+        self.last_summary, keep = folder.read_summary(), self.step if earlier else -1
+
+        def log(name: str, *columns: str) -> Log:
+            return Log(folder / name, columns, keep, ending=self.last_summary.get("last_lines", {}).get(name, ""))
+
         self.averaged = [*self.plan.agent.metrics, *(f"info.{name}" for name in self.plan.config.env_info)]
         gauges = pool.reports[self.plan.config.seed].status.gauges
         metrics = ("step", "seed", "updates", *EPISODE_COLUMNS, *self.averaged, *gauges)
-        self.metrics = Log(folder / names.METRICS, metrics, self.step)
+        self.metrics = log(names.METRICS, *metrics)
         self.others = sorted(pool.policies[self.plan.config.seed].keys() - {MAIN_POLICY})
         self.figures = (*_EVALUATION_COLUMNS, *["human_normalised"] * bool(self.plan.env.spaces.random_and_human))
         columns = [column_of(column, name) for name in (MAIN_POLICY, *self.others) for column in self.figures]
-        self.evaluations = Log(folder / names.EVALUATIONS, ("step", "seed", *columns, "best_return_mean"), self.step)
-        self.timing = Log(folder / names.TIMING, ("step", *stopwatch.read()), self.step)
+        self.evaluations = log(names.EVALUATIONS, "step", "seed", *columns, "best_return_mean")
+        self.timing = log(names.TIMING, "step", *stopwatch.read())
+        self.periods = {name: self._period(name, earlier) for name in (names.METRICS, names.EVALUATIONS, names.TIMING)}
         self.tables: dict[Path, Log] = {}
-        for path in (folder / names.OUTPUTS).glob("*.csv"):
-            if (row := next(read_log(path), None)) is not None:
-                self.tables[path] = Log(path, list(row), self.step)
         self.history: dict[Any, list[Any]] = defaultdict(list)
         for row in read_log(self.evaluations.path):
-            self.history[row["seed"]].append(row)
-        agent, by_seed = self.plan.agent, {seed: self.history[seed] for seed in self.plan.config.seed_values}
+            if row["return_mean"] is not None:
+                self.history[row["seed"]].append(row)
+        agent, lost = self.plan.agent, earlier[names.EVALUATIONS].missing if earlier else {}
         tabulated = implements(agent, Tabulated)
-        self.iterations = Iterations(folder, agent, self.plan.agent.metrics, by_seed) if tabulated else None
+        self.evaluated = {
+            seed: {*(row["step"] for row in self.history[seed]), *lost.get(seed, ()), *[0] * (tabulated and keep > 0)}
+            for seed in self.plan.config.seed_values
+        }
+        """The steps at which each seed was evaluated, whether or not the log still has them."""
+        self.iterations = Iterations(folder, agent, self.plan.agent.metrics, self.evaluated) if tabulated else None
         self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         self.episode_return: float | None = None
-        self.tracking = cleanup.enter_context(contextlib.closing(Tracking(folder.path, self.plan.config, self.step)))
+        self.tracking = Tracking(folder.path, self.plan.config, self.step)
+        cleanup.push(lambda error, *_: self.tracking.close(self.plan.config.seed_values if error else pool.failed))
 
     @property
     def step(self) -> int:
@@ -71,7 +90,7 @@ class Recorder:
 
     @property
     def is_evaluated(self) -> bool:
-        return all(self.history[s] and self.history[s][-1]["step"] == self.step for s in self.pool.healthy)
+        return all(map(self._has_row, self.pool.healthy))
 
     def log_training(self) -> None:
         rows = []
@@ -90,18 +109,31 @@ class Recorder:
             self.episode_return = float(np.mean(returns))
 
     def log_evaluation(self, results: dict[int, dict[str, Trial]]) -> None:
+        """If the log has lost rows of this step, only those are written again."""
+        results = {seed: trials for seed, trials in results.items() if not self._has_row(seed)}
+        try:
+            self._record(results)
+        except BaseException:
+            # The summary must not claim an evaluation that the log lacks.
+            for seed in filter(self._has_row, results):
+                self.history[seed].pop()
+            raise
+
+    def _record(self, results: dict[int, dict[str, Trial]]) -> None:
+        new = {seed: trials for seed, trials in results.items() if self.step not in self.evaluated[seed]}
         if self.iterations:
-            self.iterations.close(self.step, self.stopwatch.read()["train"], results)
+            self.iterations.close(self.step, self.stopwatch.read()["train"], new)
         for seed, by_policy in results.items():
             values = {
                 column_of(column, name): value
                 for name, (episodes, _) in by_policy.items()
                 for column, value in zip(self.figures, _statistics(episodes, self.plan.env.spaces), strict=True)
             }
-            best = [row["best_return_mean"] for row in self.history[seed][-1:]]
-            values["best_return_mean"] = max([values["return_mean"], *best])
+            values["best_return_mean"] = max(row["return_mean"] for row in (values, *self.history[seed]))
             self.history[seed].append({"step": self.step, "seed": seed, **values})
-            self._measure(seed)
+            if seed in new:
+                self._measure(seed)
+                self.evaluated[seed].add(self.step)
             self.tracking.scalars(seed, self.step, "eval/", values)
             keep = self.plan.config.outputs_at_evaluations
             if (self.tracking or keep) and self.pool.tick < self.plan.ticks:
@@ -149,6 +181,8 @@ class Recorder:
             "failed_seeds": sorted(pool.failed),
             "eval_return": [self._score(seed, MAIN_POLICY) for seed in seeds],
             "seconds": self.stopwatch.read(),
+            "periods": {name: period._asdict() for name, period in self.periods.items()},
+            "last_lines": {log.path.name: log.last_line for log in (self.metrics, self.evaluations)},
             "warnings": pool.warned,
             "versions": _versions(),
         }
@@ -158,12 +192,24 @@ class Recorder:
         outputs |= {n: [by_seed.get(seed) for seed in seeds] for n, by_seed in self.numbers.items() if n not in summary}
         write_json(self.folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})
 
+    def _period(self, name: str, earlier: Mapping[str, CheckedLog]) -> Period:
+        steps = self.plan.steps_at(self.plan.eval_ticks if name == names.EVALUATIONS else self.plan.log_ticks)
+        before = earlier[name].period if earlier else None
+        return Period(steps, min(before.since, self.step) if before and before.steps == steps else self.step)
+
+    def _has_row(self, seed: int) -> bool:
+        return bool(self.history[seed]) and self.history[seed][-1]["step"] == self.step
+
     def _score(self, seed: int, policy: str, figure: str = "return_mean") -> float | None:
         """The current policy's evaluation. An older one does not count."""
-        rows = self.history[seed]
-        if seed in self.pool.failed or not rows or rows[-1]["step"] != self.step:
+        if self.last_summary.get("steps") == self.step:
+            # The log may have been cut or rounded since.
+            name = column_of("eval_return" if figure == "return_mean" else figure, policy)
+            if (score := final_scores(self.last_summary, name).get(seed)) is not None:
+                return score
+        if seed in self.pool.failed or not self._has_row(seed):
             return None
-        score = rows[-1][column_of(figure, policy)]
+        score = self.history[seed][-1][column_of(figure, policy)]
         return float(score) if score is not None and math.isfinite(score) else None
 
     def _context(self, seed: int, *, final: bool) -> EvalContext:
@@ -180,7 +226,7 @@ class Recorder:
             evaluations=self.history[seed],
             spaces=env.spaces,
             percepts=percepts,
-            table=lambda name: list(read_log(self._table_path(name, seed))),
+            table=lambda name: self._table(name, seed),
             score_actions=lambda seen: LoadedPolicy(policies[MAIN_POLICY], env.spaces).scores(seen),
             final=final,
         )
@@ -196,9 +242,14 @@ class Recorder:
         for name, rows in (agent.measurements(context) or {}).items() if implements(agent, Measures) else ():
             if (path := self._table_path(name, seed)) not in self.tables:
                 path.parent.mkdir(exist_ok=True)
-                self.tables[path] = Log(path, ("step", *rows[0]), self.step)
+                # Only a table that the agent names is cut back, since the user's own files may lie beside it.
+                self.tables[path] = Log(path, ("step", *rows[0]), max(self.evaluated[seed], default=-1))
             self.tables[path].append({"step": self.step, **row} for row in rows)
             self.tracking.table(seed, self.step, name, rows)
+
+    def _table(self, name: str, seed: int) -> list[Row]:
+        last = max(self.evaluated[seed], default=-1)
+        return [row for row in in_order(read_log(self._table_path(name, seed))) if (row["step"] or 0) <= last]
 
     def _table_path(self, name: str, seed: int) -> Path:
         return self.folder / names.OUTPUTS / f"{name}-{seed}.csv"

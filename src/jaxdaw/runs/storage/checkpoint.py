@@ -23,14 +23,11 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.storage.arrays import repacked, stacked
 from jaxdaw.runs.storage.files import sync, write_json
-from jaxdaw.runs.storage.folder import newest_first
+from jaxdaw.runs.storage.folder import newest_first, remove_old
 from jaxdaw.runs.storage.migrations import CHECKPOINT_FORMATS, renamed, stored_layout
+from jaxdaw.runs.storage.names import MANIFEST, PARTIAL, POLICIES
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import config_from_dict
-
-MANIFEST, POLICIES = "manifest.json", "policies.safetensors"
-KEPT = 2
-_PARTIAL = ".partial"
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Checkpoint:
         """Writes this checkpoint, and only then removes the older ones beyond the last two."""
         parent = self.path.parent
         parent.mkdir(exist_ok=True)
-        partial = parent / _PARTIAL
+        partial = parent / PARTIAL
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir()
         try:
@@ -86,7 +83,7 @@ class Checkpoint:
             sync(partial)
             partial.rename(self.path)
             sync(parent)
-            _remove_old(parent)
+            remove_old(parent)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
@@ -120,17 +117,11 @@ def latest_checkpoint(parent: Path, *, with_states: bool) -> Checkpoint | None:
 def tidy(checkpoint: Checkpoint) -> None:
     """Clears what a kill left, and moves damaged checkpoints past this one out of the way without deleting them."""
     parent = checkpoint.path.parent
-    shutil.rmtree(parent / _PARTIAL, ignore_errors=True)
+    shutil.rmtree(parent / PARTIAL, ignore_errors=True)
     for path in newest_first(parent):
         if int(path.name) > int(checkpoint.path.name):
             path.rename(Path(tempfile.mkdtemp(prefix="damaged-", dir=parent.parent)) / path.name)
-    _remove_old(parent)
-
-
-def _remove_old(parent: Path) -> None:
-    for old in newest_first(parent)[KEPT:]:
-        # The rename means that a kill cannot leave half a checkpoint under a proper name.
-        shutil.rmtree(old.rename(parent / _PARTIAL))
+    remove_old(parent)
 
 
 def _verified_manifest(path: Path, with_states: bool) -> dict[str, Any]:

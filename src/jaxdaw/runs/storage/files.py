@@ -13,6 +13,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from jaxdaw.errors import InputError, RunError
+from jaxdaw.runs.storage.names import is_record
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -49,9 +50,21 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             partial.unlink()
 
 
+def refuse_records(path: Path) -> None:
+    if is_record(path):
+        raise InputError(
+            f"{path} is the place of a run's own log, checkpoint or result, or of a sweep's. Choose another name."
+        )
+
+
 def write_requested(path: Path, content: str | bytes) -> None:
     """Writes a file that the user named."""
+    content = content.encode() if isinstance(content, str) else content
     try:
+        # An export of a tree may be the very file that its run wrote.
+        if path.is_file() and is_record(path) and path.read_bytes() == content:
+            return
+        refuse_records(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, content)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The run folder: what its files are called, and who may write them."""
+"""The run folder, and who may write it."""
 
 import contextlib
 import itertools
@@ -6,8 +6,10 @@ import json
 import os
 import re
 import shlex
+import shutil
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,19 +18,42 @@ import filelock
 
 from jaxdaw.errors import InputError
 from jaxdaw.runs.storage.files import cannot_write, write_atomically
+from jaxdaw.runs.storage.names import (
+    CHECKPOINT_FILE,
+    CHECKPOINTS,
+    CONFIG,
+    CURVE,
+    EVALUATIONS,
+    LOCK,
+    METRICS,
+    OUTPUTS,
+    PARTIAL,
+    RESULTS,
+    SUMMARY,
+    TIMING,
+    is_record,
+)
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.yaml_files import dump_yaml, read_mapping
 
-CONFIG, SUMMARY, CHECKPOINTS = "config.yaml", "summary.json", "checkpoint"
-METRICS, EVALUATIONS, TIMING = "metrics.csv", "evaluations.csv", "timing.csv"
-RESULTS = "results.csv"
-CURVE, OUTPUTS = "learning_curve.png", "outputs"
+_KEPT = 2
 
 
 def newest_first(checkpoints: Path) -> list[Path]:
     found = [path for path in checkpoints.glob("*") if path.name.isdecimal()]
     return sorted(found, key=lambda path: int(path.name), reverse=True)
+
+
+def remove_old(checkpoints: Path) -> None:
+    """Keeps the last two, and any file that the user put in the others."""
+    for old in newest_first(checkpoints)[_KEPT:]:
+        if theirs := [path for path in old.glob("[!.]*") if not CHECKPOINT_FILE.fullmatch(path.name)]:
+            aside = Path(tempfile.mkdtemp(prefix=f"from-{old.name}-", dir=checkpoints))
+            for path in theirs:
+                path.rename(aside / path.name)
+        # The rename means that a kill cannot leave half a checkpoint under a proper name.
+        shutil.rmtree(old.rename(checkpoints / PARTIAL))
 
 
 @dataclass(frozen=True)
@@ -47,6 +72,8 @@ class Folder:
     @staticmethod
     def create(path: str | os.PathLike | None, label: str) -> "Folder":
         """Makes `path`, or else a folder under `runs/` whose name no other has."""
+        if path is not None and is_record(Path(path).expanduser()):
+            raise InputError(f"{path} is among the records of another run. Choose another folder with --out.")
         try:
             if path is not None:
                 Path(path).expanduser().mkdir(parents=True, exist_ok=True)
@@ -69,13 +96,14 @@ class Folder:
     def resume_command(self) -> str:
         return f"jaxdaw resume {shlex.quote(str(self.path))}"
 
-    def require_unused(self) -> None:
+    def require_unused(self, further: Iterable[str] = ()) -> None:
+        """`further` are files that this run will write, and others do not."""
         if (self / CONFIG).exists() and ((self / SUMMARY).exists() or (self / CHECKPOINTS).exists()):
             raise InputError(
                 f"{self.path} already holds a run. Continue it with `{self.resume_command}`, "
                 "or choose another folder with --out."
             )
-        for name in (CONFIG, SUMMARY, CHECKPOINTS, METRICS, EVALUATIONS, TIMING, RESULTS, CURVE, OUTPUTS):
+        for name in (CONFIG, SUMMARY, CHECKPOINTS, METRICS, EVALUATIONS, TIMING, RESULTS, CURVE, OUTPUTS, *further):
             if (self / name).exists():
                 raise InputError(
                     f"{self / name} exists, and a run would overwrite it. Choose another folder with --out, "
@@ -85,7 +113,7 @@ class Folder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The system releases the lock when its process dies, so a kill leaves none behind."""
-        lock = filelock.FileLock(self / ".lock", timeout=0)
+        lock = filelock.FileLock(self / LOCK, timeout=0)
         try:
             lock.acquire()
         except filelock.Timeout:
@@ -103,6 +131,23 @@ class Folder:
             return cannot_write(self.path, error, "Make it writable, or copy it elsewhere and resume the copy.")
         return cannot_write(self.path, error, "Choose another folder with --out.")
 
+    def copy_records(self) -> Path:
+        """Copies the logs and the summary to a new folder inside this one."""
+        aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=self.path))
+        logs = [self / name for name in (SUMMARY, METRICS, EVALUATIONS, TIMING)]
+        for path in (*logs, *self.path.glob("results*.csv")):
+            if path.is_file():
+                shutil.copyfile(path, aside / path.name)
+        return aside
+
+    def require_no_lost_checkpoint(self) -> None:
+        """For a run without one. The summary leaves step 0 only once a checkpoint is written."""
+        if steps := self.read_summary().get("steps"):
+            raise InputError(
+                f"{self.path} made {steps:,} steps, but its {CHECKPOINTS}/ is missing or empty. Restore it, or train "
+                f"a new run with `jaxdaw train {shlex.quote(str(self / CONFIG))}`. Its logs still make a report."
+            )
+
     def read_config(self) -> Config:
         values = read_mapping(self / CONFIG)
         try:
@@ -119,4 +164,4 @@ class Folder:
             summary = json.loads((self / SUMMARY).read_bytes())
         except (OSError, ValueError):
             return {}
-        return summary if isinstance(summary, dict) else {}
+        return summary if isinstance(summary, dict) and isinstance(summary.get("steps", 0), int) else {}

@@ -15,7 +15,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from jaxdaw.errors import InputError, RunError, RunWarning, import_extra
-from jaxdaw.runs.storage.folder import CHECKPOINTS, newest_first
+from jaxdaw.runs.storage.folder import newest_first
+from jaxdaw.runs.storage.names import CHECKPOINTS
 from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
 from jaxdaw.studies.sweeps.shipping import Files, pack_module, pack_run, unpack
 from jaxdaw.studies.sweeps.workers import Workers

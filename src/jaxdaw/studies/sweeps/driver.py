@@ -10,10 +10,11 @@ from pathlib import Path
 from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.runs.storage.files import write_atomically
 from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.names import ERROR
 from jaxdaw.settings.notices import Checked, warn_of_inert_points
 from jaxdaw.settings.sweeps import Sweep
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Job, Runner
-from jaxdaw.studies.sweeps.points import ERROR, Point, Schedule, describe
+from jaxdaw.studies.sweeps.points import Point, Schedule, describe
 
 TRIES, POLL_SECONDS = 3, 0.2
 

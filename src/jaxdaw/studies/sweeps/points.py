@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.names import ERROR
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sweeps import Values, shown
-
-ERROR = "error.txt"
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,23 @@ import dataclasses
 import itertools
 import random
 import sqlite3
+import warnings
 from collections import deque
 from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, import_extra
 from jaxdaw.runs.storage.files import write_atomically
+from jaxdaw.runs.storage.names import BEST, STUDY
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import own_spelling, walk
 from jaxdaw.settings.sweeps import Range, Sweep, Values, shown
 from jaxdaw.settings.yaml_files import dump_yaml
 from jaxdaw.studies.sweeps.points import Point
 
-STUDY, BEST = "study.db", "best.yaml"
 _RUNGS, _CONTEXTS = 4, 6
+# Optuna's defaults differ by version. With the constant liar, workers avoid the trials that others are training.
+_SAMPLER = {"n_startup_trials": 10, "n_ei_candidates": 24, "multivariate": True, "group": False, "constant_liar": True}
 
 
 class Search:
@@ -56,6 +59,9 @@ class Search:
             # A path does not always survive being written as a URL.
             connect = {"creator": lambda: sqlite3.connect(self.out / STUDY, check_same_thread=False)}
             self.storage = optuna.storages.RDBStorage("sqlite://", engine_kwargs=connect)
+            # Older searches told a diverged trial as failed, and Optuna has no call that changes a finished trial.
+            with contextlib.closing(sqlite3.connect(self.out / STUDY)) as database, database:
+                database.execute("UPDATE trials SET state = 'PRUNED' WHERE state = 'FAIL'")
             pruner = optuna.pruners.MedianPruner(n_startup_trials=4)
             self.study = optuna.create_study(
                 storage=self.storage, pruner=pruner, study_name="jaxdaw", direction="maximize", load_if_exists=True
@@ -73,8 +79,9 @@ class Search:
             return self.waiting.popleft()
         if self.asked < self.sweep.budget.trials:
             # A sampler seeded for each trial proposes the same whether or not the sweep was stopped before it.
-            with self._quietly():
-                self.study.sampler = self.optuna.samplers.TPESampler(seed=self.asked)
+            experimental = self.optuna.exceptions.ExperimentalWarning
+            with self._quietly(), warnings.catch_warnings(action="ignore", category=experimental):
+                self.study.sampler = self.optuna.samplers.TPESampler(seed=self.asked, **_SAMPLER)
             self.asked += 1
             return self._point(self.study.ask(), 1)
         return None if self.trials or self.winner else self._crown()
@@ -88,7 +95,8 @@ class Search:
             del self.trials[point.folder]
             return True
         if row["status"] == "diverged" or row["score"] is None:
-            outcome = {"state": states.FAIL}
+            # TPE ignores a failed trial, and would try there again. It ranks a pruned one below all that finished.
+            outcome = {"state": states.PRUNED}
         elif row["status"] == "finished":
             outcome = {"values": row["score"]}
         else:
@@ -102,7 +110,7 @@ class Search:
         return True
 
     def rows(self) -> list[dict[str, Any]]:
-        words = {"PRUNED": "pruned", "FAIL": "failed"}
+        words = {"PRUNED": "pruned"}
         trials = [trial for trial in self.study.trials if trial.params.keys() == self.sweep.search.keys()]
         rows = [Point(self._folder(x), self._values(x)).row(words.get(x.state.name, "unfinished")) for x in trials]
         return rows + ([self.winner.row()] if self.winner else [])

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from jaxdaw.errors import InputError, RunError
 from jaxdaw.runs.storage.files import write_atomically
-from jaxdaw.runs.storage.folder import CHECKPOINTS, SUMMARY, newest_first
+from jaxdaw.runs.storage.folder import newest_first, remove_old
+from jaxdaw.runs.storage.names import CHECKPOINTS, SUMMARY
 
 Files = dict[str, bytes]
 MOST_MODULE_BYTES = 100_000_000
@@ -39,8 +40,7 @@ def unpack(files: Files, folder: Path) -> None:
             _write(partial / Path(name).name, files[name])
         shutil.rmtree(partial.with_name(step), ignore_errors=True)
         partial.rename(partial.with_name(step))
-    for old in newest_first(folder / CHECKPOINTS)[2:]:
-        shutil.rmtree(old.rename(partial))
+    remove_old(folder / CHECKPOINTS)
     if SUMMARY in files:
         _write(folder / SUMMARY, files[SUMMARY])
 

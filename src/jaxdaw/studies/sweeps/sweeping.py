@@ -11,8 +11,11 @@ from typing import Any
 from jaxdaw.errors import InputError, Interrupted, RunError, RunWarning
 from jaxdaw.runs.execution.cores import core_count
 from jaxdaw.runs.signals import stop_requests
+from jaxdaw.runs.storage.edits import FIXED, edits
 from jaxdaw.runs.storage.files import write_atomically, write_json
-from jaxdaw.runs.storage.folder import CONFIG, Folder
+from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.names import BEST, CONFIG, POINTS, STUDY, SWEEP
+from jaxdaw.runs.systems import require_posix
 from jaxdaw.settings.fields import convert, plain
 from jaxdaw.settings.migrations import SWEEPS
 from jaxdaw.settings.sources import config_from_dict
@@ -21,11 +24,10 @@ from jaxdaw.studies.sweeps.cluster import Cluster
 from jaxdaw.studies.sweeps.driver import Dispatcher, SweepCallback
 from jaxdaw.studies.sweeps.grid import Grid
 from jaxdaw.studies.sweeps.jobs import Runner
-from jaxdaw.studies.sweeps.search import BEST, STUDY, Search
+from jaxdaw.studies.sweeps.search import Search
 from jaxdaw.studies.sweeps.workers import Workers
 from jaxdaw.studies.tables import as_csv
 
-RECORD, TABLE = "sweep.json", "points.csv"
 _LEAST_GPUS = 0.0001
 
 
@@ -54,11 +56,14 @@ def sweep(
     `workers` is a number of local processes, and `ray` the address of a cluster. `cpus` and `gpus` are for each
     point. `callback` gets a `SweepProgress`, and stops the sweep by returning `True`.
     """
+    require_posix()
     spec = read_sweep(Path(file).expanduser())
     path = Path("runs", spec.path.stem) if out is None else Path(out).expanduser()
     record = _record(spec)
     _continue_stored(spec, path, record)
     schedule = (Search if spec.search else Grid)(spec, path.absolute())
+    if isinstance(schedule, Grid) and not (path / SWEEP).exists():
+        _require_own_points(schedule)
     with contextlib.ExitStack() as cleanup:
         stop = cleanup.enter_context(stop_requests())
         runner = _runner(workers, ray, cpus, gpus)
@@ -68,10 +73,10 @@ def sweep(
             cleanup.enter_context(Folder.create(path, "").locked())
             _continue_stored(spec, path, record)
             try:
-                if not (path / RECORD).exists():
-                    write_json(path / RECORD, SWEEPS.stamp | record)
+                if not (path / SWEEP).exists():
+                    write_json(path / SWEEP, SWEEPS.stamp | record)
                 driver.run(path, callback)
-                write_atomically(path / TABLE, as_csv(rows := schedule.rows()))
+                write_atomically(path / POINTS, as_csv(rows := schedule.rows()))
             except OSError as error:
                 raise RunError(
                     f"Cannot write {error.filename or path}: {error.strerror}. Finished points are whole."
@@ -118,15 +123,24 @@ def _agrees(stored: Any, now: Any) -> bool:
     return stored.get("env_options") == now.get("env_options") and all(_agrees(stored[k], now.get(k)) for k in settings)
 
 
+def _require_own_points(grid: Grid) -> None:
+    """With no record of the sweep, a run under a point's name may be another's."""
+    for folder, config in grid.configs.items():
+        if (folder / CONFIG).exists() and (found := edits(Folder(folder).read_config(), config, FIXED)):
+            raise InputError(
+                f"{folder} holds a run whose {found[0].name} is not this point's. Choose another folder with --out."
+            )
+
+
 def _continue_stored(spec: Sweep, path: Path, record: dict[str, Any]) -> None:
     """A sweep keeps the bases that it began with, since another release may have other presets and settings."""
-    if not (path / RECORD).exists():
-        for name in [name for name in (CONFIG, TABLE, BEST, STUDY) if (path / name).exists()]:
+    if not (path / SWEEP).exists():
+        for name in [name for name in (CONFIG, POINTS, BEST, STUDY) if (path / name).exists()]:
             raise InputError(f"{path / name} exists, but is not of a sweep. Choose another folder with --out.")
         return
     try:
-        raw = json.loads((path / RECORD).read_bytes())
-        stored = SWEEPS.upgraded(raw, path / RECORD)
+        raw = json.loads((path / SWEEP).read_bytes())
+        stored = SWEEPS.upgraded(raw, path / SWEEP)
         spec.loaded_bases.update({name: config_from_dict(values) for name, values in stored["base"].items()})
         stored["settings"] = _budget(Budget()) | stored["settings"]
         changed = [part for part in record if part != "base" and stored[part] != record[part]]
@@ -134,16 +148,16 @@ def _continue_stored(spec: Sweep, path: Path, record: dict[str, Any]) -> None:
             if raw.get("release") == SWEEPS.stamp["release"] or changed:
                 changed.append("base")
             else:
-                message = f"The sweep's base has changed since {path} began, so it goes on with the one in {RECORD}."
+                message = f"The sweep's base has changed since {path} began, so it goes on with the one in {SWEEP}."
                 warnings.warn(message, RunWarning, stacklevel=3)
     except InputError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         raise InputError(
-            f"{path / RECORD} is damaged. Delete it and {TABLE}, if the sweep file is unchanged."
+            f"{path / SWEEP} is damaged. Delete it and {POINTS}, if the sweep file is unchanged."
         ) from None
     if changed:
         raise InputError(
             f"The sweep file no longer matches {path}: they differ in {' and '.join(changed)}. Put back what "
-            f"{path / RECORD} records, or choose another folder with --out."
+            f"{path / SWEEP} records, or choose another folder with --out."
         )

@@ -16,7 +16,8 @@ from jaxdaw.runs.execution.plan import Plan, make_plan, reusing_envs
 from jaxdaw.runs.inert import inert_in
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import Progress
-from jaxdaw.runs.storage.folder import CONFIG
+from jaxdaw.runs.storage.compilation_cache import repairing_cache
+from jaxdaw.runs.storage.names import CONFIG
 from jaxdaw.runs.training import resume, train
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Event, Job
@@ -31,6 +32,7 @@ def serve() -> None:
     with (
         Connection(int(sys.argv[1])) as driver,
         reusing_envs(),
+        repairing_cache(),
         contextlib.suppress(EOFError, OSError, KeyboardInterrupt),
     ):
         while True:
@@ -44,7 +46,7 @@ def serve() -> None:
                     _do(job, plan, driver.send)
                     if job.folder is None:
                         inert[index] = inert_in(plan, {})
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     errors[index] = str(error) if isinstance(error, InputError | RunError) else repr(error)
             driver.send(Ended(job.name, errors, inert=inert))
 
@@ -59,13 +61,17 @@ def _do(job: Job, plan: Plan, send: Callable[[Event], None]) -> None:
         send(Advanced(job.name, tick / plan.ticks))
         return tick >= job.until * plan.ticks and plan.evaluates_at(tick)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", RunWarning)
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {job.name}: {message}", file=sys.stderr)
-        if (job.folder / CONFIG).exists():
-            resume(job.folder, callback=advance)
-        else:
-            train(plan.config, out=job.folder, callback=advance)
+    def show(message: object, *_: object, **__: object) -> None:
+        with contextlib.suppress(OSError):  # The terminal may have closed.
+            print(f"warning: {job.name}: {message}", file=sys.stderr)
+
+    with warnings.catch_warnings(action="always", category=RunWarning):
+        warnings.showwarning = show
+        with repairing_cache():
+            if (job.folder / CONFIG).exists():
+                resume(job.folder, callback=advance)
+            else:
+                train(plan.config, out=job.folder, callback=advance)
     return None
 
 

@@ -1,6 +1,6 @@
 """What a tracker provides. It is built as `Tracker(folder, config, step)`, where `step` is where the run stands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,4 +21,6 @@ class Tracker(Protocol):
 
     def flush(self) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, failed: Container[int]) -> None:
+        """`failed` are the seeds that diverged, or whose training an error or a signal ended."""
+        ...

@@ -5,7 +5,7 @@ import importlib
 import json
 import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ class TensorBoard:
         for file in self.files.values():
             file.flush()
 
-    def close(self) -> None:
+    def close(self, failed: Container[int]) -> None:
         self.opened.close()
 
     def _write(self, seed: int, step: int, **content: Any) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ def require_trackers(config: Config) -> None:
 class Tracking:
     def __init__(self, run: Path, config: Config, step: int) -> None:
         self.trackers: dict[str, Tracker] = {}
+        self.seeds = config.seed_values
         for name, (_, make) in _KINDS.items():
             if getattr(config, name):
                 with self._guarding(name):
@@ -60,8 +61,8 @@ class Tracking:
     def flush(self) -> None:
         self._each(lambda to: to.flush())
 
-    def close(self) -> None:
-        self._each(lambda to: to.close())
+    def close(self, failed: Container[int] = ()) -> None:
+        self._each(lambda to: to.close(failed))
 
     def _each(self, action: Callable[[Tracker], None]) -> None:
         for name, tracker in list(self.trackers.items()):
@@ -75,6 +76,6 @@ class Tracking:
         except Exception as error:
             if tracker := self.trackers.pop(name, None):
                 with contextlib.suppress(Exception):
-                    tracker.close()
+                    tracker.close(self.seeds)
             message = f"{name} failed ({type(error).__name__}: {error}). The run goes on, and its own logs are whole."
             warnings.warn(message, RunWarning, stacklevel=3)

@@ -5,9 +5,7 @@ import html
 import importlib
 import os
 import secrets
-import threading
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +15,14 @@ from jaxdaw.core.outputs import Outputs
 from jaxdaw.runs.storage.files import write_atomically
 from jaxdaw.settings.config import Config
 
-_SECONDS_TO_FINISH = 300
+# Finishing waits for the upload, which with no network would be for ever. The seeds upload side by side.
+_SECONDS_TO_FINISH, _LEAST_SECONDS_A_SEED = 300, 10
 # It gets the run's own results, and nothing about the machine or the console.
 _SETTINGS = {
     "console": "off",
     "quiet": True,
     "init_timeout": 30,
+    "finish_timeout_raises": True,
     "x_disable_stats": True,
     "x_disable_meta": True,
     "x_disable_machine_info": True,
@@ -37,8 +37,12 @@ class Wandb:
         if not (path / "id").exists():
             write_atomically(path / "id", secrets.token_hex(6))
         identity, name = (path / "id").read_text().strip(), config.wandb_name or path.parent.resolve().name
+        own = {
+            "host": os.environ.get("WANDB_HOST", ""),
+            "finish_timeout": max(_SECONDS_TO_FINISH / config.seeds, _LEAST_SECONDS_A_SEED),
+        }
         with contextlib.ExitStack() as on_failure:
-            on_failure.callback(self.close)
+            on_failure.callback(self.close, config.seed_values)
             for seed in config.seed_values:
                 self.runs[seed] = self.library.init(
                     id=f"{identity}-{seed}",
@@ -51,7 +55,7 @@ class Wandb:
                     config=config.as_dict() | {"seed": seed},
                     allow_val_change=True,
                     dir=path.parent,
-                    settings=self.library.Settings(**_SETTINGS, host=os.environ.get("WANDB_HOST", "")),
+                    settings=self.library.Settings(**_SETTINGS, **own),
                 )
                 # Its own step counter cannot go back, as a resumed run does.
                 self.runs[seed].define_metric("*", step_metric="step")
@@ -80,17 +84,13 @@ class Wandb:
     def flush(self) -> None:
         """Its own process writes as it goes."""
 
-    def close(self) -> None:
-        """Finishing waits for the upload, which with no network would be for ever."""
-        threads = [threading.Thread(target=_finish, args=(run,), daemon=True) for run in self.runs.values()]
-        self.runs, deadline = {}, time.monotonic() + _SECONDS_TO_FINISH
-        for thread in threads:
-            thread.start()
-            thread.join(max(deadline - time.monotonic(), 0))
-        if any(thread.is_alive() for thread in threads):
+    def close(self, failed: Container[int]) -> None:
+        runs, self.runs, late = self.runs, {}, False
+        for seed, run in runs.items():
+            with contextlib.suppress(Exception):  # A run that has already failed was reported then.
+                try:
+                    run.finish(exit_code=int(seed in failed))
+                except TimeoutError:
+                    late = True
+        if late:
             raise TimeoutError("its upload is unfinished, and `wandb sync` can complete it")
-
-
-def _finish(run: Any) -> None:
-    with contextlib.suppress(Exception):  # A run that has already failed was reported then.
-        run.finish()

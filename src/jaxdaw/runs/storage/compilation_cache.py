@@ -1,0 +1,45 @@
+"""Repairs JAX's cache of compiled programs.
+
+JAX writes an entry in place and never replaces one, so an entry that a kill or a full disk cut short stays. It warns
+when it fails to read one, then compiles and stores the program. Deleting the entry at the warning lets that succeed.
+"""
+
+import contextlib
+import glob
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+_UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '(.+?)'")
+
+
+@contextlib.contextmanager
+def repairing_cache() -> Iterator[None]:
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def repair_or_show(message: Any, *arguments: Any, **keywords: Any) -> None:
+            if not ((unreadable := _UNREADABLE.match(str(message))) and _delete_damaged(unreadable[1])):
+                show(message, *arguments, **keywords)
+
+        warnings.filterwarnings("always", _UNREADABLE.pattern)
+        warnings.showwarning = repair_or_show
+        yield
+
+
+def _delete_damaged(program: str) -> bool:
+    """The warning names only the function, which has an entry for each shape."""
+    import jax
+    from jax._src.compilation_cache import decompress_executable
+
+    deleted = False
+    for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{glob.escape(program)}-*-cache"):
+        try:
+            decompress_executable(entry.read_bytes())
+        except Exception:  # Each of its codecs has its own error.
+            with contextlib.suppress(OSError):
+                entry.unlink(missing_ok=True)
+                deleted = True
+    return deleted
