@@ -12,7 +12,7 @@ from jaxdaw.replay.buffer import ReplayBuffer
 KEY, ENVS = jax.random.key(0, impl="philox4x32"), 3
 add, update_priorities = jax.jit(ReplayBuffer.add), jax.jit(ReplayBuffer.update_priorities)
 draw = jax.jit(ReplayBuffer.sample, static_argnames=("count", "replacement"))
-leaps = jax.jit(ReplayBuffer.leaps, static_argnames="n_step")
+n_steps = jax.jit(ReplayBuffer.n_step_transitions, static_argnames="n_step")
 
 
 def transitions(numbers, first=(False,) * ENVS, terminated=(False,) * ENVS):
@@ -37,7 +37,7 @@ ENDINGS = st.lists(st.sampled_from(["", "", "", "terminated", "truncated"]), min
 
 @pytest.mark.parametrize(("capacity", "n_step"), [(3, 2), (7, 1), (7, 3), (20, 4)])
 @given(st.lists(ENDINGS, min_size=1, max_size=25))
-def test_leaps_match_a_naive_store(capacity, n_step, ticks):
+def test_n_step_transitions_match_a_naive_store(capacity, n_step, ticks):
     buffer, endings = empty(capacity), []
     for tick in ticks:
         first = [bool(ending) for ending in endings[-ENVS:]] or [True] * ENVS
@@ -46,16 +46,16 @@ def test_leaps_match_a_naive_store(capacity, n_step, ticks):
         endings += tick
         assert buffer.size == min(len(endings), capacity)
 
-    found = jax.device_get(leaps(buffer, np.arange(capacity), n_step=n_step, gamma=0.5))
+    found = jax.device_get(n_steps(buffer, np.arange(capacity), n_step=n_step, gamma=0.5))
     for number in range(len(endings))[-capacity:]:
         chain = [number]
         while len(chain) < n_step and not endings[chain[-1]] and chain[-1] + ENVS < len(endings):
             chain.append(chain[-1] + ENVS)
-        leap = jax.tree.map(lambda leaf, index=number % capacity: leaf[index], found)
-        assert (leap.before.observation[0], leap.action[0]) == (number, -number)
-        assert leap.after.observation[0] == chain[-1] + 0.5 and (leap.after.observation[1] == chain[-1]).all()
-        close(leap.reward, sum(0.5**k * (step + 0.5) for k, step in enumerate(chain)))
-        close(leap.discount, 0 if endings[chain[-1]] == "terminated" else 0.5 ** len(chain))
+        item = jax.tree.map(lambda leaf, index=number % capacity: leaf[index], found)
+        assert (item.before.observation[0], item.action[0]) == (number, -number)
+        assert item.after.observation[0] == chain[-1] + 0.5 and (item.after.observation[1] == chain[-1]).all()
+        close(item.reward, sum(0.5**k * (step + 0.5) for k, step in enumerate(chain)))
+        close(item.discount, 0 if endings[chain[-1]] == "terminated" else 0.5 ** len(chain))
 
 
 @pytest.mark.parametrize("capacity", [3, 7, 1000])

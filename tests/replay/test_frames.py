@@ -58,7 +58,10 @@ def play(ticks, stack):
         first = ending >= TERMINATES
 
 
-add, leaps = quickly(ReplayBuffer.add), quickly(functools.partial(ReplayBuffer.leaps, n_step=3, gamma=0.5))
+add, n_steps = (
+    quickly(ReplayBuffer.add),
+    quickly(functools.partial(ReplayBuffer.n_step_transitions, n_step=3, gamma=0.5)),
+)
 draw = quickly(functools.partial(ReplayBuffer.sample, count=400, replacement=True, importance=0))
 
 
@@ -73,16 +76,16 @@ def test_shared_frames_match_a_naive_store(stack, prioritised, ticks):
         buffer = add(buffer, steps)
         naive += [jax.tree.map(lambda leaf, copy=copy: leaf[copy], steps) for copy in range(ENVS)]
         assert 2 <= buffer.size <= 15
-    flat, found = np.ravel(ticks), jax.device_get(leaps(buffer, np.arange(15)))
+    flat, found = np.ravel(ticks), jax.device_get(n_steps(buffer, np.arange(15)))
     held = range(len(naive) - int(buffer.size), len(naive))
     assert len(held) >= 7 and set(draw(buffer, KEY)[1].tolist()) == {number % 15 for number in held}
     for number in held:
-        chain, leap = [number], jax.tree.map(lambda leaf, index=number % 15: leaf[index], found)
+        chain, item = [number], jax.tree.map(lambda leaf, index=number % 15: leaf[index], found)
         while len(chain) < 3 and flat[chain[-1]] == GOES_ON and chain[-1] + ENVS < len(naive):
             chain.append(chain[-1] + ENVS)
-        assert leap.action == number and (leap.before.observation[0] == naive[number].before.observation[0]).all()
-        assert (leap.after.observation[0] == naive[chain[-1]].after.observation[0]).all()
-        assert leap.discount == (0 if flat[chain[-1]] in (LOSES_LIFE, TERMINATES) else 0.5 ** len(chain))
+        assert item.action == number and (item.before.observation[0] == naive[number].before.observation[0]).all()
+        assert (item.after.observation[0] == naive[chain[-1]].after.observation[0]).all()
+        assert item.discount == (0 if flat[chain[-1]] in (LOSES_LIFE, TERMINATES) else 0.5 ** len(chain))
 
 
 def test_a_million_atari_transitions_take_under_seven_and_a_half_gigabytes():

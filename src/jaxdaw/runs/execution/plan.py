@@ -21,7 +21,7 @@ from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.program import Program
-from jaxdaw.runs.execution.vetting import require_enough_copies, vet_new_run
+from jaxdaw.runs.execution.vetting import as_strict_as, require_enough_copies, vet_new_run
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import INT32_MAX, once_each, walk
@@ -127,7 +127,7 @@ def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
 
 def as_trained(env: Env, trained: Spaces) -> Env:
     """The environment as a stored run saw it. An older release may have missed its masks, or had other rules."""
-    env = dataclasses.replace(env, spaces=env.spaces.under_rules(trained.rules))
+    env = as_strict_as(dataclasses.replace(env, spaces=env.spaces.under_rules(trained.rules)), trained)
     if env.spaces.masked and not trained.masked:
         message = f"{env.name} has action masks, but this run was trained without them, and goes on so."
         warnings.warn(message, RunWarning, stacklevel=3)

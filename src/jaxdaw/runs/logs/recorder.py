@@ -183,6 +183,7 @@ class Recorder:
             "seconds": self.stopwatch.read(),
             "periods": {name: period._asdict() for name, period in self.periods.items()},
             "last_lines": {log.path.name: log.last_line for log in (self.metrics, self.evaluations)},
+            "observations": pool.encoders,
             "warnings": pool.warned,
             "versions": _versions(),
         }
