@@ -112,7 +112,7 @@ def _find(env_id: str) -> Callable[..., Any]:
     module_name, _, name = (rest if back_end == "gymnasium" else env_id).rpartition(":")
     if module_name:
         with _blaming(env_id):
-            module = _import_from_here(module_name)
+            module = import_from_here(module_name)
         if name not in gymnasium.registry and hasattr(module, name):
             found = getattr(module, name)
             return found if _is_factory(found) else lambda: found
@@ -141,7 +141,7 @@ def _make_gymnasium(spec: Any, **options: Any) -> gymnasium.Env:
     return gymnasium.make(dataclasses.replace(spec, disable_env_checker=True), **options)
 
 
-def _import_from_here(name: str) -> Any:
+def import_from_here(name: str) -> Any:
     # The working folder goes last, so that its files cannot shadow installed packages.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
