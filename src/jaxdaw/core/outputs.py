@@ -18,7 +18,7 @@ Outputs = dict[str, float | str | Picture | None]
 Tables = dict[str, list[dict[str, float]]]
 """Rows to add to CSV files, by the files' names."""
 
-MAIN_POLICY = "main"
+MAIN_POLICY, BEST_POLICY = "main", "best"
 
 
 def column_of(name: str, policy: str) -> str:
@@ -63,6 +63,8 @@ class EvalContext:
     score_actions: Callable[[Sequence[Any]], Float[np.ndarray, "observations actions"]]
     """The policy's Q-values or logits at raw observations."""
     final: bool
+    evaluate: Callable[[Any, int], Episodes] | None = None
+    """Plays a policy greedily for so many episodes, which are the same for each policy."""
 
     def play(self) -> list[Any]:
         """The raw observations of a greedy episode, from first to last."""

@@ -17,7 +17,7 @@ from jaxdaw.agents.common.protocol import Agent, build_agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
-from jaxdaw.core.outputs import MAIN_POLICY, column_of
+from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY, column_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
@@ -152,14 +152,16 @@ class Run:
     @functools.cached_property
     def _agent(self) -> Agent:
         require_objects(self.config, self._objects, traits(self.config.agent).policy_parts)
-        return build_agent(self.config.agent, self._spaces, agent_parts(self._objects))
+        return build_agent(self.config.agent, self._spaces, agent_parts(self.config, self._spaces, self._objects))
 
     @functools.cached_property
     def _templates(self) -> tuple[Any, dict[str, Policy]]:
         """The shapes of the agent's state, and of its policies."""
         agent = self._agent
         with jax.enable_x64(False):
-            return jax.eval_shape(lambda: (state := agent.init(jax.random.key(0)), policies_of(agent, state)))
+            state, policies = jax.eval_shape(lambda: (new := agent.init(jax.random.key(0)), policies_of(agent, new)))
+        kept_best = inside(self._checkpoint.policies(), BEST_POLICY)
+        return state, ({BEST_POLICY: policies[MAIN_POLICY]} if kept_best else {}) | policies
 
     def _log(self, name: str) -> list[Row]:
         log = check_log(self.path / name, self.summary, dict(dotted(self.config.as_dict())))

@@ -40,6 +40,8 @@ class Traits(NamedTuple):
     """What to lower when memory is short, by part of the name of the largest array in the state."""
     main_policy: str | None = None
     """Another name for the main policy."""
+    spare_policies: tuple[str, ...] = ()
+    """Those that are saved, but neither evaluated during training nor shown beside the main one."""
     copies: int | None = None
     """More copies of the environment than `envs`. Only the first `envs` count as steps, and are logged."""
     freezes_replay: bool = False

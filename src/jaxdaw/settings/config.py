@@ -22,6 +22,7 @@ class Config:
     agent: Any = setting(None, "The agent's settings.")
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
+    teacher: str | None = setting(None, "What a tree imitates: a run folder, FILE.onnx or module:function.")
     steps: int = setting(100_000, "Environment steps for each seed, over all parallel copies.", at_least=1)
     schedule_steps: int | None = setting(None, "Steps that schedules span. Extending a run sets it.", at_least=1)
     seed: int = setting(0, "The first seed.", at_least=0, at_most=MAX_SEED)
@@ -46,6 +47,7 @@ class Config:
     wandb_group: str | None = setting(None, "Their group. Unset takes the name.")
     wandb_tags: tuple[str, ...] = setting((), "Their tags.")
     debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
+    on_host: Mapping[str, Any] = setting({}, "In a file, settings that replace others on a Gymnasium environment.")
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
     chosen: Mapping[str, bool] = dataclasses.field(default_factory=dict, compare=False, repr=False)
     """The settings that differ from their preset or default: true if the user gave them, false if a stored file did."""
@@ -57,6 +59,8 @@ class Config:
             raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
         if not self.checkpoint_replay and traits(self.agent).freezes_replay:
             raise InputError("checkpoint_replay is off, but a fixed replay cannot be filled again. Turn it on.")
+        if self.teacher is not None and self.agent and "teacher" not in traits(self.agent).parts:
+            raise InputError(f"teacher is set, but {self.agent.name} takes none. Use tree-search or distil.")
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
             raise InputError(f"device is {self.device!r}, but must be auto, cpu, gpu or such as gpu:0,1.")
 

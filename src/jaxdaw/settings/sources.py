@@ -17,6 +17,7 @@ from jaxdaw.settings.fields import convert, dotted, once_each, take, updated
 from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
 from jaxdaw.settings.migrations import upgraded_config
 from jaxdaw.settings.numerals import Written, check_option
+from jaxdaw.settings.on_host import outlasting
 from jaxdaw.settings.spellings import canonical, respelt
 from jaxdaw.settings.yaml_files import read_mapping
 
@@ -162,7 +163,7 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
         raise InputError("No agent is named. Add a line such as `base: dqn`, or `name: dqn` under `agent`.")
     if type(agent) is not type(config.agent):
         kept = {name: typed for name, typed in config.chosen.items() if not name.startswith("agent.")}
-        config = dataclasses.replace(config, agent=agent, chosen=kept)
+        config = dataclasses.replace(config, agent=agent, chosen=kept, on_host={})
 
     own = {canonical(key).partition(".")[0]: value for key, value in changes.items()}
     if convert(bool, own.get("debug", False), "debug") and not config.debug:
@@ -173,14 +174,16 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
     # Options belong to their environment, so they do not outlive a change of it.
     kept = config.env_options if config.env in (None, changed.env) else {}
     options = {**kept, **(changed.env_options if "env_options" in own else {})}
-    return with_choices(config, dataclasses.replace(changed, env_options=options), changes)
+    changed = dataclasses.replace(changed, env_options=options, on_host=outlasting(config, changes))
+    updated(config, {name: value for name, value in changed.on_host.items() if name not in config.on_host})
+    return with_choices(config, changed, changes)
 
 
 def _shrunk(config: Config) -> Config:
     tiny = updated(config, {**_TINY, "agent": traits(config.agent).tiny})
     before, after = values_of(config), values_of(tiny)
     kept = {name: typed for name, typed in config.chosen.items() if before.get(name) == after.get(name)}
-    return dataclasses.replace(tiny, chosen=kept)
+    return dataclasses.replace(tiny, chosen=kept, on_host={})
 
 
 def _take_agent(changes: dict[str, Any]) -> AgentSettings | None:

@@ -18,13 +18,16 @@ from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.program import Program
+from jaxdaw.runs.execution.teacher import GivenTeacher, teacher_name
 from jaxdaw.runs.execution.vetting import as_strict_as, require_enough_copies, vet_new_run
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import INT32_MAX, once_each, walk
+from jaxdaw.settings.on_host import settled
 from jaxdaw.settings.sources import Source, build_config
 from jaxdaw.settings.spellings import respelt
 
@@ -66,6 +69,7 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     """Sorts keyword arguments into settings and Python objects, and names the objects in the config."""
     base = build_config(source)
     options = respelt_objects({k: v for k, v in options.items() if not (k == "env" and v is None)}, base)
+    named = {"teacher": teacher_name(options.pop("teacher"))} if not callable(options.get("teacher", len)) else {}
     objects = {name: options.pop(name) for name in traits(base.agent).parts if name in options}
     for name, value in objects.items():
         if not (hasattr(value, "update") and hasattr(value, "init") if name == "optimiser" else callable(value)):
@@ -76,7 +80,10 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
             )
     if not isinstance(options.get("env", ""), str):
         objects["env"], options["env"] = options["env"], None
-    config = build_config(base, options)
+    config = build_config(base, options | named | ({"teacher": None} if "teacher" in objects else {}))
+    config = dataclasses.replace(config, teacher=teacher_name(config.teacher))
+    if config.on_host:
+        config = settled(config, on_host=isinstance(open_config_env(config, objects), HostEnv))
     wanted = [name for name in config.python_objects if name != "env" or config.env is None]
     return dataclasses.replace(config, python_objects=tuple(sorted({*wanted, *objects}))), objects
 
@@ -121,8 +128,11 @@ def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
     return with_info(open_env(source, config.env_options, use_masks=config.action_masks), config.env_info)
 
 
-def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in objects.items() if name != "env"}
+def agent_parts(config: Config, spaces: Spaces, objects: Mapping[str, Any]) -> dict[str, Any]:
+    parts = {name: value for name, value in objects.items() if name != "env"}
+    if config.teacher is not None or "teacher" in config.python_objects:
+        parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), spaces)
+    return parts
 
 
 def as_trained(env: Env, trained: Spaces) -> Env:
@@ -142,12 +152,16 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     require_objects(config, objects, config.python_objects)
     if jax.dtypes.canonicalize_dtype(float) != "float32":
         raise InputError("JAX is in 64-bit mode, but jaxdaw trains in float32. Turn jax_enable_x64 off.")
-    env, parts, envs = open_config_env(config, objects), agent_parts(objects), config.agent.envs
+    env = open_config_env(config, objects)
     env = env if trained is None else as_trained(env, trained)
+    config = settled(config, on_host=isinstance(env, HostEnv))
+    parts, envs = agent_parts(config, env.spaces, objects), config.agent.envs
     check_hooks(agent := build_agent(config.agent, env.spaces, parts))
     require_enough_copies(config, env)
     if trained is None:
         vet_new_run(config, env, agent)
+    if "teacher" in parts:
+        parts["teacher"].vet(env)
 
     horizon = ticks_in(config.horizon, envs)
     if config.schedule_steps is not None and horizon >= INT32_MAX:

@@ -64,6 +64,10 @@ class SeedPool:
     def healthy(self) -> list[int]:
         return [seed for seed in self.plan.config.seed_values if seed not in self.failed]
 
+    def evaluated(self, seed: int) -> dict[str, Policy]:
+        spare = traits(self.plan.config.agent).spare_policies
+        return {name: policy for name, policy in self.policies[seed].items() if name not in spare}
+
     def start(self, stop: threading.Event) -> None:
         """Opens host environments and compiles, so that `advance` and `evaluate` only run."""
         config, env = self.plan.config, self.plan.env
@@ -73,7 +77,7 @@ class SeedPool:
             evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, device=device, **how)
             self.cleanup.callback(evaluator.close)
             self.evaluators |= {seed: evaluator for seeds, own in self.shares if own == device for seed in seeds}
-            for policy in self.policies[config.seed].values():
+            for policy in self.evaluated(config.seed).values():
                 evaluator.compile(policy, Stream.EVALUATION)
         for job in self.compiling:
             job.result()
@@ -109,7 +113,7 @@ class SeedPool:
             return Trial(episodes, time.perf_counter() - started)
 
         def play(seed: int) -> dict[str, Trial]:
-            return {name: trial(policy, seed) for name, policy in self.policies[seed].items()}
+            return {name: trial(policy, seed) for name, policy in self.evaluated(seed).items()}
 
         seeds = self.healthy
         self.driver.make_way()

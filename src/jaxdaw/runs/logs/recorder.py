@@ -16,12 +16,15 @@ import numpy as np
 
 from jaxdaw.agents.common.hooks import Measures, Tabulated
 from jaxdaw.core.hooks import implements
+from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, HasOutputs, Outputs, Trial, column_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.policies.loaded import LoadedPolicy
+from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.episode import play_episode
+from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.logs.csv_log import Log, Row, in_order, read_log
@@ -60,7 +63,7 @@ class Recorder:
         gauges = pool.reports[self.plan.config.seed].status.gauges
         metrics = ("step", "seed", "updates", *EPISODE_COLUMNS, *self.averaged, *gauges)
         self.metrics = log(names.METRICS, *metrics)
-        self.others = sorted(pool.policies[self.plan.config.seed].keys() - {MAIN_POLICY})
+        self.others = sorted(pool.evaluated(self.plan.config.seed).keys() - {MAIN_POLICY})
         self.figures = (*_EVALUATION_COLUMNS, *["human_normalised"] * bool(self.plan.env.spaces.random_and_human))
         columns = [column_of(column, name) for name in (MAIN_POLICY, *self.others) for column in self.figures]
         self.evaluations = log(names.EVALUATIONS, "step", "seed", *columns, "best_return_mean")
@@ -220,6 +223,10 @@ class Recorder:
             moments, most = play_episode(env, policies[MAIN_POLICY], seed), self.plan.config.eval_episode_steps
             return jax.device_get([moment.percept for moment in itertools.islice(moments, min(steps, most) + 1)])
 
+        def evaluate(policy: Policy, episodes: int) -> Episodes:
+            with contextlib.closing(Evaluator(env, episodes, self.plan.config.eval_episode_steps)) as evaluator:
+                return evaluator(policy, seed, Stream.EVALUATION, self.pool.tick)
+
         return EvalContext(
             policies=policies,
             clock=self.plan.clock(self.pool.tick),
@@ -230,6 +237,7 @@ class Recorder:
             table=lambda name: self._table(name, seed),
             score_actions=lambda seen: LoadedPolicy(policies[MAIN_POLICY], env.spaces).scores(seen),
             final=final,
+            evaluate=evaluate,
         )
 
     def _outputs(self, seed: int, *, final: bool) -> Outputs:
