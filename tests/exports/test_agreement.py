@@ -128,7 +128,8 @@ def test_an_invalid_observation_gets_no_action_in_any_form(kind):
             with pytest.raises(InvalidArgument, match="data type"):
                 session.run(None, bad)
             continue
-        (found,) = session.run(None, {name: np.concatenate([bad[name], good[name]]) for name in good})
+        found, scores = session.run(None, {name: np.concatenate([bad[name], good[name]]) for name in good})
+        assert np.isnan(scores[0]).all() and np.isfinite(scores[1]).all()
         np.testing.assert_equal(found[0], np.nan if kind == "floats" else NO_ACTION)
         close(found[1], loaded(GOOD))
 
@@ -158,7 +159,8 @@ def test_a_refusal_leaves_the_memory_as_it_was():
     state = np.zeros((1, *shapes["state"]), np.float32)
 
     def step(observation, reward):
-        return session.run(None, {"observation": observation[None], "state": state, "reward": np.float32([reward])})
+        given = {"observation": observation[None], "state": state, "reward": np.float32([reward])}
+        return session.run(None, given)[:2]
 
     for observation in np.float32(rng.normal(size=(12, *shapes["observation"]))):
         for bad in ((observation * np.nan, 0), (observation, np.inf)):

@@ -64,13 +64,20 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
             x.name: array.astype(np.int64 if "int" in x.type else np.float32)
             for x, array in zip(inputs, observation, strict=False)
         }
-        exported, *carried = session.run(None, feed | {x.name: named[x.name] for x in inputs[len(observation) :]})
+        exported, *carried, scores = session.run(
+            None, feed | {x.name: named[x.name] for x in inputs[len(observation) :]}
+        )
         close(exported, spaces.action.from_agent(action), 1e-4)
         assert (
             exported.shape == (BATCH, *action_space.shape)
             and exported[0].astype(action_space.dtype)[()] in action_space
         )
         seen.append(exported)
+        if isinstance(action_space, Discrete):
+            allowed = True if mask is None else mask | ~mask.any(axis=1, keepdims=True)
+            assert (np.where(allowed, scores, -np.inf).argmax(axis=1) + action_space.start == exported).all()
+        elif isinstance(action_space, Box):
+            close(scores, action, 2e-3)
         if carried:
             (state,), leaves = carried, [np.ravel(leaf) for leaf in jax.tree.leaves(memory)]
             assert state.shape[1] == 1 + sum(leaf.size for leaf in leaves) // BATCH

@@ -10,6 +10,8 @@ from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.errors import InputError, import_extra, unknown
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
+from jaxdaw.exports.runners import require_runnable
+from jaxdaw.exports.verifying import verify_export
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
@@ -29,19 +31,25 @@ def export(
     seed: int | None = None,
     out: str | os.PathLike | None = None,
     name: str = MAIN_POLICY,
+    verify: bool = False,
 ) -> Any:
     """Any policy as the bytes of an ONNX model, or a tree as text, SVG, Python or C. It is also written to `out`.
 
     `format` follows the suffix of `out` if it is left out, and is otherwise text. `name` picks the policy,
-    if the agent has several.
+    if the agent has several. `verify` first runs the export beside the policy. If they disagree, it raises
+    `RunError` and writes nothing.
     """
     path = None if out is None else Path(out).expanduser()
     format = (format or _BY_SUFFIX.get(path.suffix.lower() if path else "", "text")).lower()
     if format not in _BY_SUFFIX.values():
         raise unknown("format", format, _BY_SUFFIX.values())
+    if verify:
+        require_runnable(format)
     run = run if isinstance(run, Run) else load(run)
     seed = run.seeds[0] if seed is None else seed
     content = _onnx(run, seed, name) if format == "onnx" else _tree(run, seed, name, format)
+    if verify:
+        verify_export(run, seed, name, format, content)
     if path is not None:
         write_requested(path, content)
     return content

@@ -5,6 +5,11 @@ import math
 
 from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.errors import printable
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.q_policy import JointActions
+
+NO_ACTION = -(2**31)
+"""What ONNX and C give for an invalid observation. No space has this choice."""
 
 
 def part_places(spaces: Spaces) -> list[range]:
@@ -25,3 +30,25 @@ def action_labels(spaces: Spaces) -> dict[str, str]:
 
 def action_legend(spaces: Spaces) -> list[str]:
     return [f"{label} is {printable(name)}" for label, name in action_labels(spaces).items()]
+
+
+def scores_combinations(policy: Policy) -> bool:
+    """Whether it has a score for each combination of an action's components, and not for each choice of each."""
+    return isinstance(getattr(policy, "actions", None), JointActions)
+
+
+def score_names(policy: Policy, spaces: Spaces, count: int) -> list[str]:
+    """What each of `count` scores is for. Another package's policy may have a number that says nothing."""
+    space, labels = spaces.action, action_labels(spaces)
+    parts = [f"action[{index}]" for index in range(math.prod(space.shape))]
+    names = parts = [labels.get(part, part) for part in parts]
+    if isinstance(space, Choices):
+        values = [range(start, start + size) for start, size in zip(space.starts, space.sizes, strict=True)]
+        choices = [[f"{part} = {value}" for value in own] for part, own in zip(parts, values, strict=True)]
+        if not space.shape:
+            names = [labels.get(f"action {value}", f"action {value}") for value in values[0]]
+        elif scores_combinations(policy):
+            names = [", ".join(combination) for combination in itertools.product(*choices)]
+        else:
+            names = list(itertools.chain(*choices))
+    return names if len(names) == count else []

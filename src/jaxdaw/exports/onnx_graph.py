@@ -26,13 +26,20 @@ class Graph:
         """`batched` names the input from which the batch size is read."""
         self.nodes: list[NodeProto] = []
         self.constants: dict[tuple, TensorProto] = {}
+        self._made: dict[bytes, str] = {}
         self._batch = self.node("Shape", batched, start=0, end=1)
 
     def node(self, kind: str, *inputs: Value | str | list[int], **attributes: Any) -> str:
-        """Returns the name of its output. A list is a constant of int64."""
-        name = f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, list(map(self._name, inputs)), [name], **attributes))
-        return name
+        """Returns the name of its output. A list is a constant of int64.
+
+        Asking twice makes one node, so the action and the scores share a pass through the network.
+        """
+        node = helper.make_node(kind, list(map(self._name, inputs)), [], **attributes)
+        if (key := node.SerializeToString()) not in self._made:
+            self._made[key] = f"{kind.lower()}_{len(self.nodes)}"
+            node.output.append(self._made[key])
+            self.nodes.append(node)
+        return self._made[key]
 
     def cast(self, value: Value, dtype: Any) -> Value:
         if isinstance(value, np.ndarray):

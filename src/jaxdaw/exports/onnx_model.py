@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import OrderedDict
 from importlib import metadata
 from typing import Any
 
@@ -16,28 +17,28 @@ from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import MASK_KEY, Choices, Space, Spaces, name_of
 from jaxdaw.core.steps import Percept, select
 from jaxdaw.errors import InputError
-from jaxdaw.exports.legend import action_labels, part_places
+from jaxdaw.exports.legend import NO_ACTION, action_labels, part_places, score_names
 from jaxdaw.exports.onnx_graph import Graph, Tensor, Value, element_type
 from jaxdaw.exports.onnx_tracing import Tracer
 from jaxdaw.policies.protocol import Policy, ReadsReward
+from jaxdaw.policies.scoring import scores_given
 from jaxdaw.policies.validity import whole_limits
 
 # Old enough for every runtime in use. The newest that `onnx` writes is ahead of them all.
 OPSET, IR_VERSION = 18, 8
-# No space has this choice, and it is what the exported C gives.
-NO_ACTION = -(2**31)
 
 
 def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
     inputs = _inputs(policy, spaces)
     with jax.enable_x64(False):
         examples = [jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in inputs]
-        traced = jax.make_jaxpr(lambda *arrays: _act(policy, spaces, inputs, arrays))(*examples)
+        traced, names = jax.make_jaxpr(lambda *x: _act(policy, spaces, inputs, x), return_shape=True)(*examples)
         graph = Graph(inputs[0].name)
         results = Tracer(graph).follow(traced, [_narrowed(graph, x) for x in inputs])
 
-    kinds, outputs = (np.int64 if np.dtype(spaces.action.dtype).kind != "f" else np.float32, np.float32), []
-    for name, result, kind in zip(("action", "next_state"), results, kinds, strict=False):
+    outputs = []
+    for name, result in zip(names, results, strict=True):
+        kind = np.int64 if name == "action" and np.dtype(spaces.action.dtype).kind != "f" else np.float32
         graph.nodes.append(helper.make_node("Identity", [graph.batched(graph.cast(result, kind)).name], [name]))
         outputs.append(Tensor(name, result.shape, np.dtype(kind)))
     nodes, needed = [], {output.name for output in outputs}
@@ -50,7 +51,10 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
     body = helper.make_graph(nodes[::-1], "policy", _declared(inputs), _declared(outputs), constants)
     about = {"producer_name": "jaxdaw", "producer_version": metadata.version("jaxdaw"), "doc_string": description}
     model = helper.make_model(body, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, **about)
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in _names(spaces).items() if value})
+    legend = _names(spaces) | {"input_names": [x.name for x in inputs], "output_names": [x.name for x in outputs]}
+    if "scores" in names:
+        legend["score_names"] = score_names(policy, spaces, outputs[-1].shape[0])
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in legend.items() if value})
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
@@ -105,7 +109,8 @@ def _is_valid(space: Space, array: Array) -> Bool[Array, ""]:
     return ((flat >= limits[0]) & (flat <= limits[1]) & (flat == jnp.floor(flat))).all()
 
 
-def _act(policy: Policy, spaces: Spaces, inputs: list[Tensor], arrays: tuple[Array, ...]) -> list[Array]:
+def _act(policy: Policy, spaces: Spaces, inputs: list[Tensor], arrays: tuple[Array, ...]) -> dict[str, Array]:
+    """The outputs in their order, which JAX would not keep for a plain dict."""
     named = {tensor.name: array for tensor, array in zip(inputs, arrays, strict=True)}
     observation = tuple(x.astype(space.stored_dtype) for space, x in zip(spaces.observation, arrays, strict=False))
     mask, blank, first = named.get(MASK_KEY), policy.blank_memory(1), jnp.array(True)
@@ -116,12 +121,17 @@ def _act(policy: Policy, spaces: Spaces, inputs: list[Tensor], arrays: tuple[Arr
         first = named["state"][0] == 0
         memory = select(first, blank, _unpacked(named["state"], blank))
     percept = Percept(observation, mask, named.get("reward", jnp.zeros(())), first)
-    memory, action = policy(memory, jax.tree.map(lambda leaf: leaf[None], percept), None)
+    batch = jax.tree.map(lambda leaf: leaf[None], percept)
+    scores, (memory, action) = scores_given(policy, memory, batch), policy(memory, batch, None)
     checks = [_is_valid(space, x) for space, x in zip(spaces.observation, arrays, strict=False)]
     valid = jnp.stack([*checks, jnp.isfinite(percept.reward)]).all()
     refusal = jnp.nan if np.dtype(spaces.action.dtype).kind == "f" else NO_ACTION
-    action = jnp.where(valid, spaces.action.from_agent(action)[0], refusal)
-    return [action] if memory is None else [action, jnp.where(valid, _packed(memory), named["state"])]
+    outputs = OrderedDict(action=jnp.where(valid, spaces.action.from_agent(action)[0], refusal))
+    if memory is not None:
+        outputs["next_state"] = jnp.where(valid, _packed(memory), named["state"])
+    if scores is not None:
+        outputs["scores"] = jnp.where(valid, scores[0].ravel(), jnp.nan)
+    return outputs
 
 
 def _packed(memory: Any) -> Float[Array, " size"]:
