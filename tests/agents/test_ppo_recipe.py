@@ -135,7 +135,7 @@ def test_fixed_scaling_by_hand():
     spaces, observation = Spaces(observed, ((0,), (1,)), observed[0]), (jnp.ones(1), jnp.array([[4.0, 15, 1]]))
     close(Normaliser.fixed(spaces, (), ())(observation)[1], [[0.5, 0.75, 0]])
     close(Normaliser.fixed(spaces, (0, 1, 2), (2, 7, 0.5))(observation)[1], [[2, 2, -2]])
-    with pytest.raises(jaxdaw.InputError, match="observation_widths has 2 numbers, but the observation has 3"):
+    with pytest.raises(jaxdaw.InputError, match="observation_widths has 2 numbers, but there are 3 to scale"):
         Normaliser.fixed(spaces, (), (1, 2))
     trainer = trainer_of(64, scale_by_bounds=True)
     moments = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.normaliser.moments[0]

@@ -1,4 +1,4 @@
-"""A tree from a teacher: PPO trains a network, CART imitates it by DAgger (Ross et al. 2011), and PPO refines that."""
+"""A tree from a teacher, given or trained by PPO: CART imitates it by DAgger (Ross et al. 2011), and PPO refines."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,13 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxdaw.agents.common.fine_tuning import FINE_TUNING, is_among
 from jaxdaw.agents.common.pace import Pace
 from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.common.teacher import Teacher, labels_of
 from jaxdaw.agents.diagnostics.trees import tree_outputs
 from jaxdaw.agents.ppo import PPOAgent, PPOState
 from jaxdaw.core.clock import Clock, ticks_in, when
-from jaxdaw.core.distributions import Categorical
 from jaxdaw.core.hyperparams import with_hyperparams
+from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Outputs
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_percept
@@ -46,13 +48,14 @@ class DistilPace:
     settings: Distil
     teacher: Pace
     student: Pace
+    trains_teacher: bool
     warmup_ticks = 0
 
     def stages(self, clock: Clock) -> Stages:
         settings, teaching = self.settings, self.teacher_clock(clock)
-        teacher_end = self.teacher.budget(teaching._replace(tick=teaching.horizon))[0]
+        teacher_end = self.teacher.budget(teaching._replace(tick=teaching.horizon))[0] * self.trains_teacher
         # Rounding the teacher up to whole rollouts must not eat into imitation, which may be far shorter.
-        spare = clock.horizon - teaching.horizon - clock.ticks_of(settings.refine_share)
+        spare = clock.horizon - teaching.horizon * self.trains_teacher - clock.ticks_of(settings.refine_share)
         round_ticks = _at_least(1, ticks_in(spare, settings.rounds))
         return Stages(teacher_end, round_ticks, teacher_end + settings.rounds * round_ticks)
 
@@ -100,11 +103,13 @@ class DistilAgent:
     def __init__(self, settings: Distil, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         if settings.tree.per_action and not isinstance(spaces.action, Box):
             raise InputError("agent.tree.per_action needs continuous actions. Turn it off.")
-        self.settings, self.spaces = settings, spaces
+        self.settings, self.spaces, self.fine_tunes = settings, spaces, FINE_TUNING in parts
+        # Beside a given teacher, the PPO stays untrained. It plays the first round, and holds the statistics.
+        self.given: Teacher | None = parts.get("teacher")
         self.teacher = PPOAgent(settings.teacher, spaces, parts)
         refining = with_hyperparams(settings.teacher, settings.refinement())
         self.student = PPOAgent(refining, spaces, {name: part for name, part in parts.items() if name == "critic"})
-        self.pace = DistilPace(settings, self.teacher.pace, self.student.pace)
+        self.pace = DistilPace(settings, self.teacher.pace, self.student.pace, self.given is None)
         self.kept_ticks = ticks_in(settings.samples, settings.envs)
 
     def init(self, key: PRNGKeyArray) -> DistilState:
@@ -114,7 +119,8 @@ class DistilAgent:
     def act(self, state: DistilState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DistilState, Array]:
         teacher_end, round_ticks, imitation_end = self.pace.stages(clock)
         # An action is chosen before the fit at its tick, so each new tree takes over one tick later.
-        starts = teacher_end, teacher_end + round_ticks + 1, imitation_end + 1
+        first_fit = teacher_end + round_ticks + 1
+        starts = teacher_end if self.given is None else first_fit, first_fit, imitation_end + 1
         stage = (clock.tick >= jnp.array(starts)).sum()
         choices = [
             lambda: self.teacher.act(state.teacher, percept, clock, key)[1],
@@ -154,14 +160,20 @@ class DistilAgent:
         return list(range(teacher_end + round_ticks, imitation_end + 1, round_ticks))
 
     def untrained_until(self, clock: Clock) -> dict[str, int]:
-        return {MAIN_POLICY: self.stage_ends(clock)[0]}
+        return {} if self.fine_tunes else {MAIN_POLICY: self.stage_ends(clock)[0]}
 
     def on_stage_end(self, state: DistilState, clock: Clock) -> DistilState:
         """Fits the tree to the teacher's answers at all the states visited so far."""
+        played, envs = clock.tick - int(self.pace.stages(clock).teacher_end), clock.envs
+        count, visited = min(played, self.kept_ticks) * envs, state.visited.read()
+        if self.given is None:
+            labels = labels_of(
+                self.teacher.final_policy(state.teacher), visited, greedy=self.settings.labels == "greedy"
+            )
+        else:
+            state, labels = self._asking(self.given, state, played)
         teacher, learner = self.teacher.final_policy(state.teacher), state.student.learner
-        count = min(clock.tick - int(self.pace.stages(clock).teacher_end), self.kept_ticks) * clock.envs
-        labelled = _label(teacher, state.visited, self.spaces, self.settings.labels)
-        features, labels = (np.asarray(each)[:count] for each in labelled)
+        features, labels = (np.asarray(x)[:count] for x in (_features(teacher, visited, self.spaces), labels))
         blank = learner.actor.model
         assert isinstance(blank, CartTrees)
         tree = blank.fitted(features, labels)
@@ -170,6 +182,26 @@ class DistilAgent:
         actor = eqx.tree_at(lambda actor: actor.model, teacher.actor, tree)
         learner = learner._replace(actor=actor, critic=state.teacher.learner.critic)
         return state._replace(student=state.student._replace(learner=learner, reward_scale=state.teacher.reward_scale))
+
+    def _asking(self, teacher: Teacher, state: DistilState, played: int) -> tuple[DistilState, np.ndarray]:
+        """A given teacher's labels by row, and the state with statistics of the observations that it labelled."""
+        ticks, visited = np.arange(max(played - self.kept_ticks, 0), played) % self.kept_ticks, state.visited.read()
+        in_order = jax.tree.map(lambda x: np.reshape(x, (self.kept_ticks, -1, *x.shape[1:]))[ticks], visited)
+        labels = teacher.labels(in_order)[ticks.argsort()]
+        normaliser, settings = Normaliser.of_settings(self.spaces, self.settings.teacher), self.settings.teacher
+        if settings.normalise_observations and not settings.scales_observations:
+            normaliser = normaliser.including(tuple(x.reshape(-1, *x.shape[2:]) for x in in_order.observation))
+        learners = (each._replace(normaliser=normaliser) for each in (state.teacher, state.student))
+        return DistilState(next(learners), state.visited, next(learners)), labels.reshape(-1, labels.shape[-1])
+
+    def start_from(self, state: DistilState, source: DistilState) -> DistilState:
+        """The source's tree plays until the first fit to the teacher, which trains on."""
+        student = self.student.start_from(state.student, source.student)
+        return state._replace(teacher=self.teacher.start_from(state.teacher, source.teacher), student=student)
+
+    def inherits(self, setting: str) -> bool:
+        of_teacher = setting.startswith("teacher.") and self.teacher.inherits(setting.removeprefix("teacher."))
+        return of_teacher or is_among(setting, "tree")
 
     def check(self, clock: Clock) -> None:
         require_cart()
@@ -188,7 +220,7 @@ class DistilAgent:
 
     def policies(self, state: DistilState) -> dict[str, Policy]:
         student, teacher = self.student.final_policy(state.student), self.teacher.final_policy(state.teacher)
-        return {MAIN_POLICY: hardened(student), "teacher": teacher}
+        return {MAIN_POLICY: hardened(student)} | ({"teacher": teacher} if self.given is None else {})
 
     def outputs(self, context: EvalContext) -> Outputs:
         teacher_end = min(int(self.pace.stages(context.clock).teacher_end), context.clock.tick)
@@ -196,17 +228,5 @@ class DistilAgent:
 
 
 @eqx.filter_jit
-def _label(
-    teacher: ActorPolicy, visited: Table, spaces: Spaces, labels: str
-) -> tuple[Array, Float[Array, "rows outputs"]]:
-    """The trees' features, and the teacher's chances of each choice or its continuous action."""
-    percept: Percept = visited.read()
-    observation, space = teacher.normaliser(percept.observation), teacher.actor.space
-    answer = teacher.actor.distribution(teacher.scores(percept), percept.action_mask)
-    features = signed_features(spaces.observation, observation)
-    if isinstance(answer, Categorical):
-        soften = jax.nn.softmax if labels == "chances" else lambda x: jax.nn.one_hot(x.argmax(-1), x.shape[-1])
-        return features, jnp.concatenate([soften(logits) for logits in answer.logits], axis=1)
-    assert isinstance(space, Box)
-    centre, half_width, low, high = space.scaling()
-    return features, jnp.clip(answer.mean, (low - centre) / half_width, (high - centre) / half_width)
+def _features(teacher: ActorPolicy, visited: Percept, spaces: Spaces) -> Float[Array, "rows features"]:
+    return signed_features(spaces.observation, teacher.normaliser(visited.observation))

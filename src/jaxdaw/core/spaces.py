@@ -13,6 +13,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
@@ -27,6 +28,15 @@ RULES = 2
 """Numbers the ways in which spaces become networks and scales. A stored run keeps those that it was trained under."""
 # Some environments write "unbounded" as the largest float, and some as a million or more either way.
 _HUGE, _ENDLESS = 1e6, 1e30
+
+
+class RawAction(eqx.Module):
+    """A continuous action that is already in the environment's units. Scaling it there and back would round it."""
+
+    values: Float[Array, "*batch size"]
+
+    def __getitem__(self, row: Any) -> "RawAction":
+        return RawAction(self.values[row])
 
 
 @dataclass(frozen=True)
@@ -84,12 +94,18 @@ class Box:
         rows = [(highest + lowest) / 2, (highest - lowest) / 2, _inward(low, high), _inward(high, low)]
         return np.array(rows, np.float32)
 
-    def from_agent(self, action: Shaped[Array, "*batch size"]) -> Array:
+    def from_agent(self, action: Shaped[Array, "*batch size"] | RawAction) -> Array:
+        if isinstance(action, RawAction):
+            return action.values.reshape((*action.values.shape[:-1], *self.shape))
         centre, half_width, low, high = self.scaling()
         scaled = centre + half_width * jnp.nan_to_num(action)
         if not np.issubdtype(self.dtype, np.floating):
             scaled = jnp.round(scaled)
         return jnp.clip(scaled, low, high).reshape((*action.shape[:-1], *self.shape))
+
+    def to_agent(self, action: Shaped[Array, "*batch size"]) -> Float[Array, "*batch size"]:
+        centre, half_width, _, _ = self.scaling()
+        return (action - centre) / np.where(half_width > 0, half_width, 1)
 
 
 @dataclass(frozen=True)

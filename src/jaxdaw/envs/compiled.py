@@ -7,11 +7,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray, UInt32
 
-from jaxdaw.core.keys import standard_key
+from jaxdaw.core.keys import GENERATOR, standard_key
 from jaxdaw.core.spaces import MASK_KEY, Choices, Path, Spaces
 from jaxdaw.core.steps import Percept, Step, select
 from jaxdaw.envs.doubts import Doubt
@@ -39,7 +40,7 @@ class EnvState(NamedTuple):
 
 @dataclass(frozen=True)
 class CompiledEnv:
-    """The methods handle one copy. Callers batch them with `vmap`."""
+    """Most methods handle one copy. Callers batch them with `vmap`."""
 
     name: str
     env: Any = field(compare=False)
@@ -58,7 +59,7 @@ class CompiledEnv:
         inner, observation = self.env.reset(self._key(key))
         return EnvState(inner, jnp.int32(0)), self._percept(inner, observation, 0.0, False, first=True)
 
-    def move(self, key: PRNGKeyArray, state: EnvState, action: Array) -> tuple[EnvState, Step]:
+    def move(self, key: PRNGKeyArray, state: EnvState, action: Any) -> tuple[EnvState, Step]:
         """One step, with no restart at an episode's end."""
         action = self.spaces.action.from_agent(action)
         inner, observation, reward, terminated = self.env.step(self._key(key), state.inner, action)
@@ -80,6 +81,22 @@ class CompiledEnv:
         truncated = step.truncated | cut
         state, following = select(step.terminated | truncated, self.reset(reset_key), (state, step.reached))
         return state, step._replace(truncated=truncated, following=following)
+
+    def step_from_seeds(
+        self,
+        keys: Key[Array, " copies"],
+        states: EnvState,
+        actions: Array,
+        cut: Bool[Array, " copies"],
+        seeds: UInt32[Array, " copies"],
+    ) -> tuple[EnvState, Step]:
+        """`step` for all copies. Those that restart take the `seeds` in order."""
+        states, step = jax.vmap(self.move)(keys, states, actions)
+        step = step._replace(truncated=step.truncated | cut)
+        ended = step.terminated | step.truncated
+        starts = jax.vmap(lambda seed: self.reset(jax.random.key(seed, impl=GENERATOR)))(seeds[jnp.cumsum(ended) - 1])
+        states, following = jax.vmap(select)(ended, starts, (states, step.reached))
+        return states, step._replace(following=following)
 
     def misfits(self, observation: Any, ended: Any) -> dict[Path, Bool[Array, ""]]:
         """Whether each array of whole numbers has a value that would be cut, or that has no one-hot place."""

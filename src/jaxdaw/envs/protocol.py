@@ -68,6 +68,10 @@ class VectorEnv(Protocol):
         """Steps every copy, and restarts those that end. `cut` truncates them all."""
         ...
 
+    def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:
+        """After a `move`, what to act on next. The copies that have `ended` start again, each from its own seed."""
+        ...
+
     def scores(self) -> np.ndarray:
         """The last move's rewards, from beneath any wrapper that scales them."""
         ...

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
+from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces, name_of
 from jaxdaw.errors import InputError, printable
 from jaxdaw.exports.legend import action_legend, part_places
-from jaxdaw.networks.trees.plain import Forest, Leaf, Node, Split, walk
+from jaxdaw.networks.trees.plain import Among, Below, Forest, Leaf, Node, Split, Test, walk
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 from jaxdaw.policies.validity import whole_limits
 
@@ -25,6 +25,12 @@ _FINITE = """    int valid = 1;
 
 _WHOLE = """    for (int i = {}; i < {}; i++)
         valid = valid && x[i] >= {} && x[i] <= {} && x[i] == (float)(long)x[i];
+"""
+
+_SUMS = """    /* Volatile, so that each product and sum is rounded to float32, whatever the optimiser. */
+    volatile float sum, term;
+#define JAXDAW_ADD(weight, value) (term = (weight) * (value), sum += term)
+
 """
 
 _OWN_MASK = """    unsigned char own[SCORES];
@@ -74,9 +80,10 @@ def as_c(forest: Forest) -> str:
 
 def _refuse_inexact_choices(forest: Forest) -> None:
     for split in (node for tree in forest.trees for node in walk(tree) if isinstance(node, Split)):
-        if (column := forest.columns[split.column]).values and abs(split.value) >= 2**24:
+        test = split.test
+        if isinstance(test, Among) and (column := forest.columns[test.column]).values and abs(test.low) >= 2**24:
             raise InputError(
-                f"The tree asks whether {column.name} is {split.value}, which C's float cannot tell from its "
+                f"The tree asks whether {column.name} is {test.low}, which C's float cannot tell from its "
                 "neighbours. Export it as Python or ONNX, or let that space start nearer to 0."
             )
 
@@ -131,11 +138,16 @@ def _from_scores(forest: Forest) -> list[str]:
 
 
 def _branches(forest: Forest, trees: Sequence[int]) -> str:
-    return "".join(line for tree in trees for line in _lines(forest, forest.trees[tree], tree, 1))
+    body = "".join(line for tree in trees for line in _lines(forest, forest.trees[tree], tree, 1))
+    return _SUMS * forest.has_sums + body
 
 
 def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
     indent = "    " * depth
+    if isinstance(node, Leaf) and node.slopes:
+        yield f"{indent}/* {_comment(describe_leaf(forest, node, tree, 4))} */\n"
+        yield from (f"{indent}{statement}\n" for statement in _linear(forest, node))
+        return
     if isinstance(node, Leaf):
         values = list(map(_literal, node.values))
         statement = _deliver(forest, values) if forest.holds_actions else _assign("leaf", values)
@@ -143,12 +155,35 @@ def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
             statement = f"action[{tree}] = {values[0]};"
         yield f"{indent}{statement} /* {_comment(describe_leaf(forest, node, tree, 4))} */\n"
         return
-    test = f"x[{node.column}] {'==' if forest.is_choice(node) else '<'} {_literal(node.value)}"
-    yield f"{indent}if ({test}) {{ /* {_comment(describe_split(forest, node, 4))} */\n"
+    (column, _), *others = node.test.terms
+    if others:
+        yield f"{indent}{_sum(f'x[{column}]', others)}\n"
+    question = _question(node.test, "sum" if others else f"x[{column}]")
+    yield f"{indent}if ({question}) {{ /* {_comment(describe_split(forest, node, 4))} */\n"
     yield from _lines(forest, node.yes, tree, depth + 1)
     yield f"{indent}}} else {{\n"
     yield from _lines(forest, node.no, tree, depth + 1)
     yield f"{indent}}}\n"
+
+
+def _question(test: Test, subject: str) -> str:
+    if isinstance(test, Below):
+        return f"{subject} < {_literal(test.limit)}"
+    low, high = _literal(test.low), _literal(test.high)
+    return f"{subject} == {low}" if low == high else f"{subject} >= {low} && {subject} <= {high}"
+
+
+def _linear(forest: Forest, leaf: Leaf) -> Iterator[str]:
+    space = forest.spaces.action
+    assert isinstance(space, Box)
+    rounded = "{}" if np.issubdtype(space.dtype, np.floating) else "rintf({})"
+    for index, (low, high) in enumerate(map(_literal, pair) for pair in space.scaling()[2:].T.tolist()):
+        yield _sum(_literal(leaf.values[index]), leaf.slopes[index])
+        yield f"action[{index}] = {rounded.format(f'sum > {low} ? (sum < {high} ? sum : {high}) : {low}')};"
+
+
+def _sum(start: str, terms: Sequence[tuple[int, float]]) -> str:
+    return " ".join([f"sum = {start};", *(f"JAXDAW_ADD({_literal(w)}, x[{column}]);" for column, w in terms)])
 
 
 def _returns_action(forest: Forest) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxdaw.core.spaces import MASK_KEY, Choices
 from jaxdaw.errors import printable
 from jaxdaw.exports.legend import action_legend
-from jaxdaw.networks.trees.plain import Forest, Leaf, Node
-from jaxdaw.networks.trees.text import describe_leaf, describe_split
+from jaxdaw.networks.trees.plain import Below, Forest, Leaf, Node, Terms, Test
+from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 from jaxdaw.policies.validity import OVERFLOW, whole_limits
 
 _HEAD = '''"""A decision-tree policy exported by jaxdaw. Call act(observation) with a raw observation.
@@ -76,6 +76,24 @@ _VOTE = """    top = max(leaf[-1] for leaf in leaves)
     scores = [sum(w * v for w, v in zip(weights, values)) / sum(weights) for values in zip(*leaves)]
 """
 
+_SUM = """def _sum(total, *terms):
+    for weight, value in terms:  # Every result is rounded to float32, as in training.
+        total = _float32(_float32(total) + _float32(_float32(weight) * value))
+    return _float32(total)
+
+
+def _float32(number):
+    return array.array("f", [number])[0]
+
+
+"""
+
+_CLIP = """def _clip(value, low, high):
+    return min(value, high) if value > low else low
+
+
+"""
+
 _BEST = """def _best(scores, mask, first, count):
     allowed = [k for k in range(count) if mask is None or mask[first + k]] or range(count)
     return max(allowed, key=lambda k: scores[first + k])
@@ -122,22 +140,47 @@ def _head(forest: Forest) -> str:
         parts.append(f"    {(list(path), math.prod(space.shape), sides, pairs)!a},\n")
     names = [f"x[{index}] is {printable(column.name)}" for index, column in enumerate(forest.columns)]
     legend = "".join(f"# {line}\n" for line in (*names, *action_legend(spaces)))
-    return _HEAD.format(legend=legend, parts="".join(parts), overflow=OVERFLOW)
+    helpers = _SUM * forest.has_sums + _CLIP * forest.has_linear_leaves
+    return _HEAD.format(legend=legend, parts="".join(parts), overflow=OVERFLOW) + helpers
 
 
 def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
     indent = "    " * depth
     if isinstance(node, Leaf):
         shape = forest.spaces.action.shape if forest.holds_actions else (len(node.values),)
-        value = _nested(list(map(repr, node.values)), () if forest.per_action else shape)
+        value = _nested(_values(forest, node), () if forest.per_action else shape)
         yield f"{indent}return {value}  # {describe_leaf(forest, node, tree, 4)}\n"
         return
-    # A flag's value is its Box's bound, which may be a float64.
-    limit = node.value if isinstance(node.value, int) else float(np.float32(node.value))
-    test = f"x[{node.column}] {'==' if forest.is_choice(node) else '<'} {limit!r}"
-    yield f"{indent}if {test}:  # {describe_split(forest, node, 4)}\n"
+    yield f"{indent}if {_question(node.test)}:  # {describe_split(forest, node, 4)}\n"
     yield from _lines(forest, node.yes, tree, depth + 1)
     yield from _lines(forest, node.no, tree, depth)
+
+
+def _question(test: Test) -> str:
+    def exactly(limit: float) -> str:
+        # A flag's value is its Box's bound, which may be a float64.
+        return repr(limit if isinstance(limit, int) else float(np.float32(limit)))
+
+    subject = f"x[{test.terms[0][0]}]"
+    if isinstance(test, Below):
+        return f"{_sum(subject, test.terms[1:])} < {exactly(test.limit)}"
+    low, high = exactly(test.low), exactly(test.high)
+    return f"{subject} == {low}" if low == high else f"{low} <= {subject} <= {high}"
+
+
+def _values(forest: Forest, leaf: Leaf) -> list[str]:
+    space = forest.spaces.action
+    if not leaf.slopes or isinstance(space, Choices):
+        return list(map(repr, leaf.values))
+    rounded = "{}" if np.issubdtype(space.dtype, np.floating) else "round({})"
+    return [
+        rounded.format(f"_clip({_sum(number(value) if terms else repr(value), terms)}, {low!r}, {high!r})")
+        for value, terms, low, high in zip(leaf.values, leaf.slopes, *space.scaling()[2:].tolist(), strict=True)
+    ]
+
+
+def _sum(start: str, terms: Terms) -> str:
+    return f"_sum({start}, {', '.join(f'({number(w)}, x[{column}])' for column, w in terms)})" if terms else start
 
 
 def _nested(expressions: list[str], shape: tuple[int, ...]) -> str:

@@ -16,7 +16,7 @@ class Distil:
 
     name: ClassVar[str] = "distil"
     implementation: ClassVar[str] = "jaxdaw.agents.distil:DistilAgent"
-    parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate")
+    parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate", "teacher")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
     often_changed: ClassVar[str] = "rounds teacher_share refine_share tree.max_nodes tree.max_depth teacher.gamma"
     tiny: ClassVar[dict[str, Any]] = {

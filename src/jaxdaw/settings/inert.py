@@ -15,6 +15,7 @@ from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.tandem import Tandem
+from jaxdaw.settings.tree_search import TreeSearch
 from jaxdaw.settings.trees import Tree
 
 
@@ -38,6 +39,7 @@ Rules = Iterator[tuple[bool, str, str]]
 _NO_BOXES = "the observation has only images and choices, which are never scaled"
 _FIXED_SCALE = "a fixed scale takes the place of running statistics"
 _NO_FUTURE = "gamma is 0, so nothing is bootstrapped"
+_TAUGHT = "the run is given a teacher, and trains none"
 _GREEDY = "only play that is not greedy reads it (eval_greedy false, or eval --stochastic)"
 
 
@@ -65,7 +67,7 @@ def _run(config: Config, task: Task) -> Rules:
     yield not config.wandb, "wandb_*", "wandb is off"
     yield not task.on_host, "env_workers", "a JAX environment is stepped inside the compiled program"
     yield not task.masks, "action_masks", "the environment has no action masks"
-    yield isinstance(agent, PPO | Distil), "checkpoint_replay", f"{agent.name} has no replay"
+    yield isinstance(agent, PPO | Distil | TreeSearch), "checkpoint_replay", f"{agent.name} has no replay"
     draws = task.draws_outputs or _draws(agent, config)
     yield not draws, "outputs_at_evaluations", "neither this agent nor the environment has pictures to write"
 
@@ -209,6 +211,24 @@ def _distil(agent: Distil, task: Task, config: Config) -> Rules:
     yield not agent.refine_share, "tree.*_rate", "refine_share is 0"
     yield task.continuous > 0, "labels", "the actions are continuous"
     yield task.continuous == 1, "tree.per_action", "an action is one number"
+    unused = "teacher_share labels teacher.actor_optimiser.* teacher.*_doublings teacher.plateau_* teacher.accumulate"
+    yield _is_taught(config), f"{unused} teacher.averaged_share", _TAUGHT
+
+
+def _is_taught(config: Config) -> bool:
+    return config.teacher is not None or "teacher" in config.python_objects
+
+
+def _tree_search(agent: TreeSearch, task: Task, config: Config) -> Rules:
+    yield _is_taught(config), "teacher_share teacher.*", _TAUGHT
+    yield agent.teacher_share is None, "teacher.*", "teacher_share is not set"
+    yield agent.teacher_share is None and not _is_taught(config), "rounds samples", "there is no teacher to imitate"
+    yield True, "teacher.envs", "the teacher has the search's own envs"
+    yield True, "teacher.*.harden", "a teacher is never made into a plain tree"
+    yield from _inside("teacher", _ppo(agent.teacher, task, config))
+    yield agent.leaves == "constant", "leaf_terms", "leaves is constant"
+    yield agent.max_nodes < 3, "terms max_depth", "a tree of one node has no test"
+    yield not task.boxes and not task.images, "terms", "only the numbers of a Box are summed, and there are none"
 
 
 def _tandem(agent: Tandem, task: Task, config: Config) -> Rules:
@@ -241,4 +261,5 @@ _AGENTS: dict[type, Callable[[Any, Task, Config], Rules]] = {
     RecurrentDQN: _sequences,
     R2D2: _r2d2,
     Tandem: _tandem,
+    TreeSearch: _tree_search,
 }

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from jaxtyping import Array, Bool, Real
+from jaxtyping import Array, Bool, Real, UInt32
 
+from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.hooks import refuse_near_misses
 from jaxdaw.core.outputs import EvalContext, HasOutputs, Iteration, Tables
@@ -74,11 +75,26 @@ class Staged(Protocol):
         """Runs on the host, on one seed's state, and keeps its shapes."""
 
 
+class Restarts(NamedTuple):
+    abandoned: Bool[Array, " copies"]
+    """These episodes are truncated on the next tick, and are left out of the log."""
+    seeds: UInt32[Array, " copies"]
+    """They are dealt out in order to the copies that start an episode on that tick."""
+
+
+class ChoosesEpisodes(Protocol):
+    """An agent that compares policies needs them to play from the same starts."""
+
+    def next_episodes(self, state: Any, clock: Clock) -> Restarts:
+        """It takes the place of the pace's `restarts_at`."""
+        ...
+
+
 _HOOKS = ReportsStatus, ChecksBudget, NeedsWorkingMemory, HasOptionalState, Measures, Tabulated, TrainsPoliciesLate
 
 
 def check_hooks(agent: Any) -> None:
-    refuse_near_misses(agent, (*_HOOKS, ChecksRewards, HasOutputs, Staged))
+    refuse_near_misses(agent, (*_HOOKS, ChecksRewards, FineTunes, HasOutputs, Staged))
     for name, other in _OTHER_SPELLINGS.items():
         if hasattr(agent, name) and hasattr(agent, other):
             raise InputError(f"{type(agent).__name__} has both `{name}` and `{other}`, which are one hook. Keep one.")

@@ -23,7 +23,7 @@ class Agent(Protocol):
     On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if the `pace` says
     so. Floats and periods in the settings may be tracers. An agent may also follow any of `ReportsStatus`,
     `ChecksBudget`, `ChecksRewards`, `NeedsWorkingMemory`, `HasOptionalState`, `Measures`, `HasOutputs`, `Tabulated`,
-    `Staged` and `TrainsPoliciesLate`.
+    `Staged`, `TrainsPoliciesLate`, `ChoosesEpisodes` and `FineTunes`.
     """
 
     @property

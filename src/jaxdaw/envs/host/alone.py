@@ -35,6 +35,9 @@ class ReopeningCopy:
         step = step._replace(truncated=step.truncated | cut)
         return step._replace(following=self._next_episode()) if step.terminated[0] or step.truncated[0] else step
 
+    def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:
+        return self.reset(seeds.tolist()) if ended[0] else reached
+
     def scores(self) -> np.ndarray:
         return self._copy.scores()
 

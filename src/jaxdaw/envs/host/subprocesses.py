@@ -6,6 +6,7 @@ user's script again. A worker ends when its connection closes, so none outlives 
 
 import contextlib
 import multiprocessing
+import operator
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -49,6 +50,10 @@ class SubprocessVectorEnv:
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         return self._ask([("step", actions[share], cut) for share in self.shares])
+
+    def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:
+        rows = (jax.tree.map(operator.itemgetter(share), (reached, ended, seeds)) for share in self.shares)
+        return self._ask([("restart", *own) for own in rows]) if ended.any() else reached
 
     def scores(self) -> np.ndarray:
         return self._ask([("scores",)] * len(self.shares))

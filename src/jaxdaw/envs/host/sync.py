@@ -75,7 +75,7 @@ class SyncVectorEnv:
         reached, terminated, truncated, _, infos, lost = self.move(actions, self.everyone)
         if cut:
             truncated |= True
-        return Step(reached, terminated, truncated, self._restart(reached, terminated | truncated), infos, lost)
+        return Step(reached, terminated, truncated, self.restart(reached, terminated | truncated), infos, lost)
 
     def scores(self) -> np.ndarray:
         return self.scored
@@ -87,7 +87,7 @@ class SyncVectorEnv:
     def _score(self, row: int, _arguments: tuple, result: tuple) -> None:
         self.scored[row] += _one_number(result[1])
 
-    def _restart(self, reached: Any, ended: Any) -> Percept:
+    def restart(self, reached: Any, ended: Any, seeds: np.ndarray | None = None) -> Percept:
         if not np.count_nonzero(ended):
             return reached
         mask = None if reached.action_mask is None else reached.action_mask.copy()
@@ -95,7 +95,8 @@ class SyncVectorEnv:
         following = Percept(observation, mask, reached.reward * ~ended, ended)
         with AsEnvError():
             for row in ended.nonzero()[0].tolist():
-                self._record(following, row, *reset_of(self.envs[row]))
+                seed = {} if seeds is None else {"seed": int(seeds[row])}
+                self._record(following, row, *reset_of(self.envs[row], **seed))
             self._check(following, ended)
         return following
 

@@ -29,6 +29,10 @@ class Column(NamedTuple):
     """What a choice can be. A Box's numbers have none."""
     flag: Flag | None = None
 
+    @property
+    def is_number(self) -> bool:
+        return self.values is None and self.flag is None
+
 
 def columns_of(spaces: Spaces) -> list[Column]:
     spaces = with_matched_names(spaces)

@@ -2,29 +2,56 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxdaw.core.distributions import components
-from jaxdaw.core.spaces import Choices, Spaces
+from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.networks.trees.features import Column, columns_of, feature_sources
 from jaxdaw.networks.trees.hard import HardTrees
+
+Terms = tuple[tuple[int, float], ...]
+"""Pairs of a column and its weight. They are summed in order, in float32."""
 
 
 @dataclass(frozen=True)
 class Leaf:
     values: tuple[float, ...]
+    slopes: tuple[Terms, ...] = ()
+    """In a linear leaf, what is added to each value before it is clipped to the action's bounds."""
+    share: float | None = field(default=None, compare=False)
+    """Of the steps that the tree played, if they were counted."""
+
+
+@dataclass(frozen=True)
+class Below:
+    terms: Terms
+    """The first weight is 1."""
+    limit: float
+
+
+@dataclass(frozen=True)
+class Among:
+    """Asks whether a choice or a flag lies from `low` to `high`, both included."""
+
+    column: int
+    low: float
+    high: float
+
+    @property
+    def terms(self) -> Terms:
+        return ((self.column, 1.0),)
+
+
+Test = Below | Among
 
 
 @dataclass(frozen=True)
 class Split:
-    """Asks whether a choice or a flag equals `value`, or whether any other column is below it."""
-
-    column: int
-    value: float
+    test: Test
     yes: "Node"
     no: "Node"
 
@@ -39,6 +66,8 @@ class Forest:
     spaces: Spaces
     per_action: bool = False
     """Whether each tree gives one dimension of the action."""
+    is_ranked: bool = False
+    """Whether a leaf's scores only put the choices in order, for a mask to pick from. Its vote means nothing."""
 
     @property
     def holds_actions(self) -> bool:
@@ -49,8 +78,25 @@ class Forest:
     def nodes(self) -> int:
         return sum(1 for tree in self.trees for _ in walk(tree))
 
-    def is_choice(self, split: Split) -> bool:
-        return not _is_number(self.columns[split.column])
+    @property
+    def numbers(self) -> int:
+        """The constants in all tests and leaves. A test's first weight is always 1, and does not count."""
+
+        def count(node: Node) -> int:
+            if isinstance(node, Leaf):
+                return len(node.values) - self.is_ranked + sum(map(len, node.slopes))
+            return len(node.test.terms) + (isinstance(node.test, Among) and node.test.low != node.test.high)
+
+        return sum(count(node) for tree in self.trees for node in walk(tree))
+
+    @property
+    def has_linear_leaves(self) -> bool:
+        return any(isinstance(node, Leaf) and node.slopes for tree in self.trees for node in walk(tree))
+
+    @property
+    def has_sums(self) -> bool:
+        splits = (node for tree in self.trees for node in walk(tree) if isinstance(node, Split))
+        return self.has_linear_leaves or any(len(split.test.terms) > 1 for split in splits)
 
 
 def walk(node: Node) -> Iterator[Node]:
@@ -58,6 +104,30 @@ def walk(node: Node) -> Iterator[Node]:
     if isinstance(node, Split):
         yield from walk(node.yes)
         yield from walk(node.no)
+
+
+def forest_of(root: Node, spaces: Spaces) -> Forest:
+    """For a tree in raw units whose numbers are all floats, and whose leaves have no vote."""
+    columns, space = columns_of(spaces), spaces.action
+
+    def typed(node: Node) -> Node:
+        if isinstance(node, Split):
+            test = node.test
+            if isinstance(test, Among) and columns[test.column].values:
+                test = Among(test.column, int(test.low), int(test.high))
+            return Split(test, typed(node.yes), typed(node.no))
+        if spaces.masked:
+            return Leaf((*node.values, 0.0), share=node.share)
+        if node.slopes:
+            return node
+        bounds = (
+            space.scaling()[2:] if isinstance(space, Box) else (space.starts, np.add(space.starts, space.sizes) - 1)
+        )
+        values = np.clip(node.values, *bounds)
+        whole = np.dtype(space.dtype).kind != "f"
+        return Leaf(tuple((values.round().astype(int) if whole else values).tolist()), share=node.share)
+
+    return Forest((typed(root),), tuple(columns), spaces, is_ranked=spaces.masked)
 
 
 def plain_forest(hard: HardTrees, spaces: Spaces) -> Forest:
@@ -75,9 +145,9 @@ def plain_forest(hard: HardTrees, spaces: Spaces) -> Forest:
             return Leaf(tuple(payloads[tree, node].tolist()))
         index, flagged = sources[hard.tested[tree, node]]
         test = _Test(index, columns[index], hard.thresholds[tree, node].item(), below, above)
-        value, subject, branches = test.of_interval(known) if _is_number(test.column) else test.of_set(known, flagged)
+        question, subject, branches = test.of_interval(known) if test.column.is_number else test.of_set(known, flagged)
         yes, *no = (build(tree, child, known | {subject: left_over}) for child, left_over in branches)
-        return Split(index, value, yes, no[0]) if no and no[0] != yes else yes
+        return Split(question, yes, no[0]) if no and no[0] != yes else yes
 
     trees = tuple(build(tree, 0, {}) for tree in range(len(payloads)))
     return Forest(trees, tuple(columns), spaces, hard.per_action)
@@ -87,7 +157,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class _Test(NamedTuple):
-    """Each method gives the value to test, what the test is about, and the children that samples can reach.
+    """Each method gives the test, what the test is about, and the children that samples can reach.
 
     `known` holds what is still possible of each subject, and each child comes with what is possible there.
     """
@@ -98,12 +168,13 @@ class _Test(NamedTuple):
     below: int
     above: int
 
-    def of_interval(self, known: dict) -> tuple[float, Hashable, list]:
+    def of_interval(self, known: dict) -> tuple[Test, Hashable, list]:
         (low, high), threshold = known.get(self.position, (-_LARGEST, _LARGEST)), self.threshold
         branches = [(self.below, (low, min(threshold, high))), (self.above, (max(threshold, low), high))]
-        return threshold, self.position, branches[1:] if threshold <= low else branches[: 1 + (threshold < high)]
+        reached = branches[1:] if threshold <= low else branches[: 1 + (threshold < high)]
+        return Below(((self.position, 1.0),), threshold), self.position, reached
 
-    def of_set(self, known: dict, flagged: int | None) -> tuple[float, Hashable, list]:
+    def of_set(self, known: dict, flagged: int | None) -> tuple[Test, Hashable, list]:
         """What is known of a choice or a group of flags: the member that is on, or else those that are off."""
         flag = self.column.flag
         subject, member = (("group", flag.group), self.position) if flag else (self.position, flagged)
@@ -115,11 +186,8 @@ class _Test(NamedTuple):
         branches = [(if_on, (member, excluded)), (if_off, (None, excluded | {member}))]
         if certain is not None or member in excluded or if_on == if_off:
             branches = [(if_on if certain == member else if_off, state)]
-        return on if flagged is None else flagged, subject, branches
-
-
-def _is_number(column: Column) -> bool:
-    return column.values is None and column.flag is None
+        value = on if flagged is None else flagged
+        return Among(self.position, value, value), subject, branches
 
 
 def _actions(outputs: np.ndarray, spaces: Spaces) -> np.ndarray:

@@ -13,12 +13,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, UInt32
 
 from jaxdaw.core.compiling import quick_jit, tuned_jit
 from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.packing import Packed, Packing
-from jaxdaw.core.steps import Percept, blank_step, repeated
+from jaxdaw.core.steps import Percept, Step, blank_step, repeated
 from jaxdaw.envs.host.alone import ReopeningCopy
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.subprocesses import open_vector_env
@@ -49,13 +49,16 @@ class HostDriver:
         if isinstance(self.copies, ReopeningCopy) and not self.copies.is_open and (start := self.copies.reopen()):
             states = jax.device_put(self.batch.states, self.batch.device)
             self.batch.states, self.orders = _begin(self.batch.program, states, start)
+        elif self.orders[1] is not None:  # The end of a stage may have changed them.
+            self.orders = _fresh_orders(self.batch.program, self.batch.states)
         moving, learned = self._packed()
         pack_step = self.wire.step.host_packer(self.action_shape[0])
         try:
             for _ in range(ticks):
-                orders = np.asarray(self.orders)
-                cut, learn = orders[-2:].tolist()
-                step = pack_step(self.copies.step(orders[:-2].reshape(self.action_shape), bool(cut)))
+                orders, restarts = np.asarray(self.orders[0]), self.orders[1]
+                actions, (cut, learn) = orders[:-2].reshape(self.action_shape), orders[-2:].tolist()
+                step = self.copies.step(actions, bool(cut)) if restarts is None else self._step(actions, restarts)
+                step = pack_step(step)
                 if learn:
                     self.orders, moving, learned = self.learning_tick(self.hyperparams, moving, learned, step)
                 else:
@@ -71,6 +74,15 @@ class HostDriver:
 
     def close(self) -> None:
         self.copies.close()
+
+    def _step(self, actions: np.ndarray, restarts: UInt32[Array, "2 seeds copies"]) -> Step:
+        abandoned, seeds = np.asarray(restarts)
+        step: Any = self.copies.move(actions, np.ones(len(actions), bool))
+        ended = step.terminated | (truncated := step.truncated | (abandoned.ravel() > 0))
+        if ended.any():
+            dealt = np.take_along_axis(seeds, ended.reshape(seeds.shape).cumsum(axis=1) - 1, axis=1)
+            step = step._replace(following=self.copies.restart(step.reached, ended, dealt.ravel()))
+        return step._replace(truncated=truncated)
 
     def _begin(self, percept: Percept) -> None:
         batch, spaces = self.batch, self.batch.program.spaces
@@ -136,7 +148,7 @@ def _changed_by_every_tick(program: Program, states: State) -> tuple[bool, ...]:
 
 
 @quick_jit(donate_argnames="states")
-def _begin(program: Program, states: State, percept: Percept) -> tuple[State, Array]:
+def _begin(program: Program, states: State, percept: Percept) -> tuple[State, tuple[Array, Array | None]]:
     states = over_seeds(program.begin, states, _by_seed(percept, states))
     return states, _orders(program, states)
 
@@ -145,8 +157,12 @@ def _by_seed(rows: Any, states: State) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(len(states.tick), -1, *leaf.shape[1:]), rows)
 
 
-def _orders(program: Program, states: State) -> Array:
-    """Every copy's next action, then whether that tick cuts the episodes short, and whether it learns."""
+def _orders(program: Program, states: State) -> tuple[Array, Array | None]:
+    """Every copy's next action, whether that tick cuts the episodes short and whether it learns; then any restarts."""
     state = row_of(states, 0)
     flags = jnp.array([program.agent.pace.restarts_at(program.clock(state.tick + 1)), program.learns_next(state)])
-    return jnp.append(program.spaces.action.from_agent(states.action), flags)
+    restarts = over_seeds(program.restarts, states)
+    return jnp.append(program.spaces.action.from_agent(states.action), flags), restarts and jnp.stack(restarts)
+
+
+_fresh_orders = quick_jit()(_orders)

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
+from jaxdaw.agents.common.hooks import ChoosesEpisodes, Restarts
 from jaxdaw.agents.common.protocol import Agent, build_agent
 from jaxdaw.core.clock import Clock, shared, when
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.hyperparams import split_hyperparams, with_hyperparams
 from jaxdaw.core.keys import Stream, keys_at, stream_key
 from jaxdaw.core.spaces import Spaces
@@ -119,6 +121,11 @@ class Program(eqx.Module):
         tick = shared(state.tick) + 1
         return self.agent.pace.learns_at(self.clock(tick)) & (tick > shared(state.refilled_at))
 
+    def restarts(self, state: State) -> Restarts | None:
+        agent = self.agent
+        chooses = implements(agent, ChoosesEpisodes)
+        return agent.next_episodes(state.agent, self.clock(shared(state.tick))) if chooses else None
+
     def advance(self, state: State, ticks: Int[Array, ""]) -> State:
         """Runs `ticks` ticks of a compiled environment."""
         env = self.env
@@ -127,8 +134,11 @@ class Program(eqx.Module):
         def run_tick(tick: Array, state: State) -> State:
             tick = jnp.asarray(tick)  # An uncompiled loop counts in Python's ints.
             keys = self._keys(state, tick + 1).envs
-            step_all = jax.vmap(env.step, in_axes=(0, 0, 0, None))
-            envs, step = step_all(keys, state.envs, state.action, self.agent.pace.restarts_at(self.clock(tick + 1)))
+            if (restarts := self.restarts(state._replace(tick=tick))) is not None:
+                envs, step = env.step_from_seeds(keys[:, 0], state.envs, state.action, *restarts)
+            else:
+                cut = self.agent.pace.restarts_at(self.clock(tick + 1))
+                envs, step = jax.vmap(env.step, in_axes=(0, 0, 0, None))(keys, state.envs, state.action, cut)
             broke_at = _first(state.env_broke_at, ~all_finite(step._replace(info=None)), tick + 1)
             state = state._replace(tick=tick, envs=envs, env_broke_at=broke_at)
             return self.agent_step(state, step, learn=self.learns_next(state))
@@ -143,7 +153,7 @@ class Program(eqx.Module):
         ends = step.terminated, step.truncated, step.lost_life
         transitions = Transition(state.percept, state.action, step.reached, *ends)
         learner = agent.observe(state.agent, transitions, self.clock(tick - 1))
-        logged, episodes = state.metrics.with_step(jax.tree.map(lambda x: x[: self.shape.envs], step), state.episodes)
+        logged, episodes = self._log(state, step)
 
         def update(carry: tuple[Any, MetricAccumulator, Array]) -> tuple[Any, MetricAccumulator, Array]:
             learner, logged, diverged_at = carry
@@ -156,6 +166,14 @@ class Program(eqx.Module):
         learner, action = agent.act(learner, step.following, clock, keys.act)
         state = state._replace(tick=tick, agent=learner, percept=step.following, action=action)
         return state._replace(episodes=episodes, metrics=logged, diverged_at=diverged_at)
+
+    def _log(self, state: State, step: Step) -> tuple[MetricAccumulator, Float[Array, "envs 2"]]:
+        step, restarts = jax.tree.map(lambda x: x[: self.shape.envs], (step, self.restarts(state)))
+        if restarts is None:
+            return state.metrics.with_step(step, state.episodes)
+        whole = step._replace(truncated=step.truncated & ~restarts.abandoned)
+        logged, episodes = state.metrics.with_step(whole, state.episodes)
+        return logged, jnp.where(restarts.abandoned[:, None], 0, episodes)
 
     def clock(self, tick: Int[Array, ""]) -> Clock:
         return Clock(tick, self.shape.envs, self.horizon)

@@ -69,15 +69,12 @@ class GivenTeacher:
     def ask(self, policy: Any, percept: Percept) -> Any:
         if percept.first:
             policy.reset()
-        pairs = zip(self.spaces.observation, percept.observation, strict=True)
-        raw: Any = tuple(int(x) if isinstance(s, Choices) and not s.shape else np.array(x, s.dtype) for s, x in pairs)
-        return policy(self.spaces.nest(raw), float(percept.reward), action_mask=percept.action_mask)
+        return policy(self.spaces.nest(percept.observation), float(percept.reward), action_mask=percept.action_mask)
 
-    def _as_agent(self, actions: np.ndarray) -> np.ndarray:
+    def _as_agent(self, actions: Any) -> np.ndarray:
         if isinstance(space := self.spaces.action, Choices):
             return (actions - np.array(space.starts)).astype(np.int32)
-        centre, half_width, _, _ = space.scaling()
-        return ((actions - centre) / np.where(half_width > 0, half_width, 1)).astype(np.float32)
+        return np.asarray(space.to_agent(actions), np.float32)
 
     @functools.cached_property
     def _opened(self) -> tuple[Any, Any]:
@@ -107,9 +104,8 @@ def _differences(theirs: Spaces, ours: Spaces) -> str:
         observation = dict(zip(spaces.paths, shapes, strict=True)) if spaces.paths != ((),) else shapes[0]
         return {"observation": observation, "action": spaces.action, "masking": spaces.masked}
 
-    found = [
-        f"its {k} is {x}, and this task's {parts(ours)[k]}" for k, x in parts(theirs).items() if x != parts(ours)[k]
-    ]
+    here = parts(ours)
+    found = [f"its {k} is {x}, and this task's {here[k]}" for k, x in parts(theirs).items() if x != here[k]]
     return "; ".join(found) or "its observations have another type or range"
 
 

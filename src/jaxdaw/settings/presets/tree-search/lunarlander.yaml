@@ -1,0 +1,4 @@
+# A tree of at most 15 nodes for LunarLander, with three features in a test (the box2d extra).
+base: _lander.yaml
+env: LunarLander-v3
+agent: {max_nodes: 15}

@@ -1,0 +1,93 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+from helpers import close, quickly
+
+from jaxdaw.agents.tree_search.breeding import blended
+from jaxdaw.agents.tree_search.grammar import Grammar, answers, tidied
+from jaxdaw.agents.tree_search.imitation import Imitator
+from jaxdaw.agents.tree_search.race import Race
+from jaxdaw.agents.tree_search.rounding import rounded
+from jaxdaw.agents.tree_search.track import STARTS, Track
+from jaxdaw.core.spaces import Box, Choices
+from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.networks.trees.features import Column
+from jaxdaw.networks.trees.plain import Among, Below, Leaf, Split
+from jaxdaw.networks.trees.sparse import SparseTrees
+
+COLUMNS = (Column("kelvin"), Column("flow"), Column("noise"), Column("hour", range(24)))
+TWO, POWER = Choices((), "int64", (2,), (0,)), Box((1,), "float32", (-100.0,), (100.0,))
+RNG = np.random.default_rng(0)
+X = np.column_stack([RNG.normal([293, 0, 0], [1, 0.01, 1], (4000, 3)), RNG.integers(24, size=4000)])
+A, B = Leaf((0.0,)), Leaf((1.0,))
+
+
+def test_copies_take_jobs_and_their_starts_in_order():
+    @quickly
+    def tick(track, rewards, ended):
+        abandoned, seeds = track.restarts(jnp.int32(0), 99)
+        steps = Transition(None, None, Percept((), None, rewards, ended), ended, abandoned)
+        return track.after(steps), abandoned, seeds
+
+    def step(track, rewards, ended):
+        return jax.device_get(tick(track, np.float32(rewards), np.array(ended, bool)))
+
+    track = jax.device_get(Track.empty(SparseTrees.blank(3, 1, 1, 1, 1), 3, jnp.uint32(0)))
+    racing = np.array([True, True, False])
+    track, abandoned, seeds = step(track.entering([A, B], 1000).queueing(racing), [9, 9, 9], [0, 0, 0])
+    assert abandoned.all() and seeds.tolist() == [1000, 1000, 1001] and np.isnan(track.returns).all()
+    assert track.jobs.tolist() == [0, STARTS, 1]
+    track, abandoned, seeds = step(track, [1, 2, 3], [0, 1, 1])
+    assert not abandoned.any() and seeds.tolist() == [1001, 1002, 1002] and track.jobs.tolist() == [0, STARTS + 1, 2]
+    track, *_ = step(track, [4, 5, 6], [0, 1, 0])
+    # The first tree's first episode is still on, so the shorter ones after it do not count yet.
+    assert track.results(racing).size == 0
+    track, *_ = step(track.queueing(racing), [10, 0, 0], [1, 0, 0])
+    assert track.results(racing)[:2].tolist() == [[15, 3], [2, 5]]
+    assert track.jobs.tolist() == [3, STARTS + 2, 2]
+    assert track.queueing(np.array([False, True, False])).jobs.tolist() == [-1, STARTS + 2, -1]
+
+
+def test_a_race_drops_by_paired_differences():
+    luck = np.arange(8) * 100.0
+    results = np.array([luck, luck - 1 - 0.1 * (np.arange(8) % 2), luck + [30, -31] * 4, luck - 500, luck * np.nan])
+    race = Race(*np.zeros((2, 5), np.int32), np.zeros(5, np.float32)).of([0, 0, 0, 1]).scored(results)
+    assert race.ranking() == [0, 2, 1, 3]
+    assert race.thinned(results, by_group=False).racing.tolist() == [True, False, True, False, False]
+    assert race.thinned(results, by_group=True).racing.tolist() == [True, False, True, True, False]
+    assert race.halved().racing.tolist() == [True, False, True, True, False]
+
+
+def test_imitation_finds_an_oblique_rule_with_a_range():
+    chosen = np.where((X[:, 3] <= 6), True, X[:, 0] - 150 * X[:, 1] < 293.5)
+    tree = Imitator(Grammar(COLUMNS, TWO, False, 2, 0, 5), X, np.eye(2)[chosen * 1], RNG).fitted(5)
+    tests = {type(node.test): node.test for node in (tree, tree.yes, tree.no) if isinstance(node, Split)}
+    assert tests[Among] in (Among(3, 0, 6), Among(3, 7, 23))
+    agreement = np.mean(answers(tests[Below], X) == (X[:, 0] - 150 * X[:, 1] < 293.5))
+    assert max(agreement, 1 - agreement) > 0.98 and sorted(dict(tests[Below].terms)) == [0, 1]
+
+
+def test_imitation_finds_a_linear_leaf_with_no_spare_term():
+    labels = (3 * (X[:, :1] - 293) - 500 * X[:, 1:2]) / 100
+    leaf = Imitator(Grammar(COLUMNS, POWER, False, 1, 3, 5), X, labels, RNG).fitted(1)
+    close([*leaf.values, *np.ravel(sorted(leaf.slopes[0]))], [-879, 0, 3, 1, -500])
+
+
+def test_rounding_keeps_the_digits_that_the_spread_needs():
+    grammar, test = Grammar(COLUMNS, POWER, False, 3, 1, 5), Below(((0, 1.0), (1, -151.7), (2, 0.004)), 293.4321)
+    tree = Split(test, Leaf((41.37,)), Leaf((-878.6,), (((0, 2.998),),)))
+    line = Leaf((-880.0,), (((0, 3.0),),))
+    assert rounded(tree, grammar, X, 0.03) == Split(Below(((0, 1.0), (1, -150.0)), 293.4), Leaf((40.0,)), line)
+    assert rounded(tree, grammar, X, 0.4).test == Below(((0, 1.0), (1, -200.0)), 293.0)
+
+
+def test_a_blend_averages_only_like_with_like():
+    trees = [Split(Below(((column, 1.0),), x), Leaf((x,)), B) for column, x in ((0, 1.0), (1, 50.0), (0, 3.0))]
+    assert blended(trees, True) == Split(Below(((0, 1.0),), 2.0), Leaf((2.0,)), B)
+    assert blended(trees, False).yes == Leaf((1.0,))
+
+
+def test_tidying_merges_equal_leaves_with_their_visits():
+    test = Below(((0, 1.0),), 0.0)
+    tree = Split(test, Split(test, Leaf((0.0,), share=0.25), Leaf((0.0,), share=0.75)), Leaf((1.0,), share=0))
+    assert tidied(tree, unvisited=False) == Split(test, A, B) and tidied(tree, unvisited=True).share == 1
