@@ -32,6 +32,7 @@ from .exports.exporting import export as export
 from .networks.memory.protocol import Memory as Memory
 from .policies.protocol import Policy as Policy
 from .policies.protocol import ReadsReward as ReadsReward
+from .runs.baselines import baseline as baseline
 from .runs.loop import Progress as Progress
 from .runs.stored import Run as Run
 from .runs.stored import load as load
@@ -70,9 +71,12 @@ from .settings.tandem import TandemLearner as TandemLearner
 from .settings.trees import Cart as Cart
 from .settings.trees import SoftTree as SoftTree
 from .settings.trees import Tree as Tree
+from .studies.decisions.comparing import compare as compare
+from .studies.decisions.results import Comparison as Comparison
 from .studies.reporting import report as report
 from .studies.statistics import Estimate as Estimate
 from .studies.statistics import interquartile_mean as interquartile_mean
+from .studies.statistics import paired_difference as paired_difference
 from .studies.statistics import performance_profile as performance_profile
 from .studies.statistics import probability_of_improvement as probability_of_improvement
 from .studies.sweeps.driver import SweepProgress as SweepProgress

@@ -50,6 +50,11 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
         raise missing_extra(extra, purpose) from error
 
 
+def no_formula(text: str) -> str:
+    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def printable(text: str) -> str:
     """Escapes line breaks and control characters, which would end a comment, act on a terminal or break an SVG."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

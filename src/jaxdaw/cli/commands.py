@@ -3,15 +3,15 @@
 import argparse
 import ctypes
 import gc
-import json
 import os
 import sys
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 import jaxdaw
-from jaxdaw.cli.flags import changes_from, score_range
+from jaxdaw.cli.flags import changes_from, playing_options, score_range
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
+from jaxdaw.settings.fields import convert as convert_setting
 from jaxdaw.settings.memory import memory_kinds
 from jaxdaw.settings.sources import build_config, preset_summary, presets
 
@@ -66,40 +66,62 @@ def resume(parsed: argparse.Namespace) -> int:
     return _close(run)
 
 
-def evaluate(parsed: argparse.Namespace) -> int:
-    """Play every trained seed on fresh episodes."""
+def baseline(parsed: argparse.Namespace) -> int:
+    """Make a run folder of a rule, an ONNX model or random play, to compare with or to teach a tree."""
     _prepare_jax()
-    from jaxdaw.cli.tables import print_episodes
-    from jaxdaw.runs.stored import played_env
+    from jaxdaw.cli.tables import print_baseline
 
-    run = jaxdaw.load(parsed.folder)
-    episodes = run.evaluate(
-        parsed.episodes, seed=parsed.seed, greedy=not parsed.stochastic, env=parsed.env, name=parsed.policy
-    )
+    masks = convert_setting(bool, parsed.action_masks, "action_masks")
+    print_baseline(jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, **playing_options(parsed)))
+    return 0
+
+
+def evaluate(parsed: argparse.Namespace) -> int:
+    """Play every trained seed on fresh episodes. Several runs play the same ones, and are compared in pairs."""
+    _prepare_jax()
+    from jaxdaw.cli import results
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.tables import print_episodes, print_paired
+    from jaxdaw.runs.stored import task_of
+    from jaxdaw.studies.records import with_policy
+
+    options = playing_options(parsed) | {"greedy": not parsed.stochastic}
+    if parsed.folders[1:] or {"scenarios", "against"} & options.keys():
+        with showing_notices():
+            comparison = jaxdaw.compare(*parsed.folders, **options)
+        print(results.comparison_json(comparison)) if parsed.json else print_paired(comparison)
+        return 0
+    folder, policy = with_policy(parsed.folders[0])
+    run = jaxdaw.load(folder)
+    episodes = run.evaluate(**options | {"name": policy or parsed.policy})
     for seed in run.failed_seeds:
         print(f"warning: Seed {seed} diverged, so it plays its last good policy.", file=sys.stderr)
     if parsed.json:
-        print(json.dumps({"seeds": run.seeds} | {name: rows.tolist() for name, rows in episodes._asdict().items()}))
+        print(results.episodes_json(run.seeds, episodes))
     else:
-        env = parsed.env or played_env(run)
-        print_episodes(run, episodes, None if env == run.config.env else env)
+        env, env_options = task_of(run, parsed.env, options.get("env_options"))
+        elsewhere = (env, env_options) != (run.config.env, run.config.env_options)
+        print_episodes(run, episodes, results.task_name(env, env_options) if elsewhere else None)
     return 0
 
 
 def watch(parsed: argparse.Namespace) -> int:
     """Write a GIF of the policy playing."""
     _prepare_jax()
-    print(jaxdaw.load(parsed.folder).watch(parsed.out, seed=parsed.seed, env=parsed.env, name=parsed.policy))
+    print(jaxdaw.load(parsed.folder).watch(parsed.out, **playing_options(parsed)))
     return 0
 
 
 def export(parsed: argparse.Namespace) -> int:
     """Write a policy as ONNX, or a tree as text, SVG, Python or C."""
     _prepare_jax()
+    from jaxdaw.cli.progress import showing_notices
+
     run, out = jaxdaw.load(parsed.folder), parsed.out
     if out is None and str(parsed.format).lower() == "onnx":
         out = run.path / f"{parsed.policy}-{run.seeds[0] if parsed.seed is None else parsed.seed}.onnx"
-    content = jaxdaw.export(run, parsed.format, seed=parsed.seed, out=out, name=parsed.policy)
+    with showing_notices():
+        content = jaxdaw.export(run, parsed.format, seed=parsed.seed, out=out, name=parsed.policy, verify=parsed.verify)
     print(out or content.removesuffix("\n"))
     return 0
 
@@ -121,11 +143,16 @@ def sweep(parsed: argparse.Namespace) -> int:
 
 
 def report(parsed: argparse.Namespace) -> int:
-    """Compare runs in a table and a self-contained web page."""
-    from jaxdaw.cli.tables import print_comparison
+    """Compare runs in a table and a self-contained web page. With --scenarios or --episodes, play them too."""
+    if playing := playing_options(parsed):
+        _prepare_jax()
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.tables import print_comparison, print_paired
 
     options = {name: getattr(parsed, name) for name in ("out", "title", "figures", "format", "csv")}
-    print_comparison(jaxdaw.report(*parsed.folders, ranges=dict(map(score_range, parsed.range)), **options))
+    with showing_notices():
+        findings = jaxdaw.report(*parsed.folders, ranges=dict(map(score_range, parsed.range)), **options, **playing)
+    print_paired(findings.comparison) if findings.comparison else print_comparison(findings)
     print(f"Saved in {parsed.out}")
     return 0
 

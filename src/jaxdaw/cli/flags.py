@@ -107,6 +107,17 @@ def changes_from(parsed: argparse.Namespace) -> dict[str, Any]:
     return changes
 
 
+def playing_options(parsed: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were given of those that say what is played, by their names in Python."""
+    names = ("env", "episodes", "episode_steps", "seed", "scenarios", "against", "trace")
+    options = {name: getattr(parsed, name, None) for name in names} | {"name": getattr(parsed, "policy", None)}
+    if parsed.env_option:
+        options["env_options"] = dict(map(_env_option, parsed.env_option))
+    if getattr(parsed, "env_info", None):
+        options["env_info"] = ",".join(parsed.env_info)
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def refuse_leftovers(leftovers: Sequence[str], parser: argparse.ArgumentParser) -> None:
     for argument in leftovers:
         if argument.startswith("--"):

@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _check_system(arguments: Sequence[str]) -> None:
     """What only reads or prints can do without WSL."""
-    if {"train", "resume", "sweep"} & set(arguments[:1]) and not {"-h", "--help"} & set(arguments):
+    if {"train", "resume", "sweep", "baseline"} & set(arguments[:1]) and not {"-h", "--help"} & set(arguments):
         require_posix()
     elif on_windows():
         warnings.warn(NEEDS_WSL, RunWarning, stacklevel=2)
@@ -99,9 +99,21 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     resume.add_argument("--device", help="auto, cpu, gpu, or chosen ones such as gpu:0,1.")
     resume.add_argument("--checkpoint-seconds", metavar="T", help="Seconds between checkpoints.")
 
+    baseline = command("baseline", commands.baseline)
+    baseline.add_argument(
+        "source",
+        metavar="module:function|FILE.onnx|random",
+        help="A function takes a raw observation and returns an action. A class or object with reset() may keep state.",
+    )
+    baseline.add_argument("--env", metavar="ID", required=True, help="The environment's id.")
+    baseline.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
+    baseline.add_argument("--episodes", metavar="N", help="Episodes for its stored score. [20]")
+    baseline.add_argument("--action-masks", metavar="true|false", default=True, help="Hold it to the masks. [true]")
+
     evaluate = command("eval", commands.evaluate)
-    evaluate.add_argument("--episodes", metavar="N", help="Episodes for each trained seed. [the run's eval_episodes]")
-    evaluate.add_argument("--seed", metavar="S", default=0, help="Seeds the episodes. [0]")
+    evaluate.add_argument("folders", nargs="+", metavar="DIR", help="Run folders. DIR:NAME picks a policy of one.")
+    evaluate.add_argument("--episodes", metavar="N", help="For each seed. [the run's eval_episodes, or 100 to compare]")
+    evaluate.add_argument("--trace", metavar="FILE.csv", help="Write a row for each step.")
     evaluate.add_argument("--stochastic", action="store_true", help="Sample actions, in place of the greedy ones.")
     evaluate.add_argument("--json", action="store_true", help="Print every episode as JSON.")
 
@@ -113,6 +125,9 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     export.add_argument("--format", help="onnx, or for a tree text, svg, python or c. [--out's suffix, or text]")
     export.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy. [the first]")
     export.add_argument("--out", metavar="FILE", help="Where to write it. [stdout, or the run folder for onnx]")
+    export.add_argument(
+        "--verify", action="store_true", help="Run the export beside the policy, and fail if they differ."
+    )
 
     sweep = command("sweep", commands.sweep)
     sweep.add_argument("file", metavar="FILE.yaml", help="A config file with a `grid` or a `search`.")
@@ -126,6 +141,7 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     report.add_argument("folders", nargs="+", metavar="DIR", help="Run folders, or folders that hold them.")
     report.add_argument("--out", metavar="FILE.html", default="report.html", help="The page. [report.html]")
     report.add_argument("--title", help="Its heading. [the folders' names]")
+    report.add_argument("--episodes", metavar="N", help="Play the runs on this many episodes of each scenario. [100]")
     report.add_argument("--figures", metavar="DIR", help="Also save each chart in this folder.")
     report.add_argument("--format", default="svg", help="Theirs: svg or pdf. [svg]")
     report.add_argument("--csv", metavar="FILE", help="Also save the table.")
@@ -137,11 +153,24 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     convert.add_argument("project", metavar="|".join(PROJECTS), help="Whose settings these are.")
     convert.add_argument("arguments", nargs=argparse.REMAINDER, help="Its own command line.")
 
-    for subparser in (resume, evaluate, watch, export):
+    for subparser in (resume, watch, export):
         subparser.add_argument("folder", metavar="DIR", help="A run folder.")
-    for subparser in (evaluate, watch, export):
-        subparser.add_argument("--policy", metavar="NAME", default="main", help="Another of the agent's policies.")
-    for subparser in (evaluate, watch):
+    for subparser in (evaluate, watch, export, report):
+        default, text = None if subparser is report else "main", "best, or another of the agent's policies. [main]"
+        subparser.add_argument("--policy", metavar="NAME", default=default, help=text)
+    for subparser in (evaluate, report):
+        subparser.add_argument("--scenarios", metavar="FILE.yaml", help="Maps names to the options to play under.")
+        subparser.add_argument("--against", metavar="DIR", help="What differences are from. [a baseline, or the first]")
+    for subparser in (baseline, evaluate, report):
+        text = "Entries of its info, totalled by episode. NAME:mean, :last, :max or :min gives that instead."
+        subparser.add_argument("--env-info", action="append", metavar="NAME,NAME", help=text)
+        subparser.add_argument("--seed", metavar="S", help="Seeds the episodes. [0]")
+        subparser.add_argument("--episode-steps", metavar="N", help="Cut off longer episodes. [eval_episode_steps]")
+    for subparser in (baseline, evaluate, watch, report):
+        subparser.add_argument(
+            "--env-option", action="append", metavar="KEY=VALUE", help="An argument for the environment."
+        )
+    for subparser in (evaluate, watch, report):
         subparser.add_argument("--env", metavar="ID", help="Play in another environment with the same spaces.")
     return parser
 

@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 @contextlib.contextmanager
 def progress_display() -> Iterator[Callable[["Progress"], None]]:
-    with _bar("compiling") as draw, _showing_notices():
+    with _bar("compiling") as draw, showing_notices():
 
         def show(progress: "Progress") -> None:
             parts = [f"{progress.steps:,}/{progress.total_steps:,} steps"]
@@ -70,7 +70,7 @@ def _bar(opening: str) -> Iterator[Callable[[Path, float, int, list[str]], None]
 
 
 @contextlib.contextmanager
-def _showing_notices() -> Iterator[None]:
+def showing_notices() -> Iterator[None]:
     log, handler = logging.getLogger("jaxdaw"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -4,10 +4,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from jaxdaw.cli.results import task_name
 from jaxdaw.errors import printable
 from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.runs.storage.names import EVALUATIONS
@@ -16,7 +18,7 @@ from jaxdaw.studies.comparison import other_policies
 from jaxdaw.studies.tables import columns_of, interval, number
 
 if TYPE_CHECKING:
-    from jaxdaw import Run, Study
+    from jaxdaw import Comparison, Run, Study
     from jaxdaw.core.steps import Episodes
     from jaxdaw.studies.findings import Findings
 
@@ -30,9 +32,21 @@ def print_summary(run: "Run") -> None:
             print(f"{path.name}:\n{text}")
     lengths = {row["seed"]: row["length_mean"] for row in read_log(run.path / EVALUATIONS) if row["step"] == run.steps}
     columns = {"return": summary["eval_return"], "length": [lengths.get(seed) for seed in run.seeds]}
+    if any(score is not None for score in summary.get("eval_return_best", ())):
+        columns |= {"best return": summary["eval_return_best"], "best at step": summary["best_step"]}
     _print_by_seed(run.seeds, columns | {name: summary[name] for name in summary["outputs"]})
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
+    if summary.get("reached_return"):
+        print("It stopped early, having reached --stop-at-return.")
     print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**seconds))
+    print(f"Saved in {run.path}")
+
+
+def print_baseline(run: "Run") -> None:
+    (row,) = run.evaluations()
+    columns = {"return": "return_mean", "lowest": "return_min", "highest": "return_max", "length": "length_mean"}
+    _print_by_seed(run.seeds, {name: [row[column]] for name, column in columns.items()})
+    print(printable(f"{run.config.agent.source} on {run.summary['env']}: {run.config.eval_episodes:,} episodes"))
     print(f"Saved in {run.path}")
 
 
@@ -48,9 +62,52 @@ def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> N
     columns = {name: values.tolist() for name, values in columns.items()}
     if not other_env and None not in (normalised := [run.human_normalised(score) for score in columns["return"]]):
         columns["human_normalised"] = normalised
+    for name, values in getattr(episodes, "info", {}).items():
+        columns[printable(f"info.{name}" if name in columns else name)] = (
+            np.ma.masked_array(values, np.isnan(values)).mean(axis=1).tolist()
+        )
     _print_by_seed(run.seeds, columns)
     where = f" in {printable(other_env)}" if other_env else ""
-    print(f"{episodes.returns.shape[1]} episodes a seed{where}, after {run.steps:,} steps of training")
+    what = f"of {printable(run.config.agent.source)}" if run.is_baseline else "a seed"
+    print(
+        f"{episodes.returns.shape[1]} episodes {what}{where}"
+        + f", after {run.steps:,} steps of training" * (not run.is_baseline)
+    )
+
+
+def print_paired(comparison: "Comparison") -> None:
+    from jaxdaw.studies.decisions.verdict import form_of, sentences, span
+
+    def cells(estimate: Any, form: Any, signed: bool) -> list[str]:
+        if estimate is None:
+            return ["", ""]
+        return [form(estimate.value, signed), "-" if estimate.low is None else span(estimate, form, signed)]
+
+    several = len(comparison.scenarios) > 1
+    for measure in comparison.measures:
+        rows = []
+        for scenario in comparison.scenarios:
+            form = form_of(comparison, scenario, measure)
+            for run in comparison.runs:
+                first = run == comparison.against
+                difference = None if first else comparison.difference(run, scenario, measure)
+                score = comparison.score(run, scenario, measure)
+                labels = [*[printable(scenario) * first] * several, printable(run)]
+                rows.append([*labels, *cells(score, form, False), *cells(difference, form, True)])
+        header = [
+            *["scenario"] * several,
+            "run",
+            "mean",
+            "95% interval",
+            f"less {printable(comparison.against)}",
+            "95% interval",
+        ]
+        width = len(header) - 2 * (len(comparison.runs) == 1)
+        title = "return, in the worst tenth of episodes" if measure == "worst_tenth" else measure.removeprefix("info.")
+        _print_rows(printable(title), header[:width], [row[:width] for row in rows])
+    (options, *_), count = comparison.scenarios.values(), f"{comparison.episodes:,} episodes"
+    print(printable(f"The same {count} of {task_name(comparison.env, {} if several else options)} for every run"))
+    print(*map(printable, sentences(comparison)), sep="\n")
 
 
 def print_comparison(findings: "Findings") -> None:
@@ -99,7 +156,7 @@ def _print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     """Nothing is cut to fit, since names often differ only at the end."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index and name not in ("", "status") else "left")
+        table.add_column(name, justify="right" if index and name not in ("", "status", "run") else "left")
     for row in rows:
         table.add_row(*row)
     print(title)

@@ -31,10 +31,10 @@ def open_session(model: Path | bytes) -> Any:
 class OnnxPlayer:
     """The output `action`, or else the first, is the action. A score for each choice means the best allowed one."""
 
-    def __init__(self, path: Path, spaces: Spaces) -> None:
-        if not path.is_file():
+    def __init__(self, model: Path | bytes, spaces: Spaces) -> None:
+        if isinstance(model, Path) and not model.is_file():
             raise InputError("there is no such file")
-        self._session, self._spaces = open_session(path), spaces
+        self._session, self._spaces = open_session(model), spaces
         self._inputs = {each.name: each for each in self._session.get_inputs()}
         outputs = [each.name for each in self._session.get_outputs()]
         self.stateful = _STATE in self._inputs and _NEXT_STATE in outputs

@@ -27,10 +27,12 @@ RANDOM = "random"
 _OPTIONAL = ("reward", "action_mask")
 
 
-def open_outside(source: str | os.PathLike | Callable[..., Any], spaces: Spaces, seed: int = 0) -> "OutsidePolicy":
-    """From `module:function`, `FILE.onnx`, `random` or a callable. `seed` is for `random`.
+def open_outside(
+    source: str | os.PathLike | Callable[..., Any], spaces: Spaces, seed: int = 0, *, model: bytes | None = None
+) -> "OutsidePolicy":
+    """From `module:function`, `FILE.onnx`, `random` or a callable. Each that is opened has a state of its own.
 
-    Each policy that is opened has a state of its own.
+    `seed` is for `random`, and `model` is a stored copy of the ONNX file.
     """
     name = source_name(source)
     with _blaming(f"Cannot use the policy {name}:"):
@@ -39,7 +41,7 @@ def open_outside(source: str | os.PathLike | Callable[..., Any], spaces: Spaces,
         elif name == RANDOM:
             player = functools.partial(_random, spaces, np.random.default_rng(seed))
         elif is_onnx(name):
-            player = OnnxPlayer(Path(name).expanduser(), spaces)
+            player = OnnxPlayer(model or Path(name).expanduser(), spaces)
         else:
             player = _own_copy(_imported(name))
         return OutsidePolicy(name, player, spaces)

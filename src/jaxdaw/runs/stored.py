@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,16 @@ from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import EnvError, InputError, RunWarning, unknown
 from jaxdaw.policies.loaded import LoadedPolicy
+from jaxdaw.policies.outside import OutsidePolicy
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.evaluation.fitting import require_fit
 from jaxdaw.runs.evaluation.gif import make_gif
+from jaxdaw.runs.evaluation.players import Player
+from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
+from jaxdaw.runs.evaluation.recording import Request, by_seed, record
+from jaxdaw.runs.evaluation.trace import trace_path, traced_features, write_trace
 from jaxdaw.runs.execution.plan import agent_parts, as_trained, open_config_env, require_objects, respelt_objects
 from jaxdaw.runs.logs.csv_log import Row
 from jaxdaw.runs.logs.holes import check_log
@@ -36,9 +43,12 @@ from jaxdaw.runs.storage.edits import FIXED, TASK, edits, listed
 from jaxdaw.runs.storage.files import refuse_records, write_requested
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, EVALUATIONS, METRICS
+from jaxdaw.runs.stored_baseline import open_stored
 from jaxdaw.settings.agents import traits
+from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted, updated
+from jaxdaw.settings.numerals import check_option
 
 _EVALUATION = ("eval_episodes", "eval_episode_steps", "eval_greedy", "eval_least_steps")
 
@@ -92,10 +102,20 @@ class Run:
     def evaluations(self) -> list[Row]:
         return self._log(EVALUATIONS)
 
-    def policy(self, seed: int | None = None, *, name: str = MAIN_POLICY, greedy: bool = True) -> LoadedPolicy:
+    @property
+    def is_baseline(self) -> bool:
+        """Whether its policy came from outside, and was not trained here."""
+        return isinstance(self.config.agent, Baseline)
+
+    def policy(
+        self, seed: int | None = None, *, name: str = MAIN_POLICY, greedy: bool = True
+    ) -> LoadedPolicy | OutsidePolicy:
         """The policy of one of `seeds`, by default the first. It needs no environment."""
         seed = self.seeds[0] if seed is None else seed
-        return LoadedPolicy(self._policy(seed, name), self._spaces, None if greedy else seed)
+        player = player_of(self, seed, name, seed)
+        if isinstance(player, OutsidePolicy):
+            return player
+        return LoadedPolicy(player, self._spaces, None if greedy else seed)
 
     def evaluate(
         self,
@@ -105,30 +125,43 @@ class Run:
         greedy: bool = True,
         env: Any = None,
         name: str = MAIN_POLICY,
+        env_options: Mapping[str, Any] | None = None,
+        env_info: str | Sequence[str] = (),
+        trace: str | os.PathLike | None = None,
+        episode_steps: int | None = None,
     ) -> Episodes:
         """Plays each trained seed on the same fresh episodes, which `seed` picks. Results have a row a seed.
 
-        `env` is another environment with the same spaces, to play in place of the run's own. `name` picks
-        the policy, if the agent has several.
+        `env` is another environment with the same spaces, to play in place of the run's own, and `env_options` go
+        on top of the run's own. `name` picks the policy, if the agent has several. With `env_info`, the result has
+        `.info`, each entry's total by seed and episode. `trace` is a CSV file that gets a row for each step.
         """
         if found := edits(self._playing, self.config, ("eval_greedy", "eval_least_steps")):
             message = f"{listed(found)} That is for evaluations during training. Here, use --stochastic or --episodes."
             warnings.warn(message, RunWarning, stacklevel=2)
-        count = self._playing.eval_episodes if episodes is None else episodes
-        config = updated(self._playing, {"eval_episodes": count, "seed": seed, "seeds": 1})
-        policies, opened = [self._policy(trained, name) for trained in self.seeds], self._env(env)
-        try:
-            evaluator = Evaluator(opened, config.eval_episodes, config.eval_episode_steps, greedy=greedy)
-            with contextlib.closing(evaluator):
-                results = [evaluator(policy, config.seed, Stream.PLAY) for policy in policies]
-        except EnvError as error:
-            raise EnvError(f"The environment {opened.name} failed: {error}.") from error
-        if not all(np.isfinite(result.returns).all() for result in results):
-            raise EnvError(f"The environment {opened.name} failed: a reward is NaN or infinite.")
-        return jax.tree.map(lambda *by_seed: np.stack(by_seed), *results)
+        quantities, path = read_quantities(env_info), None if trace is None else trace_path(trace)
+        request = request_of(self, episodes, episode_steps, seed, greedy=greedy, quantities=quantities)
+        players = [player_of(self, trained, name, request.seed) for trained in self.seeds]
+        opened = self._env(env, env_options)
+        if not (quantities or path or self.is_baseline):
+            return _scored(opened, players, request)
+        features = traced_features(opened.spaces) if path else {}
+        request = dataclasses.replace(request, tracked=request.episodes * bool(path), features=list(features))
+        played = [record(opened, player, request) for player in players]
+        require_offered(quantities, {name for each in played for name in each.offered}, opened.name)
+        if path:
+            groups = [({"seed": own}, each.tracks) for own, each in zip(self.seeds, played, strict=True)]
+            write_trace(path, opened.spaces, features.values(), keys_of(quantities), groups)
+        return by_seed(played, quantities)
 
     def watch(
-        self, out: str | os.PathLike | None = None, *, seed: int | None = None, env: Any = None, name: str = MAIN_POLICY
+        self,
+        out: str | os.PathLike | None = None,
+        *,
+        seed: int | None = None,
+        env: Any = None,
+        name: str = MAIN_POLICY,
+        env_options: Mapping[str, Any] | None = None,
     ) -> Path:
         """Writes a GIF of one trained seed playing a greedy episode, by default in the run folder."""
         seed = self.seeds[0] if seed is None else seed
@@ -136,7 +169,7 @@ class Run:
         if path.suffix.lower() != ".gif":
             raise InputError(f"out is {path}, but the gif is a GIF, so its name must end in .gif.")
         refuse_records(path)
-        policy, opened = self._policy(seed, name), self._env(env)
+        policy, opened = player_of(self, seed, name, seed), self._env(env, env_options)
         gif = make_gif(opened.name, play_episode(opened, policy, seed), self._playing.eval_episode_steps)
         write_requested(path, gif)
         return path
@@ -147,7 +180,7 @@ class Run:
 
     @property
     def policy_names(self) -> list[str]:
-        return sorted(self._templates[1], key=lambda name: name != MAIN_POLICY)
+        return [MAIN_POLICY] if self.is_baseline else sorted(self._templates[1], key=lambda name: name != MAIN_POLICY)
 
     @functools.cached_property
     def _agent(self) -> Agent:
@@ -169,13 +202,21 @@ class Run:
             warnings.warn(f"In {self.path}, {' '.join(log.problems)}", RunWarning, stacklevel=3)
         return log.rows
 
-    def _policy(self, seed: int, name: str) -> Policy:
+    def _require_policy(self, seed: int, name: str) -> None:
         if seed not in self.seeds:
             trained = f"{self.seeds[0]} to {self.seeds[-1]}" if self.seeds[1:] else self.seeds[0]
             raise InputError(f"seed is {seed!r}, but this run trained {trained}.")
-        name, envs = MAIN_POLICY if name == traits(self.config.agent).main_policy else name, self.config.agent.envs
         if name not in self.policy_names:
             raise unknown("policy", name, self.policy_names)
+
+    def _policy(self, seed: int, name: str) -> Policy:
+        if self.is_baseline:
+            raise InputError(
+                f"{self.path} is a baseline ({self.config.agent.source}), and has no weights of its own. "
+                "To make a tree of it, train one with --teacher."
+            )
+        name, envs = MAIN_POLICY if name == traits(self.config.agent).main_policy else name, self.config.agent.envs
+        self._require_policy(seed, name)
         clock = Clock(self.steps // envs, envs, ticks_in(self.config.horizon, envs))
         late = self._agent.untrained_until(clock) if implements(self._agent, TrainsPoliciesLate) else {}
         if clock.tick < late.get(name, 0):
@@ -195,18 +236,63 @@ class Run:
         state = from_arrays(shapes, arrays, checkpoint.manifest["left_out"])
         return eqx.filter_jit(lambda state: policies_of(self._agent, state)[name])(state["agent"])
 
-    def _env(self, other: Any) -> Env:
-        if other is not None:
-            return as_trained(open_env(other, use_masks=self.config.action_masks), self._spaces)
-        if self._playing.env != self.config.env:
-            return as_trained(open_config_env(self._playing, {}), self._spaces)
-        require_objects(self.config, self._objects, ("env",))
-        return as_trained(open_config_env(self._playing, self._objects), self._spaces)
+    def _env(self, other: Any, options: Mapping[str, Any] | None = None) -> Env:
+        source, options = task_of(self, other, options)
+        if other is not None or options != self._playing.env_options:
+            return fitted(self, open_env(source, options, use_masks=self.config.action_masks))
+        return fitted(self, open_config_env(self._playing, {"env": source}))
 
 
-def played_env(run: Run) -> str | None:
-    """The id of the environment that a run plays in, unless it is given another."""
-    return run._playing.env
+def _scored(env: Env, policies: Sequence[Any], request: Request) -> Episodes:
+    try:
+        evaluator = Evaluator(env, request.episodes, request.max_steps, greedy=request.greedy)
+        with contextlib.closing(evaluator):
+            results = [evaluator(policy, request.seed, Stream.PLAY) for policy in policies]
+    except EnvError as error:
+        raise EnvError(f"The environment {env.name} failed: {error}.") from error
+    if not all(np.isfinite(result.returns).all() for result in results):
+        raise EnvError(f"The environment {env.name} failed: a reward is NaN or infinite.")
+    return jax.tree.map(lambda *each: np.stack(each), *results)
+
+
+def request_of(run: Run, episodes: Any, episode_steps: Any, seed: Any, **rest: Any) -> Request:
+    """The numbers may be text, and are checked as settings are. The run's own stand in for those that are `None`."""
+    given = {"eval_episodes": episodes, "eval_episode_steps": episode_steps, "seed": seed, "seeds": 1}
+    config = updated(run._playing, {name: value for name, value in given.items() if value is not None})
+    return Request(config.eval_episodes, config.eval_episode_steps, config.seed, **rest)
+
+
+def task_of(run: Run, env: Any = None, options: Mapping[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    """The environment that a run plays in, and its options. Another environment takes none of the run's own."""
+    if not isinstance(options := options or {}, Mapping):
+        raise InputError(f"env_options is {options!r}, but must map names to values.")
+    check_option(dict(options), "env_options")
+    # They reach the environment in the form that they would in training.
+    options = dict(dataclasses.replace(run._playing, env_options=options).env_options)
+    if env is not None:
+        return env, options
+    if (source := run._playing.env) == run.config.env:
+        require_objects(run.config, run._objects, ("env",))
+        source = run._objects.get("env", source)
+    return source, {**run._playing.env_options, **options}
+
+
+def fitted(run: Run, env: Env) -> Env:
+    """The environment as the run saw its own, if their spaces agree."""
+    require_fit(env, run._spaces, str(run.path))
+    return as_trained(env, run._spaces)
+
+
+def player_of(run: Run, seed: int, name: str, playing_seed: int) -> Player:
+    """One seed's policy, of either kind. `playing_seed` is for random play."""
+    if not run.is_baseline:
+        return run._policy(seed, name)
+    run._require_policy(seed, name)
+    return open_stored(run._checkpoint, run._objects, playing_seed)
+
+
+def trained_spaces(run: Run) -> Spaces:
+    return run._spaces
 
 
 def raw_policy(run: Run, seed: int, name: str) -> tuple[Policy, Spaces]:

@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from jaxdaw.errors import unknown
+from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
 from jaxdaw.settings.ppo import PPO
@@ -62,6 +63,8 @@ def agent_names() -> list[str]:
 def default_agent(name: object) -> AgentSettings:
     """The default settings of the agent called `name`."""
     wanted = canonical(name).replace("_", "-")
+    if wanted == Baseline.name:
+        return Baseline()
     wanted = wanted if wanted in _BUILT_IN else respelt(wanted, agent_names())
     if wanted in _BUILT_IN:
         return _BUILT_IN[wanted]()

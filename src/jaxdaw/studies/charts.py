@@ -38,12 +38,19 @@ class Chart:
     ticks: list[str] = field(default_factory=list)
     """Labels for x = 0, 1, 2 and so on, where x is not a quantity."""
     log_x: bool = False
+    y_ticks: list[str] = field(default_factory=list)
 
 
 def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
     """By kind of return and axis, such as `evaluation-steps`."""
     series: dict[str, list[Series]] = {f"{k}-{x}": [] for k in ("evaluation", "training") for x in ("steps", "time")}
-    for rank, (record, *_) in enumerate(rows):
+    trained = [row.record for row in rows if not row.record.is_baseline]
+    ends = {"steps": max((x.steps for x in trained), default=1), "time": max((x.seconds for x in trained), default=1)}
+    for rank, (record, scores, *_) in enumerate(rows):
+        if record.is_baseline:
+            for view, own in series.items():
+                own.append(Series(record.name, [0, ends[view.split("-")[1]]], [*scores[:1] * 2], rank=rank))
+            continue
         for kind, policy, history in [
             ("training", "", record.training),
             *(("evaluation", *x) for x in record.evaluations.items()),
@@ -59,7 +66,7 @@ def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
 def effects(rows: Sequence[Standing]) -> list[Chart]:
     """For each setting that was varied, every finished run's score by its value, and the mean at each value."""
     scores = {x.record: {"": x.estimate.value, **x.others} for x in rows if x.estimate and x.record.finished}
-    runs, charts = [row.record for row in rows], []
+    runs, charts = [row.record for row in rows if not row.record.is_baseline], []
     # Across agents, nearly every setting differs along with the agent, and would say nothing of its own.
     names = dict.fromkeys(name for own in grouped(runs, lambda run: run.agent).values() for name in differing(own))
     for name in ["agent.name"] * (len(names) > 0 and len({run.agent for run in runs}) > 1) + list(names):

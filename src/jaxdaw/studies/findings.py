@@ -3,13 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxdaw.studies import charts
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.comparison import Overall, Standing, overall, standings
 from jaxdaw.studies.records import read_records
 from jaxdaw.studies.tables import comparison_rows
+
+if TYPE_CHECKING:
+    from jaxdaw.studies.decisions.results import Comparison
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,6 +23,8 @@ class Findings:
     curves: dict[str, dict[str, Chart]]
     effects: dict[str, list[Chart]]
     profiles: Chart | None
+    comparison: "Comparison | None" = None
+    """What the runs did on the same episodes, if they were played."""
 
     @staticmethod
     def of(folders: Sequence[str | os.PathLike], ranges: Mapping[str, tuple[float, float]]) -> "Findings":

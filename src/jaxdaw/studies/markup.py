@@ -1,7 +1,9 @@
 """HTML in which text is escaped unless it was made here."""
 
+import dataclasses
 import html
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -22,6 +24,14 @@ def table(header: Iterable[Any], rows: Iterable[Iterable[Any]], kind: str) -> Ma
     head = tag("thead", tag("tr", (tag("th", cell, scope="col") for cell in header)))
     body = (tag("tr", tag("th", first, scope="row"), (tag("td", cell) for cell in rest)) for first, *rest in rows)
     return tag("div", tag("table", head, tag("tbody", body), class_=kind), class_="scroll", tabindex=0)
+
+
+def chart_element(views: Mapping[str, Any], size: str = "") -> Markup:
+    """A chart's data by view, which `page.js` draws."""
+    # With no "<" in it, no name can end the script element.
+    data = json.dumps({key: dataclasses.asdict(chart) for key, chart in views.items()}, separators=(",", ":"))
+    script = tag("script", Markup(data.replace("<", "\\u003c")), type="application/json")
+    return tag("div", script, class_=f"chart {size}")
 
 
 def _joined(child: Any) -> str:

@@ -26,9 +26,14 @@ function layout(chart) {
   const xaxis = { ...axis(chart.x_label), type: chart.log_x ? "log" : "linear" };
   if (chart.log_x) Object.assign(xaxis, { dtick: 1, tickformat: "~g" });
   if (chart.ticks.length) Object.assign(xaxis, { tickvals: [...chart.ticks.keys()], ticktext: chart.ticks.map(plain) });
+  const yaxis = axis(chart.y_label);
+  if (chart.y_ticks.length) {
+    const range = [-0.4, chart.y_ticks.length - 0.6];
+    Object.assign(yaxis, { tickvals: [...chart.y_ticks.keys()], ticktext: chart.y_ticks.map(plain), range });
+  }
   return {
     xaxis,
-    yaxis: axis(chart.y_label),
+    yaxis,
     font: { family: "system-ui, sans-serif", color: "#5d6878" },
     margin: { t: 16, r: 10, b: 10, l: 10 },
     showlegend: false,
@@ -42,6 +47,8 @@ for (const element of document.querySelectorAll(".chart")) {
   const section = element.closest("section");
   const values = (selector) => [...section.querySelectorAll(selector)].map((each) => each.value);
   const draw = () => {
+    // Inside closed details a chart has no width yet.
+    if (element.closest("details:not([open])")) return;
     const chart = views[""] ?? views[values("[aria-pressed=true]").join("-")];
     const ticked = (series) => element.matches(".small") || values(":checked").includes(`${series.rank}`);
     // Bands have no name, and go beneath all the lines.
@@ -49,6 +56,7 @@ for (const element of document.querySelectorAll(".chart")) {
     Plotly.react(element, data, layout(chart), { responsive: true, displayModeBar: false });
   };
   section.addEventListener("change", draw);
+  element.closest("details")?.addEventListener("toggle", draw);
   draw();
 }
 

@@ -1,6 +1,5 @@
 """The report as one HTML page, which needs nothing beside itself."""
 
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from importlib import metadata, resources
@@ -11,7 +10,7 @@ from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.charts import COLOURS, MOST_EFFECTS, Chart
 from jaxdaw.studies.comparison import Overall, Standing, differing, other_policies
 from jaxdaw.studies.findings import Findings
-from jaxdaw.studies.markup import Markup, table, tag
+from jaxdaw.studies.markup import Markup, chart_element, table, tag
 from jaxdaw.studies.pictures import gather_pictures
 from jaxdaw.studies.records import Record
 from jaxdaw.studies.statistics import LEAST_SEEDS, LEAST_SEEDS_A_TASK, Estimate
@@ -36,19 +35,22 @@ def require_plotly() -> Any:
     return import_extra("plotly.offline", "report", "A report")
 
 
-def page(findings: Findings, title: str) -> str:
+def page(findings: Findings, title: str, opening: Sequence[Any] = (), method: str | None = None) -> str:
+    """`opening` are sections that come before those about training, and `method` says how they were made."""
     records = [row.record for rows in findings.ranked.values() for row in rows]
     counts = {"run": len(records), "seed": sum(len(record.seeds) for record in records), "task": len(findings.ranked)}
     problems = (tag("li", tag("b", name), ": ", problem) for name, problem in findings.damaged.items())
+    credit = f"Made with jaxdaw {metadata.version('jaxdaw')}. Charts by Plotly."
     body = [
         tag("h1", title),
+        [*opening, tag("h2", "Training, over seeds", class_="part")] if opening else None,
         tag("p", ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items()), class_="lead"),
         tag("aside", "Left out, because they are damaged:", tag("ul", problems)) if findings.damaged else None,
         _overall(findings.overall, findings.profiles) if findings.overall and findings.profiles else None,
         [_task(task, rows, findings.curves[task], findings.effects[task]) for task, rows in findings.ranked.items()],
-        _settings(records),
+        _settings([record for record in records if not record.is_baseline]),
         _pictures(records),
-        tag("footer", tag("p", _METHOD), tag("p", f"Made with jaxdaw {metadata.version('jaxdaw')}. Charts by Plotly.")),
+        tag("footer", (tag("p", text) for text in (method, _METHOD, credit) if text)),
     ]
     head = [
         tag("meta", charset="utf-8"),
@@ -90,17 +92,19 @@ def _task(task: str, rows: Sequence[Standing], curves: Mapping[str, Chart], effe
     notes = [f"The best {len(COLOURS)} are drawn. Tick others to add them."] * (len(rows) > len(COLOURS))
     if any(len(row.scores) < LEAST_SEEDS for row in rows):
         notes.append(f"Runs with fewer than {LEAST_SEEDS} seeds get no band: so few cannot say how far results vary.")
+    if any(row.record.is_baseline for row in rows):
+        notes.append("A baseline is a level line.")
     if others:
         notes.append(f"Dashed lines are a run's other policies: {', '.join(others)}.")
     return tag(
         "section",
         tag("header", tag("h2", task), tag("nav", switches)),
-        _chart(curves),
+        chart_element(curves),
         tag("p", " ".join(notes), class_="note") if notes else None,
         table(header, lines, "scores"),
         tag("h3", "What each setting did") if effects else None,
         tag("p", _EFFECTS, class_="note") if effects else None,
-        tag("div", (_chart({"": chart}, "small") for chart in effects), class_="effects"),
+        tag("div", (chart_element({"": chart}, "small") for chart in effects), class_="effects"),
     )
 
 
@@ -121,7 +125,7 @@ def _overall(overall: Overall, profiles: Chart) -> Markup:
     return tag(
         "section",
         tag("header", tag("h2", f"Across {len(overall.scales)} tasks")),
-        _chart({"": profiles}),
+        chart_element({"": profiles}),
         tag("p", f"Scores are normalised to run from 0 to 1. {scales}. {' '.join(overall.notes)}", class_="note"),
         table(("Method", "IQM", "95% interval", "Each seed", "Beats the first"), lines, "scores"),
     )
@@ -148,13 +152,6 @@ def _pictures(records: Sequence[Record]) -> Markup | None:
             galleries.append(tag("details", tag("summary", record.name), gallery, open=len(galleries) < _MOST_OPEN))
     note = "Click one to enlarge it." + f" The run folders hold {missing:,} more." * bool(missing)
     return tag("section", tag("h2", "Pictures"), tag("p", note, class_="note"), galleries) if galleries else None
-
-
-def _chart(views: Mapping[str, Chart], size: str = "") -> Markup:
-    # With no "<" in it, no name can end the script element.
-    data = json.dumps({key: dataclasses.asdict(chart) for key, chart in views.items()}, separators=(",", ":"))
-    script = tag("script", Markup(data.replace("<", "\\u003c")), type="application/json")
-    return tag("div", script, class_=f"chart {size}")
 
 
 def _label(name: str, rank: int, status: str) -> list[Any]:

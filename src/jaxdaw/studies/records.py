@@ -18,6 +18,7 @@ from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
 from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, LOCK, MANIFEST, METRICS, SUMMARY, TIMING
+from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import SUMMARIES, upgraded_config
 from jaxdaw.settings.sources import config_from_dict
@@ -66,14 +67,17 @@ class Record:
     def agent(self) -> str:
         return str(self.settings["agent.name"])
 
+    @property
+    def is_baseline(self) -> bool:
+        return self.agent == Baseline.name
+
     def scores(self, history: History | None = None) -> dict[int, float]:
         """By seed, at the latest evaluation. A seed that failed has none."""
         values = (history or self.evaluations[""]).values
         return {seed: x for seed, x in zip(self.seeds, values[-1:].ravel().tolist(), strict=False) if np.isfinite(x)}
 
 
-def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], dict[str, str]]:
-    """The runs in and under `folders`, and by name what is wrong with those that cannot be read."""
+def find_runs(folders: Sequence[str | os.PathLike]) -> list[Path]:
     found: dict[Path, Path] = {}
     for folder in (Path(each).expanduser() for each in folders):
         if not folder.is_dir():
@@ -81,8 +85,13 @@ def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], di
         if not (inside := list(_runs_under(folder))):
             raise InputError(f"There is no run in {folder}.")
         found |= {path.resolve(): Path(os.path.normpath(path.absolute())) for path in inside}
+    return list(found.values())
+
+
+def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], dict[str, str]]:
+    """The runs in and under `folders`, and by name what is wrong with those that cannot be read."""
     records, damaged = [], {}
-    for path, name in _names(list(found.values())).items():
+    for path, name in run_names(find_runs(folders)).items():
         try:
             records.append(_read(name, path))
         except InputError as error:
@@ -92,6 +101,18 @@ def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], di
     if not records:
         raise InputError("No run can be read. " + " ".join(f"{name}: {problem}" for name, problem in damaged.items()))
     return records, damaged
+
+
+def with_policy(given: Any) -> tuple[Any, str | None]:
+    """A run, and the one of its policies that `DIR:NAME` or a pair names."""
+    if isinstance(given, tuple):
+        return given
+    with contextlib.suppress(OSError, RuntimeError):
+        if isinstance(given, str) and not Path(given).expanduser().exists():
+            folder, _, policy = given.rpartition(":")
+            if folder and Path(folder).expanduser().is_dir():
+                return folder, policy
+    return given, None
 
 
 def _runs_under(folder: Path) -> Iterator[Path]:
@@ -105,7 +126,7 @@ def _runs_under(folder: Path) -> Iterator[Path]:
         seen.add(real)
 
 
-def _names(paths: list[Path]) -> dict[Path, str]:
+def run_names(paths: list[Path]) -> dict[Path, str]:
     """Each folder's name, with as many of its parents' as tell it from the others."""
     depths = dict.fromkeys(paths, 1)
     while True:

@@ -1,4 +1,4 @@
-"""Statistics over seeds and tasks, after Agarwal et al. (2021).
+"""Statistics over seeds and tasks, after Agarwal et al. (2021), and over paired episodes.
 
 Scores are one task's seeds, a matrix of seeds by tasks, or a mapping from each task to its seeds. Scores of different
 tasks must already be on one scale. Intervals resample the seeds within each task, and are the same on every call.
@@ -18,6 +18,7 @@ from jaxdaw.errors import InputError
 Scores = Mapping[Any, Sequence[float]] | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
 
 LEAST_SEEDS, LEAST_SEEDS_A_TASK = 5, 3
+LEAST_EPISODES = 5
 RESAMPLES = 4000
 
 
@@ -45,6 +46,38 @@ def interquartile_mean(scores: Scores, *, confidence: float = 0.95) -> Estimate:
         return Estimate(value, None, None)
     drawn = [np.sort(seeds)[rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))] for seeds in strata]
     return Estimate(value, *np.quantile(statistic(np.concatenate(drawn, axis=1)), _levels(sizes, confidence)).tolist())
+
+
+def paired_difference(scores: Any, baseline: Any, *, confidence: float = 0.95) -> Estimate:
+    """The mean of `scores - baseline`, which are lists by episode of results on the same episodes.
+
+    The interval is Student's. Rare large losses make that too short on their side, so that end moves out by
+    Johnson's (1978) correction for skew.
+    """
+    first, second = (_tasks({0: each})[0] for each in (scores, baseline))
+    if len(first) != len(second):
+        raise InputError(f"Paired scores need one each an episode, but there are {len(first)} and {len(second)}.")
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence is {confidence}, but must lie between 0 and 1.")
+    differences, count = first - second, len(first)
+    value, spread = float(differences.mean()), float(differences.std())
+    if count < LEAST_EPISODES:
+        return Estimate(value, None, None)
+    skew = float((((differences - value) / spread) ** 3).mean()) if spread else 0.0
+    reach, error = float(special.stdtrit(count - 1, (1 + confidence) / 2)), spread / math.sqrt(count - 1)
+    shift = skew * (2 * reach**2 + 1) / (6 * math.sqrt(count))
+    return Estimate(value, value - (reach - min(shift, 0)) * error, value + (reach + max(shift, 0)) * error)
+
+
+def worst_tenth(returns: Float[np.ndarray, "seeds episodes"]) -> Float[np.ndarray, "seeds episodes"]:
+    """Each episode's part in the mean of the lowest tenth (Rockafellar and Uryasev 2000).
+
+    Their mean is that figure, and their spread is its uncertainty, so they can be paired as returns are.
+    """
+    count = returns.shape[1]
+    lowest = math.ceil(count / 10)
+    edge = np.sort(returns, axis=1)[:, [min(lowest, count - 1)]]
+    return edge - np.maximum(edge - returns, 0) * count / lowest
 
 
 def middle_mean(scores: Sequence[float] | np.ndarray) -> float:

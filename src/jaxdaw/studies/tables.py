@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxdaw.errors import no_formula
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import Standing
 from jaxdaw.studies.statistics import Estimate
@@ -36,11 +37,9 @@ def comparison_rows(ranked: Mapping[str, Sequence[Standing]]) -> list[dict[str, 
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
-
     def cell(value: Any) -> Any:
         value = shown(value) if isinstance(value, list | dict) else value
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+        return no_formula(value) if isinstance(value, str) else value
 
     text, names = io.StringIO(), columns_of(rows)
     csv.writer(text).writerows(map(cell, line) for line in [names, *(map(row.get, names) for row in rows)])

@@ -19,7 +19,9 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.policies.loaded import act
+from jaxdaw.policies.outside import OutsidePolicy
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.evaluation.players import Heard, Player, blank_memory, chosen, taking_own_actions
 from jaxdaw.runs.execution.seed_batch import row_of
 
 
@@ -31,9 +33,10 @@ class Moment(NamedTuple):
     """Call it before asking for the next moment. It gives `None` if the environment cannot draw."""
 
 
-def play_episode(env: Env, policy: Policy, seed: int, device: Any = None) -> Generator[Moment, None, None]:
+def play_episode(env: Env, policy: Player, seed: int, device: Any = None) -> Generator[Moment, None, None]:
     """Every moment from the first observation to the final one."""
-    policy, start = jax.device_put((policy, np.uint32(seed)), device)
+    start = jax.device_put(np.uint32(seed), device)
+    policy = policy if isinstance(policy, OutsidePolicy) else jax.device_put(policy, device)
     return _on_host(env, policy, seed) if isinstance(env, HostEnv) else _compiled(env, policy, start)
 
 
@@ -51,28 +54,34 @@ def _move(env: CompiledEnv, policy: Policy, memory: Any, key: Any, state: Any, p
     return memory, key, state, step.reached, step.terminated | step.truncated
 
 
-def _compiled(env: CompiledEnv, policy: Policy, seed: Any) -> Generator[Moment, None, None]:
+def _compiled(env: CompiledEnv, player: Player, seed: Any) -> Generator[Moment, None, None]:
     def draw() -> Picture | None:
         return env.env.draw(jax.device_get(state.inner)) if hasattr(env.env, "draw") else None
 
-    (key, state, percept), memory, ended = _start(env, seed), policy.blank_memory(1), False
+    (key, state, percept), memory, ended = _start(env, seed), blank_memory(player, 1), False
+    moved = taking_own_actions(env) if isinstance(player, OutsidePolicy) else env
     yield Moment(percept, 0.0, draw)
     while not ended:
-        memory, key, state, percept, ended = _move(env, policy, memory, key, state, percept)
+        policy = chosen(player, env.spaces, jax.device_get(percept)) if isinstance(player, OutsidePolicy) else player
+        memory, key, state, percept, ended = _move(moved, policy, memory, key, state, percept)
         yield Moment(percept, percept.reward, draw)
 
 
-def _on_host(env: HostEnv, policy: Policy, seed: int) -> Generator[Moment, None, None]:
+def _on_host(env: HostEnv, player: Player, seed: int) -> Generator[Moment, None, None]:
     drawable = dataclasses.replace(env, make=functools.partial(_make_drawable, env))
     with contextlib.closing(SyncVectorEnv(drawable, 1)) as copies:
+        heard = Heard(copies)
 
         def draw() -> Picture | None:
             return copies.envs[0].render() if copies.envs[0].render_mode == "rgb_array" else None
 
-        percept, memory, ended = copies.reset(host_seeds(seed, Stream.PLAY, 0, 1)), policy.blank_memory(1), False
+        percept, memory, ended = copies.reset(host_seeds(seed, Stream.PLAY, 0, 1)), blank_memory(player, 1), False
         yield Moment(row_of(percept, 0), 0.0, draw)
         while not ended:
-            memory, action, _ = act(policy, memory, percept, None, env.spaces)
+            if isinstance(player, OutsidePolicy):
+                action = [heard.ask(player, percept, 0)]
+            else:
+                memory, action, _ = act(player, memory, percept, None, env.spaces)
             step = copies.move(np.asarray(action), np.ones(1, bool))
             percept, ended = step.reached, step.terminated[0] or step.truncated[0]
             yield Moment(row_of(percept, 0), copies.scores()[0], draw)

@@ -42,7 +42,7 @@ def play_compiled(
         act_key, move_key = jax.random.split(jax.random.fold_in(play_key, count))
         memory, action = policy(memory, percept, None if greedy else act_key)
         states, step = jax.vmap(env.move)(jax.random.split(move_key, episodes), states, action)
-        return count + 1, *_score(results, running, step, step.reached.reward, jnp), states, step.reached, memory
+        return count + 1, *add_step(results, running, step, step.reached.reward, jnp), states, step.reached, memory
 
     states, percept = jax.vmap(env.reset)(jax.random.split(reset_key, episodes))
     results = Episodes(jnp.zeros(episodes), jnp.zeros(episodes, jnp.int32), jnp.zeros(episodes, bool))
@@ -50,7 +50,7 @@ def play_compiled(
     return jax.lax.while_loop(unfinished, tick, start)[2]
 
 
-def _score(results: Episodes, running: Any, step: Step, scores: Any, xp: Any) -> tuple[Any, Episodes]:
+def add_step(results: Episodes, running: Any, step: Step, scores: Any, xp: Any) -> tuple[Any, Episodes]:
     returns, terminated = results.returns + xp.where(running, scores, 0), running & step.terminated
     results = Episodes(returns, results.lengths + running, results.terminated | terminated)
     return running & ~(step.terminated | step.truncated), results
@@ -136,5 +136,5 @@ class Evaluator:
                 memory, action, key = act(policy, memory, percept, key, self.env.spaces)
                 step = copies.move(np.asarray(action), running)
                 scores = copies.scores() if beneath else step.reached.reward
-                (running, results), percept = _score(results, running, step, scores, np), step.reached
+                (running, results), percept = add_step(results, running, step, scores, np), step.reached
             yield results

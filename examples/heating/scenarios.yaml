@@ -1,0 +1,3 @@
+As trained: {}
+Night peak: {peak: night}
+Cold snap: {weather: -8}

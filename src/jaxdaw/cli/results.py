@@ -1,0 +1,39 @@
+"""Played episodes as JSON, and the names of what was played."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from jaxdaw import Comparison
+    from jaxdaw.core.steps import Episodes
+
+
+def episodes_json(seeds: Sequence[int], episodes: "Episodes") -> str:
+    return json.dumps(_by_seed(seeds, episodes))
+
+
+def comparison_json(comparison: "Comparison") -> str:
+    from jaxdaw.studies.decisions.verdict import sentences
+
+    runs = [
+        {"scenario": scenario, "run": run, **_by_seed(comparison.seeds[run], episodes)}
+        for scenario, by_run in comparison.results.items()
+        for run, episodes in by_run.items()
+    ]
+    about = {name: getattr(comparison, name) for name in ("env", "episodes", "scenarios", "against", "notes")}
+    return json.dumps(about | {"verdict": " ".join(sentences(comparison)), "rows": comparison.rows(), "runs": runs})
+
+
+def task_name(env: Any, options: Mapping[str, Any]) -> str:
+    return str(env) + f" ({', '.join(f'{name}={value}' for name, value in options.items())})" * bool(options)
+
+
+def _by_seed(seeds: Sequence[int], episodes: "Episodes") -> dict[str, Any]:
+    values: dict[str, Any] = {"seeds": seeds} | {name: rows.tolist() for name, rows in episodes._asdict().items()}
+    if info := getattr(episodes, "info", None):
+        # JSON has no NaN.
+        values["info"] = {name: np.ma.masked_invalid(rows).tolist() for name, rows in info.items()}
+    return values

@@ -1,0 +1,71 @@
+"""Whether a stored policy can play in an environment, and whether several can be given the same episodes."""
+
+import contextlib
+import warnings
+
+import jax
+import numpy as np
+
+from jaxdaw.core.naming import with_matched_names
+from jaxdaw.core.spaces import Box, Space, Spaces, name_of
+from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.envs.host.sync import SyncVectorEnv, random_action
+from jaxdaw.envs.registry import Env
+from jaxdaw.errors import EnvError, InputError, RunWarning
+
+_TRIAL_STEPS = 20
+
+
+def require_fit(env: Env, trained: Spaces, run_name: str) -> None:
+    """Names the first way in which the spaces differ."""
+    found = env.spaces.under_rules(trained.rules)
+    opening = f"The spaces of {env.name} are not those that this run was trained on ({run_name}):"
+    if found.paths != trained.paths:
+        ours, theirs = (", ".join(map(name_of, each.paths)) for each in (found, trained))
+        raise InputError(f"{opening} it gives {ours}, and the run takes {theirs}.")
+    for path, ours, theirs in zip(found.paths, found.observation, trained.observation, strict=True):
+        boxes = isinstance(ours, Box) and isinstance(theirs, Box)
+        if (ours.shape, ours.stored_dtype) != (theirs.shape, theirs.stored_dtype) if boxes else ours != theirs:
+            raise InputError(f"{opening} its {name_of(path)} is {_described(ours)}, not {_described(theirs)}.")
+    if found.action != trained.action:
+        raise InputError(f"{opening} its action is {_described(found.action)}, not {_described(trained.action)}.")
+    if trained.masked and not found.masked:
+        raise InputError(f"{opening} it has no action masks.")
+    for kind in ("feature_names", "action_names") if trained.names_matched else ("action_names",):
+        ours, theirs = getattr(with_matched_names(found), kind), getattr(trained, kind)
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            message = f"{env.name} has its {kind} in the order {ours}, but {run_name} takes them to be {theirs}."
+            warnings.warn(message, RunWarning, stacklevel=4)
+
+
+def follows_seed(env: Env) -> bool:
+    """One that counts through its days, or draws from a global generator, gives another episode each time."""
+    if not isinstance(env, HostEnv):
+        return True
+    # A failure is left for the real episodes to meet and report.
+    with contextlib.suppress(EnvError), contextlib.closing(SyncVectorEnv(env, 1)) as copy:
+        return _trial(copy) == _trial(copy)
+    return True
+
+
+def _trial(copy: SyncVectorEnv) -> list[bytes]:
+    rng, percepts = np.random.default_rng(0), [copy.reset([0])]
+    for _ in range(_TRIAL_STEPS):
+        mask = None if percepts[-1].action_mask is None else np.asarray(percepts[-1].action_mask[0])
+        step = copy.move(random_action(copy.spaces, mask, rng)[None], np.ones(1, bool))
+        percepts.append(step.reached)
+        if step.terminated[0] or step.truncated[0]:
+            break
+    return [leaf.tobytes() for leaf in jax.tree.leaves(percepts)]
+
+
+def _described(space: Space) -> str:
+    if isinstance(space, Box):
+        low, high = (
+            f"{bound[0]:g}" if len(bound) == 1 else f"{list(bound)!s:.60}" for bound in (space.low, space.high)
+        )
+        return f"Box({low}, {high}, {space.shape}, {space.dtype})"
+    start = f", start={list(space.starts) if space.shape else space.starts[0]}" * any(space.starts)
+    kind = f", dtype={space.dtype}" * (space.dtype != "int64")
+    sizes = f"MultiDiscrete({list(space.sizes)!s:.60}" if space.shape else f"Discrete({space.sizes[0]}"
+    return f"{sizes}{start}{kind})"
