@@ -17,7 +17,7 @@ from jaxdaw.runs.stored import raw_policy
 PAIR = Box((2,), "float32", (-0.1,), (0.1,))
 DISCRETE = Spaces((PAIR,), ((),), Choices((), "int64", (3,), (1,)))
 CONTINUOUS = dataclasses.replace(DISCRETE, action=PAIR)
-STORED = ROOT / "tests/promises/stored_runs"
+STORED = ROOT / "tests/promises/stored_runs/format-1"
 
 
 def linear_model(weights, path="model.onnx"):

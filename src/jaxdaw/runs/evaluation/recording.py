@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Shaped, UInt
 
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds, stream_key
@@ -185,7 +185,7 @@ def _move(
     memory: Any,
     states: Any,
     percept: Percept,
-    clock: Int[Array, "3"],
+    clock: UInt[Array, "3"],
     *,
     env: CompiledEnv,
     episodes: int,

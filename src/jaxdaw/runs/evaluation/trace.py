@@ -89,9 +89,9 @@ def write_trace(
 
 
 def _cell(value: float) -> str:
-    """The shortest text that reads back as the number, in float32 if that is what it was."""
+    """To the digits of float32, if that is what it was."""
     if math.isnan(value):
         return ""
     if abs(value) < 1e15 and value == int(value):
         return str(int(value))
-    return str(np.float32(value)) if abs(value) < 1e38 and float(np.float32(value)) == value else repr(value)
+    return str(np.float32(value)) if abs(value) < 1e38 and float(np.float32(value)) == value else f"{value:.15g}"
