@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 KILOWATTS, DEGREES_AN_HOUR = (0.0, 1.5, 4.0), (0.0, 1.3, 3.0)
-PEAK_HOURS = {"evening": range(16, 21), "night": range(0, 5)}
+PEAK_HOURS = {"evening": range(16, 21), "night": range(5)}
 
 
 class House(gymnasium.Env):

@@ -1,9 +1,12 @@
+from .agents.common.fine_tuning import FineTunes as FineTunes
 from .agents.common.hooks import ChecksBudget as ChecksBudget
 from .agents.common.hooks import ChecksRewards as ChecksRewards
+from .agents.common.hooks import ChoosesEpisodes as ChoosesEpisodes
 from .agents.common.hooks import HasOptionalState as HasOptionalState
 from .agents.common.hooks import Measures as Measures
 from .agents.common.hooks import NeedsWorkingMemory as NeedsWorkingMemory
 from .agents.common.hooks import ReportsStatus as ReportsStatus
+from .agents.common.hooks import Restarts as Restarts
 from .agents.common.hooks import Staged as Staged
 from .agents.common.hooks import Status as Status
 from .agents.common.hooks import Tabulated as Tabulated
@@ -68,6 +71,7 @@ from .settings.recurrent_dqn import RecurrentDQN as RecurrentDQN
 from .settings.tandem import Fork as Fork
 from .settings.tandem import Tandem as Tandem
 from .settings.tandem import TandemLearner as TandemLearner
+from .settings.tree_search import TreeSearch as TreeSearch
 from .settings.trees import Cart as Cart
 from .settings.trees import SoftTree as SoftTree
 from .settings.trees import Tree as Tree

@@ -66,6 +66,7 @@ def test_only_playing_imports_the_rule_and_an_edit_is_noticed(command, monkeypat
     assert jaxdaw.load("rule").policy_names == ["main"] and jaxdaw.report("rule").rows()[0]["agent"] == "baseline"
     refusals = {
         "export rule --out x.onnx": "is a baseline",
+        "export rule --out x.c --verify": "is a baseline",
         "resume rule": "nothing to train or resume",
         "train rule/config.yaml": "nothing to train or resume",
         f"baseline random --env {STALL} --out rule": "already holds a run",

@@ -15,7 +15,7 @@ from jaxdaw.settings.numerals import read_float
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
-_WITHOUT_FLAG = {"agent", "env_options", "python_objects"}
+_WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
 _RUN_TOPICS = {"evaluation": "^eval_", "logs": "^(log_|outputs|env_info|tensorboard|wandb)", "execution": ""}
 _AGENT_TOPICS = {
     "exploration": "epsilon|entropy|explor|greedy|_std",
@@ -67,7 +67,9 @@ def respelt_flags(config: Config, arguments: Sequence[str]) -> list[str]:
 
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
     """The help shows the values in `config`: first the settings that are often changed, then the rest by topic."""
-    first = ["env", "steps", "seed", "seeds", *(f"agent.{name}" for name in traits(config.agent).often_changed.split())]
+    taught = "teacher" in traits(config.agent).parts
+    first = ["env", *["teacher"] * taught, "steps", "seed", "seeds"]
+    first += [f"agent.{name}" for name in traits(config.agent).often_changed.split()]
     section = functools.cache(lambda title: parser.add_argument_group(title))
     flags = {}
     for name, kinds, kind in switchable(config):
@@ -81,6 +83,8 @@ def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
     rest = sorted((name for name in flags if name not in (*first, *_WITHOUT_FLAG)), key=_topic_order)
     for name in [name for name in first if name in flags] + rest:
         spellings, text, form = flags[name]
+        # An agent that takes no teacher still parses the flag, so that its refusal can say which agents do.
+        text = argparse.SUPPRESS if name == "teacher" and not taught else text
         group, form = section("often changed" if name in first else _topic(name)), {"metavar": "X", "help": text} | form
         group.add_argument(*spellings, dest=_PREFIX + name, default=argparse.SUPPRESS, **form)
         if name == "env":

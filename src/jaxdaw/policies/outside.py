@@ -82,8 +82,12 @@ class OutsidePolicy:
 
     def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
         """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
+        refuse_invalid(self._spaces, observation)
+        return self.answer(observation, reward, action_mask)
+
+    def answer(self, observation: Any, reward: float | None, action_mask: Any) -> Any:
+        """The same, for an observation that has been checked."""
         spaces = self._spaces
-        refuse_invalid(spaces, observation)
         if action_mask is None and spaces.masked and spaces.mask_in_observation:
             action_mask = observation[MASK_KEY]
         mask = None if action_mask is None else _usable(spaces, spaces.flatten_mask(action_mask, np))
@@ -171,6 +175,11 @@ def _usable(spaces: Spaces, mask: Bool[np.ndarray, " choices"]) -> Bool[np.ndarr
 
 def _valid(spaces: Spaces, given: Any, mask: Bool[np.ndarray, " choices"] | None) -> Any:
     space, size = spaces.action, math.prod(spaces.action.shape)
+    # The checks below cost more than a step of most environments, and the usual answer needs none of them.
+    if isinstance(given, int | np.integer) and isinstance(space, Choices) and not space.shape:
+        place = int(given) - space.starts[0]
+        if 0 <= place < space.sizes[0] and (mask is None or mask[place]):
+            return int(given)
     try:
         array = np.asarray(given)
     except ValueError:

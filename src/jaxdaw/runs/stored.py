@@ -43,7 +43,7 @@ from jaxdaw.runs.storage.edits import FIXED, TASK, edits, listed
 from jaxdaw.runs.storage.files import refuse_records, write_requested
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, EVALUATIONS, METRICS
-from jaxdaw.runs.stored_baseline import open_stored
+from jaxdaw.runs.stored_baseline import NoWeights, open_stored
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
@@ -211,10 +211,7 @@ class Run:
 
     def _policy(self, seed: int, name: str) -> Policy:
         if self.is_baseline:
-            raise InputError(
-                f"{self.path} is a baseline ({self.config.agent.source}), and has no weights of its own. "
-                "To make a tree of it, train one with --teacher."
-            )
+            return NoWeights(self.path, self.config.agent.source)
         name, envs = MAIN_POLICY if name == traits(self.config.agent).main_policy else name, self.config.agent.envs
         self._require_policy(seed, name)
         clock = Clock(self.steps // envs, envs, ticks_in(self.config.horizon, envs))

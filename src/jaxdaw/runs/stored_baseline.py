@@ -6,7 +6,7 @@ import warnings
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -18,6 +18,21 @@ from jaxdaw.runs.storage.checkpoint import Checkpoint
 
 POLICY_OBJECT = "policy"
 _MODEL, _CODE = "onnx_model", "code_crc32"
+
+
+class NoWeights(NamedTuple):
+    """A baseline's `Policy`. Whatever is asked of it, such as an export, is refused, and no code is imported."""
+
+    path: Path
+    source: str
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            f"{self.path} is a baseline ({self.source}), and has no weights of its own. "
+            "To make a tree of it, train one with --teacher."
+        )
+
+    blank_memory = scores = forest = __call__
 
 
 def stored_form(source: Any) -> tuple[Arrays, dict[str, Any]]:

@@ -13,6 +13,7 @@ from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.spellings import canonical, respelt
 from jaxdaw.settings.tandem import Tandem
+from jaxdaw.settings.tree_search import TreeSearch
 
 ENTRY_POINT_GROUP = "jaxdaw.agents"
 
@@ -53,7 +54,9 @@ def traits(settings: AgentSettings) -> Traits:
     return Traits(**{name: getattr(settings, name) for name in Traits._fields if hasattr(settings, name)})
 
 
-_BUILT_IN: dict[str, type[AgentSettings]] = {x.name: x for x in (DQN, PPO, Distil, RecurrentDQN, R2D2, Tandem)}
+_BUILT_IN: dict[str, type[AgentSettings]] = {
+    x.name: x for x in (DQN, PPO, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
+}
 
 
 def agent_names() -> list[str]:

@@ -21,7 +21,7 @@ from jaxdaw.envs.registry import Env
 from jaxdaw.policies.loaded import act
 from jaxdaw.policies.outside import OutsidePolicy
 from jaxdaw.policies.protocol import Policy
-from jaxdaw.runs.evaluation.players import Heard, Player, blank_memory, chosen, taking_own_actions
+from jaxdaw.runs.evaluation.players import Heard, Player, blank_memory, chosen
 from jaxdaw.runs.execution.seed_batch import row_of
 
 
@@ -59,11 +59,10 @@ def _compiled(env: CompiledEnv, player: Player, seed: Any) -> Generator[Moment, 
         return env.env.draw(jax.device_get(state.inner)) if hasattr(env.env, "draw") else None
 
     (key, state, percept), memory, ended = _start(env, seed), blank_memory(player, 1), False
-    moved = taking_own_actions(env) if isinstance(player, OutsidePolicy) else env
     yield Moment(percept, 0.0, draw)
     while not ended:
         policy = chosen(player, env.spaces, jax.device_get(percept)) if isinstance(player, OutsidePolicy) else player
-        memory, key, state, percept, ended = _move(moved, policy, memory, key, state, percept)
+        memory, key, state, percept, ended = _move(env, policy, memory, key, state, percept)
         yield Moment(percept, percept.reward, draw)
 
 

@@ -1,16 +1,13 @@
 """Lets a policy from outside play where a trained one does: on raw observations, and with its actions unscaled."""
 
-import dataclasses
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Shaped
+from jaxtyping import Array, Int
 
-from jaxdaw.core.spaces import Box, Choices, Spaces
+from jaxdaw.core.spaces import Choices, RawAction, Spaces
 from jaxdaw.core.steps import Percept
-from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.host.wrappers import tap
 from jaxdaw.errors import EnvError
@@ -23,9 +20,9 @@ Player = Policy | OutsidePolicy
 class Chosen(NamedTuple):
     """Stands in a compiled program for a policy that has already acted on the host."""
 
-    action: Shaped[Array, "1 size"]
+    action: Int[Array, "1 size"] | RawAction
 
-    def __call__(self, memory: Any, _percept: Percept, _key: Any) -> tuple[Any, Shaped[Array, "1 size"]]:
+    def __call__(self, memory: Any, _percept: Percept | None, _key: Any) -> tuple[Any, Any]:
         return memory, self.action
 
 
@@ -34,23 +31,15 @@ def blank_memory(player: Player, batch: int) -> Any:
     return player.reset() if isinstance(player, OutsidePolicy) else player.blank_memory(batch)
 
 
-def taking_own_actions(env: CompiledEnv) -> CompiledEnv:
-    """Scaling an action to an agent's form and back would round it."""
-    space = env.spaces.action
-    if isinstance(space, Choices):
-        plain = dataclasses.replace(space, starts=(0,) * len(space.sizes))
-    else:
-        plain = Box(space.shape, "float32", (-math.inf,), (math.inf,))
-    return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, action=plain))
-
-
 def chosen(policy: OutsidePolicy, spaces: Spaces, percept: Percept) -> Any:
-    """Its answer to one percept of a JAX environment, for `taking_own_actions`."""
+    """Its answer to one percept of a JAX environment."""
     if not all(np.isfinite(array).all() for array in (*percept.observation, percept.reward)):
         raise EnvError("a reward or an observation is NaN, infinite or outside its space")
-    action = policy(spaces.nest(percept.observation), float(percept.reward), action_mask=percept.action_mask)
-    array: Any = np.asarray(action, np.int32 if isinstance(spaces.action, Choices) else np.float32)
-    return Chosen(array.reshape(1, -1))
+    action = policy.answer(spaces.nest(percept.observation), float(percept.reward), percept.action_mask)
+    row: Any = np.reshape(action, (1, -1))
+    if isinstance(spaces.action, Choices):
+        return Chosen((row - spaces.action.starts).astype(np.int32))
+    return Chosen(RawAction(row.astype(np.float32)))
 
 
 class Heard:
@@ -67,7 +56,7 @@ class Heard:
 
     def ask(self, policy: OutsidePolicy, percept: Percept, row: int) -> Any:
         mask = None if percept.action_mask is None else percept.action_mask[row]
-        return policy(self.results[row][0], float(percept.reward[row]), action_mask=mask)
+        return policy.answer(self.results[row][0], float(percept.reward[row]), mask)
 
     def _hear(self, row: int, _arguments: tuple, result: tuple) -> None:
         self.results[row] = result

@@ -26,7 +26,7 @@ from jaxdaw.errors import EnvError, InputError
 from jaxdaw.policies.loaded import act
 from jaxdaw.policies.outside import OutsidePolicy
 from jaxdaw.runs.evaluation.evaluator import MAX_HOST_COPIES, add_step
-from jaxdaw.runs.evaluation.players import Heard, Player, blank_memory, chosen, taking_own_actions
+from jaxdaw.runs.evaluation.players import Heard, Player, blank_memory, chosen
 from jaxdaw.runs.evaluation.quantities import Quantity, keys_of
 
 
@@ -143,19 +143,18 @@ class _Batch:
 
 
 def _compiled(env: CompiledEnv, player: Player, request: Request, offered: dict[str, bool]) -> Iterator[Recording]:
-    informed: Any = with_info(env, keys_of(request.quantities))
     offered |= offered_by(env)
     outside, seed, count = isinstance(player, OutsidePolicy), np.uint32(request.seed), request.episodes
-    width, moved = (1, taking_own_actions(informed)) if outside else (count, informed)
-    move = functools.partial(_move, env=moved, episodes=count, greedy=request.greedy or outside)
+    width, informed = 1 if outside else count, with_info(env, keys_of(request.quantities))
+    move = functools.partial(_move, env=informed, episodes=count, greedy=request.greedy or outside)
     starts = jax.device_get(_start(seed, env=env, episodes=count))
     for first in range(0, count, width):
         states, percept = jax.tree.map(lambda leaf, first=first: leaf[first : first + width], starts)
         batch, memory = _Batch(request, first, range(width), width, np.float32), blank_memory(player, width)
         while batch.going:
             policy = chosen(player, env.spaces, jax.tree.map(lambda x: x[0], percept)) if outside else player
-            clock = np.uint32([seed, batch.ticks, first])
-            memory, states, *shown = move(policy, memory, states, percept, clock)
+            clock = np.array([seed, batch.ticks, first], np.uint32)
+            memory, states, *shown = move(policy, memory, states, None if outside else percept, clock)
             action, step = jax.tree.map(np.asarray, shown)
             batch.add(_Tick(percept, action, step, step.reached.reward))
             percept = step.reached
@@ -184,7 +183,7 @@ def _move(
     policy: Any,
     memory: Any,
     states: Any,
-    percept: Percept,
+    percept: Percept | None,
     clock: UInt[Array, "3"],
     *,
     env: CompiledEnv,
@@ -195,9 +194,10 @@ def _move(
     seed, tick, first = clock
     act_key, move_key = jax.random.split(jax.random.fold_in(_keys(seed)[1], tick))
     memory, action = policy(memory, percept, None if greedy else act_key)
-    keys = jax.random.split(move_key, episodes)[first + jnp.arange(len(action), dtype=jnp.uint32)]
+    own = env.spaces.action.from_agent(action)
+    keys = jax.random.split(move_key, episodes)[first + jnp.arange(len(own), dtype=jnp.uint32)]
     states, step = jax.vmap(env.move)(keys, states, action)
-    return memory, states, env.spaces.action.from_agent(action), step._replace(following=None)
+    return memory, states, own, step._replace(following=None)
 
 
 def _on_host(env: HostEnv, player: Player, request: Request, offered: dict[str, bool]) -> Iterator[Recording]:

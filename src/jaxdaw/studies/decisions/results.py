@@ -96,7 +96,9 @@ class Comparison:
             difference = self.difference(run, scenario, measure) if other else None
             shares = self.shares(run, scenario) if other and measure == RETURN else (None, None)
             return {
-                "scenario": scenario, "run": run, "measure": measure,
+                "scenario": scenario,
+                "run": run,
+                "measure": measure,
                 **dict(zip(("mean", "low", "high"), self.score(run, scenario, measure) or blank, strict=True)),
                 "against": self.against if other else None,
                 **dict(zip(("difference", "difference_low", "difference_high"), difference or blank, strict=True)),
