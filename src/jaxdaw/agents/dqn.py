@@ -7,10 +7,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdaw.agents.common.fine_tuning import held_until_learning, is_among
 from jaxdaw.agents.common.hooks import unscaled_rewards
 from jaxdaw.agents.common.pace import GreedyBreaks, RegularPace
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.common.q_learning import QTrainState, empty_buffer, epsilon_schedule, update_target, working_bytes
+from jaxdaw.agents.common.q_learning import (
+    QTrainState,
+    empty_buffer,
+    epsilon_schedule,
+    is_random,
+    update_target,
+    working_bytes,
+)
 from jaxdaw.core.clock import Clock, shared
 from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets
 from jaxdaw.core.normalisation import Normaliser
@@ -54,11 +62,12 @@ class DQNAgent:
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
         epsilon = jnp.where(self.pace.is_greedy(clock.tick), 0.0, self.epsilon(clock))
-        epsilon = jnp.where(clock.tick < self.pace.warmup_ticks, 1.0, epsilon)
+        epsilon = jnp.where(is_random(clock.tick < self.pace.warmup_ticks, self.parts), 1.0, epsilon)
         return state, self._policy(state, epsilon)(None, percept, key)[1]
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
-        normaliser = state.normaliser.including(transitions.before.observation)
+        moved = state.normaliser.including(transitions.before.observation)
+        normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.parts)
         replay = state.replay.add(preprocess_transition(transitions, self.settings.rewards))
         return DQNState(state.learner, normaliser, replay)
 
@@ -105,6 +114,12 @@ class DQNAgent:
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         return epsilon_schedule(self.settings, self.parts, clock, clock, self.settings.epsilon_steps)
+
+    def start_from(self, state: DQNState, source: DQNState) -> DQNState:
+        return DQNState(state.learner.starting_from(source.learner), source.normaliser, state.replay)
+
+    def inherits(self, setting: str) -> bool:
+        return is_among(setting, "network duelling quantiles normalise_observations")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
         remedy = "Scale them in the environment, set agent.rewards.clip, or use ppo."

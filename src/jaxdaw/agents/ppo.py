@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
+from jaxdaw.agents.common.fine_tuning import OBSERVATION_SCALE, is_among
 from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.pace import RolloutPace
 from jaxdaw.agents.common.protocol import Metrics
@@ -305,6 +306,19 @@ class PPOAgent:
         if self.recurrent and isinstance(shape, Network):
             return recurrent_mlp(self.spaces, outputs, shape, self.settings, self.parts, key, gain)
         return build_model(self.parts.get(name), self.spaces, outputs, shape, key, gain)
+
+    def start_from(self, state: PPOState, source: PPOState) -> PPOState:
+        """The scale of rewards comes too, since the critic's values are in its units."""
+        actor = self.final_policy(source).actor
+        return state._replace(
+            learner=state.learner._replace(actor=actor, critic=source.learner.critic),
+            normaliser=source.normaliser,
+            reward_scale=source.reward_scale._replace(returns=state.reward_scale.returns),
+            average=state.average and state.average._replace(value=actor),
+        )
+
+    def inherits(self, setting: str) -> bool:
+        return is_among(setting, f"actor critic memory inputs initial_std {OBSERVATION_SCALE}")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
         settings, remedy = self.settings, "Turn agent.normalise_rewards on."

@@ -30,6 +30,7 @@ class R2D2Agent:
         self.metrics, self.pace = (*self.q.metrics, *_STALENESS), self.q.pace
         self.updates, self.policies, self.reward_warning = self.q.updates, self.q.policies, self.q.reward_warning
         self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs
+        self.start_from, self.inherits = self.q.start_from, self.q.inherits
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         settings, steps = self.settings, self.settings.sequence_steps

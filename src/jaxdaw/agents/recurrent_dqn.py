@@ -40,6 +40,7 @@ class RecurrentDQNAgent:
         self.metrics, self.pace = self.q.metrics, self.q.pace
         self.updates, self.policies, self.reward_warning = self.q.updates, self.q.policies, self.q.reward_warning
         self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs
+        self.start_from, self.inherits = self.q.start_from, self.q.inherits
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         steps, zero = self.settings.segment_steps, jnp.int32(0)

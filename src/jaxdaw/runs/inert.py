@@ -15,7 +15,7 @@ from jaxdaw.settings.inert import Task, inert_settings
 from jaxdaw.settings.notices import warn_of_choices
 
 _TRAINER_READS = ("agent", "env", "env_options", "env_info", "action_masks", "debug", "python_objects")
-_TRAINER_READS += ("steps", "schedule_steps", "eval_episodes", "eval_episode_steps")
+_TRAINER_READS += ("steps", "schedule_steps", "eval_episodes", "eval_episode_steps", "init_from", "init_seed")
 
 
 def warn_of_inert_settings(plan: Plan, objects: Mapping[str, Any], *, trainer: bool = False) -> None:

@@ -1,25 +1,29 @@
 """The one training loop. It names no algorithm."""
 
 import contextlib
+import logging
 import os
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import jax
 import numpy as np
 
+from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, Interrupted, RunError
 from jaxdaw.runs.evaluation.evaluator import EvaluationStopped
+from jaxdaw.runs.execution.best import mean_return
+from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_pool import BrokenStep, SeedPool
 from jaxdaw.runs.logs.holes import CheckedLog
 from jaxdaw.runs.logs.recorder import Recorder
 from jaxdaw.runs.logs.stopwatch import Stopwatch
+from jaxdaw.runs.progress import Callback, Progress, SeedEvaluation
 from jaxdaw.runs.signals import stop_requests
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.files import is_full
@@ -30,21 +34,7 @@ from jaxdaw.runs.watchdog import Watchdog
 CHUNK_SECONDS = 1.0
 # Each batch of seeds costs some milliseconds a chunk, however short. With hundreds, that alone would fill the second.
 _GROUP_SECONDS = 0.05
-
-
-@dataclass(frozen=True)
-class Progress:
-    folder: Path
-    steps: int
-    total_steps: int
-    steps_per_second: float | None
-    """Over all seeds, in the latest chunk."""
-    episode_return: float | None
-    """The mean over seeds, in the latest log rows that had a finished episode."""
-
-
-Callback = Callable[[Progress], bool | None]
-"""Called after each chunk. Returning `True` stops the run at a checkpoint."""
+_log = logging.getLogger("jaxdaw")
 
 
 def run_loop(
@@ -54,6 +44,7 @@ def run_loop(
     logs: Mapping[str, CheckedLog],
     callback: Callback | None,
     started: float,
+    origin: Origin | None,
 ) -> None:
     """Trains from `checkpoint`, or from the start, to the end of the budget. `logs` are those up to the checkpoint."""
     stopwatch = Stopwatch(folder.read_summary().get("seconds", {}), started)
@@ -65,7 +56,7 @@ def run_loop(
             cleanup.enter_context(jax.disable_jit())
         try:
             with stopwatch.timing("compile"):
-                pool = SeedPool(plan, checkpoint, cleanup)
+                pool = SeedPool(plan, checkpoint, cleanup, origin)
             _Loop(pool, Recorder(folder, pool, stopwatch, cleanup, logs), stop, watchdog, callback).run()
         except _CallbackFailed as wrapper:
             raise wrapper.error from wrapper.error.__cause__
@@ -102,6 +93,8 @@ class _Loop:
         self.pool, self.recorder, self.stop, self.callback = pool, recorder, stop, callback
         self.plan, self.folder, self.stopwatch = pool.plan, recorder.folder, recorder.stopwatch
         self.watchdog, self.chunk_ticks, self.speed = watchdog, 1, None
+        self.unseen: list[SeedEvaluation] = []
+        """Those that the callback has yet to be shown."""
 
     def run(self) -> None:
         pool, recorder = self.pool, self.recorder
@@ -116,7 +109,10 @@ class _Loop:
             self._save()
             raise self._interrupted(f", without waiting for {self.plan.env.name}") from interruption
         self._save()
-        finished = pool.tick >= self.plan.ticks and recorder.is_evaluated
+        finished = self._is_at_end() and not self._owes_evaluation()
+        if recorder.has_reached_return and pool.tick < self.plan.ticks:
+            target = self.plan.config.stop_at_return
+            _log.info(f"Every seed has reached stop_at_return = {target:g}, so the run ends at step {recorder.step:,}.")
         if finished:
             recorder.write_outputs()
         recorder.write_curve()
@@ -131,14 +127,16 @@ class _Loop:
 
     def _train(self) -> None:
         pool, plan = self.pool, self.plan
-        if pool.tick >= plan.ticks and self.recorder.is_evaluated:
+        if self._is_at_end() and not self._owes_evaluation():
             return
         with self.stopwatch.timing("compile"):
             pool.start(self.stop)
         # A signal or a failing environment may have cut short the evaluation at this checkpoint.
         self._evaluate_if_due()
+        if pool.origin:
+            self._save()  # From here on the source may change or go.
         saved_at = time.monotonic()
-        while not self._asked_to_stop() and pool.tick < plan.ticks and pool.healthy:
+        while not self._asked_to_stop() and not self._is_at_end() and pool.healthy:
             self._chunk()
             if plan.logs_at(pool.tick):
                 self.recorder.log_training()
@@ -172,14 +170,39 @@ class _Loop:
         fitting = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
         self.chunk_ticks = 1 if ticks == warmup else fitting
 
+    def _is_at_end(self) -> bool:
+        return self.pool.tick >= self.plan.ticks or self.recorder.has_reached_return
+
     def _owes_evaluation(self) -> bool:
-        return self.plan.evaluates_at(self.pool.tick) and not self.recorder.is_evaluated
+        """Inherited weights are evaluated before they change, so the best policy is never worse than they were."""
+        config, tick = self.plan.config, self.pool.tick
+        due = self.plan.evaluates_at(tick) or (tick == 0 and config.init_from is not None)
+        return due and (not self.recorder.is_evaluated or self._owes_validation())
+
+    def _owes_validation(self) -> bool:
+        return self.plan.config.keep_best and self.pool.best.step < self.recorder.step and bool(self.pool.healthy)
+
+    def _evaluate(self) -> None:
+        """Nothing is recorded until all has been played, since a signal may cut either part short."""
+        pool, step, validates = self.pool, self.recorder.step, self._owes_validation()
+        trials = pool.evaluate()
+        validations = pool.validate() if validates else {}
+        self.recorder.log_evaluation(trials)
+        episodes = {seed: by_policy[MAIN_POLICY].episodes for seed, by_policy in trials.items()}
+        means = {seed: mean_return(own) for seed, own in episodes.items()}
+        if validates:
+            pool.best.consider(step, {s: (pool.policies[s][MAIN_POLICY], x, means[s]) for s, x in validations.items()})
+        for seed, own in episodes.items():
+            score = validations[seed].current if seed in validations else None
+            is_best = seed in pool.best.records and pool.best.records[seed].step == step
+            figures = own, means[seed], score, is_best
+            self.unseen.append(SeedEvaluation(seed, step, *figures, pool.policies[seed], self.plan.env.spaces))
 
     def _evaluate_if_due(self) -> None:
         if self._owes_evaluation():
             with self.stopwatch.timing("eval"), contextlib.suppress(EvaluationStopped):
                 try:
-                    self.recorder.log_evaluation(self.pool.evaluate())
+                    self._evaluate()
                 except (EnvError, EvaluationStopped, OSError, KeyboardInterrupt):
                     raise
                 except BaseException:  # From a hook or a damaged table, neither of which touches the state.
@@ -194,7 +217,8 @@ class _Loop:
 
     def _asked_to_stop(self) -> bool:
         steps, total = self.recorder.step, self.plan.steps_at(self.plan.ticks)
-        progress = Progress(self.folder.path, steps, total, self.speed, self.recorder.episode_return)
+        evaluations, self.unseen = tuple(self.unseen), []
+        progress = Progress(self.folder.path, steps, total, self.speed, self.recorder.episode_return, evaluations)
         try:
             answer = self.callback(progress) if self.callback else None
         except BaseException as error:

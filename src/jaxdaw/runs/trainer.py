@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
@@ -14,8 +15,10 @@ from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.errors import InputError
 from jaxdaw.runs.evaluation.evaluator import play_compiled
 from jaxdaw.runs.execution.devices import check_fits
-from jaxdaw.runs.execution.plan import make_plan, read_request
+from jaxdaw.runs.execution.plan import read_request
 from jaxdaw.runs.execution.program import State
+from jaxdaw.runs.execution.seed_batch import inheriting
+from jaxdaw.runs.fine_tuning import plan_with_origin, with_source_as_text
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.settings.sources import Source
 
@@ -32,8 +35,8 @@ class Trainer:
     """
 
     def __init__(self, source: Source, /, env: Any = None, **options: Any) -> None:
-        config, objects = read_request(source, {"env": env, **options})
-        self._plan = make_plan(config, objects)
+        config, objects = read_request(source, {"env": env, **with_source_as_text(options)})
+        self._plan, self._origin = plan_with_origin(config, objects, one_source=True)
         if not isinstance(self._plan.env, CompiledEnv):
             raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
         if self._plan.stage_ends:
@@ -44,8 +47,11 @@ class Trainer:
         self.config = self._plan.config
 
     def init(self, seed: Any) -> State:
-        """A fresh state, from a whole number or a JAX key."""
-        return self._plan.program.init(seed)
+        """A fresh state, from a whole number or a JAX key. With `init_from`, it has that run's weights."""
+        program = self._plan.program
+        if self._origin is None:
+            return program.init(seed)
+        return inheriting(program, program.init(seed), jax.device_put(self._origin.states[self.config.seed]))
 
     def warmup(self, state: State) -> State:
         """Collects what the agent needs before it can learn. `train` does so too, if this is skipped."""

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+import shlex
 import time
 import warnings
 from pathlib import Path
@@ -10,14 +11,17 @@ from typing import Any
 
 from jaxdaw.agents.common.hooks import Tabulated
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
+from jaxdaw.runs.execution.best import has_reached
 from jaxdaw.runs.execution.devices import check_fits
-from jaxdaw.runs.execution.plan import Plan, keeping_periods, make_plan, read_request, respelt_objects
+from jaxdaw.runs.execution.origin import Origin
+from jaxdaw.runs.execution.plan import Plan, keeping_periods, read_request, respelt_objects
+from jaxdaw.runs.fine_tuning import plan_with_origin, with_source_as_text
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.runs.logs.holes import LOGS, CheckedLog, check_log
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
-from jaxdaw.runs.loop import Callback, run_loop
+from jaxdaw.runs.loop import run_loop
+from jaxdaw.runs.progress import Callback
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
 from jaxdaw.runs.storage.folder import Folder
@@ -47,14 +51,14 @@ def train(
 
     `env` is an id, a function that makes an environment, or a JAX environment. `options` are settings,
     such as `steps=50_000` or `agent={"gamma": 0.9}`, or Python objects that the agent accepts, such as
-    `optimiser=optax.adamw(1e-3)`.
+    `optimiser=optax.adamw(1e-3)`. `init_from` is a run, or its folder, whose weights this one starts from.
     """
     require_posix()
     started = time.monotonic()
-    config, objects = read_request(source, {"env": env, **options})
+    config, objects = read_request(source, {"env": env, **with_source_as_text(options)})
     if out is not None:
         Folder(Path(out).expanduser()).require_unused()
-    plan = _checked_plan(config, objects)
+    plan, origin = _checked_plan(config, objects)
     warn_of_inert_settings(plan, objects)
     if config.steps > config.horizon:
         _warn_of_zero_rates(config)
@@ -63,7 +67,7 @@ def train(
         tabulated = config.seed_values if implements(plan.agent, Tabulated) else ()
         folder.require_unused(results_name(seed, config.seeds) for seed in tabulated)
         _prepare(folder, config, None)
-        run_loop(plan, folder, None, {}, callback, started)
+        run_loop(plan, folder, None, {}, callback, started, origin)
     return load(folder.path, **objects)
 
 
@@ -98,7 +102,12 @@ def resume(
             _require_same_settings(config, checkpoint)
             _warn_of_idle_edits(stored, config, checkpoint)
         objects = respelt_objects(objects, config)
-        plan = _checked_plan(config, objects, checkpoint and checkpoint.spaces)
+        if checkpoint is not None and config.steps > earlier.steps and has_reached(config, checkpoint):
+            raise InputError(
+                f"The run has reached stop_at_return = {config.stop_at_return:g}, so it would make no more steps. "
+                f"To go on, raise that in {folder / CONFIG}, or set it to null."
+            )
+        plan, origin = _checked_plan(config, objects, checkpoint)
         if checkpoint is not None and plan.steps_at(plan.ticks) < checkpoint.step:
             raise InputError(
                 f"steps is {config.steps:,}, but the run has already made {checkpoint.step:,}. "
@@ -109,10 +118,10 @@ def resume(
         if config.steps > stored.steps and stored.eval_steps is None:
             _warn_of_many_evaluations(plan)
         if config.steps > max(stored.steps, horizon):
-            _warn_of_zero_rates(config)
+            _warn_of_zero_rates(config, folder, config.steps - (checkpoint.step if checkpoint else 0))
         logs = _checked_logs(folder, checkpoint) if checkpoint else {}
         _prepare(folder, plan.config, checkpoint)
-        run_loop(plan, folder, checkpoint, logs, callback, started)
+        run_loop(plan, folder, checkpoint, logs, callback, started, origin)
     return load(folder.path, **objects)
 
 
@@ -147,9 +156,11 @@ def _checked_logs(folder: Folder, checkpoint: Checkpoint) -> dict[str, CheckedLo
     return logs
 
 
-def _checked_plan(config: Config, objects: dict[str, Any], trained: Spaces | None = None) -> Plan:
+def _checked_plan(
+    config: Config, objects: dict[str, Any], checkpoint: Checkpoint | None = None
+) -> tuple[Plan, Origin | None]:
     require_trackers(config)
-    plan = make_plan(config, objects, trained)
+    plan, origin = plan_with_origin(config, objects, checkpoint)
     check_fits(plan)
     if plan.ticks <= plan.agent.pace.warmup_ticks:
         message = f"steps is {config.steps:,}, and all of them are random. Raise it, or shorten the agent's prefill."
@@ -157,7 +168,7 @@ def _checked_plan(config: Config, objects: dict[str, Any], trained: Spaces | Non
     if (steps := plan.steps_at(plan.ticks)) > max(1.25 * config.steps, config.steps + 20_000):
         message = f"steps is {config.steps:,}, but whole rounds of updates take {steps:,}. Try shorter rollouts."
         warnings.warn(message, RunWarning, stacklevel=3)
-    return plan
+    return plan, origin
 
 
 def _require_same_settings(config: Config, checkpoint: Checkpoint) -> None:
@@ -187,12 +198,18 @@ def _warn_of_many_evaluations(plan: Plan) -> None:
         warnings.warn(message, RunWarning, stacklevel=3)
 
 
-def _warn_of_zero_rates(config: Config) -> None:
+def _warn_of_zero_rates(config: Config, folder: Folder | None = None, extra: int = 0) -> None:
     if {"optimiser", "learning_rate"} & set(config.python_objects):
         return
     if zero := [name for name, _, value in walk(config) if name.endswith("final_rate_share") and value == 0]:
+        remedy = "start a longer run instead."
+        if folder is not None:
+            file, path = shlex.quote(str(folder / CONFIG)), shlex.quote(str(folder.path))
+            command = f"jaxdaw train {file} --init-from {path} --steps {extra} --schedule-steps {extra}"
+            command += " --init-seed none" * (config.init_seed is not None)
+            remedy = f"fine-tune them under a fresh schedule instead, with `{command}`."
         message = (
             f"Past schedule_steps = {config.horizon:,}, schedules hold their last value, which is a learning rate of "
-            f"zero ({', '.join(zero)}). The extra steps will not improve those weights: start a longer run instead."
+            f"zero ({', '.join(zero)}). The extra steps will not improve those weights: {remedy}"
         )
         warnings.warn(message, RunWarning, stacklevel=3)

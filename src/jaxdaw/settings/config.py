@@ -23,6 +23,8 @@ class Config:
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
     teacher: str | None = setting(None, "What a tree imitates: a run folder, FILE.onnx or module:function.")
+    init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of this run folder.")
+    init_seed: int | None = setting(None, "Its seed that all start from. Unset, each takes its namesake.", at_least=0)
     steps: int = setting(100_000, "Environment steps for each seed, over all parallel copies.", at_least=1)
     schedule_steps: int | None = setting(None, "Steps that schedules span. Extending a run sets it.", at_least=1)
     seed: int = setting(0, "The first seed.", at_least=0, at_most=MAX_SEED)
@@ -33,6 +35,8 @@ class Config:
     eval_episode_steps: int = setting(30_000, "The longest evaluation episode.", at_least=1, at_most=INT32_MAX)
     eval_least_steps: int = setting(0, "An evaluation plays more episodes until it has made these steps.", at_least=0)
     eval_greedy: bool = setting(True, "Evaluate greedily. Off keeps the policy's own randomness.")
+    keep_best: bool = setting(True, "At each evaluation, play fixed validation episodes too, and keep the best policy.")
+    stop_at_return: float | None = setting(None, "End once every seed has reached this mean return in validation.")
     checkpoint_replay: bool = setting(True, "Save replay in checkpoints. Without it, a resumed run fills it anew.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
     device: str = setting("auto", "auto, cpu, gpu, or chosen ones such as gpu:0,1.")
@@ -59,6 +63,8 @@ class Config:
             raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
         if not self.checkpoint_replay and traits(self.agent).freezes_replay:
             raise InputError("checkpoint_replay is off, but a fixed replay cannot be filled again. Turn it on.")
+        if self.stop_at_return is not None and not self.keep_best:
+            raise InputError("stop_at_return reads the validation episodes, but keep_best is off. Turn it on.")
         if self.teacher is not None and self.agent and "teacher" not in traits(self.agent).parts:
             raise InputError(f"teacher is set, but {self.agent.name} takes none. Use tree-search or distil.")
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):

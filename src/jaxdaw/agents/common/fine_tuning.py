@@ -28,9 +28,9 @@ class FineTunes(Protocol):
 
 
 def is_among(setting: str, groups: str) -> bool:
-    """Whether it is one of `groups`, or lies within one. Rates and precision say only how weights are trained."""
+    """Whether it is one of `groups` or lies within one, and says what weights mean rather than how they were made."""
     within = any(fnmatchcase(f"{setting}.", f"{group}.*") for group in groups.split())
-    return within and not setting.endswith(("_rate", ".precision"))
+    return within and not setting.endswith(("_rate", ".precision", ".initialiser"))
 
 
 def held_until_learning(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxdaw.agents.common.fine_tuning import FINE_TUNING
 from jaxdaw.core.clock import Clock, when
 from jaxdaw.core.optimiser import OptimiserState, ScheduledOptimiser
 from jaxdaw.core.spaces import Spaces
@@ -24,6 +25,9 @@ class QTrainState(NamedTuple):
     @staticmethod
     def of(network: Any, optimiser: ScheduledOptimiser) -> "QTrainState":
         return QTrainState(network, network, optimiser.init(network), jnp.int32(0))
+
+    def starting_from(self, source: "QTrainState") -> "QTrainState":
+        return self._replace(online=source.online, target=source.online)
 
 
 def update_target(learner: QTrainState, due: Bool[Array, ""], tau: Any = None, *, by_seed: bool) -> QTrainState:
@@ -47,6 +51,11 @@ def epsilon_schedule(
         return jnp.asarray(parts["epsilon"](clock.steps), jnp.float32)
     steps = jnp.maximum(settings.epsilon_share * decay.horizon_steps, 1) if steps is None else steps
     return decay.ramp(settings.epsilon_start, settings.epsilon_end, steps)
+
+
+def is_random(warming_up: Bool[Array, ""], parts: Mapping[str, Any]) -> Bool[Array, ""]:
+    """An inherited policy fills replay itself, or the first updates would unlearn the states that it reaches."""
+    return jnp.array(False) if FINE_TUNING in parts else warming_up
 
 
 def empty_buffer(spaces: Spaces, *, capacity: int, envs: int, prioritised: bool = False) -> ReplayBuffer:

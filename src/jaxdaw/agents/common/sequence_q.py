@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxdaw.agents.common.fine_tuning import held_until_learning, is_among
 from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.common.q_learning import QTrainState, epsilon_schedule, update_target
+from jaxdaw.agents.common.q_learning import QTrainState, epsilon_schedule, is_random, update_target
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import best_action, error_loss, pick
@@ -76,13 +77,14 @@ class SequenceQ:
         self, state: SequenceState, percept: Percept, clock: Clock, epsilon: Array, key: PRNGKeyArray
     ) -> tuple[SequenceState, Array]:
         """The memory advances on random steps too."""
-        policy = self._policy(state, jnp.where(clock.tick < self.pace.warmup_ticks, 1.0, epsilon))
+        policy = self._policy(state, jnp.where(self._is_random(clock), 1.0, epsilon))
         carry, action = policy(state.actor_carry, percept, key)
         earlier = None if state.earlier is None else state.actor_carry.state
         return state._replace(actor_carry=carry, earlier=earlier), action
 
     def observe(self, state: SequenceState, transitions: Transition) -> SequenceState:
-        normaliser = state.normaliser.including(transitions.before.observation)
+        moved = state.normaliser.including(transitions.before.observation)
+        normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.parts)
         return state._replace(normaliser=normaliser, replay=state.replay.add(transitions, state.earlier))
 
     def update(
@@ -164,7 +166,7 @@ class SequenceQ:
     def status(self, state: SequenceState, clock: Clock, epsilon: Array) -> Status:
         replay, learning = state.replay, self.learning_clock(clock)
         gauges = {
-            "epsilon": jnp.where(clock.tick < self.pace.warmup_ticks, 1.0, epsilon.mean()),
+            "epsilon": jnp.where(self._is_random(clock), 1.0, epsilon.mean()),
             "gamma": jnp.float32(self.settings.gamma),
             "progress": learning.ramp(0.0, 1.0),
             "replay_fill": replay.filled.mean() / replay.lane,
@@ -174,6 +176,15 @@ class SequenceQ:
             gauges |= {f"params.{name}.{figure}": value for figure, value in figures.items()}
         idle = (clock.tick >= clock.horizon) & (learning.tick > 0) & (state.learner.updates == 0)
         return Status(gauges, {"Nothing was learned: no episode or sequence was ever complete. Raise steps.": idle})
+
+    def _is_random(self, clock: Clock) -> Bool[Array, ""]:
+        return is_random(clock.tick < self.pace.warmup_ticks, self.parts)
+
+    def start_from(self, state: SequenceState, source: SequenceState) -> SequenceState:
+        return state._replace(learner=state.learner.starting_from(source.learner), normaliser=source.normaliser)
+
+    def inherits(self, setting: str) -> bool:
+        return is_among(setting, "network memory inputs normalise_observations")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
         return unscaled_rewards(largest * self.settings.reward_scale, final, "Set agent.reward_scale to suit them.")

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdaw.agents.common.fine_tuning import OBSERVATION_SCALE, held_until_learning, is_among
 from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
@@ -78,6 +79,7 @@ class TandemAgent:
 
         # Statistics that still moved would change a policy that is meant to be fixed.
         moved = state.normaliser.including(played[0].before.observation)
+        moved = held_until_learning(state.normaliser, moved, state.rounds, self.parts)
         normaliser = select(forked | settings.scales_observations, state.normaliser, moved)
         storing = ~forked if settings.freezes_replay else True
         return state._replace(normaliser=normaliser, replay=when(storing, store, state.replay))
@@ -171,6 +173,14 @@ class TandemAgent:
         if settings.fork.epsilon is not None:
             epsilon = jnp.where(self.fork.passed(clock.back(-1)), settings.fork.epsilon, epsilon)
         return epsilon
+
+    def start_from(self, state: TandemState, source: TandemState) -> TandemState:
+        """If this run has a fork, the passive learner starts as a copy of the active one, as it always does."""
+        pair, groundhog = self.fork.init(Pair(*map(QTrainState.starting_from, state.pair, source.pair)))
+        return state._replace(pair=pair, groundhog=groundhog, normaliser=source.normaliser)
+
+    def inherits(self, setting: str) -> bool:
+        return is_among(setting, f"*.network *.quantiles {OBSERVATION_SCALE}")
 
     def check(self, clock: Clock) -> None:
         fork = self.settings.fork

@@ -1,6 +1,7 @@
 """Seeds that advance together in one compiled call, on one device."""
 
-from collections.abc import Callable, Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jaxdaw.agents.common.hooks import ReportsStatus, Status
 from jaxdaw.agents.common.protocol import policies_of
 from jaxdaw.core.compiling import quick_jit, tuned_jit
 from jaxdaw.core.hooks import implements
+from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.steps import all_finite
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.execution.metrics import MetricAccumulator
@@ -50,6 +52,21 @@ def _init(program: Program, seeds: Array) -> State:
 @quick_jit(donate_argnames="states")
 def _refill(program: Program, states: State) -> State:
     return over_seeds(program.refill, states)
+
+
+def inheriting(program: Program, state: State, source: Any) -> State:
+    """A fresh `state` with what its agent takes from `source`, whose first action is chosen again."""
+    agent: Any = program.agent
+    leaves = named_leaves(agent.start_from(state.agent, source))
+    # The source's modules carry their own bounds and precision, which this run does not inherit.
+    own = jax.tree.unflatten(jax.tree.structure(state.agent), [leaves[name] for name in named_leaves(state.agent)])
+    state = state._replace(agent=own)
+    return state if program.env is None else program.begin(state, state.percept)
+
+
+@quick_jit(donate_argnames="states")
+def _inherit(program: Program, states: State, sources: Any) -> State:
+    return over_seeds(functools.partial(inheriting, program), states, sources)
 
 
 @tuned_jit(donate_argnames="states")
@@ -98,6 +115,10 @@ class SeedBatch:
     def refill(self, states: State) -> None:
         self.states = _refill(self.program, jax.device_put(states, self.device))
 
+    def inherit(self, sources: Mapping[int, Any]) -> None:
+        stacked = jax.tree.map(lambda *leaves: _stack(leaves), *(sources[seed] for seed in self.seeds))
+        self.states = _inherit(self.program, self.states, jax.device_put(stacked, self.device))
+
     def reports(self) -> dict[int, Report]:
         reports = jax.device_get(_report(self.program, self.states))
         return {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
@@ -113,6 +134,11 @@ class SeedBatch:
     def clear_metrics(self) -> None:
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.states.metrics)
         self.states = self.states._replace(metrics=jax.device_put(zeros, self.device))
+
+
+def _stack(leaves: Sequence[Any]) -> Any:
+    """Random keys have no NumPy form."""
+    return (jnp if isinstance(leaves[0], jax.Array) else np).stack(leaves)
 
 
 def split_seeds(seeds: Sequence[int], devices: Sequence[Any], *, on_host: bool) -> list[tuple[list[int], Any]]:

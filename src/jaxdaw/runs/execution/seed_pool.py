@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.agents.common.hooks import ChecksRewards, stage_hook
+from jaxdaw.agents.common.hooks import ChecksRewards, TrainsPoliciesLate, stage_hook
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
-from jaxdaw.core.outputs import Trial
+from jaxdaw.core.outputs import MAIN_POLICY, Trial
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.spaces import Box
 from jaxdaw.envs.host.source import HostEnv
@@ -23,11 +23,13 @@ from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.networks.encoder import describe_encoders
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.execution.best import VALIDATION_TICK, BestPolicies, Validation, has_reached, mean_return
 from jaxdaw.runs.execution.cores import core_count
 from jaxdaw.runs.execution.devices import find_devices, optional_paths
 from jaxdaw.runs.execution.drivers import CompiledDriver, Driver
 from jaxdaw.runs.execution.health import divergence
 from jaxdaw.runs.execution.host_driver import HostDriver
+from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, compile_advance, split_seeds, state_shapes
 from jaxdaw.runs.storage.arrays import from_arrays, inside, packed_nodes, rows, stacked, to_arrays
@@ -38,8 +40,11 @@ _log = logging.getLogger("jaxdaw")
 
 
 class SeedPool:
-    def __init__(self, plan: Plan, checkpoint: Checkpoint | None, cleanup: contextlib.ExitStack) -> None:
-        self.plan, self.cleanup = plan, cleanup
+    def __init__(
+        self, plan: Plan, checkpoint: Checkpoint | None, cleanup: contextlib.ExitStack, origin: Origin | None = None
+    ) -> None:
+        self.plan, self.cleanup, self.origin = plan, cleanup, origin
+        self.origin_record = checkpoint.manifest.get("origin") if checkpoint else origin and origin.record
         self.on_host = isinstance(plan.env, HostEnv)
         self.shares = split_seeds(plan.config.seed_values, find_devices(plan.config.device), on_host=self.on_host)
         self.threads = cleanup.enter_context(ThreadPoolExecutor(max(core_count(), len({d for _, d in self.shares}))))
@@ -49,7 +54,9 @@ class SeedPool:
         self.reports: dict[int, Report] = {}
         self.policies: dict[int, dict[str, Policy]] = {}
         """Each seed's last good policies."""
-        trains = checkpoint is None or checkpoint.step < plan.steps_at(plan.ticks)
+        trains = checkpoint is None or (
+            checkpoint.step < plan.steps_at(plan.ticks) and not has_reached(plan.config, checkpoint)
+        )
         compiles = trains and not self.on_host and not plan.config.debug
         kinds = {(len(seeds), device) for seeds, device in self.shares if compiles}
         self.compiling = [self.threads.submit(compile_advance, plan.program, *kind) for kind in kinds]
@@ -119,20 +126,46 @@ class SeedPool:
         self.driver.make_way()
         return dict(zip(seeds, map(play, seeds) if self.on_host else self._map(play, seeds), strict=True))
 
+    def validate(self) -> dict[int, Validation]:
+        """Plays each main policy on its seed's fixed episodes, unless it is not yet meant to be any good."""
+        agent, clock = self.plan.agent, self.plan.clock(self.tick)
+        late = agent.untrained_until(clock) if implements(agent, TrainsPoliciesLate) else {}
+
+        def mean(policy: Policy, seed: int) -> float:
+            return mean_return(self.evaluators[seed](policy, seed, Stream.EVALUATION, VALIDATION_TICK))
+
+        def play(seed: int) -> Validation:
+            main = self.policies[seed][MAIN_POLICY]
+            kept = mean(from_arrays(main, self.best.arrays[seed]), seed) if self.best.is_stale(seed) else None
+            return Validation(mean(main, seed), kept)
+
+        seeds = self.healthy if self.tick >= late.get(MAIN_POLICY, 0) else []
+        return dict(zip(seeds, map(play, seeds) if self.on_host else self._map(play, seeds), strict=True))
+
     def clear_metrics(self) -> None:
         for batch in self.batches:
             batch.clear_metrics()
 
     def save(self, parent: Path) -> None:
         config, step = self.plan.config, self.plan.steps_at(self.tick)
-        if (parent / str(step)).exists() or any(report.env_broke_at for report in self.reports.values()):
+        # A step that a signal left unevaluated is saved again, if it has been validated since.
+        is_saved = (parent / str(step)).exists() and not self.best.unsaved
+        if is_saved or any(report.env_broke_at for report in self.reports.values()):
             return
         # The episodes in flight go too, since what is left out would have no start for them.
         left_out = [*self.optional, "envs", "percept"] if self.optional and not config.checkpoint_replay else []
         layouts = {path: node.field_names() for path, node in packed_nodes(self.batches[0].states).items()}
-        manifest = {"layouts": layouts, "left_out": left_out}
+        manifest = {
+            "layouts": layouts,
+            "left_out": left_out,
+            "best": self.best.manifest(),
+            "origin": self.origin_record,
+        }
         checkpoint = Checkpoint(parent / str(step), config, self.plan.env.spaces, step, self.failed, manifest)
-        checkpoint.write(stacked([to_arrays(self.policies[s]) for s in config.seed_values]), self._states(left_out))
+        own = [(seed, self.policies[seed]) for seed in config.seed_values]
+        policies = stacked([self.best.stored_arrays(seed, each[MAIN_POLICY]) | to_arrays(each) for seed, each in own])
+        checkpoint.write(policies, self._states(left_out))
+        self.best.unsaved = False
 
     def roll_back(self, checkpoint: Checkpoint | None) -> None:
         """Returns to `checkpoint` or the start, for when the states have taken in a broken step."""
@@ -144,7 +177,10 @@ class SeedPool:
 
         def restored(seeds: list[int], device: Any) -> SeedBatch:
             if checkpoint is None:
-                return SeedBatch(program, seeds, device)
+                fresh = SeedBatch(program, seeds, device)
+                if self.origin:
+                    fresh.inherit(self.origin.states)
+                return fresh
             arrays = checkpoint.states(seeds, shapes := state_shapes(program, len(seeds), device))
             if named_leaves(shapes).keys() <= arrays.keys() or not checkpoint.manifest["left_out"]:
                 return SeedBatch(program, seeds, device, from_arrays(shapes, arrays))
@@ -153,6 +189,7 @@ class SeedPool:
             return fresh
 
         self.batches = [restored(*share) for share in self.shares]
+        self.best = BestPolicies(config, checkpoint)
         self.failed = {} if checkpoint is None else dict(checkpoint.failed)
         self._inspect(0 if checkpoint is None else checkpoint.step // config.agent.envs)
         stored = checkpoint.policies() if checkpoint else {}
@@ -161,6 +198,8 @@ class SeedPool:
             self.policies[seed] = {k: from_arrays(x, own) if (own := inside(kept, k)) else x for k, x in now.items()}
 
     def _announce_start(self) -> None:
+        if record := self.origin_record:
+            _log.info(f"Starting from the weights of {record['path']} at step {record['step']:,}.")
         for line in self.encoders:
             _log.info(f"The {line}")
         if isinstance(action := self.plan.env.spaces.action, Box) and action.has_nominal_bounds:

@@ -49,8 +49,8 @@ def check_log(path: Path, summary: Mapping[str, Any], settings: Mapping[str, Any
         if changed := [seed for seed, score in scores.items() if values[seed].get(end, score) != score]:
             problems.append(f"{path.name} and {SUMMARY} disagree on the last score of {_seeds(changed)}.")
     else:
-        # A budget that was lowered may end between rows.
-        whole_budget = summary.get("finished") and not settings.get("schedule_steps")
+        # A budget that was lowered, or a run that reached its return, may end between rows.
+        whole_budget = summary.get("finished") and not (settings.get("schedule_steps") or summary.get("reached_return"))
         due = {*steps, *_skipped(steps, period, end), *[end] * bool(whole_budget)}
 
     seeds = range(settings["seed"], settings["seed"] + settings["seeds"])

@@ -95,6 +95,10 @@ class Recorder:
     def is_evaluated(self) -> bool:
         return all(map(self._has_row, self.pool.healthy))
 
+    @property
+    def has_reached_return(self) -> bool:
+        return self.pool.best.step == self.step and self.is_evaluated and self.pool.best.have_reached(self.pool.healthy)
+
     def log_training(self) -> None:
         rows = []
         for seed in self.pool.healthy:
@@ -183,6 +187,9 @@ class Recorder:
             "seeds": list(seeds),
             "failed_seeds": sorted(pool.failed),
             "eval_return": [self._score(seed, MAIN_POLICY) for seed in seeds],
+            **pool.best.summary(),
+            "reached_return": self.has_reached_return,
+            "init_from": pool.origin_record,
             "seconds": self.stopwatch.read(),
             "periods": {name: period._asdict() for name, period in self.periods.items()},
             "last_lines": {log.path.name: log.last_line for log in (self.metrics, self.evaluations)},

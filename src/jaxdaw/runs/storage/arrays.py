@@ -1,5 +1,6 @@
 """Pytrees as named NumPy arrays, the form that safetensors stores."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -32,6 +33,15 @@ def from_arrays(template: Any, arrays: Arrays, left_out: Sequence[str] = ()) -> 
                 f"there, but {wanted.dtype}{list(wanted.shape)} here."
             )
         leaves[name] = jax.random.wrap_key_data(jnp.asarray(array), dtype=leaf.dtype) if _is_key(leaf) else array
+    return jax.tree.unflatten(jax.tree.structure(template), leaves.values())
+
+
+def where_they_fit(template: Any, arrays: Arrays) -> Any:
+    """A pytree like `template`, with `None` wherever `arrays` has nothing of that name, shape and type."""
+    leaves = dict.fromkeys(wanted := named_leaves(template))
+    for name in leaves.keys() & arrays.keys():
+        with contextlib.suppress(InputError):
+            leaves[name] = from_arrays({name: wanted[name]}, {name: arrays[name]})[name]
     return jax.tree.unflatten(jax.tree.structure(template), leaves.values())
 
 

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import warnings
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,9 @@ import safetensors.numpy
 from jaxdaw.core.packing import Arrays
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
-from jaxdaw.runs.storage.arrays import repacked, stacked
+from jaxdaw.runs.storage.arrays import is_under, repacked, stacked
 from jaxdaw.runs.storage.files import sync, write_json
-from jaxdaw.runs.storage.folder import newest_first, remove_old
+from jaxdaw.runs.storage.folder import newest_first, remove_checkpoint, remove_old
 from jaxdaw.runs.storage.migrations import CHECKPOINT_FORMATS, renamed, stored_layout
 from jaxdaw.runs.storage.names import MANIFEST, PARTIAL, POLICIES
 from jaxdaw.settings.config import Config
@@ -39,7 +39,8 @@ class Checkpoint:
     failed: dict[int, int]
     """The step at which each failed seed diverged."""
     manifest: dict[str, Any] = field(repr=False, compare=False)
-    """It has the `layouts` of packed fields, and the paths that are `left_out` of the states."""
+    """It has the `layouts` of packed fields, and the paths that are `left_out` of the states. It may also
+    say how the `best` policies were chosen, and what the run's `origin` was."""
     held_policies: Arrays | None = field(default=None, repr=False, compare=False)
     """For a reader without the lock, since a run that is training may delete this checkpoint at any moment."""
 
@@ -52,8 +53,11 @@ class Checkpoint:
         path = self.path / _state_name(seed)
         return path.exists() and _fingerprint(path) == self.manifest["files"][path.name]
 
-    def state(self, seed: int) -> Arrays:
-        return renamed(safetensors.numpy.load_file(self.path / _state_name(seed)), self.manifest)
+    def state(self, seed: int, leaving_out: Sequence[str] = ()) -> Arrays:
+        """What lies under the paths in `leaving_out` is not even read."""
+        with safetensors.safe_open(self.path / _state_name(seed), "numpy") as file:
+            names = [name for name in file.keys() if not is_under(name, leaving_out)]  # noqa: SIM118
+            return renamed({name: file.get_tensor(name) for name in names}, self.manifest)
 
     def states(self, seeds: Iterable[int], template: Any) -> Arrays:
         """With a row for each seed, and laid out as `template` is."""
@@ -66,6 +70,9 @@ class Checkpoint:
         parent.mkdir(exist_ok=True)
         partial = parent / PARTIAL
         shutil.rmtree(partial, ignore_errors=True)
+        replaced = self.path.with_name(f"0{self.path.name}")
+        if self.path.exists():
+            _discard(replaced)
         partial.mkdir()
         try:
             files = {POLICIES: _save(policies, partial / POLICIES)}
@@ -81,8 +88,12 @@ class Checkpoint:
             }
             write_json(partial / MANIFEST, manifest | {"crc32": _checksum(manifest)})
             sync(partial)
+            # A checkpoint of this very step waits under a leading zero, where it is still found after a kill.
+            if self.path.exists():
+                self.path.rename(replaced)
             partial.rename(self.path)
             sync(parent)
+            _discard(replaced)
             remove_old(parent)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -122,6 +133,11 @@ def tidy(checkpoint: Checkpoint) -> None:
         if int(path.name) > int(checkpoint.path.name):
             path.rename(Path(tempfile.mkdtemp(prefix="damaged-", dir=parent.parent)) / path.name)
     remove_old(parent)
+
+
+def _discard(path: Path) -> None:
+    if path.exists():
+        remove_checkpoint(path)
 
 
 def _verified_manifest(path: Path, with_states: bool) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted
 
 TASK = ("env", "env_options")
-FIXED = ("agent", *TASK, "env_info", "action_masks", "teacher", "seed", "seeds")
+FIXED = ("agent", *TASK, "env_info", "action_masks", "teacher", "init_from", "init_seed", "seed", "seeds")
 """These cannot change once a run has a checkpoint."""
 
 

@@ -42,18 +42,22 @@ _KEPT = 2
 
 def newest_first(checkpoints: Path) -> list[Path]:
     found = [path for path in checkpoints.glob("*") if path.name.isdecimal()]
-    return sorted(found, key=lambda path: int(path.name), reverse=True)
+    return sorted(found, key=lambda path: (-int(path.name), len(path.name)))
 
 
 def remove_old(checkpoints: Path) -> None:
-    """Keeps the last two, and any file that the user put in the others."""
     for old in newest_first(checkpoints)[_KEPT:]:
-        if theirs := [path for path in old.glob("[!.]*") if not CHECKPOINT_FILE.fullmatch(path.name)]:
-            aside = Path(tempfile.mkdtemp(prefix=f"from-{old.name}-", dir=checkpoints))
-            for path in theirs:
-                path.rename(aside / path.name)
-        # The rename means that a kill cannot leave half a checkpoint under a proper name.
-        shutil.rmtree(old.rename(checkpoints / PARTIAL))
+        remove_checkpoint(old)
+
+
+def remove_checkpoint(old: Path) -> None:
+    """Keeps any file that the user put in it."""
+    if theirs := [path for path in old.glob("[!.]*") if not CHECKPOINT_FILE.fullmatch(path.name)]:
+        aside = Path(tempfile.mkdtemp(prefix=f"from-{int(old.name)}-", dir=old.parent))
+        for path in theirs:
+            path.rename(aside / path.name)
+    # The rename means that a kill cannot leave half a checkpoint under a proper name.
+    shutil.rmtree(old.rename(old.parent / PARTIAL))
 
 
 @dataclass(frozen=True)
