@@ -36,6 +36,11 @@ def arrays(run, name="*"):
     return {(file.name, key): value for file in files for key, value in load_file(file).items()}
 
 
+def trained(run):
+    """Its arrays without the best policy's, which depend on when it was evaluated."""
+    return {key: value for key, value in arrays(run).items() if not key[1].startswith("best.")}
+
+
 def same(first, second):
     return first.keys() == second.keys() and all(first[key].tobytes() == second[key].tobytes() for key in first)
 

@@ -85,7 +85,7 @@ def test_a_converted_config_trains(converted, actor, other):
         "--random_trials 1 --n_eval_episodes 1"
     )
     run = jaxdaw.train("converted.yaml", steps=64)
-    assert run.summary["finished"] and run.policy_names[1:] == [other] * bool(other)
+    assert run.summary["finished"] and run.policy_names[1:] == ["best", *[other] * bool(other)]
 
 
 @pytest.mark.parametrize(

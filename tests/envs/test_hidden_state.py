@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 from gymnasium.envs.classic_control import CartPoleEnv
-from helpers import SMALL_DQN, arrays, checkpoints, same
+from helpers import SMALL_DQN, checkpoints, same, trained
 from toy_envs import Counting, Faulty, HostCounting
 
 import jaxdaw
@@ -119,7 +119,7 @@ def test_a_simulator_with_one_licence_trains_and_evaluation_changes_nothing():
         jaxdaw.train("dqn", env=Licensed, agent=SMALL_DQN)
     options = {"agent": SMALL_DQN | {"envs": 1}, "steps": 90, "eval_episodes": 2, "eval_episode_steps": 30}
     often, once = (jaxdaw.train("dqn", env=Licensed, eval_steps=n, out=str(n), **options) for n in (7, 90))
-    assert len(often.evaluations()) == 13 and same(arrays("7"), arrays("90"))
+    assert len(often.evaluations()) == 13 and same(trained("7"), trained("90"))
     assert once.evaluate(3).returns.shape == (1, 3) and once.watch().exists()
     assert jaxdaw.train("dqn", env=Unrepeatable, eval_steps=7, **options).summary["finished"]
     assert not Licensed.taken

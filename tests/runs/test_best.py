@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, SMALL_DQN, arrays, assert_same_run, checkpoints, contents, same
+from helpers import ROOT, SMALL_DQN, arrays, assert_same_run, checkpoints, contents, same, trained
 
 import jaxdaw
 from jaxdaw.core.keys import Stream
@@ -69,7 +69,7 @@ def test_keeping_it_changes_no_weight_or_log_and_compiles_nothing(caplog):
         run = train("with", eval_episodes=7)
     assert "Compiling" not in caplog.text and run.policy_names == ["main", "best"]
     assert without.policy_names == ["main"] and without.summary["best_step"] == [None, None]
-    assert same(arrays("without"), {k: x for k, x in arrays("with").items() if not k[1].startswith("best.")})
+    assert same(arrays("without"), trained("with"))
     assert without.evaluations() == run.evaluations() and without.metrics() == run.metrics()
 
 
@@ -94,7 +94,9 @@ def test_it_outlives_a_signal_in_validation_and_a_kill_before_the_next_checkpoin
         # As if killed: the logs have the step's evaluation, and the checkpoint does not.
         shutil.rmtree("run/checkpoint")
         shutil.copytree("early", "run/checkpoint")
-        Path("run/summary.json").write_text(json.dumps(run.summary | {"steps": step, "eval_return": []}))
+        Path("run/summary.json").write_text(
+            json.dumps(run.summary | {"steps": step, "eval_return": [], "finished": False})
+        )
 
 
 def test_a_checkpoint_that_was_being_replaced_is_found(whole):

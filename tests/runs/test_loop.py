@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL_DQN, SMALL_PPO, arrays, checkpoints, close, same
+from helpers import SMALL_DQN, SMALL_PPO, arrays, checkpoints, close, same, trained
 from toy_envs import ShortOrLong
 
 import jaxdaw
@@ -49,7 +49,7 @@ def test_a_mean_over_nothing_is_missing_and_episodes_add_up():
 def test_watching_never_changes_the_weights():
     train("plain")
     train("watched", log_steps=14, eval_steps=22, eval_episodes=3, checkpoint_seconds=0, tensorboard=True)
-    assert same(arrays("plain"), arrays("watched"))
+    assert same(trained("plain"), trained("watched"))
     assert len(checkpoints("watched")) == 2
 
 
@@ -92,6 +92,9 @@ def test_step_counts_pass_two_to_the_31():
     checkpoint, tick = latest_checkpoint(run.path / "checkpoint", with_states=True), 2**30 - 10
     moved = dataclasses.replace(checkpoint, path=run.path / "checkpoint" / str(2 * tick), step=2 * tick)
     moved.write(checkpoint.policies(), [(0, checkpoint.state(0) | {"tick": np.int32(tick)})])
+    # The steps that were jumped have no rows, and must not be looked for.
+    periods = {name: period | {"since": 2 * tick} for name, period in run.summary["periods"].items()}
+    (run.path / "summary.json").write_text(json.dumps(run.summary | {"periods": periods}))
 
     run = jaxdaw.resume("run", steps=2**31 + 22)
     assert [row["step"] - 2**31 for row in run.metrics()[3:]] == [-18, -8, 2, 12, 22]

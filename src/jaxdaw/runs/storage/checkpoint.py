@@ -79,11 +79,11 @@ class Checkpoint:
             files |= {_state_name(seed): _save(arrays, partial / _state_name(seed)) for seed, arrays in states}
             manifest = {
                 **CHECKPOINT_FORMATS.stamp,
+                **{name: value for name, value in self.manifest.items() if name not in CHECKPOINT_FORMATS.stamp},
                 "step": self.step,
                 "failed": {str(seed): step for seed, step in self.failed.items()},
                 "config": self.config.as_dict(),
                 "spaces": self.spaces.as_dict(),
-                **self.manifest,
                 "files": files,
             }
             write_json(partial / MANIFEST, manifest | {"crc32": _checksum(manifest)})
