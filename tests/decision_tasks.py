@@ -4,7 +4,10 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.spaces import Box, Dict, Discrete
+
+HOSTILE = """=1+1<img src=x onerror="window.broken=1"><script>window.broken=1 %{y} &amp;"""
 
 
 class Stall(gymnasium.Env):
@@ -93,3 +96,26 @@ class Tap:
 
 def steady(_):
     return 10.1
+
+
+class Pole(CartPoleEnv):
+    """Thirty steps at most, each of which earns the prize."""
+
+    feature_names = (HOSTILE, "speed", "angle", "spin")
+
+    def __init__(self, prize=1):
+        super().__init__()
+        self.prize = prize
+
+    def reset(self, **arguments):
+        self.steps = 0
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.steps += 1
+        observation, _, fallen, _, _ = super().step(action)
+        return observation, self.prize, fallen, self.steps == 30, {HOSTILE: action}
+
+
+def lean(seen):
+    return int(seen[2] + seen[3] > 0)

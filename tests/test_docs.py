@@ -13,7 +13,8 @@ from gymnasium import spaces
 from helpers import ROOT
 
 from jaxdaw import InputError
-from jaxdaw.cli.main import _parser
+from jaxdaw.cli.flags import normalised, respelt_flags
+from jaxdaw.cli.main import _named_config, _parser
 from jaxdaw.runs.execution.plan import make_plan, read_request
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -63,7 +64,8 @@ def test_commands_too_long_to_run_have_real_presets_and_flags(monkeypatch):
     assert len(commands) > 20
     for arguments in commands:
         if "--help" not in arguments:
-            _parser(arguments).parse_args(arguments)
+            config = _named_config(arguments := normalised(arguments))
+            _parser(config).parse_args(respelt_flags(config, arguments) if config.agent else arguments)
 
 
 class Acting(gymnasium.Env):

@@ -37,6 +37,7 @@ from .policies.protocol import Policy as Policy
 from .policies.protocol import ReadsReward as ReadsReward
 from .runs.baselines import baseline as baseline
 from .runs.loop import Progress as Progress
+from .runs.progress import SeedEvaluation as SeedEvaluation
 from .runs.stored import Run as Run
 from .runs.stored import load as load
 from .runs.trainer import Trainer as Trainer

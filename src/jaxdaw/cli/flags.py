@@ -16,7 +16,11 @@ from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
 _WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
-_RUN_TOPICS = {"evaluation": "^eval_", "logs": "^(log_|outputs|env_info|tensorboard|wandb)", "execution": ""}
+_RUN_TOPICS = {
+    "evaluation": "^(eval_|keep_best|stop_at)",
+    "logs": "^(log_|outputs|env_info|tensorboard|wandb)",
+    "execution": "",
+}
 _AGENT_TOPICS = {
     "exploration": "epsilon|entropy|explor|greedy|_std",
     "scaling": "normalise|scale|^observation",
@@ -68,7 +72,7 @@ def respelt_flags(config: Config, arguments: Sequence[str]) -> list[str]:
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
     """The help shows the values in `config`: first the settings that are often changed, then the rest by topic."""
     taught = "teacher" in traits(config.agent).parts
-    first = ["env", *["teacher"] * taught, "steps", "seed", "seeds"]
+    first = ["env", *["teacher"] * taught, "steps", "seed", "seeds", "init_from"]
     first += [f"agent.{name}" for name in traits(config.agent).often_changed.split()]
     section = functools.cache(lambda title: parser.add_argument_group(title))
     flags = {}

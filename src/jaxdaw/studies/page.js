@@ -6,7 +6,7 @@ const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").re
 
 function traces(series, _, all) {
   const { x, y, low, high, style } = series;
-  const color = colours[series.rank % colours.length];
+  const color = series.rank < 0 ? "#5d6878" : colours[series.rank % colours.length];
   const shape = style === "steps" ? "hv" : "linear";
   const edge = { x, mode: "lines", line: { width: 0, shape }, hoverinfo: "skip" };
   const band = [{ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: color + (all.length > 4 ? "10" : "26") }];

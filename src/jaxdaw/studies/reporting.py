@@ -73,7 +73,9 @@ def report(
         named = ", ".join(Path(each).expanduser().resolve().name for each in folders) if len(folders) < 4 else "Runs"
         write_requested(Path(out).expanduser(), page(findings, title or named, **top).encode(errors="replace"))
     if csv is not None:
-        write_requested(Path(csv).expanduser(), as_csv((findings.comparison or findings).rows()))
+        write_requested(
+            Path(csv).expanduser(), as_csv((findings.comparison or findings).rows()).encode(errors="replace")
+        )
     for path, chart in drawings.items():
         write_requested(path, draw(chart, format.lower()))
     return findings

@@ -50,10 +50,11 @@ def follows_seed(env: Env) -> bool:
 
 def _trial(copy: SyncVectorEnv) -> list[bytes]:
     rng, percepts = np.random.default_rng(0), [copy.reset([0])]
+    # A wrapper may scale the reward by statistics, so the score beneath it is what must repeat.
     for _ in range(_TRIAL_STEPS):
         mask = None if percepts[-1].action_mask is None else np.asarray(percepts[-1].action_mask[0])
         step = copy.move(random_action(copy.spaces, mask, rng)[None], np.ones(1, bool))
-        percepts.append(step.reached)
+        percepts.append(step.reached._replace(reward=copy.scores().copy()))
         if step.terminated[0] or step.truncated[0]:
             break
     return [leaf.tobytes() for leaf in jax.tree.leaves(percepts)]

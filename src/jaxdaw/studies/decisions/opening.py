@@ -19,8 +19,9 @@ def played(findings: Findings, given: Sequence[Any], **options: Any) -> tuple[Fi
         runs += [run if policy is None else (run, policy) for run in inside]
     comparison = compare(*runs, **{"env_info": None, **options})
     # A run keeps the colour of its learning curve, where it has just one.
-    ranks = {row.record.name: rank for rows in findings.ranked.values() for rank, row in enumerate(rows)}
-    if len(findings.ranked) > 1 or not ranks.keys() >= set(comparison.runs):
+    curves = {row.record.name: rank for rows in findings.ranked.values() for rank, row in enumerate(rows)}
+    ranks = {run: curves.get(run, curves.get(run.rpartition(":")[0], 0)) for run in comparison.runs}
+    if len(set(ranks.values())) < len(ranks):
         ranks = {run: rank for rank, run in enumerate(comparison.runs)}
     top = {"opening": decision_sections(comparison, ranks), "method": METHOD}
     return dataclasses.replace(findings, comparison=comparison), top

@@ -1,6 +1,7 @@
 """The top of a report, for the person who decides: the verdict, the tables behind it, an episode and the trees."""
 
 import base64
+import dataclasses
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,8 +16,9 @@ from jaxdaw.runs.evaluation.trace import action_columns
 from jaxdaw.studies.charts import COLOURS, Chart, Series
 from jaxdaw.studies.decisions.comparing import AS_GIVEN
 from jaxdaw.studies.decisions.results import INFO, LEAST_FOR_A_TENTH, RETURN, WORST_TENTH, Comparison, Example
-from jaxdaw.studies.decisions.verdict import Form, form_of, sentences, span
+from jaxdaw.studies.decisions.verdict import Form, form_of, sentences, size_of, span
 from jaxdaw.studies.markup import Markup, chart_element, table, tag
+from jaxdaw.studies.statistics import Estimate
 from jaxdaw.studies.tables import number
 
 METHOD = (
@@ -27,7 +29,7 @@ METHOD = (
 )
 _FIGURES = {"mean": "mean over an episode", "last": "at an episode's end", "max": "highest in an episode"}
 _FIGURES |= {"min": "lowest in an episode"}
-_WORDS = {"better": "better", "worse": "worse", "same": "the same", "unclear": "too close to call"}
+_GREY = -1
 _MOST_EXAMPLES, _MOST_STEPS, _MOST_ACTIONS, _MOST_SENTENCES = 6, 500, 6, 6
 
 
@@ -43,9 +45,7 @@ def decision_sections(comparison: Comparison, ranks: Mapping[str, int]) -> list[
 
 
 def _verdict(comparison: Comparison, ranks: Mapping[str, int]) -> Markup:
-    opening, *rest = sentences(comparison)
-    # With several challengers the first sentence has no numbers, so the strongest one's go beside it.
-    opening, rest = " ".join([opening, *rest[:1]]), rest[1:_MOST_SENTENCES]
+    opening, *rest = sentences(comparison)[:_MOST_SENTENCES]
     note = f"The mean return over {comparison.episodes:,} episodes of {comparison.env}, with its 95% interval."
     if comparison.runs[1:]:
         note += f" Beneath it is the difference from {comparison.against} on the same episodes."
@@ -54,7 +54,7 @@ def _verdict(comparison: Comparison, ranks: Mapping[str, int]) -> Markup:
     return tag(
         "section",
         tag("p", opening, class_="verdict"),
-        [tag("p", sentence) for sentence in rest],
+        [tag("p", sentence, class_="margins") for sentence in rest],
         _grid(comparison, RETURN, ranks),
         tag("p", note, class_="note"),
         tag("aside", tag("ul", (tag("li", each) for each in comparison.notes))) if comparison.notes else None,
@@ -94,37 +94,47 @@ def _grid(comparison: Comparison, measure: str, ranks: Mapping[str, int]) -> Mar
         *(tag("th", _key(run, ranks), scope="col") for run in comparison.runs),
     ]
     body = tag("tbody", (row(*each) for each in comparison.scenarios.items()))
-    return tag("div", tag("table", tag("thead", tag("tr", header)), body, class_="paired"), class_="wide", tabindex=0)
+    grid = tag("table", tag("thead", tag("tr", header)), body, class_="paired", style=f"--runs:{len(comparison.runs)}")
+    return tag("div", grid, class_="wide", tabindex=0)
 
 
 def _cell(comparison: Comparison, run: str, scenario: str, measure: str, form: Form) -> Markup:
-    score, difference = comparison.score(run, scenario, measure), comparison.difference(run, scenario, measure)
-    if score is None:
+    if (score := comparison.score(run, scenario, measure)) is None:
         return tag("td", tag("div", "no figure"), data_run=run)
-    lines = [
-        tag("div", tag("b", form(score.value)), " ", None if score.low is None else tag("small", span(score, form)))
-    ]
-    if run != comparison.against and difference is not None:
-        outcome = comparison.outcome(run, scenario, measure)
-        word, kind = _WORDS[outcome], outcome
-        if measure.startswith(INFO):  # Only the user knows whether more of it is good.
-            word, kind = {"better": "higher", "worse": "lower"}.get(outcome, word), "plain"
-        if outcome == "same":
-            lines.append(tag("div", word, class_=kind))
-        elif difference.low is None:
-            lines.append(tag("div", form(difference.value, True), class_="unclear"))
-        else:
-            interval = tag("small", span(difference, form, True))
-            lines.append(tag("div", tag("span", f"{form(difference.value, True)} {word}"), " ", interval, class_=kind))
-        if measure == RETURN and outcome != "same":
-            ahead, behind = comparison.shares(run, scenario)
-            lines.append(tag("small", f"ahead in {_share(ahead)} of episodes, behind in {_share(behind)}"))
+    lines = [tag("div", tag("b", form(score.value)), " ", _interval(score, form))]
+    if run != comparison.against:
+        lines += _against(comparison, run, scenario, measure, form)
     returns = np.asarray(comparison.results[scenario][run].returns, float)
     if measure == RETURN and len(means := returns.mean(axis=1)) > 1:
         lines.append(tag("small", f"its {len(means)} seeds score {form(means.min())} to {form(means.max())}"))
     if measure == WORST_TENTH:
         lines.append(tag("small", f"the very worst: {form(returns.min())}"))
     return tag("td", tag("div", lines), data_run=run)
+
+
+def _against(comparison: Comparison, run: str, scenario: str, measure: str, form: Form) -> Iterator[Markup]:
+    difference, outcome = comparison.difference(run, scenario, measure), comparison.outcome(run, scenario, measure)
+    if difference is None or outcome == "same":
+        yield tag("div", "the same" * (outcome == "same"), class_="same")
+        return
+    if outcome == "unclear":
+        text = form(difference.value, True) + ", too close to call" * (difference.low is not None)
+        yield tag("div", tag("span", text), " ", _interval(difference, form, signed=True), class_=outcome)
+    else:
+        # Only the user knows whether more of a quantity is good.
+        word = {"better": "higher", "worse": "lower"}[outcome] if measure.startswith(INFO) else outcome
+        margin = size_of(difference)
+        yield tag("div", tag("span", f"{word} by {form(margin.value)}"), " ", _interval(margin, form), class_=word)
+    if measure == RETURN:
+        ahead, behind = comparison.shares(run, scenario)
+        yield tag(
+            "small",
+            f"ahead in {_share(ahead)} of episodes" + f", behind in {_share(behind)}" * (ahead + behind < 0.999),
+        )
+
+
+def _interval(estimate: Estimate, form: Form, signed: bool = False) -> Markup | None:
+    return None if estimate.low is None else tag("small", f"({span(estimate, form, signed)})")
 
 
 def _share(share: float) -> str:
@@ -147,7 +157,7 @@ def _episodes(comparison: Comparison, ranks: Mapping[str, int]) -> Markup:
         )
         steps = [tag("details", tag("summary", f"Each step of {run}"), _steps(example, x)) for run, x in tracks.items()]
         parts.append(tag("details", tag("summary", title), legend, charts, steps, open=not parts))
-    note = "A typical episode, which every policy played from the same start."
+    note = "A typical episode." + " A grey line is the same for every policy." * bool(runs[1:])
     note += " A run of several seeds shows its first." * any(seeds[1:] for seeds in comparison.seeds.values())
     if any(len(track.rewards) > _MOST_STEPS for each in comparison.examples.values() for track in each.tracks.values()):
         note += f" Only the first {_MOST_STEPS} steps are shown."
@@ -184,6 +194,8 @@ def _charts(example: Example, tracks: Mapping[str, Track], ranks: Mapping[str, i
                 values += 0.05 * ((len(tracks) - 1) / 2 - place) - min(choices)
             points = [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.tolist()]
             series.append(Series(run, list(range(len(points))), points, rank=ranks[run], style="steps"))
+        if len(series) > 1 and all(each.y == series[0].y for each in series):
+            series = [dataclasses.replace(series[0], name="every policy", rank=_GREY)]
         yield Chart(columns[0][0], "step", columns[0][0], series, y_ticks=list(choices.values()) * named)
 
 

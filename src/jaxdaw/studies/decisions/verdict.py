@@ -36,6 +36,12 @@ def span(estimate: Estimate, form: Form, signed: bool = False) -> str:
     return f"{form(estimate.low, signed)} to {form(estimate.high, signed)}"
 
 
+def size_of(difference: Estimate) -> Estimate:
+    """Without its sign, for one whose interval leaves out zero."""
+    value, low, high = (abs(each or 0) for each in difference)
+    return Estimate(value, min(low, high), max(low, high))
+
+
 def sentences(comparison: Comparison) -> list[str]:
     """What matters most comes first."""
     against, *others = comparison.runs
@@ -124,11 +130,9 @@ def _margins(comparison: Comparison, run: str, scenarios: list[str], measure: st
     estimates = {x: estimate for x in scenarios if (estimate := comparison.difference(run, x, measure))}
 
     def margin(scenario: str, explained: bool) -> str:
-        value, *ends = (abs(each or 0) for each in estimates[scenario])
-        form = form_of(comparison, scenario, measure)
+        size, form = size_of(estimates[scenario]), form_of(comparison, scenario, measure)
         unit, opening = (" an episode", "95% interval ") if explained else ("", "")
-        interval = span(Estimate(value, min(ends), max(ends)), form)
-        return f"{_within(comparison, [scenario])} by {form(value)}{unit} ({opening}{interval})"
+        return f"{_within(comparison, [scenario])} by {form(size.value)}{unit} ({opening}{span(size, form)})"
 
     if len(scenarios) < _MOST_LISTED:
         return " and".join(margin(scenario, explained and scenario == scenarios[0]) for scenario in scenarios)
