@@ -38,6 +38,11 @@ class Stall(gymnasium.Env):
         return {"demand": np.array([self.demand]), "rent": np.float64(self.rent)}
 
 
+class Steady(Stall):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=0)
+
+
 class Diary(Stall):
     """It counts through its records, whatever the seed."""
 

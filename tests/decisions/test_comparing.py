@@ -119,6 +119,8 @@ def test_what_would_mislead_is_said(rules):
         jaxdaw.compare("always", scenarios={"Red": None, "Blue": {"colour": "blue"}}, episodes=5)
     with pytest.warns(jaxdaw.RunWarning, match="5 episodes of always were cut off at 2 steps"):
         jaxdaw.compare("always", episodes=5, episode_steps=2)
+    with pytest.warns(jaxdaw.RunWarning, match="Every episode was the same"):
+        jaxdaw.compare("always", env="decision_tasks:Steady", episodes=5)
     other = jaxdaw.baseline("decision_tasks:always", STALL, env_options={"rent": 2}, out="dear", episodes=1)
     with pytest.warns(jaxdaw.RunWarning, match="options of dear differ from those of always"):
         assert jaxdaw.compare("always", other, episodes=5).outcome("dear") == "same"

@@ -99,7 +99,7 @@ def print_paired(comparison: "Comparison") -> None:
             "run",
             "mean",
             "95% interval",
-            f"less {printable(comparison.against)}",
+            f"vs {printable(comparison.against)}",
             "95% interval",
         ]
         width = len(header) - 2 * (len(comparison.runs) == 1)

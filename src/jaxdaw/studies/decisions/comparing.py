@@ -191,6 +191,10 @@ def _cautions(
             yield f"{each.name} is unfinished, and plays as it was after {each.run.steps:,} steps."
         if cut := sum(recording.cut for by_run in played.values() for recording in by_run[each.name]):
             yield f"{cut:,} episodes of {each.name} were cut off at {request.max_steps:,} steps (--episode-steps)."
+    for scenario, by_run in played.items():
+        if request.episodes > 1 and all(_repeats_itself(each) for own in by_run.values() for each in own):
+            where = "" if list(played) == [AS_GIVEN] else f" of “{scenario}”"
+            yield f"Every episode{where} was the same, so {request.episodes:,} of them say no more than one would."
     outcomes = {
         scenario: [(x.episodes.returns.tobytes(), x.quantities.tobytes()) for own in by_run.values() for x in own]
         for scenario, by_run in played.items()
@@ -198,6 +202,11 @@ def _cautions(
     for one, other in itertools.combinations(arenas, 2):
         if outcomes[one] == outcomes[other] and arenas[one].options != arenas[other].options:
             yield f"“{one}” and “{other}” gave the very same results. Check that the environment reads their options."
+
+
+def _repeats_itself(recording: Recording) -> bool:
+    steps = {b"".join(column.tobytes() for column in track[:3]) for track in recording.tracks}
+    return len(steps) == 1 and np.ptp(recording.episodes.returns) == 0
 
 
 def _example(
