@@ -3,7 +3,7 @@
 import argparse
 import tempfile
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,11 @@ import jaxdaw
 from jaxdaw.runs.execution.plan import reusing_envs
 
 STEPS = {"ppo": 90_000, "dqn": 30_000}
-CHANGED = {"thrust": 0.6, "wind": 0.3, "pad": 0.4}
+CHANGES = {"weather": {"thrust": 0.6, "wind": 0.3}, "pad too": {"thrust": 0.6, "wind": 0.3, "pad": 0.4}}
+ADJUSTED = {
+    "ppo": {"actor_optimiser.learning_rate": 3e-3, "critic_optimiser.learning_rate": 3e-3},
+    "dqn": {"epsilon_start": 0.2},
+}
 _PUSHES = np.float32([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
@@ -39,6 +43,27 @@ class Drone:
         return state, state, jnp.exp(-2 * distance), distance > 5
 
 
+def compare(agent: str, folder: str, seed: int, seeds: int) -> None:
+    def train(steps: int, **options: Any) -> jaxdaw.Run:
+        fixed = {"seed": seed, "seeds": seeds, "eval_episodes": 200, "eval_steps": 10**9}
+        out = tempfile.mkdtemp(dir=folder)
+        return jaxdaw.train(agent, "fine_tuning:Drone", steps=steps, out=out, **fixed, **options)
+
+    # Whole rounds of updates must not carry a short run past its third.
+    source, third = train(STEPS[agent]), STEPS[agent] // 3 // 1024 * 1024
+    for change, options in CHANGES.items():
+        runs = {
+            "scratch": train(STEPS[agent], env_options=options),
+            "scratch, short": train(third, env_options=options),
+            "fine-tuned": train(third, env_options=options, init_from=source),
+            "and adjusted": train(third, env_options=options, init_from=source, agent=ADJUSTED[agent]),
+        }
+        rows = [("source", 0, [row["return_mean"] for row in runs["fine-tuned"].evaluations() if row["step"] == 0])]
+        rows += [(name, run.steps, run.summary["eval_return"]) for name, run in runs.items()]
+        for name, steps, scores in rows:
+            print(f"{agent} {change:8} {name:15} {steps:7,} steps: {np.mean(scores):5.1f} {np.round(scores, 1)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("agents", nargs="*", default=list(STEPS))
@@ -47,25 +72,7 @@ def main() -> None:
     parsed = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, reusing_envs():
         for agent in parsed.agents:
-            common = {"env": "fine_tuning:Drone", "seed": parsed.seed, "seeds": parsed.seeds, "eval_episodes": 200}
-            steps, out = STEPS[agent], Path(folder, agent)
-            source = jaxdaw.train(agent, steps=steps, eval_steps=10**9, out=out / "source", **common)
-            common |= {"env_options": CHANGED, "eval_steps": 10**9}
-            # Whole rounds of updates must not carry a short run past its third.
-            third = steps // 3 // 1024 * 1024
-            runs = {
-                "scratch": jaxdaw.train(agent, steps=steps, out=out / "scratch", **common),
-                "scratch, short": jaxdaw.train(agent, steps=third, out=out / "short", **common),
-                "fine-tuned": jaxdaw.train(agent, steps=third, init_from=source, out=out / "tuned", **common),
-            }
-            if agent == "dqn":
-                calm = {"agent": {"epsilon_start": 0.2}, "init_from": source, "out": out / "calm"}
-                runs["from epsilon 0.2"] = jaxdaw.train(agent, steps=third, **calm, **common)
-            untouched = [row["return_mean"] for row in runs["fine-tuned"].evaluations() if row["step"] == 0]
-            rows = [("source, untouched", 0, untouched)]
-            rows += [(name, run.steps, run.summary["eval_return"]) for name, run in runs.items()]
-            for name, made, scores in rows:
-                print(f"{agent} {name:18} {made:7,} steps: {np.mean(scores):5.1f} {np.round(scores, 1)}", flush=True)
+            compare(agent, folder, parsed.seed, parsed.seeds)
 
 
 if __name__ == "__main__":
