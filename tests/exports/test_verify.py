@@ -16,12 +16,14 @@ from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.exports import exporting, verifying
 from jaxdaw.exports.c_source import as_c
+from jaxdaw.exports.cases import at_tests, drawn
 from jaxdaw.exports.onnx_model import as_onnx
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.runners import Answer
 from jaxdaw.exports.verifying import compare
 from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.hard import HardTrees
+from jaxdaw.networks.trees.plain import Among, Below, Leaf, Split, forest_of
 from jaxdaw.policies.actor import Actor, ActorPolicy
 
 PARTS = {
@@ -86,6 +88,17 @@ def test_a_planted_fault_is_found(format, right, wrong, said):
     assert right in source
     with pytest.raises(jaxdaw.RunError, match=said):
         compare(policy, spaces, [], format, source.replace(right, wrong))
+
+
+def test_sums_and_ranges_are_tried_at_their_edges():
+    spaces = Spaces(tuple(PARTS.values()), tuple((key,) for key in PARTS), THREE)
+    tree = Split(Among(2, 6, 6), Split(Below(((0, 1.0), (1, -0.3)), 0.7), Leaf((0,)), Leaf((1,))), Leaf((-1,)))
+    cases = at_tests(forest_of(tree, spaces), drawn(spaces, []))
+    assert sorted(case.x[2] for case in cases) == [5, 6, 6, 6, 7]
+    for case, below in zip([case for case in cases if "level" in case.origin], (True, False), strict=True):
+        first, rest = np.float32(case.x[0]), np.float32(-0.3) * np.float32(case.x[1])
+        across = np.nextafter(first, np.float32(np.inf if below else -np.inf))
+        assert (first + rest < np.float32(0.7)) == below != (across + rest < np.float32(0.7))
 
 
 def test_only_an_allowed_action_of_the_same_score_is_a_tie(monkeypatch):

@@ -1,8 +1,9 @@
 """The observations on which an export is checked: those of real episodes, and those that episodes would miss."""
 
+import bisect
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from jaxdaw.core.spaces import MASK_KEY, Box, Spaces
 from jaxdaw.envs.registry import Env
 from jaxdaw.exports.legend import part_places
 from jaxdaw.networks.trees.features import Column, columns_of
-from jaxdaw.networks.trees.plain import Forest, Node, Split
+from jaxdaw.networks.trees.plain import Among, Forest, Node, Split, Test
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.validity import whole_limits
 from jaxdaw.runs.evaluation.episode import play_episode
@@ -22,6 +23,7 @@ _EPISODES, _EPISODE_STEPS, _PLAYED, _DRAWN = 20, 1000, 3000, 300
 # Keeps the cases of an image within about 100 MB.
 _MOST_NUMBERS = 10**7
 _SINGLE = np.finfo(np.float32)
+_NORMAL_FLOATS = 254 * 2**23
 
 Flat = Float[np.ndarray, " size"]
 
@@ -80,32 +82,37 @@ def drawn(spaces: Spaces, seen: list[Case]) -> list[Case]:
         rows[:, own] = np.float32((centre + half_width * rng.uniform(-1, 1, shape)).clip(_SINGLE.min, _SINGLE.max))
     columns = columns_of(spaces)
     for group, row in itertools.product(spaces.one_hot_groups, rows):
-        _raise_flag(row, columns, int(rng.choice(group)))
+        flags = {place: flag for place in group if (flag := columns[place].flag)}
+        chosen = rng.choice(group)
+        row[list(flags)] = np.float32([flag.on if place == chosen else flag.off for place, flag in flags.items()])
     outside = spaces.masked and not spaces.mask_in_observation
     return [Case("a random observation", x, rng.random(spaces.mask_size) < 0.7 if outside else None) for x in rows]
 
 
 def at_tests(forest: Forest, bases: list[Case]) -> list[Case]:
-    """For each test of a tree, two observations that reach it and fall as near as can be on either side."""
+    """For each test of a tree, observations that aim to reach it, and fall as near as can be on either side."""
     spaces, turns = forest.spaces, itertools.cycle(bases)
     limits = []
     for space, places in zip(spaces.observation, part_places(spaces), strict=True):
         whole = whole_limits(space)
         limits += [None] * len(places) if whole is None else np.broadcast_to(whole.T, (len(places), 2)).tolist()
 
-    def visit(node: Node, path: list[tuple[Split, bool]]) -> Iterator[Case]:
+    def visit(node: Node, path: list[tuple[Test, bool]]) -> Iterator[Case]:
         if not isinstance(node, Split):
             return
+        column = forest.columns[place := node.test.terms[0][0]]
         for answer, child in ((True, node.yes), (False, node.no)):
             base = next(turns)
-            x, way = base.x.copy(), [*path, (node, answer)]
-            for split, wanted in way:
-                here = x[split.column]
-                holds = here == np.float32(split.value) if forest.is_choice(split) else here < split.value
-                if split is node or holds != wanted:
-                    _answer(x, forest, split, wanted, limits[split.column], way)
-            yield Case(f"beside a test of {forest.columns[node.column].name}", x, base.mask)
-            yield from visit(child, way)
+            x = base.x.copy()
+            for test, wanted in path:
+                if _holds(test, x) != wanted:
+                    own = test.terms[0][0]
+                    values = _edges(test, wanted, x, forest.columns[own], limits[own])
+                    _put(x, forest.columns, own, values[0] if values else x[own])
+            for value in _edges(node.test, answer, x, column, limits[place]):
+                _put(x := x.copy(), forest.columns, place, value)
+                yield Case(f"beside a test of {column.name}", x, base.mask)
+            yield from visit(child, [*path, (node.test, answer)])
 
     return [case for tree in forest.trees for case in visit(tree, [])]
 
@@ -120,29 +127,47 @@ def invalid(spaces: Spaces, base: Case) -> list[Case]:
     return cases
 
 
-def _answer(
-    x: Flat, forest: Forest, split: Split, answer: bool, limits: list[int] | None, way: list[tuple[Split, bool]]
-) -> None:
-    """Changes `x` as little as it can from the test's own value, so that the test gives `answer`."""
-    column, value = forest.columns[split.column], split.value
-    if column.flag and answer:
-        _raise_flag(x, list(forest.columns), split.column)
-    elif column.flag:
-        x[split.column] = np.float32(column.flag.off)
-    elif column.values:
-        excluded = {other.value for other, wanted in way if other.column == split.column and not wanted}
-        x[split.column] = value if answer else next((each for each in column.values if each not in excluded), value)
-    elif limits:
-        x[split.column] = np.clip(np.ceil(value) - answer, *limits)
+def _holds(test: Test, x: Flat) -> bool:
+    if isinstance(test, Among):
+        return any(kind(test.low) <= x[test.column] <= kind(test.high) for kind in (float, np.float32))
+    total = np.float32(0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for column, weight in test.terms:
+            total += np.float32(weight) * np.float32(x[column])
+    return bool(total < np.float32(test.limit))
+
+
+def _edges(test: Test, answer: bool, x: Flat, column: Column, limits: list[int] | None) -> list[float]:
+    """The values of the test's first column that give `answer`, and are next to one that does not."""
+    place, x = test.terms[0][0], x.copy()
+
+    def gives(value: float) -> bool:
+        x[place] = value
+        return _holds(test, x)
+
+    if column.flag:
+        values = [float(np.float32(bound)) for bound in (column.flag.off, column.flag.on)]
+    elif isinstance(test, Among):
+        values = [test.low - 1, test.low, test.high, test.high + 1]
     else:
-        below = np.nextafter(np.float32(value), -_SINGLE.max)
-        # XLA takes a subnormal number for zero.
-        x[split.column] = np.float32(value) if not answer else below if abs(below) >= _SINGLE.tiny else -_SINGLE.tiny
+        # Rounding in a sum moves the edge, so it is searched for among all the numbers that the column can hold.
+        ranks = range(limits[0], limits[1] + 1) if limits else range(-_NORMAL_FLOATS, _NORMAL_FLOATS + 1)
+        number = float if limits else _float_of_rank
+        edge = bisect.bisect(ranks, False, key=lambda rank: not gives(number(rank)))
+        values = list(map(number, ranks[max(edge - 1, 0) : edge + 1]))
+    possible = [value for value in dict.fromkeys(values) if not limits or limits[0] <= value <= limits[1]]
+    return [value for value in possible if gives(value) == answer]
 
 
-def _raise_flag(x: Flat, columns: list[Column], chosen: int) -> None:
+def _float_of_rank(rank: int) -> float:
+    """Counts float32 numbers from zero. It skips the subnormal ones, which XLA takes for zero."""
+    return float(np.sign(rank) * np.uint32(abs(rank) + 2**23 - 1).view(np.float32))
+
+
+def _put(x: Flat, columns: Sequence[Column], place: int, value: float) -> None:
     """A tree is pruned on the promise that at most one flag of a group is on."""
-    own = columns[chosen].flag
-    for index, column in enumerate(columns):
-        if own and column.flag and column.flag.group == own.group:
-            x[index] = np.float32(column.flag.on if index == chosen else column.flag.off)
+    if (own := columns[place].flag) and value == np.float32(own.on):
+        for index, column in enumerate(columns):
+            if column.flag and column.flag.group == own.group:
+                x[index] = np.float32(column.flag.off)
+    x[place] = value

@@ -25,7 +25,7 @@ from jaxdaw.policies.validity import refuse_invalid
 from jaxdaw.runs.stored import Run, raw_policy
 
 _RUNNERS = {"c": ("The compiled C", run_c), "python": ("The Python", run_python), "onnx": ("The ONNX model", run_onnx)}
-# As shares of the largest score. A memory's rounding errors add up over an episode.
+# As shares of the largest score, or of an action's range. A memory's rounding errors add up over an episode.
 _NETWORK_TOLERANCE, _TREE_TOLERANCE = 1e-3, 1e-5
 _EXAMPLES, _SHOWN_NUMBERS = 3, 12
 _log = logging.getLogger("jaxdaw")
@@ -67,8 +67,10 @@ def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, cont
         raise RunError(f"{subject} gave {len(found):,} answers to {len(cases):,} observations.")
 
     largest = max((np.abs(each.scores).max() for each in expected if each.scores is not None), default=1.0)
-    tolerance = float(largest) * (_TREE_TOLERANCE if forest else _NETWORK_TOLERANCE)
-    judge = _Judge(spaces, scores_combinations(policy), tolerance, rounds=not forest or len(forest.trees) > 1)
+    share = _TREE_TOLERANCE if forest else _NETWORK_TOLERANCE
+    judge = _Judge(
+        spaces, scores_combinations(policy), share, share * float(largest), rounds=not forest or len(forest.trees) > 1
+    )
     verdicts, remembers, parted = [], policy.blank_memory(1) is not None, False
     for case, wanted, given in zip(cases, expected, found, strict=True):
         # A memory reads the previous action, so after a tie the two are in different episodes.
@@ -117,6 +119,7 @@ def _answers(policy: Policy, spaces: Spaces, cases: list[Case]) -> list[Answer]:
 class _Judge:
     spaces: Spaces
     combinations: bool
+    share: float
     tolerance: float
     """In the units of scores."""
     rounds: bool
@@ -134,7 +137,8 @@ class _Judge:
                 return "different"
             margin = 2 * error
         if isinstance(space, Box) and np.dtype(space.dtype).kind == "f":
-            slack = self.tolerance * space.scaling()[1] + 1e-6 * np.abs(wanted.action)
+            centre, half_width = space.scaling()[:2]
+            slack = self.share * np.maximum(half_width, np.abs(wanted.action - centre)) + 1e-6 * np.abs(wanted.action)
             return "same" if (np.abs(wanted.action - given.action) <= slack).all() else "different"
         if (wanted.action == given.action).all():
             return "same"

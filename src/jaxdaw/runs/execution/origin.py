@@ -25,6 +25,7 @@ from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG
 from jaxdaw.settings.agents import traits
+from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.choices import values_of
 from jaxdaw.settings.config import Config
 
@@ -44,6 +45,8 @@ def open_source(config: Config) -> Checkpoint:
     folder = Folder.existing(str(config.init_from))
     if (source := latest_checkpoint(folder / CHECKPOINTS, with_states=False)) is None:
         raise InputError(f"{folder.path} has no checkpoint, so it has no weights to start from.")
+    if isinstance(source.config.agent, Baseline):
+        raise InputError(f"{folder.path} is a baseline, which has no weights. A tree can imitate it, with --teacher.")
     if (theirs := source.config.agent.name) != config.agent.name:
         raise InputError(f"{folder.path} is a run of {theirs}, and this one of {config.agent.name}. {_remedy(source)}")
     return source
