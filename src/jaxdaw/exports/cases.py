@@ -72,7 +72,7 @@ def drawn(spaces: Spaces, seen: list[Case]) -> list[Case]:
     for space, places in zip(spaces.observation, part_places(spaces), strict=True):
         own, shape = slice(places.start, places.stop), (count, len(places))
         if (limits := whole_limits(space)) is not None:
-            rows[:, own] = rng.integers(*limits, shape, endpoint=True)
+            rows[:, own] = rng.integers(limits[0], limits[1], shape, endpoint=True)
             continue
         assert isinstance(space, Box)
         centre, half_width = space.scaling()[:2].astype(float)
@@ -84,7 +84,7 @@ def drawn(spaces: Spaces, seen: list[Case]) -> list[Case]:
     for group, row in itertools.product(spaces.one_hot_groups, rows):
         flags = {place: flag for place in group if (flag := columns[place].flag)}
         chosen = rng.choice(group)
-        row[list(flags)] = np.float32([flag.on if place == chosen else flag.off for place, flag in flags.items()])
+        row[list(flags)] = [np.float32(flag.on if place == chosen else flag.off) for place, flag in flags.items()]
     outside = spaces.masked and not spaces.mask_in_observation
     return [Case("a random observation", x, rng.random(spaces.mask_size) < 0.7 if outside else None) for x in rows]
 

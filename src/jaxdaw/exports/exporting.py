@@ -5,17 +5,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.errors import InputError, import_extra, unknown
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.runners import require_runnable
-from jaxdaw.exports.verifying import verify_export
+from jaxdaw.exports.verifying import forest_in, verify_export
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
-from jaxdaw.policies.protocol import HasForest
 from jaxdaw.runs.storage.files import write_requested
 from jaxdaw.runs.stored import Run, load, raw_policy
 
@@ -62,8 +60,7 @@ def _onnx(run: Run, seed: int, name: str) -> bytes:
 
 
 def _forest(run: Run, seed: int, name: str) -> Forest | None:
-    policy, spaces = raw_policy(run, seed, name)
-    return policy.forest(spaces) if implements(policy, HasForest) else None
+    return forest_in(*raw_policy(run, seed, name))
 
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:

@@ -19,6 +19,7 @@ from jaxdaw.exports.cases import Case, at_tests, drawn, invalid, played
 from jaxdaw.exports.legend import scores_combinations
 from jaxdaw.exports.runners import Answer, run_c, run_onnx, run_python
 from jaxdaw.networks.trees.features import columns_of
+from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.policies.protocol import HasForest, Policy
 from jaxdaw.policies.scoring import scores_given
 from jaxdaw.policies.validity import refuse_invalid
@@ -49,11 +50,15 @@ def verify_export(run: Run, seed: int, name: str, format: str, content: Any) -> 
     _log.info(compare(policy, spaces, steps, format, content))
 
 
+def forest_in(policy: Policy, spaces: Spaces) -> Forest | None:
+    return policy.forest(spaces) if implements(policy, HasForest) else None
+
+
 def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, content: Any) -> str:
     """Says what was compared, or raises `RunError` with examples. `steps` are those of played episodes."""
     (subject, runner), random = _RUNNERS[format], drawn(spaces, steps)
-    forest = policy.forest(spaces) if implements(policy, HasForest) else None
-    if not steps and policy.blank_memory(1) is not None:
+    forest, remembers = forest_in(policy, spaces), policy.blank_memory(1) is not None
+    if remembers and not steps:
         random = [case._replace(first=index % 30 == 0) for index, case in enumerate(random)]
     groups = {
         f"steps of {sum(case.first for case in steps)} episodes": steps,
@@ -71,7 +76,7 @@ def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, cont
     judge = _Judge(
         spaces, scores_combinations(policy), share, share * float(largest), rounds=not forest or len(forest.trees) > 1
     )
-    verdicts, remembers, parted = [], policy.blank_memory(1) is not None, False
+    verdicts, parted = [], False
     for case, wanted, given in zip(cases, expected, found, strict=True):
         # A memory reads the previous action, so after a tie the two are in different episodes.
         verdicts.append("skipped" if parted and not case.first else judge(case, wanted, given))

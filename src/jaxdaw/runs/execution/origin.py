@@ -95,7 +95,7 @@ def read_origin(plan: Plan, objects: Mapping[str, Any], source: Checkpoint, iner
             raise InputError(f"The state of seed {seed} is missing from {source.path}, or damaged. Restore it.")
         states[seed] = where_they_fit(shapes, inside(source.state(seed, optional), "agent"))
 
-    fresh = _shapes(agent)
+    fresh = _shapes(plan.agent)
     wanted, given = named_leaves(fresh), named_leaves(jax.eval_shape(agent.start_from, fresh, states[seeds[0]]))
     for name in wanted | given:
         here, there = (f"{x[name].dtype}{list(x[name].shape)}" if name in x else None for x in (wanted, given))
