@@ -97,3 +97,9 @@ def test_only_playing_imports_the_rule_and_an_edit_is_noticed(command, monkeypat
 def test_a_refused_baseline_leaves_no_folder(command, flags, message):
     status, _, said = command("baseline", *flags.split(), "--env", STALL, "--out", "rule")
     assert status == 2 and message in said and not Path("rule").exists()
+
+
+def test_a_baseline_stored_by_an_earlier_release_plays_as_it_did():
+    run = jaxdaw.load(ROOT / "tests/decisions/stored_baseline")
+    close(run.evaluate().returns.mean(axis=1), run.summary["eval_return"])
+    assert run.summary["eval_return"] != [0]

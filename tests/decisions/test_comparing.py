@@ -178,3 +178,18 @@ def test_a_scenarios_file_with_a_slip_is_refused(text, message):
     Path("file.yaml").write_text(text)
     with pytest.raises(jaxdaw.InputError, match=f"file.yaml.*{message}"):
         read_scenarios("file.yaml")
+
+
+def test_a_number_in_quotes_stays_text_with_a_warning():
+    Path("file.yaml").write_text('Dear: {rent: "2"}')
+    with pytest.warns(jaxdaw.RunWarning, match="rent is in quotes"):
+        assert read_scenarios("file.yaml") == {"Dear": {"rent": "2"}}
+
+
+def test_a_report_plays_every_run_that_still_has_its_policy(rules):
+    Path("never/evaluations.csv").write_text("spoilt\n")
+    Path("if_cheap/summary.json").unlink(), next(Path("if_cheap").rglob("manifest.json")).unlink()
+    with pytest.warns(jaxdaw.RunWarning, match="is left out"):
+        comparison = jaxdaw.report("never", "always", "if_cheap", episodes=5, out=None).comparison
+    assert comparison.runs == ["never", "always"] and comparison.notes == ["if_cheap is damaged, and was not played."]
+    assert comparison.measures[2:] == ["info.paid", "info.day", "info.=note"]

@@ -85,7 +85,8 @@ def evaluate(parsed: argparse.Namespace) -> int:
     from jaxdaw.runs.stored import task_of
     from jaxdaw.studies.records import with_policy
 
-    options = playing_options(parsed) | {"greedy": not parsed.stochastic}
+    options = playing_options(parsed)
+    options["greedy"] = not parsed.stochastic
     if parsed.folders[1:] or {"scenarios", "against"} & options.keys():
         with showing_notices():
             comparison = jaxdaw.compare(*parsed.folders, **options)
@@ -93,7 +94,8 @@ def evaluate(parsed: argparse.Namespace) -> int:
         return 0
     folder, policy = with_policy(parsed.folders[0])
     run = jaxdaw.load(folder)
-    episodes = run.evaluate(**options | {"name": policy or parsed.policy})
+    options["name"] = policy or parsed.policy
+    episodes = run.evaluate(**options)
     for seed in run.failed_seeds:
         print(f"warning: Seed {seed} diverged, so it plays its last good policy.", file=sys.stderr)
     if parsed.json:

@@ -1,6 +1,8 @@
 """Results on stdout."""
 
+import io
 import statistics
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -63,16 +65,14 @@ def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> N
     if not other_env and None not in (normalised := [run.human_normalised(score) for score in columns["return"]]):
         columns["human_normalised"] = normalised
     for name, values in getattr(episodes, "info", {}).items():
-        columns[printable(f"info.{name}" if name in columns else name)] = (
-            np.ma.masked_array(values, np.isnan(values)).mean(axis=1).tolist()
-        )
+        means = np.ma.masked_array(values, np.isnan(values)).mean(axis=1)
+        columns[printable(f"info.{name}" if name in columns else name)] = means.tolist()
     _print_by_seed(run.seeds, columns)
     where = f" in {printable(other_env)}" if other_env else ""
-    what = f"of {printable(run.config.agent.source)}" if run.is_baseline else "a seed"
-    print(
-        f"{episodes.returns.shape[1]} episodes {what}{where}"
-        + f", after {run.steps:,} steps of training" * (not run.is_baseline)
-    )
+    if run.is_baseline:
+        print(f"{episodes.returns.shape[1]} episodes of {printable(run.config.agent.source)}{where}")
+    else:
+        print(f"{episodes.returns.shape[1]} episodes a seed{where}, after {run.steps:,} steps of training")
 
 
 def print_paired(comparison: "Comparison") -> None:
@@ -83,7 +83,12 @@ def print_paired(comparison: "Comparison") -> None:
             return ["", ""]
         return [form(estimate.value, signed), "-" if estimate.low is None else span(estimate, form, signed)]
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks quotation marks must not cost the result of a long evaluation.
+        sys.stdout.reconfigure(errors="backslashreplace")
     several = len(comparison.scenarios) > 1
+    header = [*["scenario"] * several, "run", "mean", "95% interval"]
+    header += [f"vs {printable(comparison.against)}", "95% interval"] * (len(comparison.runs) > 1)
     for measure in comparison.measures:
         rows = []
         for scenario in comparison.scenarios:
@@ -94,17 +99,8 @@ def print_paired(comparison: "Comparison") -> None:
                 score = comparison.score(run, scenario, measure)
                 labels = [*[printable(scenario) * first] * several, printable(run)]
                 rows.append([*labels, *cells(score, form, False), *cells(difference, form, True)])
-        header = [
-            *["scenario"] * several,
-            "run",
-            "mean",
-            "95% interval",
-            f"vs {printable(comparison.against)}",
-            "95% interval",
-        ]
-        width = len(header) - 2 * (len(comparison.runs) == 1)
         title = "return, in the worst tenth of episodes" if measure == "worst_tenth" else measure.removeprefix("info.")
-        _print_rows(printable(title), header[:width], [row[:width] for row in rows])
+        _print_rows(printable(title), header, [row[: len(header)] for row in rows])
     (options, *_), count = comparison.scenarios.values(), f"{comparison.episodes:,} episodes"
     print(printable(f"The same {count} of {task_name(comparison.env, {} if several else options)} for every run"))
     print(*map(printable, sentences(comparison)), sep="\n")
@@ -175,4 +171,4 @@ def _print_by_seed(seeds: Sequence[int], columns: Mapping[str, Sequence[float | 
         known = [[value for value in values if value is not None] for values in columns.values()]
         table.add_row("mean", *(number(statistics.fmean(v) if v else None) for v in known), style="bold")
         table.add_row("std error", *(number(statistics.stdev(v) / len(v) ** 0.5 if v[1:] else None) for v in known))
-    Console(markup=False, highlight=False).print(table)
+    Console(markup=False, highlight=False, emoji=False, width=1000).print(table)

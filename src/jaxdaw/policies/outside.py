@@ -90,7 +90,7 @@ class OutsidePolicy:
         spaces = self._spaces
         if action_mask is None and spaces.masked and spaces.mask_in_observation:
             action_mask = observation[MASK_KEY]
-        mask = None if action_mask is None else _usable(spaces, spaces.flatten_mask(action_mask, np))
+        mask = None if action_mask is None else _usable(spaces, np.asarray(spaces.flatten_mask(action_mask, np)))
         offered = {"reward": 0.0 if self._first else reward, "action_mask": None if mask is None else mask.copy()}
         if offered["reward"] is None and self._takes.get("reward"):
             raise InputError(f"The policy {self.name} reads the reward. Call it as policy(observation, reward=reward).")

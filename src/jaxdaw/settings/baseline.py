@@ -11,7 +11,10 @@ class Baseline:
 
     name: ClassVar[str] = "baseline"
     implementation: ClassVar[str] = "jaxdaw.runs.baselines:refuse_training"
-    envs: ClassVar[int] = 1
     policy_parts: ClassVar[tuple[str, ...]] = ("policy",)
 
     source: str = setting("random", "module:function, FILE.onnx or random.")
+
+    @property
+    def envs(self) -> int:
+        return 1

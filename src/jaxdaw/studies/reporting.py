@@ -48,11 +48,7 @@ def report(
         if Path(out).suffix.lower() not in (".html", ".htm"):
             raise InputError(f"out is {out}, but must end in .html. For SVG or PDF, name a folder with --figures.")
         require_plotly()
-    if (
-        csv is not None
-        and not isinstance(scenarios, Mapping | None)
-        and Path(csv).resolve() == Path(scenarios).resolve()
-    ):
+    if csv is not None and isinstance(scenarios, PathLike) and Path(csv).resolve() == Path(scenarios).resolve():
         raise InputError(f"csv is {csv}, which is the scenarios file. Choose another name.")
     given, folders = folders, tuple(map(_folder_of, folders))
     findings, top = Findings.of(folders, ranges or {}), {}
@@ -73,9 +69,8 @@ def report(
         named = ", ".join(Path(each).expanduser().resolve().name for each in folders) if len(folders) < 4 else "Runs"
         write_requested(Path(out).expanduser(), page(findings, title or named, **top).encode(errors="replace"))
     if csv is not None:
-        write_requested(
-            Path(csv).expanduser(), as_csv((findings.comparison or findings).rows()).encode(errors="replace")
-        )
+        rows = (findings.comparison or findings).rows()
+        write_requested(Path(csv).expanduser(), as_csv(rows).encode(errors="replace"))
     for path, chart in drawings.items():
         write_requested(path, draw(chart, format.lower()))
     return findings

@@ -85,7 +85,7 @@ class Evaluator:
         self.width = 1 if on_host and env.alone else min(episodes, MAX_HOST_COPIES)
         # Copies are kept, unless training needs the only one back, or they would carry state into the next score.
         keeps = on_host and not (env.alone or env.treatment.keeps_state)
-        self.copies = open_vector_env(env, self.width, workers) if keeps else None
+        self.copies = open_vector_env(env, self.width, workers) if keeps and isinstance(env, HostEnv) else None
 
     def __call__(self, policy: Policy, seed: int, stream: Stream, tick: int = 0, least_steps: int = 0) -> Episodes:
         """Plays as many episodes again, until they add up to `least_steps`."""

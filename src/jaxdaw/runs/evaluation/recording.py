@@ -81,8 +81,8 @@ class _Tick(NamedTuple):
 def record(env: Env, player: Player, request: Request) -> Recording:
     offered: dict[str, bool] = {}
     try:
-        batches = _on_host if isinstance(env, HostEnv) else _compiled
-        parts = list(batches(env, player, request, offered))  # pyright: ignore[reportArgumentType]
+        given = player, request, offered
+        parts = list(_on_host(env, *given) if isinstance(env, HostEnv) else _compiled(env, *given))
         episodes = jax.tree.map(lambda *each: np.concatenate(each), *(part.episodes for part in parts))
         if not np.isfinite(episodes.returns).all():
             raise EnvError("a reward is NaN or infinite")
@@ -152,7 +152,9 @@ def _compiled(env: CompiledEnv, player: Player, request: Request, offered: dict[
         states, percept = jax.tree.map(lambda leaf, first=first: leaf[first : first + width], starts)
         batch, memory = _Batch(request, first, range(width), width, np.float32), blank_memory(player, width)
         while batch.going:
-            policy = chosen(player, env.spaces, jax.tree.map(lambda x: x[0], percept)) if outside else player
+            policy = player
+            if isinstance(player, OutsidePolicy):
+                policy = chosen(player, env.spaces, jax.tree.map(lambda leaf: leaf[0], percept))
             clock = np.array([seed, batch.ticks, first], np.uint32)
             memory, states, *shown = move(policy, memory, states, None if outside else percept, clock)
             action, step = jax.tree.map(np.asarray, shown)

@@ -2,13 +2,14 @@
 
 import os
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from jaxdaw.errors import InputError
+from jaxdaw.errors import InputError, RunWarning, printable
 from jaxdaw.settings import yaml_files
 
 Scenarios = Mapping[str, Mapping[str, Any] | None] | str | os.PathLike
@@ -57,6 +58,9 @@ def _refuse_slips(node: yaml.Node, path: Path) -> None:
             raise InputError(
                 f"{where} {key.value!r} has no value. Write `option: value`, with a space, or null for none."
             )
+        if isinstance(value, yaml.ScalarNode) and value.style and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", value.value):
+            message = f"{where} {key.value} is in quotes, so it is the text {value.value!r}, and not a number."
+            warnings.warn(printable(message), RunWarning, stacklevel=2)
         _refuse_slips(value, path)
 
 

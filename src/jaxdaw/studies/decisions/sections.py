@@ -127,10 +127,9 @@ def _against(comparison: Comparison, run: str, scenario: str, measure: str, form
         yield tag("div", tag("span", f"{word} by {form(margin.value)}"), " ", _interval(margin, form), class_=word)
     if measure == RETURN:
         ahead, behind = comparison.shares(run, scenario)
-        yield tag(
-            "small",
-            f"ahead in {_share(ahead)} of episodes" + f", behind in {_share(behind)}" * (ahead + behind < 0.999),
-        )
+        (most, word), (fewer, other) = sorted([(ahead, "ahead"), (behind, "behind")], reverse=True)
+        ties = fewer > 0 and ahead + behind < 0.999
+        yield tag("small", f"{word} in {_share(most)} of episodes" + f", {other} in {_share(fewer)}" * ties)
 
 
 def _interval(estimate: Estimate, form: Form, signed: bool = False) -> Markup | None:

@@ -18,11 +18,12 @@ def form_of(comparison: Comparison, scenario: str, measure: str = RETURN) -> For
     scores = [x for run in comparison.runs if (x := comparison.score(run, scenario, measure))]
     differences = [x for run in comparison.runs[1:] if (x := comparison.difference(run, scenario, measure))]
     largest = max((abs(each.value) for each in scores), default=0) or 1
-    widths = [each.high - each.low for each in differences or scores if each.high is not None and each.low is not None]
-    finest = min(filter(None, widths), default=None) or min(
-        filter(None, (abs(x.value) for x in differences)), default=1
-    )
-    decimals = max(0, min(1 - math.floor(math.log10(min(finest, largest / 10))), 5 - math.floor(math.log10(largest))))
+    ends = [(each.low, each.high) for each in differences or scores if each.low is not None and each.high is not None]
+    widths = [high - low for low, high in ends if high > low] or [abs(each.value) for each in differences if each.value]
+    finest = min([*widths, largest / 10])
+    # An end that leaves out zero should not be rounded to it.
+    finest = max(finest / 10, min([finest, *(10 * min(abs(low), abs(high)) for low, high in ends if low * high > 0)]))
+    decimals = max(0, min(1 - math.floor(math.log10(finest)), 5 - math.floor(math.log10(largest))))
 
     def form(value: float, signed: bool = False) -> str:
         return f"{value:{'+' * signed}z,.{decimals}f}"

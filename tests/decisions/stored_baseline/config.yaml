@@ -1,0 +1,38 @@
+format: 1
+release: 0.2.0
+env: decision_tasks:Stall
+env_options: {}
+teacher: null
+init_from: null
+init_seed: null
+steps: 1
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: null
+eval_steps: null
+eval_episodes: 4
+eval_episode_steps: 30000
+eval_least_steps: 0
+eval_greedy: true
+keep_best: true
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: 0
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+python_objects: []
+agent:
+  name: baseline
+  source: random
