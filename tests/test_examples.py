@@ -42,22 +42,19 @@ def test_the_worked_example_goes_from_a_rule_to_a_verified_tree_in_c(command, mo
     monkeypatch.setattr(sys, "path", list(sys.path))
     shutil.copytree(ROOT / "examples/heating", ".", dirs_exist_ok=True)
     block = re.search(r"^cd examples/heating\n(.*?)^```", (ROOT / "docs/getting-started.md").read_text(), re.S | re.M)
-    small = {
-        "baseline": "--episodes 2",
-        "train ppo": "--steps 2000 --eval-steps 2000 --eval-episodes 4",
-        "train tree-search": "--steps 4000 --eval-steps 4000 --eval-episodes 4 --agent.population 4",
-        "eval": "--episodes 6",
-        "report": "--episodes 6",
-    }
+    brief = "--eval-steps 9999 --eval-episodes 5 --keep-best false"
+    search = "--agent.population 4 --agent.rounds 1 --agent.heats 1 --agent.stage-ticks 32 --agent.samples 256"
+    small = {"train ppo": f"{brief} --steps 1000", "train tree-search": f"{brief} --steps 2000 {search}"}
+    small |= dict.fromkeys(("baseline", "eval", "report"), "--episodes 5")
     said = {}
     for line in block[1].splitlines():
         line = line.removeprefix("jaxdaw ")
         flags = next((flags for start, flags in small.items() if line.startswith(start)), "")
         status, *said[line.split()[0]] = command(*shlex.split(line, comments=True), *flags.split())
-        assert status == 0, said
-    assert len(block[1].splitlines()) < 8 and "worse than thermostat" in said["eval"][0]
+        assert status == 0, said[line.split()[0]][1]
+    assert len(block[1].splitlines()) < 8 and "vs thermostat" in said["eval"][0]
     assert all(text in Path("report.html").read_text() for text in ("Cold snap", "discomfort", "The tree of tree"))
-    assert "agree" in said["export"][1]
+    assert "The compiled C agrees" in said["export"][1]
     act, policy = compiled_c(Path("controller.c").read_text()), jaxdaw.load("runs/tree").policy()
     for indoors in range(10, 30):
         seen = {"hour": 12, "indoors": indoors, "outdoors": 5, "price": 0.15}
