@@ -138,7 +138,7 @@ def raises(observation):
         ("tree-search", raises, TARIFF["env"], "Cannot use the teacher: .*raises.* ZeroDivisionError"),
         ("distil", lambda _: 2, TARIFF["env"], "it returned 2, but action must be from 0 to 1"),
         ("tree-search", lambda _: 1, lambda: Tempting("info"), "which the action mask .* forbids"),
-        ("tree-search", None, "gymnasium/CartPole-v1", r"trained on other spaces: its observation is .* \(4,\)"),
+        ("tree-search", None, "gymnasium/CartPole-v1", r"was trained on .* it gives observation, and the run takes"),
         ("tree-search", "nowhere", "CartPole-v1", "give module:function, FILE.onnx"),
         ("ppo", "trees.test_search:rule", "CartPole-v1", "ppo takes none"),
     ],

@@ -24,7 +24,8 @@ from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import EnvError, InputError
 from jaxdaw.policies.loaded import act
-from jaxdaw.policies.outside import OutsidePolicy, open_outside
+from jaxdaw.policies.outside import open_outside
+from jaxdaw.runs.evaluation.fitting import require_fit
 from jaxdaw.runs.execution.seed_batch import row_of
 
 _VETTING_STEPS = 1000
@@ -61,6 +62,9 @@ class GivenTeacher:
 
     def vet(self, env: Env) -> None:
         """It plays for a while, so that a teacher that cannot is refused before anything is trained."""
+        if self._run is not None:
+            with _as_teacher():
+                require_fit(env, _stored().trained_spaces(self._run), str(self.source))
         policy = self._opened[0]
         with _stepping(env, self._as_agent) as (percept, step), _as_teacher():
             for _ in range(_VETTING_STEPS):
@@ -77,36 +81,31 @@ class GivenTeacher:
         return np.asarray(space.to_agent(actions), np.float32)
 
     @functools.cached_property
+    def _run(self) -> Any:
+        with _as_teacher():
+            is_folder = isinstance(self.source, str) and os.path.isdir(self.source)  # noqa: PTH112
+            return _stored().load(self.source) if is_folder else None
+
+    @functools.cached_property
     def _opened(self) -> tuple[Any, Any]:
         """What answers one observation at a time, and what answers a batch, if it can."""
+        run = self._run
         with _as_teacher():
-            if not (isinstance(self.source, str) and os.path.isdir(self.source)):  # noqa: PTH112
-                return open_outside(self.source, self.spaces), None
-            # Opening a run needs plans, which need this module.
-            stored = importlib.import_module("jaxdaw.runs.stored")
-            run = stored.load(self.source)
-            batched, trained = stored.raw_policy(run, run.seeds[0], MAIN_POLICY)
-            if not self.spaces.under_rules(trained.rules).matches(trained):
-                raise InputError(f"{run.path} was trained on other spaces: {_differences(trained, self.spaces)}.")
-            policy = run.policy()
-            in_batches = not isinstance(policy, OutsidePolicy) and batched.blank_memory(1) is None
-            return policy, batched if in_batches and trained.rules == self.spaces.rules else None
+            if run is None or run.is_baseline:
+                return open_outside(self.source, self.spaces) if run is None else run.policy(), None
+            batched, trained = _stored().raw_policy(run, run.seeds[0], MAIN_POLICY)
+            is_alike = (trained.rules, trained.masked) == (self.spaces.rules, self.spaces.masked)
+            return run.policy(), batched if is_alike and batched.blank_memory(1) is None else None
+
+
+def _stored() -> Any:
+    """Opening a run needs plans, which need this module."""
+    return importlib.import_module("jaxdaw.runs.stored")
 
 
 def _along(policy: Any, stretch: Percept, teacher: GivenTeacher) -> list[Any]:
     stretch = stretch._replace(first=np.append(True, stretch.first[1:]))
     return [teacher.ask(policy, row_of(stretch, tick)) for tick in range(len(stretch.first))]
-
-
-def _differences(theirs: Spaces, ours: Spaces) -> str:
-    def parts(spaces: Spaces) -> dict[str, Any]:
-        shapes = [getattr(space, "sizes", space.shape) for space in spaces.observation]
-        observation = dict(zip(spaces.paths, shapes, strict=True)) if spaces.paths != ((),) else shapes[0]
-        return {"observation": observation, "action": spaces.action, "masking": spaces.masked}
-
-    here = parts(ours)
-    found = [f"its {k} is {x}, and this task's {here[k]}" for k, x in parts(theirs).items() if x != here[k]]
-    return "; ".join(found) or "its observations have another type or range"
 
 
 @contextlib.contextmanager

@@ -7,6 +7,6 @@ agent:
   episodes: 2
   heats: 3
   stage_ticks: 128
-  teacher_share: 0.15
+  teacher_share: 0.25
   teacher: {minibatches: 8, gamma: 0.995, gae_lambda: 0.97, final_entropy_share: 0}
-steps: 3_000_000
+steps: 1_200_000
