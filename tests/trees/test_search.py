@@ -26,7 +26,7 @@ class Tariff:
     """One step. Selling pays 1 from 17 to 21 o'clock, if the price is at least 1,000.25, and otherwise costs 1."""
 
     observation_space = Dict({"hour": Discrete(24), "price": Box(999, 1003, ())})
-    action_space, action_names = Discrete(2), ("hold", "sell")
+    action_space, action_names, feature_names = Discrete(2), ("hold", "sell"), ("hour", "price")
 
     def reset(self, key):
         hour, price = jax.random.uniform(key, (2,))

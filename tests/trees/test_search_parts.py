@@ -32,9 +32,11 @@ def test_copies_take_jobs_and_their_starts_in_order():
     def step(track, rewards, ended):
         return jax.device_get(tick(track, np.float32(rewards), np.array(ended, bool)))
 
-    track = jax.device_get(Track.empty(SparseTrees.blank(3, 1, 1, 1, 1), 3, jnp.uint32(0)))
+    track = jax.device_get(Track.empty(SparseTrees.blank(3, 1, 1, 1, 1), 3, jnp.zeros(STARTS, jnp.uint32)))
     racing = np.array([True, True, False])
-    track, abandoned, seeds = step(track.entering([A, B], 1000).queueing(racing), [9, 9, 9], [0, 0, 0])
+    track, abandoned, seeds = step(
+        track.entering([A, B], 1000 + np.arange(STARTS, dtype=np.uint32)).queueing(racing), [9, 9, 9], [0, 0, 0]
+    )
     assert abandoned.all() and seeds.tolist() == [1000, 1000, 1001] and np.isnan(track.returns).all()
     assert track.jobs.tolist() == [0, STARTS, 1]
     track, abandoned, seeds = step(track, [1, 2, 3], [0, 1, 1])

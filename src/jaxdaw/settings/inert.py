@@ -227,7 +227,7 @@ def _tree_search(agent: TreeSearch, task: Task, config: Config) -> Rules:
     yield True, "teacher.*.harden", "a teacher is never made into a plain tree"
     yield from _inside("teacher", _ppo(agent.teacher, task, config))
     yield agent.leaves == "constant", "leaf_terms", "leaves is constant"
-    yield agent.max_nodes < 3, "terms max_depth", "a tree of one node has no test"
+    yield agent.max_nodes < 3, "terms max_depth shrink_share", "a tree of one node has no test"
     yield not task.boxes and not task.images, "terms", "only the numbers of a Box are summed, and there are none"
 
 

@@ -7,6 +7,7 @@ from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.memory import NoMemory
 from jaxdaw.settings.ppo import PPO
 
+EPISODE_STEPS = 5000
 # Each size is a policy, and takes a share of the search.
 _SIZES = (1, 3, 5, 7, 9, 11, 13, 15, 19, 23, 31, 47, 63, 95, 127, 191)
 
@@ -42,13 +43,19 @@ class TreeSearch:
     tolerance: float = setting(
         0.002, "The share of the return that fewer nodes, or fewer digits, may cost.", at_least=0, at_most=1
     )
+    shrink_share: float = setting(0.35, "The share of the seasons that goes to smaller sizes.", at_least=0, below=1)
     envs: int = setting(256, "Parallel copies of the environment for each seed.", at_least=1, at_most=2**16)
     islands: int = setting(8, "Populations that evolve apart. The worse half restarts.", at_least=1, at_most=256)
     population: int = setting(32, "Trees on each island.", at_least=4, at_most=1024)
     episodes: int = setting(1, "The fewest that each tree plays in a generation.", at_least=1, at_most=256)
     heats: int = setting(1, "In each further heat, the better half plays twice as many.", at_least=1, at_most=8)
+    hard_starts: int = setting(
+        0, "A generation replays this many starts on which the last one's leader did worst.", at_least=0, at_most=64
+    )
     stage_ticks: int = setting(1024, "Ticks between looks at the results.", at_least=1, at_most=2**16)
-    episode_steps: int = setting(5000, "The most of an episode that a tree is judged on.", at_least=1, at_most=2**30)
+    episode_steps: int = setting(
+        EPISODE_STEPS, "The most of an episode that a tree is judged on.", at_least=1, at_most=2**30
+    )
     teacher_share: float | None = setting(
         None, "The share of the steps in which PPO trains a teacher, if the run is given none.", above=0, at_most=0.9
     )

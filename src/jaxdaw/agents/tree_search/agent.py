@@ -20,7 +20,7 @@ from jaxdaw.agents.tree_search.grammar import Grammar
 from jaxdaw.agents.tree_search.race import Race
 from jaxdaw.agents.tree_search.schedule import Schedule
 from jaxdaw.agents.tree_search.search import SAMPLE_ROWS, Search, SearchState, track_size
-from jaxdaw.agents.tree_search.track import Track
+from jaxdaw.agents.tree_search.track import STARTS, Track
 from jaxdaw.agents.tree_search.trade_off import trade_off
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.distributions import Categorical
@@ -35,7 +35,7 @@ from jaxdaw.networks.trees.sparse import SparseTrees, output_count, raw_columns
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.tree import TreePolicy, leaf_action
 from jaxdaw.replay.table import Table
-from jaxdaw.settings.tree_search import TreeSearch
+from jaxdaw.settings.tree_search import EPISODE_STEPS, TreeSearch
 
 MAX_COLUMNS = 4096
 _RECENT_TICKS, _FEW_GENERATIONS = 512, 10
@@ -138,7 +138,7 @@ class TreeSearchAgent:
     def init(self, key: PRNGKeyArray) -> TreeSearchState:
         settings, spaces, pace, zero = self.settings, self.spaces, self.pace, jnp.int32(0)
         teacher_key, salt_key = jax.random.split(key)
-        salt, first_seed = jax.random.bits(salt_key, (2,))
+        seeds = jax.random.bits(salt_key, (STARTS,))
         count, sizes = track_size(settings), len(settings.sizes)
 
         def trees(count: int) -> SparseTrees:
@@ -149,7 +149,7 @@ class TreeSearchAgent:
         lessons = jnp.zeros((rows, spaces.size)), jnp.zeros((rows, flat_width(spaces.action)))
         empty: Any = jnp.full(count, -1), jnp.full(count, -1), jnp.zeros(count)
         search = SearchState(
-            salt=salt,
+            salt=seeds[0],
             phase=zero,
             until=jnp.zeros(2, jnp.int32),
             season=zero,
@@ -165,7 +165,7 @@ class TreeSearchAgent:
             lessons=lessons if pace.imitates else None,
         )
         recent = Table.empty(blank_percept(spaces), self.recent_ticks * pace.watched)
-        track = Track.empty(trees(count), settings.envs, first_seed)
+        track = Track.empty(trees(count), settings.envs, seeds)
         return TreeSearchState(track, recent, search, self.ppo and self.ppo.init(teacher_key), zero)
 
     def start_from(self, state: TreeSearchState, source: TreeSearchState) -> TreeSearchState:
@@ -204,9 +204,10 @@ class TreeSearchAgent:
             "agent.population or agent.episodes."
         )
         long = f"Trees are judged on an episode's first {settings.episode_steps:,} steps. Raise agent.episode_steps."
-        is_tiny = settings.stage_ticks < 8
-        warnings = {few: (search.reviews > 0) & (search.generations < _FEW_GENERATIONS), long: state.outlasted > 0}
-        return Status(gauges | {"leader_return": search.leader}, {} if is_tiny else warnings)
+        warnings = {few: (search.reviews > 0) & (search.generations < _FEW_GENERATIONS) & (settings.stage_ticks > 2)}
+        # Whoever lowers the limit means episodes to be cut.
+        warnings[long] = (state.outlasted > 0) & (settings.episode_steps >= EPISODE_STEPS)
+        return Status(gauges | {"leader_return": search.leader}, warnings)
 
     def policies(self, state: TreeSearchState) -> dict[str, Policy]:
         def tree(place: int) -> TreePolicy:

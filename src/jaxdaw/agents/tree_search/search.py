@@ -27,8 +27,8 @@ from jaxdaw.settings.tree_search import TreeSearch
 
 SAMPLE_ROWS = 512
 _FULL_SEASONS = 5
-# Shares of a search, of what it leaves before the review, of a season, and of the review.
-_REVIEW, _FULL_SIZE, _FINAL, _ROUNDING = 0.2, 0.6, 0.2, 0.6
+# Shares of a search, of a season, and of the review.
+_REVIEW, _FINAL, _ROUNDING = 0.15, 0.2, 0.6
 
 
 class Phase(IntEnum):
@@ -134,7 +134,7 @@ class Search:
         settings, state, search = self.settings, self.state, self.schedule.search(self.clock, self.now)
         review = search.stop - self._review_stages(search)
         if state.size == len(self.sizes) - 1:
-            full_end = search.start + (review - search.start) * (_FULL_SIZE if state.size else 1)
+            full_end = review - (review - search.start) * settings.shrink_share * bool(state.size)
             length = (full_end - self.now) / (_FULL_SEASONS - state.season)
         else:
             length = (review - self.now) / (state.size + 1) * (1.5 if state.size else 1)
@@ -149,7 +149,14 @@ class Search:
         breeder = Breeder(self.grammar, self.x, self.sizes[self.state.size], random.Random(self.rng.bytes(8)))
         size = self.settings.population
         trees = [tree for own in parents for tree in breeder.generation(own, size)]
-        self._enter(Phase.EVOLVING, trees, [place // size for place in range(len(trees))])
+        self._enter(Phase.EVOLVING, trees, [place // size for place in range(len(trees))], self._hard_starts())
+
+    def _hard_starts(self) -> Sequence[int]:
+        """A rare failure would otherwise be in few races, and the tree that mends it would gain nothing by it."""
+        if not (self.results.size and self.state.race.racing.any()):
+            return []
+        worst = self.results[self.state.race.ranking()[0]].argsort(kind="stable")
+        return self.track.seeds[worst[: self.settings.hard_starts]].tolist()
 
     def _evolve(self) -> None:
         settings, race = self.settings, self.state.race
@@ -294,8 +301,10 @@ class Search:
         if not self.state.crowned[-1]:
             self._keep([(tree, 0)], 0)
 
-    def _enter(self, phase: Phase, trees: Sequence[Node], groups: list[int]) -> None:
-        self.track = self.track.entering(trees, int(self.rng.integers(2**32)))
+    def _enter(self, phase: Phase, trees: Sequence[Node], groups: list[int], replayed: Sequence[int] = ()) -> None:
+        seeds = self.rng.integers(2**32, size=STARTS, dtype=np.uint32)
+        seeds[: 2 * len(replayed) : 2] = replayed
+        self.track = self.track.entering(trees, seeds)
         self._set(phase=phase, race=self.state.race.of(groups))
 
     def _roots(self, places: Sequence[int]) -> list[Node]:

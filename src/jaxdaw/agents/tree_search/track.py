@@ -28,17 +28,17 @@ class Track(NamedTuple):
     """Each job is its place in the flattened `returns`."""
     taken: Int[Array, ""]
     queued: Int[Array, ""]
-    first_seed: UInt32[Array, ""]
+    seeds: UInt32[Array, " starts"]
     jobs: Int[Array, " envs"]
     """A copy with no job plays the first tree."""
     gained: Float[Array, " envs"]
     elapsed: Int[Array, " envs"]
 
     @staticmethod
-    def empty(trees: SparseTrees, envs: int, first_seed: UInt32[Array, ""]) -> "Track":
+    def empty(trees: SparseTrees, envs: int, seeds: UInt32[Array, " starts"]) -> "Track":
         returns, zero = jnp.full((len(trees.no), STARTS), jnp.nan), jnp.int32(0)
         copies = jnp.full(envs, _IDLE), jnp.zeros(envs), jnp.zeros(envs, jnp.int32)
-        return Track(trees, returns, jnp.zeros(returns.size, jnp.int32), zero, zero, first_seed, *copies)
+        return Track(trees, returns, jnp.zeros(returns.size, jnp.int32), zero, zero, seeds, *copies)
 
     def play(
         self, x: Float[Array, "envs columns"], first: Bool[Array, " envs"], depth: int
@@ -54,9 +54,10 @@ class Track(NamedTuple):
     def restarts(self, tick: Int[Array, ""], limit: int) -> Restarts:
         places = jnp.arange(len(self.jobs))
         upcoming = self._upcoming(places)
-        starts = jnp.where(upcoming == _IDLE, STARTS + tick * len(places) + places, upcoming % STARTS)
+        unused = self.seeds[-1] + (1 + tick * len(places) + places).astype(jnp.uint32)
+        seeds = jnp.where(upcoming == _IDLE, unused, self.seeds[upcoming % STARTS])
         needed = (self.jobs == _IDLE) & (self.taken < self.queued)
-        return Restarts(needed | (self.elapsed + 1 >= limit), self.first_seed + starts.astype(jnp.uint32))
+        return Restarts(needed | (self.elapsed + 1 >= limit), seeds)
 
     def after(self, steps: Transition) -> "Track":
         ended, gained = steps.terminated | steps.truncated, self.gained + steps.after.reward
@@ -75,11 +76,11 @@ class Track(NamedTuple):
 
     # The rest runs on the host.
 
-    def entering(self, roots: Sequence[Node], first_seed: int) -> "Track":
+    def entering(self, roots: Sequence[Node], seeds: UInt32[np.ndarray, " starts"]) -> "Track":
         """New trees and new starts, with nothing queued."""
         trees = self.trees.holding(roots)
         fresh: Any = {"returns": np.full_like(self.returns, np.nan), "jobs": np.full_like(self.jobs, _IDLE)}
-        track = self._replace(trees=trees._replace(visits=0 * trees.visits), first_seed=np.uint32(first_seed), **fresh)
+        track = self._replace(trees=trees._replace(visits=0 * trees.visits), seeds=seeds, **fresh)
         return track.queueing(np.zeros(len(self.returns), bool))
 
     def queueing(self, racing: Bool[np.ndarray, " trees"]) -> "Track":

@@ -1,5 +1,5 @@
 # A tree of at most 7 nodes for CartPole.
 base: tree-search
 env: CartPole-v1
-steps: 30_000_000
+steps: 12_000_000
 agent: {max_nodes: 7}
