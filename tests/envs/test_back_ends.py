@@ -135,6 +135,7 @@ def test_every_gymnax_environment_opens(name):
     assert open_env(f"gymnax/{name}").spaces.observation[0].shape == theirs.observation_space(params).shape
 
 
+@pytest.mark.versions
 def test_gymnax_steps_as_its_own_step_does():
     env = open_env("gymnax/MountainCar-v0", {"max_steps_in_episode": 2})
     theirs, params = env.env.env, env.env.params

@@ -173,6 +173,7 @@ def test_a_refusal_leaves_the_memory_as_it_was():
         state = after
 
 
+@pytest.mark.versions
 def test_each_form_wired_by_its_own_names_acts_alike():
     parts = {"solar": Box((2,), "float32", (0.0,), (9.0,)), "hour": Choices((), "int64", (3,), (1,))}
     names = {"feature_names": ("east", "west", "hour"), "action_names": ("sell", "hold", "buy")}

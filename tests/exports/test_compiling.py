@@ -28,12 +28,14 @@ def exactness(jitted, *arguments, **keywords):
     return {"HIGHEST" in line for line in lines if "stablehlo.dot" in line or "stablehlo.convolution" in line}
 
 
+@pytest.mark.versions
 def test_a_refused_option_costs_no_other():
     width, level = ("xla_cpu_prefer_vector_width", 512), ("xla_backend_optimization_level", 0)
     assert compiling._accepted((width, ("xla_no_such_option", True), level)) == dict([width, level])
 
 
 @pytest.mark.parametrize("options", [compiling._QUICK, compiling._LIGHT, compiling._TUNED])
+@pytest.mark.versions
 def test_xla_takes_every_option_but_the_one_that_it_has_retired(options):
     retired = set() if jax.__version__.startswith("0.10.") else {"xla_cpu_use_fusion_emitters"}
     assert compiling._accepted(options).keys() == dict(options).keys() - retired

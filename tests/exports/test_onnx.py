@@ -86,6 +86,7 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
 
 
 @pytest.mark.parametrize("kind", memory_kinds())
+@pytest.mark.versions
 def test_each_memory_model(kind):
     changes = {"memory": kind, "inputs.previous_reward": True, "actor.hidden": [16, 16], "rollout_ticks": 4}
     check("recurrent-ppo", VECTOR, Box(-2, 5, (2,)), changes)
@@ -167,6 +168,7 @@ OPERATIONS = {
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.versions
 def test_operations_keep_jaxs_meaning_at_their_edges(name):
     rows, function = np.float32(4 * np.random.default_rng(0).normal(size=(16, 6))), OPERATIONS[name]
     (found,) = session_of(function).run(None, {"observation": rows})
@@ -180,6 +182,7 @@ def test_reductions_that_onnx_lacks_are_refused():
         session_of(lambda x: jax.lax.reduce(x, 0.0, jnp.logaddexp, (0,)))
 
 
+@pytest.mark.versions
 def test_a_trained_run_plays_whole_episodes_through_the_command(command):
     run = jaxdaw.train("ppo", env="CartPole-v1", steps=2000, seed=3, seeds=2, agent=SMALL_PPO, out="run")
     assert command("export", "run", "--format", "onnx", "--seed", 4)[:2] == (0, "run/main-4.onnx\n")

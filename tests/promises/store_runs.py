@@ -27,6 +27,10 @@ RUNS = {
     "sdt": ("sdt", PPO | {"actor.depth": 2}),
     "recurrent-ppo": ("recurrent-ppo", PPO | {"actor": NARROW, "memory": {"kind": "gru", "size": 4}}),
     "distil": ("distil", {"teacher": PPO | {"actor": NARROW}, "rounds": 1, "samples": 32, "tree.max_nodes": 7}),
+    "tree-search": (
+        "tree-search",
+        {"max_nodes": 3, "terms": 2, "envs": 2, "islands": 1, "population": 4, "stage_ticks": 2, "episode_steps": 2},
+    ),
     "r2d2": (
         "r2d2",
         Q | {"batch_size": 2, "sequence_steps": 4, "overlap_steps": 2, "burn_in_steps": 1, "memory.size": 4},

@@ -14,7 +14,7 @@ from jaxdaw.settings.agents import agent_names
 from jaxdaw.settings.sources import build_config
 
 STORED = sorted(HOME.glob("format-*/*"))
-TRAINED_ON = ("dqn", "ppo", "distil", "recurrent-dqn-mingru", "r2d2", "tandem")
+TRAINED_ON = ("dqn", "ppo", "distil", "recurrent-dqn-mingru", "r2d2", "tandem", "tree-search")
 
 
 def test_the_current_format_has_a_run_of_each_agent():
@@ -37,7 +37,7 @@ def test_a_stored_run_opens_whole(stored):
 
 
 @pytest.mark.filterwarnings("ignore:Past schedule_steps")
-@pytest.mark.parametrize("stored", [path for path in STORED if path.name in TRAINED_ON], ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", [min(HOME.glob(f"*/{name}")) for name in TRAINED_ON], ids=lambda path: path.name)
 def test_a_stored_run_trains_on(stored):
     shutil.copytree(stored, "run")
     before = jaxdaw.load("run")

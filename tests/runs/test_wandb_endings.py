@@ -30,6 +30,7 @@ def exit_codes():
                 yield record.exit.exit_code
 
 
+@pytest.mark.versions
 def test_a_crashed_run_is_not_shown_as_finished():
     with pytest.raises(ZeroDivisionError):
         jaxdaw.train("dqn", env="CartPole-v1", agent=SMALL_DQN, wandb=True, out="run", callback=lambda _: 1 / 0)

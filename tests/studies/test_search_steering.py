@@ -5,6 +5,8 @@ import json
 import sqlite3
 from pathlib import Path
 
+import pytest
+
 from jaxdaw.settings.sweeps import read_sweep
 from jaxdaw.studies.sweeps.search import Search
 
@@ -26,6 +28,7 @@ def search(trials):
     return schedule
 
 
+@pytest.mark.versions
 def test_diverged_trials_steer_the_search_away_even_those_that_an_older_one_told_as_failed():
     search(15)
     with contextlib.closing(sqlite3.connect("study.db")) as database, database:

@@ -116,3 +116,18 @@ def test_a_masked_leaf_reads_as_an_order():
     spaces = spaces_of(DISCRETE, True, ("buy", "hold", "sell"))
     forest = policy_of(Leaf((1.0, 0.0, 2.0)), spaces).forest(spaces)
     assert (as_text(forest), forest.numbers) == ("first allowed of sell, buy, hold\n", 3)
+
+
+def test_a_test_that_an_earlier_answer_decides_is_not_shown():
+    def shown(first, second, answer):
+        inner = Split(second, Leaf((10.0,)), Leaf((11.0,)))
+        root = Split(first, *[inner, Leaf((12.0,))][:: 1 if answer else -1])
+        forest = policy_of(root, spaces_of(DISCRETE)).forest(spaces_of(DISCRETE))
+        return [node.values[0] for node in walk(forest.trees[0]) if isinstance(node, Leaf) and node.values != (12,)]
+
+    low, high, wide = Below(((0, 1.0),), 1.0), Below(((0, 1.0),), 2.0), Below(((0, 1.0), (1, 2.0)), 2.0)
+    assert [shown(low, x, True) for x in (low, high, wide)] == [[10], [10], [10, 11]]
+    assert [shown(high, low, True), shown(high, low, False), shown(low, high, False)] == [[10, 11], [11], [10, 11]]
+    hours = [Among(3, 5, 9), Among(3, 6, 9), Among(3, 4, 9), Among(3, 10, 12), Among(3, 9, 12)]
+    assert [shown(hours[0], x, True) for x in hours] == [[10], [10, 11], [10], [11], [10, 11]]
+    assert [shown(hours[0], x, False) for x in hours] == [[11], [11], [10, 11], [10, 11], [10, 11]]

@@ -53,6 +53,7 @@ def searched(tmp_path_factory):
     return jaxdaw.train("tree-search", out=tmp_path_factory.mktemp("run"), **options), options
 
 
+@pytest.mark.versions
 def test_the_search_finds_the_rule_and_the_best_of_each_size(searched):
     run, _ = searched
     assert run.summary["tree_nodes"] == [5, 5] and run.summary["tree_numbers"] == [6, 6]

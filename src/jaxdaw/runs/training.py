@@ -28,6 +28,7 @@ from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, results_name
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.systems import require_posix
+from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted, updated, walk
 from jaxdaw.settings.sources import Source
@@ -199,7 +200,7 @@ def _warn_of_many_evaluations(plan: Plan) -> None:
 
 
 def _warn_of_zero_rates(config: Config, folder: Folder | None = None, extra: int = 0) -> None:
-    if {"optimiser", "learning_rate"} & set(config.python_objects):
+    if {"optimiser", "learning_rate"} & set(config.python_objects) or traits(config.agent).searches_on:
         return
     if zero := [name for name, _, value in walk(config) if name.endswith("final_rate_share") and value == 0]:
         remedy = "start a longer run instead."

@@ -204,7 +204,8 @@ class TreeSearchAgent:
             "agent.population or agent.episodes."
         )
         long = f"Trees are judged on an episode's first {settings.episode_steps:,} steps. Raise agent.episode_steps."
-        warnings = {few: (search.reviews > 0) & (search.generations < _FEW_GENERATIONS) & (settings.stage_ticks > 2)}
+        is_alone = not (self.pace.imitates or self.fine_tunes) and settings.stage_ticks > TreeSearch.tiny["stage_ticks"]
+        warnings = {few: (search.reviews > 0) & (search.generations < _FEW_GENERATIONS) & is_alone}
         # Whoever lowers the limit means episodes to be cut.
         warnings[long] = (state.outlasted > 0) & (settings.episode_steps >= EPISODE_STEPS)
         return Status(gauges | {"leader_return": search.leader}, warnings)

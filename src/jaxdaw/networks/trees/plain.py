@@ -127,7 +127,25 @@ def forest_of(root: Node, spaces: Spaces) -> Forest:
         whole = np.dtype(space.dtype).kind != "f"
         return Leaf(tuple((values.round().astype(int) if whole else values).tolist()), share=node.share)
 
-    return Forest((typed(root),), tuple(columns), spaces, is_ranked=spaces.masked)
+    return Forest((typed(_pruned(root, ())),), tuple(columns), spaces, is_ranked=spaces.masked)
+
+
+def _pruned(node: Node, above: tuple[tuple[Test, bool], ...]) -> Node:
+    """Without the tests that an answer on the way to them decides."""
+    if isinstance(node, Leaf):
+        return node
+    low, high = _span(test := node.test)
+    for earlier, answer in (pair for pair in above if pair[0].terms == test.terms):
+        start, end = _span(earlier)
+        if answer and low <= start and end <= high:
+            return _pruned(node.yes, above)
+        if (end < low or high < start) if answer else (start <= low and high <= end):
+            return _pruned(node.no, above)
+    return Split(test, _pruned(node.yes, (*above, (test, True))), _pruned(node.no, (*above, (test, False))))
+
+
+def _span(test: Test) -> tuple[float, float]:
+    return (-math.inf, test.limit) if isinstance(test, Below) else (test.low, test.high)
 
 
 def plain_forest(hard: HardTrees, spaces: Spaces) -> Forest:

@@ -1,4 +1,18 @@
 # A tree of at most 31 nodes for LavaGapS7 (the minigrid extra).
 env: MiniGrid-LavaGapS7-v0
 steps: 600_000
-agent: {name: tree-search, envs: 16, islands: 1, episodes: 2, heats: 3, stage_ticks: 64}
+agent:
+  name: tree-search
+  envs: 16
+  islands: 1
+  population: 96
+  heats: 5
+  hard_starts: 4
+  stage_ticks: 64
+  # Crossing takes about 12 steps, and a tree that goes round in circles would take 196.
+  episode_steps: 32
+  shrink_share: 0.2
+  teacher_share: 0.33
+  rounds: 4
+  samples: 8000
+  teacher: {rollout_ticks: 64, gamma: 0.95, normalise_observations: false, entropy_bonus: 0.03, final_entropy_share: 0}
