@@ -13,6 +13,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from jaxdaw.agents.common.fine_tuning import FINE_TUNING
 from jaxdaw.agents.common.hooks import TrainsPoliciesLate
 from jaxdaw.agents.common.protocol import Agent, build_agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
@@ -185,7 +186,10 @@ class Run:
     @functools.cached_property
     def _agent(self) -> Agent:
         require_objects(self.config, self._objects, traits(self.config.agent).policy_parts)
-        return build_agent(self.config.agent, self._spaces, agent_parts(self.config, self._spaces, self._objects))
+        parts = {**agent_parts(self.config, self._spaces, self._objects)}
+        return build_agent(
+            self.config.agent, self._spaces, parts | ({FINE_TUNING: True} if self.config.init_from else {})
+        )
 
     @functools.cached_property
     def _templates(self) -> tuple[Any, dict[str, Policy]]:

@@ -48,6 +48,8 @@ class Traits(NamedTuple):
     """More copies of the environment than `envs`. Only the first `envs` count as steps, and are logged."""
     freezes_replay: bool = False
     """Whether replay stops filling at some point, so that a checkpoint must hold it."""
+    searches_on: bool = False
+    """Whether more steps still help once the learning rates have fallen to zero."""
 
 
 def traits(settings: AgentSettings) -> Traits:

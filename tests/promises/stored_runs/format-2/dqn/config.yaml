@@ -1,0 +1,89 @@
+format: 1
+release: 0.2.0
+env: CartPole-v1
+env_options: {}
+teacher: null
+init_from: null
+init_seed: null
+steps: 128
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: 64
+eval_steps: 128
+eval_episodes: 2
+eval_episode_steps: 30000
+eval_least_steps: 0
+eval_greedy: true
+keep_best: true
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: 0
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+python_objects: []
+agent:
+  name: dqn
+  envs: 2
+  gamma: 0.99
+  rewards:
+    clip: null
+    end_at_lost_life: false
+  double: true
+  duelling: true
+  n_step: 3
+  loss: squared
+  quantiles: null
+  reduction: mean
+  batch_size: 4
+  minibatches: 1
+  update_ticks: 1
+  prefill_steps: 16
+  target_updates: 100
+  target_blend: 1.0
+  epsilon_start: 1.0
+  epsilon_end: 0.05
+  epsilon_share: 0.3
+  epsilon_steps: null
+  greedy_ticks: null
+  exploring_ticks: 750
+  normalise_observations: true
+  network:
+    hidden:
+    - 4
+    activation: relu
+    initialiser: lecun
+    shared_bias: false
+    convolutions: true
+    precision: float32
+    fourier_features: 0
+    fourier_scale: 20.0
+  optimiser:
+    kind: adam
+    learning_rate: 0.001
+    final_rate_share: 0.05
+    curve: line
+    halving_share: null
+    max_gradient_norm: 10.0
+    weight_decay: null
+    epsilon: 1.0e-08
+    square_decay: 0.999
+  replay:
+    capacity: 32
+    prioritised: true
+    exponent: 0.6
+    offset: 1.0e-06
+    importance_start: 0.4
+    importance_end: 1.0
+    replacement: true
