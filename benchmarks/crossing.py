@@ -59,6 +59,8 @@ AGENTS = {
     "sympol": PPO | {"actor.depth": 2},
     "d-sdt": PPO | {"actor.depth": 2},
     "distil": {"teacher": PPO | {"actor": SMALL}, "rounds": 1, "samples": 32, "tree.max_nodes": 7},
+    "tree-search": {"max_nodes": 3, "envs": 2, "islands": 1, "population": 4, "stage_ticks": 2, "episode_steps": 2}
+    | {"teacher_share": None},
 }
 AFTER_TRAINING = (
     "resume run --steps 128",

@@ -1,6 +1,6 @@
 """Runs the speed workloads beside their peers and the core's limit, and prints the ratios.
 
-    uv run python benchmarks/speed.py [--repeats 3] [NAME ...]
+    uv run python benchmarks/speed.py [--repeats 3] [--earlier CHECKOUT] [NAME ...]
 
 Everything runs on one pinned core. The two sides alternate, and the median ratio is reported, because a shared
 machine drifts by tens of percent. Rates leave out compiling. Peers are installed on first use.
@@ -16,6 +16,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
@@ -149,10 +150,16 @@ CONTESTS = {
 }
 
 
+def beside_earlier(contest: Contest, checkout: Path) -> Contest:
+    earlier = mock.patch.dict(os.environ, PYTHONPATH=str(checkout.resolve() / "src"))(contest.rate)
+    return Contest(contest.rate, checkout.name, earlier, None)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of: {', '.join(CONTESTS)}.")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--earlier", type=Path, help="A checkout of an earlier release, to take the peers' place.")
     arguments = parser.parse_args()
     if strangers := set(arguments.names) - CONTESTS.keys():
         parser.error(f"unknown workload {min(strangers)}")
@@ -160,7 +167,7 @@ def main() -> int:
     print("| Workload | Steps/s | Against | Its steps/s | Ratio (range) | Required |\n|---|---|---|---|---|---|")
     short = False
     for name in arguments.names or CONTESTS:
-        contest = CONTESTS[name]
+        contest = beside_earlier(CONTESTS[name], arguments.earlier) if arguments.earlier else CONTESTS[name]
         pairs = [(contest.rate(), contest.other()) for _ in range(arguments.repeats)]
         rate, other = map(statistics.median, zip(*pairs, strict=True))
         ratios = sorted(mine / theirs for mine, theirs in pairs)

@@ -220,7 +220,7 @@ class DistilAgent:
 
     def policies(self, state: DistilState) -> dict[str, Policy]:
         student, teacher = self.student.final_policy(state.student), self.teacher.final_policy(state.teacher)
-        return {MAIN_POLICY: hardened(student)} | ({"teacher": teacher} if self.given is None else {})
+        return {MAIN_POLICY: hardened(student), **({"teacher": teacher} if self.given is None else {})}
 
     def outputs(self, context: EvalContext) -> Outputs:
         teacher_end = min(int(self.pace.stages(context.clock).teacher_end), context.clock.tick)

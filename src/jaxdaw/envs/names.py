@@ -46,10 +46,9 @@ def with_names(spaces: Spaces, declared: Mapping[str, Any], layout: Layout) -> t
     given = {
         kind: value() if callable(value) and not isinstance(value, type) else value for kind, value in given.items()
     }
-    features, actions, groups = (given.get(kind, ()) for kind in KINDS)
-    features, actions, groups = (
-        x if isinstance(x, Collection | type) else list(x) for x in (features, actions, groups)
-    )
+    # An Enum class has a length, and a generator has none.
+    sized: Any = {kind: x if isinstance(x, Collection | type) else list(x) for kind, x in given.items()}
+    features, actions, groups = (sized.get(kind, ()) for kind in KINDS)
     names = _features(features, layout, doubts) if len(features) else ()
     spaces = dataclasses.replace(spaces, feature_names=_told_apart(names, "feature_names", doubts), names_matched=True)
     if len(actions):

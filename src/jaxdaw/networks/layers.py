@@ -48,7 +48,7 @@ def _weight_gradient(
 
 
 def _batched(operands: Sequence[Array], axes: Sequence[int | None], precision: str | None) -> tuple[Array, int]:
-    return jax.vmap(functools.partial(_matmul, precision=precision), axes)(*operands), 0
+    return jax.vmap(lambda x, weights: _matmul(x, weights, precision=precision), axes)(*operands), 0
 
 
 # A product's tangent is a primitive of its own, so that its transposes can be the quick forms above. A `custom_vjp`

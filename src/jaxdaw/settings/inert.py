@@ -192,7 +192,7 @@ def _model(agent: PPO, role: str, task: Task, config: Config) -> Rules:
     if isinstance(model, Network):
         yield from _inside(role, _network(model, task, remembers=_remembers(agent, config)))
         yield role == "critic" or task.continuous == 1, f"{role}.shared_bias", "the network has one output"
-    if tree:
+    if tree and isinstance(model, Tree):
         yield model.trees == 1, f"{role}.vote_rate", "a single tree takes no vote"
         unused = not (role == "actor" and task.continuous) and "learning_rate" not in config.python_objects
         rates = f"a tree learns at its own {role}.threshold_rate, {role}.feature_rate and {role}.leaf_rate"

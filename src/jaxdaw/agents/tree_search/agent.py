@@ -111,7 +111,7 @@ class TreeSearchAgent:
     def on_stage_end(self, state: TreeSearchState, clock: Clock) -> TreeSearchState:
         ticks = np.arange(max(clock.tick - self.recent_ticks, 0), clock.tick) % self.recent_ticks
         seen = jax.tree.map(lambda x: x.reshape(self.recent_ticks, -1, *x.shape[1:])[ticks], state.recent.read())
-        x = raw_columns(tuple(array.reshape(-1, *array.shape[2:]) for array in seen.observation), np)
+        x: Any = raw_columns(tuple(array.reshape(-1, *array.shape[2:]) for array in seen.observation), np)
         search, done = state.search, self.pace.stages(clock.tick) - int(self.pace.opening(clock))
         if search.lessons is not None and done <= self.pace.opening_stages:
             labels = self._labels(state, jax.tree.map(lambda leaf: leaf[-self.settings.stage_ticks :], seen))

@@ -5,7 +5,7 @@ The second part is TAO (Carreira-Perpinan and Tavallali 2018).
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -172,12 +172,12 @@ class Imitator:
             labels = self.labels[rows[own]]
             if isinstance(space, Box):
                 sums = np.column_stack([summed(terms, x[own]) for terms in leaf.slopes]) if leaf.slopes else 0
-                actions = space.to_agent(np.clip(np.array(leaf.values) + sums, *space.scaling()[2:]))
-                losses[own] = ((labels - actions) ** 2).sum(axis=1)
+                actions: Any = np.clip(np.array(leaf.values) + sums, *space.scaling()[2:])
+                losses[own] = ((labels - space.to_agent(actions)) ** 2).sum(axis=1)
             elif self.grammar.masked:
                 losses[own] = -labels @ 2 ** (np.array(leaf.values) - max(leaf.values))
             else:
-                firsts = np.cumsum([0, *space.sizes[:-1]]) - space.starts
+                firsts = np.cumsum([0, *space.sizes[:-1]]) - np.array(space.starts)
                 losses[own] = -labels[:, firsts + np.array(leaf.values, int)].sum(axis=1)
         return losses
 

@@ -120,7 +120,7 @@ def _in_place(given: np.ndarray, got: np.ndarray) -> bool:
     units = [rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-30) for rows in centred]
     for column in np.flatnonzero((given != got).any(0) & got.any(0)):
         likeness = np.abs(units[1][:, column] @ units[0])
-        copied = np.isclose(given, got[:, [column]], 1e-6, 0).all(0)
+        copied = np.all(np.isclose(given, got[:, [column]], 1e-6, 0), axis=0)
         if (copied.any() and not copied[column]) or likeness.max() > max(0.95, likeness[column] + 0.02):
             return False
     return True

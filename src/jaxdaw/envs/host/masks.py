@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import marshal
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,12 @@ def mask_member(env: Any) -> str | None:
     return next((name for name, member in members.items() if member is None or is_flags(member)), None)
 
 
-def find_mask(env: Any, member: str | None, observation: Any, info: Container) -> Any:
+def find_mask(env: Any, member: str | None, observation: Any, info: Any) -> Any:
     """The mask that goes with `observation`, or `None`."""
-    for holder in (info, observation if isinstance(observation, Mapping) else ()):
+    for holder in (info, observation if isinstance(observation, Mapping) else {}):
         for name in MASK_NAMES:
             if name in holder:
-                return holder[name]  # pyright: ignore[reportIndexIssue]
+                return holder[name]
     mask = env.get_wrapper_attr(member) if member else None
     return mask() if callable(mask) else mask
 

@@ -97,7 +97,8 @@ def _trial(env: gymnasium.Env, spaces: Spaces, mask: Any) -> Iterator[Any]:
     rng = np.random.default_rng(0)
     with contextlib.suppress(Exception, SystemExit):
         for _ in range(_TRIAL_STEPS):
-            action = random_action(spaces, None if mask is None else spaces.flatten_mask(mask, np), rng)
+            allowed: Any = None if mask is None else spaces.flatten_mask(mask, np)
+            action = random_action(spaces, allowed, rng)
             discrete = isinstance(spaces.action, Choices) and not spaces.action.shape
             observation, _, terminated, truncated, info = env.step(action.item() if discrete else action)
             member = masks.mask_member(env)

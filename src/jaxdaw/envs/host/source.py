@@ -33,7 +33,7 @@ class HostEnv:
     """Why only one copy may be open at a time, if that is so."""
 
 
-def reset_of(env: gymnasium.Env, **seed: int) -> tuple[Any, Any]:
+def reset_of(env: gymnasium.Env, **seed: Any) -> tuple[Any, Any]:
     """The first observation and its info."""
     result: Any = env.reset(**seed)
     info = result[1] if isinstance(result, tuple | list) and len(result) == 2 else 0

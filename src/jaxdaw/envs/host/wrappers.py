@@ -100,7 +100,7 @@ def _is_running(layer: Any, kind: type) -> bool:
 def _only_clips(layer: Any) -> bool:
     if type(layer) is wrappers.TransformObservation:
         with contextlib.suppress(Exception):
-            shape = layer.env.observation_space.shape
+            shape = layer.env.observation_space.shape or ()
             small = np.linspace(-1, 1, np.prod(shape, dtype=int), dtype=np.float32).reshape(shape)
             kept, large, larger = (layer.observation(small * scale) for scale in (1, 1e12, 1e13))
             return np.array_equal(kept, small) and np.array_equal(large, larger)

@@ -120,10 +120,10 @@ def forest_of(root: Node, spaces: Spaces) -> Forest:
             return Leaf((*node.values, 0.0), share=node.share)
         if node.slopes:
             return node
-        bounds = (
+        low, high = (
             space.scaling()[2:] if isinstance(space, Box) else (space.starts, np.add(space.starts, space.sizes) - 1)
         )
-        values = np.clip(node.values, *bounds)
+        values = np.clip(node.values, low, high)
         whole = np.dtype(space.dtype).kind != "f"
         return Leaf(tuple((values.round().astype(int) if whole else values).tolist()), share=node.share)
 

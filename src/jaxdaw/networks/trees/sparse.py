@@ -63,7 +63,7 @@ class SparseTrees(NamedTuple):
         return new
 
     def root(self, tree: int) -> Node:
-        own = SparseTrees._make(np.asarray(array)[tree].tolist() for array in self)
+        own: Any = SparseTrees._make(np.asarray(array)[tree].tolist() for array in self)
         total: Any = sum(own.visits)
 
         def build(place: int) -> Node:
@@ -81,7 +81,7 @@ class SparseTrees(NamedTuple):
         """Where each row of `x` ends, in its own tree."""
 
         def descend(nodes: Array, _: None) -> tuple[Array, None]:
-            total = _sum(None, *(_at(array, trees, nodes) for array in (self.weights, self.columns)), x)
+            total = _sum(None, _at(self.weights, trees, nodes), _at(self.columns, trees, nodes), x)
             (low, high), no = _at(self.limits, trees, nodes).T, _at(self.no, trees, nodes)
             yes = jnp.where(low == _OPEN, total < high, (low <= total) & (total <= high))
             return jnp.where(no == 0, nodes, jnp.where(yes, nodes + 1, no)), None
@@ -91,7 +91,10 @@ class SparseTrees(NamedTuple):
     def outputs(
         self, trees: Int[Array, " batch"], leaves: Int[Array, " batch"], x: Float[Array, "batch columns"]
     ) -> Float[Array, "batch outputs"]:
-        return _sum(*(_at(array, trees, leaves) for array in (self.values, self.slopes, self.slope_columns)), x)
+        values, slopes, columns = (
+            _at(array, trees, leaves) for array in (self.values, self.slopes, self.slope_columns)
+        )
+        return _sum(values, slopes, columns, x)
 
 
 def raw_columns(observation: Observation, xp: Any = jnp) -> Float[Array, "batch columns"]:

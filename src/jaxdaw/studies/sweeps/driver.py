@@ -49,7 +49,7 @@ class Dispatcher:
             for index, error in () if ended.lost else ended.errors.items():
                 if len(groups[index]) == 1:
                     raise InputError(f"{self.sweep.path}, at {describe(groups[index][0][0])}: {error}")
-            checked += [Checked(*groups[index][0], inert) for index, inert in ended.inert.items()]
+            checked += [Checked._make((*groups[index][0], inert)) for index, inert in ended.inert.items()]
             groups = groups if ended.lost else [groups[index][1:] for index in ended.errors]
         warn_of_inert_points(checked)
 
