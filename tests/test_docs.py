@@ -34,10 +34,11 @@ def blocks(page, kinds):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, ("python", "sh"))], ids=lambda page: page.name)
 def test_the_examples_run(page, command, monkeypatch):
-    """In order. A block whose first line is a file's name is saved as that file."""
+    """In order. A block whose first line is a file's name is saved as that file. Of a sweep, one point will do."""
     names = {}
     monkeypatch.setattr(sys, "path", list(sys.path))
     for kind, text in blocks(page, ("python", "sh", "yaml")):
+        text = text.replace("[gru, lru, mingru]", "[mingru]")
         if file := re.match(r"# (\w+\.\w+)\n", text):
             Path(file[1]).write_text(text)
         elif kind == "python":

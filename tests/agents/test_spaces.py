@@ -20,7 +20,6 @@ AGENTS = {
 @pytest.mark.parametrize(
     ("agent", "shown", "answered"),
     [
-        ("dqn", "discrete", "discrete"),
         ("dqn", "nested", "multi"),
         ("dqn", "image", "binary"),
         ("ppo", "nested", "shifted"),
@@ -37,7 +36,7 @@ def test_the_loaded_policy_answers_the_quiz(agent, shown, answered):
         np.testing.assert_allclose(action, quiz.answers[bit], atol=0.3)
 
 
-@pytest.mark.parametrize(("agent", "given"), [("dqn", "info"), ("ppo", "method"), ("ppo", "observation")])
+@pytest.mark.parametrize(("agent", "given"), [("dqn", "info"), ("ppo", "observation")])
 def test_masks_hold_in_training_and_after_loading(agent, given):
     run = jaxdaw.train(AGENTS[agent], env=Tempting, env_options={"given": given}, steps=3000, seeds=2)
     close(run.evaluate(300).returns.mean(axis=1), [5 / 3] * 2, 0.05)

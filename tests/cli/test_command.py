@@ -98,5 +98,5 @@ def test_another_package_adds_an_agent_and_an_environment(command, monkeypatch, 
     )
     monkeypatch.syspath_prepend(tmp_path)
     assert "Tally" in command("list")[1]
-    assert command("train", "mine", "--env", "Tally", "--debug", "--steps", 4, "--out", "run")[0] == 0
+    assert command("train", "mine", "--env", "Tally", "--agent.prefill-steps", 2, "--steps", 16, "--out", "run")[0] == 0
     assert type(jaxdaw.load("run").config.agent).__name__ == "Mine"

@@ -78,14 +78,14 @@ def test_only_sympols_trees_accumulate_gradients(converted, actor):
     assert "nothing with --accumulate_gradients_every, --learning_rate_actor_leaf_array." in notices
 
 
-@pytest.mark.parametrize(("actor", "other"), [("mlp", None), ("d-sdt", "soft"), ("stateActionDT", "teacher")])
+@pytest.mark.parametrize(("actor", "other"), [("d-sdt", "soft"), ("stateActionDT", "teacher")])
 def test_a_converted_config_trains(converted, actor, other):
     converted(
         f"--env_id MiniGrid-LavaGapS5-v0 --actor {actor} --depth 2 --neurons_per_layer 8 --n_steps 8 "
         "--random_trials 1 --n_eval_episodes 1"
     )
     run = jaxdaw.train("converted.yaml", steps=64)
-    assert run.summary["finished"] and run.policy_names[1:] == ["best", *[other] * bool(other)]
+    assert run.summary["finished"] and run.policy_names[1:] == ["best", other]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ RUNS = {
     "distil": ("distil", {"teacher": PPO | {"actor": NARROW}, "rounds": 1, "samples": 32, "tree.max_nodes": 7}),
     "tree-search": (
         "tree-search",
-        {"max_nodes": 3, "terms": 2, "envs": 2, "islands": 1, "population": 4, "stage_ticks": 2, "episode_steps": 2},
+        {"max_nodes": 3, "terms": 2, "envs": 2, "islands": 1, "population": 4, "stage_ticks": 16, "episode_steps": 30},
     ),
     "r2d2": (
         "r2d2",
@@ -60,7 +60,8 @@ def behaviour(run):
 if __name__ == "__main__":
     for name, (preset, agent) in RUNS.items():
         if not (out := HOME / f"format-{FORMAT}" / name).exists():
-            budget = {"steps": 128, "log_steps": 64, "eval_steps": 128, "eval_episodes": 2}
+            steps = 8192 if name == "tree-search" else 128
+            budget = {"steps": steps, "log_steps": steps // 2, "eval_steps": steps, "eval_episodes": 2}
             run = jaxdaw.train(preset, env="CartPole-v1", agent=agent, out=out, **budget)
             (out / "behaviour.json").write_text(json.dumps(behaviour(run)) + "\n")
             for spare in ("learning_curve.png", ".lock"):

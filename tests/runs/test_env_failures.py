@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import psutil
 import pytest
 from gymnasium.wrappers import TimeLimit
-from helpers import SMALL_DQN, arrays, checkpoints, same, start, wait_for
+from helpers import SMALL_DQN, checkpoints, same, start, trained, wait_for
 from toy_envs import Counting, HostCounting, Spoiling
 
 import jaxdaw
@@ -20,7 +20,7 @@ import jaxdaw
         ("nan_reward", 0, "reward is NaN"),
         ("shape", 0, r"shape \(2,\), but its space has \(1,\)"),
         ("raises", 1, "raised KeyError: 'no such wheel'"),
-        ("dies", 2, "worker process died with status -9"),
+        ("dies", 1, "worker process died with status -9"),
     ],
 )
 def test_a_failing_environment_leaves_a_checkpoint_and_no_process(fault, workers, message):
@@ -49,7 +49,7 @@ def test_workers_change_nothing():
     for workers in (0, 2):
         options = {"seeds": 2, "env_workers": workers, "eval_steps": 200 - 50 * workers}
         jaxdaw.train("dqn", env="gymnasium/CartPole-v1", agent=SMALL_DQN, steps=200, out=f"run{workers}", **options)
-    assert same(arrays("run0"), arrays("run2"))
+    assert same(trained("run0"), trained("run2"))
 
 
 def test_workers_do_not_outlive_a_killed_run():

@@ -41,7 +41,7 @@ AGENTS = {
     "tandem": {"envs": 2, "batch_size": 8, "prefill_steps": 20, "capacity": 60, "active": NARROW, "passive": NARROW}
     | {"episode_steps": 300, "fork": {"kind": "fixed_policy", "share": 0.5}},
 }
-KILLS = {"dqn": 5, "ppo": 3, "recurrent-ppo": 3, "distil": 3, "recurrent-dqn": 3, "r2d2": 3, "tandem": 3}
+KILLS = 4
 STEPS = 1280
 
 
@@ -81,9 +81,9 @@ def status_of(process):
 
 def lasting(run):
     """The files that hold no wall time. The step of the checkpoint before the last depends on it."""
-    timed = {"summary.json", "timing.csv", "results.csv"}
+    timed, earlier = {"summary.json", "timing.csv", "results.csv"}, [path.name for path in checkpoints(run)[:-1]]
     files = {path.relative_to(run): data for path, data in contents(run).items() if path.name not in timed}
-    return {path: data for path, data in files.items() if path.parent.name != checkpoints(run)[0].name}
+    return {path: data for path, data in files.items() if path.parent.name not in earlier}
 
 
 def results(run):
@@ -91,13 +91,11 @@ def results(run):
         return [float(x or "nan") for row in csv.DictReader(file) for name, x in row.items() if "rate" not in name]
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_a_run_killed_again_and_again_ends_bit_identical(name):
-    rng, config = random.Random(name), configure(name, seeds=2 if name in ("dqn", "ppo") else 1)
+def test_a_run_killed_again_and_again_ends_bit_identical():
+    rng, config = random.Random(0), configure(seeds=2)
     arguments, partial = ["train", config, "--out", "broken"], Path("broken/checkpoint/.partial")
-    for number in range(KILLS[name]):
-        # A kill falls in each part of the run, and so in each stage of those that have several.
-        step = max((number + rng.random()) / KILLS[name] * 0.8 * STEPS, step_of("broken") + 1)
+    for number in range(KILLS):
+        step = max((number + rng.random()) / KILLS * 0.8 * STEPS, step_of("broken") + 1)
         process = fork(arguments)
         if number % 2:
             freeze(process, lambda step=step: step_of("broken") >= step and partial.exists())
@@ -114,8 +112,24 @@ def test_a_run_killed_again_and_again_ends_bit_identical(name):
     with Path("broken/metrics.csv").open("a") as log:
         log.write("19")
     assert status_of(fork(arguments, ["train", config, "--out", "unbroken"])) == 0, Path("said.txt").read_text()
+    assert_unbroken()
+
+
+def assert_unbroken():
     assert lasting("broken") == lasting("unbroken") and not list(Path("broken").rglob("*.partial"))
     assert summary_of("broken") | {"seconds": 0} == summary_of("unbroken") | {"seconds": 0}
+
+
+@pytest.mark.parametrize("name", sorted(AGENTS.keys() - {"dqn"}))
+def test_every_agent_goes_on_from_its_checkpoints_bit_identically(name):
+    """A stop falls in each part of the run, and so in each stage of those that have several."""
+    config = configure(name, seeds=2 if name == "ppo" else 1, checkpoint_seconds=600)
+    jaxdaw.train(config, out="unbroken")
+    jaxdaw.train(config, out="broken", callback=lambda progress: progress.steps > 0.15 * STEPS)
+    for share in (0.45, 0.75):
+        assert jaxdaw.resume("broken", callback=lambda now, share=share: now.steps > share * STEPS).steps < STEPS
+    jaxdaw.resume("broken")
+    assert_unbroken()
     if name == "tandem":
         # A resumed iteration takes its means from the log's seven digits.
         np.testing.assert_allclose(results("broken"), results("unbroken"), rtol=1e-5, atol=1e-6)

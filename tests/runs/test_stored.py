@@ -101,9 +101,9 @@ def test_python_objects_are_recorded_and_asked_for_again():
     assert jaxdaw.load("run", actor=actor).policy()([0.0]) == 0
 
 
-def test_loading_imports_no_environment(command):
+def test_loading_imports_no_environment():
     Path("my_task.py").write_text("from toy_envs import Counting as Task\nopen('imported', 'w').close()\n")
-    assert command("train", "dqn", "--env", "my_task:Task", "--debug", "--out", "run")[0] == 0
+    jaxdaw.train("dqn", env="my_task:Task", agent=SMALL_DQN, steps=40, out="run")
     Path("imported").unlink()
     subprocess.run([sys.executable, "-c", "import jaxdaw; jaxdaw.load('run').policy()([0.0])"], check=True)
     assert not Path("imported").exists()

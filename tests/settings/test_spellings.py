@@ -58,7 +58,7 @@ def test_an_outside_setting_keeps_a_name_that_is_one_of_our_aliases():
     assert vars(Own(tau=2, target_blend=3)) == {"tau": 2, "target_blend": 3}
 
 
-@pytest.mark.parametrize("preset", ["ppo", "sympol", "dqn", "r2d2", "recurrent-dqn", "tandem", "distil"])
+@pytest.mark.parametrize("preset", ["ppo", "sympol", "dqn", "r2d2", "recurrent-dqn", "tandem", "distil", "tree-search"])
 def test_help_opens_with_a_dozen_settings_and_has_no_long_group(command, preset):
     _, text, _ = command("train", preset, "--help")
     groups = {block.partition("\n")[0]: block.count("\n  --") for block in text.split("\n\n")[4:] if "\n  --" in block}

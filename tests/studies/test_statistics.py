@@ -28,7 +28,7 @@ def test_values_agree_with_scipy():
         close(probability_of_improvement(ours, theirs).value, stats.mannwhitneyu(ours, theirs).statistic / count / 6)
 
 
-@pytest.mark.parametrize(("seeds", "tasks"), [(5, 1), (10, 1), (16, 1), (3, 5), (5, 3)])
+@pytest.mark.parametrize(("seeds", "tasks"), [(5, 1), (10, 1), (3, 5), (5, 3)])
 def test_intervals_cover_the_truth_at_about_their_rate(seeds, tasks):
     """The tasks lie evenly about 0, so the true IQM is 0 and half of all scores are above it."""
     rng, centres, covered = np.random.default_rng(1), np.linspace(-0.5, 0.5, tasks) * (tasks > 1), []

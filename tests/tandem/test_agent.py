@@ -209,7 +209,7 @@ def test_an_evaluation_can_fill_a_budget_of_steps():
     ("flags", "message"),
     [
         ("tandem --agent.passive.loss qr", "passive.loss is qr, which needs a quantile network"),
-        ("tandem --agent.active.quantiles 5", "active.quantiles is 5, which needs the loss qr"),
+        ("tandem --agent.active.quantiles 5", "active.quantiles is 5, so active.loss must be qr"),
         ("dqn --agent.loss qr", "needs a quantile network"),
         ("tandem --agent.tied-layers 3", "at most 2: the output layer is never tied"),
         ("tandem --agent.tied-layers 2 --agent.passive.network.hidden 64,32", "layer 2 has the shape (64, 64)"),

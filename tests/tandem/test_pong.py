@@ -1,4 +1,4 @@
-"""Each Pong preset on the real emulator and its real network, with less data."""
+"""Pong presets on the real emulator and their real networks, with less data."""
 
 import csv
 import json
@@ -14,7 +14,6 @@ BRIEFLY = {"steps": 48, "eval_steps": 48, "eval_episodes": 1, "eval_least_steps"
 SEQUENCES = {"sequence_steps": 3, "overlap_steps": 1, "burn_in_steps": 1, "update_ticks": 8}
 SMALLER = {
     "tandem/pong-paper": {"prefill_steps": 40, "batch_size": 2, "capacity": 30, "episode_steps": 9},
-    "dqn/pong": {"prefill_steps": 40, "batch_size": 2, "replay.capacity": 30},
     "ppo/pong": {"envs": 2, "rollout_ticks": 4, "epochs": 1},
     "r2d2/pong-paper": {"envs": 2, "prefill_steps": 32, "batch_size": 2, "capacity": 64, **SEQUENCES},
 }

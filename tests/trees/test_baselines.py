@@ -76,7 +76,7 @@ def test_a_fitted_tree_gets_sympols_gradient():
     wiring = jnp.concatenate([hard.tested[..., None], hard.children], axis=-1).astype(float)
     # The walk is allowed more levels than the tree has, as it is for a tree's shorter branches.
     ours = jax.grad(lambda tree: jnp.sin(tree((SAMPLES,))).mean())(
-        CartTrees(wiring, hard.thresholds, hard.values, BOX, 5)
+        CartTrees(wiring, hard.thresholds, hard.values, spaces=BOX, depth=5)
     )
     dense = jax.grad(lambda w: jnp.sin(dense_route(logits, *w, SAMPLES)).mean())((thresholds, leaves))
     close(ours.thresholds[0], [*dense[0].sum(axis=1), *[0] * 8], 1e-6)
@@ -137,7 +137,7 @@ def test_cloning_fits_the_teachers_greedy_actions_on_a_host_environment():
 
 def test_rounding_up_the_teacher_leaves_imitation_its_share():
     plan = make_plan(build_config("sa-dt/pendulum-paper", {"steps": 200_000}), {})
-    assert [plan.steps_at(tick) for tick in (*plan.hand_overs, plan.ticks)] == [49 * 4096 + 2472] * 2
+    assert [plan.steps_at(tick) for tick in (*plan.stage_ends, plan.ticks)] == [49 * 4096 + 2472] * 2
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,7 @@ BOX = Box((1, 2), "float32", (0.0, -np.inf), (4.0, np.inf))
 )
 def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
     spaces = Spaces(OBSERVED, (("it's",), ("pair", 0)), action, masked, NAMES, NAMES if action is DISCRETE else ())
+    spaces = dataclasses.replace(spaces, names_matched=True)
     model = SympolTrees(OBSERVED, flat_width(action), jaxdaw.Tree(depth=6, trees=trees or 1), jax.random.key(1))
     model = jax.tree.map(lambda weights: 15 * weights, model)
     if not trees:

@@ -82,6 +82,7 @@ def test_a_stopped_search_ends_bit_identical_and_a_longer_one_keeps_its_tree(sea
 def test_fine_tuning_starts_with_the_sources_tree(searched):
     source, options = searched
     run = jaxdaw.train("tree-search", out="run", init_from=source.path, **options | {"steps": 5000})
+    print(run.evaluations(), source.summary["eval_return"], [jaxdaw.export(r, seed=s) for r in (source, run) for s in (0, 1)])
     assert min(row["return_mean"] for row in run.evaluations()) > 0.97 and run.evaluations()[0]["step"] == 0
 
 

@@ -18,7 +18,7 @@ class Distil:
     implementation: ClassVar[str] = "jaxdaw.agents.distil:DistilAgent"
     parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate", "teacher")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
-    often_changed: ClassVar[str] = "rounds teacher_share refine_share tree.max_nodes tree.max_depth teacher.gamma"
+    often_changed: ClassVar[str] = "rounds teacher_share refine_share tree.max_nodes tree.max_depth"
     tiny: ClassVar[dict[str, Any]] = {
         "teacher": PPO.tiny,
         "teacher_share": 0.25,

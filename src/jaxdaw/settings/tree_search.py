@@ -20,7 +20,7 @@ class TreeSearch:
     implementation: ClassVar[str] = "jaxdaw.agents.tree_search.agent:TreeSearchAgent"
     parts: ClassVar[tuple[str, ...]] = ("teacher",)
     searches_on: ClassVar[bool] = True
-    often_changed: ClassVar[str] = "max_nodes terms leaves leaf_terms episodes teacher_share"
+    often_changed: ClassVar[str] = "max_nodes terms leaves episodes teacher_share"
     tiny: ClassVar[dict[str, Any]] = {
         "max_nodes": 3,
         "max_depth": 1,

@@ -5,12 +5,12 @@ env_options: {}
 teacher: null
 init_from: null
 init_seed: null
-steps: 128
+steps: 8192
 schedule_steps: null
 seed: 0
 seeds: 1
-log_steps: 64
-eval_steps: 128
+log_steps: 4096
+eval_steps: 8192
 eval_episodes: 2
 eval_episode_steps: 30000
 eval_least_steps: 0
@@ -48,8 +48,8 @@ agent:
   episodes: 1
   heats: 1
   hard_starts: 0
-  stage_ticks: 2
-  episode_steps: 2
+  stage_ticks: 16
+  episode_steps: 30
   teacher_share: null
   rounds: 8
   samples: 40000
