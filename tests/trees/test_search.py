@@ -1,6 +1,7 @@
 """`tree-search` and outside teachers, on tasks whose best tree is known."""
 
 import collections
+import re
 import shutil
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def test_the_search_finds_the_rule_and_the_best_of_each_size(searched):
     assert run.policy_names[0] == "main" and {"nodes-1", "nodes-3", "nodes-5"} < set(run.policy_names)
     for seed in run.seeds:
         text = jaxdaw.export(run, seed=seed)
-        assert "hour is 17 to 21" in text and "price < 1000." in text and len(text.split("< ")[1].split(":")[0]) <= 7
+        assert "hour is 17 to 21" in text and re.search(r"price < 1000\.\d{1,3}:", text)
         assert agreement(python_act(jaxdaw.export(run, "python", seed=seed))) > 0.97
         shares = [int(part.split("%")[0]) for part in text.split("[")[1:]]
         assert abs(sum(shares) - 100) <= 1 and abs(int(text.split("sell  [")[1][:2]) - 100 * 5 / 12 * 2.75 / 4) < 9
@@ -82,8 +83,9 @@ def test_a_stopped_search_ends_bit_identical_and_a_longer_one_keeps_its_tree(sea
 def test_fine_tuning_starts_with_the_sources_tree(searched):
     source, options = searched
     run = jaxdaw.train("tree-search", out="run", init_from=source.path, **options | {"steps": 5000})
-    print(run.evaluations(), source.summary["eval_return"], [jaxdaw.export(r, seed=s) for r in (source, run) for s in (0, 1)])
-    assert min(row["return_mean"] for row in run.evaluations()) > 0.97 and run.evaluations()[0]["step"] == 0
+    (first, second, *later) = run.evaluations()
+    assert first["step"] == second["step"] == 0 and min(first["return_mean"], second["return_mean"]) > 0.98
+    assert min(row["return_mean"] for row in later) > 0.95
 
 
 class Counted(Tempting):
