@@ -1,15 +1,20 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from helpers import close, quickly
 
+from jaxdaw import TreeSearch
+from jaxdaw.agents.tree_search.agent import TreeSearchAgent
 from jaxdaw.agents.tree_search.breeding import blended
 from jaxdaw.agents.tree_search.grammar import Grammar, answers, tidied
 from jaxdaw.agents.tree_search.imitation import Imitator
 from jaxdaw.agents.tree_search.race import Race
 from jaxdaw.agents.tree_search.rounding import rounded
+from jaxdaw.agents.tree_search.search import Phase, Search
 from jaxdaw.agents.tree_search.track import STARTS, Track
-from jaxdaw.core.spaces import Box, Choices
+from jaxdaw.core.clock import Clock
+from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.networks.trees.features import Column
 from jaxdaw.networks.trees.plain import Among, Below, Leaf, Split
@@ -93,3 +98,17 @@ def test_tidying_merges_equal_leaves_with_their_visits():
     test = Below(((0, 1.0),), 0.0)
     tree = Split(test, Split(test, Leaf((0.0,), share=0.25), Leaf((0.0,), share=0.75)), Leaf((1.0,), share=0))
     assert tidied(tree, unvisited=False) == Split(test, A, B) and tidied(tree, unvisited=True).share == 1
+
+
+@pytest.mark.parametrize(("episodes", "pruned"), [(31, False), (32, True)])
+def test_the_tree_that_is_kept_loses_a_branch_that_many_episodes_never_took(episodes, pruned):
+    settings = TreeSearch(max_nodes=5, envs=2, islands=1, population=4, stage_ticks=2)
+    agent = TreeSearchAgent(settings, Spaces((POWER,), ((),), TWO, False), {})
+    state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(agent.init, jax.random.key(0)))
+    above, below = Below(((0, 1.0),), 5.0), Below(((0, 1.0),), -200.0)
+    tree = Split(above, Split(below, B, A), B)
+    track = state.track.entering([tree], state.track.seeds)
+    track.returns[0, :episodes], track.trees.visits[0] = 1, [0, 0, 0, 60, 40]
+    search = state.search._replace(phase=np.int32(Phase.CONFIRMING), race=state.search.race.of([0]))
+    search, _ = Search(search, track, agent.pace, agent._grammar, Clock(100, 2, 100), X[:, :1]).step()
+    assert search.kept.root(-1) == (Split(above, A, B) if pruned else tree)

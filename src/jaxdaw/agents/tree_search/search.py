@@ -221,8 +221,7 @@ class Search:
 
     def _crown(self) -> Node:
         state, winner = self.state, self.state.race.ranking()[0]
-        # A branch that none of many episodes took is not worth reading.
-        champion = tidied(self.track.trees.root(winner), unvisited=self._has_played(32))
+        champion = self._as_visited(winner)
         champions = [champion if size == state.size else state.champions.root(size) for size in range(len(self.sizes))]
         self._set(champions=state.champions.holding(champions), crowned=state.crowned | (self._places == state.size))
         if not state.reviews:
@@ -281,7 +280,7 @@ class Search:
         else:
             places = self._roundest() if state.phase == Phase.ROUNDING else race.ranking()
             scores = [race.score[x] if self.results.size else race.group[x] for x in places]
-            self._keep(list(zip(self._roots(places), scores, strict=True)), self.settings.tolerance)
+            self._keep(list(zip(map(self._as_visited, places), scores, strict=True)), self.settings.tolerance)
         self._set(reviews=state.reviews + 1)
         self._enter(Phase.RESTING, [self.state.kept.root(-1)], [])
 
@@ -309,6 +308,10 @@ class Search:
 
     def _roots(self, places: Sequence[int]) -> list[Node]:
         return [self.track.trees.root(place) for place in places]
+
+    def _as_visited(self, place: int) -> Node:
+        """A branch that none of many episodes took is not worth reading."""
+        return tidied(self.track.trees.root(place), unvisited=self._has_played(32))
 
     @property
     def _places(self) -> np.ndarray:
