@@ -42,7 +42,7 @@ def paths_in(observation: Any, path: Path = ()) -> list[Path]:
 def with_names(spaces: Spaces, declared: Mapping[str, Any], layout: Layout) -> tuple[Spaces, list[Doubt]]:
     """`declared` has the environment's members that are among `KINDS`."""
     doubts: list[Doubt] = []
-    given = {kind: value for kind, value in declared.items() if value is not None}
+    given: dict[str, Any] = {kind: value for kind, value in declared.items() if value is not None}
     given = {
         kind: value() if callable(value) and not isinstance(value, type) else value for kind, value in given.items()
     }
