@@ -1,6 +1,6 @@
 # A tree of at most 31 nodes for LavaGapS7 (the minigrid extra).
 env: MiniGrid-LavaGapS7-v0
-steps: 600_000
+steps: 1_600_000
 agent:
   name: tree-search
   envs: 16
