@@ -6,6 +6,7 @@ Each side trains in a process of its own. Checkpoints are compared array by arra
 """
 
 import argparse
+import csv
 import os
 import shutil
 import subprocess
@@ -18,8 +19,8 @@ import jaxdaw
 
 ROOT = Path(__file__).resolve().parent.parent
 STORED = ROOT / "tests/promises/stored_runs/format-1"
-# Migrations fill this in with zero.
-NEW = "metrics.largest_reward"
+# These hold figures that earlier releases did not log.
+NEW = ("metrics.largest_reward", "metrics.metric_sums")
 BUDGET = {"steps": 3000, "log_steps": 700, "eval_steps": 1500, "eval_episodes": 3, "eval_episode_steps": 100}
 EARLY = {"prefill_steps": 500}
 GROWING = {"rollout_ticks": 16, "rollout_doublings": 1, "batch_doublings": 1, "target_kl": 0.01, "plateau_share": 0.1}
@@ -67,7 +68,10 @@ def differences(earlier: Path, now: Path) -> list[str]:
         assert checkpoint is not None
         files = {"policies": checkpoint.policies()} | {s: checkpoint.state(s) for s in checkpoint.config.seed_values}
         arrays = {f"{file}:{name}": x.tobytes() for file, each in files.items() for name, x in each.items()}
-        texts = [*run.glob("[me]*.csv"), *run.glob("returns.txt"), *run.glob("outputs/*.txt")]
+        for log in run.glob("[me]*.csv"):
+            columns = zip(*csv.reader(log.read_text().splitlines()), strict=True)
+            arrays |= {f"{log.name}:{name}": ",".join(values).encode() for name, *values in columns}
+        texts = [*run.glob("returns.txt"), *run.glob("outputs/*.txt")]
         return arrays | {path.name: path.read_bytes() for path in texts}
 
     first, second = content(earlier), content(now)

@@ -64,6 +64,7 @@ from .settings.memory import LinearAttention as LinearAttention
 from .settings.memory import MinGRU as MinGRU
 from .settings.memory import StackedLinearAttention as StackedLinearAttention
 from .settings.ppo import PPO as PPO
+from .settings.pqn import PQN as PQN
 from .settings.r2d2 import R2D2 as R2D2
 from .settings.recurrent import Diagnostics as Diagnostics
 from .settings.recurrent import Inputs as Inputs

@@ -65,3 +65,12 @@ def test_schedules_are_read_at_the_start_of_the_rollout():
     metrics = halfway()
     close(metrics["loss"], metrics["policy_loss"] + metrics["value_loss"] - 0.3 * metrics["entropy"])
     assert metrics["entropy"] > 0.1
+
+
+def test_a_shared_trunk_learns_values():
+    """Every action is as good, and the value's own layer is held still, so only its gradient in the trunk can."""
+    still = {"shared_trunk": True, "critic_optimiser": {"learning_rate": 0}, "actor_optimiser": {"learning_rate": 0.01}}
+    raw = {"normalise_rewards": False, "normalise_observations": False, "critic": PPO().critic}
+    trainer, state = trained(Steady(True), 10_000, **still | raw)
+    close(trainer._plan.agent.whole_critic(state.agent)((jnp.ones((1, 1)),)), [[1]], 0.02)
+    assert [leaf.shape for leaf in jax.tree.leaves(state.agent.learner.critic)] == [(16, 1), (1,)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxdaw
-from jaxdaw.envs.atari import Atari
+from jaxdaw.envs.atari.single import Atari
 from jaxdaw.envs.registry import open_env
 
 

@@ -52,7 +52,7 @@ def test_the_checker_says_what_is_wrong(env, message):
         ({"observation_space": spaces.Discrete(10**9)}, "too large to one-hot encode"),
         ({"action_space": spaces.Tuple([spaces.Discrete(2)])}, "action space is Tuple"),
         ({"action_space": spaces.MultiBinary(20)}, "1,048,576, over the limit"),
-        ({"action_space": spaces.Box(0, 1)}, "DQN needs discrete actions"),
+        ({"action_space": spaces.Box(0, 1)}, "Q-learning needs discrete actions"),
     ],
 )
 def test_unsupported_spaces_are_refused_by_name(members, message, tmp_path):

@@ -1,13 +1,16 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import close
+from helpers import close, quickly
 
 from jaxdaw import Network
-from jaxdaw.core.spaces import Box, Choices
+from jaxdaw.core.spaces import Box, Choices, Spaces
+from jaxdaw.networks.convolutions import Convolution
 from jaxdaw.networks.encoder import Encoder
-from jaxdaw.networks.layers import MLP, Convolution, Dense
+from jaxdaw.networks.layers import MLP, Dense
+from jaxdaw.networks.models import Feedforward
 from jaxdaw.networks.values import ActionValues
 
 KEY = jax.random.key(0)
@@ -17,12 +20,12 @@ def box(*shape, dtype="float32", high=1.0):
     return Box(shape, dtype, (0.0,), (high,))
 
 
-@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (4, 2)])
-def test_convolution_and_its_gradients_match_xla(kernel, stride):
+@pytest.mark.parametrize(("kernel", "stride", "by_patches"), [(3, 1, False), (4, 2, False), (4, 2, True), (3, 2, True)])
+def test_convolution_and_its_gradients_match_xla(kernel, stride, by_patches):
     images, dense = jax.random.normal(KEY, (2, 9, 12, 3)), Dense(kernel**2 * 3, 5, "lecun", 1, KEY)
 
     def ours(dense, images):
-        return jnp.sin(Convolution(dense, kernel, stride)(images)).sum()
+        return jnp.sin(Convolution(dense, kernel, stride, by_patches)(images)).sum()
 
     def theirs(dense, images):
         weight, layout = dense.weight.reshape(kernel, kernel, 3, 5), ("NHWC", "HWIO", "NHWC")
@@ -80,3 +83,16 @@ def test_each_form_of_a_dense_layers_gradient_equals_autodiff(inputs, outputs):
     jax.tree.map(
         close, ours, jax.grad(lambda layer, x: jnp.sin(x @ layer.weight + layer.bias).sum(), (0, 1))(layer, batch)
     )
+
+
+def test_layer_norm_follows_every_hidden_layer():
+    """Scaling a layer that is normalised changes nothing."""
+    spaces, images = Spaces((box(42, 42, 2),), ((),), box(1)), (jax.random.uniform(KEY, (2, 42, 42, 2)),)
+    network = Feedforward(spaces, 3, Network(hidden=(8, 8), cnn="small", layer_norm=True), KEY)
+    assert network.encoder.size == 4 * 4 * 32
+
+    def hidden(each):
+        return [x.weight for x in (*(layer.dense for layer in each.encoder.images[0].layers), *each.mlp.layers[:2])]
+
+    scaled = eqx.tree_at(hidden, network, replace_fn=lambda weight: 3 * weight)
+    close(*map(quickly(lambda each: each(images)), (scaled, network)), 2e-3)

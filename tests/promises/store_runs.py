@@ -22,6 +22,7 @@ Q = {"envs": 2, "prefill_steps": 64, "capacity": 128, "update_ticks": 4, "networ
 TINY = {"size": 4, "traces": 2, "contexts": 2, "keys": 2, "values": 2, "blocks": 1, "layers": 1}
 RUNS = {
     "dqn": ("dqn", DQN | {"network": NARROW, "replay": {"capacity": 32, "prioritised": True}}),
+    "pqn": ("pqn", {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "network": NARROW}),
     "ppo": ("ppo", PPO | {"actor": NARROW}),
     "sympol": ("sympol", PPO | {"actor.depth": 2}),
     "sdt": ("sdt", PPO | {"actor.depth": 2}),

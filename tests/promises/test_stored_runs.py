@@ -14,7 +14,7 @@ from jaxdaw.settings.agents import agent_names
 from jaxdaw.settings.sources import build_config
 
 STORED = sorted(HOME.glob("format-*/*"))
-TRAINED_ON = ("dqn", "ppo", "distil", "recurrent-dqn-mingru", "r2d2", "tandem", "tree-search")
+TRAINED_ON = ("dqn", "pqn", "ppo", "distil", "recurrent-dqn-mingru", "r2d2", "tandem", "tree-search")
 
 
 def test_the_current_format_has_a_run_of_each_agent():

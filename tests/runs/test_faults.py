@@ -33,6 +33,7 @@ NARROW = {"network": {"hidden": [8]}}
 Q = {"envs": 2, "prefill_steps": 40, "capacity": 300, "update_ticks": 4, "network": {"width": 8}}
 AGENTS = {
     "dqn": SMALL_DQN,
+    "pqn": {"envs": 2, "rollout_ticks": 16, "epochs": 1, "minibatches": 2} | NARROW,
     "ppo": SMALL_PPO,
     "recurrent-ppo": SMALL_PPO | {"minibatches": 2, "memory": {"kind": "gru", "size": 4}},
     "distil": {"teacher": SMALL_PPO, "teacher_share": 0.3, "refine_share": 0.4, "rounds": 3, "samples": 100},

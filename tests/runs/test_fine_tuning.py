@@ -40,9 +40,9 @@ def weights(run, seed, name="main"):
     return to_arrays(raw_policy(run, seed, name)[0])
 
 
-@pytest.mark.parametrize("name", ["dqn", "ppo", "tandem", "r2d2", "recurrent-dqn-mingru"])
+@pytest.mark.parametrize("name", ["dqn", "pqn", "ppo", "tandem", "r2d2", "recurrent-dqn-mingru"])
 def test_each_agent_has_its_sources_policies_until_it_learns(name):
-    run = jaxdaw.load(shutil.copytree(STORED / name, name))
+    run = jaxdaw.load(shutil.copytree(min(STORED.parent.glob(f"*/{name}")), name))
     trainer = jaxdaw.Trainer(run.config, init_from=run, agent={"envs": 2 * run.config.agent.envs})
     program = trainer._plan.program
 

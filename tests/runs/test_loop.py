@@ -132,7 +132,7 @@ jaxdaw.resume("split", steps=40)
     jax.tree.map(lambda a, b: close(a, b, 1e-4), arrays("split", "policies"), arrays("plain", "policies"))
 
 
-@pytest.mark.parametrize("agent", ["dqn", "ppo", "sympol", "recurrent-dqn", "recurrent-ppo", "r2d2", "tandem"])
+@pytest.mark.parametrize("agent", ["dqn", "pqn", "ppo", "sympol", "recurrent-dqn", "recurrent-ppo", "r2d2", "tandem"])
 def test_a_chunk_never_calls_the_host(agent):
     trainer = jaxdaw.Trainer(agent, env="CartPole-v1")
     program = jax.jit(trainer.train).lower(jax.eval_shape(trainer.init, np.uint32(0))).as_text()

@@ -22,6 +22,7 @@ from jaxdaw.settings.yaml_files import dump_yaml
 CASES = [
     Case("dqn", "choices", {"optimiser.kind": "sgd"}),
     Case("dqn", "game", {"replay.prioritised": True, "greedy_ticks": 5}, "network optimiser epsilon"),
+    Case("pqn", "game"),
     Case("sympol", "plain", {"actor.depth": 1, "minibatch_size": 64}),
     Case("distil", "continuous", {"tree.max_depth": 1}, "actor critic learning_rate"),
     Case("recurrent-dqn", "game", {"memory": "mingru"}, "network head loss"),

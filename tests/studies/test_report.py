@@ -168,3 +168,15 @@ def test_the_page_works_offline_in_a_browser():
         page.set_viewport_size({"width": 375, "height": 700})
         page.wait_for_function("() => document.documentElement.scrollWidth <= 375")
         assert page.evaluate("window.broken") is None and troubles == []
+
+
+def test_atari_runs_state_their_protocol_and_tandems_their_gap():
+    path = fake_run("runs/pair", [14.6], preset="tandem", env="atari-fast/Pong", env_options={"sticky": True})
+    scores = "step,seed,return_mean,return_mean_passive,human_normalised\n0,0,-20,-21,0\n10000,0,19,-11,1.125\n"
+    (path / "evaluations.csv").write_text(scores)
+    logged = "step,seed,episode_return,frac_diff_argmax,q_value_active,q_value_passive\n10000,0,9,0.6,1.5,2.75\n"
+    (path / "metrics.csv").write_text(logged)
+    jaxdaw.report("runs", out="report.html")
+    page = Path("report.html").read_text()
+    found = "sticky actions at 0.25, 42x42 frames in stacks of 4", "<td>112%</td><td>40,000</td>"
+    assert [text in page for text in (*found, "<td>25%</td><td>60%</td><td>1.5</td><td>2.75</td>")] == [True] * 3

@@ -143,7 +143,11 @@ def test_a_search_prunes_continues_and_retrains_its_winner_on_fresh_seeds():
         ({"grid": {"agent.gamma": [0.9, 0.9]}}, "", "lists a value twice"),
         ({"grid": {"agent.gamma": [0.9]}, "trials": 3}, "", "is for a search"),
         ({"grid": {"seed": [*range(101)], "steps": [*range(1, 101)]}}, "", "10,100 points, over the limit of 10,000"),
-        ({"grid": {"env": ["CartPole-v1", "Pendulum-v1"]}}, "", "at env = Pendulum-v1: DQN needs discrete actions"),
+        (
+            {"grid": {"env": ["CartPole-v1", "Pendulum-v1"]}},
+            "",
+            "at env = Pendulum-v1: Q-learning needs discrete actions",
+        ),
         ({"search": {"agent.gamma": {"low": 0.5, "high": 1.5}}}, "", "at agent.gamma = 1.5"),
         ({"search": {"agent.gamma": {"low": 0, "high": 1, "log": True}}}, "", "from above 0"),
         ({"search": {"agent.gamma": {"lo": 0, "high": 1}}}, "", "Did you mean 'low'"),

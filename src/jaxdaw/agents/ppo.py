@@ -1,11 +1,13 @@
 """PPO (Schulman et al. 2017): collect a rollout, compute its advantages, and pass over it in minibatches.
 
-The actor and the critic share nothing. A rollout is a number of blocks of one size, so that it can grow.
+The actor and the critic each have an optimiser, and a shared trunk is the actor's.
+A rollout is a number of blocks of one size, so that it can grow.
 """
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
@@ -27,7 +29,8 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_transition, preprocess_transition, select
 from jaxdaw.errors import InputError
 from jaxdaw.networks.encoder import flat_width
-from jaxdaw.networks.models import Model, build_model, working_bytes
+from jaxdaw.networks.layers import Dense
+from jaxdaw.networks.models import Feedforward, Model, build_model, working_bytes
 from jaxdaw.networks.recurrent import Recurrent, recurrent_mlp, unroll
 from jaxdaw.policies.actor import Actor, ActorPolicy, named_policies
 from jaxdaw.policies.protocol import Policy
@@ -115,6 +118,8 @@ class PPOAgent:
         self.recurrent = "memory" in parts or not isinstance(settings.memory, NoMemory)
         if self.recurrent and parts.keys() & {"actor", "critic"}:
             raise InputError("A memory goes inside jaxdaw's own actor and critic. Leave out either it or yours.")
+        if settings.shared_trunk and parts.keys() & {"actor", "critic", "memory"}:
+            raise InputError("shared_trunk works only with jaxdaw's own actor and critic, and no memory. Turn it off.")
         if "memory" in parts:
             settings.check_for_memory()
 
@@ -151,26 +156,40 @@ class PPOAgent:
 
         def update(index: Array, carry: tuple[PPOTrainState, Array, Array]) -> tuple[PPOTrainState, Array, Array]:
             (old, stopped, sums), batch = carry, self._minibatch(state, shuffle.rows(index, size))
-            (loss, metrics), gradients = jax.value_and_grad(self._actor_loss, has_aux=True)(old.actor, *batch, clock)
-            new = self._step_actor(old, gradients, clock, rate_scale)
+            gradients, metrics = jax.grad(self._loss, has_aux=True)((old.actor, old.critic), *batch, clock)
+            new = self._step_actor(old, gradients[0], clock, rate_scale)
             if settings.target_kl is not None:
                 stopped = stopped | (metrics["approx_kl"] > settings.target_kl)
                 # The actor's step is undone, but the count of gradients runs on, since seeds share it.
                 pending = old.pending and new.pending and old.pending._replace(size=new.pending.size)
                 new = select(stopped, old._replace(pending=pending), new)
-            critic_loss, gradients = jax.value_and_grad(self._critic_loss)(new.critic, *batch)
-            critic, optimiser = self.critic_optimiser.step(new.critic, new.critic_optimiser, gradients, clock)
+            critic, optimiser = self.critic_optimiser.step(new.critic, new.critic_optimiser, gradients[1], clock)
             new = new._replace(critic=critic, critic_optimiser=optimiser, updates=new.updates + 1)
-            metrics |= {"loss": loss + critic_loss, "value_loss": critic_loss}
             return new, stopped, sums + jnp.stack([metrics[name] for name in self.metrics])
 
         count, sums = settings.epochs * shuffle.minibatches(size), jnp.zeros(len(self.metrics))
         learner, _, sums = jax.lax.fori_loop(0, count, update, (state.learner, jnp.array(False), sums))
         return learner, dict(zip(self.metrics, sums / count, strict=True))
 
-    def _actor_loss(self, actor: Actor, batch: Samples, memories: Memories, clock: Clock) -> tuple[Array, Metrics]:
-        settings, (_, outputs) = self.settings, unroll(actor.model, memories.actor, batch.inputs)
-        distribution = actor.distribution(outputs, batch.inputs.percept.action_mask)
+    def _loss(
+        self, networks: tuple[Any, Any], batch: Samples, memories: Memories, clock: Clock
+    ) -> tuple[Array, Metrics]:
+        settings, (actor, critic) = self.settings, networks
+        if settings.shared_trunk:
+            features = actor.model.trunk(batch.inputs.percept.observation)
+            outputs, values = actor.model.mlp.layers[-1](features, exact=False), critic(features)
+        else:
+            _, outputs = unroll(actor.model, memories.actor, batch.inputs)
+            _, values = unroll(critic, memories.critic, batch.inputs)
+        loss, metrics = self._actor_loss(actor, batch, outputs, clock)
+        returns = batch.value + batch.advantage
+        error = value_loss(value=values[..., 0], old_value=batch.value, target=returns, clip=settings.value_clip)
+        metrics["value_loss"] = settings.value_weight * error
+        metrics["loss"] = loss + metrics["value_loss"]
+        return metrics["loss"], metrics
+
+    def _actor_loss(self, actor: Actor, batch: Samples, outputs: Array, clock: Clock) -> tuple[Array, Metrics]:
+        settings, distribution = self.settings, actor.distribution(outputs, batch.inputs.percept.action_mask)
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
         ratio, advantages = jnp.exp(log_ratio), batch.advantage
         if settings.normalise_advantages:
@@ -183,11 +202,6 @@ class PPOAgent:
         }
         entropy_coef = settings.entropy_bonus * clock.ramp(1.0, settings.final_entropy_share)
         return metrics["policy_loss"] - entropy_coef * metrics["entropy"], metrics
-
-    def _critic_loss(self, critic: Model | Recurrent, batch: Samples, memories: Memories) -> Float[Array, ""]:
-        value, returns = unroll(critic, memories.critic, batch.inputs)[1][..., 0], batch.value + batch.advantage
-        loss = value_loss(value=value, old_value=batch.value, target=returns, clip=self.settings.value_clip)
-        return self.settings.value_weight * loss
 
     def _step_actor(self, learner: PPOTrainState, gradients: Actor, clock: Clock, rate_scale: Any) -> PPOTrainState:
         def step(carry: tuple, gradients: Actor) -> tuple:
@@ -247,7 +261,7 @@ class PPOAgent:
         self, state: PPOState, carry: LearnerCarry | None, steps: Transition, rewards: Float[Array, "time envs"]
     ) -> tuple[Samples, Memories]:
         """Flat samples whose advantages are still one-step errors, and the memories after them."""
-        actor, critic, memories = state.learner.actor, state.learner.critic, carry.memories if carry else Memories()
+        actor, critic, memories = state.learner.actor, self.whole_critic(state), carry.memories if carry else Memories()
         previous = jnp.roll(steps.action, 1, axis=0).at[0].set(carry.action) if carry else steps.action
         before = normalised(RecurrentInput(steps.before, previous), state.normaliser)
         after = normalised(RecurrentInput(steps.after, steps.action), state.normaliser)
@@ -271,6 +285,10 @@ class PPOAgent:
         samples = Samples(before, steps.action, distribution.log_prob(steps.action), values, errors)
         return samples, Memories(actor_memory, critic_memory)
 
+    def whole_critic(self, state: PPOState) -> Model | Recurrent:
+        model, critic = state.learner.actor.model, state.learner.critic
+        return eqx.tree_at(lambda each: each.mlp.layers[-1], model, critic) if self.settings.shared_trunk else critic
+
     def _by_tick(self, rows: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf.reshape(-1, self.settings.envs, *leaf.shape[1:]), rows)
 
@@ -278,7 +296,11 @@ class PPOAgent:
         settings, spaces, zero = self.settings, self.spaces, jnp.int32(0)
         actor_key, critic_key = jax.random.split(key)
         model = self._model("actor", flat_width(spaces.action), actor_key, _ACTOR_OUTPUT_GAIN)
-        actor, critic = Actor(model, spaces.action, settings.initial_std), self._model("critic", 1, critic_key, 1.0)
+        actor = Actor(model, spaces.action, settings.initial_std)
+        if settings.shared_trunk and isinstance(model, Feedforward):
+            critic: Any = Dense(len(model.mlp.layers[-1].weight), 1, "orthogonal", 1.0, critic_key)
+        else:
+            critic = self._model("critic", 1, critic_key, 1.0)
         optimisers = self.actor_optimiser.init(actor), self.critic_optimiser.init(critic)
         accumulates = settings.accumulate > 1 or settings.batch_doublings
         pending = Mean(jax.tree.map(jnp.zeros_like, actor), zero) if accumulates else None
@@ -318,7 +340,7 @@ class PPOAgent:
         )
 
     def inherits(self, setting: str) -> bool:
-        return is_among(setting, f"actor critic memory inputs initial_std {OBSERVATION_SCALE}")
+        return is_among(setting, f"actor critic shared_trunk memory inputs initial_std {OBSERVATION_SCALE}")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
         settings, remedy = self.settings, "Turn agent.normalise_rewards on."

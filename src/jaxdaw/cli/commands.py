@@ -21,6 +21,7 @@ _OTHER_ENVS = {
     "module:Name": "A JAX environment or a factory in your module.",
     "gymnax/ID": "gymnax, with MinAtar and bsuite (an extra).",
     "atari/GAME": "An Atari game, as stacks of grey images (an extra).",
+    "atari-fast/GAME": "The same at 42x42, on the emulator's own threads.",
     "popgym-NAME-v0": "All of the POPGym package, on the host (an extra).",
     "MiniGrid-NAME-v0": "MiniGrid, seen as flags for the nearest cells (an extra).",
 }

@@ -46,7 +46,7 @@ def _check(config: Config, env: str) -> None:
         if name not in (known := import_extra("gymnax", "gymnax", env).registered_envs):
             raise unknown("gymnax environment", name, known)
     elif back_end == "atari":
-        importlib.import_module("jaxdaw.envs.atari").rom_of(name)
+        importlib.import_module("jaxdaw.envs.atari.games").rom_of(name)
     elif env.removeprefix("gymnasium/") not in importlib.import_module("gymnasium").registry:
         importlib.import_module("jaxdaw.envs.registry").open_env(env, config.env_options)
 

@@ -65,6 +65,7 @@ class ScheduledOptimiser:
         direction = {
             "sgd": optax.identity(),
             "adam": optax.scale_by_adam(b2=settings.square_decay, eps=settings.epsilon),
+            "radam": optax.scale_by_radam(b2=settings.square_decay, eps=settings.epsilon),
             "rmsprop": optax.scale_by_rms(settings.square_decay, settings.epsilon, eps_in_sqrt=False),
             "centred_rmsprop": optax.scale_by_stddev(settings.square_decay, settings.epsilon),
         }[settings.kind]

@@ -39,6 +39,20 @@ def generalised_advantages(*, errors: Series, first: Starts, decay: ArrayLike, l
     return jnp.where(first[0], 0, advantages[0]), advantages
 
 
+def lambda_returns(
+    *, rewards: Series, next_values: Series, terminated: Starts, first: Starts, gamma: float, lambda_: float
+) -> Series:
+    """Each step blends its next value with the next step's return (Peng and Williams 1996).
+
+    With no next step in its episode, as at a time limit or the last row, it takes the value alone.
+    """
+    cuts = terminated | jnp.concatenate([first[1:], jnp.ones_like(first[:1])])
+    inputs = rewards + gamma * jnp.where(terminated, 0, jnp.where(cuts, 1, 1 - lambda_) * next_values)
+    return linear_scan(
+        decay=gamma * lambda_, inputs=inputs, resets=cuts, start=jnp.zeros_like(rewards[0]), reverse=True
+    )
+
+
 def returns_so_far(*, carried: Values, rewards: Series, first: Starts, gamma: float) -> Series:
     """Each episode's rewards up to each step, the older ones discounted."""
     return linear_scan(decay=gamma, inputs=rewards, resets=first, start=carried)

@@ -16,7 +16,7 @@ class FrameStack:
     def clear(self) -> None:
         self._images.clear()
 
-    def push(self, image: Shaped[np.ndarray, "height width"]) -> Shaped[np.ndarray, "height width count"]:
+    def push(self, image: Shaped[np.ndarray, "*image"]) -> Shaped[np.ndarray, "*image count"]:
         """The latest images, oldest first, and then zeros until there are enough."""
         self._images.append(image)
         return np.stack([*self._images, *[np.zeros_like(image)] * (self.count - len(self._images))], axis=-1)

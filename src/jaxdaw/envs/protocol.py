@@ -61,7 +61,7 @@ class VectorEnv(Protocol):
     def reset(self, seeds: Sequence[int]) -> Percept: ...
 
     def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
-        """Steps the `active` copies, with no restart at an episode's end."""
+        """Steps the `active` copies, with no restart at an episode's end. The others then need a `reset`."""
         ...
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:

@@ -19,8 +19,9 @@ import jax
 
 from jaxdaw.core.naming import shapes_of
 from jaxdaw.core.spaces import Choices
-from jaxdaw.envs.atari import Atari
-from jaxdaw.envs.atari_scores import RANDOM_AND_HUMAN
+from jaxdaw.envs.atari.scores import RANDOM_AND_HUMAN
+from jaxdaw.envs.atari.single import Atari
+from jaxdaw.envs.atari.vector import FastAtari
 from jaxdaw.envs.check import check_members, check_shapes, check_values, first_look
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.doubts import raise_doubts
@@ -50,7 +51,8 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
         if isinstance(env, gymnasium.Env):
             if factory is None:
                 raise InputError("a run needs many copies. Pass its id, or a function that makes it")
-            return probe_host_env(name, env, functools.partial(factory, **options), use_masks=use_masks)
+            host = probe_host_env(name, env, functools.partial(factory, **options), use_masks=use_masks)
+            return dataclasses.replace(host, vectorised=env.vectorised) if type(env) is FastAtari else host
         return _compiled(name, env, use_masks)
 
 
@@ -104,6 +106,8 @@ def _find(env_id: str) -> Callable[..., Any]:
         return lambda **options: importlib.import_module("jaxdaw.envs.gymnax").make_gymnax(rest, options)
     if back_end == "atari":
         return functools.partial(Atari, rest)
+    if back_end == "atari-fast":
+        return functools.partial(FastAtari, rest)
     if env_id.startswith("MiniGrid-"):
         return functools.partial(make_minigrid, env_id)
     for entry in entry_points(group=ENTRY_POINT_GROUP, name=env_id):

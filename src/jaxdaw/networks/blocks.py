@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.optimiser import parameter
-from jaxdaw.networks.layers import Dense
+from jaxdaw.networks.layers import Dense, LayerNorm, standardise
 
 Features = Float[Array, "*batch _features"]
 
@@ -19,25 +19,8 @@ def uniform_matrix(inputs: int, outputs: int, key: PRNGKeyArray) -> Float[Array,
     return jax.random.uniform(key, (inputs, outputs), minval=-1) * inputs**-0.5
 
 
-def standardise(features: Features) -> Features:
-    """Layer normalisation, with nothing learned."""
-    centred = features - features.mean(axis=-1, keepdims=True)
-    return centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + 1e-5)
-
-
 def split_key(key: PRNGKeyArray | None, count: int) -> list[PRNGKeyArray | None]:
     return [None] * count if key is None else list(jax.random.split(key, count))
-
-
-class LayerNorm(eqx.Module):
-    gain: Float[Array, " features"]
-    bias: Float[Array, " features"]
-
-    def __init__(self, size: int) -> None:
-        self.gain, self.bias = jnp.ones(size), jnp.zeros(size)
-
-    def __call__(self, features: Features) -> Features:
-        return standardise(features) * self.gain + self.bias
 
 
 class Block(eqx.Module):

@@ -11,18 +11,23 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.optimiser import parameter
 from jaxdaw.core.spaces import Box, Choices, Observation, Space, Spaces, name_of
-from jaxdaw.networks.layers import HIDDEN_GAIN, Convolution, Dense
+from jaxdaw.errors import InputError
+from jaxdaw.networks.convolutions import Convolution
+from jaxdaw.networks.layers import HIDDEN_GAIN, Dense, LayerNorm
 from jaxdaw.networks.precision import in_precision, precision_field
 from jaxdaw.settings.groups import Network
 
-# Channels, kernel and stride: MinAtar's layer (Young and Tian 2019), and DQN's three (Mnih et al. 2015).
-_SMALL_IMAGE = ((16, 3, 1),)
-_LARGE_IMAGE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_SMALLEST_LARGE_SIDE = 36
+# Each layer's channels, kernel and stride. minatar is from Young and Tian (2019), and nature from Mnih et al. (2015).
+_CNNS = {
+    "minatar": ((16, 3, 1),),
+    "small": ((16, 4, 2), (32, 4, 2), (32, 3, 2)),
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+}
 
 
 class ImageEncoder(eqx.Module):
     layers: list[Convolution]
+    norms: list[LayerNorm] | None
     space: Box = eqx.field(static=True)
     size: int = eqx.field(static=True)
     precision: str = precision_field()
@@ -30,18 +35,27 @@ class ImageEncoder(eqx.Module):
     def __init__(self, space: Box, settings: Network, key: PRNGKeyArray) -> None:
         self.space, self.layers, self.precision = space, [], settings.precision
         *sides, channels = _channels_last(space, np.empty((0, *space.shape))).shape[1:]
-        plan = _LARGE_IMAGE if min(sides) >= _SMALLEST_LARGE_SIDE else _SMALL_IMAGE
-        for index, (outputs, kernel, stride) in enumerate(plan if settings.convolutions else ()):
+        name = settings.cnn
+        if name == "auto":
+            name = "nature" if min(sides) >= _least_side("nature") else "minatar"
+        elif settings.convolutions and min(sides) < (least := _least_side(name)):
+            raise InputError(
+                f"The {name} cnn needs images of at least {least}x{least}, but these are {sides[0]}x{sides[1]}. "
+                "Set the network's cnn to auto, or make the images larger (on Atari, the options height and width)."
+            )
+        for index, (outputs, kernel, stride) in enumerate(_CNNS[name] if settings.convolutions else ()):
             own_key = jax.random.fold_in(key, index)
             dense = Dense(kernel**2 * channels, outputs, settings.initialiser, HIDDEN_GAIN, own_key)
-            self.layers.append(Convolution(dense, kernel, stride))
+            self.layers.append(Convolution(dense, kernel, stride, by_patches=name == "small"))
             sides, channels = [self.layers[-1].output_side(side) for side in sides], outputs
         self.size = math.prod(sides) * channels
+        self.norms = [LayerNorm(len(layer.dense.bias)) for layer in self.layers] if settings.layer_norm else None
 
     def __call__(self, images: Array) -> Float[Array, "batch features"]:
         features, scale = _channels_last(self.space, images), 1 / max(*self.space.high, 1)
-        for layer in in_precision(self.layers, self.precision):
-            features, scale = jax.nn.relu(layer(features, scale)), 1.0
+        for index, layer in enumerate(in_precision(self.layers, self.precision)):
+            features, scale = layer(features, scale), 1.0
+            features = jax.nn.relu(self.norms[index](features) if self.norms else features)
         return scale * features.astype(jnp.float32).reshape(len(images), -1)
 
 
@@ -72,6 +86,13 @@ class Encoder(eqx.Module):
             return features
         phases = jax.lax.stop_gradient(features @ self.frequencies)
         return jnp.concatenate([features, jnp.sin(phases), jnp.cos(phases)], axis=1)
+
+
+def _least_side(cnn: str) -> int:
+    side = 1
+    for _, kernel, stride in reversed(_CNNS[cnn]):
+        side = (side - 1) * stride + kernel
+    return side
 
 
 def _channels_last(space: Box, images: Any) -> Any:

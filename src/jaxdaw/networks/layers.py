@@ -1,4 +1,4 @@
-"""Dense and convolutional layers."""
+"""Dense layers, and layer normalisation."""
 
 import functools
 import math
@@ -117,54 +117,50 @@ class Dense(eqx.Module):
         return product(inputs, self.weight, exact) + self.bias
 
 
+def standardise(features: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
+    """Layer normalisation, with nothing learned."""
+    centred = features - features.mean(axis=-1, keepdims=True)
+    return centred * jax.lax.rsqrt((centred**2).mean(axis=-1, keepdims=True) + 1e-5)
+
+
+class LayerNorm(eqx.Module):
+    gain: Float[Array, " features"]
+    bias: Float[Array, " features"]
+
+    def __init__(self, size: int) -> None:
+        self.gain, self.bias = jnp.ones(size), jnp.zeros(size)
+
+    def __call__(self, features: Float[Array, "*batch features"]) -> Float[Array, "*batch features"]:
+        return standardise(features) * self.gain + self.bias
+
+
 class MLP(eqx.Module):
     layers: list[Dense]
+    norms: list[LayerNorm] | None
     activation: str = eqx.field(static=True)
 
     def __init__(
-        self, widths: Sequence[int], activation: str, initialiser: str, output_gain: float, key: PRNGKeyArray
+        self,
+        widths: Sequence[int],
+        activation: str,
+        initialiser: str,
+        output_gain: float,
+        key: PRNGKeyArray,
+        layer_norm: bool = False,
     ) -> None:
         gains = [HIDDEN_GAIN] * (len(widths) - 2) + [output_gain]
         self.layers = [
             Dense(widths[index], widths[index + 1], initialiser, gain, jax.random.fold_in(key, index))
             for index, gain in enumerate(gains)
         ]
+        self.norms = [LayerNorm(width) for width in widths[1:-1]] if layer_norm else None
         self.activation = activation
 
     def __call__(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        for layer in self.layers[:-1]:
-            features = ACTIVATIONS[self.activation](layer(features, exact=False))
-        return self.layers[-1](features, exact=False)
+        return self.layers[-1](self.hidden(features), exact=False)
 
-
-class Convolution(eqx.Module):
-    """An unpadded convolution as one matrix product: the gradient of XLA's own is very slow inside a loop on a CPU.
-
-    Each block of `stride` pixels a side becomes one pixel, which leaves a small kernel of stride 1. Its columns are
-    laid side by side before the product and its rows are summed after, so no array of whole patches is ever made.
-    """
-
-    dense: Dense
-    """Its inputs run over the kernel's rows, then its columns, then the channels."""
-    kernel: int = eqx.field(static=True)
-    stride: int = eqx.field(static=True)
-    """It must divide the kernel."""
-
-    def output_side(self, side: int) -> int:
-        return (side - self.kernel) // self.stride + 1
-
-    def __call__(
-        self, images: Real[Array, "batch height width in"], scale: float = 1.0
-    ) -> Float[Array, "batch rows columns out"]:
-        """Of `images` times `scale`. Bytes are a quarter of the work to rearrange, so they become floats late."""
-        stride, span, outputs = self.stride, self.kernel // self.stride, len(self.dense.bias)
-        height, width = (side // stride for side in images.shape[1:3])
-        blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, stride, -1)
-        strips = jnp.stack([blocks.swapaxes(2, 3)[:, :, j : j + width - span + 1] for j in range(span)], axis=3)
-        strips = strips.reshape(*strips.shape[:3], -1)
-        weight = scale * self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
-        # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
-        bias = jnp.pad(self.dense.bias, (0, (span - 1) * outputs))
-        terms = jnp.split(product(strips, weight.reshape(-1, span * outputs), exact=False) + bias, span, axis=-1)
-        rows = [term[:, i : i + height - span + 1] for i, term in enumerate(terms)]
-        return sum(rows[1:], rows[0])
+    def hidden(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch width"]:
+        for index, layer in enumerate(self.layers[:-1]):
+            features = layer(features, exact=False)
+            features = ACTIVATIONS[self.activation](self.norms[index](features) if self.norms else features)
+        return features

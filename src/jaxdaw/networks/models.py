@@ -40,12 +40,16 @@ class Feedforward(eqx.Module):
         encoder_key, mlp_key = jax.random.split(key)
         self.encoder = Encoder(spaces.observation, settings, encoder_key)
         widths = (self.encoder.size, *settings.hidden, outputs)
-        self.mlp = MLP(widths, settings.activation, settings.initialiser, output_gain, mlp_key)
+        self.mlp = MLP(widths, settings.activation, settings.initialiser, output_gain, mlp_key, settings.layer_norm)
         if settings.shared_bias:
             self.mlp = eqx.tree_at(lambda mlp: mlp.layers[-1].bias, self.mlp, replace_fn=lambda bias: bias[:1])
 
     def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
         return self.mlp(self.encoder(observation))
+
+    def trunk(self, observation: Observation) -> Float[Array, "batch width"]:
+        """What the last layer reads."""
+        return self.mlp.hidden(self.encoder(observation))
 
 
 class UserModel(eqx.Module):

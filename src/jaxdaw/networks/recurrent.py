@@ -16,7 +16,7 @@ from jaxdaw.errors import InputError
 from jaxdaw.networks.blocks import Block, Features, affine, as_rate, split_key
 from jaxdaw.networks.encoder import Encoder, flat_features, flat_width
 from jaxdaw.networks.foreign import Foreign
-from jaxdaw.networks.layers import ACTIVATIONS, HIDDEN_GAIN, MLP, Dense
+from jaxdaw.networks.layers import ACTIVATIONS, HIDDEN_GAIN, MLP, Dense, LayerNorm
 from jaxdaw.networks.memory.protocol import Firsts, Memory, build_memory
 from jaxdaw.networks.models import Model, UserModel
 from jaxdaw.networks.precision import in_precision, precision_field
@@ -89,9 +89,11 @@ class Plain(eqx.Module):
 
     layer: Dense | MLP
     activation: str | None = eqx.field(static=True, default=None)
+    norm: LayerNorm | None = None
 
     def __call__(self, features: Features, key: PRNGKeyArray | None) -> Features:
-        return ACTIVATIONS[self.activation](self.layer(features)) if self.activation else self.layer(features)
+        features = self.norm(self.layer(features)) if self.norm else self.layer(features)
+        return ACTIVATIONS[self.activation](features) if self.activation else features
 
 
 def recurrent_mlp(
@@ -101,9 +103,12 @@ def recurrent_mlp(
     (width, *hidden), keys = network.hidden, jax.random.split(key, 4)
     encoder = Encoder(spaces.observation, network, keys[0])
     reader = Reader(encoder, encoder.size, agent.inputs, spaces.action)
-    embed = Plain(Dense(reader.size, width, network.initialiser, HIDDEN_GAIN, keys[1]), network.activation)
+    dense = Dense(reader.size, width, network.initialiser, HIDDEN_GAIN, keys[1])
+    embed = Plain(dense, network.activation, LayerNorm(width) if network.layer_norm else None)
     memory, remembered = build_memory(parts.get("memory"), agent.memory, width, keys[2])
-    head = MLP((remembered, *hidden, outputs), network.activation, network.initialiser, gain, keys[3])
+    head = MLP(
+        (remembered, *hidden, outputs), network.activation, network.initialiser, gain, keys[3], network.layer_norm
+    )
     return Recurrent(reader, embed, memory, Plain(head), network.precision)
 
 
@@ -159,7 +164,7 @@ def recurrent_q_network(
     if "network" in parts:
         encoder, encoded = UserModel(parts["network"], spaces, settings.width, keys[0]), settings.width
     else:
-        images = Network(convolutions=settings.convolutions, precision=settings.precision)
+        images = Network(convolutions=settings.convolutions, cnn=settings.cnn, precision=settings.precision)
         encoder = Encoder(spaces.observation, images, keys[0])
         encoded = encoder.size
     reader = Reader(encoder, encoded, agent.inputs, spaces.action)

@@ -5,14 +5,18 @@ from typing import Any
 import equinox as eqx
 
 from jaxdaw.errors import InputError
-from jaxdaw.networks.layers import Dense
+from jaxdaw.networks.layers import Dense, LayerNorm
 from jaxdaw.networks.models import Feedforward
 from jaxdaw.networks.values import ActionValues
 
 
 def tied(network: ActionValues, source: ActionValues, count: int) -> ActionValues:
     """`network` with the first `count` layers of `source`."""
-    return eqx.tree_at(lambda each: _layers(each)[:count], network, _layers(source)[:count]) if count else network
+
+    def first(each: ActionValues) -> list[Any]:
+        return [*_layers(each)[:count], *_norms(each)[:count]]
+
+    return eqx.tree_at(first, network, first(source)) if count else network
 
 
 def check_ties(network: ActionValues, source: ActionValues, count: int) -> None:
@@ -35,3 +39,8 @@ def _layers(network: Any) -> list[Dense]:
     model: Feedforward = network.model
     convolutions = [layer.dense for image in model.encoder.images if image for layer in image.layers]
     return [*convolutions, *model.mlp.layers]
+
+
+def _norms(network: Any) -> list[LayerNorm]:
+    model: Feedforward = network.model
+    return [norm for part in (*model.encoder.images, model.mlp) if part for norm in part.norms or ()]

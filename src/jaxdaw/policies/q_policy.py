@@ -28,13 +28,13 @@ class JointActions(eqx.Module):
     def __init__(self, space: Space) -> None:
         if not isinstance(space, Choices):
             raise InputError(
-                f"DQN needs discrete actions, but this environment's are a Box of shape {space.shape}. "
+                f"Q-learning needs discrete actions, but this environment's are a Box of shape {space.shape}. "
                 "Use PPO for continuous actions."
             )
         self.sizes = space.sizes
         if len(self.sizes) > 1 and self.count > MAX_COMBINATIONS:
             raise InputError(
-                f"DQN values each combination of a MultiDiscrete or MultiBinary action, and this one has "
+                f"Q-learning values each combination of a MultiDiscrete or MultiBinary action, and this one has "
                 f"{self.count:,}, over the limit of {MAX_COMBINATIONS:,}. Use PPO."
             )
 

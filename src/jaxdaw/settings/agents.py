@@ -9,6 +9,7 @@ from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
 from jaxdaw.settings.ppo import PPO
+from jaxdaw.settings.pqn import PQN
 from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.spellings import canonical, respelt
@@ -57,7 +58,7 @@ def traits(settings: AgentSettings) -> Traits:
 
 
 _BUILT_IN: dict[str, type[AgentSettings]] = {
-    x.name: x for x in (DQN, PPO, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
+    x.name: x for x in (DQN, PQN, PPO, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
 }
 
 

@@ -41,6 +41,8 @@ class Distil:
     def check(self) -> None:
         if not isinstance(self.teacher.memory, NoMemory):
             raise InputError("teacher.memory is set, but a tree cannot imitate a memory. Set it to none.")
+        if self.teacher.shared_trunk:
+            raise InputError("teacher.shared_trunk is on, but the tree takes over the critic alone. Turn it off.")
         if self.teacher_share + self.refine_share >= 1:
             raise InputError(
                 f"teacher_share is {self.teacher_share} and refine_share is {self.refine_share}, which leaves "

@@ -34,9 +34,9 @@ class DQN:
     prefill_steps: int = shared("prefill_steps", 1000)
     target_updates: int = shared("target_updates", 100)
     target_blend: float = shared("target_blend", 1.0)
-    epsilon_start: float = setting(1.0, "Chance of a random action at the start.", at_least=0, at_most=1)
-    epsilon_end: float = setting(0.05, "That chance once it has fallen.", at_least=0, at_most=1)
-    epsilon_share: float = setting(0.3, "Share of the run over which epsilon falls.", above=0)
+    epsilon_start: float = shared("epsilon_start", 1.0)
+    epsilon_end: float = shared("epsilon_end", 0.05)
+    epsilon_share: float = shared("epsilon_share", 0.3)
     epsilon_steps: float | None = setting(None, "Steps over which it falls, in place of the share.", above=0)
     greedy_ticks: int | None = setting(
         None, "At times, restart and collect this many greedy ticks.", traced=True, at_least=1, at_most=2**29

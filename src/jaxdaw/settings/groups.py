@@ -7,14 +7,16 @@ from jaxdaw.settings.fields import setting, settings_class
 
 Precision = Literal["float32", "bfloat16"]
 PRECISION_HELP = "Of the matrix products in convolutions and a memory, while training: float32 or bfloat16."
+CNN = Literal["auto", "nature", "small", "minatar"]
+CNN_HELP = "The convolutions: nature, small (for 42x42) or minatar. auto is nature from 36x36, and minatar below."
 
 
 @settings_class
 class Optimiser:
     """How gradients become weight updates."""
 
-    kind: Literal["adam", "sgd", "rmsprop", "centred_rmsprop"] = setting(
-        "adam", "The update rule: adam, sgd, rmsprop, or DQN's centred_rmsprop, whose epsilon is inside the root."
+    kind: Literal["adam", "radam", "sgd", "rmsprop", "centred_rmsprop"] = setting(
+        "adam", "The update rule: adam, radam, sgd, rmsprop, or DQN's centred_rmsprop, with epsilon inside the root."
     )
     learning_rate: float = setting(1e-3, "The learning rate at the start.", at_least=0)
     final_rate_share: float = setting(1.0, "The rate ends at this share of itself. 1 holds it.", at_least=0)
@@ -42,6 +44,8 @@ class Network:
     )
     shared_bias: bool = setting(False, "All outputs share one bias, as in Double DQN's network.")
     convolutions: bool = setting(True, "Convolve images. Off flattens them, which is far faster on small boards.")
+    cnn: CNN = setting("auto", CNN_HELP)
+    layer_norm: bool = setting(False, "Layer normalisation before each hidden activation.")
     precision: Precision = setting("float32", PRECISION_HELP)
     fourier_features: int = setting(0, "Random sines and cosines added to the observation. Even.", at_least=0)
     fourier_scale: float = setting(20.0, "Standard deviation of their angular frequencies.", above=0)

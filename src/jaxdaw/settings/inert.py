@@ -12,6 +12,7 @@ from jaxdaw.settings.dqn import DQN
 from jaxdaw.settings.groups import Network, Optimiser
 from jaxdaw.settings.memory import NoMemory
 from jaxdaw.settings.ppo import PPO
+from jaxdaw.settings.pqn import PQN
 from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.tandem import Tandem
@@ -67,7 +68,7 @@ def _run(config: Config, task: Task) -> Rules:
     yield not config.wandb, "wandb_*", "wandb is off"
     yield not task.on_host, "env_workers", "a JAX environment is stepped inside the compiled program"
     yield not task.masks, "action_masks", "the environment has no action masks"
-    yield isinstance(agent, PPO | Distil | TreeSearch), "checkpoint_replay", f"{agent.name} has no replay"
+    yield isinstance(agent, PPO | PQN | Distil | TreeSearch), "checkpoint_replay", f"{agent.name} has no replay"
     draws = task.draws_outputs or _draws(agent, config)
     yield not draws, "outputs_at_evaluations", "neither this agent nor the environment has pictures to write"
 
@@ -77,7 +78,7 @@ def _draws(agent: Any, config: Config) -> bool:
         return agent.diagnostics.gradients_through_time
     if isinstance(agent, PPO):
         return agent.gradients_through_time if _remembers(agent, config) else not isinstance(agent.actor, Network)
-    return not isinstance(agent, DQN | Tandem)
+    return not isinstance(agent, DQN | PQN | Tandem)
 
 
 def _remembers(agent: PPO, config: Config) -> bool:
@@ -95,8 +96,18 @@ def _optimiser(optimiser: Optimiser, config: Config, *, own_rates: bool = False)
     yield frozen, " ".join(others), "learning_rate is 0"
 
 
+def _images(network: Any, task: Task) -> Rules:
+    yield not task.images, "convolutions cnn", "the observation has no image"
+    yield not network.convolutions, "cnn", "convolutions is off"
+
+
 def _network(network: Network, task: Task, *, remembers: bool = False) -> Rules:
-    yield not task.images, "convolutions", "the observation has no image"
+    yield from _images(network, task)
+    yield (
+        not (network.hidden or (task.images and network.convolutions)),
+        "layer_norm",
+        "the network has no hidden layer",
+    )
     lowered = remembers or (task.images and network.convolutions)
     yield not lowered, "precision", "it applies to convolutions and memories, and this network has neither"
     yield not network.fourier_features, "fourier_scale", "fourier_features is 0"
@@ -136,15 +147,25 @@ def _dqn(agent: DQN, task: Task, config: Config) -> Rules:
     yield agent.target_updates == agent.target_blend == 1, "double", "the target is always the online network"
 
 
+def _pqn(agent: PQN, task: Task, config: Config) -> Rules:
+    yield _replaced(config, "network", "network.*")
+    yield from _inside("network", _network(agent.network, task))
+    yield from _inside("optimiser", _optimiser(agent.optimiser, config))
+    yield from _percepts(task)
+    yield from _epsilon(agent, config)
+    yield agent.gamma == 0, "q_lambda rewards.end_at_lost_life", _NO_FUTURE
+    yield agent.rollout_ticks == 1, "q_lambda", "each rollout has one tick"
+
+
 def _sequences(agent: RecurrentDQN | R2D2, task: Task, config: Config) -> Rules:
     yield _replaced(config, "memory", "memory.*")
-    yield _replaced(config, "network", "network.convolutions")
+    yield _replaced(config, "network", "network.convolutions network.cnn")
     yield _replaced(config, "head", "network.head_layers network.duelling network.dropout")
     yield _replaced(config, "loss", "loss")
     yield from _inside("optimiser", _optimiser(agent.optimiser, config))
     yield from _percepts(task)
     yield from _epsilon(agent, config)
-    yield not task.images, "network.convolutions", "the observation has no image"
+    yield from _inside("network", _images(agent.network, task))
     yield not agent.network.head_layers, "network.dropout", "head_layers is 0"
     yield agent.gamma == 0, "n_step target_*", _NO_FUTURE
     steps = agent.sequence_steps if isinstance(agent, R2D2) else agent.segment_steps
@@ -166,6 +187,7 @@ def _ppo(agent: PPO, task: Task, config: Config) -> Rules:
     yield _replaced(config, "memory", "memory.*")
     yield not remembers, "inputs.* gradients_through_time", "there is no memory"
     yield True, "memory.dropout", "PPO learns without dropout, which would disturb its probability ratios"
+    yield agent.shared_trunk, "critic.*", "shared_trunk is on, so the critic is one layer on the actor's hidden ones"
     for role in ("actor", "critic"):
         yield from _model(agent, role, task, config)
     yield True, "critic.harden", "only an actor is made into a plain tree"
@@ -256,6 +278,7 @@ def _tandem(agent: Tandem, task: Task, config: Config) -> Rules:
 
 _AGENTS: dict[type, Callable[[Any, Task, Config], Rules]] = {
     DQN: _dqn,
+    PQN: _pqn,
     PPO: _ppo,
     Distil: _distil,
     RecurrentDQN: _sequences,

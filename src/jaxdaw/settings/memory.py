@@ -27,6 +27,7 @@ class NoMemory:
     """Each action depends on the latest observation alone."""
 
     kind: ClassVar[str] = "none"
+    implementation: ClassVar[str] = f"{_HOME}.none:Stateless"
 
 
 @settings_class

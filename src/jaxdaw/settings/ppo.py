@@ -71,6 +71,7 @@ class PPO:
     gradients_through_time: bool = setting(True, "With a memory, measure at each evaluation how far back it looks.")
     actor: Network | Tree | SoftTree = setting(_NETWORK, "The policy: a network, a tree or a soft tree.")
     critic: Network | Tree | SoftTree = setting(_NETWORK, "The value function, likewise.")
+    shared_trunk: bool = setting(False, "The critic is one layer on the actor's hidden layers, and trains them too.")
     actor_optimiser: Optimiser = setting(_OPTIMISER, "The actor's optimiser.")
     critic_optimiser: Optimiser = setting(_OPTIMISER, "The critic's optimiser.")
 
@@ -88,6 +89,8 @@ class PPO:
             )
         if (rollout << self.rollout_doublings) > 2**30:
             raise InputError("The longest rollout has over 2^30 steps. Lower envs, rollout_ticks or rollout_doublings.")
+        if self.shared_trunk and not (isinstance(self.actor, Network) and isinstance(self.memory, NoMemory)):
+            raise InputError("shared_trunk needs an actor that is a network with no memory. Turn it off.")
 
         if not isinstance(self.memory, NoMemory):
             self.check_for_memory()

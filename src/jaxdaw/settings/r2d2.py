@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
-from jaxdaw.settings.memory import LSTM, memory_kinds
+from jaxdaw.settings.memory import LSTM, optional_memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.shared import TINY_SEQUENCES, shared
@@ -24,7 +24,7 @@ class R2D2:
     often_changed: ClassVar[str] = "memory.kind sequence_steps burn_in_steps gamma optimiser.learning_rate capacity"
     tiny: ClassVar[dict[str, Any]] = TINY_SEQUENCES | _TINY_WINDOWS | {"batch_size": 2}
 
-    memory: Any = setting(LSTM(), "The memory model.", kinds=memory_kinds)
+    memory: Any = setting(LSTM(), "The memory model.", kinds=optional_memory_kinds)
     envs: int = shared("envs", 16)
     sequence_steps: int = setting(40, "Steps that a sequence trains, after its burn-in.", at_least=1, at_most=2**16)
     overlap_steps: int = setting(20, "Trained steps that neighbouring sequences share.", at_least=0)

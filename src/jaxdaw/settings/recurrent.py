@@ -1,7 +1,7 @@
 """Groups of settings that the agents with a memory share."""
 
 from jaxdaw.settings.fields import setting, settings_class
-from jaxdaw.settings.groups import PRECISION_HELP, Precision
+from jaxdaw.settings.groups import CNN, CNN_HELP, PRECISION_HELP, Precision
 
 
 @settings_class
@@ -23,6 +23,7 @@ class QNetwork:
     ensemble: int = setting(1, "Heads on the one memory. Their mean picks the action.", at_least=1, at_most=64)
     dropout: float | None = setting(None, "Dropout in the heads, while learning.", above=0, below=1)
     convolutions: bool = setting(True, "Convolve images. Off flattens them, which is far faster on small boards.")
+    cnn: CNN = setting("auto", CNN_HELP)
     precision: Precision = setting("float32", PRECISION_HELP)
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
-from jaxdaw.settings.memory import LRU, memory_kinds
+from jaxdaw.settings.memory import LRU, optional_memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 from jaxdaw.settings.shared import TINY_SEQUENCES, shared
 
@@ -23,7 +23,7 @@ class RecurrentDQN:
     often_changed: ClassVar[str] = "memory.kind batch_steps segment_steps gamma optimiser.learning_rate capacity"
     tiny: ClassVar[dict[str, Any]] = TINY_SEQUENCES | {"segment_steps": 2, "batch_steps": 4}
 
-    memory: Any = setting(LRU(), "The memory model.", kinds=memory_kinds)
+    memory: Any = setting(LRU(), "The memory model.", kinds=optional_memory_kinds)
     envs: int = shared("envs", 8)
     segment_steps: int | None = setting(
         None, "Learn from pieces this long, each from a blank memory. Unset learns from tapes.", at_least=1

@@ -17,6 +17,9 @@ _SHARED: dict[str, tuple[str, dict[str, Any]]] = {
     "target_updates": ("Updates between moves of the target.", {"traced": True, "at_least": 1, "at_most": INT32_MAX}),
     "target_blend": ("How far it moves: 1 copies, and less is Polyak averaging.", {"above": 0, "at_most": 1}),
     "rate_warmup_updates": ("Updates over which the learning rate rises from zero.", _PERIOD),
+    "epsilon_start": ("Chance of a random action at the start.", {"at_least": 0, "at_most": 1}),
+    "epsilon_end": ("That chance once it has fallen.", {"at_least": 0, "at_most": 1}),
+    "epsilon_share": ("Share of the run over which epsilon falls.", {"above": 0}),
     "normalise_observations": ("Standardise Box observations by running statistics.", {}),
 }
 

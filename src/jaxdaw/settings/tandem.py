@@ -138,7 +138,8 @@ class Tandem:
             raise InputError(f"tied_layers is {self.tied_layers}, but needs two networks without quantiles.")
         if self.active.network.fourier_features or self.passive.network.fourier_features:
             raise InputError(f"tied_layers is {self.tied_layers}, but Fourier features cannot be tied.")
-        self._require_equal(f"tied_layers is {self.tied_layers}", ("network.activation", "network.convolutions"))
+        alike = ("network.activation", "network.convolutions", "network.cnn", "network.layer_norm")
+        self._require_equal(f"tied_layers is {self.tied_layers}", alike)
 
     def _check_fork(self) -> None:
         cause = f"fork.kind is {self.fork.kind}"

@@ -11,6 +11,7 @@ from jaxdaw.studies.charts import COLOURS, MOST_EFFECTS, Chart
 from jaxdaw.studies.comparison import Overall, Standing, differing, other_policies
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.markup import Markup, chart_element, table, tag
+from jaxdaw.studies.particulars import atari_scores, tandem_gaps
 from jaxdaw.studies.pictures import gather_pictures
 from jaxdaw.studies.records import Record
 from jaxdaw.studies.statistics import LEAST_SEEDS, LEAST_SEEDS_A_TASK, Estimate
@@ -102,6 +103,7 @@ def _task(task: str, rows: Sequence[Standing], curves: Mapping[str, Chart], effe
         chart_element(curves),
         tag("p", " ".join(notes), class_="note") if notes else None,
         table(header, lines, "scores"),
+        (particulars([row.record for row in rows]) for particulars in (atari_scores, tandem_gaps)),
         tag("h3", "What each setting did") if effects else None,
         tag("p", _EFFECTS, class_="note") if effects else None,
         tag("div", (chart_element({"": chart}, "small") for chart in effects), class_="effects"),

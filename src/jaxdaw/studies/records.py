@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,6 +50,8 @@ class Record:
     evaluations: dict[str, History]
     """The main policy's under the empty name, and then any others."""
     human_normalised: History | None
+    latest: dict[str, float]
+    """The last row of each seed in `metrics.csv`, averaged."""
     timing: History
     problems: list[str]
     """What is wrong with its files, short of making them unreadable."""
@@ -57,11 +59,15 @@ class Record:
     @property
     def task(self) -> str:
         """Returns compare only within one of these."""
-        prefix = "env_options."
-        options = [f"{k.removeprefix(prefix)}={v}" for k, v in sorted(self.settings.items()) if k.startswith(prefix)]
+        options = [f"{name}={value}" for name, value in self.env_options.items()]
         # Nothing says that two nameless functions make the same environment.
         env = f"{self.env} of {self.name}" if self.env in ("<lambda>", "partial") else self.env
         return env + (f" ({', '.join(options)})" if options else "")
+
+    @property
+    def env_options(self) -> dict[str, Any]:
+        prefix = "env_options."
+        return {k.removeprefix(prefix): v for k, v in sorted(self.settings.items()) if k.startswith(prefix)}
 
     @property
     def agent(self) -> str:
@@ -176,9 +182,15 @@ def _read(name: str, path: Path) -> Record:
         training=training["episode_return"],
         evaluations={"": evaluations["return_mean"], **policies},
         human_normalised=evaluations.get("human_normalised"),
+        latest=_means({row["seed"]: row for row in logs[METRICS].rows if row["seed"] not in failed}.values()),
         timing=History(timing[:, 0], timing[:, 1:]),
         problems=problems,
     )
+
+
+def _means(rows: Collection[Row]) -> dict[str, float]:
+    columns = {name: [x for row in rows if (x := row.get(name)) is not None] for name in next(iter(rows), ())}
+    return {name: sum(values) / len(values) for name, values in columns.items() if values}
 
 
 def _settings(path: Path, summary: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

@@ -41,7 +41,7 @@ class TandemState(NamedTuple):
 
 
 class TandemAgent:
-    metrics = ("loss", *STATISTICS)
+    metrics = ("loss", *STATISTICS, "q_value_active", "q_value_passive")
 
     def __init__(self, settings: Tandem, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings, self.spaces, self.parts = settings, spaces, parts
@@ -161,6 +161,7 @@ class TandemAgent:
             errors = batch.outcome - pick(values, batch.action)
             metrics |= {f"loss_{role}": loss, f"mc_error_{role}": errors.mean()}
             metrics[f"mc_error_abs_{role}"] = jnp.abs(errors).mean()
+            metrics[f"q_value_{role}"] = pick(values, batch.action).mean()
         return metrics
 
     def _by_player(self, rows: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.envs.doubts import Doubt
 from jaxdaw.envs.host.wrappers import Treatment
 from jaxdaw.envs.names import Layout
+from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.errors import InputError
 
 LOST_LIFE = "lost_life"
@@ -31,6 +32,8 @@ class HostEnv:
     treatment: Treatment = field(default_factory=Treatment)
     alone: str | None = None
     """Why only one copy may be open at a time, if that is so."""
+    vectorised: Callable[[int, tuple[str, ...]], VectorEnv] | None = None
+    """From a count and the names of `env_info` to copies that step as those of `make` do, but faster."""
 
 
 def reset_of(env: gymnasium.Env, **seed: Any) -> tuple[Any, Any]:

@@ -85,7 +85,9 @@ class SubprocessVectorEnv:
 
 
 def open_vector_env(source: HostEnv, count: int, workers: int) -> VectorEnv:
-    return SubprocessVectorEnv(source, count, workers) if workers else SyncVectorEnv(source, count)
+    if workers:
+        return SubprocessVectorEnv(source, count, workers)
+    return source.vectorised(count, source.spaces.info_names) if source.vectorised else SyncVectorEnv(source, count)
 
 
 def _answer(connection: Connection, process: subprocess.Popen) -> Any:

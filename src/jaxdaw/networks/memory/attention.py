@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.scans import linear_scan
-from jaxdaw.networks.blocks import LayerNorm, affine, standardise, uniform_matrix
-from jaxdaw.networks.layers import Dense, product
+from jaxdaw.networks.blocks import affine, uniform_matrix
+from jaxdaw.networks.layers import Dense, LayerNorm, product, standardise
 from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
 from jaxdaw.settings import memory as settings_of
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdaw.networks.blocks import Block, LayerNorm, affine, as_rate, split_key, standardise, uniform_matrix
-from jaxdaw.networks.layers import Dense, product
+from jaxdaw.networks.blocks import Block, affine, as_rate, split_key, uniform_matrix
+from jaxdaw.networks.layers import Dense, LayerNorm, product, standardise
 from jaxdaw.networks.memory.complex_state import spiral
 from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
 from jaxdaw.settings import memory as settings_of

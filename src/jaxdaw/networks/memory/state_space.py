@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float, Key, PRNGKeyArray
 
-from jaxdaw.networks.blocks import LayerNorm, affine
-from jaxdaw.networks.layers import Dense, product
+from jaxdaw.networks.blocks import affine
+from jaxdaw.networks.layers import Dense, LayerNorm, product
 from jaxdaw.networks.memory.complex_state import spiral
 from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
 from jaxdaw.settings import memory as settings_of

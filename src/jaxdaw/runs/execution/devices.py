@@ -8,11 +8,11 @@ import jax
 import psutil
 
 from jaxdaw.agents.common.hooks import NeedsWorkingMemory, optional_state
+from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import InputError
-from jaxdaw.runs.execution.cores import core_count
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.program import State
 from jaxdaw.runs.execution.seed_batch import state_shapes

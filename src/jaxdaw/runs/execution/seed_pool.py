@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.agents.common.hooks import ChecksRewards, TrainsPoliciesLate, stage_hook
+from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import MAIN_POLICY, Trial
@@ -24,7 +25,6 @@ from jaxdaw.networks.encoder import describe_encoders
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.execution.best import VALIDATION_TICK, BestPolicies, Validation, has_reached, mean_return
-from jaxdaw.runs.execution.cores import core_count
 from jaxdaw.runs.execution.devices import find_devices, optional_paths
 from jaxdaw.runs.execution.drivers import CompiledDriver, Driver
 from jaxdaw.runs.execution.health import divergence

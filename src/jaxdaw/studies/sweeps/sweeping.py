@@ -8,8 +8,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from jaxdaw.core.cores import core_count
 from jaxdaw.errors import InputError, Interrupted, RunError, RunWarning
-from jaxdaw.runs.execution.cores import core_count
 from jaxdaw.runs.signals import stop_requests
 from jaxdaw.runs.storage.edits import FIXED, edits
 from jaxdaw.runs.storage.files import write_atomically, write_json

@@ -1,0 +1,72 @@
+format: 1
+release: 0.2.0
+env: CartPole-v1
+env_options: {}
+teacher: null
+init_from: null
+init_seed: null
+steps: 128
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: 64
+eval_steps: 128
+eval_episodes: 2
+eval_episode_steps: 30000
+eval_least_steps: 0
+eval_greedy: true
+keep_best: true
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: 0
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+python_objects: []
+agent:
+  name: pqn
+  envs: 2
+  rollout_ticks: 8
+  epochs: 1
+  minibatches: 2
+  gamma: 0.99
+  q_lambda: 0.65
+  rewards:
+    clip: null
+    end_at_lost_life: false
+  epsilon_start: 1.0
+  epsilon_end: 0.05
+  epsilon_share: 0.2
+  normalise_observations: true
+  network:
+    hidden:
+    - 4
+    activation: relu
+    initialiser: lecun
+    shared_bias: false
+    convolutions: true
+    cnn: auto
+    layer_norm: true
+    precision: float32
+    fourier_features: 0
+    fourier_scale: 20.0
+  optimiser:
+    kind: radam
+    learning_rate: 0.001
+    final_rate_share: 0.0
+    curve: line
+    halving_share: null
+    max_gradient_norm: 10.0
+    weight_decay: null
+    epsilon: 1.0e-08
+    square_decay: 0.999
