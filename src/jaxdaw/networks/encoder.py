@@ -18,7 +18,7 @@ from jaxdaw.networks.precision import in_precision, precision_field
 from jaxdaw.settings.groups import Network
 
 # Each layer's channels, kernel and stride. minatar is from Young and Tian (2019), and nature from Mnih et al. (2015).
-_CNNS = {
+_CNNS: dict[str, tuple[tuple[int, int, int], ...]] = {
     "minatar": ((16, 3, 1),),
     "small": ((16, 4, 2), (32, 4, 2), (32, 3, 2)),
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
