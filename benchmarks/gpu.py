@@ -36,6 +36,7 @@ COMPARED = {
     "tandem": f"--env CartPole-v1 {SHORT_Q}",
     "recurrent-dqn": f"--env popgym/RepeatFirstEasy {SHORT_Q} --agent.memory lru",
     "r2d2": f"--env popgym/RepeatFirstEasy {SHORT_Q} --agent.memory lstm",
+    "pqn": f"--env gymnax/Breakout-MinAtar {SHORT_PPO}",
     "ppo": f"--env Pendulum-v1 {SHORT_PPO}",
     "sympol": f"--env CartPole-v1 {SHORT_PPO}",
     "sdt": f"--env CartPole-v1 {SHORT_PPO}",

@@ -14,6 +14,7 @@ from setting_effects import Case, disagreements
 _EXTRAS = {"halving_share": 0.5, "weight_decay": 0.1, "max_gradient_norm": 1}
 CASES = [
     Case("dqn", "plain"),
+    Case("pqn", "plain"),
     Case("qr-dqn", "game", {"replay.prioritised": True, "epsilon_steps": 5, "greedy_ticks": 5, "optimiser": _EXTRAS}),
     Case("dqn", "choices", {"network.hidden": [], "network.fourier_features": 2, "optimiser.kind": "sgd"}),
     Case("dqn", "game", {"network.convolutions": False, "rewards.clip": 1}, "learning_rate"),

@@ -61,6 +61,7 @@ TRIALS = (
     Trial("ppo/mountaincar-continuous", 5, 90, twin="gymnasium/MountainCarContinuous-v0"),
     Trial("ppo/lunarlander", 5, 230),
     Trial("dqn/minatar-breakout", 3, 9),
+    Trial("pqn/minatar-breakout", 3),
     Trial("ppo/minatar-breakout", 3, 20, first_seed=200),
     Trial("sympol/cartpole", 5, 495, first_seed=200),
     Trial("distil", 5, env="CartPole-v1", flags="--agent.tree.max-nodes 7 --steps 300000"),
@@ -88,7 +89,7 @@ TRIALS = (
     Trial("tandem", 2, env="Acrobot-v1"),
     Trial("benchmarks/pixel_catch.yaml", 1, 0.95, first_seed=200),
     *(Trial(agent, 2, env=env) for env in UNSEEN_MEMORY for agent in REMEMBERING),
-    *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "ppo")),
+    *(Trial(agent, 2, env=env) for env in UNSEEN for agent in ("dqn", "pqn", "ppo")),
     Trial("ppo", 2, env=UNSEEN_CONTINUOUS),
     *(Trial("sympol", 2, env=env) for env in (*UNSEEN, UNSEEN_CONTINUOUS) if env.startswith("gymnax/")),
 )
