@@ -3,9 +3,11 @@
     git worktree add ../earlier e0bfe85 && python benchmarks/same_results.py ../earlier
 
 Each side trains in a process of its own. Checkpoints are compared array by array, after today's migrations.
+Fresh runs take the earlier release's `RULES` of scaling, as its stored runs do: newer ones round differently.
 """
 
 import argparse
+import contextlib
 import csv
 import os
 import shutil
@@ -14,6 +16,7 @@ import sys
 import warnings
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jaxdaw
 
@@ -60,6 +63,14 @@ def train_side(out: Path, halves: Path) -> None:
             jaxdaw.export(run, out=copy / "policy.onnx")
 
 
+def under_rules_of(run: Path) -> Any:
+    from jaxdaw.core.spaces import Spaces
+    from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+
+    rules = latest_checkpoint(run / "checkpoint", with_states=False).spaces.rules
+    return mock.patch("jaxdaw.envs.gymnasium_spaces.Spaces", lambda *x, **more: Spaces(*x, **more).under_rules(rules))
+
+
 def differences(earlier: Path, now: Path) -> list[str]:
     from jaxdaw.runs.storage.checkpoint import latest_checkpoint
 
@@ -85,7 +96,8 @@ def main() -> int:
     parser.add_argument("--side", help=argparse.SUPPRESS)
     parsed = parser.parse_args()
     if parsed.side:
-        train_side(parsed.out / parsed.side, parsed.out / "halves")
+        with under_rules_of(parsed.out / "halves/dqn") if parsed.side == "now" else contextlib.nullcontext():
+            train_side(parsed.out / parsed.side, parsed.out / "halves")
         return 0
     for side, checkout in (("earlier", parsed.earlier), ("now", ROOT)):
         environment = os.environ | {"PYTHONPATH": str(checkout.resolve() / "src")}
