@@ -34,6 +34,11 @@ def test_convolution_and_its_gradients_match_xla(kernel, stride, by_patches):
 
     results = (jax.jit(jax.value_and_grad(function, (0, 1)))(dense, images) for function in (ours, theirs))
     jax.tree.map(lambda a, b: close(a, b, 1e-4), *results)
+    pixels, layer = (
+        (40 * jnp.abs(images)).astype(jnp.uint8),
+        quickly(Convolution(dense, kernel, stride, by_patches).__call__),
+    )
+    close(layer(pixels, 0.01), layer(pixels / 100))
 
 
 def test_the_maze_network_has_the_published_size():

@@ -9,12 +9,11 @@ from jaxtyping import Array, Float, Real
 from jaxdaw.networks.layers import Dense, product
 
 Images = Real[Array, "batch height width in"]
+Patches = Real[Array, "batch rows columns patch"]
 Maps = Float[Array, "batch rows columns out"]
 
 
 class Convolution(eqx.Module):
-    """Both forms first make one pixel of each block of pixels that the kernel never splits."""
-
     dense: Dense
     """Its inputs run over the kernel's rows, then its columns, then the channels."""
     kernel: int = eqx.field(static=True)
@@ -27,23 +26,43 @@ class Convolution(eqx.Module):
 
     def __call__(self, images: Images, scale: float = 1.0) -> Maps:
         """Of `images` times `scale`. Bytes are a quarter of the work to rearrange, so they become floats late."""
-        return self._of_patches(images, scale) if self.by_patches else self._of_strips(images, scale)
+        if not self.by_patches:
+            return self._of_strips(images, scale)
+        patches = self._patches_of_bytes(images) if images.dtype == jnp.uint8 else self._patches(images)
+        return product(patches, scale * self.dense.weight, exact=False) + self.dense.bias
 
-    def _of_patches(self, images: Images, scale: float) -> Maps:
-        block, outputs = math.gcd(self.kernel, self.stride), len(self.dense.bias)
-        span, step, blocks = self.kernel // block, self.stride // block, _in_blocks(images, block)
-        blocks = blocks.reshape(*blocks.shape[:3], -1)
-        height, width = ((self.output_side(side) - 1) * step + 1 for side in images.shape[1:3])
-        shifts = [blocks[:, i : i + height : step, j : j + width : step] for i in range(span) for j in range(span)]
-        weight = scale * self.dense.weight.reshape(span, block, span, -1, outputs).swapaxes(1, 2)
-        return product(jnp.concatenate(shifts, axis=-1), weight.reshape(-1, outputs), exact=False) + self.dense.bias
+    def _patches(self, images: Images) -> Patches:
+        """Pixels that the kernel never splits are copied together."""
+        group, (height, width) = math.gcd(self.kernel, self.stride), map(self.output_side, images.shape[1:3])
+        groups = images[:, :, : images.shape[2] // group * group].reshape(
+            *images.shape[:2], -1, group * images.shape[3]
+        )
+        rows = [groups[:, i :: self.stride][:, :height] for i in range(self.kernel)]
+        shifts = [
+            row[:, :, j :: self.stride // group][:, :, :width] for row in rows for j in range(self.kernel // group)
+        ]
+        return jnp.concatenate(shifts, axis=-1)
+
+    def _patches_of_bytes(self, images: Images) -> Patches:
+        """A column of patches at a time, which XLA copies in whole runs. Its gradient would be slow, but has no use."""
+        (height, width), channels = map(self.output_side, images.shape[1:3]), images.shape[3]
+        rows = [images.reshape(*images.shape[:2], -1)[:, i :: self.stride][:, :height] for i in range(self.kernel)]
+
+        def column(start: int) -> Real[Array, "batch rows patch"]:
+            runs = [row[..., start * channels : (start + self.kernel) * channels] for row in rows]
+            return jnp.stack(runs, axis=2).reshape(len(images), height, -1)
+
+        return jnp.stack([column(self.stride * j) for j in range(width)], axis=2)
 
     def _of_strips(self, images: Images, scale: float) -> Maps:
-        """The kernel's columns are laid side by side before the product, and its rows are summed after."""
+        """Each block of `stride` pixels a side becomes one pixel, which leaves a small kernel of stride 1.
+
+        Its columns are laid side by side before the product and its rows are summed after, so no whole patch is made.
+        """
         stride, span, outputs = self.stride, self.kernel // self.stride, len(self.dense.bias)
-        blocks = _in_blocks(images, stride)
-        height, width = blocks.shape[1:3]
-        strips = jnp.stack([blocks[:, :, j : j + width - span + 1] for j in range(span)], axis=3)
+        height, width = (side // stride for side in images.shape[1:3])
+        blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, stride, -1)
+        strips = jnp.stack([blocks.swapaxes(2, 3)[:, :, j : j + width - span + 1] for j in range(span)], axis=3)
         strips = strips.reshape(*strips.shape[:3], -1)
         weight = scale * self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
         # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
@@ -51,8 +70,3 @@ class Convolution(eqx.Module):
         terms = jnp.split(product(strips, weight.reshape(-1, span * outputs), exact=False) + bias, span, axis=-1)
         rows = [term[:, i : i + height - span + 1] for i, term in enumerate(terms)]
         return sum(rows[1:], rows[0])
-
-
-def _in_blocks(images: Images, side: int) -> Real[Array, "batch rows columns side side in"]:
-    height, width = (length // side for length in images.shape[1:3])
-    return images[:, : height * side, : width * side].reshape(len(images), height, side, width, side, -1).swapaxes(2, 3)
