@@ -3,7 +3,8 @@
     ./run python benchmarks/small_trees.py [TASK ...]
 
 Each seed is a command of its own on one core, with an empty compilation cache. A task may also be an environment's id,
-for the bare preset. Presets were tuned on seeds below 100.
+for the bare preset. Presets were tuned on seeds below 100. Those whose budget was raised after a result from seed 100
+start at 200.
 """
 
 import argparse
@@ -31,6 +32,7 @@ TASKS = {
     "lavagap-s7": (3, 0.9),
 }
 """How many seeds, and the mean return that is required."""
+RETUNED = ("lunarlander", "lunarlander-continuous", "lavagap-s7")
 
 
 def train(task: str, seed: int, out: Path) -> tuple[jaxdaw.Run, float]:
@@ -56,9 +58,10 @@ def play_export(run: jaxdaw.Run) -> float:
     return total / EPISODES
 
 
-def run_task(task: str, first_seed: int, seeds: int | None, out: Path) -> bool:
+def run_task(task: str, first_seed: int | None, seeds: int | None, out: Path) -> bool:
     count, required = TASKS.get(task, (2, None))
-    returns = []
+    returns, usual = [], 200 if task in RETUNED else 100
+    first_seed = usual if first_seed is None else first_seed
     for seed in range(first_seed, first_seed + (seeds or count)):
         run, seconds = train(task, seed, out / f"{task.replace('/', '-')}-{seed}")
         returns.append(play_export(run) if task in TASKS else run.evaluate(10 * EPISODES).returns.mean())
@@ -71,7 +74,7 @@ def run_task(task: str, first_seed: int, seeds: int | None, out: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK")
-    parser.add_argument("--seed", type=int, default=100, help="The first.")
+    parser.add_argument("--seed", type=int, help="The first.")
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--out", type=Path, help="Keeps the runs.")
     parsed = parser.parse_args()
