@@ -43,7 +43,9 @@ def test_a_stored_run_trains_on(stored):
     before = jaxdaw.load("run")
     rows, after = before.metrics(), jaxdaw.resume("run", steps=2 * before.steps)
     assert after.steps >= 2 * before.steps and after.summary["updates"] > before.summary["updates"] > 0
-    assert after.metrics()[: len(rows)] == rows and after.failed_seeds == []
+    later = after.metrics()
+    # A metric that an agent has gained is blank in the earlier rows.
+    assert later[: len(rows)] == [dict.fromkeys(later[-1]) | row for row in rows] and after.failed_seeds == []
 
 
 def test_stored_runs_make_a_report():

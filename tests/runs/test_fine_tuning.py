@@ -52,7 +52,7 @@ def test_each_agent_has_its_sources_policies_until_it_learns(name):
         return policies_of(program.agent, agent), program.agent.updates(agent)
 
     policies, updates = quickly(observed)(5)
-    assert updates == 0 and sorted(policies) == sorted(run.policy_names)
+    assert updates == 0 and set(policies) == set(run.policy_names) - {"best"}
     assert all(same(to_arrays(policy), weights(run, run.seeds[0], key)) for key, policy in policies.items())
 
 
