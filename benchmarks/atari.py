@@ -31,7 +31,7 @@ TRIALS = {
     "pqn-pong": Trial("pqn/pong", 2, 30, 17),
     "pqn-boxing": Trial("pqn/pong --env atari-fast/Boxing", 1, 30, 50),
     "pqn-breakout": Trial("pqn/pong --env atari-fast/Breakout", 1, 30, 15),
-    "ppo-pong": Trial("ppo/pong-small", 2, 45, 10),
+    "ppo-pong": Trial("ppo/pong", 2, 45, 10),
     "tandem-pong": Trial("tandem/pong-small", 1, 120, 10),
     "flicker-memory": Trial("r2d2/flickering-pong", 1, 60),
     "flicker-none": Trial("r2d2/flickering-pong --agent.memory none", 1, 60),

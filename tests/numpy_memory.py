@@ -112,6 +112,67 @@ def mingru(model, xs):
     return hs[1:]
 
 
+def silu(x):
+    return x * sigmoid(x)
+
+
+def unit(x):
+    return x / np.sqrt((x**2).sum(-1, keepdims=True) + 1e-6)
+
+
+def convolved(layer, xs):
+    columns = zip(affine(layer.write, xs).T, layer.convolution.taps.T, strict=True)
+    return silu(np.array([np.convolve(column, taps)[: len(xs)] for column, taps in columns]).T)
+
+
+def feed_forward(block, xs):
+    value, gate = np.split(affine(block.widen, normed(xs, block.norm)), 2, axis=1)
+    return xs + affine(block.narrow, value * silu(gate))
+
+
+def mamba2(model, xs):
+    for layer in model.layers:
+        us, heads, inner = normed(xs, layer.norm), len(layer.through), len(layer.gate.bias)
+        mixed, state, ys = convolved(layer, us), 0, []
+        for row, delta in zip(mixed, np.log2(1 + np.exp(affine(layer.clock, us))), strict=True):
+            (c, b), x = np.split(row[:-inner], 2), row[-inner:].reshape(heads, -1)
+            decay = np.exp(-delta * np.exp(layer.forgetting.log_rate))
+            state = decay[:, None, None] * state + np.einsum("h,hv,k->hvk", delta, x, b)
+            ys.append((state @ c + layer.through[:, None] * x).ravel())
+        xs = xs + affine(layer.read, unit(ys * silu(affine(layer.gate, us))) * inner**0.5)
+    return xs
+
+
+def gated_deltanet(model, xs):
+    for layer in model.layers:
+        us, rates = normed(xs, layer.norm), np.exp(layer.forgetting.log_rate)
+        (clock, beta), size = np.split(affine(layer.clock_and_rate, us), 2, axis=1), len(layer.gate.bias) // len(rates)
+        alpha, beta, ys = np.exp(-np.log2(1 + np.exp(clock)) * rates), sigmoid(beta), []
+        for head, mixed in enumerate(np.split(convolved(layer, us), len(rates), axis=1)):
+            queries, keys = map(unit, np.split(mixed[:, :-size], 2, axis=1))
+            state, own = np.zeros((size, keys.shape[1])), []
+            for q, k, v, a, b in zip(queries, keys, mixed[:, -size:], alpha[:, head], beta[:, head], strict=True):
+                state = a * state @ (np.eye(len(k)) - b * np.outer(k, k)) + b * np.outer(v, k)
+                own.append(unit(state @ q) * size**0.5)
+            ys.append(own)
+        xs = feed_forward(layer.feed_forward, xs + affine(layer.read, np.hstack(ys) * silu(affine(layer.gate, us))))
+    return xs
+
+
+def windowed_attention(model, xs):
+    for layer in model.layers:
+        heads, ys = np.split(affine(layer.write, normed(xs, layer.norm)), len(layer.places), axis=1), []
+        for own, places in zip(heads, layer.places, strict=True):
+            queries, keys, values = np.split(own, 3, axis=1)
+            for t, query in enumerate(queries):
+                ages = np.arange(min(t + 1, len(places)))
+                weights = np.exp((keys[t - ages] + places[-1 - ages]) @ query / len(query) ** 0.5)
+                ys.append(weights @ values[t - ages] / weights.sum())
+        ys = np.hstack(np.split(np.array(ys), len(heads)))
+        xs = feed_forward(layer.feed_forward, xs + affine(layer.read, ys))
+    return xs
+
+
 FORMULAS = {
     "ffm": ffm,
     "sffm": sffm,
@@ -123,6 +184,9 @@ FORMULAS = {
     "gru": gru,
     "lstm": lstm,
     "mingru": mingru,
+    "mamba2": mamba2,
+    "gated-deltanet": gated_deltanet,
+    "attention": windowed_attention,
 }
 
 

@@ -92,12 +92,22 @@ def test_each_form_of_a_dense_layers_gradient_equals_autodiff(inputs, outputs):
 
 def test_layer_norm_follows_every_hidden_layer():
     """Scaling a layer that is normalised changes nothing."""
-    spaces, images = Spaces((box(42, 42, 2),), ((),), box(1)), (jax.random.uniform(KEY, (2, 42, 42, 2)),)
-    network = Feedforward(spaces, 3, Network(hidden=(8, 8), cnn="small", layer_norm=True), KEY)
-    assert network.encoder.size == 4 * 4 * 32
+    spaces, images = Spaces((box(10, 10, 2),), ((),), box(1)), (jax.random.uniform(KEY, (2, 10, 10, 2)),)
+    network = Feedforward(spaces, 3, Network(hidden=(8, 8), layer_norm=True), KEY)
 
     def hidden(each):
         return [x.weight for x in (*(layer.dense for layer in each.encoder.images[0].layers), *each.mlp.layers[:2])]
 
     scaled = eqx.tree_at(hidden, network, replace_fn=lambda weight: 3 * weight)
     close(*map(quickly(lambda each: each(images)), (scaled, network)), 2e-3)
+
+
+def test_the_small_cnn_sees_a_ball_and_not_the_shade_behind_it():
+    encoder = Encoder((box(42, 42, 2, dtype="uint8", high=255),), Network(cnn="small"), KEY)
+    images = np.zeros((3, 42, 42, 2), np.uint8)
+    images[:2, 20, 30, 1] = 60
+    images[1:] += np.uint8([87, 150])
+    on_black, on_grey, empty = quickly(encoder.__call__)((images,))
+    assert on_black.shape == (6 * 6 * 32,) and on_black.max() > 0.05
+    close(on_grey, on_black, 1e-4)
+    close(empty, 0, 1e-4)

@@ -195,6 +195,13 @@ def test_another_package_can_register_a_memory(tmp_path, monkeypatch):
         ("r2d2 --agent.burn-in-steps 900", "burn_in_steps is 900"),
         ("r2d2 --agent.capacity 500", "must hold a minibatch"),
         ("r2d2 --agent.capacity 1e8 --agent.memory.size 8192", "whose states are stored"),
+        ("recurrent-dqn --agent.memory attention --agent.segment-steps 50", "at most segment_steps = 50"),
+        ("r2d2 --agent.memory attention --agent.stored-state false", "memory.window_steps is 128"),
+        ("recurrent-ppo --agent.memory mamba2 --agent.memory.chunk-steps 200", "at most rollout_ticks = 128"),
+        *[
+            (f"{agent} --agent.memory mamba2 --agent.memory.keys 60000 --agent.memory.values 60000", "agent.memory")
+            for agent in ("recurrent-dqn", "recurrent-ppo")
+        ],
     ],
 )
 def test_bad_settings_are_refused(command, flags, message):

@@ -7,12 +7,15 @@ from numpy_memory import by_formula
 
 import jaxdaw
 from jaxdaw.core.scans import in_parallel, in_sequence, linear_scan
+from jaxdaw.networks.memory.deltanet import recall
 from jaxdaw.networks.memory.protocol import build_memory
 from jaxdaw.networks.memory.state_space import hippo
 from jaxdaw.settings.memory import memory_kinds
 
 KEY, WIDTH = jax.random.key(0), 6
 SMALL = {"traces": 3, "contexts": 2, "keys": 3, "values": 2, "size": 8, "layers": 2, "blocks": 2}
+# Starts then fall inside chunks and at their edges, the last chunk is not full, and an episode outlasts the window.
+SMALL |= {"heads": 2, "chunk_steps": 5, "window_steps": 7}
 INPUTS = np.float32(np.random.default_rng(0).normal(size=(12, 2, WIDTH)))
 FIRST = np.array([[t in (0, 5, 6), t in (0, 9)] for t in range(12)])
 
@@ -35,7 +38,9 @@ def test_every_way_of_running_a_model_agrees_and_nothing_crosses_a_start(kind):
             pieces.append(piece)
         jax.tree.map(lambda a, b: close(a, b, 1e-4), (state, np.concatenate(pieces)), (last, outputs))
 
-    spoilt = np.where(np.arange(12)[:, None, None] < 5, np.nan, INPUTS).astype(np.float32)
+    # A chunk's product gives another episode's step the weight zero, which cannot hide a NaN.
+    poison = 1e6 * INPUTS[::-1] if hasattr(settings, "chunk_steps") else np.nan
+    spoilt = np.where(np.arange(12)[:, None, None] < 5, poison, INPUTS).astype(np.float32)
     assert (run(model, start, spoilt, FIRST)[1][5:, 0] == outputs[5:, 0]).all()
 
     weights = rng.normal(size=outputs[6:, 0].shape)
@@ -51,6 +56,14 @@ def test_every_way_of_running_a_model_agrees_and_nothing_crosses_a_start(kind):
     direction = jax.tree.map(lambda x: rng.normal(size=x.shape), (model, INPUTS))
     slope = sum(jax.tree.leaves(jax.tree.map(lambda g, d: np.vdot(g, d), (to_model, to_inputs), direction)))
     close(slope, (shifted(1e-6) - shifted(-1e-6)) / 2e-6, 2e-3)
+
+
+def test_the_delta_rule_keeps_only_the_latest_value_of_a_key_that_comes_again_and_again():
+    keys, values = np.ones((64, 1, 1, 1), np.float32), np.arange(64, dtype=np.float32).reshape(64, 1, 1, 1)
+    gates, first = (np.ones((64, 1, 1), np.float32), np.zeros((64, 1, 1), np.float32)), np.zeros((64, 1), bool)
+    state, recalled = quickly(lambda: recall(jnp.ones((1, 1, 1, 1)), keys, keys, values, *gates, first, 64))()
+    close(recalled, values)
+    close(state, 63)
 
 
 @pytest.mark.parametrize(("reverse", "decay_shape"), [(False, (1, 1, 3)), (True, (11, 2, 3)), (False, (11, 2, 3))])

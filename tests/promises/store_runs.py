@@ -20,6 +20,7 @@ PPO = {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "critic": N
 DQN = {"envs": 2, "batch_size": 4, "prefill_steps": 16}
 Q = {"envs": 2, "prefill_steps": 64, "capacity": 128, "update_ticks": 4, "network.width": 4}
 TINY = {"size": 4, "traces": 2, "contexts": 2, "keys": 2, "values": 2, "blocks": 1, "layers": 1}
+TINY |= {"heads": 1, "window_steps": 3}
 RUNS = {
     "dqn": ("dqn", DQN | {"network": NARROW, "replay": {"capacity": 32, "prioritised": True}}),
     "pqn": ("pqn", {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "network": NARROW}),

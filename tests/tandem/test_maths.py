@@ -6,7 +6,7 @@ import pytest
 from helpers import close, quickly
 from oracles import rlax
 
-from jaxdaw import TandemLearner
+from jaxdaw import Network, TandemLearner
 from jaxdaw.agents.common.q_learning import QTrainState
 from jaxdaw.agents.tandem.losses import Batch, loss_and_gradients
 from jaxdaw.core.clock import Clock
@@ -107,6 +107,14 @@ def test_weights_and_biases_start_uniform_and_ties_take_the_first_layers():
             np.array_equal(*pair) for pair in zip(jax.tree.leaves(tied(second, first, count)), arrays, strict=True)
         ]
         assert taken == [True] * 2 * count + [False] * 2 * (5 - count)
+
+
+def test_a_tie_takes_the_norms_of_its_own_layers_alone():
+    learner = TandemLearner(network=Network(hidden=(4,), cnn="small", layer_norm=True))
+    spaces = Spaces((Box((12, 12, 1), "uint8", (0,), (255,)),), ((),), Choices((), "int64", (2,), (0,)))
+    shapes = jax.eval_shape(lambda: build_values(None, spaces, learner, jax.random.key(0), 2))
+    own, source = (jax.tree.map(lambda _, mark=mark: mark, shapes) for mark in (0, 1))
+    assert [sum(jax.tree.leaves(tied(own, source, count))) for count in range(4)] == [0, 2, 4, 8]
 
 
 def test_centred_rmsprop_by_its_formula():

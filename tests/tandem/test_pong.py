@@ -14,7 +14,7 @@ BRIEFLY = {"steps": 48, "eval_steps": 48, "eval_episodes": 1, "eval_least_steps"
 SEQUENCES = {"sequence_steps": 3, "overlap_steps": 1, "burn_in_steps": 1, "update_ticks": 8}
 SMALLER = {
     "tandem/pong-paper": {"prefill_steps": 40, "batch_size": 2, "capacity": 30, "episode_steps": 9},
-    "ppo/pong-small": {"envs": 2, "rollout_ticks": 8, "epochs": 1},
+    "ppo/pong": {"envs": 2, "rollout_ticks": 8, "epochs": 1},
     "r2d2/pong-paper": {"envs": 2, "prefill_steps": 32, "batch_size": 2, "capacity": 64, **SEQUENCES},
 }
 
@@ -26,10 +26,10 @@ def test_it_trains_resumes_and_reports_normalised_scores(preset, command):
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         run = jaxdaw.resume("run", steps=96)
-    assert any("empty replay" in str(warning.message) for warning in said) == (preset != "ppo/pong-small")
+    assert any("empty replay" in str(warning.message) for warning in said) == (preset != "ppo/pong")
     assert run.summary["updates"] > first.summary["updates"] > 0 and run.summary["finished"]
     changed = any((array != before[name]).any() for name, array in arrays("run", "policies").items())
-    assert changed == (preset != "ppo/pong-small"), "only PPO's rate has fallen to zero"
+    assert changed == (preset != "ppo/pong"), "only PPO's rate has fallen to zero"
     close(run.summary["human_normalised"], [(0 + 20.7) / (14.6 + 20.7)])
 
     if preset.startswith("tandem"):

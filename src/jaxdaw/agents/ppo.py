@@ -37,7 +37,7 @@ from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.recurrent import ActorCarry, normalised
 from jaxdaw.replay.table import Table
 from jaxdaw.settings.groups import Network
-from jaxdaw.settings.memory import NoMemory
+from jaxdaw.settings.memory import NoMemory, working_floats
 from jaxdaw.settings.ppo import PPO
 
 PerSample = Float[Array, "*batch"]
@@ -118,8 +118,7 @@ class PPOAgent:
         self.recurrent = "memory" in parts or not isinstance(settings.memory, NoMemory)
         if self.recurrent and parts.keys() & {"actor", "critic"}:
             raise InputError("A memory goes inside jaxdaw's own actor and critic. Leave out either it or yours.")
-        if settings.shared_trunk and parts.keys() & {"actor", "critic", "memory"}:
-            raise InputError("shared_trunk works only with jaxdaw's own actor and critic, and no memory. Turn it off.")
+        self.shares_trunk = settings.shared_trunk and settings.can_share_trunk(parts)
         if "memory" in parts:
             settings.check_for_memory()
 
@@ -175,7 +174,7 @@ class PPOAgent:
         self, networks: tuple[Any, Any], batch: Samples, memories: Memories, clock: Clock
     ) -> tuple[Array, Metrics]:
         settings, (actor, critic) = self.settings, networks
-        if settings.shared_trunk:
+        if self.shares_trunk:
             features = actor.model.trunk(batch.inputs.percept.observation)
             outputs, values = actor.model.mlp.layers[-1](features, exact=False), critic(features)
         else:
@@ -287,7 +286,7 @@ class PPOAgent:
 
     def whole_critic(self, state: PPOState) -> Model | Recurrent:
         model, critic = state.learner.actor.model, state.learner.critic
-        return eqx.tree_at(lambda each: each.mlp.layers[-1], model, critic) if self.settings.shared_trunk else critic
+        return eqx.tree_at(lambda each: each.mlp.layers[-1], model, critic) if self.shares_trunk else critic
 
     def _by_tick(self, rows: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf.reshape(-1, self.settings.envs, *leaf.shape[1:]), rows)
@@ -297,7 +296,7 @@ class PPOAgent:
         actor_key, critic_key = jax.random.split(key)
         model = self._model("actor", flat_width(spaces.action), actor_key, _ACTOR_OUTPUT_GAIN)
         actor = Actor(model, spaces.action, settings.initial_std)
-        if settings.shared_trunk and isinstance(model, Feedforward):
+        if self.shares_trunk and isinstance(model, Feedforward):
             critic: Any = Dense(len(model.mlp.layers[-1].weight), 1, "orthogonal", 1.0, critic_key)
         else:
             critic = self._model("critic", 1, critic_key, 1.0)
@@ -348,7 +347,8 @@ class PPOAgent:
 
     def working_bytes(self) -> int:
         models = (self.settings.actor, self.settings.critic)
-        return sum(working_bytes(model, self.spaces, self.block_rows) for model in models)
+        remembering = 4 * self.settings.minibatch_steps * working_floats(self.settings.memory)
+        return sum(working_bytes(model, self.spaces, self.block_rows) + remembering for model in models)
 
     def updates(self, state: PPOState) -> Int[Array, ""]:
         return state.learner.updates

@@ -24,15 +24,19 @@ from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.returns import lambda_returns
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_transition, preprocess_transition
-from jaxdaw.networks.models import Model, build_model
+from jaxdaw.networks.models import build_model
+from jaxdaw.networks.values import ActionValues
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions, QPolicy
 from jaxdaw.replay.table import Table
 from jaxdaw.settings.pqn import PQN
 
+# The largest of several noisy first values would be bootstrapped from at once.
+_OUTPUT_GAIN = 0.01
+
 
 class PQNTrainState(NamedTuple):
-    network: Model
+    network: ActionValues
     optimiser: OptimiserState
     updates: Int[Array, ""]
 
@@ -55,7 +59,9 @@ class PQNAgent:
 
     def init(self, key: PRNGKeyArray) -> PQNState:
         settings, spaces = self.settings, self.spaces
-        network = build_model(self.parts.get("network"), spaces, self.actions.count, settings.network, key)
+        outputs = self.actions.count + settings.duelling
+        model = build_model(self.parts.get("network"), spaces, outputs, settings.network, key, _OUTPUT_GAIN)
+        network = ActionValues(model, 1, settings.duelling)
         return PQNState(
             PQNTrainState(network, self.optimiser.init(network), jnp.int32(0)),
             Normaliser.of(spaces, settings.normalise_observations),
@@ -79,7 +85,7 @@ class PQNAgent:
         def update(learner: PQNTrainState, rows: Int[Array, " size"]) -> tuple[PQNTrainState, tuple[Array, Array]]:
             batch: Transition = state.rollout.read(rows)
 
-            def loss_of(network: Model) -> tuple[Array, Array]:
+            def loss_of(network: ActionValues) -> tuple[Array, Array]:
                 values = pick(network(state.normaliser(batch.before.observation)), self.actions.index(batch.action))
                 return error_loss("squared", targets[rows] - values).mean(), values.mean()
 
@@ -117,7 +123,7 @@ class PQNAgent:
         return PQNState(state.learner._replace(network=source.learner.network), source.normaliser, state.rollout)
 
     def inherits(self, setting: str) -> bool:
-        return is_among(setting, "network normalise_observations")
+        return is_among(setting, "network duelling normalise_observations")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
         remedy = "Scale them in the environment, set agent.rewards.clip, or use ppo."

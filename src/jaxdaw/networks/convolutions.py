@@ -12,6 +12,9 @@ Images = Real[Array, "batch height width in"]
 Patches = Real[Array, "batch rows columns patch"]
 Maps = Float[Array, "batch rows columns out"]
 
+# Edges are faint beside a whole image.
+_EDGE_GAIN = 4
+
 
 class Convolution(eqx.Module):
     dense: Dense
@@ -20,6 +23,15 @@ class Convolution(eqx.Module):
     stride: int = eqx.field(static=True)
     by_patches: bool = eqx.field(static=True, default=False)
     """Faster where patches are small. Without it, the stride must divide the kernel."""
+    edges: bool = eqx.field(static=True, default=False)
+    """Each channel's kernel sums to zero, so that a plain background does not drown a small object."""
+
+    @property
+    def weight(self) -> Float[Array, "patch out"]:
+        if not self.edges:
+            return self.dense.weight
+        by_pixel = self.dense.weight.reshape(self.kernel**2, -1)
+        return _EDGE_GAIN * (by_pixel - by_pixel.mean(axis=0)).reshape(self.dense.weight.shape)
 
     def output_side(self, side: int) -> int:
         return (side - self.kernel) // self.stride + 1
@@ -29,7 +41,7 @@ class Convolution(eqx.Module):
         if not self.by_patches:
             return self._of_strips(images, scale)
         patches = self._patches_of_bytes(images) if images.dtype == jnp.uint8 else self._patches(images)
-        return product(patches, scale * self.dense.weight, exact=False) + self.dense.bias
+        return product(patches, scale * self.weight, exact=False) + self.dense.bias
 
     def _patches(self, images: Images) -> Patches:
         """Pixels that the kernel never splits are copied together."""
@@ -64,7 +76,7 @@ class Convolution(eqx.Module):
         blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, stride, -1)
         strips = jnp.stack([blocks.swapaxes(2, 3)[:, :, j : j + width - span + 1] for j in range(span)], axis=3)
         strips = strips.reshape(*strips.shape[:3], -1)
-        weight = scale * self.dense.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
+        weight = scale * self.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
         # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
         bias = jnp.pad(self.dense.bias, (0, (span - 1) * outputs))
         terms = jnp.split(product(strips, weight.reshape(-1, span * outputs), exact=False) + bias, span, axis=-1)

@@ -20,7 +20,7 @@ from jaxdaw.settings.groups import Network
 # Each layer's channels, kernel and stride. minatar is from Young and Tian (2019), and nature from Mnih et al. (2015).
 _CNNS: dict[str, tuple[tuple[int, int, int], ...]] = {
     "minatar": ((16, 3, 1),),
-    "small": ((16, 4, 2), (32, 4, 2), (32, 3, 2)),
+    "small": ((16, 6, 3), (32, 3, 2)),
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
 }
 
@@ -43,13 +43,16 @@ class ImageEncoder(eqx.Module):
                 f"The {name} cnn needs images of at least {least}x{least}, but these are {sides[0]}x{sides[1]}. "
                 "Set the network's cnn to auto, or make the images larger (on Atari, the options height and width)."
             )
+        small = name == "small"
         for index, (outputs, kernel, stride) in enumerate(_CNNS[name] if settings.convolutions else ()):
             own_key = jax.random.fold_in(key, index)
             dense = Dense(kernel**2 * channels, outputs, settings.initialiser, HIDDEN_GAIN, own_key)
-            self.layers.append(Convolution(dense, kernel, stride, by_patches=name == "small"))
+            self.layers.append(Convolution(dense, kernel, stride, by_patches=small, edges=small and not index))
             sides, channels = [self.layers[-1].output_side(side) for side in sides], outputs
         self.size = math.prod(sides) * channels
-        self.norms = [LayerNorm(len(layer.dense.bias)) for layer in self.layers] if settings.layer_norm else None
+        # In the small one, they would take a quarter of the time and teach it nothing sooner.
+        normed = settings.layer_norm and not small
+        self.norms = [LayerNorm(len(layer.dense.bias)) for layer in self.layers] if normed else None
 
     def __call__(self, images: Array) -> Float[Array, "batch features"]:
         features, scale = _channels_last(self.space, images), 1 / max(*self.space.high, 1)

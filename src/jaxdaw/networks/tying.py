@@ -14,7 +14,7 @@ def tied(network: ActionValues, source: ActionValues, count: int) -> ActionValue
     """`network` with the first `count` layers of `source`."""
 
     def first(each: ActionValues) -> list[Any]:
-        return [*_layers(each)[:count], *_norms(each)[:count]]
+        return [*_layers(each)[:count], *filter(None, _norms(each)[:count])]
 
     return eqx.tree_at(first, network, first(source)) if count else network
 
@@ -41,6 +41,7 @@ def _layers(network: Any) -> list[Dense]:
     return [*convolutions, *model.mlp.layers]
 
 
-def _norms(network: Any) -> list[LayerNorm]:
-    model: Feedforward = network.model
-    return [norm for part in (*model.encoder.images, model.mlp) if part for norm in part.norms or ()]
+def _norms(network: Any) -> list[LayerNorm | None]:
+    """What follows each hidden layer."""
+    parts = filter(None, (*network.model.encoder.images, network.model.mlp))
+    return [norm for part in parts for norm in part.norms or [None] * len(part.layers)]

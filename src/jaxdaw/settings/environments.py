@@ -18,6 +18,7 @@ BUILT_IN_ENVS = {
     env_id: BuiltIn(f"jaxdaw.envs.builtin.{location}", summary)
     for env_id, location, summary in [
         ("Maze", "maze:Maze", "Cross a random maze. Options: layout, actions, max_steps."),
+        ("TMaze", "t_maze:TMaze", "See a cue, walk a corridor, and turn as it said. Options: length."),
         ("CartPole-v1", "cartpole:CartPole", "Balance a pole on a cart."),
         ("Acrobot-v1", "acrobot:Acrobot", "Swing a two-link arm above a line."),
         ("MountainCar-v0", "mountain_car:MountainCar", "Rock a weak car up a hill."),

@@ -187,7 +187,10 @@ def _ppo(agent: PPO, task: Task, config: Config) -> Rules:
     yield _replaced(config, "memory", "memory.*")
     yield not remembers, "inputs.* gradients_through_time", "there is no memory"
     yield True, "memory.dropout", "PPO learns without dropout, which would disturb its probability ratios"
-    yield agent.shared_trunk, "critic.*", "shared_trunk is on, so the critic is one layer on the actor's hidden ones"
+    can_share = agent.can_share_trunk(config.python_objects)
+    yield not can_share, "shared_trunk", "only jaxdaw's own networks, with no memory, can share one"
+    shared = can_share and agent.shared_trunk
+    yield shared, "critic.*", "shared_trunk is on, so the critic is one layer on the actor's hidden ones"
     for role in ("actor", "critic"):
         yield from _model(agent, role, task, config)
     yield True, "critic.harden", "only an actor is made into a plain tree"

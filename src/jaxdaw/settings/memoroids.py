@@ -121,7 +121,7 @@ def _environment(file: _File) -> tuple[str, dict[str, Any], int, list[str]]:
         found = re.fullmatch(f"(.*?)({'|'.join(LEVELS)})?", name.rpartition(".")[2])
         assert found is not None
         task, level = found[1], found[2] or LEVELS[0]
-        if task in TASKS:
+        if task in TASKS and task not in OTHER_LONGEST:
             env, fixed = f"popgym/{task}{level}", "CartPole" not in task and task != "MineSweeper"
             given = TASKS[task].options_at(level)
             limit = next((key for key in given if key.endswith("episode_length")), "max_steps")
@@ -134,7 +134,7 @@ def _environment(file: _File) -> tuple[str, dict[str, Any], int, list[str]]:
         elif task in OTHER_LONGEST:
             env, length = f"popgym-{task}{level}-v0", OTHER_LONGEST[task][LEVELS.index(level)]
         else:
-            raise unknown("POPGym task", task, [*TASKS, *OTHER_LONGEST])
+            raise unknown("POPGym task", task, TASKS | OTHER_LONGEST)
     elif atari:
         game = re.sub(r"^(ale_py:)?(ALE/)?|(NoFrameskip|Deterministic)?-v\d+$", "", name)
         env, length, limit = f"atari/{game}", _ATARI_STEPS, "max_steps"

@@ -7,6 +7,9 @@ from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings_class
 
 ENTRY_POINT_GROUP = "jaxdaw.memories"
+CHUNK_STEPS = 32
+SIZES = "the sizes under agent.memory"
+STATE_HINTS = dict.fromkeys(("carry", "earlier", ".memory"), SIZES)
 _HOME = "jaxdaw.networks.memory"
 
 
@@ -16,6 +19,15 @@ def _size(default: int, text: str) -> int:
 
 def _layers(default: int) -> int:
     return setting(default, "Layers in the stack.", at_least=1, at_most=64)
+
+
+def _longest() -> int:
+    return setting(500, "Steps that the slowest head remembers for, at first.", at_least=2, at_most=2**24)
+
+
+def _chunk() -> int | None:
+    text = f"Steps that learning takes in one product, which changes only the speed. Unset is up to {CHUNK_STEPS}."
+    return setting(None, text, at_least=2, at_most=1024)
 
 
 def _dropout() -> float | None:
@@ -155,7 +167,80 @@ class MinGRU:
     size: int = _size(64, "Width of the state and the output.")
 
 
-_BUILT_IN = (FFM, SFFM, NSFFM, LinearAttention, StackedLinearAttention, LRU, S5, GRU, LSTM, MinGRU)
+@settings_class
+class Mamba2:
+    """A stack of Mamba-2 layers: a matrix of keys and values that fades as the input says."""
+
+    kind: ClassVar[str] = "mamba2"
+    implementation: ClassVar[str] = f"{_HOME}.mamba2:mamba2"
+    tiny: ClassVar[dict[str, Any]] = {"chunk_steps": None}
+
+    heads: int = _size(4, "Heads, each with its own decay.")
+    keys: int = _size(16, "Size of a key. A layer's state has heads x keys x values numbers.")
+    values: int = _size(16, "Size of a head's value.")
+    layers: int = _layers(2)
+    longest_steps: int = _longest()
+    chunk_steps: int | None = _chunk()
+
+
+@settings_class
+class GatedDeltaNet:
+    """A stack of Gated DeltaNet layers, which overwrite what a key held."""
+
+    kind: ClassVar[str] = "gated-deltanet"
+    implementation: ClassVar[str] = f"{_HOME}.deltanet:gated_deltanet"
+    tiny: ClassVar[dict[str, Any]] = Mamba2.tiny
+
+    heads: int = _size(4, "Heads, each with its own keys and decay.")
+    keys: int = _size(16, "Size of a key. A layer's state has heads x keys x values numbers.")
+    values: int = _size(16, "Size of a head's value.")
+    layers: int = _layers(2)
+    longest_steps: int = _longest()
+    chunk_steps: int | None = _chunk()
+
+
+@settings_class
+class Attention:
+    """A transformer over a window of the episode's latest steps."""
+
+    kind: ClassVar[str] = "attention"
+    implementation: ClassVar[str] = f"{_HOME}.window:attention"
+    tiny: ClassVar[dict[str, Any]] = Mamba2.tiny | {"window_steps": 2}
+
+    window_steps: int = setting(128, "Steps that a layer sees, the present one included.", at_least=2, at_most=2**16)
+    heads: int = _size(2, "Heads.")
+    size: int = _size(16, "Size of a head's keys and values. A layer caches 2 x heads x size numbers a step.")
+    layers: int = _layers(2)
+    chunk_steps: int | None = _chunk()
+
+
+_BUILT_IN = (
+    *(FFM, SFFM, NSFFM, LinearAttention, StackedLinearAttention, LRU, S5, GRU, LSTM, MinGRU),
+    *(Mamba2, GatedDeltaNet, Attention),
+)
+
+
+def check_sequence(memory: Any, steps: int, name: str, *, from_blank: bool) -> None:
+    """For learning on sequences of `steps`, which the setting `name` decides."""
+    if isinstance(memory, Mamba2 | GatedDeltaNet | Attention) and (memory.chunk_steps or 0) > steps:
+        raise InputError(f"memory.chunk_steps is {memory.chunk_steps}, but must be at most {name} = {steps}.")
+    if isinstance(memory, Attention) and from_blank and memory.window_steps > steps:
+        raise InputError(
+            f"memory.window_steps is {memory.window_steps}, but must be at most {name} = {steps}, or the policy would "
+            "look further back than it ever learned to. Lower the first, or raise the second."
+        )
+
+
+def working_floats(memory: Any) -> int:
+    """Roughly what learning keeps of each step, for the models where that can dwarf the layers around them."""
+    if not isinstance(memory, Mamba2 | GatedDeltaNet | Attention):
+        return 0
+    chunk = memory.chunk_steps or CHUNK_STEPS
+    if isinstance(memory, Attention):
+        own = (memory.window_steps + chunk) * (1 + memory.size / chunk) + 4 * memory.size
+    else:
+        own = memory.keys * memory.values / chunk + 2 * (chunk + memory.keys + memory.values)
+    return int(4 * memory.layers * memory.heads * own)
 
 
 def memory_kinds() -> dict[str, Any]:

@@ -57,8 +57,17 @@ TASKS = {
         {"num_bandits": (10, 20, 30), "episode_length": (200, 400, 600)},
         lambda given: given["episode_length"],
     ),
+    "Concentration": Task(
+        "boards:Concentration",
+        "Find the pairs of cards.",
+        {"num_decks": (1, 2, 1), "deck_type": ("colors", "colors", "ranks")},
+        lambda given: 104 * given["num_decks"],
+    ),
+    "Battleship": Task(
+        "boards:Battleship", "Sink unseen ships.", {"board_size": (8, 10, 12)}, lambda given: given["board_size"] ** 2
+    ),
 }
 
-# The tasks that only the package has.
+# Memoroids' files play these in the package, which alone has the last three, and lets the first two be cut short.
 OTHER_LONGEST = {"Battleship": (64, 100, 144), "Concentration": (104, 208, 104), "HigherLower": (51, 103, 155)}
 OTHER_LONGEST |= {"PositionOnlyPendulum": (200, 150, 100), "NoisyPositionOnlyPendulum": (200, 200, 200)}

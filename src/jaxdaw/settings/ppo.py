@@ -1,11 +1,12 @@
 """Settings of PPO."""
 
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Rewards
-from jaxdaw.settings.memory import NoMemory, optional_memory_kinds
+from jaxdaw.settings.memory import SIZES, STATE_HINTS, NoMemory, check_sequence, optional_memory_kinds
 from jaxdaw.settings.recurrent import Inputs
 from jaxdaw.settings.shared import shared
 from jaxdaw.settings.trees import SoftTree, Tree
@@ -89,9 +90,6 @@ class PPO:
             )
         if (rollout << self.rollout_doublings) > 2**30:
             raise InputError("The longest rollout has over 2^30 steps. Lower envs, rollout_ticks or rollout_doublings.")
-        if self.shared_trunk and not (isinstance(self.actor, Network) and isinstance(self.memory, NoMemory)):
-            raise InputError("shared_trunk needs an actor that is a network with no memory. Turn it off.")
-
         if not isinstance(self.memory, NoMemory):
             self.check_for_memory()
 
@@ -99,11 +97,16 @@ class PPO:
         for name in ("actor", "critic"):
             if not getattr(getattr(self, name), "hidden", ()):
                 raise InputError(f"A memory follows the first hidden layer, and the {name} has none. Give it one.")
+        check_sequence(self.memory, self.rollout_ticks, "rollout_ticks", from_blank=False)
         if self.minibatch_steps % self.rollout_ticks:
             raise InputError(
                 f"With a memory, a minibatch holds whole sequences of rollout_ticks = {self.rollout_ticks} steps, but "
                 f"it has {self.minibatch_steps}. Make minibatches divide envs = {self.envs}."
             )
+
+    def can_share_trunk(self, parts: Collection[str]) -> bool:
+        plain = isinstance(self.actor, Network) and isinstance(self.critic, Network)
+        return plain and isinstance(self.memory, NoMemory) and {"actor", "critic", "memory"}.isdisjoint(parts)
 
     @property
     def minibatch_steps(self) -> int:
@@ -119,8 +122,5 @@ class PPO:
         rollout = "agent.rollout_ticks" + " or agent.rollout_doublings" * bool(self.rollout_doublings)
         trees = [name for name in ("actor", "critic") if not isinstance(getattr(self, name), Network)]
         depths = {f"learner.{name}": f"the tree's depth (agent.{name}.depth)" for name in trees}
-        return (
-            {"rollout": rollout, "samples": rollout}
-            | depths
-            | ({"working": " or ".join(depths.values())} if depths else {})
-        )
+        working = " or ".join(depths.values()) or f"the steps of a minibatch, or {SIZES}"
+        return STATE_HINTS | {"rollout": rollout, "samples": rollout, "working": working} | depths

@@ -29,6 +29,7 @@ class PQN:
     gamma: float = shared("gamma", 0.99)
     q_lambda: float = setting(0.65, "0 bootstraps after one step, and 1 at the rollout's end.", at_least=0, at_most=1)
     rewards: Rewards = setting(Rewards(), "What is learned from.")
+    duelling: bool = setting(False, "Split Q into a state value and advantages.")
     epsilon_start: float = shared("epsilon_start", 1.0)
     epsilon_end: float = shared("epsilon_end", 0.05)
     epsilon_share: float = shared("epsilon_share", 0.2)

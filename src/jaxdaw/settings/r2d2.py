@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
-from jaxdaw.settings.memory import LSTM, optional_memory_kinds
+from jaxdaw.settings.memory import LSTM, SIZES, STATE_HINTS, check_sequence, optional_memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.shared import TINY_SEQUENCES, shared
@@ -69,6 +69,8 @@ class R2D2:
             raise InputError(f"overlap_steps is {self.overlap_steps}, but must be below sequence_steps = {steps}.")
         if self.burn_in_steps > steps:
             raise InputError(f"burn_in_steps is {self.burn_in_steps}, but must be at most sequence_steps = {steps}.")
+        name = "burn_in_steps + sequence_steps"
+        check_sequence(self.memory, self.burn_in_steps + steps, name, from_blank=not self.stored_state)
         # An actor's share holds a sequence, and what is kept clear ahead of the newest step.
         needed = 2 * steps - self.overlap_steps + self.burn_in_steps + 3
         if self.capacity < self.batch_size * steps or lane < needed:
@@ -81,4 +83,5 @@ class R2D2:
     @property
     def memory_hints(self) -> dict[str, str]:
         stored = "agent.capacity, agent.overlap_steps or the size of agent.memory, whose states are stored"
-        return {"replay.states": stored, "replay": "agent.capacity", "working": "agent.batch_size"}
+        working = f"agent.batch_size or {SIZES}"
+        return {"replay.states": stored, "replay": "agent.capacity", "working": working} | STATE_HINTS

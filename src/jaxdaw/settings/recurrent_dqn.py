@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 from jaxdaw.errors import InputError
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
-from jaxdaw.settings.memory import LRU, optional_memory_kinds
+from jaxdaw.settings.memory import LRU, SIZES, STATE_HINTS, check_sequence, optional_memory_kinds
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork
 from jaxdaw.settings.shared import TINY_SEQUENCES, shared
 
@@ -53,6 +53,8 @@ class RecurrentDQN:
         segment, lane = self.segment_steps, self.capacity // self.envs
         if segment is not None and self.batch_steps % segment:
             raise InputError(f"segment_steps is {segment}, but must divide batch_steps = {self.batch_steps}.")
+        name = "batch_steps" if segment is None else "segment_steps"
+        check_sequence(self.memory, getattr(self, name), name, from_blank=True)
         if self.capacity < self.batch_steps or lane < (segment or 1) + 3:
             raise InputError(
                 f"capacity is {self.capacity}, but must hold a minibatch (batch_steps = {self.batch_steps}) and, for "
@@ -61,4 +63,4 @@ class RecurrentDQN:
 
     @property
     def memory_hints(self) -> dict[str, str]:
-        return {"replay": "agent.capacity", "working": "agent.batch_steps"}
+        return {"replay": "agent.capacity", "working": f"agent.batch_steps or {SIZES}"} | STATE_HINTS

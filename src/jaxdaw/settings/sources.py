@@ -180,7 +180,9 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
 
 
 def _shrunk(config: Config) -> Config:
-    tiny = updated(config, {**_TINY, "agent": traits(config.agent).tiny})
+    memory = getattr(getattr(config.agent, "memory", None), "tiny", {})
+    agent = {**traits(config.agent).tiny, **{f"memory.{name}": value for name, value in memory.items()}}
+    tiny = updated(config, {**_TINY, "agent": agent})
     before, after = values_of(config), values_of(tiny)
     kept = {name: typed for name, typed in config.chosen.items() if before.get(name) == after.get(name)}
     return dataclasses.replace(tiny, chosen=kept, on_host={})

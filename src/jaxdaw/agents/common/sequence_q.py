@@ -29,6 +29,7 @@ from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions
 from jaxdaw.policies.recurrent import ActorCarry, RecurrentQPolicy, normalised
 from jaxdaw.replay.sequences import Batch, SequenceBuffer, Windows
+from jaxdaw.settings.memory import working_floats
 from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 
@@ -191,7 +192,9 @@ class SequenceQ:
 
     def working_bytes(self, rows: int) -> int:
         """Each row's activations are kept for the backward pass, and an image's patches are the largest."""
-        return 4 * rows * (16 * self.spaces.size + 32 * self.settings.network.width)
+        return (
+            4 * rows * (16 * self.spaces.size + 32 * self.settings.network.width + working_floats(self.settings.memory))
+        )
 
     def updates(self, state: SequenceState) -> Int[Array, ""]:
         return state.learner.updates

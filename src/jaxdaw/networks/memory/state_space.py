@@ -12,6 +12,7 @@ from jaxdaw.networks.blocks import affine
 from jaxdaw.networks.layers import Dense, LayerNorm, product
 from jaxdaw.networks.memory.complex_state import spiral
 from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
+from jaxdaw.networks.memory.stack import Stack
 from jaxdaw.settings import memory as settings_of
 
 # The standard deviation of a normal draw that is cut off at 2 either way.
@@ -76,26 +77,15 @@ class Layer(eqx.Module):
         self.dynamics, self.write, self.read, self.norm = dynamics, write, read, LayerNorm(width)
         self.through, self.gate = jax.random.normal(keys[0], (width,)), affine(width, 2 * width, keys[1])
 
+    def blank(self, batch: int) -> Float[Array, "batch parts"]:
+        return jnp.zeros((batch, len(self.read)))
+
     def __call__(self, state: Array, inputs: Inputs, first: Firsts) -> tuple[Array, Outputs]:
         normed = self.norm(inputs)
         states = spiral(self.dynamics.decay(), self.dynamics.scaled(product(normed, self.write)), first, state)
         # S5 keeps one of each conjugate pair of states, so each counts twice.
         recalled = product(states, self.read) * (2 if isinstance(self.dynamics, HeldSystem) else 1)
         return states[-1], inputs + jax.nn.glu(self.gate(jax.nn.gelu(recalled + self.through * normed)))
-
-
-class Stack(eqx.Module):
-    layers: list[Layer]
-
-    def blank(self, batch: int) -> list[Array]:
-        return [jnp.zeros((batch, len(layer.read))) for layer in self.layers]
-
-    def __call__(self, state: list, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[list, Outputs]:
-        states = []
-        for layer, own in zip(self.layers, state, strict=True):
-            own, inputs = layer(own, inputs, first)
-            states.append(own)
-        return states, inputs
 
 
 def lru(settings: settings_of.LRU, width: int, key: PRNGKeyArray) -> Stack:

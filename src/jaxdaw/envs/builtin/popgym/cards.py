@@ -18,6 +18,16 @@ _SYMBOLS = {"colors": 2, "suits": 4, "ranks": 13}
 _SHOWN, _HUES = 16, ((42, 120, 214), (235, 104, 52), (27, 175, 122), (150, 90, 200))
 
 
+def draw_card(key: PRNGKeyArray, left: Int[Array, " symbols"]) -> tuple[Int[Array, ""], Int[Array, " symbols"]]:
+    symbol = (left.cumsum() <= jax.random.randint(key, (), 0, left.sum())).sum()
+    return symbol, left - (jnp.arange(len(left)) == symbol)
+
+
+def face_of(symbol: int | None) -> tuple[tuple[int, int, int], float]:
+    """The colour and height that tell a symbol from the others."""
+    return (FAINT, 1.6) if symbol is None else (_HUES[symbol % SUITS], 1.6 - 0.35 * (symbol // SUITS))
+
+
 class Deck(NamedTuple):
     left: Int[Array, " symbols"]
     dealt: Int[Array, " cards"]
@@ -36,9 +46,7 @@ class Deck(NamedTuple):
         return self.dealt[jnp.clip(place, 0, len(self.dealt) - 1)].astype(jnp.int32)
 
     def draw(self, key: PRNGKeyArray) -> "Deck":
-        symbol = (self.left.cumsum() <= jax.random.randint(key, (), 0, self.left.sum())).sum()
-        here = jnp.arange(len(self.dealt)) == self.turn + 1
-        left = self.left - (jnp.arange(len(self.left)) == symbol)
+        (symbol, left), here = draw_card(key, self.left), jnp.arange(len(self.dealt)) == self.turn + 1
         return Deck(left, jnp.where(here, symbol.astype(jnp.int8), self.dealt), self.turn + 1)
 
 
@@ -165,12 +173,11 @@ def _score(action: Array, answer: Array) -> Float[Array, ""]:
 
 
 def _picture(*decks: Deck) -> Picture:
-    """The latest cards of each deck, the newest on the right. Colour and height tell symbols apart."""
+    """The latest cards of each deck, the newest on the right."""
     canvas = Canvas(x=(-_SHOWN, 1), y=(-2.0 * len(decks) - 0.5, 0.5))
     for row, deck in enumerate(decks):
         for age in range(min(_SHOWN, int(deck.turn) + 1)):
             place, bottom = int(deck.turn) - age, -2 * row - 1.8
-            symbol = int(deck.dealt[place]) if place < len(deck.dealt) else None
-            hue, height = (FAINT, 1.6) if symbol is None else (_HUES[symbol % SUITS], 1.6 - 0.35 * (symbol // SUITS))
+            hue, height = face_of(int(deck.dealt[place]) if place < len(deck.dealt) else None)
             canvas.rectangle(-age - 0.4, -age + 0.4, bottom, bottom + height, hue)
     return canvas.picture()

@@ -44,6 +44,7 @@ agent:
   rewards:
     clip: null
     end_at_lost_life: false
+  duelling: false
   epsilon_start: 1.0
   epsilon_end: 0.05
   epsilon_share: 0.2

@@ -1,0 +1,69 @@
+"""Memories one after another, and the small layers that the deeper ones are made with."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxdaw.networks.blocks import affine, uniform_matrix
+from jaxdaw.networks.layers import Dense, LayerNorm
+from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
+
+_TAPS = 4
+
+Recent = Float[Array, "batch taps channels"]
+
+
+class Stack(eqx.Module):
+    layers: list[Any]
+    """Each is a `Memory` that takes no key."""
+
+    def blank(self, batch: int) -> list[Any]:
+        return [layer.blank(batch) for layer in self.layers]
+
+    def __call__(self, state: list, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[list, Outputs]:
+        states = []
+        for layer, own in zip(self.layers, state, strict=True):
+            own, inputs = layer(own, inputs, first)
+            states.append(own)
+        return states, inputs
+
+
+class FeedForward(eqx.Module):
+    """A transformer's residual block for one step, gated as in Shazeer (2020)."""
+
+    norm: LayerNorm
+    widen: Dense
+    narrow: Dense
+
+    def __init__(self, width: int, key: PRNGKeyArray) -> None:
+        keys = jax.random.split(key)
+        self.norm = LayerNorm(width)
+        self.widen, self.narrow = affine(width, 2 * width, keys[0]), affine(width, width, keys[1])
+
+    def __call__(self, inputs: Inputs) -> Inputs:
+        value, gate = jnp.split(self.widen(self.norm(inputs)), 2, axis=-1)
+        return inputs + self.narrow(value * jax.nn.silu(gate))
+
+
+class ShortConvolution(eqx.Module):
+    """Mixes each channel's last four values, the newest first, and reads nothing from before the episode."""
+
+    taps: Float[Array, "taps channels"]
+
+    def __init__(self, channels: int, key: PRNGKeyArray) -> None:
+        self.taps = uniform_matrix(_TAPS, channels, key)
+
+    def blank(self, batch: int) -> Recent:
+        return jnp.zeros((batch, _TAPS - 1, self.taps.shape[1]))
+
+    def __call__(
+        self, recent: Recent, inputs: Float[Array, "time batch channels"], first: Firsts
+    ) -> tuple[Recent, Float[Array, "time batch channels"]]:
+        delayed = [inputs]
+        for lag in range(_TAPS - 1):
+            delayed.append(jnp.where(first[..., None], 0, jnp.concatenate([recent[None, :, lag], delayed[-1][:-1]])))
+        mixed = sum((tap * each for tap, each in zip(self.taps[1:], delayed[1:], strict=True)), self.taps[0] * inputs)
+        return jnp.stack([each[-1] for each in delayed[:-1]], axis=1), jax.nn.silu(mixed)

@@ -1,0 +1,89 @@
+format: 1
+release: 0.2.0
+env: CartPole-v1
+env_options: {}
+teacher: null
+init_from: null
+init_seed: null
+steps: 128
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: 64
+eval_steps: 128
+eval_episodes: 2
+eval_episode_steps: 30000
+eval_least_steps: 0
+eval_greedy: true
+keep_best: true
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: 0
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+python_objects: []
+agent:
+  name: recurrent-dqn
+  memory:
+    kind: attention
+    window_steps: 3
+    heads: 1
+    size: 4
+    layers: 1
+    chunk_steps: null
+  envs: 2
+  segment_steps: null
+  batch_steps: 64
+  capacity: 128
+  gamma: 0.99
+  reward_scale: 1.0
+  n_step: 3
+  loss: huber
+  update_ticks: 4
+  minibatches: 1
+  prefill_steps: 64
+  target_updates: 1
+  target_blend: 0.05
+  rate_warmup_updates: 20
+  epsilon_start: 0.5
+  epsilon_end: 0.03
+  epsilon_share: 0.5
+  normalise_observations: true
+  inputs:
+    previous_action: true
+    previous_reward: false
+    first_marker: true
+  network:
+    width: 4
+    head_layers: 1
+    duelling: true
+    ensemble: 1
+    dropout: null
+    convolutions: true
+    cnn: auto
+    precision: float32
+  optimiser:
+    kind: adam
+    learning_rate: 0.003
+    final_rate_share: 0.02
+    curve: line
+    halving_share: null
+    max_gradient_norm: 1.0
+    weight_decay: null
+    epsilon: 1.0e-08
+    square_decay: 0.999
+  diagnostics:
+    gradients_through_time: true
+    parameters: false
+    activations: false
