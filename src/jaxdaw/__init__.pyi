@@ -66,6 +66,10 @@ from .settings.memory import LinearAttention as LinearAttention
 from .settings.memory import Mamba2 as Mamba2
 from .settings.memory import MinGRU as MinGRU
 from .settings.memory import StackedLinearAttention as StackedLinearAttention
+from .settings.off_policy import BC as BC
+from .settings.off_policy import CQL as CQL
+from .settings.off_policy import IQL as IQL
+from .settings.off_policy import SAC as SAC
 from .settings.ppo import PPO as PPO
 from .settings.pqn import PQN as PQN
 from .settings.r2d2 import R2D2 as R2D2

@@ -99,6 +99,8 @@ def test_each_memory_model(kind):
         ("qr-dqn", NESTED, MultiDiscrete([2, 3], start=[5, -1]), {}, True),
         ("tandem", Box(0, 255, (44, 40, 4), np.uint8), Discrete(18), {"capacity": 64, "episode_steps": 1}, True),
         ("pqn", Box(0, 255, (20, 22, 2), np.uint8), THREE, {"network.cnn": "small"}, True),
+        ("sac", VECTOR, Box(-1, 3, (2,)), {"capacity": 64}, False),
+        ("cql", VECTOR, THREE, {"capacity": 64}, True),
         ("ppo", Box(0, 1, (3, 10, 10)), Box(-1, 1, (2, 2)), {}, False),
         ("ppo", Dict({"action_mask": MultiBinary(3), "x": VECTOR}), THREE, {}, False),
         ("ppo", Discrete(7), MultiBinary(3), {}, False),

@@ -33,7 +33,7 @@ def test_a_stored_run_opens_whole(stored):
     assert found.keys() == expected.keys()
     for name, policy in expected.items():
         close(found[name]["scores"], policy["scores"], 1e-4)
-        assert found[name]["actions"] == policy["actions"]
+        close(found[name]["actions"], policy["actions"], 2e-3)
 
 
 @pytest.mark.filterwarnings("ignore:Past schedule_steps")

@@ -23,6 +23,9 @@ CASES = [
     Case("dqn", "choices", {"optimiser.kind": "sgd"}),
     Case("dqn", "game", {"replay.prioritised": True, "greedy_ticks": 5}, "network optimiser epsilon"),
     Case("pqn", "game"),
+    Case("sac", "continuous"),
+    Case("iql", "plain"),
+    Case("cql", "choices"),
     Case("sympol", "plain", {"actor.depth": 1, "minibatch_size": 64}),
     Case("distil", "continuous", {"tree.max_depth": 1}, "actor critic learning_rate"),
     Case("recurrent-dqn", "game", {"memory": "mingru"}, "network head loss"),
@@ -53,7 +56,7 @@ def test_a_new_setting_that_does_nothing_is_found(monkeypatch):
 def test_each_of_the_runs_own_settings_is_accounted_for():
     always = "env env_options steps schedule_steps seed seeds log_steps eval_steps eval_episodes eval_episode_steps"
     always += " eval_least_steps eval_greedy checkpoint_seconds device env_info tensorboard wandb debug python_objects"
-    always += " teacher on_host"
+    always += " teacher on_host data"
     always += " init_from init_seed keep_best stop_at_return"
     names = {name for name, _, _ in walk(Config())} - {"agent"}
     assert names - inert_settings(build_config("ppo"), Task()).keys() == set(always.split())

@@ -3,10 +3,12 @@
 import argparse
 import ctypes
 import gc
+import json
 import os
 import sys
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Any
 
 import jaxdaw
 from jaxdaw.cli.flags import changes_from, playing_options, score_range
@@ -88,6 +90,8 @@ def evaluate(parsed: argparse.Namespace) -> int:
 
     options = playing_options(parsed)
     options["greedy"] = not parsed.stochastic
+    if parsed.data is not None:
+        return _estimate(parsed, options)
     if parsed.folders[1:] or {"scenarios", "against"} & options.keys():
         with showing_notices():
             comparison = jaxdaw.compare(*parsed.folders, **options)
@@ -105,6 +109,23 @@ def evaluate(parsed: argparse.Namespace) -> int:
         env, env_options = task_of(run, parsed.env, options.get("env_options"))
         elsewhere = (env, env_options) != (run.config.env, run.config.env_options)
         print_episodes(run, episodes, results.task_name(env, env_options) if elsewhere else None)
+    return 0
+
+
+def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> int:
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.tables import print_estimates
+    from jaxdaw.studies.records import with_policy
+
+    if parsed.folders[1:] or parsed.stochastic or options.keys() - {"name", "greedy"}:
+        raise jaxdaw.InputError(
+            "--data judges one run's greedy policy, and plays nothing. Add only --policy or --json."
+        )
+    folder, policy = with_policy(parsed.folders[0])
+    with showing_notices():
+        estimates = (run := jaxdaw.load(folder)).estimate(parsed.data, name=policy or parsed.policy)
+    columns = {name: [getattr(each, name) for each in estimates] for name in estimates[0]._fields}
+    print(json.dumps({"seeds": run.seeds} | columns)) if parsed.json else print_estimates(run, columns)
     return 0
 
 

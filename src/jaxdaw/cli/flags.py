@@ -18,6 +18,7 @@ _PREFIX = "setting:"
 _WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
 _RUN_TOPICS = {
     "evaluation": "^(eval_|keep_best|stop_at)",
+    "data": "^(data|held_out|estimate)",
     "logs": "^(log_|outputs|env_info|tensorboard|wandb)",
     "execution": "",
 }
@@ -72,7 +73,7 @@ def respelt_flags(config: Config, arguments: Sequence[str]) -> list[str]:
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
     """The help shows the values in `config`: first the settings that are often changed, then the rest by topic."""
     taught = "teacher" in traits(config.agent).parts
-    first = ["env", *["teacher"] * taught, "steps", "seed", "seeds"]
+    first = ["env", *["data"] * traits(config.agent).learns_from_data, *["teacher"] * taught, "steps", "seed", "seeds"]
     first += [f"agent.{name}" for name in traits(config.agent).often_changed.split()]
     section = functools.cache(lambda title: parser.add_argument_group(title))
     flags = {}

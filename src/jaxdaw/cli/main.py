@@ -113,7 +113,12 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     evaluate = command("eval", commands.evaluate)
     evaluate.add_argument("folders", nargs="+", metavar="DIR", help="Run folders. DIR:NAME picks a policy of one.")
     evaluate.add_argument("--episodes", metavar="N", help="For each seed. [the run's eval_episodes, or 100 to compare]")
-    evaluate.add_argument("--trace", metavar="FILE.csv", help="Write a row for each step.")
+    evaluate.add_argument(
+        "--trace", metavar="FILE.csv|MINARI_ID", help="Write a row for each step, or a Minari dataset."
+    )
+    evaluate.add_argument(
+        "--data", metavar="FILE|MINARI_ID", help="Play nothing, and estimate its value from this log."
+    )
     evaluate.add_argument("--stochastic", action="store_true", help="Sample actions, in place of the greedy ones.")
     evaluate.add_argument("--json", action="store_true", help="Print every episode as JSON.")
 

@@ -34,6 +34,7 @@ def print_summary(run: "Run") -> None:
             print(f"{path.name}:\n{text}")
     lengths = {row["seed"]: row["length_mean"] for row in read_log(run.path / EVALUATIONS) if row["step"] == run.steps}
     columns = {"return": summary["eval_return"], "length": [lengths.get(seed) for seed in run.seeds]}
+    columns = columns if run.config.has_env else {}
     if any(score is not None for score in summary.get("eval_return_best", ())):
         columns |= {"best return": summary["eval_return_best"], "best at step": summary["best_step"]}
     _print_by_seed(run.seeds, columns | {name: summary[name] for name in summary["outputs"]})
@@ -42,6 +43,11 @@ def print_summary(run: "Run") -> None:
         print("It stopped early, having reached --stop-at-return.")
     print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**seconds))
     print(f"Saved in {run.path}")
+
+
+def print_estimates(run: "Run", columns: Mapping[str, Sequence[float]]) -> None:
+    _print_by_seed(run.seeds, columns)
+    print("Values are discounted. The estimate is by fitted Q evaluation, and the rest are the log's own.")
 
 
 def print_baseline(run: "Run") -> None:

@@ -71,4 +71,23 @@ class Gaussian(NamedTuple):
         return jnp.broadcast_to(entropy, self.mean.shape[:-1])
 
 
+class SquashedGaussian(NamedTuple):
+    """Of the tanh of a Gaussian's draw."""
+
+    mean: Float[Array, "*batch size"]
+    log_std: Float[Array, "*batch size"]
+
+    @staticmethod
+    def of(outputs: Float[Array, "*batch twice"]) -> "SquashedGaussian":
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
+        return SquashedGaussian(mean, log_std.clip(-20, 2))
+
+    def draw(self, noise: Float[Array, "*batch size"]) -> tuple[Float[Array, "*batch size"], Float[Array, "*batch"]]:
+        """The action for this standard normal noise, and its log-probability."""
+        inner = self.mean + jnp.exp(self.log_std) * noise
+        # This is log(1 - tanh^2), in a form that stays finite where tanh rounds to 1.
+        log_slope = 2 * (math.log(2) - inner - jax.nn.softplus(-2 * inner))
+        return jnp.tanh(inner), (-(noise**2) / 2 - self.log_std - math.log(2 * math.pi) / 2 - log_slope).sum(-1)
+
+
 Distribution = Categorical | Gaussian

@@ -39,6 +39,18 @@ def error_loss(kind: str, error: Float[Array, "*batch"]) -> Float[Array, "*batch
     return {"squared": error**2 / 2, "l1": size}[kind]
 
 
+def expectile_loss(error: Float[Array, "*batch"], expectile: float) -> Float[Array, "*batch"]:
+    """The squared error, weighted by `expectile` where the target is above the estimate, and by the rest below."""
+    return jnp.abs(expectile - (error < 0)) * error**2
+
+
+def conservative_loss(
+    values: PerAction, taken: Int[Array, " batch"], allowed: Bool[Array, "batch n"] | None = None
+) -> PerSample:
+    """How far the soft maximum of the values is above that of the action taken (Kumar et al. 2020)."""
+    return jax.nn.logsumexp(values, axis=-1, where=allowed) - pick(values, taken)
+
+
 def clipped_squares(error: PerSample, clip: float | None) -> PerSample:
     """Half the squared errors, but with the gradient of a Huber loss whose threshold is `clip`."""
     if clip is None:

@@ -176,7 +176,8 @@ def _blaming(name: str) -> Iterator[None]:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        if isinstance(error, gymnasium.error.DependencyNotInstalled) and "box2d" in str(error).lower():
-            raise missing_extra("box2d", name) from error
+        for extra in ("box2d", "mujoco") if isinstance(error, gymnasium.error.DependencyNotInstalled) else ():
+            if extra in str(error).lower():
+                raise missing_extra(extra, name) from error
         problem = str(error) if isinstance(error, InputError | EnvError) else describe(error)
         raise InputError(f"Cannot use the environment {name}: {problem}") from error

@@ -33,7 +33,7 @@ def inert_in(plan: Plan, objects: Mapping[str, Any]) -> dict[str, str]:
     task = task_of(env.spaces)._replace(
         on_host=not compiled, draws_outputs=compiled and implements(env.env, HasOutputs)
     )
-    if not config.action_masks:
+    if not config.action_masks and config.has_env:
         # These spaces do not say whether there were masks to turn off.
         masked = open_config_env(dataclasses.replace(config, action_masks=True), objects).spaces.masked
         task = task._replace(masks=masked)

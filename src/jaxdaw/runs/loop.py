@@ -176,7 +176,7 @@ class _Loop:
     def _owes_evaluation(self) -> bool:
         """Inherited weights are evaluated before they change, so the best policy is never worse than they were."""
         config, tick = self.plan.config, self.pool.tick
-        due = self.plan.evaluates_at(tick) or (tick == 0 and config.init_from is not None)
+        due = self.plan.evaluates_at(tick) or (tick == 0 and config.init_from is not None and config.has_env)
         return due and (not self.recorder.is_evaluated or self._owes_validation())
 
     def _owes_validation(self) -> bool:

@@ -22,6 +22,7 @@ from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY, column_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
+from jaxdaw.datasets.minari_store import is_minari_id, require_unused, write_minari
 from jaxdaw.envs.registry import Env, open_env
 from jaxdaw.errors import EnvError, InputError, RunWarning, unknown
 from jaxdaw.policies.loaded import LoadedPolicy
@@ -38,6 +39,9 @@ from jaxdaw.runs.evaluation.trace import trace_path, traced_features, write_trac
 from jaxdaw.runs.execution.plan import agent_parts, as_trained, open_config_env, require_objects, respelt_objects
 from jaxdaw.runs.logs.csv_log import Row
 from jaxdaw.runs.logs.holes import check_log
+from jaxdaw.runs.offline.adapting import adaptation
+from jaxdaw.runs.offline.estimating import Estimate, discount_of, estimate
+from jaxdaw.runs.offline.opening import data_name, open_dataset
 from jaxdaw.runs.storage.arrays import from_arrays, inside, is_under, rows
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.edits import FIXED, TASK, edits, listed
@@ -135,25 +139,60 @@ class Run:
 
         `env` is another environment with the same spaces, to play in place of the run's own, and `env_options` go
         on top of the run's own. `name` picks the policy, if the agent has several. With `env_info`, the result has
-        `.info`, each entry's total by seed and episode. `trace` is a CSV file that gets a row for each step.
+        `.info`, each entry's total by seed and episode. `trace` is a CSV file that gets a row for each step, or
+        the id of a new Minari dataset.
         """
         if found := edits(self._playing, self.config, ("eval_greedy", "eval_least_steps")):
             message = f"{listed(found)} That is for evaluations during training. Here, use --stochastic or --episodes."
             warnings.warn(message, RunWarning, stacklevel=2)
-        quantities, path = read_quantities(env_info), None if trace is None else trace_path(trace)
+        stored = isinstance(trace, str) and is_minari_id(trace)
+        if stored:
+            require_unused(str(trace))
+        quantities, path = read_quantities(env_info), None if trace is None or stored else trace_path(trace)
         request = request_of(self, episodes, episode_steps, seed, greedy=greedy, quantities=quantities)
         players = [player_of(self, trained, name, request.seed) for trained in self.seeds]
         opened = self._env(env, env_options)
-        if not (quantities or path or self.is_baseline):
+        players = [suited(self, player, opened) for player in players]
+        if not (quantities or trace or self.is_baseline):
             return _scored(opened, players, request)
         features = traced_features(opened.spaces) if path else {}
-        request = dataclasses.replace(request, tracked=request.episodes * bool(path), features=list(features))
+        places = list(range(opened.spaces.size) if stored else features)
+        request = dataclasses.replace(request, tracked=request.episodes * bool(trace), features=places)
         played = [record(opened, player, request) for player in players]
         require_offered(quantities, {name for each in played for name in each.offered}, opened.name)
         if path:
             groups = [({"seed": own}, each.tracks) for own, each in zip(self.seeds, played, strict=True)]
             write_trace(path, opened.spaces, features.values(), keys_of(quantities), groups)
+        if stored:
+            write_minari(str(trace), opened.spaces, [track.as_episode() for each in played for track in each.tracks])
         return by_seed(played, quantities)
+
+    def estimate(
+        self,
+        data: str | os.PathLike | None = None,
+        *,
+        name: str = MAIN_POLICY,
+        gamma: float | None = None,
+        **settings: Any,
+    ) -> list[Estimate]:
+        """Each seed's value by fitted Q evaluation, on all of the log `data`, or on the held-out part of the run's own.
+
+        `settings` are those that say how a log is read, such as `columns`, and `estimate_updates`.
+        """
+        if data is None and self.config.data is None:
+            raise InputError(f"{self.path} did not learn from a log, so name one to judge it by.")
+        config = updated(self.config, settings)
+        dataset = open_dataset(config, self._spaces, data_name(data))
+        for doubt in dataset.doubts:
+            warnings.warn(doubt, RunWarning, stacklevel=2)
+        is_own = dataset.fingerprint == self._checkpoint.manifest.get("data")
+        chosen = dataset.held_out if is_own else np.ones_like(dataset.first)
+        how = dataset, chosen, discount_of(config) if gamma is None else gamma, max(config.estimate_updates, 1)
+        found = [estimate(player_of(self, seed, name, seed), *how) for seed in self.seeds]
+        for seed, each in zip(self.seeds, found, strict=True):
+            if each.warning:
+                warnings.warn(f"Seed {seed}: {each.warning}", RunWarning, stacklevel=2)
+        return found
 
     def watch(
         self,
@@ -171,7 +210,9 @@ class Run:
             raise InputError(f"out is {path}, but the gif is a GIF, so its name must end in .gif.")
         refuse_records(path)
         policy, opened = player_of(self, seed, name, seed), self._env(env, env_options)
-        gif = make_gif(opened.name, play_episode(opened, policy, seed), self._playing.eval_episode_steps)
+        gif = make_gif(
+            opened.name, play_episode(opened, suited(self, policy, opened), seed), self._playing.eval_episode_steps
+        )
         write_requested(path, gif)
         return path
 
@@ -272,6 +313,11 @@ def task_of(run: Run, env: Any = None, options: Mapping[str, Any] | None = None)
     options = dict(dataclasses.replace(run._playing, env_options=options).env_options)
     if env is not None:
         return env, options
+    if run.config.data is not None and not run._playing.has_env:
+        raise InputError(
+            f"{run.path} learned from a log alone. Name an environment to play in with --env, or estimate its value "
+            "with `jaxdaw eval --data`."
+        )
     if (source := run._playing.env) == run.config.env:
         require_objects(run.config, run._objects, ("env",))
         source = run._objects.get("env", source)
@@ -280,8 +326,19 @@ def task_of(run: Run, env: Any = None, options: Mapping[str, Any] | None = None)
 
 def fitted(run: Run, env: Env) -> Env:
     """The environment as the run saw its own, if their spaces agree."""
+    if _adaptation(run, env):
+        return env
     require_fit(env, run._spaces, str(run.path))
     return as_trained(env, run._spaces)
+
+
+def suited(run: Run, player: Any, env: Env) -> Any:
+    """One of the run's players, for an environment that `fitted` gave."""
+    return adapt(player) if (adapt := _adaptation(run, env)) else player
+
+
+def _adaptation(run: Run, env: Env) -> Any:
+    return None if run.config.has_env or run.config.data is None else adaptation(run._spaces, env.spaces)
 
 
 def player_of(run: Run, seed: int, name: str, playing_seed: int) -> Player:

@@ -37,6 +37,8 @@ class Trainer:
     def __init__(self, source: Source, /, env: Any = None, **options: Any) -> None:
         config, objects = read_request(source, {"env": env, **with_source_as_text(options)})
         self._plan, self._origin = plan_with_origin(config, objects, one_source=True)
+        if config.data is not None:
+            raise InputError("Trainer does not read logs. Use jaxdaw.train.")
         if not isinstance(self._plan.env, CompiledEnv):
             raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
         if self._plan.stage_ends:

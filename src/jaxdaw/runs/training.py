@@ -162,6 +162,11 @@ def _checked_plan(
 ) -> tuple[Plan, Origin | None]:
     require_trackers(config)
     plan, origin = plan_with_origin(config, objects, checkpoint)
+    if checkpoint and checkpoint.manifest.get("data") != (plan.dataset and plan.dataset.fingerprint):
+        raise InputError(
+            f"The log {config.data or checkpoint.config.data} is not the one that this run has learned from. Put that "
+            "back, or start a new run on this one with --init-from."
+        )
     check_fits(plan)
     if plan.ticks <= plan.agent.pace.warmup_ticks:
         message = f"steps is {config.steps:,}, and all of them are random. Raise it, or shorten the agent's prefill."

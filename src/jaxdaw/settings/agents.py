@@ -8,6 +8,7 @@ from jaxdaw.errors import unknown
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
+from jaxdaw.settings.off_policy import BC, CQL, IQL, SAC
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.pqn import PQN
 from jaxdaw.settings.r2d2 import R2D2
@@ -51,6 +52,11 @@ class Traits(NamedTuple):
     """Whether replay stops filling at some point, so that a checkpoint must hold it."""
     searches_on: bool = False
     """Whether more steps still help once the learning rates have fallen to zero."""
+    learns_from_data: bool = False
+    offline_implementation: str | None = None
+    """The agent that takes the usual one's place in a run with a log."""
+    also_starts_from: tuple[str, ...] = ()
+    """Other agents whose runs it can be fine-tuned from."""
 
 
 def traits(settings: AgentSettings) -> Traits:
@@ -58,7 +64,7 @@ def traits(settings: AgentSettings) -> Traits:
 
 
 _BUILT_IN: dict[str, type[AgentSettings]] = {
-    x.name: x for x in (DQN, PQN, PPO, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
+    x.name: x for x in (DQN, PQN, PPO, SAC, BC, IQL, CQL, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
 }
 
 

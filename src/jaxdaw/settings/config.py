@@ -5,10 +5,11 @@ import numbers
 import re
 import typing
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.agents import traits
+from jaxdaw.settings.columns import Columns
 from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings_class
 from jaxdaw.settings.migrations import CONFIGS
 
@@ -22,6 +23,16 @@ class Config:
     agent: Any = setting(None, "The agent's settings.")
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
+    data: str | None = setting(None, "A log to learn from: FILE.csv, FILE.parquet or a Minari id.")
+    columns: Columns = setting(Columns(), "What a table's columns are called.")
+    data_actions: Literal["auto", "discrete", "continuous"] = setting(
+        "auto", "With no env, what a table's actions are. auto is discrete for whole numbers that span under 32."
+    )
+    data_ends: Literal["auto", "terminated", "truncated"] = setting(
+        "auto", "How episodes end in a table that does not say. auto takes only the longest to be truncated."
+    )
+    held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
+    estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
     teacher: str | None = setting(None, "What a tree imitates: a run folder, FILE.onnx or module:function.")
     init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of this run folder.")
     init_seed: int | None = setting(None, "Its seed that all start from. Unset, each takes its namesake.", at_least=0)
@@ -67,8 +78,21 @@ class Config:
             raise InputError("stop_at_return reads the validation episodes, but keep_best is off. Turn it on.")
         if self.teacher is not None and self.agent and "teacher" not in traits(self.agent).parts:
             raise InputError(f"teacher is set, but {self.agent.name} takes none. Use tree-search or distil.")
+        if self.data is not None and self.agent:
+            self._check_for_data()
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
             raise InputError(f"device is {self.device!r}, but must be auto, cpu, gpu or such as gpu:0,1.")
+
+    def _check_for_data(self) -> None:
+        own = traits(self.agent)
+        if not own.learns_from_data:
+            raise InputError(f"data is set, but {self.agent.name} cannot learn from a log. Use iql, cql, bc or distil.")
+        if self.agent.envs != 1 and not own.offline_implementation:
+            raise InputError(f"agent.envs is {self.agent.envs}, but a run with a log plays no copies. Set it to 1.")
+
+    @property
+    def has_env(self) -> bool:
+        return self.env is not None or "env" in self.python_objects
 
     @property
     def seed_values(self) -> range:

@@ -16,6 +16,8 @@ class Distil:
 
     name: ClassVar[str] = "distil"
     implementation: ClassVar[str] = "jaxdaw.agents.distil:DistilAgent"
+    offline_implementation: ClassVar[str] = "jaxdaw.agents.logged_tree:LoggedTreeAgent"
+    learns_from_data: ClassVar[bool] = True
     parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate", "teacher")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
     often_changed: ClassVar[str] = "rounds teacher_share refine_share tree.max_nodes tree.max_depth"

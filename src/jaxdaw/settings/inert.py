@@ -11,6 +11,7 @@ from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
 from jaxdaw.settings.groups import Network, Optimiser
 from jaxdaw.settings.memory import NoMemory
+from jaxdaw.settings.off_policy import BC, CQL, IQL, SAC
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.pqn import PQN
 from jaxdaw.settings.r2d2 import R2D2
@@ -41,6 +42,7 @@ _NO_BOXES = "the observation has only images and choices, which are never scaled
 _FIXED_SCALE = "a fixed scale takes the place of running statistics"
 _NO_FUTURE = "gamma is 0, so nothing is bootstrapped"
 _TAUGHT = "the run is given a teacher, and trains none"
+_FITTED = "with a log, a tree is fitted once by CART"
 _GREEDY = "only play that is not greedy reads it (eval_greedy false, or eval --stochastic)"
 
 
@@ -48,6 +50,9 @@ def inert_settings(config: Config, task: Task) -> dict[str, str]:
     """Why, by dotted name. Of another package's agent, only the run's own settings are known."""
     own = _AGENTS.get(type(config.agent), lambda *_: ())(config.agent, task, config)
     names, found = values_of(config), {}
+    if config.data is not None and isinstance(config.agent, Distil | TreeSearch):
+        read = ("samples", "max_nodes", "max_depth", "per_action")
+        own = [(True, x[6:], _FITTED) for x in names if x.startswith("agent.") and not x.endswith(read)]
     for holds, patterns, reason in (*_inside("agent", own), *_run(config, task)):
         for pattern in patterns.split() if holds else ():
             found = {name: reason for name in names if fnmatchcase(name, pattern)} | found
@@ -65,6 +70,14 @@ def _replaced(config: Config, part: str, patterns: str) -> tuple[bool, str, str]
 
 def _run(config: Config, task: Task) -> Rules:
     agent = config.agent
+    yield config.data is None, "columns.* data_* held_out_share estimate_updates", "there is no log. Set data"
+    yield config.has_env, "data_actions", "the environment says what the actions are"
+    yield not config.held_out_share, "estimate_updates", "no episode is held out"
+    unplayed = config.data is not None and not config.has_env
+    yield unplayed, "eval_* keep_best env_* outputs_at_evaluations", "with a log and no env, nothing is played"
+    yield config.data is not None, "checkpoint_replay", "a run with a log has no replay"
+    fits_once = config.data is not None and isinstance(agent, Distil | TreeSearch)
+    yield fits_once, "steps schedule_steps log_steps eval_steps", _FITTED
     yield not config.wandb, "wandb_*", "wandb is off"
     yield not task.on_host, "env_workers", "a JAX environment is stepped inside the compiled program"
     yield not task.masks, "action_masks", "the environment has no action masks"
@@ -78,7 +91,7 @@ def _draws(agent: Any, config: Config) -> bool:
         return agent.diagnostics.gradients_through_time
     if isinstance(agent, PPO):
         return agent.gradients_through_time if _remembers(agent, config) else not isinstance(agent.actor, Network)
-    return not isinstance(agent, DQN | PQN | Tandem)
+    return not isinstance(agent, DQN | PQN | Tandem | SAC | BC | IQL | CQL)
 
 
 def _remembers(agent: PPO, config: Config) -> bool:
@@ -155,6 +168,17 @@ def _pqn(agent: PQN, task: Task, config: Config) -> Rules:
     yield from _epsilon(agent, config)
     yield agent.gamma == 0, "q_lambda rewards.end_at_lost_life", _NO_FUTURE
     yield agent.rollout_ticks == 1, "q_lambda", "each rollout has one tick"
+
+
+def _off_policy(agent: SAC | BC | IQL | CQL, task: Task, config: Config) -> Rules:
+    for role in [role for role in ("actor", "critic", "network") if hasattr(agent, role)]:
+        yield _replaced(config, role, f"{role}.*")
+        yield from _inside(role, _network(getattr(agent, role), task))
+    yield from _inside("optimiser", _optimiser(agent.optimiser, config))
+    yield from _percepts(task)
+    yield agent.gamma == 0 and not isinstance(agent, IQL), "n_step target_blend", _NO_FUTURE
+    yield config.data is not None, "capacity update_ticks prefill_steps", "it learns from the log, and plays nothing"
+    yield config.data is not None and config.eval_greedy, "epsilon", _GREEDY
 
 
 def _sequences(agent: RecurrentDQN | R2D2, task: Task, config: Config) -> Rules:
@@ -259,14 +283,19 @@ def _tree_search(agent: TreeSearch, task: Task, config: Config) -> Rules:
 def _tandem(agent: Tandem, task: Task, config: Config) -> Rules:
     learners = {"active": agent.active, "passive": agent.passive}
     for role, learner in learners.items():
-        learning = f"{role}.optimiser.* {role}.loss {role}.error_clip"
+        learning = f"{role}.optimiser.* {role}.loss {role}.error_clip {role}.conservatism"
         learning += " own_data_share" * (role == "passive")
         yield role not in agent.training, learning, f"training is {agent.training}, so the {role} learner makes no step"
         yield _replaced(config, "network", f"{role}.network.*")
         yield from _inside(f"{role}.network", _network(learner.network, task))
         yield from _inside(f"{role}.optimiser", _optimiser(learner.optimiser, config))
-        clipped = learner.loss.startswith("double_q") or learner.loss == "sarsa"
-        yield not clipped, f"{role}.error_clip", f"{role}.loss is {learner.loss}, and only double_q* and sarsa clip"
+        clipped = learner.loss.startswith("double_q") or learner.loss in ("sarsa", "cql")
+        yield learner.loss != "cql", f"{role}.conservatism", f"{role}.loss is not cql"
+        yield (
+            not clipped,
+            f"{role}.error_clip",
+            f"{role}.loss is {learner.loss}, and only double_q*, sarsa and cql clip",
+        )
     yield from _percepts(task)
     yield agent.scales_observations, "normalise_observations", _FIXED_SCALE
     yield from _epsilon(agent, config)
@@ -282,6 +311,7 @@ def _tandem(agent: Tandem, task: Task, config: Config) -> Rules:
 _AGENTS: dict[type, Callable[[Any, Task, Config], Rules]] = {
     DQN: _dqn,
     PQN: _pqn,
+    **dict.fromkeys((SAC, BC, IQL, CQL), _off_policy),
     PPO: _ppo,
     Distil: _distil,
     RecurrentDQN: _sequences,

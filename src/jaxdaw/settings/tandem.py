@@ -7,7 +7,7 @@ from jaxdaw.settings.fields import setting, settings_class, walk
 from jaxdaw.settings.groups import Network, Optimiser, Rewards, check_quantiles
 from jaxdaw.settings.shared import shared
 
-Loss = Literal["double_q", "double_q_v", "double_q_p", "double_q_pv", "q_regression", "qr", "sarsa", "mc_return"]
+Loss = Literal["double_q", "double_q_v", "double_q_p", "double_q_pv", "q_regression", "qr", "sarsa", "mc_return", "cql"]
 
 
 @settings_class
@@ -17,9 +17,10 @@ class TandemLearner:
     loss: Loss = setting(
         "double_q",
         "double_q; double_q_v, double_q_p or double_q_pv, which take the target's value, its action or both from "
-        "the other learner; q_regression, which copies the other's values; qr; sarsa; or mc_return.",
+        "the other learner; q_regression, which copies the other's values; qr; sarsa; mc_return; or cql.",
     )
-    error_clip: float | None = setting(None, "Limits an error's gradient, in double_q* and sarsa.", above=0)
+    conservatism: float = setting(0.5, "In cql, the weight of lowering the values of other actions.", at_least=0)
+    error_clip: float | None = setting(None, "Limits an error's gradient, in double_q*, sarsa and cql.", above=0)
     quantiles: int | None = setting(None, "Quantiles of each action's return, for qr.", at_least=1, at_most=10_000)
     network: Network = setting(Network(hidden=(64, 64)), "The Q-network.")
     optimiser: Optimiser = setting(Optimiser(epsilon=3.125e-4, final_rate_share=0.05), "Its optimiser.")

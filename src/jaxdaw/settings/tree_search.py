@@ -18,6 +18,8 @@ class TreeSearch:
 
     name: ClassVar[str] = "tree-search"
     implementation: ClassVar[str] = "jaxdaw.agents.tree_search.agent:TreeSearchAgent"
+    offline_implementation: ClassVar[str] = "jaxdaw.agents.logged_tree:LoggedTreeAgent"
+    learns_from_data: ClassVar[bool] = True
     parts: ClassVar[tuple[str, ...]] = ("teacher",)
     searches_on: ClassVar[bool] = True
     often_changed: ClassVar[str] = "max_nodes terms leaves episodes teacher_share"

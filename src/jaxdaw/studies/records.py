@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from jaxdaw.errors import InputError
 from jaxdaw.runs.logs.csv_log import Row
-from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores
+from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores, is_played
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
 from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, LOCK, MANIFEST, METRICS, SUMMARY, TIMING
@@ -165,7 +165,8 @@ def _read(name: str, path: Path) -> Record:
     for history in evaluations.values():
         history.values[-1:, np.isin(seeds, failed)] = np.nan
     scored, latest = evaluations["return_mean"], evaluations["return_mean"].values[-1:, ~np.isin(seeds, failed)]
-    if summary.get("finished") and len(failed) < len(seeds) and (steps not in scored.steps or np.isnan(latest).any()):
+    owed = summary.get("finished") and len(failed) < len(seeds) and is_played(settings)
+    if owed and (steps not in scored.steps or np.isnan(latest).any()):
         raise InputError(f"{EVALUATIONS} lacks the last evaluation. `jaxdaw resume` makes it again.")
     if lacking := int(np.isnan(latest).sum()):
         problems.append(f"{lacking} of its seeds have no row in {EVALUATIONS} at the latest step, and so no score.")

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from jaxtyping import Array, Bool, Real, UInt32
+from jaxtyping import Array, Bool, PRNGKeyArray, Real, UInt32
 
 from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.hooks import refuse_near_misses
 from jaxdaw.core.outputs import EvalContext, HasOutputs, Iteration, Tables
+from jaxdaw.core.steps import Transition
 from jaxdaw.errors import InputError
 
+OFFLINE, DATASET = "offline", "dataset"
+"""An agent finds the first among its parts when its run has a log. The second is a function that returns the log."""
 _OTHER_SPELLINGS = {"stage_ends": "hand_overs", "on_stage_end": "hand_over"}
 
 
@@ -73,6 +76,14 @@ class Staged(Protocol):
 
     def on_stage_end(self, state: Any, clock: Clock) -> Any:
         """Runs on the host, on one seed's state, and keeps its shapes."""
+
+
+class LearnsFromData(Protocol):
+    """With a log, this takes the place of `act`, `observe` and `learn`. The settings have `learns_from_data`."""
+
+    def learn_from(self, state: Any, steps: Transition, clock: Clock, key: PRNGKeyArray) -> tuple[Any, dict]:
+        """Called on every tick, with the settings' `batch_size` of steps drawn evenly from the log."""
+        ...
 
 
 class Restarts(NamedTuple):

@@ -6,13 +6,14 @@ from typing import Any, Protocol
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from jaxdaw.agents.common.hooks import OFFLINE
 from jaxdaw.agents.common.pace import Pace
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.networks.precision import at_full_precision
 from jaxdaw.policies.protocol import Policy
-from jaxdaw.settings.agents import AgentSettings
+from jaxdaw.settings.agents import AgentSettings, traits
 
 Metrics = dict[str, Float[Array, ""]]
 
@@ -23,7 +24,7 @@ class Agent(Protocol):
     On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if the `pace` says
     so. Floats and periods in the settings may be tracers. An agent may also follow any of `ReportsStatus`,
     `ChecksBudget`, `ChecksRewards`, `NeedsWorkingMemory`, `HasOptionalState`, `Measures`, `HasOutputs`, `Tabulated`,
-    `Staged`, `TrainsPoliciesLate`, `ChoosesEpisodes` and `FineTunes`.
+    `Staged`, `TrainsPoliciesLate`, `ChoosesEpisodes`, `LearnsFromData` and `FineTunes`.
     """
 
     @property
@@ -56,7 +57,8 @@ class Agent(Protocol):
 
 
 def build_agent(settings: AgentSettings, spaces: Spaces, parts: Mapping[str, Any]) -> Agent:
-    return pkgutil.resolve_name(settings.implementation)(settings, spaces, parts)
+    other = traits(settings).offline_implementation if OFFLINE in parts else None
+    return pkgutil.resolve_name(other or settings.implementation)(settings, spaces, parts)
 
 
 def policies_of(agent: Agent, state: Any) -> dict[str, Policy]:

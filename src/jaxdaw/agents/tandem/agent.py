@@ -131,7 +131,8 @@ class TandemAgent:
         # No action follows a time limit, so the active learner is asked what it would do.
         taken, greedy = actions.index(drawn.next_action), best_action(active.online(after), allowed)
         following = jnp.where(drawn.followed, taken, greedy)
-        return Batch(before, actions.index(action), reward, discount, after, allowed, following, drawn.outcome)
+        rest = following, drawn.outcome, actions.allowed(percept.action_mask)
+        return Batch(before, actions.index(action), reward, discount, after, allowed, *rest)
 
     def _step(self, role: int, learner: QTrainState, result: LossAndGradients, clock: Clock) -> QTrainState:
         online, optimiser = self.optimisers[role].step(learner.online, learner.optimiser, result.gradients, clock)

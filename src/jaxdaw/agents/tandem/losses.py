@@ -1,4 +1,4 @@
-"""The eight losses of Tandem DQN (Ostrovski et al. 2021). No gradient crosses from a learner to its partner."""
+"""The eight losses of Tandem DQN (Ostrovski et al. 2021), and CQL's. No gradient crosses between the learners."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,15 @@ import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.agents.common.q_learning import QTrainState
-from jaxdaw.core.losses import best_action, clipped_squares, pick, q_target, quantile_loss, quantile_targets
+from jaxdaw.core.losses import (
+    best_action,
+    clipped_squares,
+    conservative_loss,
+    pick,
+    q_target,
+    quantile_loss,
+    quantile_targets,
+)
 from jaxdaw.core.spaces import Observation
 from jaxdaw.networks.values import ActionValues
 from jaxdaw.settings.tandem import Loss, TandemLearner
@@ -23,6 +31,7 @@ class Batch(NamedTuple):
     allowed: Bool[Array, "batch actions"] | None
     next_action: Int[Array, " batch"]
     outcome: Float[Array, " batch"]
+    allowed_before: Bool[Array, "batch actions"] | None = None
 
 
 class LossAndGradients(NamedTuple):
@@ -46,6 +55,8 @@ def loss_and_gradients(settings: TandemLearner, own: QTrainState, other: QTrainS
                 losses = (targets - pick(values, batch.action)) ** 2 / 2
             case _:
                 losses = clipped_squares(targets - pick(values, batch.action), settings.error_clip)
+        if settings.loss == "cql":
+            losses += settings.conservatism * conservative_loss(values, batch.action, batch.allowed_before)
         return losses.mean(), values
 
     (loss, values), gradients = jax.value_and_grad(loss_of, has_aux=True)(own.online)

@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,8 +17,8 @@ from jaxdaw.errors import EnvError, InputError, RunWarning
 _TRIAL_STEPS = 20
 
 
-def require_fit(env: Env, trained: Spaces, run_name: str) -> None:
-    """Names the first way in which the spaces differ."""
+def require_fit(env: Any, trained: Spaces, run_name: str) -> None:
+    """Names the first way in which the spaces differ. `env` has a `name` and `spaces`."""
     found = env.spaces.under_rules(trained.rules)
     opening = f"The spaces of {env.name} are not those that this run was trained on ({run_name}):"
     if found.paths != trained.paths:

@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Shaped, UInt
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds, stream_key
 from jaxdaw.core.steps import Episodes, Percept, Step
+from jaxdaw.datasets.minari_store import Episode
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
@@ -53,6 +54,11 @@ class Track(NamedTuple):
     info: Float[np.ndarray, "steps keys"]
     terminated: bool
     truncated: bool
+    final: Float[np.ndarray, " features"]
+    """Where the last step led."""
+
+    def as_episode(self) -> Episode:
+        return Episode(np.vstack([self.features, self.final]), self.actions, self.rewards, *self[4:6])
 
 
 class Recording(NamedTuple):
@@ -108,6 +114,7 @@ class _Batch:
         self.running = np.isin(np.arange(width), rows)
         self.results = Episodes._make(np.zeros(width, each) for each in (kind, np.int32, bool))
         self.truncated, self.infos, self.kept, self.ticks = np.zeros(width, bool), [], [], 0
+        self.finals = np.zeros((1, 1))
 
     @property
     def going(self) -> bool:
@@ -120,9 +127,14 @@ class _Batch:
         if tick.step.info is not None:
             self.infos.append(tick.step.info[self.rows])
         if count := self.tracked.stop - self.tracked.start:
-            *parts, actions = (x[self.tracked].reshape(count, -1) for x in (*tick.before.observation, tick.action))
-            features = np.concatenate(parts, axis=1)[:, list(self.request.features)].astype(float)
-            self.kept.append((features, actions.copy(), tick.scores[self.tracked].copy()))
+            actions = tick.action[self.tracked].reshape(count, -1).copy()
+            self.kept.append((self._features(tick.before, count), actions, tick.scores[self.tracked].copy()))
+            reached, moved = self._features(tick.step.reached, count), self.results.lengths[self.tracked] == self.ticks
+            self.finals = np.where(moved[:, None], reached, self.finals)
+
+    def _features(self, percept: Percept, count: int) -> Float[np.ndarray, "tracked features"]:
+        parts = [array[self.tracked].reshape(count, -1) for array in percept.observation]
+        return np.concatenate(parts, axis=1)[:, list(self.request.features)].astype(float)
 
     def recording(self) -> Recording:
         results, quantities = Episodes._make(x[self.rows] for x in self.results), self.request.quantities
@@ -134,9 +146,9 @@ class _Batch:
         ]
         kept = zip(*(np.stack(column, axis=1) for column in zip(*self.kept, strict=True)), strict=True)
         tracks = [
-            Track(features[:n], actions[:n], rewards[:n], info[:n], bool(terminated), bool(truncated))
-            for (features, actions, rewards), info, n, terminated, truncated in zip(
-                kept, infos, lengths, results.terminated, ends, strict=False
+            Track(features[:n], actions[:n], rewards[:n], info[:n], bool(terminated), bool(truncated), final)
+            for (features, actions, rewards), info, n, terminated, truncated, final in zip(
+                kept, infos, lengths, results.terminated, ends, self.finals, strict=False
             )
         ]
         return Recording(results, np.array(figures, float), tracks, int(self.running.sum()), {})

@@ -24,7 +24,7 @@ def trace_path(name: str | os.PathLike) -> Path:
     """Call it before playing, which may take long."""
     path = Path(name).expanduser()
     if path.suffix.lower() != ".csv":
-        raise InputError(f"trace is {path}, but must end in .csv.")
+        raise InputError(f"trace is {path}, but must end in .csv. For one run, it may be a Minari id such as name-v0.")
     refuse_records(path)
     return path
 

@@ -40,7 +40,11 @@ def optional_paths(plan: Plan, state: State) -> list[str]:
 
 def check_fits(plan: Plan, at_once: int = 1) -> None:
     """Refuses a run whose states will not fit in the memory that `at_once` such runs share."""
-    config, devices, on_host = plan.config, find_devices(plan.config.device), isinstance(plan.env, HostEnv)
+    config, devices, on_host = (
+        plan.config,
+        find_devices(plan.config.device),
+        isinstance(plan.env, HostEnv) and not plan.dataset,
+    )
     working = plan.agent.working_bytes() if implements(plan.agent, NeedsWorkingMemory) else 0
     optional = optional_paths(plan, state := state_shapes(plan.program, 1, devices[0]))
     sizes = {name: leaf.size * leaf.dtype.itemsize for name, leaf in named_leaves(state).items()}

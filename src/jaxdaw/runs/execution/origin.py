@@ -19,7 +19,7 @@ from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.spaces import Box, Space, Spaces, name_of
 from jaxdaw.errors import InputError
 from jaxdaw.runs.execution.plan import Plan, agent_parts
-from jaxdaw.runs.execution.program import Parts
+from jaxdaw.runs.execution.program import parts_of
 from jaxdaw.runs.storage.arrays import inside, where_they_fit
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.folder import Folder
@@ -28,9 +28,6 @@ from jaxdaw.settings.agents import traits
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.choices import values_of
 from jaxdaw.settings.config import Config
-
-# Programs are equal only if their parts are one object, so this lets fine-tuned runs share a compilation.
-_NO_OTHER_PARTS = Parts({FINE_TUNING: True})
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ def open_source(config: Config) -> Checkpoint:
         raise InputError(f"{folder.path} has no checkpoint, so it has no weights to start from.")
     if isinstance(source.config.agent, Baseline):
         raise InputError(f"{folder.path} is a baseline, which has no weights. A tree can imitate it, with --teacher.")
-    if (theirs := source.config.agent.name) != config.agent.name:
+    if (theirs := source.config.agent.name) not in (config.agent.name, *traits(config.agent).also_starts_from):
         raise InputError(f"{folder.path} is a run of {theirs}, and this one of {config.agent.name}. {_remedy(source)}")
     return source
 
@@ -55,7 +52,7 @@ def open_source(config: Config) -> Checkpoint:
 def as_fine_tuning(plan: Plan) -> Plan:
     """The plan whose agent knows that its weights are inherited. Other runs' programs stay just as they are."""
     program, own = copy.copy(plan.program), plan.program.parts.by_name
-    object.__setattr__(program, "parts", Parts(own | _NO_OTHER_PARTS.by_name) if own else _NO_OTHER_PARTS)
+    object.__setattr__(program, "parts", parts_of(own | {FINE_TUNING: True}))
     agent = build_agent(plan.config.agent, plan.env.spaces, program.parts.by_name)
     return dataclasses.replace(plan, program=program, agent=agent)
 
@@ -79,7 +76,8 @@ def read_origin(plan: Plan, objects: Mapping[str, Any], source: Checkpoint, iner
         raise InputError(f"The agent {config.agent.name} cannot be fine-tuned: it has no `start_from` and `inherits`.")
     _require_same_objects(config, source)
     ours, theirs = values_of(config), values_of(source.config)
-    for name in [name for name in ours if name.startswith("agent.") and name not in inert]:
+    lacking = ours.keys() - theirs.keys() if source.config.agent.name != config.agent.name else ()
+    for name in [name for name in ours if name.startswith("agent.") and name not in (*inert, *lacking)]:
         if ours[name] != theirs.get(name) and agent.inherits(name.removeprefix("agent.")):
             here, there = (list(x) if isinstance(x, tuple) else x for x in (ours[name], theirs.get(name)))
             raise InputError(f"{name} is {here!r}, but {path} was trained with {there!r}. {_remedy(source)}")

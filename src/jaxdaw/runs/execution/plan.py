@@ -12,11 +12,12 @@ from typing import Any
 
 import jax
 
-from jaxdaw.agents.common.hooks import ChecksBudget, Tabulated, check_hooks, stage_hook
+from jaxdaw.agents.common.hooks import DATASET, OFFLINE, ChecksBudget, Tabulated, check_hooks, stage_hook
 from jaxdaw.agents.common.protocol import Agent, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import Spaces
+from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
@@ -24,6 +25,7 @@ from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.program import Program
 from jaxdaw.runs.execution.teacher import GivenTeacher, teacher_name
 from jaxdaw.runs.execution.vetting import as_strict_as, require_enough_copies, vet_new_run
+from jaxdaw.runs.offline.opening import NoEnv, data_name, open_dataset, spaces_of_run
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import INT32_MAX, once_each, walk
@@ -39,7 +41,7 @@ _reused: ContextVar[Callable[[str], Env] | None] = ContextVar("reused", default=
 @dataclass(frozen=True)
 class Plan:
     config: Config
-    env: Env
+    env: Env | NoEnv
     agent: Agent
     """Built on the plain settings, for questions asked outside the compiled program."""
     program: Program
@@ -47,9 +49,16 @@ class Plan:
     log_ticks: int
     eval_ticks: int
     stage_ends: tuple[int, ...]
+    dataset: Dataset | None
+
+    @property
+    def playable(self) -> Env:
+        assert not isinstance(self.env, NoEnv)
+        return self.env
 
     def evaluates_at(self, tick: int) -> bool:
-        return tick == self.ticks or (tick % self.eval_ticks == 0 and (tick > 0 or self._by_iteration))
+        due = tick == self.ticks or (tick % self.eval_ticks == 0 and (tick > 0 or self._by_iteration))
+        return due and self.config.has_env
 
     def logs_at(self, tick: int) -> bool:
         return tick == self.ticks or tick % self.log_ticks == 0 or (self._by_iteration and self.evaluates_at(tick))
@@ -70,6 +79,7 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     base = build_config(source)
     options = respelt_objects({k: v for k, v in options.items() if not (k == "env" and v is None)}, base)
     named = {"teacher": teacher_name(options.pop("teacher"))} if not callable(options.get("teacher", len)) else {}
+    named |= {"data": data_name(options.pop("data"))} if "data" in options else {}
     objects = {name: options.pop(name) for name in traits(base.agent).parts if name in options}
     for name, value in objects.items():
         if not (hasattr(value, "update") and hasattr(value, "init") if name == "optimiser" else callable(value)):
@@ -81,9 +91,9 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     if not isinstance(options.get("env", ""), str):
         objects["env"], options["env"] = options["env"], None
     config = build_config(base, options | named | ({"teacher": None} if "teacher" in objects else {}))
-    config = dataclasses.replace(config, teacher=teacher_name(config.teacher))
+    config = dataclasses.replace(config, teacher=teacher_name(config.teacher), data=data_name(config.data))
     if config.on_host:
-        config = settled(config, on_host=isinstance(open_config_env(config, objects), HostEnv))
+        config = settled(config, on_host=config.data is None and isinstance(open_config_env(config, objects), HostEnv))
     wanted = [name for name in config.python_objects if name != "env" or config.env is None]
     return dataclasses.replace(config, python_objects=tuple(sorted({*wanted, *objects}))), objects
 
@@ -130,6 +140,8 @@ def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
 
 def agent_parts(config: Config, spaces: Spaces, objects: Mapping[str, Any]) -> dict[str, Any]:
     parts = {name: value for name, value in objects.items() if name != "env"}
+    if config.data is not None:
+        parts[OFFLINE] = True
     if config.teacher is not None or "teacher" in config.python_objects:
         parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), spaces)
     return parts
@@ -152,16 +164,19 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     require_objects(config, objects, config.python_objects)
     if jax.dtypes.canonicalize_dtype(float) != "float32":
         raise InputError("JAX is in 64-bit mode, but jaxdaw trains in float32. Turn jax_enable_x64 off.")
-    env = open_config_env(config, objects)
-    env = env if trained is None else as_trained(env, trained)
-    config = settled(config, on_host=isinstance(env, HostEnv))
+    env, dataset = _open_task(config, objects, trained)
+    config = settled(config, on_host=dataset is None and isinstance(env, HostEnv))
     parts, envs = agent_parts(config, env.spaces, objects), config.agent.envs
+    if dataset and traits(config.agent).offline_implementation:
+        parts[DATASET] = lambda: dataset
     check_hooks(agent := build_agent(config.agent, env.spaces, parts))
-    require_enough_copies(config, env)
-    if trained is None:
-        vet_new_run(config, env, agent)
-    if "teacher" in parts:
-        parts["teacher"].vet(env)
+    if not isinstance(env, NoEnv):
+        if dataset is None:
+            require_enough_copies(config, env)
+        if trained is None:
+            vet_new_run(config, env, agent)
+        if "teacher" in parts:
+            parts["teacher"].vet(env)
 
     horizon = ticks_in(config.horizon, envs)
     if config.schedule_steps is not None and horizon >= INT32_MAX:
@@ -175,9 +190,22 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
             f"must stay below {INT32_MAX:,}. Lower steps, or raise agent.envs."
         )
 
-    compiled = env if isinstance(env, CompiledEnv) else None
-    program = Program(config.agent, horizon, env.spaces, compiled, parts)
-    return Plan(config, env, agent, program, ticks, *_periods(agent, config), stage_ends)
+    compiled = env if isinstance(env, CompiledEnv) and dataset is None else None
+    program = Program(config.agent, horizon, env.spaces, compiled, parts, dataset and dataset.steps(~dataset.held_out))
+    return Plan(config, env, agent, program, ticks, *_periods(agent, config), stage_ends, dataset)
+
+
+def _open_task(
+    config: Config, objects: Mapping[str, Any], trained: Spaces | None
+) -> tuple[Env | NoEnv, Dataset | None]:
+    if config.data is not None and not config.has_env:
+        if config.stop_at_return is not None:
+            raise InputError("stop_at_return needs episodes to be played, but there is only a log. Add --env.")
+        dataset = open_dataset(config, trained or spaces_of_run(config.teacher) or spaces_of_run(config.init_from))
+        return NoEnv(dataset.name, dataset.spaces), dataset
+    env = open_config_env(config, objects)
+    env = env if trained is None else as_trained(env, trained)
+    return env, None if config.data is None else open_dataset(config, env.spaces)
 
 
 def keeping_periods(plan: Plan, earlier: Config) -> Plan:

@@ -1,5 +1,6 @@
 """One seed's training as pure functions: what every driver compiles."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import ChoosesEpisodes, Restarts
-from jaxdaw.agents.common.protocol import Agent, build_agent
+from jaxdaw.agents.common.hooks import ChoosesEpisodes, LearnsFromData, Restarts
+from jaxdaw.agents.common.protocol import Agent, Metrics, build_agent
 from jaxdaw.core.clock import Clock, shared, when
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.hyperparams import split_hyperparams, with_hyperparams
 from jaxdaw.core.keys import Stream, keys_at, stream_key
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Step, Transition, all_finite, blank_percept, repeated
+from jaxdaw.datasets.dataset import Steps
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.runs.execution.metrics import MetricAccumulator
 from jaxdaw.settings.agents import AgentSettings, traits
@@ -56,7 +58,14 @@ class Parts:
     by_name: dict[str, Any]
 
 
-_NO_PARTS = Parts({})
+@functools.cache
+def _marks(names: frozenset[str]) -> Parts:
+    return Parts(dict.fromkeys(names, True))
+
+
+def parts_of(by_name: dict[str, Any]) -> Parts:
+    """Parts that are mere marks are always one object, so that runs which have them can share a compilation."""
+    return _marks(frozenset(by_name)) if all(part is True for part in by_name.values()) else Parts(by_name)
 
 
 class Program(eqx.Module):
@@ -64,17 +73,24 @@ class Program(eqx.Module):
 
     hyperparams: dict[str, Any]
     horizon: Any
+    log: Steps | None
     shape: AgentSettings = eqx.field(static=True)
     spaces: Spaces = eqx.field(static=True)
     env: CompiledEnv | None = eqx.field(static=True)
     parts: Parts = eqx.field(static=True)
 
     def __init__(
-        self, settings: AgentSettings, horizon: int, spaces: Spaces, env: CompiledEnv | None, parts: dict[str, Any]
+        self,
+        settings: AgentSettings,
+        horizon: int,
+        spaces: Spaces,
+        env: CompiledEnv | None,
+        parts: dict[str, Any],
+        log: Steps | None = None,
     ) -> None:
         self.shape, self.hyperparams = split_hyperparams(settings)
         self.horizon, self.spaces, self.env = np.int32(horizon), spaces, env
-        self.parts = Parts(parts) if parts else _NO_PARTS
+        self.parts, self.log = parts_of(parts), log
 
     @property
     def agent(self) -> Agent:
@@ -127,8 +143,12 @@ class Program(eqx.Module):
         return agent.next_episodes(state.agent, self.clock(shared(state.tick))) if chooses else None
 
     def advance(self, state: State, ticks: Int[Array, ""]) -> State:
-        """Runs `ticks` ticks of a compiled environment."""
-        env = self.env
+        """Runs `ticks` ticks of a compiled environment, or of learning from the log."""
+        start, env = shared(state.tick), self.env
+        if self.log is not None:
+            return jax.lax.fori_loop(
+                start, start + shared(ticks), functools.partial(Program._offline_tick, self), state
+            )
         assert env is not None
 
         def run_tick(tick: Array, state: State) -> State:
@@ -143,8 +163,23 @@ class Program(eqx.Module):
             state = state._replace(tick=tick, envs=envs, env_broke_at=broke_at)
             return self.agent_step(state, step, learn=self.learns_next(state))
 
-        start = shared(state.tick)
         return jax.lax.fori_loop(start, start + shared(ticks), run_tick, state)
+
+    def _offline_tick(self, tick: Array, state: State) -> State:
+        agent, tick = self.agent, jnp.asarray(tick) + 1
+        assert self.log is not None and implements(agent, LearnsFromData)
+        keys = self._keys(state, tick)
+        steps = self.log.sample(keys.act, getattr(self.shape, "batch_size", 1))[1]
+        learner, metrics = agent.learn_from(state.agent, steps, self.clock(tick), keys.learn)
+        logged, diverged_at = self._with_update(state.metrics, state.diverged_at, metrics, tick)
+        return state._replace(tick=tick, agent=learner, metrics=logged, diverged_at=diverged_at)
+
+    def _with_update(
+        self, logged: MetricAccumulator, diverged_at: Array, metrics: Metrics, tick: Array
+    ) -> tuple[MetricAccumulator, Array]:
+        figures = [*(metrics[name] for name in logged.names), metrics.get("ready", 1.0)]
+        logged = logged.with_update(jnp.stack(figures), metrics["loss"])
+        return logged, _first(diverged_at, ~jnp.isfinite(metrics["loss"]), tick)
 
     def agent_step(self, state: State, step: Step, *, learn: Bool[Array, ""] | bool) -> State:
         """The agent's side of a tick: observe the step, perhaps learn, and choose the next action."""
@@ -158,9 +193,7 @@ class Program(eqx.Module):
         def update(carry: tuple[Any, MetricAccumulator, Array]) -> tuple[Any, MetricAccumulator, Array]:
             learner, logged, diverged_at = carry
             learner, metrics = agent.learn(learner, clock, keys.learn)
-            figures = [*(metrics[name] for name in agent.metrics), metrics.get("ready", 1.0)]
-            logged = logged.with_update(jnp.stack(figures), metrics["loss"])
-            return learner, logged, _first(diverged_at, ~jnp.isfinite(metrics["loss"]), tick)
+            return learner, *self._with_update(logged, diverged_at, metrics, tick)
 
         learner, logged, diverged_at = when(learn, update, (learner, logged, state.diverged_at))
         learner, action = agent.act(learner, step.following, clock, keys.act)

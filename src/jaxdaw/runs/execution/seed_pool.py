@@ -19,6 +19,7 @@ from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import MAIN_POLICY, Trial
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.spaces import Box
+from jaxdaw.datasets.description import describe
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.networks.encoder import describe_encoders
@@ -46,7 +47,10 @@ class SeedPool:
         self.plan, self.cleanup, self.origin = plan, cleanup, origin
         self.origin_record = checkpoint.manifest.get("origin") if checkpoint else origin and origin.record
         self.on_host = isinstance(plan.env, HostEnv)
-        self.shares = split_seeds(plan.config.seed_values, find_devices(plan.config.device), on_host=self.on_host)
+        self.trains_on_host = self.on_host and plan.dataset is None
+        self.shares = split_seeds(
+            plan.config.seed_values, find_devices(plan.config.device), on_host=self.trains_on_host
+        )
         self.threads = cleanup.enter_context(ThreadPoolExecutor(max(core_count(), len({d for _, d in self.shares}))))
         self.failed: dict[int, int] = {}
         self.warned: list[str] = []
@@ -57,7 +61,7 @@ class SeedPool:
         trains = checkpoint is None or (
             checkpoint.step < plan.steps_at(plan.ticks) and not has_reached(plan.config, checkpoint)
         )
-        compiles = trains and not self.on_host and not plan.config.debug
+        compiles = trains and not self.trains_on_host and not plan.config.debug
         kinds = {(len(seeds), device) for seeds, device in self.shares if compiles}
         self.compiling = [self.threads.submit(compile_advance, plan.program, *kind) for kind in kinds]
         self._restore(checkpoint)
@@ -80,15 +84,17 @@ class SeedPool:
         config, env = self.plan.config, self.plan.env
         how = {"greedy": config.eval_greedy, "workers": config.env_workers, "stop": stop}
         self.evaluators: dict[int, Evaluator] = {}
-        for device in dict.fromkeys(device for _, device in self.shares):
-            evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, device=device, **how)
+        for device in dict.fromkeys(device for _, device in self.shares if config.has_env):
+            evaluator = Evaluator(
+                self.plan.playable, config.eval_episodes, config.eval_episode_steps, device=device, **how
+            )
             self.cleanup.callback(evaluator.close)
             self.evaluators |= {seed: evaluator for seeds, own in self.shares if own == device for seed in seeds}
             for policy in self.evaluated(config.seed).values():
                 evaluator.compile(policy, Stream.EVALUATION)
         for job in self.compiling:
             job.result()
-        if isinstance(env, HostEnv):
+        if isinstance(env, HostEnv) and self.trains_on_host:
             self.driver: Driver = HostDriver(self.batches[0], env, config.env_workers)
         else:
             self.driver = CompiledDriver(self.batches, self.tick, self._map)
@@ -160,6 +166,7 @@ class SeedPool:
             "left_out": left_out,
             "best": self.best.manifest(),
             "origin": self.origin_record,
+            "data": self.plan.dataset and self.plan.dataset.fingerprint,
         }
         checkpoint = Checkpoint(parent / str(step), config, self.plan.env.spaces, step, self.failed, manifest)
         own = [(seed, self.policies[seed]) for seed in config.seed_values]
@@ -200,6 +207,9 @@ class SeedPool:
     def _announce_start(self) -> None:
         if record := self.origin_record:
             _log.info(f"Starting from the weights of {record['path']} at step {record['step']:,}.")
+        if dataset := self.plan.dataset:
+            _log.info("\n".join(describe(dataset)))
+            self.warn(dataset.doubts)
         for line in self.encoders:
             _log.info(f"The {line}")
         if isinstance(action := self.plan.env.spaces.action, Box) and action.has_nominal_bounds:
@@ -207,7 +217,7 @@ class SeedPool:
                 "The action's bounds, a million or more either way, are taken to mean unbounded, so actions start "
                 "near 1 in size. If the whole range matters, wrap the environment in RescaleAction."
             )
-            self._warn([message])
+            self.warn([message])
 
     def _announce(self, step: int) -> None:
         opening, optional = f"Resuming from step {step:,}", " and ".join(self.optional).replace("agent.", "")
@@ -235,7 +245,7 @@ class SeedPool:
             self.reports |= batch.reports()
         for seed in self.healthy:
             report = self.reports[seed]
-            self._warn(text for text, due in report.status.warnings.items() if due)
+            self.warn(text for text, due in report.status.warnings.items() if due)
             largest = self.largest_rewards[seed] = max(self.largest_rewards[seed], float(report.metrics.largest_reward))
             good = report.finite and not report.diverged_at
             if good or seed not in self.policies:
@@ -248,9 +258,9 @@ class SeedPool:
             largest = max((self.largest_rewards[seed] for seed in self.healthy), default=0)
             if math.isfinite(largest) and (message := agent.reward_warning(largest, tick >= self.plan.ticks)):
                 self.checks_rewards = False
-                self._warn([message])
+                self.warn([message])
 
-    def _warn(self, messages: Iterable[str]) -> None:
+    def warn(self, messages: Iterable[str]) -> None:
         for message in [message for message in messages if message not in self.warned]:
             self.warned.append(message)
             warnings.warn(message, RunWarning, stacklevel=3)

@@ -14,11 +14,19 @@ _MAX_SEED_LINES = 16
 
 
 def learning_curve(
-    title: str, metrics: Iterable[Row], evaluations: Sequence[Row], others: Sequence[str], main: str | None
+    title: str,
+    metrics: Iterable[Row],
+    evaluations: Sequence[Row],
+    others: Sequence[str],
+    main: str | None,
+    *,
+    data: bool = False,
+    played: bool = True,
 ) -> bytes:
     """A PNG of training and evaluation returns: the mean over seeds, and faintly the seeds themselves.
 
     `others` names the policies beside the main one. If that has a name too, the gap between them is shaded.
+    A run on `data` has no training returns, and if it is not `played` either, its loss is drawn.
     """
     # Imported here because it takes half a second, which only the end of a run should pay.
     from matplotlib.figure import Figure
@@ -27,11 +35,12 @@ def learning_curve(
     figure = Figure(figsize=(7, 4), dpi=120)
     figure.subplots_adjust(left=0.11, right=0.97, bottom=0.13, top=0.85)
     axes, lines = figure.subplots(), []
-    for rows, column, label, colour, marker in (
-        (metrics, "episode_return", "training", _BLUE, ""),
+    series = [
+        (metrics, "episode_return" if played else "loss", "training", _BLUE, ""),
         (evaluations, "return_mean", main or "evaluation", _ORANGE, "."),
         *((evaluations, column_of("return_mean", name), name, _GREEN, ".") for name in others),
-    ):
+    ]
+    for rows, column, label, colour, marker in series[int(data) :] if played else series[:1]:
         by_seed, by_step = defaultdict(list), defaultdict(list)
         for row in rows:
             if row[column] is not None:
@@ -45,7 +54,9 @@ def learning_curve(
         (steps, upper), (_, lower) = (line.get_data() for line in lines[1:3])
         axes.fill_between(steps, upper, lower, color="grey", alpha=0.15, lw=0, label="gap")
     figure.text(0.11, 0.93, title, parse_math=False, size="large")
-    axes.set(xlabel="environment steps", ylabel="episode return", xlim=(0, None))
+    axes.set(
+        xlabel="updates" if data else "environment steps", ylabel="episode return" if played else "loss", xlim=(0, None)
+    )
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -46,6 +46,7 @@ def check_log(path: Path, summary: Mapping[str, Any], settings: Mapping[str, Any
     if path.name == EVALUATIONS:
         # A signal may have cut short the evaluation at an unfinished run's last step.
         due = {*steps, *_skipped(steps, period, end - 1), *[end] * bool(scores or summary.get("finished"))}
+        due = due if is_played(settings) else set()
         if changed := [seed for seed, score in scores.items() if values[seed].get(end, score) != score]:
             problems.append(f"{path.name} and {SUMMARY} disagree on the last score of {_seeds(changed)}.")
     else:
@@ -61,6 +62,11 @@ def check_log(path: Path, summary: Mapping[str, Any], settings: Mapping[str, Any
         whose = "" if path.name == TIMING else f" of {_seeds(list(missing))}"
         problems.insert(0, f"{path.name} is cut short or has holes: it lacks the rows{whose} at {where}.")
     return CheckedLog(rows, period, missing, problems)
+
+
+def is_played(settings: Mapping[str, Any]) -> bool:
+    """A run that has only a log has no evaluations."""
+    return not settings.get("data") or bool(settings.get("env")) or "env" in settings.get("python_objects", ())
 
 
 def final_scores(summary: Mapping[str, Any], name: str) -> dict[int, float]:

@@ -21,6 +21,7 @@ from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, HasOutputs, Outputs, T
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.errors import InputError
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.episode import play_episode
@@ -33,6 +34,7 @@ from jaxdaw.runs.logs.holes import CheckedLog, Period, final_scores
 from jaxdaw.runs.logs.iterations import Iterations
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.logs.trackers.tracking import Tracking
+from jaxdaw.runs.offline.estimating import discount_of, estimate
 from jaxdaw.runs.storage import names
 from jaxdaw.runs.storage.files import write_atomically, write_json, write_picture
 from jaxdaw.runs.storage.folder import Folder
@@ -159,7 +161,8 @@ class Recorder:
 
     def write_outputs(self) -> None:
         for seed in self.pool.healthy:
-            outputs = self._outputs(seed, final=True) if self.history[seed] else {}
+            outputs = self._outputs(seed, final=True) if self.history[seed] or not self.plan.config.has_env else {}
+            outputs |= self._estimates(seed)
             self.tracking.outputs(seed, self.step, outputs)
             if self.tracking and self.iterations and (log := self.iterations.logs.get(seed)):
                 self.tracking.table(seed, self.step, "results", list(read_log(log.path, "iteration")))
@@ -168,11 +171,27 @@ class Recorder:
                 if not isinstance(value, np.ndarray | str):
                     self.numbers[name][seed] = value
 
+    def _estimates(self, seed: int) -> Outputs:
+        config, dataset = self.plan.config, self.plan.dataset
+        if dataset is None or not (config.estimate_updates and config.held_out_share):
+            return {}
+        policy, gamma = self.pool.policies[seed][MAIN_POLICY], discount_of(config)
+        try:
+            with self.stopwatch.timing("eval"):
+                found = estimate(policy, dataset, dataset.held_out, gamma, config.estimate_updates)
+        except InputError as error:
+            self.pool.warn([f"The policy's value is not estimated. {error}"])
+            return {}
+        self.pool.warn([f"Seed {seed}: {found.warning}"] if found.warning else [])
+        return dict(found._asdict())
+
     def write_curve(self) -> None:
         config = self.plan.config
         title = f"{config.agent.name} on {self.plan.env.name}" + (f", {config.seeds} seeds" if config.seeds > 1 else "")
         logs = read_log(self.metrics.path), list(read_log(self.evaluations.path))
-        picture = learning_curve(title, *logs, self.others, traits(config.agent).main_policy)
+        picture = learning_curve(
+            title, *logs, self.others, traits(config.agent).main_policy, data=bool(config.data), played=config.has_env
+        )
         write_atomically(self.folder / names.CURVE, picture)
 
     def write_summary(self, *, finished: bool) -> None:
@@ -227,11 +246,16 @@ class Recorder:
         env, policies = self.plan.env, self.pool.policies[seed]
 
         def percepts(steps: int) -> list[Percept]:
-            moments, most = play_episode(env, policies[MAIN_POLICY], seed), self.plan.config.eval_episode_steps
+            moments, most = (
+                play_episode(self.plan.playable, policies[MAIN_POLICY], seed),
+                self.plan.config.eval_episode_steps,
+            )
             return jax.device_get([moment.percept for moment in itertools.islice(moments, min(steps, most) + 1)])
 
         def evaluate(policy: Policy, episodes: int) -> Episodes:
-            with contextlib.closing(Evaluator(env, episodes, self.plan.config.eval_episode_steps)) as evaluator:
+            with contextlib.closing(
+                Evaluator(self.plan.playable, episodes, self.plan.config.eval_episode_steps)
+            ) as evaluator:
                 return evaluator(policy, seed, Stream.EVALUATION, self.pool.tick)
 
         return EvalContext(

@@ -9,6 +9,7 @@ from jaxdaw.settings.fields import dotted
 
 TASK = ("env", "env_options")
 FIXED = ("agent", *TASK, "env_info", "action_masks", "teacher", "init_from", "init_seed", "seed", "seeds")
+FIXED += ("held_out_share",)
 """These cannot change once a run has a checkpoint."""
 
 

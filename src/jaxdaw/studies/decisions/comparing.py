@@ -22,7 +22,7 @@ from jaxdaw.runs.evaluation.players import Player
 from jaxdaw.runs.evaluation.quantities import Quantity, keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Recording, Request, by_seed, offered_by, record
 from jaxdaw.runs.evaluation.trace import named_features, trace_path, traced_features, write_trace
-from jaxdaw.runs.stored import fitted, player_of, request_of, trained_spaces
+from jaxdaw.runs.stored import fitted, player_of, request_of, suited, trained_spaces
 from jaxdaw.studies.decisions.entrants import Entrant, Given, common_task, entrants_of, naming
 from jaxdaw.studies.decisions.results import INFO, RETURN, WORST_TENTH, Comparison, Example
 from jaxdaw.studies.decisions.scenarios import Scenarios, read_scenarios
@@ -168,7 +168,8 @@ def _play(
         _log.info(printable(f"Playing {where}"))
         with naming(where):
             own = _players(each, request.seed) if each.run.is_baseline else players[each.name]
-            played[each.name] = [record(arena.envs[each.name], player, request) for player in own]
+            env = arena.envs[each.name]
+            played[each.name] = [record(env, suited(each.run, player, env), request) for player in own]
     return played
 
 

@@ -1,0 +1,1 @@
+"""Logs of past operation, as arrays that agents can learn from."""

@@ -1,0 +1,1 @@
+"""Runs that learn from a log: opening it, and judging a policy by it."""

@@ -1,0 +1,3 @@
+# Copies what a log did. Add --data.
+agent: {name: bc}
+steps: 10_000

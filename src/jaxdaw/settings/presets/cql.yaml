@@ -1,0 +1,3 @@
+# Improves on a log of discrete actions. Add --data.
+agent: {name: cql}
+steps: 30_000

@@ -1,0 +1,10 @@
+# SAC on Pendulum.
+base: sac
+env: Pendulum-v1
+steps: 20_000
+agent:
+  gamma: 0.98
+  n_step: 2
+  actor: &network {hidden: [64, 64]}
+  critic: *network
+  optimiser: {learning_rate: 2e-3}
