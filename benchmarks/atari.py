@@ -2,7 +2,7 @@
 
     ./run python benchmarks/atari.py [NAME ...]
 
-Runs are kept, and one that was stopped is resumed. Each time is the run's own total, compiling included.
+Runs are kept, and one that was stopped is resumed. Each time is the run's own total, compiling and playing included.
 """
 
 import argparse
@@ -15,9 +15,8 @@ import numpy as np
 from commands import JAXDAW
 
 import jaxdaw
+from jaxdaw.core.outputs import column_of
 from jaxdaw.envs.atari.games import protocol_of
-
-GAMES = 10
 
 
 class Trial(NamedTuple):
@@ -43,7 +42,7 @@ def run_seed(name: str, seed: int, out: Path) -> tuple[float, float]:
     fresh = ["train", *TRIALS[name].command.split(), "--seed", str(seed), "--out"]
     subprocess.run([*JAXDAW, *(["resume"] if out.exists() else fresh), out], check=True, stdout=subprocess.DEVNULL)
     run = jaxdaw.load(out)
-    scores = {policy: float(run.evaluate(GAMES, name=policy).returns.mean()) for policy in run.policy_names}
+    scores = {policy: run.summary[column_of("eval_return", policy)][0] for policy in run.policy_names}
     minutes, protocol = run.summary["seconds"]["total"] / 60, protocol_of(run.config.env, run.config.env_options)
     print(f"{name}, seed {seed}: {scores} after {run.steps:,} steps and {minutes:.1f} min; {protocol}", flush=True)
     return scores["main"], minutes
@@ -52,7 +51,7 @@ def run_seed(name: str, seed: int, out: Path) -> tuple[float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of: {', '.join(TRIALS)}.")
-    parser.add_argument("--seed", type=int, default=100, help="The first.")
+    parser.add_argument("--seed", type=int, default=200, help="The first.")
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--out", type=Path, default=Path("runs/atari"))
     parsed = parser.parse_args()

@@ -52,6 +52,9 @@ MEMORY = {"network.width": 8, "memory": {"kind": "mingru", "size": 4}}
 AGENTS = {
     "dqn": {"envs": 2, "prefill_steps": 16, "batch_size": 4, "network": SMALL, "replay.capacity": 256},
     "pqn": {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "network": SMALL},
+    "sac": Q | {"batch_size": 4, "actor": SMALL, "critic": SMALL},
+    "iql": Q | {"batch_size": 4, "actor": SMALL, "critic": SMALL},
+    "cql": Q | {"batch_size": 4, "network": SMALL},
     "tandem": Q | {"batch_size": 4, "episode_steps": 16, "active.network": SMALL, "passive.network": SMALL},
     "recurrent-dqn": Q | MEMORY | {"batch_steps": 16},
     "r2d2": Q | MEMORY | {"batch_size": 2, "sequence_steps": 4, "overlap_steps": 2, "burn_in_steps": 1},

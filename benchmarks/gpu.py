@@ -38,6 +38,8 @@ COMPARED = {
     "r2d2": f"--env popgym/RepeatFirstEasy {SHORT_Q} --agent.memory lstm",
     "pqn": f"--env gymnax/Breakout-MinAtar {SHORT_PPO}",
     "ppo": f"--env Pendulum-v1 {SHORT_PPO}",
+    "sac": "--env Pendulum-v1 --steps 144 --agent.prefill-steps 128",
+    "iql": "--env CartPole-v1 --steps 144 --agent.prefill-steps 128",
     "sympol": f"--env CartPole-v1 {SHORT_PPO}",
     "sdt": f"--env CartPole-v1 {SHORT_PPO}",
 }

@@ -91,7 +91,7 @@ def test_the_table_of_actions_is_true():
     text = (ROOT / "docs" / "compatibility.md").read_text()
     assert f"| Preset | {' | '.join(ACTIONS)} |" in text
     rows = re.findall(r"^\| (`.*?`) \| ((?:yes|no) .*) \|$", text, re.M)
-    assert len(rows) == 2
+    assert len(rows) == 3
     for presets, cells in rows:
         for preset in re.findall(r"`(.*?)`", presets):
             assert [is_accepted(preset, space) for space in ACTIONS.values()] == cells.split(" | "), preset

@@ -3,6 +3,7 @@ from .agents.common.hooks import ChecksBudget as ChecksBudget
 from .agents.common.hooks import ChecksRewards as ChecksRewards
 from .agents.common.hooks import ChoosesEpisodes as ChoosesEpisodes
 from .agents.common.hooks import HasOptionalState as HasOptionalState
+from .agents.common.hooks import LearnsFromData as LearnsFromData
 from .agents.common.hooks import Measures as Measures
 from .agents.common.hooks import NeedsWorkingMemory as NeedsWorkingMemory
 from .agents.common.hooks import ReportsStatus as ReportsStatus

@@ -56,6 +56,8 @@ def rlax_loss(name, table, own, other):
         levels, following = (np.arange(5) + 0.5) / 5, own.target.quantiles(BATCH.after)
         losses = jax.vmap(rlax.quantile_q_learning, (0, None, 0, 0, 0, 0, 0, None))
         return losses(before.reshape(SIZE, 5, 3), levels, a, r, d, following, following, 1.0).mean()
+    if name == "cql":
+        return rlax_loss("double_q", table, own, other) - 0.5 * jax.nn.log_softmax(before)[np.arange(SIZE), a].mean()
     if name == "q_regression":
         return rlax.l2_loss(before, other.online(BATCH.before)).mean()
     if name == "mc_return":

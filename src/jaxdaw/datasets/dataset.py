@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -84,11 +84,11 @@ class Dataset:
 
     def steps(self, chosen: Bool[np.ndarray, " rows"]) -> Steps:
         drawable = np.flatnonzero(chosen & self.whole).astype(np.int32)
-        return jax.device_put(Steps(self.observation, self.action, self.reward, self.terminated, drawable))
+        return Steps(*jax.device_put((self.observation, self.action, self.reward, self.terminated, drawable)))
 
     def percepts(self, rows: Int[np.ndarray, " chosen"]) -> Percept:
-        reward: Any = np.where(self.first[rows], 0, self.reward[rows - 1])
-        return Percept(tuple(array[rows] for array in self.observation), None, reward, self.first[rows])
+        reward = np.where(self.first[rows], 0, self.reward[rows - 1])
+        return Percept._make((tuple(array[rows] for array in self.observation), None, reward, self.first[rows]))
 
     def spread(self, chosen: Bool[np.ndarray, " rows"], most: int) -> Int[np.ndarray, " kept"]:
         """At most so many of the chosen rows, in order, as whole episodes from all over the log."""

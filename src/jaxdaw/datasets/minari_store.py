@@ -43,11 +43,11 @@ def open_minari(name: str) -> Any:
 def read_minari(name: str, stored: Any, spaces: Spaces) -> Dataset:
     def arrays(episode: Any) -> tuple:
         parts = [functools.reduce(operator.getitem, path, episode.observations) for path in spaces.paths]
-        actions, rows = np.reshape(episode.actions, (len(episode), -1)), np.arange(len(episode) + 1)
+        actions: Any = np.reshape(episode.actions, (len(episode), -1))
         _require_inside(spaces.action, actions, f"{name}, episode {episode.id}")
         if not all(np.isfinite(array).all() for array in (*parts, episode.rewards)):
             raise InputError(f"{name}, episode {episode.id}: an observation or a reward is not finite.")
-        space = spaces.action
+        space, rows = spaces.action, np.arange(len(episode) + 1)
         actions = actions - space.starts if isinstance(space, Choices) else space.to_agent(actions)
         return (
             *(np.asarray(part, own.stored_dtype) for part, own in zip(parts, spaces.observation, strict=True)),
@@ -73,7 +73,7 @@ def write_minari(name: str, spaces: Spaces, episodes: Sequence[Episode]) -> None
     ends = np.cumsum([int(np.prod(space.shape)) for space in spaces.observation])[:-1]
 
     def buffer(episode: Episode) -> Any:
-        pairs = zip(np.split(episode.observations, ends, axis=1), spaces.observation, strict=True)
+        pairs: Any = zip(np.split(episode.observations, ends, axis=1), spaces.observation, strict=True)
         *parts, actions = (
             x.reshape(-1, *own.shape).astype(own.dtype) for x, own in (*pairs, (episode.actions, spaces.action))
         )

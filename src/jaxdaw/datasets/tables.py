@@ -115,8 +115,8 @@ class _Table:
         low, high, size = values.min(axis=0).astype(float), values.max(axis=0).astype(float), values.shape[1]
         few = (values == values.round()).all() and (high - low < _MOST_CHOICES).all()
         if kind == "continuous" or (kind == "auto" and not few):
-            bounds = (tuple(x[:1] if (x == x[0]).all() else x) for x in (low, high))
-            return Box((size,), "float32", *(tuple(map(float, bound)) for bound in bounds))
+            least, most = (tuple((x[:1] if (x == x[0]).all() else x).tolist()) for x in (low, high))
+            return Box((size,), "float32", least, most)
         if (high - low).max() >= 10_000 or np.abs(values).max() > 2**24:
             raise InputError(f"data_actions is discrete, but the actions run from {low.min():g} to {high.max():g}.")
         sizes, starts = (tuple(map(int, each)) for each in (high - low + 1, low))

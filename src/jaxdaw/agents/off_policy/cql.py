@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
-from jaxdaw.agents.off_policy.descent import Trained
+from jaxdaw.agents.off_policy.descent import Trained, blended
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import conservative_loss, error_loss, pick, q_target
 from jaxdaw.core.normalisation import Normaliser
@@ -34,7 +33,7 @@ class CQLLearner:
 
     def __init__(self, settings: CQL, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         if not isinstance(spaces.action, Choices):
-            raise InputError("cql needs discrete actions, but these are continuous. Use iql.")
+            raise InputError("cql needs discrete actions, but these are continuous, a Box. Use iql.")
         self.settings, self.spaces, self.parts, self.actions = settings, spaces, parts, JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
 
@@ -63,7 +62,7 @@ class CQLLearner:
             return error + self.settings.conservatism * gap, (gap, pick(values, taken).mean())
 
         online, loss, figures = state.online.descending(loss_of, self.optimiser, clock)
-        moved: Any = optax.incremental_update(online.weights, state.target, self.settings.target_blend)
+        moved = blended(state.target, online.weights, self.settings.target_blend)
         return CQLState(online, moved), dict(zip(self.metrics, (loss, *figures), strict=True))
 
     def policy(self, state: CQLState, normaliser: Normaliser) -> QPolicy:

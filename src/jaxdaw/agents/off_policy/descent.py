@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import optax
 from jaxtyping import Array, Float
 
 from jaxdaw.core.clock import Clock
@@ -27,3 +28,7 @@ class Trained(NamedTuple):
 
     def starting_from(self, source: "Trained") -> "Trained":
         return self._replace(weights=source.weights)
+
+
+def blended(target: Any, online: Any, share: float) -> Any:
+    return optax.incremental_update(online, target, share)

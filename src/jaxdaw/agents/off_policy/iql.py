@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.bc import BCLearner, BCState
-from jaxdaw.agents.off_policy.descent import Trained
+from jaxdaw.agents.off_policy.descent import Trained, blended
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import expectile_loss
 from jaxdaw.core.spaces import Spaces
@@ -66,7 +65,7 @@ class IQLLearner:
             return ((critics(before, batch.action) - target) ** 2).mean(), None
 
         critics, critic_error, _ = state.critics.descending(critic_loss, self.optimiser, clock)
-        targets: Any = optax.incremental_update(critics.weights, state.targets, settings.target_blend)
+        targets = blended(state.targets, critics.weights, settings.target_blend)
         figures = actor_loss + value_error + critic_error, actor_loss, value_error, critic_error, taken.mean()
         return IQLState(actor, value, critics, targets), dict(zip(self.metrics, figures, strict=True))
 

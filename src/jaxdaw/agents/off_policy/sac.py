@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
-from jaxdaw.agents.off_policy.descent import Trained
+from jaxdaw.agents.off_policy.descent import Trained, blended
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.distributions import SquashedGaussian
 from jaxdaw.core.normalisation import Normaliser
@@ -38,7 +37,9 @@ class SACLearner:
 
     def __init__(self, settings: SAC, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         if not isinstance(spaces.action, Box):
-            raise InputError("SAC needs continuous actions, but this environment's are discrete. Use dqn or ppo.")
+            raise InputError(
+                "SAC needs continuous actions, not Discrete, MultiDiscrete or MultiBinary ones. Use dqn or ppo."
+            )
         _, half_width, low, high = spaces.action.scaling().astype(float)
         if not np.allclose(high - low, 2 * half_width, rtol=1e-3):
             raise InputError("SAC needs an action between two bounds. Give the action space both, or use ppo.")
@@ -74,7 +75,7 @@ class SACLearner:
         actor, loss, entropy = state.actor.descending(actor_loss, self.optimiser, clock)
         excess = entropy - self.settings.target_entropy * self.size
         log_temperature = state.log_temperature.descending(lambda x: (x[0] * excess, None), self.optimiser, clock)[0]
-        targets: Any = optax.incremental_update(critics.weights, state.targets, self.settings.target_blend)
+        targets = blended(state.targets, critics.weights, self.settings.target_blend)
         figures = loss + error, error, value, entropy, temperature
         return SACState(actor, critics, targets, log_temperature), dict(zip(self.metrics, figures, strict=True))
 

@@ -58,8 +58,8 @@ def attend(
     scores = times(queries, with_past(keys).mT) + _skewed(times(queries, places.mT))
     recalled = times(_softmax(scores, seen & (ages >= 0) & (ages <= past)), with_past(values))
     current = episodes[time:] == episodes[-1]
-    kept = (jnp.moveaxis(jnp.where(current[..., None], each[time:], 0), 0, 2) for each in (keys, values))
-    return Cache(*kept, current[..., 0].T.astype(jnp.float32)), from_chunks(recalled, time)
+    keys, values = (jnp.moveaxis(jnp.where(current[..., None], each[time:], 0), 0, 2) for each in (keys, values))
+    return Cache(keys, values, current[..., 0].T.astype(jnp.float32)), from_chunks(recalled, time)
 
 
 def _skewed(scores: Float[Array, "*batch rows window"]) -> Float[Array, "*batch rows window+rows-1"]:
@@ -92,7 +92,8 @@ class Layer(eqx.Module):
 
     def blank(self, batch: int) -> Cache:
         heads, window, size = self.places.shape
-        return Cache(*[jnp.zeros((batch, heads, window - 1, size))] * 2, jnp.zeros((batch, window - 1)))
+        empty = jnp.zeros((batch, heads, window - 1, size))
+        return Cache(empty, empty, jnp.zeros((batch, window - 1)))
 
     def __call__(self, cache: Cache, inputs: Inputs, first: Firsts) -> tuple[Cache, Outputs]:
         heads, _, size = self.places.shape

@@ -32,7 +32,7 @@ class Adapted(eqx.Module):
     def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Array]:
         action = self.policy(None, self._as_logged(percept), key)[1]
         raw = self.logged.from_agent(action).reshape(action.shape)
-        return memory, raw - np.int32(self.real.starts) if isinstance(self.real, Choices) else self.real.to_agent(raw)
+        return memory, raw - jnp.array(self.real.starts) if isinstance(self.real, Choices) else self.real.to_agent(raw)
 
     def _as_logged(self, percept: Percept) -> Percept:
         flat = jnp.hstack([array.reshape(len(array), -1).astype(jnp.float32) for array in percept.observation])

@@ -78,7 +78,9 @@ def estimate(
 def _greedy_actions(player: Player, dataset: Dataset) -> Shaped[np.ndarray, "rows size"]:
     spaces, rows = dataset.spaces, np.arange(len(dataset.first))
     if isinstance(player, OutsidePolicy):
-        raw = np.reshape([_answer(player, spaces, dataset.percepts(np.array([row]))) for row in rows], (len(rows), -1))
+        raw: Any = np.reshape(
+            [_answer(player, spaces, dataset.percepts(np.array([row]))) for row in rows], (len(rows), -1)
+        )
         if isinstance(spaces.action, Choices):
             return (raw - spaces.action.starts).astype(np.int32)
         return np.asarray(spaces.action.to_agent(raw), np.float32)
@@ -106,7 +108,8 @@ def _fitted_values(
     steps: Steps, actions: Array, starts: Int[Array, " episodes"], gamma: Any, updates: Any, *, spaces: Spaces
 ) -> Float[Array, " episodes"]:
     key, normalise = stream_key(0, Stream.EVALUATION), Normaliser.of(spaces, True).including(steps.observation)
-    critic, optimiser = Critics(spaces, 1, _NETWORK, key), optax.flatten(optax.scale_by_adam())
+    critic: Any = Critics(spaces, 1, _NETWORK, key)
+    optimiser = optax.flatten(optax.scale_by_adam())
     # No policy can be worth more or less, and holding the targets to that keeps a guess from running away.
     lowest, highest = (extreme(steps.reward, initial=0) / (1 - gamma) for extreme in (jnp.min, jnp.max))
 

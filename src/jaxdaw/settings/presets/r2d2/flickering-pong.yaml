@@ -3,8 +3,8 @@
 base: r2d2
 env: atari-fast/Pong
 env_options: {stack: 1, flicker: 0.5}
-steps: 2_500_000
-eval_steps: 500_000
+steps: 1_500_000
+eval_steps: 750_000
 eval_episodes: 10
 keep_best: false
 checkpoint_replay: false
@@ -19,7 +19,7 @@ agent:
   target_updates: 100
   exploration: schedule
   epsilon_start: 1
-  epsilon_end: 0.01
+  epsilon_end: 0.05
   epsilon_share: 0.1
   network: {width: 256, cnn: small}
   optimiser: {learning_rate: 5e-4}

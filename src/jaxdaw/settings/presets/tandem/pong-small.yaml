@@ -1,8 +1,8 @@
 # Tandem DQN on 42x42 frames of Pong, with the small convolutions (the atari extra). Its score is unmeasured.
 base: tandem
 env: atari-fast/Pong
-steps: 2_000_000
-eval_steps: 200_000
+steps: 1_000_000
+eval_steps: 250_000
 eval_episodes: 10
 keep_best: false
 checkpoint_replay: false
@@ -15,10 +15,10 @@ agent:
   target_updates: 250
   capacity: 200_000
   episode_steps: 27_000
-  epsilon_end: 0.01
+  epsilon_end: 0.05
   epsilon_share: 0.08
   active: &learner
     error_clip: 1
-    network: {hidden: [256], cnn: small}
-    optimiser: {learning_rate: 3e-4, final_rate_share: 0.1, epsilon: 1.5e-4}
+    network: {hidden: [128], cnn: small, layer_norm: true}
+    optimiser: {learning_rate: 5e-4, final_rate_share: 0.05, epsilon: 1e-6}
   passive: *learner
