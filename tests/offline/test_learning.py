@@ -11,6 +11,9 @@ from helpers import assert_same_run, close
 from slope import Slope, exact_value, logged_rows, write_log
 
 import jaxdaw
+from jaxdaw.core.steps import Percept
+from jaxdaw.envs.registry import open_env
+from jaxdaw.runs.execution.teacher import GivenTeacher
 from jaxdaw.runs.offline.estimating import estimate
 from jaxdaw.runs.offline.opening import open_dataset
 from jaxdaw.settings.sources import build_config
@@ -53,6 +56,15 @@ def test_iql_improves_on_the_log_whatever_the_order_of_its_columns():
     assert (other.policy().scores([state[::-1] for state in STATES]) == run.policy().scores(STATES)).all()
     returns = [each.evaluate(20, env=Slope).returns.mean() for each in (run, other)]
     assert returns[0] == returns[1] > 0.3
+    jaxdaw.export(other, "onnx", verify=True)
+    with pytest.raises(jaxdaw.InputError, match="had the features depth, but"):
+        other.evaluate(env=type("Renamed", (Slope,), {"feature_names": ("height", "width")}))
+    with pytest.raises(jaxdaw.InputError, match="come in the order"):
+        jaxdaw.train("iql", type("Loud", (Slope,), {"feature_names": ("Height", "Depth")}), init_from=other)
+    teacher = GivenTeacher("other", open_env(Slope).spaces)
+    seen = Percept((np.float32(STATES)[:, None],), None, np.zeros((4, 1), np.float32), np.ones((4, 1), bool))
+    close(teacher._opened[0].scores(STATES), run.policy().scores(STATES))
+    assert teacher.labels(seen)[:, 0].tolist() == [[0, 1]] * 4
 
 
 def test_cql_is_judged_by_playing_and_by_the_log_and_teaches_a_tree(command):
@@ -60,7 +72,7 @@ def test_cql_is_judged_by_playing_and_by_the_log_and_teaches_a_tree(command):
     assert actions(run) == [1] * 4 and run.summary["eval_return"][0] > 0.3
     close(run.summary["estimated_value"], exact_value([1] * 4, 0.9), 0.08)
     assert run.summary["logged_value"][0] < -0.5 and run.summary["outside_log"] == [0]
-    status, out, _ = command("eval", "run", "--data", "log.csv", "--json")
+    status, out, _ = command("eval", "run", "--data", "log.csv", "--gamma=0.9", "--columns.step=STEP", "--json")
     assert status == 0 and json.loads(out)["estimated_value"] == run.summary["estimated_value"]
 
     status, out, said = command(
@@ -68,6 +80,8 @@ def test_cql_is_judged_by_playing_and_by_the_log_and_teaches_a_tree(command):
     )
     assert status == 0 and f"{len(ROWS):,} steps in 300 episodes" in said, said
     assert actions(jaxdaw.load("tree")) == [1] * 4 and jaxdaw.load("tree").summary["tree_nodes"] == [1]
+    assert command("train", "distil", "--init-from=tree", "--env=slope:Slope")[0] == 2
+    assert command("export", "tree", "--format=c", "--verify")[0] == 0
     assert actions(jaxdaw.train("tree-search", data="log.csv", estimate_updates=0, out="copy")) == [0] * 4
 
 
@@ -117,14 +131,14 @@ def test_fitted_q_evaluation_finds_the_exact_values_of_five_policies():
     found, exact = judged(logged_rows(1500, 0.5), policies, 700), [exact_value(each, 0.9) for each in policies]
     values = [each.estimated_value for each in found]
     close(values, exact, 0.04)
-    assert np.argsort(values).tolist() == np.argsort(exact).tolist() and not any(each.warning for each in found)
+    assert np.argsort(values).tolist() == np.argsort(exact).tolist() and not any(each.doubts(700) for each in found)
 
 
 def test_a_policy_that_leaves_the_log_gets_a_warning():
     rows = [row | {"action": int(row["height"] > 0)} for row in ROWS]
     inside, outside = judged(rows, [[0, 1, 1, 1], [1, 1, 1, 1]], 1)
     close([inside.outside_log, outside.outside_log], [0, np.mean([row["height"] == 0 for row in rows])], 0.05)
-    assert inside.warning is None and "never did" in outside.warning
+    assert inside.doubts(500) == [] and "never did" in outside.doubts(500)[0] and "to 500" in inside.doubts(499)[0]
 
 
 @pytest.mark.parametrize(

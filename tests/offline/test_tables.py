@@ -26,7 +26,7 @@ FRAME, LINES = pd.read_csv(io.StringIO(CLEAN)), CLEAN.splitlines(keepends=True)
 
 def read(text, env=None, name="log.csv", **settings):
     Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return open_dataset(build_config("bc", {"data": name} | settings), env and open_env(env).spaces)
+    return open_dataset(build_config("bc", {"data": name, "env": env} | settings), env and open_env(env).spaces)
 
 
 def test_the_clean_file():
@@ -49,6 +49,8 @@ SAVED = {
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "spaces": CLEAN.replace(",", ", "),
     "a title and blank rows": "Boiler log, week 3\n\n" + CLEAN.replace("1,0\n1", "1,0\n\n  \n,,,,,,,\n1") + "\n\n",
+    "times for steps": FRAME.assign(step=pd.Timestamp("2024-02-29") + pd.to_timedelta(FRAME.step, "min")).to_csv(),
+    "the next observation": FRAME.assign(next_position=1).to_csv(index=False),
     "an index": FRAME.to_csv(),
     "a last separator": CLEAN.replace("\n", ",\n"),
     "words for flags": FRAME.astype({"terminated": bool, "truncated": bool}).to_csv(index=False),
@@ -68,7 +70,7 @@ def test_another_way_of_saving_it_changes_nothing(how):
 
 def test_parquet_other_names_and_an_environments_order():
     clean, reversed_ = read(CLEAN).fingerprint, FRAME[FRAME.columns[::-1]].assign(note="text")
-    assert read(FRAME.to_parquet(), name="log.parquet").fingerprint == clean
+    assert read(FRAME.set_axis([1, 2, 4, 8, 16]).to_parquet(), name="log.parquet").fingerprint == clean
     log = read(reversed_.to_csv(index=False), "MountainCar-v0")
     assert log.fingerprint == clean and log.notes == ("Columns that are not used: note.",)
     names = {"episode": "Day", "action": "valve", "reward": "profit", "features": "position,velocity"}
@@ -78,6 +80,9 @@ def test_parquet_other_names_and_an_environments_order():
 def test_continuous_actions_are_scaled_to_their_range():
     log = read(FRAME.assign(action=[0.5, 1.5, 1, 2.5, 2]).to_csv(index=False))
     close(log.action.T, [[-1, 0, -0.5, 1, 0.5]])
+    Path("log.csv").write_text(FRAME.assign(action=3.5).to_csv())
+    later = open_dataset(build_config("bc", {"data": "log.csv"}), log.spaces)
+    assert later.action.tolist() == [[2]] * 5 and "5 actions lie beyond" in later.notes[-1]
     assert read(CLEAN, data_actions="continuous").spaces.action.high == (2,)
 
 
@@ -85,6 +90,12 @@ def test_what_must_be_guessed_or_dropped_is_said():
     bare = FRAME.drop(columns=["terminated", "truncated"]).to_csv(index=False)
     assert read(bare).fingerprint == read(CLEAN).fingerprint and "1 shorter ones to terminate" in read(bare).doubts[0]
     assert read(bare, data_ends="terminated").terminated.tolist() == [0, 1, 0, 0, 1]
+    assert (
+        "come back after others"
+        in read(pd.concat([FRAME] * 2).drop(columns=["step", "terminated", "truncated"]).to_csv()).doubts[1]
+    )
+    with pytest.raises(InputError, match=r"'done' .* --columns.terminated"):
+        read(CLEAN.replace("terminated", "done"))
     gapped = read(CLEAN.replace("1,2,4.5", "1,3,4.5"))
     assert gapped.whole.tolist() == [1, 1, 1, 0, 0] and "lack the step after them" in gapped.doubts[0]
 

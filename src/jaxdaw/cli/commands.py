@@ -92,6 +92,8 @@ def evaluate(parsed: argparse.Namespace) -> int:
     options["greedy"] = not parsed.stochastic
     if parsed.data is not None:
         return _estimate(parsed, options)
+    if parsed.gamma is not None or changes_from(parsed).keys() - {"env_options"}:
+        raise jaxdaw.InputError("--gamma and the flags that describe a log need --data.")
     if parsed.folders[1:] or {"scenarios", "against"} & options.keys():
         with showing_notices():
             comparison = jaxdaw.compare(*parsed.folders, **options)
@@ -119,11 +121,13 @@ def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> int:
 
     if parsed.folders[1:] or parsed.stochastic or options.keys() - {"name", "greedy"}:
         raise jaxdaw.InputError(
-            "--data judges one run's greedy policy, and plays nothing. Add only --policy or --json."
+            "--data judges one run's greedy policy, and plays nothing. Leave out the flags for playing."
         )
     folder, policy = with_policy(parsed.folders[0])
     with showing_notices():
-        estimates = (run := jaxdaw.load(folder)).estimate(parsed.data, name=policy or parsed.policy)
+        estimates = (run := jaxdaw.load(folder)).estimate(
+            parsed.data, name=policy or parsed.policy, gamma=parsed.gamma, **changes_from(parsed)
+        )
     columns = {name: [getattr(each, name) for each in estimates] for name in estimates[0]._fields}
     print(json.dumps({"seeds": run.seeds} | columns)) if parsed.json else print_estimates(run, columns)
     return 0

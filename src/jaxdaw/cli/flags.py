@@ -97,6 +97,14 @@ def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
             group.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
 
 
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("with --data, in place of the run's own")
+    for name, field, _ in walk(Config()):
+        if name.startswith(("columns.", "data_ends", "estimate_")):
+            how = {"dest": _PREFIX + name, "default": argparse.SUPPRESS, "help": field.metadata["help"]}
+            group.add_argument(flag_of(name), metavar="X", **how)
+
+
 def _topic_order(name: str) -> tuple[bool, int, str]:
     return not name.startswith("agent."), name.count("."), _topic(name)
 

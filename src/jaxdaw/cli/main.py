@@ -13,7 +13,7 @@ from typing import Any
 
 import jaxdaw
 from jaxdaw.cli import commands
-from jaxdaw.cli.flags import add_setting_flags, normalised, refuse_leftovers, respelt_flags, with_kinds
+from jaxdaw.cli.flags import add_data_flags, add_setting_flags, normalised, refuse_leftovers, respelt_flags, with_kinds
 from jaxdaw.cli.stderr import LastingStderr
 from jaxdaw.converters.converting import PROJECTS
 from jaxdaw.errors import InputError, RunError, RunWarning
@@ -119,6 +119,8 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--data", metavar="FILE|MINARI_ID", help="Play nothing, and estimate its value from this log."
     )
+    evaluate.add_argument("--gamma", metavar="X", help="With --data, the discount. [the agent's, or 0.99]")
+    add_data_flags(evaluate)
     evaluate.add_argument("--stochastic", action="store_true", help="Sample actions, in place of the greedy ones.")
     evaluate.add_argument("--json", action="store_true", help="Print every episode as JSON.")
 

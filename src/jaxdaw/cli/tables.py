@@ -47,7 +47,7 @@ def print_summary(run: "Run") -> None:
 
 def print_estimates(run: "Run", columns: Mapping[str, Sequence[float]]) -> None:
     _print_by_seed(run.seeds, columns)
-    print("Values are discounted. The estimate is by fitted Q evaluation, and the rest are the log's own.")
+    print("Values are discounted. A run is judged on all of a log, or on the held-out episodes of its own.")
 
 
 def print_baseline(run: "Run") -> None:

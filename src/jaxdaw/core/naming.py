@@ -113,3 +113,9 @@ def _mentioned(name: str, paths: Iterable[Path]) -> Path | None:
     scores = {path: sum(len(w) for w in map(_words, path) if f" {' '.join(w)} " in text) for path in paths}
     best = [path for path, score in scores.items() if score == max(scores.values()) > 0]
     return best[0] if len(best) == 1 else None
+
+
+def are_reordered(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    """Letter case does not count, since a log's names lose theirs."""
+    here, there = ([name.casefold() for name in names] for names in (ours, theirs))
+    return here != there and sorted(here) == sorted(there)

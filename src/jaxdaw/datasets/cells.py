@@ -1,5 +1,6 @@
 """A table's cells as numbers. What could be misread is refused, with its row and column."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,12 +35,24 @@ def read_cells(file: TableFile, labels: Sequence[int], numbers: Sequence[int], s
         own = [numbering.setdefault(name, len(numbering)) for name in names.dictionary.to_pylist()]
         episodes.append(np.array(own, np.int32)[names.indices.to_numpy()])
         for column, done in pieces.items():
-            done.append(reader.numbers(cells[column], column).astype(float if column == step else np.float32))
+            own = _as_seconds(cells[column]) if column == step else cells[column]
+            done.append(reader.numbers(own, column).astype(float if column == step else np.float32))
         reader.row += len(batch[0])
     if not reader.row:
         raise InputError(f"{file.path} has a header, but no rows.")
     reader.require_one_decimal_mark()
     return Cells(np.concatenate(episodes), {column: np.concatenate(pieces.pop(column)) for column in list(pieces)})
+
+
+def _as_seconds(cells: Any) -> Any:
+    """Times in ISO 8601. Anything else stays as it is."""
+    types = arrow().types
+    for zone in () if types.is_integer(cells.type) or types.is_floating(cells.type) else (None, "UTC"):
+        with contextlib.suppress(arrow().ArrowException):
+            return arrow("compute").divide(
+                cells.cast(arrow().timestamp("ns", zone)).cast("int64").cast("float64", safe=False), 1e9
+            )
+    return cells
 
 
 class _Reader:
@@ -52,8 +65,6 @@ class _Reader:
         types, given = arrow().types, cells
         if types.is_nested(cells.type):
             self.file.refuse(self.row, column, f"it holds a {cells.type}. Give each number a column of its own.")
-        if types.is_temporal(cells.type):
-            cells = cells.cast(f"int{cells.type.bit_width}")
         if types.is_integer(cells.type) or types.is_floating(cells.type) or types.is_boolean(cells.type):
             values = cells.cast("float64", safe=False).to_numpy()
         else:

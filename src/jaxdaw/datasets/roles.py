@@ -10,6 +10,7 @@ from jaxdaw.settings.columns import Columns
 
 # A trace of several seeds, runs or scenarios numbers the episodes of each from 0.
 _GROUPS = ("scenario", "run", "seed")
+_ENDS = {"done", "dones", "terminal", "terminals", "terminations", "timeout", "timeouts", "truncations"}
 
 
 class Roles(NamedTuple):
@@ -69,7 +70,15 @@ def find_roles(file: TableFile, columns: Columns, feature_names: Sequence[str] |
         features = [require(name, "features") for name in spelt]
     else:
         others = [name for place, name in enumerate(names) if name and place not in taken and name not in _GROUPS]
-        features = [require(name, "features") for name in others]
+        for name in _ENDS.intersection(others):
+            raise InputError(
+                f"The column {name!r} of {path} seems to say where episodes end. Name it with --columns.terminated or "
+                "--columns.truncated, or list --columns.features."
+            )
+        # pandas saves its index too, and some logs repeat the next row's observation.
+        idle = [x for x in others if re.fullmatch(r"__index_level_\d+__|unnamed: \d+", x)]
+        idle += [x for x in others if x.startswith("next_") and x.removeprefix("next_") in others]
+        features = [require(name, "features") for name in others if name not in idle]
     if not features:
         raise InputError(f"{path} has no column left for the observation.")
     if feature_names is not None and len(features) != len(feature_names):

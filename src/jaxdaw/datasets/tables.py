@@ -29,6 +29,10 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names:
     terminated, notes, doubts = table.terminations(np.roll(first, -1), config.data_ends)
     if gaps := int((~followed & ~np.roll(first, -1)).sum()):
         doubts.append(f"{gaps:,} rows of {path.name} lack the step after them, and are not learned from.")
+    if roles.step is None and (np.diff(table.order) < 0).any():
+        doubts.append(
+            f"Episodes of {path.name} come back after others, and are joined. Give separate ones their own names."
+        )
     if spaces is None:
         observation, names = (
             Box((len(roles.features),), "float32", (-math.inf,), (math.inf,)),
@@ -46,11 +50,14 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names:
         table.within(space, roles.features[start:end], bounded=False).reshape(-1, *space.shape)
         for space, start, end in zip(spaces.observation, ends, ends[1:], strict=False)
     )
-    action: Any = table.within(spaces.action, roles.action, bounded=True)
+    # With no environment, a range of actions is only what an earlier log happened to reach.
+    action: Any = table.within(spaces.action, roles.action, bounded=config.has_env)
     if isinstance(spaces.action, Choices):
         action = action - np.array(spaces.action.starts, np.int32)
     else:
         action = np.asarray(spaces.action.to_agent(action), np.float32)
+        if not config.has_env and (beyond := int((np.abs(action) > 1.001).any(axis=1).sum())):
+            notes.append(f"{beyond:,} actions lie beyond the range that the policy can take.")
     flags = terminated, first, np.ones_like(first), followed | terminated
     return Dataset(path.name, spaces, observation, action, table[roles.reward], *flags, tuple(notes), tuple(doubts))
 
@@ -108,7 +115,7 @@ class _Table:
             f"steps are taken to be cut off, and the {early.sum():,} shorter ones to terminate. If that is wrong, add "
             "a terminated column or set --data-ends."
         )
-        return last & early[self.episode], [], [doubt] * bool(early.any())
+        return last & early[self.episode], [], [doubt]
 
     def action_space(self, kind: str) -> Space:
         values = np.stack([self[column] for column in self.roles.action], axis=1)

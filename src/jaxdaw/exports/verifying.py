@@ -41,6 +41,8 @@ def verify_export(run: Run, seed: int, name: str, format: str, content: Any) -> 
         )
         warnings.warn(message, RunWarning, stacklevel=3)
         steps = []
+    elif not run._playing.has_env:
+        steps = []
     else:
         env = run._env(None)
         try:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdaw.core.naming import are_reordered
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
 from jaxdaw.errors import InputError, import_extra
 
@@ -96,7 +97,7 @@ class OnnxPlayer:
         stored = self._session.get_modelmeta().custom_metadata_map
         for kind in ("feature_names", "action_names"):
             theirs, ours = json.loads(stored.get(kind, "[]")), list(getattr(self._spaces, kind))
-            if theirs != ours and ours and (sorted(theirs) == sorted(ours) or 0 < len(theirs) != len(ours)):
+            if ours and (are_reordered(ours, theirs) or 0 < len(theirs) != len(ours)):
                 raise InputError(f"its {kind} are {theirs}, but the environment's are {ours}")
 
     def _run(self, parts: list[Any], reward: float | None, mask: np.ndarray | None) -> np.ndarray:

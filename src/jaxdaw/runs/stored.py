@@ -52,7 +52,7 @@ from jaxdaw.runs.stored_baseline import NoWeights, open_stored
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import dotted, updated
+from jaxdaw.settings.fields import convert, dotted, updated
 from jaxdaw.settings.numerals import check_option
 
 _EVALUATION = ("eval_episodes", "eval_episode_steps", "eval_greedy", "eval_least_steps")
@@ -187,11 +187,16 @@ class Run:
             warnings.warn(doubt, RunWarning, stacklevel=2)
         is_own = dataset.fingerprint == self._checkpoint.manifest.get("data")
         chosen = dataset.held_out if is_own else np.ones_like(dataset.first)
-        how = dataset, chosen, discount_of(config) if gamma is None else gamma, max(config.estimate_updates, 1)
+        how = (
+            dataset,
+            chosen,
+            discount_of(config) if gamma is None else convert(float, gamma, "gamma"),
+            max(config.estimate_updates, 1),
+        )
         found = [estimate(player_of(self, seed, name, seed), *how) for seed in self.seeds]
         for seed, each in zip(self.seeds, found, strict=True):
-            if each.warning:
-                warnings.warn(f"Seed {seed}: {each.warning}", RunWarning, stacklevel=2)
+            for doubt in each.doubts(how[-1]):
+                warnings.warn(f"Seed {seed}: {doubt}", RunWarning, stacklevel=2)
         return found
 
     def watch(
@@ -326,7 +331,7 @@ def task_of(run: Run, env: Any = None, options: Mapping[str, Any] | None = None)
 
 def fitted(run: Run, env: Env) -> Env:
     """The environment as the run saw its own, if their spaces agree."""
-    if _adaptation(run, env):
+    if adaptation_of(run, env.spaces):
         return env
     require_fit(env, run._spaces, str(run.path))
     return as_trained(env, run._spaces)
@@ -334,11 +339,11 @@ def fitted(run: Run, env: Env) -> Env:
 
 def suited(run: Run, player: Any, env: Env) -> Any:
     """One of the run's players, for an environment that `fitted` gave."""
-    return adapt(player) if (adapt := _adaptation(run, env)) else player
+    return adapt(player) if (adapt := adaptation_of(run, env.spaces)) else player
 
 
-def _adaptation(run: Run, env: Env) -> Any:
-    return None if run.config.has_env or run.config.data is None else adaptation(run._spaces, env.spaces)
+def adaptation_of(run: Run, spaces: Spaces) -> Any:
+    return None if run.config.has_env or run.config.data is None else adaptation(run._spaces, spaces)
 
 
 def player_of(run: Run, seed: int, name: str, playing_seed: int) -> Player:

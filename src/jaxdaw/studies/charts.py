@@ -59,7 +59,8 @@ def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
             band, name = list(map(_rounded, curve_band(values))), f"{record.name}: {policy}" if policy else record.name
             for axis, x in (("steps", steps.tolist()), ("time", _rounded(_seconds(record, steps)))):
                 series[f"{kind}-{axis}"].append(Series(name, x, *band, rank=rank, style="dashed" if policy else "line"))
-    labels = {"steps": "environment steps", "time": "wall seconds, for all of a run's seeds"}
+    steps = "environment steps" + ", or updates on a log" * any(x.record.settings.get("data") for x in rows)
+    labels = {"steps": steps, "time": "wall seconds, for all of a run's seeds"}
     return {k: Chart(task, labels[k.split("-")[1]], f"{k.split('-')[0]} return", each) for k, each in series.items()}
 
 

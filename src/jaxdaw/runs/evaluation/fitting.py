@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.core.naming import with_matched_names
+from jaxdaw.core.naming import are_reordered, with_matched_names
 from jaxdaw.core.spaces import Box, Space, Spaces, name_of
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv, random_action
@@ -34,7 +34,7 @@ def require_fit(env: Any, trained: Spaces, run_name: str) -> None:
         raise InputError(f"{opening} it has no action masks.")
     for kind in ("feature_names", "action_names") if trained.names_matched else ("action_names",):
         ours, theirs = getattr(with_matched_names(found), kind), getattr(trained, kind)
-        if ours != theirs and sorted(ours) == sorted(theirs):
+        if are_reordered(ours, theirs):
             message = f"{env.name} has its {kind} in the order {ours}, but {run_name} takes them to be {theirs}."
             warnings.warn(message, RunWarning, stacklevel=4)
 

@@ -14,7 +14,7 @@ from jaxdaw.agents.common.fine_tuning import FINE_TUNING, FineTunes
 from jaxdaw.agents.common.hooks import optional_state
 from jaxdaw.agents.common.protocol import Agent, build_agent
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.naming import with_matched_names
+from jaxdaw.core.naming import are_reordered, with_matched_names
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.spaces import Box, Space, Spaces, name_of
 from jaxdaw.errors import InputError
@@ -46,6 +46,8 @@ def open_source(config: Config) -> Checkpoint:
         raise InputError(f"{folder.path} is a baseline, which has no weights. A tree can imitate it, with --teacher.")
     if (theirs := source.config.agent.name) not in (config.agent.name, *traits(config.agent).also_starts_from):
         raise InputError(f"{folder.path} is a run of {theirs}, and this one of {config.agent.name}. {_remedy(source)}")
+    if source.config.data is not None and traits(source.config.agent).offline_implementation:
+        raise InputError(f"{folder.path} is a tree that was fitted to a log. A new one can imitate it, with --teacher.")
     return source
 
 
@@ -65,7 +67,7 @@ def require_same_spaces(spaces: Spaces, source: Checkpoint) -> None:
             raise InputError(f"The {name} is {here} here, but {there} in {_folder(source)}.")
     for kind in ("feature_names", "action_names"):
         here, there = (getattr(with_matched_names(each), kind) for each in (spaces, source.spaces))
-        if here != there and sorted(here) == sorted(there):
+        if are_reordered(here, there):
             raise InputError(f"The {kind} are {here} here, but come in the order {there} in {_folder(source)}.")
 
 

@@ -199,8 +199,8 @@ def _open_task(
     config: Config, objects: Mapping[str, Any], trained: Spaces | None
 ) -> tuple[Env | NoEnv, Dataset | None]:
     if config.data is not None and not config.has_env:
-        if config.stop_at_return is not None:
-            raise InputError("stop_at_return needs episodes to be played, but there is only a log. Add --env.")
+        if config.stop_at_return is not None or config.env_info:
+            raise InputError("stop_at_return and env_info need episodes to be played, not only a log. Add --env.")
         dataset = open_dataset(config, trained or spaces_of_run(config.teacher) or spaces_of_run(config.init_from))
         return NoEnv(dataset.name, dataset.spaces), dataset
     env = open_config_env(config, objects)

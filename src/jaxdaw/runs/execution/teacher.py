@@ -23,7 +23,7 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import EnvError, InputError
-from jaxdaw.policies.loaded import act
+from jaxdaw.policies.loaded import LoadedPolicy, act
 from jaxdaw.policies.outside import open_outside
 from jaxdaw.runs.evaluation.fitting import require_fit
 from jaxdaw.runs.execution.seed_batch import row_of
@@ -64,7 +64,8 @@ class GivenTeacher:
         """It plays for a while, so that a teacher that cannot is refused before anything is trained."""
         if self._run is not None:
             with _as_teacher():
-                require_fit(env, _stored().trained_spaces(self._run), str(self.source))
+                if not _stored().adaptation_of(self._run, env.spaces):
+                    require_fit(env, _stored().trained_spaces(self._run), str(self.source))
         policy = self._opened[0]
         with _stepping(env, self._as_agent) as (percept, step), _as_teacher():
             for _ in range(_VETTING_STEPS):
@@ -94,6 +95,8 @@ class GivenTeacher:
             if run is None or run.is_baseline:
                 return open_outside(self.source, self.spaces) if run is None else run.policy(), None
             batched, trained = _stored().raw_policy(run, run.seeds[0], MAIN_POLICY)
+            if adapt := _stored().adaptation_of(run, self.spaces):
+                return LoadedPolicy(adapt(batched), self.spaces), adapt(batched)
             is_alike = (trained.rules, trained.masked) == (self.spaces.rules, self.spaces.masked)
             return run.policy(), batched if is_alike and batched.blank_memory(1) is None else None
 

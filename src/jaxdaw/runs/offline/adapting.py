@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Real
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.datasets.table_file import folded
+from jaxdaw.errors import InputError
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.trace import named_features
 
@@ -47,7 +48,10 @@ def adaptation(logged: Spaces, real: Spaces) -> Callable[[Policy], Adapted] | No
     wanted = [name if name in names else name.removeprefix("observation.") for name in logged.feature_names]
     if wanted and set(wanted) <= set(names):
         order = list(map(names.index, wanted))
-    elif len(wanted) == len(names) and set(wanted).isdisjoint(names):
+    elif not set(wanted).isdisjoint(names):
+        lacking = ", ".join(name for name in wanted if name not in names)
+        raise InputError(f"The log had the features {lacking}, but the environment has only {', '.join(names):.400}.")
+    elif len(wanted) == len(names):
         order = range(len(names))
     else:
         return None

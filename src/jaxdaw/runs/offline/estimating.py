@@ -39,15 +39,18 @@ class Estimate(NamedTuple):
     """And with no discount."""
     outside_log: float
     """The share of observations at which the policy does what the log never did, beyond the log's own such share."""
+    gamma: float
+    episodes: int
 
-    @property
-    def warning(self) -> str | None:
-        if self.outside_log < _WORRYING:
-            return None
-        return (
+    def doubts(self, updates: int) -> list[str]:
+        # A value has come within 1% of its limit after five horizons of moves of the target.
+        needed = round(5 / (1 - self.gamma) / _TARGET_BLEND)
+        outside = (
             f"At {self.outside_log:.0%} of the logged observations, the policy does something that the log never did "
             "there. Its estimated value is a guess, and may be far too high."
         )
+        unsettled = f"At gamma {self.gamma:g}, its value may not have settled. Raise estimate_updates to {needed:,}."
+        return [outside] * (self.outside_log >= _WORRYING) + [unsettled] * (updates < needed)
 
 
 def discount_of(config: Config) -> float:
@@ -58,8 +61,8 @@ def estimate(
     player: Player, dataset: Dataset, chosen: Bool[np.ndarray, " rows"], gamma: float, updates: int
 ) -> Estimate:
     """From the `chosen` episodes alone."""
-    if gamma >= 1:
-        raise InputError("gamma is 1, but fitted Q evaluation needs a discount below 1.")
+    if not 0 <= gamma < 1:
+        raise InputError(f"gamma is {gamma:g}, but fitted Q evaluation needs a discount from 0 to below 1.")
     if not chosen.any():
         raise InputError(f"{dataset.name} has too few episodes to hold any out.")
     rows = dataset.spread(chosen, _MOST_STEPS)
@@ -72,7 +75,8 @@ def estimate(
     steps = dataclasses.replace(own, reward=own.reward * scale).steps(own.acted)
     value = float(_fitted_values(steps, actions, own.starts, gamma, updates, spaces=dataset.spaces).mean()) / scale
     logged = (float(dataset.returns(discount)[np.isin(dataset.starts, rows)].mean()) for discount in (gamma, 1))
-    return Estimate(value, next(logged), next(logged), _outside_log(dataset, rows[own.acted], actions[own.acted]))
+    outside = _outside_log(dataset, rows[own.acted], actions[own.acted])
+    return Estimate(value, next(logged), next(logged), outside, gamma, len(own.starts))
 
 
 def _greedy_actions(player: Player, dataset: Dataset) -> Shaped[np.ndarray, "rows size"]:

@@ -39,7 +39,7 @@ def spaces_of_run(path: str | None) -> Spaces | None:
     """Those of a teacher or of inherited weights, which a log with no environment must then be read in."""
     folder = Path(path or "").expanduser() / CHECKPOINTS
     checkpoint = latest_checkpoint(folder, with_states=False) if path and folder.is_dir() else None
-    return checkpoint and checkpoint.spaces
+    return checkpoint and dataclasses.replace(checkpoint.spaces, info_names=())
 
 
 def open_dataset(config: Config, spaces: Spaces | None, other: str | None = None) -> Dataset:

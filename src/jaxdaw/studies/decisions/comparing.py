@@ -145,7 +145,8 @@ def _usual_quantities(entrants: Sequence[Entrant], arenas: Mapping[str, _Arena],
         keys = [key for key in keys or _plain_numbers(first) if all(key in each for each in (first, *rest))]
     elif not keys:
         with naming(entrants[0].name):
-            trial = record(envs[0], _players(entrants[0], request.seed)[0], Request(1, request.max_steps, request.seed))
+            player = suited(entrants[0].run, _players(entrants[0], request.seed)[0], envs[0])
+            trial = record(envs[0], player, Request(1, request.max_steps, request.seed))
         keys = _plain_numbers(trial.offered)
     return [Quantity(key) for key in dict.fromkeys(keys)]
 

@@ -44,6 +44,8 @@ class Search:
                     problem = error
             if not group:
                 raise InputError(f"{self.sweep.path}, at {key} = {shown(value)}: {problem}")
+            if group[0][1].data is not None and not group[0][1].has_env:
+                raise InputError(f"{self.sweep.path} has a log and no env, so no return for a search. Use a grid.")
             # The setting decides whether a range is of whole numbers, unless it is an environment's option.
             held = {name: each for name, _, each in walk(group[0][1])}
             self.whole[key] = isinstance(held.get(own_spelling(group[0][1], key.partition(",")[0]), value), int)
