@@ -73,7 +73,14 @@ def respelt_flags(config: Config, arguments: Sequence[str]) -> list[str]:
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
     """The help shows the values in `config`: first the settings that are often changed, then the rest by topic."""
     taught = "teacher" in traits(config.agent).parts
-    first = ["env", *["data"] * traits(config.agent).learns_from_data, *["teacher"] * taught, "steps", "seed", "seeds"]
+    first = [
+        "env",
+        *["data"] * (traits(config.agent).learns_from_data and not taught),
+        *["teacher"] * taught,
+        "steps",
+        "seed",
+        "seeds",
+    ]
     first += [f"agent.{name}" for name in traits(config.agent).often_changed.split()]
     section = functools.cache(lambda title: parser.add_argument_group(title))
     flags = {}
