@@ -64,9 +64,9 @@ def test_flicker_blanks_whole_frames_of_the_single_emulator_too():
         ("Pong", {"stiky": 0.25}, "Did you mean 'sticky'"),
         ("Pong", {"threads": 0}, "threads is 0"),
         ("Pong", {"flicker": 1}, "flicker is 1"),
-        ("Pong", {"height": 17}, "at least 18x18, but these are 17x42.*options height and width"),
+        ("Pong", {"height": 11}, "at least 12x12, but these are 11x42.*options height and width"),
     ],
 )
 def test_bad_input_is_refused_by_name(game, options, message):
     with pytest.raises(jaxdaw.InputError, match=message):
-        jaxdaw.train("pqn/pong", f"atari-fast/{game}", env_options=options, out="run")
+        jaxdaw.train("pqn/pong", f"atari-fast/{game}", env_options=options, steps=1, out="run")
