@@ -24,7 +24,7 @@ PROBES = list(np.random.default_rng(0).normal(size=(5, 4)))
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("jaxdaw.runs.logs.recorder.learning_curve", lambda *_: b"")
+    monkeypatch.setattr("jaxdaw.runs.logs.recorder.learning_curve", lambda *_, **__: b"")
 
 
 def train(out, **changes):

@@ -24,7 +24,7 @@ OPTIONS = {"env": "CartPole-v1", "steps": 200, "eval_steps": 100, "log_steps": 2
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("jaxdaw.runs.logs.recorder.learning_curve", lambda *_: b"")
+    monkeypatch.setattr("jaxdaw.runs.logs.recorder.learning_curve", lambda *_, **__: b"")
 
 
 def train(out, **changes):

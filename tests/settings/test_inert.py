@@ -61,7 +61,8 @@ def test_each_of_the_runs_own_settings_is_accounted_for():
     names = {name for name, _, _ in walk(Config())} - {"agent"}
     assert names - inert_settings(build_config("ppo"), Task()).keys() == set(always.split())
     busy = Task(masks=True, on_host=True, draws_outputs=True)
-    assert not names & inert_settings(build_config("dqn", {"wandb": True}), busy).keys()
+    playing, reading = build_config("dqn", {"wandb": True}), build_config("bc", {"data": "log.csv"})
+    assert not names & inert_settings(playing, busy).keys() & inert_settings(reading, busy).keys()
 
 
 def heard(function, *arguments, **options):

@@ -118,7 +118,7 @@ class PPOAgent:
         self.recurrent = "memory" in parts or not isinstance(settings.memory, NoMemory)
         if self.recurrent and parts.keys() & {"actor", "critic"}:
             raise InputError("A memory goes inside jaxdaw's own actor and critic. Leave out either it or yours.")
-        self.shares_trunk = settings.shared_trunk and settings.can_share_trunk(parts)
+        self.shares_trunk = settings.can_share_trunk(parts) and settings.shared_trunk
         if "memory" in parts:
             settings.check_for_memory()
 
