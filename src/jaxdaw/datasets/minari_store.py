@@ -77,9 +77,10 @@ def write_minari(name: str, spaces: Spaces, episodes: Sequence[Episode]) -> None
         *parts, actions = (
             x.reshape(-1, *own.shape).astype(own.dtype) for x, own in (*pairs, (episode.actions, spaces.action))
         )
+        observations: Any = tuple(parts)
         last = np.arange(len(actions)) == len(actions) - 1
         return _minari("data_collector").EpisodeBuffer(
-            observations=spaces.nest(tuple(parts)),
+            observations=spaces.nest(observations),
             actions=actions,
             rewards=episode.rewards,
             terminations=last & episode.terminated,
