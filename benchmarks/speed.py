@@ -18,14 +18,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from logs import write_log
+
 from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
 
 HERE = Path(__file__).parent
+LOG = HERE / ".peers" / "pendulum.csv"
 CORES = sorted(os.sched_getaffinity(0))
 PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
     "sb3": ["stable-baselines3==2.9.2", "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless"],
+    "sbx": ["sbx-rl==0.28.0", "torch==2.13.0", "jax==0.10.2"],
+    "d3rlpy": ["d3rlpy==2.8.1", "torch==2.13.0"],
 }
 LIMIT = """
 import timeit, jax, jax.numpy as jnp
@@ -67,14 +72,25 @@ def ours(workload: str, *flags: str, cores: int = 1) -> Rate:
     return rate
 
 
-def peer(name: str, workload: str, steps: int | None = None) -> Rate:
+def peer(name: str, workload: str, steps: int | None = None, **settings: str) -> Rate:
     """A slow peer gets fewer `steps`. That favours it, since cheap warm-up steps then count for more."""
 
     def rate() -> float:
-        config = build_config(HERE / "workloads" / f"{workload}.yaml", {"steps": steps} if steps else {})
+        config = build_config(HERE / "workloads" / f"{workload}.yaml", settings | ({"steps": steps} if steps else {}))
         return float(output_of([installed(name), HERE / "peers" / f"run_{name}.py"], text=json.dumps(config.as_dict())))
 
     return rate
+
+
+def with_log(rate: Rate) -> Rate:
+    def logged() -> float:
+        if not LOG.exists():
+            LOG.parent.mkdir(exist_ok=True)
+            write_log(partial := LOG.with_suffix(".part"), "Pendulum-v1")
+            partial.rename(LOG)
+        return rate()
+
+    return logged
 
 
 def installed(name: str) -> Path:
@@ -124,6 +140,14 @@ class Contest:
     required: float | None
 
 
+def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
+    """`tape-lru` with another memory. A layer's weights have 256 rows, and its other products are not counted."""
+    flags = ["--agent.memory", memory, *(f"--agent.memory.{name}={size}" for name, size in sizes.items())]
+    row = 2 * 256 * (6 + 2 * layer_columns + 2 * 256 + 5)
+    rate = after_prefill("tape-lru", flags, prefill=10_300, steps=15_450)
+    return Contest(rate, "the limit", limit(1000 * 4 * row / 103), 0.4)
+
+
 CONTESTS = {
     "dqn-cartpole": Contest(ours("dqn-cartpole"), "Rejax", peer("rejax", "dqn-cartpole", 20_000), 6),
     "dqn-cartpole-sb3": Contest(ours("dqn-cartpole"), "SB3", peer("sb3", "dqn-cartpole", 10_000), None),
@@ -134,11 +158,18 @@ CONTESTS = {
     "tape-lru": Contest(
         after_prefill("tape-lru", [], prefill=10_300, steps=15_450), "the limit", limit(5.3e9 / 103), 0.45
     ),
+    "tape-mamba2": on_tape("mamba2", 384 + 256 + 4 + 256, heads=4, keys=64, values=64),
+    "tape-gated-deltanet": on_tape("gated-deltanet", 768 + 256 + 8 + 256 + 768, heads=4, keys=64, values=64),
+    "tape-attention": on_tape("attention", 768 + 256 + 768, heads=4, size=64),
     "r2d2-lru": Contest(
         after_prefill("r2d2-lru", [], prefill=12_800, steps=12_800), "the limit", limit(R2D2_FLOPS), 0.45
     ),
     "dqn-pong": Contest(ours("dqn-pong"), "SB3", peer("sb3", "dqn-pong"), 1.3),
     "ppo-gymnasium": Contest(ours("ppo-gymnasium"), "SB3", peer("sb3", "ppo-gymnasium", 40_960), 3),
+    "sac-pendulum": Contest(ours("sac-pendulum"), "SBX", peer("sbx", "sac-pendulum"), 1.3),
+    "iql-pendulum": Contest(
+        with_log(ours("iql-pendulum", f"--data={LOG}")), "d3rlpy", peer("d3rlpy", "iql-pendulum", data=str(LOG)), 3
+    ),
     "capacity-uniform": Contest(capacity(1_000_000, "false"), "10,000 slots", capacity(10_000, "false"), 0.8),
     "capacity-prioritised": Contest(capacity(1_000_000, "true"), "10,000 slots", capacity(10_000, "true"), 0.8),
     "eight-seeds": Contest(
