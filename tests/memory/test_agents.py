@@ -192,7 +192,7 @@ def test_another_package_can_register_a_memory(tmp_path, monkeypatch):
         ("sympol --agent.memory gru", "the actor has none"),
         ("recurrent-ppo --agent.minibatches 32", "whole sequences"),
         ("r2d2 --agent.overlap-steps 900", "overlap_steps is 900"),
-        ("r2d2 --agent.burn-in-steps 900", "burn_in_steps is 900"),
+        ("r2d2 --agent.burn-in-steps 20000", "actors, 20063 observations"),
         ("r2d2 --agent.capacity 500", "must hold a minibatch"),
         ("r2d2 --agent.capacity 1e8 --agent.memory.size 8192", "whose states are stored"),
         ("recurrent-dqn --agent.memory attention --agent.segment-steps 50", "at most segment_steps = 50"),

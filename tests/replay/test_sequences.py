@@ -52,7 +52,7 @@ def naive_windows(numbers, ending, windows):
     return found
 
 
-@pytest.mark.parametrize("windows", [Windows(4, 4), Windows(5, 2, 3), Windows(4, 3, 4), Windows(3, 1, 0)], ids=str)
+@pytest.mark.parametrize("windows", [Windows(4, 4), Windows(5, 2, 3), Windows(4, 3, 7), Windows(3, 1, 0)], ids=str)
 @given(endings=ENDINGS)
 def test_windows_match_a_naive_store(windows, endings):
     keeps_states = windows.stride < windows.steps

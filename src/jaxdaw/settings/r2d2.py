@@ -28,7 +28,7 @@ class R2D2:
     envs: int = shared("envs", 16)
     sequence_steps: int = setting(40, "Steps that a sequence trains, after its burn-in.", at_least=1, at_most=2**16)
     overlap_steps: int = setting(20, "Trained steps that neighbouring sequences share.", at_least=0)
-    burn_in_steps: int = setting(10, "Earlier steps that only refresh the memory's state.", at_least=0)
+    burn_in_steps: int = setting(10, "Earlier steps that only refresh the memory's state.", at_least=0, at_most=2**16)
     stored_state: bool = setting(True, "Start from the actor's own state. Off starts from a blank one.")
     batch_size: int = setting(16, "Sequences in a minibatch.", at_least=1, at_most=2**20)
     capacity: int = setting(200_000, "Observations that replay keeps for each seed.", at_least=1, at_most=2**30)
@@ -67,8 +67,6 @@ class R2D2:
         steps, lane = self.sequence_steps, self.capacity // self.envs
         if self.overlap_steps >= steps:
             raise InputError(f"overlap_steps is {self.overlap_steps}, but must be below sequence_steps = {steps}.")
-        if self.burn_in_steps > steps:
-            raise InputError(f"burn_in_steps is {self.burn_in_steps}, but must be at most sequence_steps = {steps}.")
         name = "burn_in_steps + sequence_steps"
         check_sequence(self.memory, self.burn_in_steps + steps, name, from_blank=not self.stored_state)
         # An actor's share holds a sequence, and what is kept clear ahead of the newest step.
