@@ -167,6 +167,7 @@ CONTESTS = {
     "dqn-pong": Contest(ours("dqn-pong"), "SB3", peer("sb3", "dqn-pong"), 1.3),
     "ppo-gymnasium": Contest(ours("ppo-gymnasium"), "SB3", peer("sb3", "ppo-gymnasium", 40_960), 3),
     "sac-pendulum": Contest(ours("sac-pendulum"), "SBX", peer("sbx", "sac-pendulum"), 1.3),
+    "sac-small": Contest(ours("sac-small"), "SBX", peer("sbx", "sac-small"), 1.3),
     "iql-pendulum": Contest(
         with_log(ours("iql-pendulum", f"--data={LOG}")), "d3rlpy", peer("d3rlpy", "iql-pendulum", data=str(LOG)), 3
     ),
