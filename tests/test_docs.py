@@ -12,6 +12,7 @@ import pytest
 from gymnasium import spaces
 from helpers import ROOT
 
+import jaxdaw
 from jaxdaw import InputError
 from jaxdaw.cli.flags import normalised, respelt_flags
 from jaxdaw.cli.main import _named_config, _parser
@@ -106,3 +107,13 @@ def test_links_lead_somewhere():
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], page.name
+
+
+def test_the_site_builds_and_its_reference_is_whole(tmp_path):
+    """The build is strict, so a broken link or a page that the menu lacks fails it."""
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    api, settings = ((tmp_path / f"{name}.html").read_text() for name in ("api", "settings"))
+    assert [name for name in jaxdaw.__all__ if f'.{name}"' not in api and f"<code>{name}</code></a>" not in api] == []
+    text = " ".join(re.sub("<.*?>", "", settings).split())
+    assert "burn_in_steps 10 Earlier steps that only refresh the memory's state. At least 0, at most 65,536." in text
+    assert "critic Network, activation: tanh, initialiser: orthogonal" in text

@@ -12,7 +12,7 @@ from helpers import ROOT, close
 from toy_envs import Password
 
 import jaxdaw
-from jaxdaw.settings.fields import _kinds
+from jaxdaw.settings.fields import kinds_of
 
 PLUGIN = ROOT / "examples" / "plugin"
 
@@ -29,9 +29,9 @@ def installed(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(PLUGIN)
     monkeypatch.syspath_prepend(tmp_path / "site")
     # A process lists the registered memory models only once.
-    _kinds.cache_clear()
+    kinds_of.cache_clear()
     yield
-    _kinds.cache_clear()
+    kinds_of.cache_clear()
 
 
 def test_the_example_uses_only_public_names():

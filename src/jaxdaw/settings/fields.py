@@ -38,7 +38,7 @@ def default_of(field: dataclasses.Field) -> Any:
     return typing.cast(Any, field.default_factory)()
 
 
-def _settings(group: Any) -> list[dataclasses.Field]:
+def settings_in(group: Any) -> list[dataclasses.Field]:
     """A field that takes no part in comparisons is a note about the settings, and not one of them."""
     return [field for field in dataclasses.fields(group) if field.compare]
 
@@ -48,7 +48,7 @@ def settings_class(cls: type[T]) -> type[T]:
     """Makes a frozen dataclass that converts and checks its fields, then calls its own `check`."""
 
     def convert_fields(self: Any) -> None:
-        for field in _settings(self):
+        for field in settings_in(self):
             default = default_of(field)
             object.__setattr__(self, field.name, _read(cls, field, getattr(self, field.name), field.name, default))
         if hasattr(self, "check"):
@@ -70,7 +70,7 @@ def settings_class(cls: type[T]) -> type[T]:
 
 def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """`current` with `changes` applied. Groups merge, and errors give the whole dotted name."""
-    fields = {field.name: field for field in _settings(current)}
+    fields = {field.name: field for field in settings_in(current)}
     values = {}
     for name, value in _nested(changes, prefix, fields).items():
         if name not in fields:
@@ -81,7 +81,7 @@ def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
 
 def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
     """The dotted name, field and value of every setting in `group` and the groups inside it."""
-    for field in _settings(group):
+    for field in settings_in(group):
         value = getattr(group, field.name)
         if dataclasses.is_dataclass(value):
             yield from walk(value, f"{prefix}{field.name}.")
@@ -91,9 +91,9 @@ def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field,
 
 def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, list[str], str]]:
     """The dotted name, the choices and the value of each `kind` that picks between groups."""
-    for field in _settings(group):
+    for field in settings_in(group):
         if dataclasses.is_dataclass(value := getattr(group, field.name)):
-            if kinds := _kinds(type(group), field.name):
+            if kinds := kinds_of(type(group), field.name):
                 yield f"{prefix}{field.name}.kind", list(kinds), getattr(value, "kind")  # noqa: B009
             yield from switchable(value, f"{prefix}{field.name}.")
 
@@ -112,8 +112,8 @@ def with_kind(group: T, name: str, kind: str, prefix: str = "") -> T:
 def plain(value: Any) -> Any:
     """Settings as the dicts and lists that YAML and JSON can hold."""
     if dataclasses.is_dataclass(value):
-        entries = {field.name: plain(getattr(value, field.name)) for field in _settings(value)}
-        for name in [name for name in entries if _kinds(type(value), name)]:
+        entries = {field.name: plain(getattr(value, field.name)) for field in settings_in(value)}
+        for name in [name for name in entries if kinds_of(type(value), name)]:
             entries[name] = {"kind": getattr(value, name).kind, **entries[name]}
         return entries
     if isinstance(value, Mapping):
@@ -176,7 +176,7 @@ _hints = functools.cache(typing.get_type_hints)
 
 
 @functools.cache
-def _kinds(cls: Any, name: str) -> dict[str, Any]:
+def kinds_of(cls: Any, name: str) -> dict[str, Any]:
     """The groups that a field may hold by their `kind`, if it has a choice. Some may be entry points."""
     if listed := cls.__dataclass_fields__[name].metadata["kinds"]:
         return listed()
@@ -192,7 +192,7 @@ def _group(kinds: Mapping[str, Any], wanted: Any, name: str) -> type:
 
 
 def _read(cls: type, field: dataclasses.Field, value: Any, name: str, held: Any) -> Any:
-    hint, kinds = _hints(cls)[field.name], _kinds(cls, field.name)
+    hint, kinds = _hints(cls)[field.name], kinds_of(cls, field.name)
     if kinds and isinstance(value, str | None):
         value = {"kind": value}
     if dataclasses.is_dataclass(held) and isinstance(value, Mapping):
