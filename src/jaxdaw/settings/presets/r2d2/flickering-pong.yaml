@@ -1,4 +1,4 @@
-# R2D2 on Pong with one 42x42 frame a step, half of them blank (the atari extra). Its score is unmeasured.
+# R2D2 on Pong with one 42x42 frame a step, half of them blank (the atari extra).
 # Add --agent.memory none for the same network with no memory.
 base: r2d2
 env: atari-fast/Pong
