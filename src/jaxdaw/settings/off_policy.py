@@ -123,7 +123,7 @@ class CQL:
 
     envs: int = shared("envs", 1)
     gamma: float = shared("gamma", 0.99)
-    conservatism: float = setting(0.5, "Weight of the loss that lowers the values of unlogged actions.", at_least=0)
+    conservatism: float = setting(5.0, "Weight of the loss that lowers the values of unlogged actions.", at_least=0)
     epsilon: float = setting(0.05, "Chance of a random action when it plays to learn.", at_least=0, at_most=1)
     batch_size: int = _batch_size()
     capacity: int = _capacity()
