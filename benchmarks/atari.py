@@ -24,6 +24,8 @@ class Trial(NamedTuple):
     seeds: int
     minutes: int
     required: float = -np.inf
+    first_seed: int = 200
+    """A preset that is changed after a result on these seeds moves on to fresh ones."""
 
 
 TRIALS = {
@@ -31,7 +33,7 @@ TRIALS = {
     "pqn-boxing": Trial("pqn/pong --env atari-fast/Boxing", 1, 30, 50),
     "pqn-breakout": Trial("pqn/pong --env atari-fast/Breakout", 1, 30, 15),
     "ppo-pong": Trial("ppo/pong", 2, 45, 10),
-    "tandem-pong": Trial("tandem/pong-small", 1, 120, 10),
+    "tandem-pong": Trial("tandem/pong-small", 1, 120, 10, first_seed=300),
     "flicker-memory": Trial("r2d2/flickering-pong", 1, 60),
     "flicker-none": Trial("r2d2/flickering-pong --agent.memory none", 1, 60),
 }
@@ -51,7 +53,7 @@ def run_seed(name: str, seed: int, out: Path) -> tuple[float, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of: {', '.join(TRIALS)}.")
-    parser.add_argument("--seed", type=int, default=200, help="The first.")
+    parser.add_argument("--seed", type=int, help="The first.")
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--out", type=Path, default=Path("runs/atari"))
     parsed = parser.parse_args()
@@ -60,7 +62,8 @@ def main() -> int:
     short = False
     for name in parsed.names or TRIALS:
         trial = TRIALS[name]
-        seeds = range(parsed.seed, parsed.seed + (parsed.seeds or trial.seeds))
+        first = trial.first_seed if parsed.seed is None else parsed.seed
+        seeds = range(first, first + (parsed.seeds or trial.seeds))
         scores, minutes = zip(*(run_seed(name, seed, parsed.out / f"{name}-{seed}") for seed in seeds), strict=True)
         print(f"{name}: {np.mean(scores):.1f}, required {trial.required} in {trial.minutes} min", flush=True)
         short |= np.mean(scores) < trial.required or max(minutes) > trial.minutes

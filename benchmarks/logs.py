@@ -54,6 +54,8 @@ TRIALS = {
     "iql-pendulum": ("iql", "Pendulum-v1", -250),
     "bc-pendulum": ("bc", "Pendulum-v1", -np.inf),
 }
+FIRST_SEEDS = {"cql-cartpole": 200}
+"""For presets that were changed after a result from seed 100."""
 
 
 def write_log(path: Path, name: str) -> float:
@@ -73,7 +75,8 @@ def write_log(path: Path, name: str) -> float:
     return float(np.mean(returns))
 
 
-def learn(name: str, folder: Path, first_seed: int, seeds: int) -> bool:
+def learn(name: str, folder: Path, first_seed: int | None, seeds: int) -> bool:
+    first_seed = FIRST_SEEDS.get(name, 100) if first_seed is None else first_seed
     (preset, env, required), log, out = TRIALS[name], folder / "log.csv", folder / name
     logged, flags = write_log(log, env), f"--env {env} --seed {first_seed} --seeds {seeds}".split()
     subprocess.run([*JAXDAW, "train", preset, "--data", log, "--out", out, *flags], check=True, capture_output=True)
@@ -102,7 +105,7 @@ def load(folder: Path, rows: int = 10_000_000) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of: {', '.join(TRIALS)}, load.")
-    parser.add_argument("--seed", type=int, default=100, help="The first.")
+    parser.add_argument("--seed", type=int, help="The first.")
     parser.add_argument("--seeds", type=int, default=5)
     parsed = parser.parse_args()
     if strangers := set(parsed.names) - {*TRIALS, "load"}:

@@ -114,6 +114,15 @@ def test_both_learners_find_a_chains_values_and_the_active_ones_errors_vanish():
     assert last["mc_error_active"] < 0 and last["mc_error_abs_active"] < 0.15 and run.summary["gap"] is not None
 
 
+def test_duelling_learners_find_the_two_step_values_of_random_play():
+    """The second reward is that of a random action, and only the value after it is the best action's."""
+    learner = {"network": {"hidden": [16]}, "optimiser": {"learning_rate": 0.01, "final_rate_share": 0}}
+    agent = {"gamma": 0.5, "n_step": 2, "duelling": True, "epsilon_end": 1, "target_updates": 10}
+    run = jaxdaw.train("tandem", Chain, steps=8000, agent=agent | {"active": learner, "passive": learner})
+    for name in ("active", "passive"):
+        close(run.policy(name=name).scores([[0], [1], [2]]), [[2.5, 2.5], [2, 3], [1, 3]], 0.06)
+
+
 def test_quantiles_spread_over_a_random_reward():
     class Gamble(Chain):
         def step(self, key, count, action):
@@ -215,6 +224,7 @@ def test_an_evaluation_can_fill_a_budget_of_steps():
         ("tandem --agent.tied-layers 2 --agent.passive.network.hidden 64,32", "layer 2 has the shape (64, 64)"),
         ("tandem --agent.tied-layers 1 --agent.active.loss qr --agent.active.quantiles 5", "without quantiles"),
         ("tandem --agent.fork.kind fixed_policy --agent.passive.network.hidden 8", "active.network.hidden"),
+        ("tandem --agent.n-step 2 --agent.passive.loss sarsa", "passive.loss is sarsa, which needs 1"),
         ("tandem --agent.fork.kind policy_evaluation", "must be sarsa or mc_return"),
         ("tandem --agent.fork.kind fixed_replay --checkpoint-replay false", "cannot be filled again"),
         ("tandem --agent.fork.kind fixed_replay --steps 2000", "step 500, before anything is learned"),

@@ -66,7 +66,7 @@ class FinishedEpisodes(eqx.Module):
         envs, copies = self.buffer.envs, jnp.arange(self.buffer.envs)
         return jnp.clip((self.buffer.size + copies) // envs - self.waiting, 0, (newest + copies) // envs)
 
-    def sample(self, key: PRNGKeyArray, count: int, *, newest: int, gamma: Any) -> Experience:
+    def sample(self, key: PRNGKeyArray, count: int, *, newest: int, gamma: Any, n_step: int = 1) -> Experience:
         """Uniformly, with replacement. It means nothing while `counts` are all 0."""
         buffer, counts = self.buffer, self.counts(newest)
         ends = jnp.cumsum(counts)
@@ -75,5 +75,5 @@ class FinishedEpisodes(eqx.Module):
         ages = self.waiting[copies] + drawn - (ends - counts)[copies]
         indices = buffer.indices_back(ages, copies)
         following: Transition = buffer.table.read((indices + buffer.envs) % buffer.capacity)
-        transitions = buffer.n_step_transitions(indices, n_step=1, gamma=gamma)
+        transitions = buffer.n_step_transitions(indices, n_step=n_step, gamma=gamma)
         return Experience(transitions, self.outcomes[indices], following.action, (ages > 0) & ~following.before.first)

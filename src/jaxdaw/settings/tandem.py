@@ -63,6 +63,8 @@ class Tandem:
 
     envs: int = shared("envs", 4)
     gamma: float = shared("gamma", 0.99)
+    n_step: int = shared("n_step", 1)
+    duelling: bool = setting(False, "Split both learners' Q into a state value and advantages.")
     rewards: Rewards = setting(Rewards(), "What is learned from.")
     batch_size: int = setting(64, "Transitions in a batch.", at_least=1, at_most=2**20)
     update_ticks: int = shared("update_ticks", 1)
@@ -117,6 +119,8 @@ class Tandem:
     def check(self) -> None:
         for role in ("active", "passive"):
             check_quantiles(getattr(self, role), f"{role}.")
+            if self.n_step > 1 and getattr(self, role).loss == "sarsa":
+                raise InputError(f"n_step is {self.n_step}, but {role}.loss is sarsa, which needs 1.")
         for name in ("capacity", "passive_capacity"):
             if (capacity := getattr(self, name) or self.capacity) < max(self.batch_size, self.envs):
                 raise InputError(

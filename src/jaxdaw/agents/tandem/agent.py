@@ -52,7 +52,10 @@ class TandemAgent:
     def init(self, key: PRNGKeyArray) -> TandemState:
         settings, factory, count = self.settings, self.parts.get("network"), self.actions.count
         keys = (key, key if settings.same_start else jax.random.fold_in(key, 2**31))
-        active, passive = (build_values(factory, self.spaces, self.roles[i], keys[i], count) for i in (0, 1))
+        active, passive = (
+            build_values(factory, self.spaces, role, own, count, settings.duelling)
+            for role, own in zip(self.roles, keys, strict=True)
+        )
         check_ties(passive, active, settings.tied_layers)
         pair, groundhog = self.fork.init(Pair(*map(QTrainState.of, (active, passive), self.optimisers)))
 
@@ -110,7 +113,8 @@ class TandemAgent:
         return state._replace(pair=pair, rounds=rounds, groundhog=groundhog), metrics | {"ready": ready}
 
     def _sample(self, replay: FinishedEpisodes, key: PRNGKeyArray, newest: int) -> Experience:
-        return replay.sample(key, self.settings.batch_size, newest=newest, gamma=self.settings.gamma)
+        settings = self.settings
+        return replay.sample(key, settings.batch_size, newest=newest, gamma=settings.gamma, n_step=settings.n_step)
 
     def _passive_sample(self, state: TandemState, key: PRNGKeyArray, offered: Experience | None) -> Experience:
         """The batch that the active learner `offered`, unless an experiment changes it."""
@@ -182,7 +186,7 @@ class TandemAgent:
         return state._replace(pair=pair, groundhog=groundhog, normaliser=source.normaliser)
 
     def inherits(self, setting: str) -> bool:
-        return is_among(setting, f"*.network *.quantiles {OBSERVATION_SCALE}")
+        return is_among(setting, f"*.network *.quantiles duelling {OBSERVATION_SCALE}")
 
     def check(self, clock: Clock) -> None:
         fork = self.settings.fork

@@ -7,12 +7,15 @@ eval_episodes: 10
 keep_best: false
 checkpoint_replay: false
 agent:
-  envs: 8
+  envs: 16
+  # The paper has neither. They let a reward reach the shot that earned it within this budget.
+  n_step: 4
+  duelling: true
   rewards: {clip: 1, end_at_lost_life: true}
   batch_size: 64
   update_ticks: 1
   prefill_steps: 20_000
-  target_updates: 250
+  target_updates: 100
   capacity: 200_000
   episode_steps: 27_000
   epsilon_end: 0.05
