@@ -1,5 +1,6 @@
 """Tiny tasks whose right answers are known."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -115,6 +116,28 @@ class Faulty(HostCounting):
                 case "shape":
                     observation = np.zeros(2)
         return observation, reward, False, self.steps % 4 == 0, {}
+
+
+class Dawdling(HostCounting):
+    """Episodes of 4 slow steps. It notes its process in `pids`, and files tell it to die once or to hang."""
+
+    def __init__(self, folder="."):
+        super().__init__()
+        self.folder, self.steps = Path(folder), 0
+        (self.folder / "pids").mkdir(exist_ok=True)
+        (self.folder / "pids" / str(os.getpid())).touch()
+
+    def step(self, action):
+        self.steps += 1
+        time.sleep(0.003)
+        while (self.folder / "hang").exists():
+            (self.folder / "hung").touch()
+            time.sleep(0.1)
+        with contextlib.suppress(FileNotFoundError):
+            (self.folder / f"die-at-{self.steps}").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.shown += 0.5
+        return self.shown, 1.0, bool(self.shown[0] == 2), False, {}
 
 
 class Quiz(gymnasium.Env):

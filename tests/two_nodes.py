@@ -1,4 +1,4 @@
-"""Runs a sweep on a Ray cluster of two nodes, and kills one midway. `test_cluster.py` runs it with no network."""
+"""Sweeps and trains on two Ray nodes, and kills one midway. `test_cluster.py` runs it with no network."""
 
 import fcntl
 import json
@@ -31,11 +31,20 @@ try:
     # The nodes start outside the project's folder, so they find its module only if it is sent.
     Path("gate").touch()
     second = cluster.add_node(**small)
-    with start("sweep", "study.yaml", "--out", "../remote", "--ray", cluster.address, cwd="project") as driver:
+    flags = f"--env slow:Slow --env-option folder={Path.cwd()} --steps 400 --agent.envs 2 --agent.prefill-steps 100"
+    flags += f" --eval-episodes 2 --out ../spread --ray {cluster.address}"
+    Path("hang").touch()
+    with (
+        start("sweep", "study.yaml", "--out", "../remote", "--ray", cluster.address, cwd="project") as driver,
+        start("train", "dqn", *flags.split(), "--env-workers", 2, cwd="project") as trainer,
+    ):
+        wait_for(Path("hung").exists, trainer)
         wait_for(lambda: sum(bool(checkpoints(point)) for point in Path("remote").glob("*")) == 2, driver)
+        Path("hang").unlink()
         cluster.remove_node(second, allow_graceful=False)
         Path("gate").unlink()
         said["sweep"] = driver.communicate()[1], driver.returncode
+        said["train"] = trainer.communicate()[1], trainer.returncode
 finally:
     cluster.shutdown()
     for child in psutil.Process().children(recursive=True):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxdaw
-from jaxdaw.envs.host.subprocesses import open_vector_env
+from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import open_env, with_info
 
@@ -38,7 +38,7 @@ def test_episode_ends_rewards_lives_and_screens_match_gymnasiums_single_environm
 def test_many_copies_on_threads_play_as_single_ones_do():
     options = {"sticky": True, "flicker": 0.5, "stack": 2, "max_steps": 170, "threads": 2}
     env, games = with_info(open_env("atari-fast/Breakout", options), ("lives", "other")), []
-    for copies in (open_vector_env(env, 2, 0), SyncVectorEnv(env, 2)):
+    for copies in (Placement(env, 0).open(2), SyncVectorEnv(env, 2)):
         with contextlib.closing(copies):
             rng, _ = np.random.default_rng(0), copies.reset([7, 2**32 - 1])
             steps = [copies.step(rng.integers(4, size=2), cut=tick == 20) for tick in range(400)]

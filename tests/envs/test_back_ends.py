@@ -15,7 +15,7 @@ from toy_envs import Counting
 
 from jaxdaw import check_env
 from jaxdaw.envs.compiled import CompiledEnv
-from jaxdaw.envs.host.subprocesses import open_vector_env
+from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.registry import open_env
 
 KEY = jax.random.key(0)
@@ -66,7 +66,7 @@ def steps_of(source, workers=0, cuts=()):
             state, step = env.step(jax.random.split(KEY), state, jnp.array([action]), count in cuts)
             yield step
         return
-    with contextlib.closing(open_vector_env(env, 3, workers)) as copies:
+    with contextlib.closing(Placement(env, workers).open(3)) as copies:
         copies.reset([0, 1, 2])
         for count, action in enumerate(ACTIONS):
             yield jax.tree.map(lambda rows: rows[2], copies.step(np.array([1, 0, action]), count in cuts))

@@ -17,7 +17,7 @@ from toy_envs import Counting, Faulty, HostCounting
 
 import jaxdaw
 from jaxdaw.core.keys import Stream
-from jaxdaw.envs.host.subprocesses import open_vector_env
+from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.registry import open_env
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.evaluator import Evaluator
@@ -34,7 +34,7 @@ def planned(env, preset="ppo", **options):
 
 def counted(env):
     """The observation, reward and score of each of three steps."""
-    with contextlib.closing(open_vector_env(env, 1, 0)) as copy:
+    with contextlib.closing(Placement(env, 0).open(1)) as copy:
         copy.reset([0])
         steps = (copy.move(np.zeros(1, int), np.ones(1, bool)).reached for _ in range(3))
         return np.array([(x.observation[0].ravel()[-1], x.reward[0], copy.scores()[0]) for x in steps]).T.tolist()
@@ -174,7 +174,7 @@ def test_a_worker_reports_scores_and_an_exit():
         return wrappers.ClipReward(Faulty("exits"), 0, 0.5)
 
     Path("broken").touch()
-    with contextlib.closing(open_vector_env(open_env(make), 1, workers=1)) as copy:
+    with contextlib.closing(Placement(open_env(make), workers=1).open(1)) as copy:
         copy.reset([0])
         for _ in range(19):
             assert (copy.step(np.zeros(1, int), False).reached.reward, copy.scores()) == (0.5, 1)

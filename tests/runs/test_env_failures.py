@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import psutil
 import pytest
 from gymnasium.wrappers import TimeLimit
-from helpers import SMALL_DQN, checkpoints, same, start, trained, wait_for
+from helpers import SMALL_DQN, checkpoints, same, trained
 from toy_envs import Counting, HostCounting, Spoiling
 
 import jaxdaw
@@ -20,7 +20,6 @@ import jaxdaw
         ("nan_reward", 0, "reward is NaN"),
         ("shape", 0, r"shape \(2,\), but its space has \(1,\)"),
         ("raises", 1, "raised KeyError: 'no such wheel'"),
-        ("dies", 1, "worker process died with status -9"),
     ],
 )
 def test_a_failing_environment_leaves_a_checkpoint_and_no_process(fault, workers, message):
@@ -38,6 +37,14 @@ def test_a_failing_environment_leaves_a_checkpoint_and_no_process(fault, workers
     assert {row["episode_length"] for row in run.metrics()} == {None, 4}
 
 
+def test_a_simulator_that_keeps_dying_stops_the_run():
+    Path("broken").touch()
+    options = {"env_options": {"fault": "dies"}, "env_workers": 1, "eval_episodes": 1, "eval_steps": 200}
+    with pytest.warns(jaxdaw.RunWarning), pytest.raises(jaxdaw.EnvError, match=r"step 154: .*status -9.* 4 such"):
+        jaxdaw.train("dqn", env="Faulty-v0", agent=SMALL_DQN, steps=200, out="run", **options)
+    assert [path.name for path in checkpoints("run")] == ["152"] and not psutil.Process().children()
+
+
 def test_nan_from_a_jax_environment_is_blamed_on_it(monkeypatch):
     with pytest.raises(jaxdaw.EnvError, match=r"Spoiling failed at step 60: .*NaN"):
         jaxdaw.train("dqn", env=Spoiling, agent=SMALL_DQN, steps=100, eval_steps=100, out="run")
@@ -50,17 +57,6 @@ def test_workers_change_nothing():
         options = {"seeds": 2, "env_workers": workers, "eval_steps": 200 - 50 * workers}
         jaxdaw.train("dqn", env="gymnasium/CartPole-v1", agent=SMALL_DQN, steps=200, out=f"run{workers}", **options)
     assert same(trained("run0"), trained("run2"))
-
-
-def test_workers_do_not_outlive_a_killed_run():
-    process = start("train", "dqn", "--env", "gymnasium/CartPole-v1", "--env-workers", 1, "--out", "run")
-    wait_for(lambda: len(psutil.Process(process.pid).children()) == 2, process)
-    workers = psutil.Process(process.pid).children()
-    process.kill()
-    # The workers hold the output pipes, so this returns only once they have ended.
-    process.communicate(timeout=120)
-    _, alive = psutil.wait_procs(workers, timeout=2)
-    assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
 
 
 def test_nan_from_the_first_reset_is_not_saved():

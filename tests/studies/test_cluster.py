@@ -12,8 +12,9 @@ import yaml
 from helpers import ROOT, SMALL_DQN, arrays, same
 
 import jaxdaw
+from jaxdaw.envs.host.modules import pack_module
 from jaxdaw.studies.sweeps.cluster import _Outpost
-from jaxdaw.studies.sweeps.shipping import pack_module, unpack
+from jaxdaw.studies.sweeps.shipping import unpack
 
 # Ray contacts outside addresses as it starts, so it gets a network namespace that has only loopback.
 ISOLATED = ["unshare", "--map-root-user", "--net"]
@@ -37,6 +38,7 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
     Path("project").mkdir()
     Path("project/mine.py").write_text("from helper import Task\n")
     Path("project/helper.py").write_text("from toy_envs import Gated as Task\n")
+    Path("project/slow.py").write_text("import toy_envs\nclass Slow(toy_envs.Dawdling): pass\n")
     values = {"base": "dqn", "env": "mine:Task", "steps": 1000, "agent": SMALL_DQN, "checkpoint_seconds": 0}
     values |= {"log_steps": 100, "eval_steps": 200, "outputs_at_evaluations": True}
     monkeypatch.setenv("GATE", str(Path("gate").resolve()))
@@ -52,6 +54,9 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
     for case in ("silent", "closed"):
         assert "Cannot reach a Ray cluster" in said[case][0] and said[case][1] == 2
     assert said["sweep"][1] == 0 and re.search(r"node was lost.*goes on from step [1-9]", said["sweep"][0]), said
+    words, status = said["train"]
+    assert status == 0 and "on 2 of Ray's nodes" in words and re.search("node was lost.*the run goes on", words), words
+    assert {row["episode_length"] for row in jaxdaw.load("spread").metrics()} == {None, 4}
     for row in local.rows:
         ours, theirs = (Path(side, row["point"]) for side in ("local", "remote"))
         assert same(arrays(ours), arrays(theirs)) and (theirs / "learning_curve.png").exists()

@@ -54,7 +54,7 @@ def train(parsed: argparse.Namespace) -> int:
     from jaxdaw.cli.progress import progress_display
 
     with progress_display() as show:
-        run = jaxdaw.train(config, out=parsed.out, callback=show)
+        run = jaxdaw.train(config, out=parsed.out, ray=parsed.ray, callback=show)
     return _close(run)
 
 
@@ -63,7 +63,7 @@ def resume(parsed: argparse.Namespace) -> int:
     _prepare_jax(parsed.device)
     from jaxdaw.cli.progress import progress_display
 
-    changes = {name: getattr(parsed, name) for name in ("steps", "device", "checkpoint_seconds")}
+    changes = {name: getattr(parsed, name) for name in ("steps", "device", "checkpoint_seconds", "ray")}
     with progress_display() as show:
         run = jaxdaw.resume(parsed.folder, callback=show, **changes)
     return _close(run)

@@ -98,6 +98,8 @@ def _parser(config: Config) -> argparse.ArgumentParser:
     resume.add_argument("--steps", metavar="N", help="A new total budget. Schedules keep their first length.")
     resume.add_argument("--device", help="auto, cpu, gpu, or chosen ones such as gpu:0,1.")
     resume.add_argument("--checkpoint-seconds", metavar="T", help="Seconds between checkpoints.")
+    for each in (train, resume):
+        each.add_argument("--ray", metavar="ADDRESS", help="Step a Gymnasium environment on this Ray cluster's nodes.")
 
     baseline = command("baseline", commands.baseline)
     baseline.add_argument(

@@ -8,6 +8,7 @@ import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -45,11 +46,12 @@ def run_loop(
     callback: Callback | None,
     started: float,
     origin: Origin | None,
+    ray: Any,
 ) -> None:
     """Trains from `checkpoint`, or from the start, to the end of the budget. `logs` are those up to the checkpoint."""
     stopwatch = Stopwatch(folder.read_summary().get("seconds", {}), started)
     with contextlib.ExitStack() as cleanup:
-        # Waiting for a worker can always be interrupted, and killing this process would leave a hung one behind.
+        # Waiting for a local worker can always be interrupted.
         watchdog = Watchdog(cleanup, needed=not (plan.config.env_workers and isinstance(plan.env, HostEnv)))
         stop = cleanup.enter_context(stop_requests())
         if plan.config.debug:
@@ -57,7 +59,7 @@ def run_loop(
         try:
             with stopwatch.timing("compile"):
                 pool = SeedPool(plan, checkpoint, cleanup, origin)
-            _Loop(pool, Recorder(folder, pool, stopwatch, cleanup, logs), stop, watchdog, callback).run()
+            _Loop(pool, Recorder(folder, pool, stopwatch, cleanup, logs), stop, watchdog, callback).run(ray)
         except _CallbackFailed as wrapper:
             raise wrapper.error from wrapper.error.__cause__
         except OSError as error:
@@ -96,11 +98,11 @@ class _Loop:
         self.unseen: list[SeedEvaluation] = []
         """Those that the callback has yet to be shown."""
 
-    def run(self) -> None:
+    def run(self, ray: Any) -> None:
         pool, recorder = self.pool, self.recorder
         recorder.write_summary(finished=False)
         try:
-            self._train()
+            self._train(ray)
         except EnvError as error:
             raise self._after_env_failure(error) from error
         except KeyboardInterrupt as interruption:
@@ -125,12 +127,12 @@ class _Loop:
             f"Stopped at step {self.recorder.step:,}{how}. Continue with `{self.folder.resume_command}`."
         )
 
-    def _train(self) -> None:
+    def _train(self, ray: Any) -> None:
         pool, plan = self.pool, self.plan
         if self._is_at_end() and not self._owes_evaluation():
             return
         with self.stopwatch.timing("compile"):
-            pool.start(self.stop)
+            pool.start(self.stop, ray)
         # A signal or a failing environment may have cut short the evaluation at this checkpoint.
         self._evaluate_if_due()
         if pool.origin:

@@ -1,5 +1,6 @@
 """Starting and continuing runs. All checks come before the folder is touched."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -10,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.agents.common.hooks import Tabulated
+from jaxdaw.core.cluster import joined
 from jaxdaw.core.hooks import implements
+from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.best import has_reached
 from jaxdaw.runs.execution.devices import check_fits
@@ -46,6 +49,7 @@ def train(
     *,
     out: str | os.PathLike | None = None,
     callback: Callback | None = None,
+    ray: str | None = None,
     **options: Any,
 ) -> Run:
     """Trains a preset, a YAML file or an agent's settings, and returns the stored run.
@@ -53,6 +57,7 @@ def train(
     `env` is an id, a function that makes an environment, or a JAX environment. `options` are settings,
     such as `steps=50_000` or `agent={"gamma": 0.9}`, or Python objects that the agent accepts, such as
     `optimiser=optax.adamw(1e-3)`. `init_from` is a run, or its folder, whose weights this one starts from.
+    `ray` is the address of a cluster, whose nodes then step a Gymnasium environment.
     """
     require_posix()
     started = time.monotonic()
@@ -63,12 +68,14 @@ def train(
     warn_of_inert_settings(plan, objects)
     if config.steps > config.horizon:
         _warn_of_zero_rates(config)
-    folder = Folder.create(out, f"{config.agent.name}-{plan.env.name}")
-    with folder.locked():
+    with (
+        _cluster(ray, plan) as cluster,
+        (folder := Folder.create(out, f"{config.agent.name}-{plan.env.name}")).locked(),
+    ):
         tabulated = config.seed_values if implements(plan.agent, Tabulated) else ()
         folder.require_unused(results_name(seed, config.seeds) for seed in tabulated)
         _prepare(folder, config, None)
-        run_loop(plan, folder, None, {}, callback, started, origin)
+        run_loop(plan, folder, None, {}, callback, started, origin, cluster)
     return load(folder.path, **objects)
 
 
@@ -80,11 +87,13 @@ def resume(
     device: str | None = None,
     checkpoint_seconds: float | None = None,
     callback: Callback | None = None,
+    ray: str | None = None,
     **objects: Any,
 ) -> Run:
     """Continues a run from its last whole checkpoint. `steps` is a new total budget.
 
-    `objects` are the Python objects that the run was started with, if any.
+    `objects` are the Python objects that the run was started with, if any. `ray` is as for `train`, and is
+    not stored.
     """
     require_posix()
     started, folder = time.monotonic(), Folder.existing(path)
@@ -121,9 +130,23 @@ def resume(
         if config.steps > max(stored.steps, horizon):
             _warn_of_zero_rates(config, folder, config.steps - (checkpoint.step if checkpoint else 0))
         logs = _checked_logs(folder, checkpoint) if checkpoint else {}
-        _prepare(folder, plan.config, checkpoint)
-        run_loop(plan, folder, checkpoint, logs, callback, started, origin)
+        with _cluster(ray, plan) as cluster:
+            _prepare(folder, plan.config, checkpoint)
+            run_loop(plan, folder, checkpoint, logs, callback, started, origin, cluster)
     return load(folder.path, **objects)
+
+
+def _cluster(address: str | None, plan: Plan) -> contextlib.AbstractContextManager[Any]:
+    if address is None:
+        return contextlib.nullcontext()
+    if not isinstance(plan.env, HostEnv):
+        raise InputError(
+            f"ray spreads the copies of a Gymnasium environment, and {plan.env.name} is not one. "
+            "To spread whole runs, use `jaxdaw sweep`."
+        )
+    if plan.config.env_workers == 0 and plan.config.chosen.get("env_workers"):
+        raise InputError("ray is set, but env_workers = 0 keeps the environment in this process. Leave one out.")
+    return joined(address)
 
 
 def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None) -> None:

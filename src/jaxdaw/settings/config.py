@@ -51,7 +51,9 @@ class Config:
     checkpoint_replay: bool = setting(True, "Save replay in checkpoints. Without it, a resumed run fills it anew.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
     device: str = setting("auto", "auto, cpu, gpu, or chosen ones such as gpu:0,1.")
-    env_workers: int = setting(0, "Subprocesses that step a Gymnasium environment.", at_least=0, at_most=1024)
+    env_workers: int | None = setting(
+        None, "Subprocesses that step a Gymnasium environment. Unset, a slow one gets some.", at_least=0, at_most=1024
+    )
     env_info: tuple[str, ...] = setting((), "Entries of the environment's info, whose means go in metrics.csv.")
     action_masks: bool = setting(True, "Use the environment's action masks, if it has any.")
     outputs_at_evaluations: bool = setting(False, "Write pictures, such as the tree's, at every evaluation too.")

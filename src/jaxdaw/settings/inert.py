@@ -79,7 +79,8 @@ def _run(config: Config, task: Task) -> Rules:
     fits_once = config.data is not None and isinstance(agent, Distil | TreeSearch)
     yield fits_once, "steps schedule_steps log_steps eval_steps", _FITTED
     yield not config.wandb, "wandb_*", "wandb is off"
-    yield not task.on_host, "env_workers", "a JAX environment is stepped inside the compiled program"
+    idle_workers = bool(config.env_workers) and not task.on_host
+    yield idle_workers, "env_workers", "a JAX environment is stepped inside the compiled program"
     yield not task.masks, "action_masks", "the environment has no action masks"
     yield isinstance(agent, PPO | PQN | Distil | TreeSearch), "checkpoint_replay", f"{agent.name} has no replay"
     draws = task.draws_outputs or _draws(agent, config)

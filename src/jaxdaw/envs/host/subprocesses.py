@@ -1,113 +1,123 @@
-"""Spreads copies of a Gymnasium environment over subprocesses.
+"""Workers on this machine, each of which steps some copies of a Gymnasium environment.
 
-Workers are fresh interpreters: forking is unsafe once JAX has threads, and `multiprocessing` would run the
-user's script again. A worker ends when its connection closes, so none outlives a killed run.
+Forking is unsafe once JAX has threads, and `multiprocessing` would run the user's script again. So one fresh
+interpreter, the foreman, imports jaxdaw and forks the workers. It reports their deaths, and ends them when its
+standard input closes, so none outlives a killed run.
 """
 
 import contextlib
 import multiprocessing
-import operator
+import os
+import pickle
+import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
-import cloudpickle
-import jax
 import numpy as np
 
-from jaxdaw.core.steps import Percept, Step
-from jaxdaw.envs.host.source import HostEnv
-from jaxdaw.envs.host.sync import SyncVectorEnv
-from jaxdaw.envs.protocol import VectorEnv
+from jaxdaw.envs.host.shares import Request, WorkerLost, divided
+from jaxdaw.envs.host.sync import AsEnvError, SyncVectorEnv
 from jaxdaw.errors import EnvError
 
 _SECONDS_TO_CLOSE = 2
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from jaxdaw.envs.host.subprocesses import serve; serve()"
 
 
-class SubprocessVectorEnv:
-    """It gives the same results as `SyncVectorEnv`."""
+class Subprocesses:
+    """A `Crew`. `source` is a pickled `HostEnv`."""
 
-    def __init__(self, source: HostEnv, count: int, workers: int) -> None:
-        self.shares = np.array_split(np.arange(count), min(workers, count))
-        self.processes: list[subprocess.Popen] = []
-        self.connections: list[Connection] = []
-        try:
-            for _ in self.shares:
-                self._start()
-            self._ask([(cloudpickle.dumps(source), len(share)) for share in self.shares])
-        except BaseException:
-            self.close()
-            raise
-
-    def reset(self, seeds: Sequence[int]) -> Percept:
-        return self._ask([("reset", [seeds[row] for row in share]) for share in self.shares])
-
-    def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
-        return self._ask([("move", actions[share], active[share]) for share in self.shares])
-
-    def step(self, actions: np.ndarray, cut: bool) -> Step:
-        return self._ask([("step", actions[share], cut) for share in self.shares])
-
-    def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:
-        rows = (jax.tree.map(operator.itemgetter(share), (reached, ended, seeds)) for share in self.shares)
-        return self._ask([("restart", *own) for own in rows]) if ended.any() else reached
-
-    def scores(self) -> np.ndarray:
-        return self._ask([("scores",)] * len(self.shares))
-
-    def close(self) -> None:
-        for connection in self.connections:
-            connection.close()
-        for process in self.processes:
-            try:
-                process.wait(_SECONDS_TO_CLOSE)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
-
-    def _start(self) -> None:
-        ours, theirs = multiprocessing.Pipe()
-        self.connections.append(ours)
-        with theirs:
-            command = [sys.executable, "-c", _BOOTSTRAP, str(theirs.fileno()), *sys.path]
+    def __init__(self, source: bytes, count: int, workers: int) -> None:
+        self.counts = divided(count, [1] * min(workers, count))
+        self.connections, theirs = zip(*(multiprocessing.Pipe() for _ in self.counts), strict=True)
+        descriptors = [connection.fileno() for connection in theirs]
+        self.foreman = subprocess.Popen(
+            [sys.executable, "-c", _BOOTSTRAP, ",".join(map(str, descriptors)), *sys.path],
+            stdin=subprocess.PIPE,
+            pass_fds=descriptors,
+            # An environment that uses JAX would otherwise take most of a GPU in each worker.
+            env=os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
             # A session of its own keeps Ctrl-C from killing a worker before the checkpoint is written.
-            self.processes.append(subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True))
+            start_new_session=True,
+        )
+        for connection in theirs:
+            connection.close()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.ask([(source, own) for own in self.counts])
+            on_failure.pop_all()
 
-    def _ask(self, requests: list[tuple]) -> Any:
+    def ask(self, requests: Sequence[Request]) -> list[Any]:
         for connection, request in zip(self.connections, requests, strict=True):
             with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
                 connection.send(request)
-        answers = list(map(_answer, self.connections, self.processes))
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *answers)
+        answers = list(map(_answer, self.connections))
+        if (status := self.foreman.poll()) is not None:
+            raise _death(status)
+        return answers
+
+    def close(self) -> None:
+        if self.connections[0].closed:
+            return
+        for connection in self.connections:
+            connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.foreman.communicate(timeout=_SECONDS_TO_CLOSE)
+        with contextlib.suppress(OSError):
+            os.killpg(self.foreman.pid, signal.SIGKILL)
+        self.foreman.wait()
 
 
-def open_vector_env(source: HostEnv, count: int, workers: int) -> VectorEnv:
-    if workers:
-        return SubprocessVectorEnv(source, count, workers)
-    return source.vectorised(count, source.spaces.info_names) if source.vectorised else SyncVectorEnv(source, count)
-
-
-def _answer(connection: Connection, process: subprocess.Popen) -> Any:
+def _answer(connection: Connection) -> Any:
     try:
         answer = connection.recv()
-    except (EOFError, OSError):
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_SECONDS_TO_CLOSE)
-        raise EnvError(f"its worker process died with status {process.returncode}") from None
+    except (EOFError, OSError, pickle.UnpicklingError):
+        raise WorkerLost("its worker process died") from None
     if isinstance(answer, EnvError):
         raise answer
     return answer
 
 
+def _death(status: int) -> WorkerLost:
+    return WorkerLost(f"its worker process died with status {status}")
+
+
 def serve() -> None:
-    """A worker's whole life."""
-    with Connection(int(sys.argv[1])) as connection, contextlib.suppress(EOFError, OSError):
+    """The foreman's whole life."""
+    connections, by_pid = [Connection(int(number)) for number in sys.argv[1].split(",")], {}
+    for own in connections:
+        if not (pid := os.fork()):
+            for other in set(connections) - {own}:
+                other.close()
+            _work(own)
+            return
+        by_pid[pid] = own
+    threading.Thread(target=_end_with_the_run, daemon=True).start()
+    while by_pid:
+        pid, status = os.wait()
+        with by_pid.pop(pid) as connection, contextlib.suppress(OSError):
+            connection.send(_death(os.waitstatus_to_exitcode(status)))
+    os.killpg(0, signal.SIGKILL)  # What a dead simulator had started goes too.
+
+
+def _end_with_the_run() -> None:
+    os.read(0, 1)
+    time.sleep(_SECONDS_TO_CLOSE)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _work(connection: Connection) -> None:
+    np.random.seed()  # Or simulators that draw from the global stream would all draw the same.
+    with connection, contextlib.suppress(EOFError, OSError):
         try:
-            source, count = connection.recv()
-            with contextlib.closing(SyncVectorEnv(cloudpickle.loads(source), count)) as copies:
+            pickled, count = connection.recv()
+            with AsEnvError():
+                source = pickle.loads(pickled)
+            with contextlib.closing(SyncVectorEnv(source, count)) as copies:
                 connection.send(None)
                 while True:
                     method, *arguments = connection.recv()

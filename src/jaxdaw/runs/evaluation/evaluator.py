@@ -3,7 +3,6 @@
 Every episode has a copy of the environment to itself. Keeping the first to finish would favour short ones.
 """
 
-import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -17,8 +16,9 @@ from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds, stream_key
 from jaxdaw.core.steps import Episodes, Step
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.host.placement import Losses, Placement
+from jaxdaw.envs.host.shares import WorkerLost
 from jaxdaw.envs.host.source import HostEnv
-from jaxdaw.envs.host.subprocesses import open_vector_env
 from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.policies.loaded import act
@@ -75,17 +75,17 @@ class Evaluator:
         max_steps: int,
         *,
         greedy: bool = True,
-        workers: int = 0,
+        placement: Placement | None = None,
         stop: threading.Event | None = None,
         device: Any = None,
     ) -> None:
         self.env, self.episodes, self.max_steps, self.greedy = env, episodes, max_steps, greedy
-        self.stop, self.device, self.workers = stop, device, workers
-        on_host = isinstance(env, HostEnv)
-        self.width = 1 if on_host and env.alone else min(episodes, MAX_HOST_COPIES)
+        self.stop, self.device, host = stop, device, env if isinstance(env, HostEnv) else None
+        self.placement = host and (placement or Placement(host))
+        self.width = 1 if host and host.alone else min(episodes, MAX_HOST_COPIES)
         # Copies are kept, unless training needs the only one back, or they would carry state into the next score.
-        keeps = on_host and not (env.alone or env.treatment.keeps_state)
-        self.copies = open_vector_env(env, self.width, workers) if keeps and isinstance(env, HostEnv) else None
+        self.keeps = host is not None and not (host.alone or host.treatment.keeps_state)
+        self.copies = self.placement.open(self.width) if self.placement and self.keeps else None
 
     def __call__(self, policy: Policy, seed: int, stream: Stream, tick: int = 0, least_steps: int = 0) -> Episodes:
         """Plays as many episodes again, until they add up to `least_steps`."""
@@ -102,19 +102,26 @@ class Evaluator:
             self._play_compiled(policy, 0, stream, 0, max_steps=0)
 
     def close(self) -> None:
-        if self.copies is not None:
-            self.copies.close()
+        copies, self.copies = self.copies, None
+        if copies is not None:
+            copies.close()
 
     def _play(self, policy: Policy, seed: int, stream: Stream, tick: int) -> Episodes:
-        if isinstance(self.env, CompiledEnv):
+        if self.placement is None:
             return self._play_compiled(policy, seed, stream, tick, self.max_steps)
-        with contextlib.ExitStack() as stack:
-            copies = self.copies or stack.enter_context(
-                contextlib.closing(open_vector_env(self.env, self.width, self.workers))
-            )
-            stack.enter_context(jax.default_device(self.device))
-            rounds = list(self._play_host(copies, jax.device_put(policy, self.device), seed, stream, tick))
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.episodes], *rounds)
+        losses, policy = Losses(self.env.name), jax.device_put(policy, self.device)
+        while True:
+            self.copies = self.copies or self.placement.open(self.width)
+            try:
+                with jax.default_device(self.device):
+                    rounds = list(self._play_host(self.copies, policy, seed, stream, tick))
+                return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.episodes], *rounds)
+            except WorkerLost as loss:
+                self.close()
+                losses.bear(loss, tick, "in an evaluation", "The same episodes are played again.")
+            finally:
+                if not self.keeps:
+                    self.close()
 
     def _play_compiled(self, policy: Policy, seed: int, stream: Stream, tick: int, max_steps: int) -> Episodes:
         static = {"env": self.env, "episodes": self.episodes, "greedy": self.greedy}

@@ -20,8 +20,8 @@ from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.steps import Percept, Step, blank_step, repeated
 from jaxdaw.envs.host.alone import ReopeningCopy
-from jaxdaw.envs.host.source import HostEnv
-from jaxdaw.envs.host.subprocesses import open_vector_env
+from jaxdaw.envs.host.placement import Losses, Placement
+from jaxdaw.envs.host.shares import WorkerLost
 from jaxdaw.runs.execution.program import Program, State
 from jaxdaw.runs.execution.seed_batch import SeedBatch, over_seeds, row_of
 
@@ -32,23 +32,60 @@ _MAX_PACKED = 4096
 class HostDriver:
     """Advances a batch. It starts new episodes, since those in flight cannot be checkpointed."""
 
-    def __init__(self, batch: SeedBatch, env: HostEnv, workers: int) -> None:
+    def __init__(self, batch: SeedBatch, placement: Placement) -> None:
         self.batch, self.tick = batch, int(np.asarray(batch.states.tick)[0])
-        envs = batch.program.copies
-        seeds = [value for seed in batch.seeds for value in host_seeds(seed, Stream.TRAINING, self.tick, envs)]
-        self.action_shape = (len(seeds), *env.spaces.action.shape)
-        open_copies = functools.partial(open_vector_env, env, len(seeds), workers)
-        self.copies = ReopeningCopy(open_copies) if env.alone else open_copies()
+        self.placement, self.losses = placement, Losses(placement.source.name)
+        self.action_shape = (len(batch.seeds) * batch.program.copies, *placement.source.spaces.action.shape)
         with contextlib.ExitStack() as on_failure:
+            percept = self._open()
             on_failure.callback(self.close)
-            self._begin(self.copies.reset(seeds))
+            self._begin(percept)
             on_failure.pop_all()
 
     def advance(self, ticks: int) -> None:
         """If an environment fails, the batch is left whole, at the last tick that was completed."""
+        end = self.tick + ticks
+        while True:
+            try:
+                return self._advance(end - self.tick)
+            except WorkerLost as loss:
+                # A tick needs a true step from every copy, so the others' episodes cannot go on either.
+                self._bear(loss)
+                self._restart(self._open())
+
+    def make_way(self) -> None:
+        if isinstance(self.copies, ReopeningCopy):
+            self.copies.close()
+
+    def close(self) -> None:
+        self.copies.close()
+
+    def _open(self) -> Percept:
+        envs = self.batch.program.copies
+        seeds = [value for seed in self.batch.seeds for value in host_seeds(seed, Stream.TRAINING, self.tick, envs)]
+        open_copies = functools.partial(self.placement.open, len(seeds))
+        while True:
+            self.copies = ReopeningCopy(open_copies) if self.placement.source.alone else open_copies()
+            try:
+                return self.copies.reset(seeds)
+            except WorkerLost as loss:
+                self._bear(loss)
+            except BaseException:
+                self.close()
+                raise
+
+    def _bear(self, loss: WorkerLost) -> None:
+        self.close()
+        when = f"at step {self.tick * self.batch.program.shape.envs:,}"
+        self.losses.bear(loss, self.tick, when, "The episodes in flight start again, and the run goes on.")
+
+    def _restart(self, start: Percept) -> None:
+        states = jax.device_put(self.batch.states, self.batch.device)
+        self.batch.states, self.orders = _begin(self.batch.program, states, start)
+
+    def _advance(self, ticks: int) -> None:
         if isinstance(self.copies, ReopeningCopy) and not self.copies.is_open and (start := self.copies.reopen()):
-            states = jax.device_put(self.batch.states, self.batch.device)
-            self.batch.states, self.orders = _begin(self.batch.program, states, start)
+            self._restart(start)
         elif self.orders[1] is not None:  # The end of a stage may have changed them.
             self.orders = _fresh_orders(self.batch.program, self.batch.states)
         moving, learned = self._packed()
@@ -67,13 +104,6 @@ class HostDriver:
         finally:
             # The small arrays stay on the host, where the next chunk packs them again.
             self.batch.states = self.wire.unpack(*([np.array(words), *rest] for words, *rest in (moving, learned)))
-
-    def make_way(self) -> None:
-        if isinstance(self.copies, ReopeningCopy):
-            self.copies.close()
-
-    def close(self) -> None:
-        self.copies.close()
 
     def _step(self, actions: np.ndarray, restarts: UInt32[Array, "2 seeds copies"]) -> Step:
         abandoned, seeds = np.asarray(restarts)

@@ -20,6 +20,7 @@ from jaxdaw.core.outputs import MAIN_POLICY, Trial
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.spaces import Box
 from jaxdaw.datasets.description import describe
+from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.networks.encoder import describe_encoders
@@ -79,10 +80,15 @@ class SeedPool:
         spare = traits(self.plan.config.agent).spare_policies
         return {name: policy for name, policy in self.policies[seed].items() if name not in spare}
 
-    def start(self, stop: threading.Event) -> None:
+    def start(self, stop: threading.Event, ray: Any) -> None:
         """Opens host environments and compiles, so that `advance` and `evaluate` only run."""
-        config, env = self.plan.config, self.plan.env
-        how = {"greedy": config.eval_greedy, "workers": config.env_workers, "stop": stop}
+        config, env, placement = self.plan.config, self.plan.playable if self.plan.config.has_env else None, None
+        if isinstance(env, HostEnv):
+            placement = Placement(env, config.env_workers, config.steps * config.seeds * (not config.debug), ray)
+        if placement and self.trains_on_host:
+            self.driver: Driver = HostDriver(self.batches[0], placement)
+            self.cleanup.callback(self.driver.close)
+        how = {"greedy": config.eval_greedy, "placement": placement, "stop": stop}
         self.evaluators: dict[int, Evaluator] = {}
         for device in dict.fromkeys(device for _, device in self.shares if config.has_env):
             evaluator = Evaluator(
@@ -94,11 +100,8 @@ class SeedPool:
                 evaluator.compile(policy, Stream.EVALUATION)
         for job in self.compiling:
             job.result()
-        if isinstance(env, HostEnv) and self.trains_on_host:
-            self.driver: Driver = HostDriver(self.batches[0], env, config.env_workers)
-        else:
+        if not self.trains_on_host:
             self.driver = CompiledDriver(self.batches, self.tick, self._map)
-        self.cleanup.callback(self.driver.close)
 
     def advance(self, ticks: int) -> None:
         try:

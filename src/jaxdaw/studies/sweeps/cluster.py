@@ -3,25 +3,24 @@
 import contextlib
 import os
 import shutil
-import socket
 import tempfile
-import threading
 import time
 import warnings
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-from jaxdaw.errors import InputError, RunError, RunWarning, import_extra
+from jaxdaw.core.cluster import joined
+from jaxdaw.envs.host.modules import Files, pack_module
+from jaxdaw.errors import RunError, RunWarning
 from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.names import CHECKPOINTS
 from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
-from jaxdaw.studies.sweeps.shipping import Files, pack_module, pack_run, unpack
+from jaxdaw.studies.sweeps.shipping import pack_run, unpack
 from jaxdaw.studies.sweeps.workers import Workers
 
-_SECONDS_TO_JOIN, _MOST_FALSE_STARTS = 20, 5
+_MOST_FALSE_STARTS = 5
 
 
 class _Outpost:
@@ -74,7 +73,8 @@ class _Slot:
 
 class Cluster:
     def __init__(self, address: str, cpus: int, gpus: float) -> None:
-        self.ray, self.borrowed = _join(address)
+        self.connection = contextlib.ExitStack()
+        self.ray = self.connection.enter_context(joined(address))
         self.slots, self.size, self.false_starts = [], (cpus, gpus), 0
         self.outpost = self.ray.remote(num_cpus=cpus, num_gpus=gpus)(_Outpost)
         self.modules: dict[str, Files] = {}
@@ -117,8 +117,7 @@ class Cluster:
         with contextlib.suppress(Exception):
             for slot in self.slots:
                 self.ray.kill(slot.actor)
-        if not self.borrowed:
-            self.ray.shutdown()
+        self.connection.close()
 
     def _hear(self, slot: _Slot) -> list[Event]:
         job = slot.job
@@ -144,41 +143,3 @@ class Cluster:
             slot.job = None
         slot.waiting_for = slot.actor.poll.remote(1.0) if slot.job else None
         return events
-
-
-def _join(address: str) -> tuple[Any, bool]:
-    """Ray, and whether the caller had connected it already.
-
-    Ray would start a cluster for some addresses, and retries for minutes at one that does not answer.
-    """
-    unreachable = f"Cannot reach a Ray cluster at {address}"
-    if address != "auto":
-        try:
-            parts = urlsplit(address if address.startswith("ray://") else f"//{address}")
-            if not parts.hostname or not parts.port:
-                raise ValueError
-            socket.create_connection((parts.hostname, parts.port), timeout=5).close()
-        except ValueError:
-            raise InputError(f"ray is {address!r}, but must be HOST:PORT, ray://HOST:PORT or auto.") from None
-        except OSError as error:
-            raise InputError(f"{unreachable}: {error.strerror or error}.") from None
-    # Under `uv run`, Ray would otherwise upload the whole working folder.
-    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-    ray, outcome = import_extra("ray", "ray", "A Ray cluster"), []
-    if ray.is_initialized():
-        if address != "auto":
-            raise InputError("This process has joined a Ray cluster. Use it with ray='auto', or call ray.shutdown().")
-        return ray, True
-
-    def join() -> None:
-        try:
-            outcome.append(ray.init(address, logging_level="ERROR"))
-        except Exception as error:
-            outcome.append(error)
-
-    thread = threading.Thread(target=join, daemon=True)
-    thread.start()
-    thread.join(_SECONDS_TO_JOIN)
-    if not outcome or isinstance(outcome[0], Exception):
-        raise InputError(f"{unreachable}: {outcome[0] if outcome else 'it does not answer as Ray does'}.")
-    return ray, False

@@ -116,10 +116,10 @@ def _budget(budget: Budget) -> dict[str, Any]:
 
 
 def _agrees(stored: Any, now: Any) -> bool:
-    """Settings that were added since do not count."""
+    """Settings that were added since do not count, and nor does where environments are stepped."""
     if not isinstance(stored, dict) or not isinstance(now, dict):
         return stored == now
-    settings = stored.keys() - {*SWEEPS.stamp, "env_options"}
+    settings = stored.keys() - {*SWEEPS.stamp, "env_options", "env_workers"}
     return stored.get("env_options") == now.get("env_options") and all(_agrees(stored[k], now.get(k)) for k in settings)
 
 
