@@ -139,6 +139,8 @@ class _Loop:
             self._save()  # From here on the source may change or go.
         saved_at = time.monotonic()
         while not self._asked_to_stop() and not self._is_at_end() and pool.healthy:
+            with self.stopwatch.timing("compile"):
+                pool.widen()
             self._chunk()
             if plan.logs_at(pool.tick):
                 self.recorder.log_training()

@@ -1,6 +1,7 @@
 """Seeds that advance together in one compiled call, on one device."""
 
 import functools
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -92,12 +93,19 @@ def state_shapes(program: Program, seeds: int, device: Any) -> State:
     return _init.jitted.eval_shape(*jax.device_put((program, np.zeros(seeds, np.uint32)), device))
 
 
-def compile_advance(program: Program, seeds: int, device: Any) -> None:
-    """Compiles `SeedBatch.advance` from shapes alone, so that it need not wait for the states to be made."""
+def lower_advance(program: Program, seeds: int, device: Any) -> jax.stages.Lowered:
+    """`SeedBatch.advance` from shapes alone, so that compiling need not wait for the states to be made."""
     place = jax.sharding.SingleDeviceSharding(device)
     shapes = state_shapes(program, seeds, device)
     states = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), shapes)
-    _advance.jitted.lower(jax.device_put(program, device), states, jax.device_put(np.int32(0), device)).compile()
+    return _advance.jitted.lower(jax.device_put(program, device), states, jax.device_put(np.int32(0), device))
+
+
+def compile_advance(program: Program, seeds: int, device: Any) -> float:
+    """Returns the seconds that it took."""
+    started = time.monotonic()
+    lower_advance(program, seeds, device).compile()
+    return time.monotonic() - started
 
 
 class SeedBatch:
@@ -107,10 +115,16 @@ class SeedBatch:
         if states is None:
             states = _init(self.program, jax.device_put(np.array(seeds, np.uint32), device))
         self.states: State = jax.device_put(states, device)
+        self._reported: tuple[State | None, dict[int, Report]] = None, {}
 
     def advance(self, ticks: int) -> None:
         count = jax.device_put(np.int32(ticks), self.device)
         self.states = jax.block_until_ready(_advance(self.program, self.states, count))
+
+    def move_to(self, device: Any) -> None:
+        if device is not self.device:
+            self.program, self.states = jax.device_put((self.program, self.states), device, may_alias=False)
+            self.device = device
 
     def refill(self, states: State) -> None:
         self.states = _refill(self.program, jax.device_put(states, self.device))
@@ -120,8 +134,10 @@ class SeedBatch:
         self.states = _inherit(self.program, self.states, jax.device_put(stacked, self.device))
 
     def reports(self) -> dict[int, Report]:
-        reports = jax.device_get(_report(self.program, self.states))
-        return {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
+        if self._reported[0] is not self.states:
+            reports = jax.device_get(_report(self.program, self.states))
+            self._reported = self.states, {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
+        return self._reported[1]
 
     def change_agents(self, change: Callable[[Any], Any], seeds: Collection[int]) -> None:
         """Replaces the agent's state of each of `seeds` by a function of it, on the host."""

@@ -12,6 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from jaxdaw.agents.common.hooks import ChecksRewards, TrainsPoliciesLate, stage_hook
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
@@ -28,9 +30,10 @@ from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.execution.best import VALIDATION_TICK, BestPolicies, Validation, has_reached, mean_return
 from jaxdaw.runs.execution.devices import find_devices, optional_paths
-from jaxdaw.runs.execution.drivers import CompiledDriver, Driver
+from jaxdaw.runs.execution.drivers import CompiledDriver, CoreDriver, Driver
 from jaxdaw.runs.execution.health import divergence
 from jaxdaw.runs.execution.host_driver import HostDriver
+from jaxdaw.runs.execution.lanes import lane_for
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, compile_advance, split_seeds, state_shapes
@@ -49,10 +52,8 @@ class SeedPool:
         self.origin_record = checkpoint.manifest.get("origin") if checkpoint else origin and origin.record
         self.on_host = isinstance(plan.env, HostEnv)
         self.trains_on_host = self.on_host and plan.dataset is None
-        self.shares = split_seeds(
-            plan.config.seed_values, find_devices(plan.config.device), on_host=self.trains_on_host
-        )
-        self.threads = cleanup.enter_context(ThreadPoolExecutor(max(core_count(), len({d for _, d in self.shares}))))
+        devices = find_devices(plan.config.device)
+        self.shares = split_seeds(plan.config.seed_values, devices, on_host=self.trains_on_host)
         self.failed: dict[int, int] = {}
         self.warned: list[str] = []
         self.largest_rewards, self.checks_rewards = dict.fromkeys(plan.config.seed_values, 0.0), True
@@ -63,7 +64,13 @@ class SeedPool:
             checkpoint.step < plan.steps_at(plan.ticks) and not has_reached(plan.config, checkpoint)
         )
         compiles = trains and not self.trains_on_host and not plan.config.debug
-        kinds = {(len(seeds), device) for seeds, device in self.shares if compiles}
+        shares_a_pool = len(devices) == 1 and devices[0].platform == "cpu" and core_count() > 1
+        self.lane = lane_for(plan.program, cleanup) if compiles and shares_a_pool else None
+        self.homes = [(seeds, self.lane.device if self.lane else device) for seeds, device in self.shares]
+        """Where each batch starts. Evaluations keep to the devices of `shares`."""
+        threads = 2 * core_count() if self.lane else max(core_count(), len(devices))
+        self.threads = cleanup.enter_context(ThreadPoolExecutor(threads))
+        kinds = {(len(seeds), device) for seeds, device in self.homes if compiles}
         self.compiling = [self.threads.submit(compile_advance, plan.program, *kind) for kind in kinds]
         self._restore(checkpoint)
         self.encoders = describe_encoders(self.policies[plan.config.seed], plan.env.spaces)
@@ -98,9 +105,13 @@ class SeedPool:
             self.evaluators |= {seed: evaluator for seeds, own in self.shares if own == device for seed in seeds}
             for policy in self.evaluated(config.seed).values():
                 evaluator.compile(policy, Stream.EVALUATION)
-        for job in self.compiling:
-            job.result()
-        if not self.trains_on_host:
+        seconds = [job.result() for job in self.compiling]
+        if self.lane:
+            # A further lane is lowered again, and then compiled unless the cache on disk has it.
+            compiling = 0 if jax.config.values["jax_compilation_cache_dir"] else seconds[0]
+            self.driver = CoreDriver(self.batches, self.tick, self._map, self.lane.tracing_seconds / 2 + compiling)
+            self.cleanup.callback(self.driver.close)
+        elif not self.trains_on_host:
             self.driver = CompiledDriver(self.batches, self.tick, self._map)
 
     def advance(self, ticks: int) -> None:
@@ -112,6 +123,10 @@ class SeedPool:
         self._inspect(self.driver.tick)
         if broken := [int(report.env_broke_at) for report in self.reports.values() if report.env_broke_at]:
             raise BrokenStep(min(broken))
+
+    def widen(self) -> None:
+        if isinstance(self.driver, CoreDriver):
+            self.driver.widen(self.plan.ticks - self.tick)
 
     def end_stage(self) -> None:
         hook: Any = stage_hook(self.plan.agent, "on_stage_end")
@@ -198,7 +213,7 @@ class SeedPool:
             fresh.refill(from_arrays(fresh.states, arrays, checkpoint.manifest["left_out"]))
             return fresh
 
-        self.batches = [restored(*share) for share in self.shares]
+        self.batches = [restored(*home) for home in self.homes]
         self.best = BestPolicies(config, checkpoint)
         self.failed = {} if checkpoint is None else dict(checkpoint.failed)
         self._inspect(0 if checkpoint is None else checkpoint.step // config.agent.envs)

@@ -1,0 +1,62 @@
+"""A lane is a CPU device with one thread of its own.
+
+JAX's CPU devices share one pool, and XLA hands a program's operations from thread to thread in it. For a small network
+that costs more than the operations do. A process for each core would avoid it too, but would import JAX and trace
+again, and could not take every Python object.
+"""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+from jaxlib.xla_client import make_cpu_client
+
+from jaxdaw.runs.execution.program import Program
+from jaxdaw.runs.execution.seed_batch import lower_advance, state_shapes
+
+# Operations in one tick with one update. Above this, the pool's threads repay their hand-offs.
+_MOST_OPERATIONS = 250e6
+# A seed that changes lanes is copied.
+_MOST_BYTES = 2**28
+
+_lanes: list[Any] = []
+_taken: set[Any] = set()
+_lock = threading.Lock()
+
+
+class FirstLane(NamedTuple):
+    device: Any
+    tracing_seconds: float
+
+
+@contextlib.contextmanager
+def borrowed_lane() -> Iterator[Any]:
+    """The first that is free. JAX's caches never let a device go, and hold its programs, so lanes are used again."""
+    with _lock:
+        if len(_taken) == len(_lanes):
+            # XLA reads the size of a new client's pool from here alone.
+            with mock.patch.dict(os.environ, PJRT_NPROC="1"):
+                _lanes.append(make_cpu_client(num_devices=1).devices()[0])
+        _taken.add(lane := next(lane for lane in _lanes if lane not in _taken))
+    try:
+        yield lane
+    finally:
+        _taken.remove(lane)
+
+
+def lane_for(program: Program, cleanup: contextlib.ExitStack) -> FirstLane | None:
+    """None if the pool suits the program better.
+
+    The pool may split a large sum, and so round differently. Hence this looks at the program alone, and never at the
+    clock or the number of seeds.
+    """
+    started, lane = time.monotonic(), cleanup.enter_context(borrowed_lane())
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state_shapes(program, 1, lane)))
+    if size > _MOST_BYTES or lower_advance(program, 1, lane).cost_analysis()["flops"] > _MOST_OPERATIONS:
+        return None
+    return FirstLane(lane, time.monotonic() - started)
