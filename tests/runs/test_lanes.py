@@ -70,4 +70,5 @@ def test_an_environment_may_call_the_host_and_hold_arrays_of_another_device(home
 )
 def test_seeds_that_are_left_over_share_the_cores(seeds, cores, sizes):
     groups = drivers.grouped(list(range(seeds)), cores)
-    assert [len(group) for group in groups] == sizes and sum(groups, []) == list(range(seeds))
+    assert [len(group) for group in groups] == sizes
+    assert [seed for group in groups for seed in group] == list(range(seeds))
