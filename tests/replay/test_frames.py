@@ -14,6 +14,7 @@ from jaxdaw.agents.common.q_learning import empty_buffer
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_percept, blank_step, repeated
 from jaxdaw.envs.frame_stack import FrameStack
+from jaxdaw.envs.host.placement import Placement
 from jaxdaw.replay.buffer import ReplayBuffer
 from jaxdaw.replay.episodes import FinishedEpisodes
 from jaxdaw.replay.frames import Frames
@@ -155,7 +156,7 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
 @pytest.mark.parametrize(("preset", "capacity"), [("tandem", "capacity"), ("dqn", "replay.capacity")])
 def test_a_host_tick_of_one_copy_changes_replay_in_place(preset, capacity):
     plan = make_plan(build_config(preset, {"env": "toy_envs:HostCounting", "agent": {"envs": 1, capacity: 10**6}}), {})
-    driver = HostDriver(SeedBatch(plan.program, [0], jax.devices()[0]), plan.env, 0)
+    driver = HostDriver(SeedBatch(plan.program, [0], jax.devices()[0]), Placement(plan.env))
     step = driver.wire.step.pack(repeated(blank_step(plan.env.spaces), 1), np)
     for tick in (driver.plain_tick, driver.learning_tick):
         assert (
