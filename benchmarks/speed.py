@@ -44,6 +44,8 @@ ROW_FLOPS = 2 * 256 * (11 + 2 * (256 + 256 + 512) + 2 * 256 + 5)
 # Each of an update's 16 sequences has 81 rows that pass forward twice and backward once (which counts double), and
 # 40 of burn-in that pass forward twice with no head. There is an update for each 256 steps, and acting is one row.
 R2D2_FLOPS = 16 * (81 * 4 * ROW_FLOPS + 40 * 2 * (ROW_FLOPS - 2 * 256 * (2 * 256 + 5))) / 256 + ROW_FLOPS
+# Each of a batch's 64 rows passes forward three times and backward once, through layers of 4, 64, 64 and 2.
+DQN_FLOPS = (64 * 5 + 1) * 2 * (4 * 64 + 64 * 64 + 64 * 2)
 
 Rate = Callable[[], float]
 
@@ -150,6 +152,8 @@ def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
 
 CONTESTS = {
     "dqn-cartpole": Contest(ours("dqn-cartpole"), "Rejax", peer("rejax", "dqn-cartpole", 20_000), 6),
+    "dqn-cartpole-2000": Contest(ours("dqn-cartpole-2000"), "Rejax", peer("rejax", "dqn-cartpole-2000", 20_000), None),
+    "dqn-cartpole-limit": Contest(ours("dqn-cartpole"), "the limit", limit(DQN_FLOPS), None),
     "dqn-cartpole-sb3": Contest(ours("dqn-cartpole"), "SB3", peer("sb3", "dqn-cartpole", 10_000), None),
     "dqn-maze": Contest(ours("dqn-maze"), "the limit", limit(13.6e6), 0.35),
     "ppo-cartpole": Contest(ours("ppo-cartpole"), "Rejax", peer("rejax", "ppo-cartpole"), 1.1),
