@@ -49,9 +49,9 @@ def _as_seconds(cells: Any) -> Any:
     types = arrow().types
     for zone in () if types.is_integer(cells.type) or types.is_floating(cells.type) else (None, "UTC"):
         with contextlib.suppress(arrow().ArrowException):
-            return arrow("compute").divide(
-                cells.cast(arrow().timestamp("ns", zone)).cast("int64").cast("float64", safe=False), 1e9
-            )
+            # Arrow words an error for every cell that fails, which takes longer than reading the whole table.
+            cells[:1].cast(time := arrow().timestamp("ns", zone))
+            return arrow("compute").divide(cells.cast(time).cast("int64").cast("float64", safe=False), 1e9)
     return cells
 
 

@@ -1,4 +1,4 @@
-# Tandem DQN on 42x42 frames of Pong, with the small convolutions (the atari extra). Its score is unmeasured.
+# Tandem DQN on 42x42 frames of Pong, with the small convolutions (the atari extra).
 base: tandem
 env: atari-fast/Pong
 steps: 1_000_000
