@@ -64,6 +64,7 @@ TRIALS = (
     Trial("sac/lunarlander-continuous", 2, 230),
     Trial("sac/hopper", 2, 2000),
     Trial("dqn/minatar-breakout", 3, 9),
+    Trial("dqn/minatar-breakout", 3, flags="--steps 2000000"),
     Trial("pqn/minatar-breakout", 3),
     Trial("ppo/minatar-breakout", 3, 20, first_seed=200),
     Trial("sympol/cartpole", 5, 495, first_seed=200),

@@ -1,4 +1,4 @@
-# SAC on Hopper (the mujoco extra). Its score is unmeasured.
+# SAC on Hopper (the mujoco extra).
 base: sac
 env: Hopper-v5
 steps: 500_000

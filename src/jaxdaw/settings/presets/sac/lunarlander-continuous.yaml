@@ -1,4 +1,4 @@
-# SAC on LunarLander with continuous engines (the box2d extra). Its score is unmeasured.
+# SAC on LunarLander with continuous engines (the box2d extra).
 base: sac
 env: LunarLanderContinuous-v3
 steps: 300_000
