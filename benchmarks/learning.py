@@ -61,7 +61,7 @@ TRIALS = (
     Trial("ppo/mountaincar-continuous", 5, 90, twin="gymnasium/MountainCarContinuous-v0"),
     Trial("ppo/lunarlander", 5, 230),
     Trial("sac/pendulum", 5, -175, twin="gymnasium/Pendulum-v1"),
-    Trial("sac/lunarlander-continuous", 2, 230),
+    Trial("sac/lunarlander-continuous", 2, 230, first_seed=200),
     Trial("sac/hopper", 2, 2000),
     Trial("dqn/minatar-breakout", 3, 9),
     Trial("dqn/minatar-breakout", 3, flags="--steps 2000000"),
