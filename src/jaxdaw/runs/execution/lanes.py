@@ -57,6 +57,7 @@ def lane_for(program: Program, cleanup: contextlib.ExitStack) -> FirstLane | Non
     """
     started, lane = time.monotonic(), cleanup.enter_context(borrowed_lane())
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state_shapes(program, 1, lane)))
-    if size > _MOST_BYTES or lower_advance(program, 1, lane).cost_analysis()["flops"] > _MOST_OPERATIONS:
+    if size > _MOST_BYTES:
         return None
-    return FirstLane(lane, time.monotonic() - started)
+    costs = lower_advance(program, 1, lane).cost_analysis()
+    return FirstLane(lane, time.monotonic() - started) if costs and costs["flops"] <= _MOST_OPERATIONS else None
