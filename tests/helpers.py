@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import psutil
 from safetensors.numpy import load_file
 
 from jaxdaw.core.compiling import quick_jit
@@ -67,6 +68,16 @@ def fork(*commands):
     process = context.Process(target=_run_commands, args=(commands, os.environ["XDG_CACHE_HOME"]), daemon=True)
     process.start()
     return process
+
+
+def children():
+    """This process's, but for the two that serve `fork`, which stay once any test has called it."""
+    servers = ("from multiprocessing.forkserver", "from multiprocessing.resource_tracker")
+    return [
+        child
+        for child in psutil.Process().children()
+        if child.status() == psutil.STATUS_ZOMBIE or not child.cmdline()[-1].startswith(servers)
+    ]
 
 
 def _run_commands(commands, cache):

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 
 import equinox as eqx
@@ -13,6 +12,7 @@ import jaxdaw
 from jaxdaw.agents.diagnostics.gradients_through_time import sensitivities
 from jaxdaw.core.steps import Percept
 from jaxdaw.runs.logs.csv_log import read_log
+from jaxdaw.settings.fields import kinds_of
 from jaxdaw.settings.sources import build_config
 
 Q = {"envs": 4, "prefill_steps": 400, "capacity": 3000, "update_ticks": 4, "gamma": 0.8, "network": {"width": 16}}
@@ -173,12 +173,12 @@ def test_another_package_can_register_a_memory(tmp_path, monkeypatch):
     (tmp_path / "slow-1.dist-info" / "METADATA").write_text("Name: slow\nVersion: 1\n")
     (tmp_path / "slow-1.dist-info" / "entry_points.txt").write_text("[jaxdaw.memories]\nslow = slow:Slow\n")
     monkeypatch.syspath_prepend(tmp_path)
-    sys.modules["jaxdaw.settings.fields"]._kinds.cache_clear()
+    kinds_of.cache_clear()
     config = build_config("r2d2", {"agent.memory": "slow", "agent.memory.size": 3, "env": "CartPole-v1"})
     assert build_config("r2d2", config.as_dict()) == config
     assert jax.eval_shape(jaxdaw.Trainer(config).init, 0).agent.actor_carry.state.shape == (16, 3)
     monkeypatch.undo()
-    sys.modules["jaxdaw.settings.fields"]._kinds.cache_clear()
+    kinds_of.cache_clear()
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,9 @@ from pathlib import Path
 from typing import ClassVar
 
 import jax.numpy as jnp
-import psutil
 import pytest
 from gymnasium.wrappers import TimeLimit
-from helpers import SMALL_DQN, checkpoints, same, trained
+from helpers import SMALL_DQN, checkpoints, children, same, trained
 from toy_envs import Counting, HostCounting, Spoiling
 
 import jaxdaw
@@ -27,7 +26,7 @@ def test_a_failing_environment_leaves_a_checkpoint_and_no_process(fault, workers
     options = {"env_options": {"fault": fault}, "env_workers": workers, "eval_episodes": 1, "eval_steps": 60}
     with pytest.raises(jaxdaw.EnvError, match=f"Faulty-v0 failed at step 40: .*{message}.*jaxdaw resume run"):
         jaxdaw.train("dqn", env="Faulty-v0", agent=SMALL_DQN, steps=60, out="run", **options)
-    assert not psutil.Process().children()
+    assert not children()
     assert [path.name for path in checkpoints("run")] == ["38"]
 
     Path("broken").unlink()
@@ -42,7 +41,7 @@ def test_a_simulator_that_keeps_dying_stops_the_run():
     options = {"env_options": {"fault": "dies"}, "env_workers": 1, "eval_episodes": 1, "eval_steps": 200}
     with pytest.warns(jaxdaw.RunWarning), pytest.raises(jaxdaw.EnvError, match=r"step 154: .*status -9.* 4 such"):
         jaxdaw.train("dqn", env="Faulty-v0", agent=SMALL_DQN, steps=200, out="run", **options)
-    assert [path.name for path in checkpoints("run")] == ["152"] and not psutil.Process().children()
+    assert [path.name for path in checkpoints("run")] == ["152"] and not children()
 
 
 def test_nan_from_a_jax_environment_is_blamed_on_it(monkeypatch):

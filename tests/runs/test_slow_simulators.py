@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from helpers import SMALL_DQN, same, start, trained, wait_for
+from helpers import SMALL_DQN, children, same, start, trained, wait_for
 from toy_envs import Dawdling, HostCounting
 
 import jaxdaw
@@ -38,7 +38,7 @@ def test_a_slow_simulator_is_spread_unasked_and_gives_the_same_run(monkeypatch, 
     spread = jaxdaw.train("dqn", env=Dawdling, out="spread", **SMALL)
     assert caplog.text.count("2 copies are stepped in 2 processes") == 1 and len(list(Path("pids").iterdir())) == 5
     assert same(trained("here"), trained("spread")) and here.evaluations() == spread.evaluations()
-    assert not psutil.Process().children()
+    assert not children()
 
 
 @pytest.mark.parametrize(("env", "steps"), [(HostCounting, 10**9), (Dawdling, 999)])
@@ -66,14 +66,14 @@ def test_what_cannot_be_sent_stays_here_and_says_why():
         places = Placement(open_env(make), 2)
         with pytest.warns(jaxdaw.RunWarning, match=f"(?s)cannot be sent to another process.*{why}.*stays in this one"):
             assert isinstance(places.open(2), SyncVectorEnv)
-        assert isinstance(places.open(2), SyncVectorEnv) and not psutil.Process().children()
+        assert isinstance(places.open(2), SyncVectorEnv) and not children()
 
 
 def test_a_lost_worker_restarts_the_episodes_and_invents_no_step():
     Path("die-at-10").touch()
     with pytest.warns(jaxdaw.RunWarning, match="cut off at step 18: .*died with status -9.*the run goes on"):
         run = jaxdaw.train("dqn", env=Dawdling, env_workers=2, out="run", **SMALL)
-    assert run.summary["finished"] and not psutil.Process().children()
+    assert run.summary["finished"] and not children()
     # Episodes have 4 steps. The one that was 1 step old at tick 9 is dropped, so the rest end a tick later.
     ends = [(row["step"] // 2, row["episode_length"]) for row in run.metrics() if row["episode_length"]]
     assert ends == [(tick, 4) for tick in (4, 8, 13, 17, 21, 25, 29)]
