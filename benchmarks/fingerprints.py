@@ -1,0 +1,73 @@
+"""Whether today's code still computes what a stored result was measured with.
+
+A fingerprint is what a few seeded updates log. It is kept as numbers and compared loosely, where a hash would differ
+from one CPU to the next. So it sees another random stream, loss, network or task, but not another rounding or speed.
+"""
+
+import dataclasses
+import json
+import math
+import tempfile
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jaxdaw
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.fields import dotted
+from jaxdaw.settings.migrations import CONFIGS
+from jaxdaw.settings.sources import build_config
+
+_TICKS = 32
+
+Basis = dict[str, list[dict[str, Any]]]
+
+
+def settings_of(config: Config) -> dict[str, Any]:
+    return json.loads(json.dumps({key: x for key, x in dotted(config.as_dict()) if key not in CONFIGS.stamp}))
+
+
+def fingerprint(config: Config) -> dict[str, float]:
+    """The total of each logged column over the first updates. A run with stages is shrunk, to pass through them all."""
+    config = build_config(config, {"seed": 0, "seeds": 1})
+    with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore", category=jaxdaw.RunWarning):
+        if (plan := make_plan(config, {})).stage_ends:
+            tiny = dataclasses.replace(build_config(config, {"debug": True}), debug=False, chosen={})
+            rows = jaxdaw.train(tiny, out=out).metrics()
+        else:
+            ticks = max(getattr(config.agent, "rollout_ticks", 0), plan.agent.pace.warmup_ticks + _TICKS)
+            steps = plan.steps_at(ticks)
+            run = jaxdaw.train(
+                config, out=out, log_steps=steps, eval_steps=2**30, callback=lambda at: at.steps >= steps
+            )
+            rows = run.metrics()
+    if not any(row["updates"] for row in rows):
+        raise ValueError(f"No update of {config.agent.name} on {config.env} was logged, so it has no fingerprint.")
+    totals: dict[str, float] = {}
+    for name, value in (item for row in rows for item in row.items()):
+        if isinstance(value, int | float) and math.isfinite(value):
+            totals[name] = totals.get(name, 0) + value
+    return {name: float(f"{total:.6g}") for name, total in totals.items()}
+
+
+def basis_of(configs: Sequence[Config]) -> Basis:
+    return {"settings": [*map(settings_of, configs)], "fingerprints": [*map(fingerprint, configs)]}
+
+
+def changed_setting(stored: Basis, configs: Sequence[Config]) -> str | None:
+    """A setting that was added since does not count, as its default keeps the old behaviour."""
+    if len(stored["settings"]) != len(configs):
+        return "the number of runs"
+    pairs = zip(stored["settings"], map(settings_of, configs), strict=True)
+    return next((name for old, new in pairs for name in old if new.get(name, ...) != old[name]), None)
+
+
+def change_since(stored: Basis, configs: Sequence[Config]) -> str | None:
+    if setting := changed_setting(stored, configs):
+        return setting
+    for old, new in zip(stored["fingerprints"], map(fingerprint, configs), strict=True):
+        for name in old:
+            if not math.isclose(old[name], new.get(name, math.nan), rel_tol=1e-3, abs_tol=1e-5):
+                return f"the fingerprint's {name}"
+    return None
