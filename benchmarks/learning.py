@@ -92,6 +92,7 @@ MEASUREMENTS = (
     trial("recurrent-dqn/position-cartpole", 3, 0.95),
     trial("recurrent-dqn/count-recall", 3),
     trial("recurrent-ppo/position-cartpole", 3, 0.95, seed=200),
+    *points_of("popgym"),
     *(
         trial(f"r2d2/{task}", 3, 0.9, {"agent.memory": memory}, seed=seed)
         for task, seed in (("position-cartpole", 100), ("repeat-previous", 300))

@@ -77,7 +77,9 @@ class Layer(eqx.Module):
 
     def __init__(self, settings: GatedDeltaNet, width: int, key: PRNGKeyArray) -> None:
         heads, inner, keys = settings.heads, settings.heads * settings.values, jax.random.split(key, 6)
-        self.norm, self.chunk_steps = LayerNorm(width), settings.chunk_steps or CHUNK_STEPS
+        # The triangular system grows with the square of a chunk, and soon costs more than small keys do.
+        self.chunk_steps = settings.chunk_steps or min(max(settings.keys, CHUNK_STEPS // 2), CHUNK_STEPS)
+        self.norm = LayerNorm(width)
         self.write, self.gate = affine(width, 2 * heads * settings.keys + inner, keys[0]), affine(width, inner, keys[1])
         self.clock_and_rate, self.read = affine(width, 2 * heads, keys[2]), affine(inner, width, keys[3])
         self.convolution = ShortConvolution(len(self.write.bias), keys[4])

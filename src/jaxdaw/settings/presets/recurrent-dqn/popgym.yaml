@@ -1,7 +1,7 @@
 # One set of settings for every POPGym task. Change --env, and choose --agent.memory.
 base: recurrent-dqn
 env: popgym/RepeatPreviousMedium
-steps: 2_048_000
+steps: 1_536_000
 agent:
   memory: {kind: lru, size: 128, layers: 2}
   envs: 16
