@@ -14,12 +14,11 @@ from typing import Any
 
 import jaxdaw
 from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.logs.csv_log import Row
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import CONFIGS
 from jaxdaw.settings.sources import build_config
-
-_TICKS = 32
 
 Basis = dict[str, list[dict[str, Any]]]
 
@@ -28,22 +27,27 @@ def settings_of(config: Config) -> dict[str, Any]:
     return json.loads(json.dumps({key: x for key, x in dotted(config.as_dict()) if key not in CONFIGS.stamp}))
 
 
-def fingerprint(config: Config) -> dict[str, float]:
-    """The total of each logged column over the first updates. A run with stages is shrunk, to pass through them all."""
-    config = build_config(config, {"seed": 0, "seeds": 1})
+def first_rows(config: Config) -> list[Row]:
+    """The log up to the first updates. A run with stages is shrunk instead, to pass through them all."""
+    if (plan := make_plan(config, {})).stage_ends:
+        return logged(dataclasses.replace(build_config(config, {"debug": True}), debug=False, chosen={}))
+    # A learner of whole episodes makes no update until one has ended.
+    for ticks in (2**power for power in range(5, 16)):
+        steps = plan.steps_at(max(getattr(config.agent, "rollout_ticks", 0), plan.agent.pace.warmup_ticks + ticks))
+        rows = logged(config, log_steps=steps, eval_steps=2**30, callback=lambda at, steps=steps: at.steps >= steps)
+        if rows[-1]["updates"]:
+            return rows
+    raise ValueError(f"{config.agent.name} made no update on {config.env}, so it has no fingerprint.")
+
+
+def logged(config: Config, **options: Any) -> list[Row]:
     with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore", category=jaxdaw.RunWarning):
-        if (plan := make_plan(config, {})).stage_ends:
-            tiny = dataclasses.replace(build_config(config, {"debug": True}), debug=False, chosen={})
-            rows = jaxdaw.train(tiny, out=out).metrics()
-        else:
-            ticks = max(getattr(config.agent, "rollout_ticks", 0), plan.agent.pace.warmup_ticks + _TICKS)
-            steps = plan.steps_at(ticks)
-            run = jaxdaw.train(
-                config, out=out, log_steps=steps, eval_steps=2**30, callback=lambda at: at.steps >= steps
-            )
-            rows = run.metrics()
-    if not any(row["updates"] for row in rows):
-        raise ValueError(f"No update of {config.agent.name} on {config.env} was logged, so it has no fingerprint.")
+        return jaxdaw.train(config, out=out, **options).metrics()
+
+
+def fingerprint(config: Config) -> dict[str, float]:
+    """The total of each column."""
+    rows = first_rows(build_config(config, {"seed": 0, "seeds": 1}))
     totals: dict[str, float] = {}
     for name, value in (item for row in rows for item in row.items()):
         if isinstance(value, int | float) and math.isfinite(value):

@@ -27,7 +27,24 @@ UNSEEN = (
 )
 UNSEEN_CONTINUOUS = "gymnax/Reacher-misc"
 SMALL_MEMORY = ("gymnax/MemoryChain-bsuite", "popgym-VelocityOnlyCartpoleEasy-v0", "benchmarks.corridor:Corridor")
+HARD = {
+    "RepeatPreviousMedium": ("lru", 0.9),
+    "RepeatPreviousHard": ("lru", 0.5),
+    "RepeatFirstMedium": ("gru", 0.9),
+    "CountRecallMedium": ("gated-deltanet", 0),
+    "AutoencodeEasy": ("lru", 0),
+    "ConcentrationEasy": ("lru", 0.3),
+    "NoisyPositionOnlyCartPoleMedium": ("lru", 0.6),
+}
+"""Each task's best memory in the sweep, and the return that is required of it."""
+AS_IN_SWEEP = {"steps": 400_000, "eval_steps": 400_000, "agent.gradients_through_time": False}
 REMEMBERING = ("recurrent-dqn", "recurrent-ppo", "r2d2")
+
+
+def on_popgym(preset: str, task: str, memory: str, required: float) -> Measurement:
+    """The sweep chose the memory on seed 100."""
+    changes = {"env": f"popgym/{task}", "agent.memory": memory}
+    return trial(preset, 2, required, changes, twin=f"popgym-{task}-v0", seed=200)
 
 
 def untrained(env: str) -> Measurement:
@@ -37,7 +54,7 @@ def untrained(env: str) -> Measurement:
     return Measurement(
         f"untrained {env}",
         lambda: [config],
-        lambda folder: {"returns": returns_of(trained(config, folder), greedy=False)},
+        lambda folder: {"returns": returns_of(trained(config, folder).run, greedy=False)},
     )
 
 
@@ -46,12 +63,12 @@ def mazes() -> Measurement:
         return [build_config("dqn/maze", {"seed": n, "env_options": {"layout": n}}) for n in range(100, 110)]
 
     def measure(folder: Path) -> Figures:
-        runs = [trained(config, folder / str(config.seed)) for config in configs()]
+        runs, seconds = zip(*(trained(config, folder / str(config.seed)) for config in configs()), strict=True)
         episodes = [run.evaluate(1) for run in runs]
         return {
             "paths": [episode.lengths.item() if episode.terminated.item() else None for episode in episodes],
             "shortest": [shortest_path(run.seeds[0]) for run in runs],
-            "seconds": [run.summary["seconds"]["total"] for run in runs],
+            "seconds": seconds,
         }
 
     def is_met(figures: Figures) -> bool:
@@ -93,6 +110,10 @@ MEASUREMENTS = (
     trial("recurrent-dqn/count-recall", 3),
     trial("recurrent-ppo/position-cartpole", 3, 0.95, seed=200),
     *points_of("popgym"),
+    *(trial("recurrent-ppo/popgym", 1, None, {"env": f"popgym/{task}"} | AS_IN_SWEEP) for task in HARD),
+    *(on_popgym("recurrent-dqn/popgym", task, memory, required) for task, (memory, required) in HARD.items()),
+    on_popgym("recurrent-ppo/popgym", "ConcentrationEasy", "lru", 0.3),
+    trial("recurrent-dqn/t-maze", 2, 0.95, seed=200),
     *(
         trial(f"r2d2/{task}", 3, 0.9, {"agent.memory": memory}, seed=seed)
         for task, seed in (("position-cartpole", 100), ("repeat-previous", 300))

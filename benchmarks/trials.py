@@ -1,14 +1,16 @@
 """A trial trains a config, and plays its final policies for 100 fresh episodes."""
 
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from measurement import ROOT, Figures, Measurement
 
 import jaxdaw
 from jaxdaw.envs.registry import open_env
+from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CONFIG
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
@@ -18,18 +20,26 @@ EPISODES = 100
 OTHER_POLICIES = ("teacher", "passive", "soft")
 
 
-def trained(config: Config, folder: Path) -> jaxdaw.Run:
+class Trained(NamedTuple):
+    run: jaxdaw.Run
+    seconds: float
+    """Of the processor, which other work disturbs less than the clock. Before an interruption, of the clock."""
+
+
+def trained(config: Config, folder: Path) -> Trained:
     """Goes on with the run in `folder`, if there is one."""
-    return jaxdaw.resume(folder) if (folder / CONFIG).exists() else jaxdaw.train(config, out=folder)
+    started = time.process_time() - Folder(folder).read_summary().get("seconds", {}).get("total", 0)
+    run = jaxdaw.resume(folder) if (folder / CONFIG).exists() else jaxdaw.train(config, out=folder)
+    return Trained(run, round(time.process_time() - started, 1))
 
 
 def returns_of(run: jaxdaw.Run, **how: Any) -> list[float]:
     return [float(f"{each:.6g}") for each in run.evaluate(EPISODES, **how).returns.mean(axis=1)]
 
 
-def figures_of(run: jaxdaw.Run, twin: str | None = None) -> Figures:
+def figures_of(run: jaxdaw.Run, seconds: float, twin: str | None = None) -> Figures:
     """`twin` is another implementation of the task, in which the same policies also play."""
-    figures = {"seeds": run.seeds, "steps": run.steps, "seconds": run.summary["seconds"]["total"]}
+    figures = {"seeds": run.seeds, "steps": run.steps, "seconds": seconds}
     figures |= {"returns": returns_of(run)} | {name: run.summary[name] for name in run.summary.get("outputs", ())}
     figures |= {name: returns_of(run, name=name) for name in OTHER_POLICIES if name in run.policy_names}
     return figures | ({"twin": returns_of(run, env=open_env(twin, run.config.env_options).make)} if twin else {})
@@ -41,7 +51,7 @@ def trial_of(
     return Measurement(
         name,
         lambda: [config()],
-        lambda folder: figures_of(trained(config(), folder), twin),
+        lambda folder: figures_of(*trained(config(), folder), twin),
         lambda figures: required is None or statistics.fmean(figures.get("twin", figures["returns"])) >= required,
     )
 
