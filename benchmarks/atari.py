@@ -1,74 +1,48 @@
-"""Trains a preset on Atari, and plays its final policy for 10 fresh games. It needs the atari extra.
+"""Trains presets on Atari, and plays each final policy for 10 fresh games. It needs the atari extra.
 
-    ./run python benchmarks/atari.py [NAME ...]
-
-Runs are kept, and one that was stopped is resumed. Each time is the run's own total, compiling and playing included.
+./run python benchmarks/atari.py [NAME ...]
 """
 
-import argparse
-import subprocess
+import statistics
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-import numpy as np
-from commands import JAXDAW
+from measurement import Figures, Measurement, try_out
+from trials import trained
 
-import jaxdaw
 from jaxdaw.core.outputs import column_of
-from jaxdaw.envs.atari.games import protocol_of
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.sources import build_config
 
 
-class Trial(NamedTuple):
-    command: str
-    seeds: int
-    minutes: int
-    required: float = -np.inf
-    first_seed: int = 200
-    """A preset that is changed after a result on these seeds moves on to fresh ones."""
+def games(name: str, preset: str, seeds: range, required: float | None = None, **changes: Any) -> Measurement:
+    """Each seed is a run of its own, since seeds that share a batch round differently."""
+
+    def configs() -> list[Config]:
+        return [build_config(preset, changes | {"seed": seed}) for seed in seeds]
+
+    def measure(folder: Path) -> Figures:
+        runs, seconds = zip(*(trained(config, folder / str(config.seed)) for config in configs()), strict=True)
+        policies = [policy for policy in runs[0].policy_names if policy != "best"]
+        scores = {policy: [run.summary[column_of("eval_return", policy)][0] for run in runs] for policy in policies}
+        return {"seeds": list(seeds), "steps": runs[0].steps, "seconds": seconds} | scores
+
+    def is_met(figures: Figures) -> bool:
+        return required is None or statistics.fmean(figures["main"]) >= required
+
+    return Measurement(f"atari {name}", lambda: configs()[:1], measure, is_met)
 
 
-TRIALS = {
-    "pqn-pong": Trial("pqn/pong", 2, 30, 17),
-    "pqn-boxing": Trial("pqn/pong --env atari-fast/Boxing", 1, 30, 50),
-    "pqn-breakout": Trial("pqn/pong --env atari-fast/Breakout", 1, 30, 15),
-    "ppo-pong": Trial("ppo/pong", 2, 45, 10),
-    "tandem-pong": Trial("tandem/pong-small", 1, 120, 10, first_seed=300),
-    "flicker-memory": Trial("r2d2/flickering-pong", 1, 60),
-    "flicker-none": Trial("r2d2/flickering-pong --agent.memory none", 1, 60),
-}
-
-
-def run_seed(name: str, seed: int, out: Path) -> tuple[float, float]:
-    """The main policy's score, and the minutes taken."""
-    fresh = ["train", *TRIALS[name].command.split(), "--seed", str(seed), "--out"]
-    subprocess.run([*JAXDAW, *(["resume"] if out.exists() else fresh), out], check=True, stdout=subprocess.DEVNULL)
-    run = jaxdaw.load(out)
-    scores = {policy: run.summary[column_of("eval_return", policy)][0] for policy in run.policy_names}
-    minutes, protocol = run.summary["seconds"]["total"] / 60, protocol_of(run.config.env, run.config.env_options)
-    print(f"{name}, seed {seed}: {scores} after {run.steps:,} steps and {minutes:.1f} min; {protocol}", flush=True)
-    return scores["main"], minutes
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Any of: {', '.join(TRIALS)}.")
-    parser.add_argument("--seed", type=int, help="The first.")
-    parser.add_argument("--seeds", type=int)
-    parser.add_argument("--out", type=Path, default=Path("runs/atari"))
-    parsed = parser.parse_args()
-    if strangers := set(parsed.names) - TRIALS.keys():
-        parser.error(f"unknown trial {min(strangers)}")
-    short = False
-    for name in parsed.names or TRIALS:
-        trial = TRIALS[name]
-        first = trial.first_seed if parsed.seed is None else parsed.seed
-        seeds = range(first, first + (parsed.seeds or trial.seeds))
-        scores, minutes = zip(*(run_seed(name, seed, parsed.out / f"{name}-{seed}") for seed in seeds), strict=True)
-        print(f"{name}: {np.mean(scores):.1f}, required {trial.required} in {trial.minutes} min", flush=True)
-        short |= np.mean(scores) < trial.required or max(minutes) > trial.minutes
-    return int(short)
-
+MEASUREMENTS = (
+    games("pqn-pong", "pqn/pong", range(200, 202), 17),
+    games("pqn-boxing", "pqn/pong", range(200, 201), 50, env="atari-fast/Boxing"),
+    games("pqn-breakout", "pqn/pong", range(200, 201), 15, env="atari-fast/Breakout"),
+    games("ppo-pong", "ppo/pong", range(200, 202), 10),
+    games("tandem-pong", "tandem/pong-small", range(300, 301), 10),
+    games("flicker-memory", "r2d2/flickering-pong", range(200, 201)),
+    games("flicker-none", "r2d2/flickering-pong", range(200, 201), agent={"memory": "none"}),
+)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

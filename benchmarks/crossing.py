@@ -1,6 +1,6 @@
 """Crosses every agent with every back end, kind of space and command, and prints what is refused.
 
-    uv run python benchmarks/crossing.py [AGENT ...]
+    ./run python benchmarks/crossing.py [AGENT ...]
 
 Each cell is a tiny run through the command. It exits with 1 if any ends in neither success nor a refusal.
 """

@@ -1,6 +1,6 @@
 """How often paired intervals cover a known difference, and how long the worked example takes.
 
-uv run python benchmarks/deciding.py [coverage] [played] [example]
+./run python benchmarks/deciding.py [NAME ...]
 """
 
 import os
@@ -16,6 +16,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from measurement import Figures, Measurement, try_out
 
 import jaxdaw
 from jaxdaw.studies.statistics import worst_tenth
@@ -41,16 +42,17 @@ class Stall(gymnasium.Env):
         return 0, self.np_random.normal(0, 50) + action * (self.np_random.exponential() - 0.3), True, False, {}
 
 
-def covered(estimates: list[Any], truth: float) -> str:
-    return f"{np.mean([low <= truth <= high for _, low, high in estimates]):.1%}"
+def covered(estimates: list[Any], truth: float) -> float:
+    """As a percentage."""
+    return round(100 * float(np.mean([low <= truth <= high for _, low, high in estimates])), 2)
 
 
-def coverage() -> None:
+def coverage(_: Path) -> Figures:
     rng, counts = np.random.default_rng(0), (10, 30, 100, 300)
-    print("episodes", *counts)
+    figures = {}
     for name, (draw, truth) in DIFFERENCES.items():
         found = ([jaxdaw.paired_difference(draw(rng, n), np.zeros(n)) for _ in range(REPEATS)] for n in counts)
-        print(name, *(covered(each, truth) for each in found))
+        figures[name] = [covered(each, truth) for each in found]
 
     def tenths(count: int) -> np.ndarray:
         luck = rng.normal(size=count)
@@ -59,19 +61,19 @@ def coverage() -> None:
     # The lowest tenth of a normal distribution lies 1.755 standard deviations below its mean, on average.
     truth = -1.755 * (5**0.5 - 1.09**0.5)
     found = ([jaxdaw.paired_difference(*tenths(n)) for _ in range(REPEATS)] for n in counts[2:])
-    print("worst tenth of normal returns - -", *(covered(each, truth) for each in found))
+    return figures | {"worst tenth": [covered(each, truth) for each in found]}
 
 
-def played() -> None:
+def played(_: Path) -> Figures:
     """Through `compare`, so that the episodes must really be the same ones."""
     with tempfile.TemporaryDirectory() as folder:
         rules = {"shut": lambda _: 0, "open": lambda _: 1}
         runs = [jaxdaw.baseline(rule, Stall, out=Path(folder, name)) for name, rule in rules.items()]
         found: list[Any] = [jaxdaw.compare(*runs, seed=seed).difference("open") for seed in range(400)]
-    print(f"covered {covered(found, 0.7)}, mean width {np.mean([high - low for _, low, high in found]):.2f}")
+    return {"covered": covered(found, 0.7)}
 
 
-def example() -> None:
+def example(_: Path) -> Figures:
     """The getting-started page's commands, with an empty compilation cache."""
     page = (ROOT / "docs/getting-started.md").read_text()
     (block,) = re.findall(r"^cd examples/heating\n(.*?)^```", page, re.S | re.M)
@@ -80,10 +82,10 @@ def example() -> None:
         started, environment = time.monotonic(), os.environ | {"XDG_CACHE_HOME": f"{folder}/cache"}
         for line in block.splitlines():
             subprocess.run([sys.executable, "-m", *shlex.split(line)], check=True, cwd=folder, env=environment)
-        used = os.times().children_user + os.times().children_system
-        print(f"{time.monotonic() - started:.0f} s, and {used:.0f} s of processor time")
+        return {"seconds": round(time.monotonic() - started)}
 
+
+MEASUREMENTS = tuple(Measurement(f"deciding {part.__name__}", list, part) for part in (coverage, played, example))
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("coverage", "played", "example"):
-        {"coverage": coverage, "played": played, "example": example}[part]()
+    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

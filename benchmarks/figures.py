@@ -11,26 +11,28 @@ under `taskset` on a core of its own, except for the results that time things.
 import argparse
 import contextlib
 import hashlib
+import importlib
 import json
 import shutil
 import sys
 from pathlib import Path
 
 import filelock
-import learning
 import tables
-from fingerprints import basis_of, change_since, settings_of
+from fingerprints import basis_of, change_since, changed_setting, settings_of
 from measurement import ROOT, Measurement, in_own_process, machine, named, report, result_path, slug, write_record
 
 import jaxdaw
 
-MEASUREMENTS = (*learning.MEASUREMENTS,)
+SCORES = ("learning", "small_trees", "sympol_ablation", "logs", "best_policy", "fine_tuning", "deciding", "atari")
+COSTS = ("speed", "starting", "slow_simulator", "growth", "studies", "replay_memory")
+MEASUREMENTS = tuple(each for script in (*SCORES, *COSTS) for each in importlib.import_module(script).MEASUREMENTS)
 
 
-def why_stale(measurement: Measurement) -> str | None:
+def why_stale(measurement: Measurement, quick: bool) -> str | None:
     if not (path := result_path(measurement.name)).exists():
         return "it has not been measured"
-    change = change_since(json.loads(path.read_text()), measurement.configs())
+    change = (changed_setting if quick else change_since)(json.loads(path.read_text()), measurement.configs())
     return change and f"{change} has changed"
 
 
@@ -50,6 +52,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", choices=("stale", "rerun", "write"))
     parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--quick", action="store_true", help="Compare only the settings, which compiles nothing.")
     parser.add_argument("--force", action="store_true", help="Count them all as stale, as after a change in speed.")
     parser.add_argument("--work", type=Path, default=ROOT / "runs/figures", help="Holds the runs until they end.")
     parsed = parser.parse_intermixed_args()
@@ -62,7 +65,7 @@ def main() -> int:
     def job(measurement: Measurement) -> bool:
         home = work / slug(measurement.name)
         with contextlib.suppress(filelock.Timeout), filelock.FileLock(f"{home}.lock", blocking=False):
-            if reason := "it is forced" if parsed.force else why_stale(measurement):
+            if reason := "it is forced" if parsed.force else why_stale(measurement, parsed.quick):
                 print(f"{measurement.name}: {reason}", flush=True)
                 return parsed.command == "rerun" and rerun(measurement, home)
         return True

@@ -1,17 +1,20 @@
 """Fine-tunes PPO and DQN under changed options for a third of the steps, beside training from scratch."""
 
-import argparse
+import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from measurement import Figures, Measurement, try_out
 
 import jaxdaw
 from jaxdaw.runs.execution.plan import reusing_envs
+from jaxdaw.settings.sources import build_config
 
 STEPS = {"ppo": 90_000, "dqn": 30_000}
 CHANGES = {"weather": {"thrust": 0.6, "wind": 0.3}, "pad too": {"thrust": 0.6, "wind": 0.3, "pad": 0.4}}
@@ -43,37 +46,33 @@ class Drone:
         return state, state, jnp.exp(-2 * distance), distance > 5
 
 
-def compare(agent: str, folder: str, seed: int, seeds: int) -> None:
-    def train(steps: int, **options: Any) -> jaxdaw.Run:
-        fixed = {"seed": seed, "seeds": seeds, "eval_episodes": 200, "eval_steps": 10**9}
-        out = tempfile.mkdtemp(dir=folder)
-        return jaxdaw.train(agent, "fine_tuning:Drone", steps=steps, out=out, **fixed, **options)
-
+def comparison(agent: str) -> Measurement:
+    fixed = {"env": "fine_tuning:Drone", "seed": 100, "seeds": 5, "eval_episodes": 200, "eval_steps": 10**9}
+    config = build_config(agent, fixed | {"steps": STEPS[agent]})
     # Whole rounds of updates must not carry a short run past its third.
-    source, third = train(STEPS[agent]), STEPS[agent] // 3 // 1024 * 1024
-    for change, options in CHANGES.items():
-        runs = {
-            "scratch": train(STEPS[agent], env_options=options),
-            "scratch, short": train(third, env_options=options),
-            "fine-tuned": train(third, env_options=options, init_from=source),
-            "and adjusted": train(third, env_options=options, init_from=source, agent=ADJUSTED[agent]),
-        }
-        rows = [("source", 0, [row["return_mean"] for row in runs["fine-tuned"].evaluations() if row["step"] == 0])]
-        rows += [(name, run.steps, run.summary["eval_return"]) for name, run in runs.items()]
-        for name, steps, scores in rows:
-            print(f"{agent} {change:8} {name:15} {steps:7,} steps: {np.mean(scores):5.1f} {np.round(scores, 1)}")
+    third = STEPS[agent] // 3 // 1024 * 1024
+
+    def measure(folder: Path) -> Figures:
+        def train(**options: Any) -> jaxdaw.Run:
+            return jaxdaw.train(config, out=tempfile.mkdtemp(dir=folder), **options)
+
+        with reusing_envs():
+            source, figures = train(), {}
+            for change, options in CHANGES.items():
+                runs = {
+                    "scratch": train(env_options=options),
+                    "short": train(steps=third, env_options=options),
+                    "tuned": train(steps=third, env_options=options, init_from=source),
+                    "adjusted": train(steps=third, env_options=options, init_from=source, agent=ADJUSTED[agent]),
+                }
+                untouched = [row["return_mean"] for row in runs["tuned"].evaluations() if row["step"] == 0]
+                figures[change] = {"source": untouched} | {name: x.summary["eval_return"] for name, x in runs.items()}
+        return figures | {"steps": source.steps, "third": third}
+
+    return Measurement(f"fine-tuning {agent}", lambda: [config], measure)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agents", nargs="*", default=list(STEPS))
-    parser.add_argument("--seed", type=int, default=100)
-    parser.add_argument("--seeds", type=int, default=5)
-    parsed = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, reusing_envs():
-        for agent in parsed.agents:
-            compare(agent, folder, parsed.seed, parsed.seeds)
-
+MEASUREMENTS = tuple(map(comparison, STEPS))
 
 if __name__ == "__main__":
-    main()
+    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

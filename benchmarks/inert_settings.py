@@ -1,6 +1,6 @@
 """Checks the list of settings with no effect against the agents' programs, more widely than the tests do.
 
-    uv run python benchmarks/inert_settings.py [--one-by-one] [PRESET ...]
+    ./run python benchmarks/inert_settings.py [--one-by-one] [PRESET ...]
 
 `--one-by-one` traces again for each size and choice, which is far slower. It exits with 1 if any differ.
 """

@@ -9,8 +9,10 @@ import argparse
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from gymnasium.envs.classic_control import CartPoleEnv
+from measurement import Figures, Measurement, try_out
 
 import jaxdaw
 
@@ -23,17 +25,20 @@ class Sleepy(CartPoleEnv):
         return super().step(action)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--ray", metavar="ADDRESS")
-    ray = parser.parse_args().ray
-    with tempfile.TemporaryDirectory() as out:
-        brief = {"eval_steps": STEPS, "eval_episodes": 2, "eval_episode_steps": 100}
-        run = jaxdaw.train("ppo", env=Sleepy, agent={"envs": COPIES}, steps=STEPS, out=out, ray=ray, **brief)
-    rate, required = run.steps / run.summary["seconds"]["train"], 0.7 if ray else 0.8
-    print(f"{rate:,.0f} steps/s: {(share := rate * SECONDS / COPIES):.2f} of what is possible, required {required}")
-    return int(share < required)
+def stepping(ray: str | None = None) -> Measurement:
+    def measure(out: Path) -> Figures:
+        brief = {"eval_steps": STEPS, "eval_episodes": 2, "eval_episode_steps": 100, "out": tempfile.mkdtemp(dir=out)}
+        run = jaxdaw.train("ppo", env=Sleepy, agent={"envs": COPIES}, steps=STEPS, ray=ray, **brief)
+        rate = run.steps / run.summary["seconds"]["train"]
+        return {"rate": round(rate), "share": round(rate * SECONDS / COPIES, 3)}
 
+    required = 0.7 if ray else 0.8
+    return Measurement("slow simulator", list, measure, lambda figures: figures["share"] >= required, cores=2)
+
+
+MEASUREMENTS = (stepping(),)
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--ray", metavar="ADDRESS")
+    sys.exit(try_out([stepping(parser.parse_args().ray)], []))

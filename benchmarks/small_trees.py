@@ -1,24 +1,26 @@
 """Trains each `tree-search` preset, and plays its exported Python in Gymnasium's own environment.
 
-    ./run python benchmarks/small_trees.py [TASK ...]
+    ./run python benchmarks/small_trees.py [NAME ...]
 
-Each seed is a command of its own on one core, with an empty compilation cache. A task may also be an environment's id,
-for the bare preset. Presets were tuned on seeds below 100. Those whose budget was raised after a result from seed 100
-start at 200.
+Presets were tuned on seeds below 100. Those whose budget was raised after a result from seed 100 start at 200.
 """
 
-import argparse
-import os
-import subprocess
+import statistics
 import sys
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
+import jax
 import numpy as np
+from learning import UNSEEN, UNSEEN_CONTINUOUS
+from measurement import Figures, Measurement, try_out
+from trials import trained
 
 import jaxdaw
 from jaxdaw.envs.minigrid import make_minigrid
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.sources import build_config
 
 EPISODES, FIRST_EPISODE = 100, 10**6
 TASKS = {
@@ -35,16 +37,6 @@ TASKS = {
 RETUNED = ("lunarlander", "lunarlander-continuous", "lavagap-s7")
 
 
-def train(task: str, seed: int, out: Path) -> tuple[jaxdaw.Run, float]:
-    """The run, and the processor seconds of the whole command."""
-    source = [f"tree-search/{task}"] if task in TASKS else ["tree-search", "--env", task]
-    with tempfile.TemporaryDirectory() as cache:
-        before, command = os.times(), [sys.executable, "-m", "jaxdaw", "train", *source, "--seed", seed, "--out", out]
-        environment = os.environ | {"XDG_CACHE_HOME": cache}
-        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL, env=environment)
-    return jaxdaw.load(out), sum(os.times()[2:4]) - sum(before[2:4])
-
-
 def play_export(run: jaxdaw.Run) -> float:
     module, name, total = {}, str(run.config.env), 0.0
     exec(jaxdaw.export(run, "python"), module)
@@ -58,32 +50,38 @@ def play_export(run: jaxdaw.Run) -> float:
     return total / EPISODES
 
 
-def run_task(task: str, first_seed: int | None, seeds: int | None, out: Path) -> bool:
-    count, required = TASKS.get(task, (2, None))
-    returns, usual = [], 200 if task in RETUNED else 100
-    first_seed = usual if first_seed is None else first_seed
-    for seed in range(first_seed, first_seed + (seeds or count)):
-        run, seconds = train(task, seed, out / f"{task.replace('/', '-')}-{seed}")
-        returns.append(play_export(run) if task in TASKS else run.evaluate(10 * EPISODES).returns.mean())
-        nodes, numbers = (run.summary[name][0] for name in ("tree_nodes", "tree_numbers"))
-        print(f"{task}, seed {seed}: {returns[-1]:.4g}, {nodes} nodes, {numbers} numbers, {seconds:.0f} s", flush=True)
-    print(f"{task}: {np.mean(returns):.4g}, required {required}", flush=True)
-    return required is None or np.mean(returns) >= required
+def searches(
+    name: str, config: Config, seeds: range, play: Callable[[jaxdaw.Run], float], required: float | None = None
+) -> Measurement:
+    """Each seed is a run of its own, and compiles anew, as a user's first command would."""
+
+    def measure(folder: Path) -> Figures:
+        rows = []
+        for seed in seeds:
+            jax.clear_caches()
+            run, seconds = trained(build_config(config, {"seed": seed}), folder / str(seed))
+            rows.append(
+                (seed, seconds, round(play(run), 4), run.summary["tree_nodes"][0], run.summary["tree_numbers"][0])
+            )
+        return dict(zip(("seeds", "seconds", "returns", "nodes", "numbers"), zip(*rows, strict=True), strict=True))
+
+    def is_met(figures: Figures) -> bool:
+        return required is None or statistics.fmean(figures["returns"]) >= required
+
+    return Measurement(name, lambda: [build_config(config, {"seed": seeds[0]})], measure, is_met)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS), metavar="TASK")
-    parser.add_argument("--seed", type=int, help="The first.")
-    parser.add_argument("--seeds", type=int)
-    parser.add_argument("--out", type=Path, help="Keeps the runs.")
-    parsed = parser.parse_args()
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    with tempfile.TemporaryDirectory() as scratch:
-        results = [run_task(task, parsed.seed, parsed.seeds, parsed.out or Path(scratch)) for task in parsed.tasks]
-    return int(not all(results))
+def tuned(task: str) -> Measurement:
+    (count, required), first, preset = TASKS[task], 200 if task in RETUNED else 100, f"tree-search/{task}"
+    return searches(preset, build_config(preset), range(first, first + count), play_export, required)
 
+
+def bare(env: str) -> Measurement:
+    config = build_config("tree-search", {"env": env})
+    return searches(f"tree-search {env}", config, range(100, 102), lambda run: float(run.evaluate(1000).returns.mean()))
+
+
+MEASUREMENTS = (*map(tuned, TASKS), *map(bare, (*UNSEEN, UNSEEN_CONTINUOUS)))
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

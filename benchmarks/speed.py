@@ -1,12 +1,13 @@
 """Runs the speed workloads beside their peers and the core's limit, and prints the ratios.
 
-    uv run python benchmarks/speed.py [--repeats 3] [--earlier CHECKOUT] [NAME ...]
+    ./run python benchmarks/speed.py [--repeats 3] [--earlier CHECKOUT] [NAME ...]
 
 Everything runs on one pinned core. The two sides alternate, and the median ratio is reported, because a shared
 machine drifts by tens of percent. Rates leave out compiling. Peers are installed on first use.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -18,13 +19,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from logs import write_log
+from logs import log_path, poor_log
+from measurement import Figures, Measurement, try_out
 
 from jaxdaw.runs.logs.csv_log import read_log
+from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
 HERE = Path(__file__).parent
-LOG = HERE / ".peers" / "pendulum.csv"
+LOG = log_path("Pendulum-v1")
 CORES = sorted(os.sched_getaffinity(0))
 PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
@@ -84,17 +87,6 @@ def peer(name: str, workload: str, steps: int | None = None, **settings: str) ->
     return rate
 
 
-def with_log(rate: Rate) -> Rate:
-    def logged() -> float:
-        if not LOG.exists():
-            LOG.parent.mkdir(exist_ok=True)
-            write_log(partial := LOG.with_suffix(".part"), "Pendulum-v1")
-            partial.rename(LOG)
-        return rate()
-
-    return logged
-
-
 def installed(name: str) -> Path:
     """The Python of the peer's own environment."""
     home = HERE / ".peers" / name
@@ -136,6 +128,7 @@ def after_prefill(workload: str, flags: list[str], *, prefill: int, steps: int) 
 
 @dataclass(frozen=True)
 class Contest:
+    workload: str
     rate: Rate
     against: str
     other: Rate
@@ -147,48 +140,86 @@ def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
     flags = ["--agent.memory", memory, *(f"--agent.memory.{name}={size}" for name, size in sizes.items())]
     row = 2 * 256 * (6 + 2 * layer_columns + 2 * 256 + 5)
     rate = after_prefill("tape-lru", flags, prefill=10_300, steps=15_450)
-    return Contest(rate, "the limit", limit(1000 * 4 * row / 103), 0.4)
+    return Contest("tape-lru", rate, "the limit", limit(1000 * 4 * row / 103), 0.4)
+
+
+def with_peer(workload: str, name: str, required: float | None, steps: int | None = None) -> Contest:
+    return Contest(workload, ours(workload), name, peer(name.lower(), workload, steps), required)
+
+
+def with_limit(workload: str, flops: float, required: float | None, **budget: int) -> Contest:
+    rate = after_prefill(workload, [], **budget) if budget else ours(workload)
+    return Contest(workload, rate, "the limit", limit(flops), required)
+
+
+def with_small_replay(prioritised: str) -> Contest:
+    large, small = (capacity(size, prioritised) for size in (1_000_000, 10_000))
+    return Contest("dqn-cartpole", large, "10,000 slots", small, 0.8)
 
 
 CONTESTS = {
-    "dqn-cartpole": Contest(ours("dqn-cartpole"), "Rejax", peer("rejax", "dqn-cartpole", 20_000), 6),
-    "dqn-cartpole-2000": Contest(ours("dqn-cartpole-2000"), "Rejax", peer("rejax", "dqn-cartpole-2000", 20_000), None),
-    "dqn-cartpole-limit": Contest(ours("dqn-cartpole"), "the limit", limit(DQN_FLOPS), None),
-    "dqn-cartpole-sb3": Contest(ours("dqn-cartpole"), "SB3", peer("sb3", "dqn-cartpole", 10_000), None),
-    "dqn-maze": Contest(ours("dqn-maze"), "the limit", limit(13.6e6), 0.35),
-    "ppo-cartpole": Contest(ours("ppo-cartpole"), "Rejax", peer("rejax", "ppo-cartpole"), 1.1),
-    "sympol-cartpole": Contest(ours("sympol-cartpole"), "the limit", limit(2.86e6), 0.35),
-    "tree-gradient": Contest(tree_gradient("path"), "the dense form", tree_gradient("dense"), 15),
-    "tape-lru": Contest(
-        after_prefill("tape-lru", [], prefill=10_300, steps=15_450), "the limit", limit(5.3e9 / 103), 0.45
-    ),
+    "dqn-cartpole": with_peer("dqn-cartpole", "Rejax", 6, steps=20_000),
+    "dqn-cartpole-2000": with_peer("dqn-cartpole-2000", "Rejax", None, steps=20_000),
+    "dqn-cartpole-limit": with_limit("dqn-cartpole", DQN_FLOPS, None),
+    "dqn-cartpole-sb3": with_peer("dqn-cartpole", "SB3", None, steps=10_000),
+    "dqn-maze": with_limit("dqn-maze", 13.6e6, 0.5),
+    "ppo-cartpole": with_peer("ppo-cartpole", "Rejax", 1.5),
+    "sympol-cartpole": with_limit("sympol-cartpole", 2.86e6, 0.6),
+    "tree-gradient": Contest("sympol-cartpole", tree_gradient("path"), "the dense form", tree_gradient("dense"), 15),
+    "tape-lru": with_limit("tape-lru", 5.3e9 / 103, 0.65, prefill=10_300, steps=15_450),
     "tape-mamba2": on_tape("mamba2", 384 + 256 + 4 + 256, heads=4, keys=64, values=64),
     "tape-gated-deltanet": on_tape("gated-deltanet", 768 + 256 + 8 + 256 + 768, heads=4, keys=64, values=64),
     "tape-attention": on_tape("attention", 768 + 256 + 768, heads=4, size=64),
-    "r2d2-lru": Contest(
-        after_prefill("r2d2-lru", [], prefill=12_800, steps=12_800), "the limit", limit(R2D2_FLOPS), 0.45
-    ),
-    "dqn-pong": Contest(ours("dqn-pong"), "SB3", peer("sb3", "dqn-pong"), 1.3),
-    "ppo-gymnasium": Contest(ours("ppo-gymnasium"), "SB3", peer("sb3", "ppo-gymnasium", 40_960), 3),
-    "sac-pendulum": Contest(ours("sac-pendulum"), "SBX", peer("sbx", "sac-pendulum"), 1.3),
-    "sac-small": Contest(ours("sac-small"), "SBX", peer("sbx", "sac-small"), 1.3),
+    "r2d2-lru": with_limit("r2d2-lru", R2D2_FLOPS, 0.45, prefill=12_800, steps=12_800),
+    "dqn-pong": with_peer("dqn-pong", "SB3", 1.3),
+    "ppo-gymnasium": with_peer("ppo-gymnasium", "SB3", 7, steps=40_960),
+    "sac-pendulum": with_peer("sac-pendulum", "SBX", 1.3),
+    "sac-small": with_peer("sac-small", "SBX", 1.3),
     "iql-pendulum": Contest(
-        with_log(ours("iql-pendulum", f"--data={LOG}")), "d3rlpy", peer("d3rlpy", "iql-pendulum", data=str(LOG)), 3
+        "iql-pendulum",
+        ours("iql-pendulum", f"--data={LOG}"),
+        "d3rlpy",
+        peer("d3rlpy", "iql-pendulum", data=str(LOG)),
+        3,
     ),
-    "capacity-uniform": Contest(capacity(1_000_000, "false"), "10,000 slots", capacity(10_000, "false"), 0.8),
-    "capacity-prioritised": Contest(capacity(1_000_000, "true"), "10,000 slots", capacity(10_000, "true"), 0.8),
+    "capacity-uniform": with_small_replay("false"),
+    "capacity-prioritised": with_small_replay("true"),
     "eight-seeds": Contest(
+        "dqn-cartpole",
         ours("dqn-cartpole", "--seeds=8", "--steps=40000", cores=2),
         "one seed, one core",
         ours("dqn-cartpole", "--steps=40000"),
-        1.7,
+        1.75,
     ),
 }
 
 
+def workload_config(workload: str) -> Config:
+    """Writes the log, if the workload learns from one."""
+    data = {"data": poor_log("Pendulum-v1")} if workload == "iql-pendulum" else {}
+    return build_config(HERE / "workloads" / f"{workload}.yaml", data)
+
+
+def measurement_of(name: str, contest: Contest, repeats: int = 3) -> Measurement:
+    def measure(_: Path) -> Figures:
+        workload_config(contest.workload)
+        pairs = [(contest.rate(), contest.other()) for _ in range(repeats)]
+        rates, others = ([round(rate, 1) for rate in side] for side in zip(*pairs, strict=True))
+        ratios = [round(mine / theirs, 3) for mine, theirs in pairs]
+        return {"rates": rates, "against": contest.against, "others": others, "ratios": ratios}
+
+    def is_met(figures: Figures) -> bool:
+        return statistics.median(figures["ratios"]) >= (contest.required or 0)
+
+    return Measurement(f"speed {name}", lambda: [workload_config(contest.workload)], measure, is_met)
+
+
+MEASUREMENTS = tuple(itertools.starmap(measurement_of, CONTESTS.items()))
+
+
 def beside_earlier(contest: Contest, checkout: Path) -> Contest:
     earlier = mock.patch.dict(os.environ, PYTHONPATH=str(checkout.resolve() / "src"))(contest.rate)
-    return Contest(contest.rate, checkout.name, earlier, None)
+    return Contest(contest.workload, contest.rate, checkout.name, earlier, None)
 
 
 def main() -> int:
@@ -200,20 +231,10 @@ def main() -> int:
     if strangers := set(arguments.names) - CONTESTS.keys():
         parser.error(f"unknown workload {min(strangers)}")
 
-    print("| Workload | Steps/s | Against | Its steps/s | Ratio (range) | Required |\n|---|---|---|---|---|---|")
-    short = False
-    for name in arguments.names or CONTESTS:
-        contest = beside_earlier(CONTESTS[name], arguments.earlier) if arguments.earlier else CONTESTS[name]
-        pairs = [(contest.rate(), contest.other()) for _ in range(arguments.repeats)]
-        rate, other = map(statistics.median, zip(*pairs, strict=True))
-        ratios = sorted(mine / theirs for mine, theirs in pairs)
-        short |= statistics.median(ratios) < (contest.required or 0)
-        ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f}-{ratios[-1]:.2f})"
-        print(
-            f"| `{name}` | {rate:,.0f} | {contest.against} | {other:,.0f} | {ratio} | {contest.required or '-'} |",
-            flush=True,
-        )
-    return int(short)
+    contests = {name: CONTESTS[name] for name in arguments.names or CONTESTS}
+    if arguments.earlier:
+        contests = {name: beside_earlier(contest, arguments.earlier) for name, contest in contests.items()}
+    return try_out([measurement_of(*each, arguments.repeats) for each in contests.items()], [])
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Times what comes before a result: help, compiling, and a cold start to CartPole solved, beside the peers.
 
-    uv run python benchmarks/starting.py [help] [compile] [solve]
+    ./run python benchmarks/starting.py [--earlier CHECKOUT] [help] [compile] [solve]
 
 To solve CartPole is to score 475 over 20 greedy episodes, in an evaluation every 10,240 steps. All three libraries run
 PPO with the settings of the workload `ppo-cartpole`, on all cores. The time is the whole process's, imports included.
 """
 
+import argparse
 import json
 import statistics
 import subprocess
@@ -15,7 +16,8 @@ import time
 from pathlib import Path
 
 from commands import JAXDAW, WORKLOADS, cost_of
-from speed import HERE, installed
+from measurement import Figures, Measurement, try_out
+from speed import HERE, installed, workload_config
 
 from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
@@ -39,26 +41,29 @@ def seconds_of(command: list, text: str = "", status: int = 0) -> float:
     done = subprocess.run(command, input=text, text=True, capture_output=True)
     if done.returncode != status:
         sys.exit(f"{command} failed:\n{done.stderr}")
-    return time.monotonic() - started
+    return round(time.monotonic() - started, 2)
 
 
-def help_and_errors() -> None:
-    for flags, status in (("--help", 0), ("--agent.gama 0.9", 2)):
-        seconds = statistics.median(
-            seconds_of([*JAXDAW, "train", "r2d2", *flags.split()], "", status) for _ in range(5)
-        )
-        print(f"jaxdaw train r2d2 {flags}: {seconds:.2f} s")
+def help_and_errors(_: Path) -> Figures:
+    cases = {"help": (["--help"], 0), "error": (["--agent.gama", "0.9"], 2)}
+    return {
+        name: [seconds_of([*JAXDAW, "train", "r2d2", *flags], "", status) for _ in range(5)]
+        for name, (flags, status) in cases.items()
+    }
 
 
-def compiling() -> None:
-    print("| Preset | Cold (s) | Another seed and budget (s) | Share |\n|---|---|---|---|")
-    for preset in SMALL_TASKS:
+def compiling(preset: str, earlier: Path | None = None) -> Measurement:
+    """Cold, then with another seed and budget. With `earlier`, that checkout compiles cold in turns with this one."""
+
+    def seconds(*budgets: str, **variables: str) -> list[float]:
         with tempfile.TemporaryDirectory() as cache:
-            cold, warm = (
-                cost_of(preset, flags, XDG_CACHE_HOME=cache).seconds["compile"]
-                for flags in ("--steps 64", "--steps 128 --seed 1")
-            )
-        print(f"| `{preset}` | {cold:.1f} | {warm:.1f} | {warm / cold:.2f} |", flush=True)
+            return [cost_of(preset, flags, XDG_CACHE_HOME=cache, **variables).seconds["compile"] for flags in budgets]
+
+    def measure(_: Path) -> Figures:
+        figures = dict(zip(("cold", "cached"), seconds("--steps 64", "--steps 128 --seed 1"), strict=True))
+        return figures | ({"earlier": seconds("--steps 64", PYTHONPATH=str(earlier / "src"))[0]} if earlier else {})
+
+    return Measurement(f"compile {preset}", lambda: [build_config(preset)], measure, cores=2)
 
 
 def ours(seed: int, cache: str) -> float:
@@ -73,7 +78,7 @@ def ours(seed: int, cache: str) -> float:
                     sys.exit(f"Seed {seed} never solved CartPole.")
                 time.sleep(0.05)
             process.terminate()
-        return time.monotonic() - started
+        return round(time.monotonic() - started, 2)
 
 
 def theirs(name: str, seed: int) -> float:
@@ -81,16 +86,31 @@ def theirs(name: str, seed: int) -> float:
     return seconds_of([installed(name), HERE / "peers" / f"run_{name}.py", str(SOLVED)], json.dumps(config.as_dict()))
 
 
-def solving() -> None:
+def solving(_: Path) -> Figures:
     rows = []
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as cache:
             rows.append([ours(seed, cache), ours(seed, cache), theirs("rejax", seed), theirs("sb3", seed)])
-    for name, times in zip(("jaxdaw", "jaxdaw again", "Rejax", "SB3"), zip(*rows, strict=True), strict=True):
-        print(f"{name}: {statistics.median(times):.1f} s ({min(times):.1f} to {max(times):.1f})")
+    return dict(zip(("cold", "cached", "rejax", "sb3"), zip(*rows, strict=True), strict=True))
 
+
+def leads(figures: Figures) -> bool:
+    return statistics.median(figures["cold"]) <= 0.75 * statistics.median(figures["sb3"])
+
+
+def measurements(earlier: Path | None = None) -> tuple[Measurement, ...]:
+    return (
+        Measurement("help", list, help_and_errors, cores=2),
+        *(compiling(preset, earlier) for preset in SMALL_TASKS),
+        Measurement("solve", lambda: [workload_config("ppo-cartpole")], solving, leads, cores=2),
+    )
+
+
+MEASUREMENTS = measurements()
 
 if __name__ == "__main__":
-    parts = {"help": help_and_errors, "compile": compiling, "solve": solving}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--earlier", type=lambda path: Path(path).resolve(), help="A checkout of an earlier release.")
+    parsed = parser.parse_args()
+    sys.exit(try_out(measurements(parsed.earlier), parsed.names))

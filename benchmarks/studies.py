@@ -1,6 +1,6 @@
 """Times a large report and a sweep of learning rates, and follows the memory of a sweep of 1,000 points.
 
-uv run python benchmarks/studies.py [report] [rates] [memory]
+./run python benchmarks/studies.py [NAME ...]
 """
 
 import os
@@ -8,11 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import psutil
 import yaml
+from measurement import Figures, Measurement, try_out
 
 import jaxdaw
 
@@ -24,7 +26,7 @@ def seconds_of(*arguments: object) -> float:
     with tempfile.TemporaryDirectory() as cache:
         started, command = time.monotonic(), [sys.executable, "-m", "jaxdaw", *map(str, arguments)]
         subprocess.run(command, check=True, capture_output=True, env=os.environ | {"XDG_CACHE_HOME": cache})
-        return time.monotonic() - started
+        return round(time.monotonic() - started, 1)
 
 
 def sweep_file(folder: Path, rates: int, **settings: object) -> Path:
@@ -33,7 +35,7 @@ def sweep_file(folder: Path, rates: int, **settings: object) -> Path:
     return folder / "sweep.yaml"
 
 
-def report(folder: Path) -> None:
+def report(folder: Path) -> Figures:
     """The maze gives every seed two pictures."""
     tiny = {"steps": 400, "eval_episodes": 1, "eval_episode_steps": 20, "agent.prefill_steps": 100, "agent.envs": 1}
     run = jaxdaw.train("dqn", env="Maze", seeds=10, out=folder / "run", **tiny)
@@ -45,18 +47,18 @@ def report(folder: Path) -> None:
         (copy / "config.yaml").unlink()
         (copy / "config.yaml").write_text(config.replace("gamma: 0.99", f"gamma: {index / 100}"))
     seconds = seconds_of("report", folder / "runs", "--out", folder / "report.html")
-    print(f"100 runs of 10 seeds: {seconds:.1f} s, {(folder / 'report.html').stat().st_size / 1e6:.1f} MB")
+    return {"seconds": seconds, "mb": round((folder / "report.html").stat().st_size / 1e6, 1)}
 
 
-def rates(folder: Path) -> None:
+def rates(folder: Path) -> Figures:
     file = sweep_file(folder, 16, base="dqn/cartpole", steps=20_000, seeds=4)
     together = seconds_of("sweep", file, "--out", folder / "sweep")
     configs = sorted((folder / "sweep").glob("*/config.yaml"))
     apart = sum(seconds_of("train", config, "--out", folder / config.parent.name) for config in configs)
-    print(f"16 rates of 4 seeds: {together:.0f} s as a sweep, {apart:.0f} s apart, {apart / together:.1f} times sooner")
+    return {"together": together, "apart": round(apart, 1)}
 
 
-def memory(folder: Path) -> None:
+def memory(folder: Path) -> Figures:
     sizes, started = {}, time.monotonic()
 
     def measure(progress: jaxdaw.SweepProgress) -> None:
@@ -66,10 +68,15 @@ def memory(folder: Path) -> None:
     tiny = {"steps": 200, "log_steps": 100, "eval_steps": 200, "agent.prefill_steps": 100, "agent.replay.capacity": 200}
     study = jaxdaw.sweep(sweep_file(folder, 1000, base="dqn/cartpole", **tiny), out=folder / "sweep", callback=measure)
     finished = sum(row["status"] == "finished" for row in study.rows)
-    print(f"{finished} points in {time.monotonic() - started:.0f} s. MB after each 100:", *map(round, sizes.values()))
+    return {"finished": finished, "seconds": round(time.monotonic() - started), "mb": [*map(round, sizes.values())]}
 
+
+def anew(measure: Callable[[Path], Figures]) -> Measurement:
+    """Half of an earlier attempt would spoil the time."""
+    return Measurement(f"studies {measure.__name__}", list, lambda home: measure(Path(tempfile.mkdtemp(dir=home))))
+
+
+MEASUREMENTS = (anew(report), anew(rates), anew(memory))
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("report", "rates", "memory"):
-        with tempfile.TemporaryDirectory() as scratch:
-            {"report": report, "rates": rates, "memory": memory}[name](Path(scratch))
+    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

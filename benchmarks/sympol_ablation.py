@@ -1,23 +1,23 @@
-"""Puts the behaviours of SYMPOL's published code back, one at a time, to find which gives its score on Pendulum.
+"""Puts the behaviours of SYMPOL's published code back, to find which gives its score on Pendulum.
 
-    ./run python benchmarks/sympol_ablation.py [VARIANT ...]
-
-A variant is a behaviour's name, several joined by +, or `none`. Each trains `sympol/pendulum-paper`.
+./run python benchmarks/sympol_ablation.py [NAME ...]
 """
 
-import argparse
 import contextlib
-import tempfile
+import sys
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
 import jax.numpy as jnp
+from measurement import Figures, Measurement, try_out
+from trials import figures_of, trained
 
-import jaxdaw
 from jaxdaw.agents.ppo import PPOAgent
 from jaxdaw.core.clock import when
 from jaxdaw.runs.execution.program import Program
+from jaxdaw.settings.sources import build_config
 
 MAX_TORQUE = 2
 
@@ -69,22 +69,21 @@ def repeated_starts() -> Any:
 BEHAVIOURS = {each.__name__: each for each in (whole_actions, double_steps, limit_as_end, repeated_starts)}
 
 
-def run_variant(variant: str, first_seed: int, seeds: int) -> None:
-    jax.clear_caches()
-    with contextlib.ExitStack() as stack:
-        for name in set(variant.split("+")) - {"none"}:
-            stack.enter_context(BEHAVIOURS[name]())
-        out = stack.enter_context(tempfile.TemporaryDirectory())
-        run = jaxdaw.train("sympol/pendulum-paper", seed=first_seed, seeds=seeds, eval_steps=10**6, out=out)
-        returns = run.evaluate(100).returns.mean(axis=1)
-    print(f"{variant}: {returns.mean():.0f} ({', '.join(f'{score:.0f}' for score in returns)})", flush=True)
+def variant(*behaviours: str) -> Measurement:
+    config = build_config("sympol/pendulum-paper", {"seed": 100, "seeds": 3, "eval_steps": 10**6})
 
+    def measure(folder: Path) -> Figures:
+        with contextlib.ExitStack() as stack:
+            for name in behaviours:
+                stack.enter_context(BEHAVIOURS[name]())
+            figures = figures_of(*trained(config, folder))
+        jax.clear_caches()  # What is compiled holds the behaviours.
+        return figures
+
+    return Measurement(f"ablation {'+'.join(behaviours) or 'none'}", lambda: [config], measure)
+
+
+MEASUREMENTS = (variant(), variant("whole_actions"), variant(*list(BEHAVIOURS)[1:]), variant(*BEHAVIOURS))
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("variants", nargs="*", default=["none", *BEHAVIOURS, "+".join(BEHAVIOURS)])
-    parser.add_argument("--seed", type=int, default=100)
-    parser.add_argument("--seeds", type=int, default=3)
-    parsed = parser.parse_args()
-    for each in parsed.variants:
-        run_variant(each, parsed.seed, parsed.seeds)
+    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))
