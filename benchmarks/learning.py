@@ -31,7 +31,7 @@ HARD = {
     "RepeatPreviousMedium": ("lru", 0.9),
     "RepeatPreviousHard": ("lru", 0.5),
     "RepeatFirstMedium": ("gru", 0.9),
-    "CountRecallMedium": ("gated-deltanet", 0),
+    "CountRecallMedium": ("mamba2", 0),
     "AutoencodeEasy": ("lru", 0),
     "ConcentrationEasy": ("lru", 0.3),
     "NoisyPositionOnlyCartPoleMedium": ("lru", 0.6),
@@ -109,11 +109,13 @@ MEASUREMENTS = (
     trial("recurrent-dqn/position-cartpole", 3, 0.95),
     trial("recurrent-dqn/count-recall", 3),
     trial("recurrent-ppo/position-cartpole", 3, 0.95, seed=200),
+    *points_of("tapes-and-segments"),
+    *points_of("s5"),
     *points_of("popgym"),
     *(trial("recurrent-ppo/popgym", 1, None, {"env": f"popgym/{task}"} | AS_IN_SWEEP) for task in HARD),
     *(on_popgym("recurrent-dqn/popgym", task, memory, required) for task, (memory, required) in HARD.items()),
     on_popgym("recurrent-ppo/popgym", "ConcentrationEasy", "lru", 0.3),
-    trial("recurrent-dqn/t-maze", 2, 0.95, seed=200),
+    trial("recurrent-dqn/t-maze", 2, 0.95, seed=300),
     *(
         trial(f"r2d2/{task}", 3, 0.9, {"agent.memory": memory}, seed=seed)
         for task, seed in (("position-cartpole", 100), ("repeat-previous", 300))

@@ -1,8 +1,14 @@
-# Tapes against segments of 50 and 10, under one loss (Morad et al. 2024).
-seeds: 3
+# Tapes against segments, under one loss (Morad et al. 2024).
+base: recurrent-dqn/popgym
+steps: 240_000
+seeds: 2
 seed: 100
 eval_episodes: 100
+eval_steps: 240_000
 agent.diagnostics.gradients_through_time: false
 grid:
-  base: [recurrent-dqn/repeat-previous, recurrent-dqn/repeat-first]
-  agent.segment_steps: [null, 50, 10]
+  - env: [popgym/RepeatPreviousHard]
+    agent.segment_steps: [null, 120, 40]
+  - env: [popgym/RepeatFirstMedium]
+    agent.memory: [gru]
+    agent.segment_steps: [null, 120, 40]

@@ -1,0 +1,15 @@
+# Why S5 is slow to learn from segments of 50, on episodes of 51 steps.
+base: recurrent-dqn/repeat-first
+seeds: 3
+seed: 100
+eval_episodes: 100
+agent.memory: s5
+agent.diagnostics.gradients_through_time: false
+grid:
+  - agent.segment_steps: [null, 50]
+    steps: [150_000]
+  - agent.segment_steps: [51]
+    steps: [150_000]
+    agent.batch_steps: [612]
+  - agent.segment_steps: [50]
+    steps: [300_000]
