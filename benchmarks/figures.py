@@ -71,6 +71,8 @@ def main() -> int:
         return True
 
     good = [in_own_process(job, measurement) for measurement in named(MEASUREMENTS, parsed.names)]
+    if parsed.command == "stale":
+        print(f"{sum(good)} of {len(good)} results are current.")
     return int(not all(good))
 
 

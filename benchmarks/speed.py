@@ -139,7 +139,7 @@ def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
     """`tape-lru` with another memory. A layer's weights have 256 rows, and its other products are not counted."""
     flags = ["--agent.memory", memory, *(f"--agent.memory.{name}={size}" for name, size in sizes.items())]
     row = 2 * 256 * (6 + 2 * layer_columns + 2 * 256 + 5)
-    rate = after_prefill("tape-lru", flags, prefill=10_300, steps=15_450)
+    rate = after_prefill("tape-lru", flags, prefill=10_300, steps=5_150)
     return Contest("tape-lru", rate, "the limit", limit(1000 * 4 * row / 103), 0.4)
 
 

@@ -6,6 +6,7 @@ again, and could not take every Python object.
 """
 
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -47,6 +48,12 @@ def borrowed_lane() -> Iterator[Any]:
         yield lane
     finally:
         _taken.remove(lane)
+
+
+@functools.cache
+def inline_cpu() -> Any:
+    """A device whose calls run on the caller's thread. A host tick waits for its call, so a hand-off is only a cost."""
+    return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
 
 
 def lane_for(program: Program, cleanup: contextlib.ExitStack) -> FirstLane | None:

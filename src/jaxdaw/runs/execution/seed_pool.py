@@ -33,7 +33,7 @@ from jaxdaw.runs.execution.devices import find_devices, optional_paths
 from jaxdaw.runs.execution.drivers import CompiledDriver, CoreDriver, Driver
 from jaxdaw.runs.execution.health import divergence
 from jaxdaw.runs.execution.host_driver import HostDriver
-from jaxdaw.runs.execution.lanes import lane_for
+from jaxdaw.runs.execution.lanes import inline_cpu, lane_for
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, compile_advance, split_seeds, state_shapes
@@ -64,9 +64,10 @@ class SeedPool:
             checkpoint.step < plan.steps_at(plan.ticks) and not has_reached(plan.config, checkpoint)
         )
         compiles = trains and not self.trains_on_host and not plan.config.debug
-        shares_a_pool = len(devices) == 1 and devices[0].platform == "cpu" and core_count() > 1
-        self.lane = lane_for(plan.program, cleanup) if compiles and shares_a_pool else None
-        self.homes = [(seeds, self.lane.device if self.lane else device) for seeds, device in self.shares]
+        one_cpu = len(devices) == 1 and devices[0].platform == "cpu" and not plan.config.debug
+        self.lane = lane_for(plan.program, cleanup) if compiles and one_cpu and core_count() > 1 else None
+        home = inline_cpu() if one_cpu and self.trains_on_host else self.lane and self.lane.device
+        self.homes = [(seeds, home or device) for seeds, device in self.shares]
         """Where each batch starts. Evaluations keep to the devices of `shares`."""
         threads = 2 * core_count() if self.lane else max(core_count(), len(devices))
         self.threads = cleanup.enter_context(ThreadPoolExecutor(threads))
