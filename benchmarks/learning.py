@@ -34,7 +34,7 @@ HARD = {
     "CountRecallMedium": ("mamba2", 0),
     "AutoencodeEasy": ("lru", 0),
     "ConcentrationEasy": ("lru", 0.3),
-    "NoisyPositionOnlyCartPoleMedium": ("lru", 0.6),
+    "NoisyPositionOnlyCartPoleMedium": ("gru", 0.6),
 }
 """Each task's best memory in the sweep, and the return that is required of it."""
 AS_IN_SWEEP = {"steps": 400_000, "eval_steps": 400_000, "agent.gradients_through_time": False}

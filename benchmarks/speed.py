@@ -7,12 +7,14 @@ machine drifts by tens of percent. Rates leave out compiling. Peers are installe
 """
 
 import argparse
+import io
 import itertools
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -96,6 +98,15 @@ def installed(name: str) -> Path:
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
         ready.touch()
     return python
+
+
+def first_release() -> Path:
+    """Its source, taken from this repository's history."""
+    if not (source := HERE / ".peers" / "e0bfe85" / "src").exists():
+        archive = subprocess.check_output(["git", "archive", "e0bfe85", "src"], cwd=HERE.parent)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(source.parent, filter="data")
+    return source
 
 
 def limit(flops_per_step: float) -> Rate:

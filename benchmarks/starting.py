@@ -1,12 +1,11 @@
 """Times what comes before a result: help, compiling, and a cold start to CartPole solved, beside the peers.
 
-    ./run python benchmarks/starting.py [--earlier CHECKOUT] [help] [compile] [solve]
+    ./run python benchmarks/starting.py [help] [compile] [solve]
 
 To solve CartPole is to score 475 over 20 greedy episodes, in an evaluation every 10,240 steps. All three libraries run
 PPO with the settings of the workload `ppo-cartpole`, on all cores. The time is the whole process's, imports included.
 """
 
-import argparse
 import json
 import statistics
 import subprocess
@@ -17,23 +16,15 @@ from pathlib import Path
 
 from commands import JAXDAW, WORKLOADS, cost_of
 from measurement import Figures, Measurement, try_out
-from speed import HERE, installed, workload_config
+from speed import HERE, first_release, installed, workload_config
 
 from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
 
 SOLVED, SEEDS = 475, range(100, 105)
 PERIODS = {"eval_steps": 10_240, "eval_episodes": 20}
-SMALL_TASKS = (
-    "dqn/cartpole",
-    "dqn/maze",
-    "ppo/cartpole",
-    "sympol/cartpole",
-    "tandem/cartpole",
-    "recurrent-dqn/repeat-previous",
-    "recurrent-ppo/position-cartpole",
-    "r2d2/repeat-previous",
-)
+SMALL_TASKS = ("dqn/cartpole", "dqn/maze", "ppo/cartpole", "sympol/cartpole", "tandem/cartpole")
+REMEMBERING = ("recurrent-dqn/repeat-previous", "recurrent-ppo/position-cartpole", "r2d2/repeat-previous")
 
 
 def seconds_of(command: list, text: str = "", status: int = 0) -> float:
@@ -52,18 +43,26 @@ def help_and_errors(_: Path) -> Figures:
     }
 
 
-def compiling(preset: str, earlier: Path | None = None) -> Measurement:
-    """Cold, then with another seed and budget. With `earlier`, that checkout compiles cold in turns with this one."""
+def compiling(preset: str) -> Measurement:
+    """Cold, then with another seed and budget. A preset with a memory also takes turns with the first release."""
 
     def seconds(*budgets: str, **variables: str) -> list[float]:
         with tempfile.TemporaryDirectory() as cache:
             return [cost_of(preset, flags, XDG_CACHE_HOME=cache, **variables).seconds["compile"] for flags in budgets]
 
     def measure(_: Path) -> Figures:
-        figures = dict(zip(("cold", "cached"), seconds("--steps 64", "--steps 128 --seed 1"), strict=True))
-        return figures | ({"earlier": seconds("--steps 64", PYTHONPATH=str(earlier / "src"))[0]} if earlier else {})
+        first, cached = seconds("--steps 64", "--steps 128 --seed 1")
+        cold, earlier = [first], []
+        for turn in range(3 * (preset in REMEMBERING)):
+            cold += seconds("--steps 64") if turn else []
+            earlier += seconds("--steps 64", PYTHONPATH=str(first_release()))
+        shares = [round(now / then, 3) for now, then in zip(cold, earlier, strict=False)]
+        return {"cold": cold, "cached": cached, "earlier": earlier, "shares": shares}
 
-    return Measurement(f"compile {preset}", lambda: [build_config(preset)], measure, cores=2)
+    def is_met(figures: Figures) -> bool:
+        return statistics.median(figures["shares"] or [0]) <= 0.6
+
+    return Measurement(f"compile {preset}", lambda: [build_config(preset)], measure, is_met, cores=2)
 
 
 def ours(seed: int, cache: str) -> float:
@@ -98,19 +97,11 @@ def leads(figures: Figures) -> bool:
     return statistics.median(figures["cold"]) <= 0.75 * statistics.median(figures["sb3"])
 
 
-def measurements(earlier: Path | None = None) -> tuple[Measurement, ...]:
-    return (
-        Measurement("help", list, help_and_errors, cores=2),
-        *(compiling(preset, earlier) for preset in SMALL_TASKS),
-        Measurement("solve", lambda: [workload_config("ppo-cartpole")], solving, leads, cores=2),
-    )
-
-
-MEASUREMENTS = measurements()
+MEASUREMENTS = (
+    Measurement("help", list, help_and_errors, cores=2),
+    *map(compiling, (*SMALL_TASKS, *REMEMBERING)),
+    Measurement("solve", lambda: [workload_config("ppo-cartpole")], solving, leads, cores=2),
+)
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("--earlier", type=lambda path: Path(path).resolve(), help="A checkout of an earlier release.")
-    parsed = parser.parse_args()
-    sys.exit(try_out(measurements(parsed.earlier), parsed.names))
+    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

@@ -1,6 +1,7 @@
 """What each command does. Each docstring is that command's help."""
 
 import argparse
+import atexit
 import ctypes
 import gc
 import json
@@ -204,8 +205,9 @@ def _keep_freed_memory() -> None:
     """glibc returns large blocks to the system at once, so each update on images would fault its pages in anew."""
     tuned = any(name.startswith("MALLOC_") for name in os.environ)
     if sys.platform == "linux" and not tuned and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for parameter, value in ((trim_threshold, 2**28), (mmap_threshold, 2**27), (arena_max, 1)):
+        # Each thread keeps its own arena. In a shared one, the compiler's threads would wait for each other.
+        trim_threshold, mmap_threshold = -1, -3
+        for parameter, value in ((trim_threshold, 2**28), (mmap_threshold, 2**27)):
             library.mallopt(parameter, value)
 
 
@@ -218,6 +220,7 @@ def _prepare_jax(device: str | None = None) -> None:
     _keep_freed_memory()
     # Importing and tracing make millions of objects that stay, and the collector would go over them again and again.
     gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdaw"
     try:

@@ -11,7 +11,12 @@ T = TypeVar("T")
 Options = tuple[tuple[str, Any], ...]
 
 # XLA's older CPU code generator, unoptimised, compiles in a quarter of the time.
-_QUICK: Options = (("xla_cpu_use_fusion_emitters", False), ("xla_backend_optimization_level", 0))
+# It keeps to one thread, since the training program compiles beside it.
+_QUICK: Options = (
+    ("xla_cpu_use_fusion_emitters", False),
+    ("xla_backend_optimization_level", 0),
+    ("xla_cpu_parallel_codegen_split_count", 1),
+)
 # By default XLA also hands sums to its matrix library, with all that feeds them, which runs them far slower.
 _TUNED: Options = (
     ("xla_cpu_experimental_ynn_fusion_type", "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"),
