@@ -3,6 +3,7 @@
 ./run python benchmarks/deciding.py [NAME ...]
 """
 
+import csv
 import os
 import re
 import shlex
@@ -16,12 +17,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from measurement import Figures, Measurement, try_out
+from measurement import ROOT, Figures, Measurement, try_out
 
 import jaxdaw
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.sources import build_config
 from jaxdaw.studies.statistics import worst_tenth
 
-ROOT, REPEATS = Path(__file__).parent.parent, 4000
+HEATING, REPEATS = ROOT / "examples/heating", 4000
 DIFFERENCES = {
     "normal": (lambda rng, n: rng.normal(1, 1, n), 1),
     "exponential": (lambda rng, n: rng.exponential(1, n), 1),
@@ -78,14 +81,30 @@ def example(_: Path) -> Figures:
     page = (ROOT / "docs/getting-started.md").read_text()
     (block,) = re.findall(r"^cd examples/heating\n(.*?)^```", page, re.S | re.M)
     with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(ROOT / "examples/heating", folder, dirs_exist_ok=True)
+        shutil.copytree(HEATING, folder, dirs_exist_ok=True)
         started, environment = time.monotonic(), os.environ | {"XDG_CACHE_HOME": f"{folder}/cache"}
-        for line in block.splitlines():
+        for line in block.replace("jaxdaw report", "jaxdaw report --csv table.csv").splitlines():
             subprocess.run([sys.executable, "-m", *shlex.split(line)], check=True, cwd=folder, env=environment)
-        return {"seconds": round(time.monotonic() - started)}
+        seconds, tree = round(time.monotonic() - started), jaxdaw.load(Path(folder, "runs/tree"))
+        figures = {"seconds": seconds, "nodes": tree.summary["tree_nodes"][0], "tree": jaxdaw.export(tree, "text")}
+        returns: dict[str, dict[str, list[float]]] = {}
+        for row in csv.DictReader(Path(folder, "table.csv").read_text().splitlines()):
+            if row["measure"] == "return":
+                numbers = [round(float(row[x]), 4) for x in ("mean", "difference_low", "difference_high") if row[x]]
+                returns.setdefault(row["scenario"], {})[row["run"]] = numbers
+    return figures | {"returns": returns}
 
 
-MEASUREMENTS = tuple(Measurement(f"deciding {part.__name__}", list, part) for part in (coverage, played, example))
+def heating() -> list[Config]:
+    sys.path.append(str(HEATING))
+    return [build_config(preset, {"env": "house:House"}) for preset in ("ppo", "tree-search")]
+
+
+MEASUREMENTS = (
+    Measurement("deciding coverage", list, coverage),
+    Measurement("deciding played", list, played),
+    Measurement("deciding example", heating, example),
+)
 
 if __name__ == "__main__":
     sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

@@ -1,8 +1,12 @@
-# Blank or stored states, without and with burn-in (Kapturowski et al. 2019).
-base: r2d2/short-sequences
+# Blank or stored states, without and with burn-in (Kapturowski et al. 2019). Every step pays the same, so only
+# bootstrapping tells the actions apart, and the noise takes more steps to average out than a sequence has.
+base: r2d2/position-cartpole
+env: popgym/NoisyPositionOnlyCartPoleMedium
+steps: 150_000
 seeds: 3
-seed: 100
+seed: 300
 eval_episodes: 100
+agent: {memory: lru, sequence_steps: 5, overlap_steps: 0, batch_size: 32}
 agent.diagnostics.gradients_through_time: false
 grid:
   agent.stored_state: [false, true]
