@@ -59,6 +59,7 @@ def main() -> int:
     if parsed.command == "write":
         for page, text in [(page, tables.filled(page)) for page in tables.PAGES]:
             page.write_text(text)
+        importlib.import_module("picture").draw()
         return 0
     work = parsed.work.resolve()
 

@@ -41,10 +41,10 @@ AS_IN_SWEEP = {"steps": 400_000, "eval_steps": 400_000, "agent.gradients_through
 REMEMBERING = ("recurrent-dqn", "recurrent-ppo", "r2d2")
 
 
-def on_popgym(preset: str, task: str, memory: str, required: float) -> Measurement:
+def on_popgym(preset: str, task: str, memory: str, required: float, seeds: int = 2, **budget: int) -> Measurement:
     """The sweep chose the memory on seed 100."""
-    changes = {"env": f"popgym/{task}", "agent.memory": memory}
-    return trial(preset, 2, required, changes, twin=f"popgym-{task}-v0", seed=200)
+    changes = {"env": f"popgym/{task}", "agent.memory": memory, **budget}
+    return trial(preset, seeds, required, changes, twin=f"popgym-{task}-v0", seed=200)
 
 
 def untrained(env: str) -> Measurement:
@@ -114,6 +114,7 @@ MEASUREMENTS = (
     *points_of("popgym"),
     *(trial("recurrent-ppo/popgym", 1, None, {"env": f"popgym/{task}"} | AS_IN_SWEEP) for task in HARD),
     *(on_popgym("recurrent-dqn/popgym", task, memory, required) for task, (memory, required) in HARD.items()),
+    on_popgym("recurrent-dqn/popgym", "ConcentrationEasy", "lru", 0.3, seeds=1, steps=7_680_000),
     on_popgym("recurrent-ppo/popgym", "ConcentrationEasy", "lru", 0.3),
     trial("recurrent-dqn/t-maze", 2, 0.95, seed=300),
     *(
