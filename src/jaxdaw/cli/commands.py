@@ -13,6 +13,7 @@ from typing import Any
 
 import jaxdaw
 from jaxdaw.cli.flags import changes_from, playing_options, score_range
+from jaxdaw.core.cores import core_count
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 from jaxdaw.settings.fields import convert as convert_setting
 from jaxdaw.settings.memory import memory_kinds
@@ -205,9 +206,10 @@ def _keep_freed_memory() -> None:
     """glibc returns large blocks to the system at once, so each update on images would fault its pages in anew."""
     tuned = any(name.startswith("MALLOC_") for name in os.environ)
     if sys.platform == "linux" and not tuned and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        # Each thread keeps its own arena. In a shared one, the compiler's threads would wait for each other.
-        trim_threshold, mmap_threshold = -1, -3
-        for parameter, value in ((trim_threshold, 2**28), (mmap_threshold, 2**27)):
+        trim_threshold, top_pad, mmap_threshold, arena_max = -1, -2, -3, -8
+        # A thread's own arena keeps no block over 64 MB, but a shared one makes the compiler's threads take turns.
+        arenas = (arena_max, 1) if core_count() == 1 else (top_pad, 2**26)
+        for parameter, value in ((trim_threshold, 2**28), (mmap_threshold, 2**27), arenas):
             library.mallopt(parameter, value)
 
 

@@ -35,6 +35,8 @@ from jaxdaw.runs.watchdog import Watchdog
 CHUNK_SECONDS = 1.0
 # Each batch of seeds costs some milliseconds a chunk, however short. With hundreds, that alone would fill the second.
 _GROUP_SECONDS = 0.05
+# Each call may have to fault its scratch memory in, which at this many bytes a second takes about 3% of the time.
+_SCRATCH_RATE, _MOST_SCRATCH_SECONDS = 2**25, 4.0
 _log = logging.getLogger("jaxdaw")
 
 
@@ -170,7 +172,8 @@ class _Loop:
                 self.pool.end_stage()
         seconds = max(time.monotonic() - started, 1e-6)
         self.speed = plan.steps_at(ticks) * plan.config.seeds / seconds
-        aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(self.pool.batches))
+        scratch_seconds = min(self.pool.scratch_bytes / _SCRATCH_RATE, _MOST_SCRATCH_SECONDS)
+        aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(self.pool.batches), scratch_seconds)
         fitting = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
         self.chunk_ticks = 1 if ticks == warmup else fitting
 

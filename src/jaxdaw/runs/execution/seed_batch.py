@@ -101,11 +101,16 @@ def lower_advance(program: Program, seeds: int, device: Any) -> jax.stages.Lower
     return _advance.jitted.lower(jax.device_put(program, device), states, jax.device_put(np.int32(0), device))
 
 
-def compile_advance(program: Program, seeds: int, device: Any) -> float:
-    """Returns the seconds that it took."""
+class Compiled(NamedTuple):
+    seconds: float
+    scratch_bytes: int
+    """Of the host's memory, which each call takes anew."""
+
+
+def compile_advance(program: Program, seeds: int, device: Any) -> Compiled:
     started = time.monotonic()
-    lower_advance(program, seeds, device).compile()
-    return time.monotonic() - started
+    memory: Any = lower_advance(program, seeds, device).compile().memory_analysis()
+    return Compiled(time.monotonic() - started, memory.temp_size_in_bytes if device.platform == "cpu" else 0)
 
 
 class SeedBatch:

@@ -106,10 +106,11 @@ class SeedPool:
             self.evaluators |= {seed: evaluator for seeds, own in self.shares if own == device for seed in seeds}
             for policy in self.evaluated(config.seed).values():
                 evaluator.compile(policy, Stream.EVALUATION)
-        seconds = [job.result() for job in self.compiling]
+        compiled = [job.result() for job in self.compiling]
+        self.scratch_bytes = max((each.scratch_bytes for each in compiled), default=0)
         if self.lane:
             # A further lane is lowered again, and then compiled unless the cache on disk has it.
-            compiling = 0 if jax.config.values["jax_compilation_cache_dir"] else seconds[0]
+            compiling = 0 if jax.config.values["jax_compilation_cache_dir"] else compiled[0].seconds
             self.driver = CoreDriver(self.batches, self.tick, self._map, self.lane.tracing_seconds / 2 + compiling)
             self.cleanup.callback(self.driver.close)
         elif not self.trains_on_host:
