@@ -80,7 +80,7 @@ def test_duelling_centres_the_advantages():
     assert spread.quantiles(()).tolist() == [[[9, 11], [20, 20]]] and spread(()).tolist() == [[14.5, 15.5]]
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (8, 8), (40, 9)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (8, 8), (40, 9), (256, 260)])
 def test_each_form_of_a_dense_layers_gradient_equals_autodiff(inputs, outputs):
     layer = Dense(inputs, outputs, "lecun", 1.0, jax.random.key(0))
     batch = jax.random.normal(jax.random.key(1), (5, inputs))

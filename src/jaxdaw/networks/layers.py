@@ -47,6 +47,16 @@ def _weight_gradient(
     return times(jax.lax.optimization_barrier(inputs.T), gradient)
 
 
+def _input_gradient(
+    gradient: Float[Array, "batch outputs"], weight: Float[Array, "inputs outputs"], precision: str | None
+) -> Float[Array, "batch inputs"]:
+    # The matrix library repacks its right operand at every call, so a large weight goes on the left.
+    if min(weight.shape) >= 4 * max(len(gradient), 64):
+        turned = jnp.matmul(weight, jax.lax.optimization_barrier(gradient.T), precision=precision)
+        return jax.lax.optimization_barrier(turned).T
+    return _matmul(gradient, weight.T, precision)
+
+
 def _batched(operands: Sequence[Array], axes: Sequence[int | None], precision: str | None) -> tuple[Array, int]:
     return jax.vmap(lambda x, weights: _matmul(x, weights, precision=precision), axes)(*operands), 0
 
@@ -60,7 +70,7 @@ mlir.register_lowering(_tangent, mlir.lower_fun(_matmul, multiple_results=False)
 batching.primitive_batchers[_tangent] = _batched
 ad.defbilinear(
     _tangent,
-    lambda out, _, weight, precision: _matmul(out, weight.T, precision),
+    lambda out, _, weight, precision: _input_gradient(out, weight, precision),
     lambda out, inputs, _, precision: _weight_gradient(inputs, out, precision),
 )
 _product = jax.custom_jvp(_matmul, nondiff_argnums=(2,))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.envs.host.modules import Files
-from jaxdaw.envs.host.shares import Request, SharedVectorEnv, WorkerLost, divided
+from jaxdaw.envs.host.shares import Answer, Request, SharedVectorEnv, WorkerLost, answer, divided
 from jaxdaw.envs.host.subprocesses import Subprocesses
 from jaxdaw.errors import EnvError
 
@@ -31,8 +31,8 @@ class _Outpost:
         sys.path.insert(0, self.scratch.name)
         self.copies = SharedVectorEnv(Subprocesses(source, count, workers))
 
-    def answer(self, method: str, *arguments: Any) -> Any:
-        return getattr(self.copies, method)(*arguments)
+    def answer(self, method: str, *arguments: Any) -> Answer:
+        return answer(self.copies, method, *arguments)
 
     def close(self) -> None:
         with self.scratch:
@@ -61,7 +61,7 @@ class Nodes:
             self._get([actor.open.remote(*same, *size) for actor, size in zip(self.actors, sizes, strict=True)])
             on_failure.pop_all()
 
-    def ask(self, requests: Sequence[Request]) -> list[Any]:
+    def ask(self, requests: Sequence[Request]) -> list[Answer]:
         return self._get([actor.answer.remote(*request) for actor, request in zip(self.actors, requests, strict=True)])
 
     def close(self) -> None:

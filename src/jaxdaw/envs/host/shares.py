@@ -1,6 +1,8 @@
 """Copies of an environment that are stepped elsewhere, in shares, and the requests that reach them."""
 
+import functools
 import operator
+import pickle
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -12,6 +14,8 @@ from jaxdaw.errors import EnvError
 
 Request = tuple[Any, ...]
 """The name of a `VectorEnv`'s method, and its arguments."""
+Answer = list[bytes]
+"""The layout of what it returned, and each array's bytes. Pickling small arrays costs several times as much."""
 
 
 class WorkerLost(EnvError):
@@ -23,7 +27,7 @@ class Crew(Protocol):
 
     counts: list[int]
 
-    def ask(self, requests: Sequence[Request]) -> list[Any]:
+    def ask(self, requests: Sequence[Request]) -> list[Answer]:
         """Each worker's answer to its own request. They work at the same time."""
         ...
 
@@ -44,7 +48,7 @@ class SharedVectorEnv:
         return self._ask([("move", actions[share], active[share]) for share in self.shares])
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
-        return self._ask([("step", actions[share], cut) for share in self.shares])
+        return self._ask([("step", actions[share].tolist(), cut) for share in self.shares])
 
     def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:
         rows = (jax.tree.map(operator.itemgetter(share), (reached, ended, seeds)) for share in self.shares)
@@ -57,7 +61,20 @@ class SharedVectorEnv:
         self.crew.close()
 
     def _ask(self, requests: list[Request]) -> Any:
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *self.crew.ask(requests))
+        layouts, *columns = zip(*self.crew.ask(requests), strict=True)
+        (structure, kinds), rows = _layout_from(layouts[0]), self.shares[-1].stop
+        arrays = zip(map(bytearray().join, columns), kinds, strict=True)
+        return structure.unflatten([np.frombuffer(raw, dtype).reshape(rows, *shape) for raw, (dtype, shape) in arrays])
+
+
+def answer(copies: Any, method: str, *arguments: Any) -> Answer:
+    if method == "step":
+        arguments = np.array(arguments[0]), arguments[1]
+    arrays, structure = jax.tree.flatten(getattr(copies, method)(*arguments))
+    return [_layout((structure, tuple((x.dtype, x.shape[1:]) for x in arrays))), *(x.tobytes() for x in arrays)]
+
+
+_layout, _layout_from = functools.cache(pickle.dumps), functools.cache(pickle.loads)
 
 
 def divided(count: int, weights: Sequence[float]) -> list[int]:

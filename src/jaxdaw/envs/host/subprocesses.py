@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxdaw.envs.host.shares import Request, WorkerLost, divided
+from jaxdaw.envs.host.shares import Answer, Request, WorkerLost, answer, divided
 from jaxdaw.envs.host.sync import AsEnvError, SyncVectorEnv
 from jaxdaw.errors import EnvError
 
@@ -51,11 +51,11 @@ class Subprocesses:
             self.ask([(source, own) for own in self.counts])
             on_failure.pop_all()
 
-    def ask(self, requests: Sequence[Request]) -> list[Any]:
+    def ask(self, requests: Sequence[Request]) -> list[Answer]:
         for connection, request in zip(self.connections, requests, strict=True):
             with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
-                connection.send(request)
-        answers = list(map(_answer, self.connections))
+                connection.send_bytes(pickle.dumps(request))
+        answers = list(map(_received, self.connections))
         if (status := self.foreman.poll()) is not None:
             raise _death(status)
         return answers
@@ -72,14 +72,14 @@ class Subprocesses:
         self.foreman.wait()
 
 
-def _answer(connection: Connection) -> Any:
+def _received(connection: Connection) -> Any:
     try:
-        answer = connection.recv()
+        message = connection.recv()
     except (EOFError, OSError, pickle.UnpicklingError):
         raise WorkerLost("its worker process died") from None
-    if isinstance(answer, EnvError):
-        raise answer
-    return answer
+    if isinstance(message, EnvError):
+        raise message
+    return message
 
 
 def _death(status: int) -> WorkerLost:
@@ -120,7 +120,6 @@ def _work(connection: Connection) -> None:
             with contextlib.closing(SyncVectorEnv(source, count)) as copies:
                 connection.send(None)
                 while True:
-                    method, *arguments = connection.recv()
-                    connection.send(getattr(copies, method)(*arguments))
+                    connection.send_bytes(pickle.dumps(answer(copies, *connection.recv())))
         except EnvError as error:
             connection.send(error)
