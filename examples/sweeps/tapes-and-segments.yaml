@@ -9,6 +9,6 @@ agent.diagnostics.gradients_through_time: false
 grid:
   - env: [popgym/RepeatPreviousHard]
     agent.segment_steps: [null, 120, 40]
-  - env: [popgym/RepeatFirstMedium]
+  - env: [popgym/RepeatFirstMedium, popgym/NoisyPositionOnlyCartPoleMedium]
     agent.memory: [gru]
     agent.segment_steps: [null, 120, 40]
