@@ -1,5 +1,6 @@
 """Sweeps and trains on two Ray nodes, and kills one midway. `test_cluster.py` runs it with no network."""
 
+import contextlib
 import fcntl
 import json
 import socket
@@ -40,8 +41,13 @@ try:
     ):
         wait_for(Path("hung").exists, trainer)
         wait_for(lambda: sum(bool(checkpoints(point)) for point in Path("remote").glob("*")) == 2, driver)
-        Path("hang").unlink()
+        # Ray kills only the node's daemon, and a short run could end before its actors have noticed.
+        on_second = psutil.Process(second.all_processes["raylet"][0].process.pid).children(recursive=True)
         cluster.remove_node(second, allow_graceful=False)
+        for process in on_second:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        Path("hang").unlink()
         Path("gate").unlink()
         said["sweep"] = driver.communicate()[1], driver.returncode
         said["train"] = trainer.communicate()[1], trainer.returncode

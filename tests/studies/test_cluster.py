@@ -56,6 +56,7 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
     assert said["sweep"][1] == 0 and re.search(r"node was lost.*goes on from step [1-9]", said["sweep"][0]), said
     words, status = said["train"]
     assert status == 0 and "on 2 of Ray's nodes" in words and re.search("node was lost.*the run goes on", words), words
+    assert "stays on this machine" not in words, words
     assert {row["episode_length"] for row in jaxdaw.load("spread").metrics()} == {None, 4}
     for row in local.rows:
         ours, theirs = (Path(side, row["point"]) for side in ("local", "remote"))

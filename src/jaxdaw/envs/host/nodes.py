@@ -53,7 +53,8 @@ class Nodes:
         # Training and evaluation take turns on the same cores, and would wait for ever if each reserved them.
         outpost, on = ray.remote(num_cpus=0)(_Outpost), ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         self.ray, self.counts = ray, list(counts.values())
-        self.actors = [outpost.options(scheduling_strategy=on(node, soft=True)).remote() for node in counts]
+        # A soft affinity would silently put the share of a node that has just joined on another.
+        self.actors = [outpost.options(scheduling_strategy=on(node, soft=False)).remote() for node in counts]
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             same = metadata.version("jaxdaw"), modules, source

@@ -24,6 +24,7 @@ from jaxdaw.errors import EnvError, RunWarning
 SLOW_STEP_SECONDS, LONG_RUN_SECONDS, LONG_RUN_STEPS = 1e-3, 10, 1000
 MOST_WORKERS, MOST_LOSSES, LOSS_TICKS = 64, 3, 1000
 _TRIAL_STEPS, _TRIAL_SECONDS = 5, 1
+_SECONDS_BETWEEN_TRIES = (1, 2, 4, 8)
 _log = logging.getLogger("jaxdaw")
 
 
@@ -74,7 +75,7 @@ class Placement:
             return self._stay(f"pickling it raised {describe(error)}")
         if self.ray:
             try:
-                nodes = Nodes(self.ray, modules_of(self.source), pickled, count, self._workers_of_node)
+                nodes = self._nodes(pickled, count)
                 self._announce(f"The environment's {count} copies are stepped on {len(nodes.counts)} of Ray's nodes.")
                 return nodes
             except EnvError as error:
@@ -92,6 +93,15 @@ class Placement:
                 f"{workers} processes, which share no variables with this one. env_workers = 0 keeps them here."
             )
         return crew
+
+    def _nodes(self, pickled: bytes, count: int) -> Nodes:
+        """Ray's list of nodes takes some seconds to agree with its scheduler, once one has joined or died."""
+        arguments = self.ray, modules_of(self.source), pickled, count, self._workers_of_node
+        for seconds in _SECONDS_BETWEEN_TRIES:
+            with contextlib.suppress(WorkerLost):
+                return Nodes(*arguments)
+            time.sleep(seconds)
+        return Nodes(*arguments)
 
     def _local_workers(self, count: int) -> int:
         if self.workers is not None:
