@@ -125,6 +125,7 @@ MEASUREMENTS = (
     trial("r2d2/doorkey", 3, 0.9, seed=300),
     trial("r2d2/short-sequences", 3, seed=300),
     *points_of("r2d2-states"),
+    *points_of("r2d2-noise"),
     trial("tandem/cartpole", 10, 400, seed=200),
     trial("tandem/cartpole", 10, None, {"agent.passive.loss": "cql"}, seed=200),
     *points_of("tandem"),

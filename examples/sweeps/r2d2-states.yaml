@@ -1,12 +1,11 @@
 # Blank or stored states, without and with burn-in (Kapturowski et al. 2019). Every step pays the same, so only
-# bootstrapping tells the actions apart, and the noise takes more steps to average out than a sequence has.
+# bootstrapping tells the actions apart. Sequences have two steps, so that the state at their start matters.
 base: r2d2/position-cartpole
-env: popgym/NoisyPositionOnlyCartPoleMedium
 steps: 150_000
 seeds: 3
-seed: 300
+seed: 400
 eval_episodes: 100
-agent: {memory: lru, sequence_steps: 5, overlap_steps: 0, batch_size: 32}
+agent: {memory: lstm, sequence_steps: 2, overlap_steps: 0, batch_size: 80}
 agent.diagnostics.gradients_through_time: false
 grid:
   agent.stored_state: [false, true]
