@@ -15,6 +15,8 @@ from jaxdaw.core.outputs import column_of
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
+LOW_RATE = {"optimiser": {"learning_rate": 3e-4}}
+
 
 def games(name: str, preset: str, seeds: range, required: float | None = None, **changes: Any) -> Measurement:
     """Each seed is a run of its own, since seeds that share a batch round differently."""
@@ -37,6 +39,8 @@ def games(name: str, preset: str, seeds: range, required: float | None = None, *
 MEASUREMENTS = (
     games("pqn-pong", "pqn/pong", range(200, 202), 17),
     games("pqn-boxing", "pqn/pong", range(200, 201), 50, env="atari-fast/Boxing"),
+    games("pqn-boxing-longer", "pqn/pong", range(200, 201), env="atari-fast/Boxing", steps=1_536_000),
+    games("pqn-boxing-slower", "pqn/pong", range(200, 201), env="atari-fast/Boxing", agent=LOW_RATE),
     games("pqn-breakout", "pqn/pong", range(200, 201), 15, env="atari-fast/Breakout"),
     games("ppo-pong", "ppo/pong", range(200, 202), 10),
     games("tandem-pong", "tandem/pong-small", range(300, 301), 10),

@@ -77,11 +77,11 @@ def poor_log(env: str) -> str:
     return str(path)
 
 
-def learning(preset: str, env: str, required: float | None = None, seed: int = 100) -> Measurement:
+def learning(preset: str, env: str, required: float | None = None, seed: int = 100, **agent: float) -> Measurement:
     def config() -> Config:
-        return build_config(preset, {"env": env, "data": poor_log(env), "seed": seed, "seeds": 5})
+        return build_config(preset, {"env": env, "data": poor_log(env), "seed": seed, "seeds": 5, "agent": agent})
 
-    return trial_of(f"log {env} {preset}", config, required)
+    return trial_of(" ".join(["log", env, preset, *map(str, agent.values())]), config, required)
 
 
 def own_return(env: str) -> Measurement:
@@ -110,6 +110,7 @@ MEASUREMENTS = (
     *map(own_return, POLICIES),
     learning("iql", "CartPole-v1", 450),
     learning("cql", "CartPole-v1", 450, seed=200),
+    learning("cql", "CartPole-v1", seed=200, conservatism=0.5),
     learning("bc", "CartPole-v1"),
     learning("iql", "Pendulum-v1", -250),
     learning("bc", "Pendulum-v1"),

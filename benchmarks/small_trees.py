@@ -56,14 +56,14 @@ def searches(
     """Each seed is a run of its own, and compiles anew, as a user's first command would."""
 
     def measure(folder: Path) -> Figures:
-        rows = []
+        rows, trees = [], []
         for seed in seeds:
             jax.clear_caches()
             run, seconds = trained(build_config(config, {"seed": seed}), folder / str(seed))
-            rows.append(
-                (seed, seconds, round(play(run), 4), run.summary["tree_nodes"][0], run.summary["tree_numbers"][0])
-            )
-        return dict(zip(("seeds", "seconds", "returns", "nodes", "numbers"), zip(*rows, strict=True), strict=True))
+            sizes = {size: run.summary[f"tree_{size}"][0] for size in ("nodes", "numbers")}
+            rows.append({"seeds": seed, "seconds": seconds, "returns": round(play(run), 4)} | sizes)
+            trees.append(jaxdaw.export(run, "text"))
+        return {figure: [row[figure] for row in rows] for figure in rows[0]} | {"first_tree": trees[0]}
 
     def is_met(figures: Figures) -> bool:
         return required is None or statistics.fmean(figures["returns"]) >= required

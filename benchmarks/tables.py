@@ -16,6 +16,12 @@ PAGES = (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
 BLOCK = re.compile(r"(<!-- benchmarks/tables/(\S+) -->\n).*?(<!-- end -->)", re.S)
 
 
+def result(*name: object) -> Figures:
+    """A stored result's figures, with its `machine` and its first run's `settings`."""
+    record = json.loads(result_path(" ".join(map(str, name))).read_text())
+    return record["figures"] | {"machine": record["machine"], "settings": next(iter(record["settings"]), {})}
+
+
 def number(value: float, decimals: int | None = None) -> str:
     """By default with three significant digits, or all that stand before the point."""
     if decimals is None:
@@ -40,6 +46,14 @@ def spread(values: Sequence[float], decimals: int | None = None, centre: Any = s
     return middle if middle == ends else f"{middle} ({ends})"
 
 
+def mean_and_error(values: Sequence[float], decimals: int | None = None) -> str:
+    return f"{mean(values, decimals)} ± {number(statistics.stdev(values) / math.sqrt(len(values)), decimals)}"
+
+
+def seeds(values: Sequence[int]) -> str:
+    return (", " if len(values) == 2 else " to ").join(map(str, dict.fromkeys((values[0], values[-1]))))
+
+
 def median_spread(values: Sequence[float], decimals: int | None = None) -> str:
     return spread(values, decimals, statistics.median)
 
@@ -51,19 +65,12 @@ def median(values: Iterable[float], decimals: int | None = None) -> str:
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(TEMPLATES), undefined=jinja2.StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.filters |= {f.__name__: f for f in (number, mean, span, each, spread, median_spread, median)}
+_FILTERS = (number, mean, span, each, spread, mean_and_error, seeds, median_spread, median)
+_TEMPLATES.filters |= {function.__name__: function for function in _FILTERS}
 
 
 def rendered(template: str) -> str:
-    """In a template, `result(NAME, ...)` gives figures, and `cpus()` the machines of those that it has read so far."""
-    cpus: dict[str, None] = {}
-
-    def result(*name: object) -> Figures:
-        record = json.loads(result_path(" ".join(map(str, name))).read_text())
-        cpus[record["machine"]["cpu"]] = None
-        return record["figures"]
-
-    return _TEMPLATES.get_template(template).render(result=result, cpus=lambda: " or ".join(cpus)).rstrip("\n") + "\n"
+    return _TEMPLATES.get_template(template).render(result=result).rstrip("\n") + "\n"
 
 
 def filled(page: Path) -> str:
