@@ -4,17 +4,22 @@ A fingerprint is what a few seeded updates log. It is kept as numbers and compar
 from one CPU to the next. So it sees another random stream, loss, network or task, but not another rounding or speed.
 """
 
+import contextlib
 import dataclasses
 import json
 import math
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 import jaxdaw
 from jaxdaw.runs.execution.plan import make_plan
 from jaxdaw.runs.logs.csv_log import Row
+from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+from jaxdaw.runs.storage.names import CHECKPOINTS
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import CONFIGS
@@ -28,21 +33,31 @@ def settings_of(config: Config) -> dict[str, Any]:
 
 
 def first_rows(config: Config) -> list[Row]:
-    """The log up to the first updates. A run with stages is shrunk instead, to pass through them all."""
+    """The log up to the first updates."""
     if (plan := make_plan(config, {})).stage_ends:
-        return logged(dataclasses.replace(build_config(config, {"debug": True}), debug=False, chosen={}))
+        return shrunk_rows(config)
     # A learner of whole episodes makes no update until one has ended.
     for ticks in (2**power for power in range(5, 16)):
         steps = plan.steps_at(max(getattr(config.agent, "rollout_ticks", 0), plan.agent.pace.warmup_ticks + ticks))
-        rows = logged(config, log_steps=steps, eval_steps=2**30, callback=lambda at, steps=steps: at.steps >= steps)
-        if rows[-1]["updates"]:
-            return rows
+        with trained(config, log_steps=steps, eval_steps=2**30, callback=lambda at, end=steps: at.steps >= end) as run:
+            if (rows := run.metrics())[-1]["updates"]:
+                return rows
     raise ValueError(f"{config.agent.name} made no update on {config.env}, so it has no fingerprint.")
 
 
-def logged(config: Config, **options: Any) -> list[Row]:
+def shrunk_rows(config: Config) -> list[Row]:
+    """A run with stages is shrunk, to pass through them all. Its log then says little, so its final state is added."""
+    with trained(dataclasses.replace(build_config(config, {"debug": True}), debug=False, chosen={})) as run:
+        checkpoint = latest_checkpoint(run.path / CHECKPOINTS, with_states=True)
+        assert checkpoint is not None
+        floats = {name: x for name, x in checkpoint.state(config.seed).items() if x.dtype.kind == "f"}
+        return [*run.metrics(), {name: np.abs(x[np.isfinite(x)]).sum(dtype=float) for name, x in floats.items()}]
+
+
+@contextlib.contextmanager
+def trained(config: Config, **options: Any) -> Iterator[jaxdaw.Run]:
     with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore", category=jaxdaw.RunWarning):
-        return jaxdaw.train(config, out=out, **options).metrics()
+        yield jaxdaw.train(config, out=out, **options)
 
 
 def fingerprint(config: Config) -> dict[str, float]:

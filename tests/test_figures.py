@@ -46,6 +46,13 @@ def test_a_fingerprint_sees_other_settings_and_other_maths(script):
     assert fingerprints.change_since(stored, [other]).startswith("the fingerprint's")
 
 
+def test_the_fingerprint_of_a_search_sees_its_trees(script):
+    fingerprints, search = script("fingerprints"), build_config("tree-search", {"env": "CartPole-v1"})
+    stored = fingerprints.basis_of([search])
+    assert fingerprints.change_since(stored, [search]) is None
+    assert stored["fingerprints"][0]["agent.search.champions.weights"] > 0
+
+
 def test_numbers_keep_three_digits_and_ranges_do_not_repeat_themselves(script):
     tables = script("tables")
     assert tables.each([3332.4, 99.96, -74.24, 0.9574, 0]) == "3,332, 100, -74.2, 0.957, 0"
