@@ -23,7 +23,9 @@ from jaxdaw.runs.storage.names import CHECKPOINTS
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import CONFIGS
+from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.sources import build_config
+from jaxdaw.settings.tree_search import TreeSearch
 
 Basis = dict[str, list[dict[str, Any]]]
 
@@ -47,7 +49,11 @@ def first_rows(config: Config) -> list[Row]:
 
 def shrunk_rows(config: Config) -> list[Row]:
     """A run with stages is shrunk, to pass through them all. Its log then says little, so its final state is added."""
-    with trained(dataclasses.replace(build_config(config, {"debug": True}), debug=False, chosen={})) as run:
+    tiny = build_config(config, {"debug": True})
+    if isinstance(config.agent, TreeSearch) and config.agent.teacher_share:
+        # `debug` leaves a search without its teacher.
+        tiny = build_config(tiny, {"agent": {"teacher_share": 0.25, "teacher": PPO.tiny}})
+    with trained(dataclasses.replace(tiny, debug=False, chosen={})) as run:
         checkpoint = latest_checkpoint(run.path / CHECKPOINTS, with_states=True)
         assert checkpoint is not None
         floats = {name: x for name, x in checkpoint.state(config.seed).items() if x.dtype.kind == "f"}
