@@ -38,6 +38,8 @@ def having(*names, base=object):
         (["mesurements"], "Did you mean `measurements`"),
         (["output"], "Did you mean `outputs`"),
         (["workingBytes"], "Did you mean `working_bytes`"),
+        (["next_episode"], "Did you mean `next_episodes`"),
+        (["learn_form"], "Did you mean `learn_from`"),
         (["hand_overs"], "also needs `on_stage_end`"),
         (["stage_ends", "on_stage_end", "hand_over"], "one hook"),
     ],

@@ -117,6 +117,8 @@ class Unrepeatable(Licensed):
 def test_a_simulator_with_one_licence_trains_and_evaluation_changes_nothing():
     with pytest.raises(jaxdaw.InputError, match=r"Only one copy.*licence is in use.*--agent\.envs 1"):
         jaxdaw.train("dqn", env=Licensed, agent=SMALL_DQN)
+    with pytest.raises(jaxdaw.InputError, match=r"--agent\.teacher\.envs 1"):
+        jaxdaw.train("distil", env=Licensed)
     options = {"agent": SMALL_DQN | {"envs": 1}, "steps": 90, "eval_episodes": 2, "eval_episode_steps": 30}
     often, once = (jaxdaw.train("dqn", env=Licensed, eval_steps=n, out=str(n), **options) for n in (7, 90))
     assert len(often.evaluations()) == 13 and same(trained("7"), trained("90"))

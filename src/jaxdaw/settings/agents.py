@@ -46,6 +46,8 @@ class Traits(NamedTuple):
     """Another name for the main policy."""
     spare_policies: tuple[str, ...] = ()
     """Those that are saved, but neither evaluated during training nor shown beside the main one."""
+    envs_setting: str = "agent.envs"
+    """The one that sets `envs`, for messages."""
     copies: int | None = None
     """More copies of the environment than `envs`. Only the first `envs` count as steps, and are logged."""
     freezes_replay: bool = False

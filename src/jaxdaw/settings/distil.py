@@ -21,6 +21,7 @@ class Distil:
     parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "optimiser", "learning_rate", "teacher")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
     often_changed: ClassVar[str] = "rounds teacher_share refine_share tree.max_nodes tree.max_depth"
+    envs_setting: ClassVar[str] = "agent.teacher.envs"
     tiny: ClassVar[dict[str, Any]] = {
         "teacher": PPO.tiny,
         "teacher_share": 0.25,

@@ -101,11 +101,14 @@ class ChoosesEpisodes(Protocol):
         ...
 
 
-_HOOKS = ReportsStatus, ChecksBudget, NeedsWorkingMemory, HasOptionalState, Measures, Tabulated, TrainsPoliciesLate
+_HOOKS = (
+    *(ReportsStatus, ChecksBudget, ChecksRewards, NeedsWorkingMemory, HasOptionalState, Measures, HasOutputs),
+    *(Tabulated, TrainsPoliciesLate, Staged, LearnsFromData, ChoosesEpisodes, FineTunes),
+)
 
 
 def check_hooks(agent: Any) -> None:
-    refuse_near_misses(agent, (*_HOOKS, ChecksRewards, FineTunes, HasOutputs, Staged))
+    refuse_near_misses(agent, _HOOKS)
     for name, other in _OTHER_SPELLINGS.items():
         if hasattr(agent, name) and hasattr(agent, other):
             raise InputError(f"{type(agent).__name__} has both `{name}` and `{other}`, which are one hook. Keep one.")

@@ -59,7 +59,7 @@ def check_fits(plan: Plan, at_once: int = 1) -> None:
         free = min((device.memory_stats() or {}).get("bytes_limit", needed) for device in devices) // at_once
     if needed > free:
         largest = max(sizes, key=sizes.__getitem__)
-        causes = {**traits(config.agent).memory_hints, "envs": "agent.envs"}
+        causes = {**traits(config.agent).memory_hints, "envs": traits(config.agent).envs_setting}
         cause = next((name for part, name in causes.items() if part in largest), "the networks' hidden sizes")
         unsaved = is_under(largest, optional) and config.checkpoint_replay and needed - reloaded <= free
         raise InputError(

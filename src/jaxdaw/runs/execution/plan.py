@@ -187,7 +187,7 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     if max(ticks, updates) >= INT32_MAX:
         raise InputError(
             f"steps is {config.steps:,}, which takes {ticks:,} ticks and up to {updates:,} updates, but each "
-            f"must stay below {INT32_MAX:,}. Lower steps, or raise agent.envs."
+            f"must stay below {INT32_MAX:,}. Lower steps, or raise {traits(config.agent).envs_setting}."
         )
 
     compiled = env if isinstance(env, CompiledEnv) and dataset is None else None

@@ -34,7 +34,7 @@ def require_enough_copies(config: Config, env: Env) -> None:
     if isinstance(env, HostEnv) and env.alone and each * config.seeds > 1:
         raise InputError(
             f"Only one copy of {env.name} can be open ({env.alone}), but this run needs {each * config.seeds}. "
-            "Use --agent.envs 1 and --seeds 1."
+            f"Use --{traits(config.agent).envs_setting} 1 and --seeds 1."
         )
 
 
