@@ -17,8 +17,9 @@ import sys
 import tarfile
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from logs import log_path, poor_log
@@ -144,6 +145,8 @@ class Contest:
     against: str
     other: Rate
     required: float | None
+    changes: dict[str, Any] = field(default_factory=dict)
+    """What `rate` changes in the workload, so that the stored settings and fingerprint are of what ran."""
 
 
 def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
@@ -151,7 +154,8 @@ def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
     flags = ["--agent.memory", memory, *(f"--agent.memory.{name}={size}" for name, size in sizes.items())]
     row = 2 * 256 * (6 + 2 * layer_columns + 2 * 256 + 5)
     rate = after_prefill("tape-lru", flags, prefill=10_300, steps=5_150)
-    return Contest("tape-lru", rate, "the limit", limit(1000 * 4 * row / 103), 0.4)
+    changes = {"agent.memory": {"kind": memory, **sizes}}
+    return Contest("tape-lru", rate, "the limit", limit(1000 * 4 * row / 103), 0.4, changes)
 
 
 def with_peer(workload: str, name: str, required: float | None, steps: int | None = None) -> Contest:
@@ -165,7 +169,8 @@ def with_limit(workload: str, flops: float, required: float | None, **budget: in
 
 def with_small_replay(prioritised: str) -> Contest:
     large, small = (capacity(size, prioritised) for size in (1_000_000, 10_000))
-    return Contest("dqn-cartpole", large, "10,000 slots", small, 0.8)
+    changes = {"agent.replay": {"capacity": 1_000_000, "prioritised": prioritised}}
+    return Contest("dqn-cartpole", large, "10,000 slots", small, 0.8, changes)
 
 
 CONTESTS = {
@@ -212,6 +217,9 @@ def workload_config(workload: str) -> Config:
 
 
 def measurement_of(name: str, contest: Contest, repeats: int = 3) -> Measurement:
+    def configs() -> list[Config]:
+        return [build_config(workload_config(contest.workload), contest.changes)]
+
     def measure(_: Path) -> Figures:
         workload_config(contest.workload)
         pairs = [(contest.rate(), contest.other()) for _ in range(repeats)]
@@ -222,7 +230,7 @@ def measurement_of(name: str, contest: Contest, repeats: int = 3) -> Measurement
     def is_met(figures: Figures) -> bool:
         return statistics.median(figures["ratios"]) >= (contest.required or 0)
 
-    return Measurement(f"speed {name}", lambda: [workload_config(contest.workload)], measure, is_met)
+    return Measurement(f"speed {name}", configs, measure, is_met)
 
 
 MEASUREMENTS = tuple(itertools.starmap(measurement_of, CONTESTS.items()))
