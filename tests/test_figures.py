@@ -1,7 +1,6 @@
 """The docs quote the stored results, and a result that is no longer true of the code is noticed."""
 
 import importlib
-import re
 import subprocess
 import sys
 
@@ -26,13 +25,11 @@ def test_the_docs_agree_with_the_stored_results(script):
     assert used == {template.name for template in tables.TEMPLATES.iterdir()}
 
 
-def test_every_result_has_a_command_whose_settings_are_as_they_were():
+def test_every_result_is_stored_and_has_a_command_whose_settings_are_as_they_were():
     command = [sys.executable, BENCHMARKS / "figures.py", "stale", "--quick"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert not done.stderr and "has changed" not in done.stdout
-    current, total = map(int, re.findall(r"(\d+) of (\d+) results are current", done.stdout)[0])
-    assert current == len(list((BENCHMARKS / "results").glob("*.json")))
-    assert done.returncode == (current < total)
+    stored = len(list((BENCHMARKS / "results").glob("*.json")))
+    assert (done.stdout, done.stderr, done.returncode) == (f"{stored} of {stored} results are current.\n", "", 0)
 
 
 def test_a_fingerprint_sees_other_settings_and_other_maths(script):
@@ -46,11 +43,10 @@ def test_a_fingerprint_sees_other_settings_and_other_maths(script):
     assert fingerprints.change_since(stored, [other]).startswith("the fingerprint's")
 
 
-def test_the_fingerprint_of_a_search_sees_its_trees(script):
-    fingerprints, search = script("fingerprints"), build_config("tree-search", {"env": "CartPole-v1"})
-    stored = fingerprints.basis_of([search])
-    assert fingerprints.change_since(stored, [search]) is None
-    assert stored["fingerprints"][0]["agent.search.champions.weights"] > 0
+def test_the_fingerprint_of_a_search_sees_its_trees_and_its_teacher(script):
+    search = build_config("tree-search", {"env": "Pendulum-v1", "agent.teacher_share": 0.2})
+    totals = script("fingerprints").fingerprint(search)
+    assert totals["agent.search.champions.values"] > 0 and totals["value_loss"] > 0
 
 
 def test_numbers_keep_three_digits_and_ranges_do_not_repeat_themselves(script):
