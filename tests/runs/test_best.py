@@ -12,6 +12,7 @@ from helpers import ROOT, SMALL_DQN, arrays, assert_same_run, checkpoints, conte
 import jaxdaw
 from jaxdaw.core.keys import Stream
 from jaxdaw.runs.evaluation.evaluator import EvaluationStopped, Evaluator
+from jaxdaw.runs.execution import drivers
 from jaxdaw.runs.execution.best import VALIDATION_TICK, mean_return
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.stored import raw_policy
@@ -63,7 +64,8 @@ def test_the_best_is_the_winner_of_validation_and_is_scored_on_other_episodes(wh
         assert validated(run, seed, "main") == seen[seed][-1].validation_return
 
 
-def test_keeping_it_changes_no_weight_or_log_and_compiles_nothing(caplog):
+def test_keeping_it_changes_no_weight_or_log_and_compiles_nothing(caplog, monkeypatch):
+    monkeypatch.setattr(drivers, "_ENOUGH_TO_TIME_SECONDS", float("inf"))  # Or a slow run may compile a second lane.
     without = train("without", keep_best=False, eval_episodes=7)
     with jax.log_compiles():
         run = train("with", eval_episodes=7)

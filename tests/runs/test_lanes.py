@@ -29,11 +29,13 @@ def train(out, **options):
     return jaxdaw.train("dqn", **{"env": "CartPole-v1", "steps": 600, "agent": SMALL_DQN} | options, out=out)
 
 
-def test_each_core_gets_its_own_seeds_and_no_result_changes(homes, monkeypatch):
+def test_each_core_gets_its_own_seeds_and_no_result_changes(homes, monkeypatch, caplog):
     train("lanes", seeds=4)
     assert homes[0] is homes[1] and homes[2] is homes[3]
     assert len({homes[0], homes[2], jax.devices()[0]}) == 3
-    train("stopped", seeds=4, callback=lambda progress: progress.steps >= 300)
+    with jax.log_compiles():
+        train("stopped", seeds=4, callback=lambda progress: progress.steps >= 300)
+    assert "Compiling jit(_advance)" not in caplog.text
     jaxdaw.resume("stopped")
     assert not lanes._taken
 

@@ -50,7 +50,8 @@ def test_a_grid_compiles_once_records_failures_and_continues(command, monkeypatc
         {RATE: [1e-3, 1e-2], "agent.target_updates": [3, 5]},
         {"env": ["mine:Faulty"], "env_options.fault": ["raises"]},
     ]
-    with start("sweep", write(env="mine:Task", seeds=2, grid=grid)) as driver:
+    # On more cores, the clock decides whether a second lane compiles too.
+    with start("sweep", write(env="mine:Task", seeds=2, grid=grid), "--cpus", 1) as driver:
         (printed, said), status = driver.communicate(), driver.returncode
     monkeypatch.delenv("JAX_LOG_COMPILES")
     assert said.count("Compiling jit(_advance)") == 1
