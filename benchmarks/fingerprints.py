@@ -2,6 +2,7 @@
 
 A fingerprint is what a few seeded updates log. It is kept as numbers and compared loosely, where a hash would differ
 from one CPU to the next. So it sees another random stream, loss, network or task, but not another rounding or speed.
+The small convolutions are the exception: on a plain background their sums are zero but for rounding, just at the ReLU.
 """
 
 import contextlib
