@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, close
 
 import jaxdaw
-from jaxdaw.agents.common.hooks import check_hooks, stage_hook
+from jaxdaw.agents.common.hooks import check_hooks
 from jaxdaw.core.distributions import Gaussian
 from jaxdaw.core.losses import pick
 from jaxdaw.core.optimiser import ScheduledOptimiser
@@ -40,8 +40,8 @@ def having(*names, base=object):
         (["workingBytes"], "Did you mean `working_bytes`"),
         (["next_episode"], "Did you mean `next_episodes`"),
         (["learn_form"], "Did you mean `learn_from`"),
-        (["hand_overs"], "also needs `on_stage_end`"),
-        (["stage_ends", "on_stage_end", "hand_over"], "one hook"),
+        (["stage_ends"], "also needs `on_stage_end`"),
+        (["hand_overs", "hand_over"], "Rename it to `stage_ends`"),
     ],
 )
 def test_an_agents_near_miss_is_an_error(names, message):
@@ -49,19 +49,18 @@ def test_an_agents_near_miss_is_an_error(names, message):
         check_hooks(having(*names))
 
 
-def test_helpers_and_either_spelling_of_stages_are_accepted():
+def test_helpers_are_accepted():
     class Own:
         def learn(self):
             return lambda: self.output()
 
         def output(self): ...
-        def hand_overs(self, clock):
+        def stage_ends(self, clock):
             return [3]
 
         def on_stage_end(self, state, clock): ...
 
     check_hooks(Own())
-    assert stage_hook(Own(), "stage_ends")(START) == [3]
 
 
 def test_an_environments_near_miss_is_an_error():

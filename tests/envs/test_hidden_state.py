@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import itertools
 import random
 import subprocess
@@ -22,7 +21,7 @@ from jaxdaw.envs.registry import open_env
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.execution.plan import make_plan, read_request
-from jaxdaw.runs.execution.vetting import as_strict_as
+from jaxdaw.runs.execution.vetting import under_rules
 from jaxdaw.runs.stored import raw_policy
 
 STORED = Path(__file__).parents[1] / "promises/stored_runs/format-1"
@@ -64,7 +63,7 @@ def test_wrappers_leave_observations_raw_and_scores_true(wrap, message, rewards,
 def test_an_older_run_keeps_its_wrappers():
     env = open_env(lambda: usual_stack(HostCounting()))
     with pytest.warns(jaxdaw.RunWarning, match="goes on with them as it was trained"):
-        observations, _, scores = counted(as_strict_as(env, dataclasses.replace(env.spaces, strict=False)))
+        observations, _, scores = counted(under_rules(env, 1))
     assert max(observations) < 2 and scores == [0.5] * 3
 
 

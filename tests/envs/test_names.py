@@ -11,6 +11,7 @@ from gymnasium.wrappers import FlattenObservation, TransformAction, TransformObs
 from toy_envs import Counting
 
 import jaxdaw
+from jaxdaw.core.naming import with_matched_names
 from jaxdaw.envs.registry import open_env
 from jaxdaw.networks.trees.features import columns_of
 from jaxdaw.networks.trees.plain import Forest, Leaf
@@ -174,9 +175,10 @@ def test_places_given_by_number_are_not_trusted_on_a_sorted_dict():
 
 
 def test_names_that_were_stored_as_listed_are_mended():
-    stored = dataclasses.replace(open_env(task(HOME)).spaces, feature_names=tuple(HOME), names_matched=False)
-    assert tuple(column.name for column in columns_of(stored)) == SORTED
+    stored = dataclasses.replace(open_env(task(HOME)).spaces, feature_names=tuple(HOME))
+    assert tuple(column.name for column in columns_of(with_matched_names(stored))) == SORTED
     with pytest.warns(jaxdaw.RunWarning, match="the keys are shown"):
         assert (
-            columns_of(dataclasses.replace(stored, feature_names=tuple("vwxyz")))[0].name == "observation['charge'][0]"
+            columns_of(with_matched_names(dataclasses.replace(stored, feature_names=tuple("vwxyz"))))[0].name
+            == "observation['charge'][0]"
         )

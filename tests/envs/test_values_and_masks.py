@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +10,7 @@ import jaxdaw
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import open_env
 from jaxdaw.runs.execution.plan import make_plan, read_request
-from jaxdaw.runs.execution.vetting import as_strict_as
+from jaxdaw.runs.execution.vetting import under_rules
 
 BYTE, SHOWN, RAGGED = Box(0, 9, (1,), np.uint8), np.zeros(1, np.float32), MultiDiscrete([2, 3])
 
@@ -53,7 +51,7 @@ def test_whole_numbers_are_never_cut_in_silence(space, fits, value):
     with pytest.raises(jaxdaw.EnvError, match="observation holds"):
         played(env)
     with pytest.warns(jaxdaw.RunWarning, match="is cut to"):
-        played(as_strict_as(env, dataclasses.replace(env.spaces, strict=False)))
+        played(under_rules(env, 1))
 
 
 def test_a_bright_image_may_lose_its_fractions():

@@ -131,14 +131,16 @@ def test_fitted_q_evaluation_finds_the_exact_values_of_five_policies():
     found, exact = judged(logged_rows(1500, 0.5), policies, 700), [exact_value(each, 0.9) for each in policies]
     values = [each.estimated_value for each in found]
     close(values, exact, 0.04)
-    assert np.argsort(values).tolist() == np.argsort(exact).tolist() and not any(each.doubts(700) for each in found)
+    assert np.argsort(values).tolist() == np.argsort(exact).tolist() and not any(each.warnings(700) for each in found)
 
 
 def test_a_policy_that_leaves_the_log_gets_a_warning():
     rows = [row | {"action": int(row["height"] > 0)} for row in ROWS]
     inside, outside = judged(rows, [[0, 1, 1, 1], [1, 1, 1, 1]], 1)
     close([inside.outside_log, outside.outside_log], [0, np.mean([row["height"] == 0 for row in rows])], 0.05)
-    assert inside.doubts(500) == [] and "never did" in outside.doubts(500)[0] and "to 500" in inside.doubts(499)[0]
+    assert (
+        inside.warnings(500) == [] and "never did" in outside.warnings(500)[0] and "to 500" in inside.warnings(499)[0]
+    )
 
 
 @pytest.mark.parametrize(

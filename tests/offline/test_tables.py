@@ -65,7 +65,7 @@ SAVED = {
 @pytest.mark.parametrize("how", SAVED)
 def test_another_way_of_saving_it_changes_nothing(how):
     log, clean = read(SAVED[how]), read(CLEAN)
-    assert (log.fingerprint, log.spaces, log.doubts) == (clean.fingerprint, clean.spaces, ())
+    assert (log.fingerprint, log.spaces, log.warnings) == (clean.fingerprint, clean.spaces, ())
 
 
 def test_parquet_other_names_and_an_environments_order():
@@ -88,16 +88,16 @@ def test_continuous_actions_are_scaled_to_their_range():
 
 def test_what_must_be_guessed_or_dropped_is_said():
     bare = FRAME.drop(columns=["terminated", "truncated"]).to_csv(index=False)
-    assert read(bare).fingerprint == read(CLEAN).fingerprint and "1 shorter ones to terminate" in read(bare).doubts[0]
+    assert read(bare).fingerprint == read(CLEAN).fingerprint and "1 shorter ones to terminate" in read(bare).warnings[0]
     assert read(bare, data_ends="terminated").terminated.tolist() == [0, 1, 0, 0, 1]
     assert (
         "come back after others"
-        in read(pd.concat([FRAME] * 2).drop(columns=["step", "terminated", "truncated"]).to_csv()).doubts[1]
+        in read(pd.concat([FRAME] * 2).drop(columns=["step", "terminated", "truncated"]).to_csv()).warnings[1]
     )
     with pytest.raises(InputError, match=r"'done' .* --columns.terminated"):
         read(CLEAN.replace("terminated", "done"))
     gapped = read(CLEAN.replace("1,2,4.5", "1,3,4.5"))
-    assert gapped.whole.tolist() == [1, 1, 1, 0, 0] and "lack the step after them" in gapped.doubts[0]
+    assert gapped.whole.tolist() == [1, 1, 1, 0, 0] and "lack the step after them" in gapped.warnings[0]
 
 
 def test_held_out_episodes_are_whole_and_never_drawn():

@@ -41,7 +41,6 @@ def test_python_files_and_flags_take_either_spelling_but_not_both(command, monke
 
 
 def test_classes_and_parts_have_both_spellings():
-    assert (jaxdaw.Optimizer, jaxdaw.Distill, jaxdaw.Evidence) == (jaxdaw.Optimiser, jaxdaw.Distil, jaxdaw.EvalContext)
     assert jaxdaw.Trainer("dqn", "CartPole-v1", optimizer=optax.sgd(1)).config.python_objects == ("optimiser",)
     with pytest.raises(jaxdaw.InputError, match="given twice"):
         jaxdaw.DQN(tau=0.5, target_blend=0.5)

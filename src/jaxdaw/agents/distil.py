@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.common.fine_tuning import FINE_TUNING, is_among
+from jaxdaw.agents.common.fine_tuning import is_among
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import Pace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher, labels_of
@@ -100,10 +101,12 @@ class DistilState(NamedTuple):
 class DistilAgent:
     metrics = PPOAgent.metrics
 
-    def __init__(self, settings: Distil, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(
+        self, settings: Distil, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
+    ) -> None:
         if settings.tree.per_action and not isinstance(spaces.action, Box):
             raise InputError("agent.tree.per_action needs continuous actions. Turn it off.")
-        self.settings, self.spaces, self.fine_tunes = settings, spaces, FINE_TUNING in parts
+        self.settings, self.spaces, self.fine_tunes = settings, spaces, mode.fine_tuning
         # Beside a given teacher, the PPO stays untrained. It plays the first round, and holds the statistics.
         self.given: Teacher | None = parts.get("teacher")
         self.teacher = PPOAgent(settings.teacher, spaces, parts)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import held_until_learning, is_among
 from jaxdaw.agents.common.hooks import unscaled_rewards
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import GreedyBreaks, RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import (
@@ -43,7 +44,8 @@ class DQNState(NamedTuple):
 class DQNAgent:
     metrics = ("loss", "q_value", "epsilon")
 
-    def __init__(self, settings: DQN, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(self, settings: DQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
+        self.mode = mode
         self.settings, self.spaces, self.parts = settings, spaces, parts
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
@@ -62,12 +64,12 @@ class DQNAgent:
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
         epsilon = jnp.where(self.pace.is_greedy(clock.tick), 0.0, self.epsilon(clock))
-        epsilon = jnp.where(is_random(clock.tick < self.pace.warmup_ticks, self.parts), 1.0, epsilon)
+        epsilon = jnp.where(is_random(clock.tick < self.pace.warmup_ticks, self.mode), 1.0, epsilon)
         return state, self._policy(state, epsilon)(None, percept, key)[1]
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
         moved = state.normaliser.including(transitions.before.observation)
-        normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.parts)
+        normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.mode)
         replay = state.replay.add(preprocess_transition(transitions, self.settings.rewards))
         return DQNState(state.learner, normaliser, replay)
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Key, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import Status
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState
 from jaxdaw.agents.diagnostics import gradients_through_time
@@ -24,9 +25,9 @@ _STALENESS = ("staleness_first", "staleness_last")
 
 
 class R2D2Agent:
-    def __init__(self, settings: R2D2, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(self, settings: R2D2, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
         self.settings, self.parts = settings, parts
-        self.q = SequenceQ(settings, spaces, parts, settings.rescale_values)
+        self.q = SequenceQ(settings, spaces, parts, mode, settings.rescale_values)
         self.metrics, self.pace = (*self.q.metrics, *_STALENESS), self.q.pace
         self.updates, self.policies, self.reward_warning = self.q.updates, self.q.policies, self.q.reward_warning
         self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs

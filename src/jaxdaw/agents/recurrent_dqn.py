@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import Status
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState
 from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState
@@ -35,8 +36,10 @@ class Collected(NamedTuple):
 
 
 class RecurrentDQNAgent:
-    def __init__(self, settings: RecurrentDQN, spaces: Spaces, parts: Mapping[str, Any]) -> None:
-        self.settings, self.q = settings, SequenceQ(settings, spaces, parts, rescale=False)
+    def __init__(
+        self, settings: RecurrentDQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
+    ) -> None:
+        self.settings, self.q = settings, SequenceQ(settings, spaces, parts, mode, rescale=False)
         self.metrics, self.pace = self.q.metrics, self.q.pace
         self.updates, self.policies, self.reward_warning = self.q.updates, self.q.policies, self.q.reward_warning
         self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs

@@ -83,7 +83,7 @@ def in_order(found: Parts, parts: Parts) -> tuple[str, ...]:
 def with_matched_names(spaces: Spaces) -> Spaces:
     """Mends the spaces of a run that stored a Dict's names as they were listed."""
     names = spaces.feature_names
-    if spaces.names_matched or not names or not may_be_sorted(spaces.paths):
+    if not names or not may_be_sorted(spaces.paths):
         return spaces
     parts = parts_of(shapes_of(spaces))
     found = by_key(names, parts)
@@ -92,7 +92,7 @@ def with_matched_names(spaces: Spaces) -> Spaces:
         warnings.warn(message, RunWarning, stacklevel=2)
     matched = in_order(found, parts) if found else ()
     groups = spaces.one_hot_groups if matched == names else ()
-    return dataclasses.replace(spaces, feature_names=matched, one_hot_groups=groups, names_matched=True)
+    return dataclasses.replace(spaces, feature_names=matched, one_hot_groups=groups)
 
 
 def _words(text: object) -> list[str]:

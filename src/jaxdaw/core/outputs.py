@@ -71,9 +71,6 @@ class EvalContext:
         return [self.spaces.nest(percept.observation) for percept in self.percepts(sys.maxsize)]
 
 
-Evidence = EvalContext
-
-
 class HasOutputs(Protocol):
     def outputs(self, context: EvalContext, /) -> Outputs:
         """An agent's or a JAX environment's own numbers, text and pictures about a policy."""

@@ -16,7 +16,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxdaw.errors import InputError, RunWarning
 
@@ -124,6 +124,14 @@ class Choices:
     def from_agent(self, action: Shaped[Array, "*batch size"]) -> Array:
         return (action + np.array(self.starts, np.int32)).reshape((*action.shape[:-1], *self.shape))
 
+    def to_agent(self, action: Shaped[Array, "*batch size"]) -> Int[Array, "*batch size"]:
+        return (action - np.array(self.starts)).astype(np.int32)
+
+    def one_hot(self, action: Int[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch choices"]:
+        """An agent's action as a flag for each choice of each component, end to end."""
+        flags = [action[..., [component]] == np.arange(size) for component, size in enumerate(self.sizes)]
+        return np.concatenate(flags, axis=-1, dtype=np.float32)
+
 
 Space = Box | Choices
 
@@ -147,11 +155,12 @@ class Spaces:
     """Whether steps say when a life is lost."""
     random_and_human: tuple[float, float] | None = None
     """The published scores that returns are normalised by."""
-    names_matched: bool = False
-    """Whether `feature_names` are known to be in flattened order. Older runs stored them as they were listed."""
-    strict: bool = False
-    """Whether values that do not fit their space are refused, and wrappers dealt with. Older runs did neither."""
     rules: int = RULES
+
+    @property
+    def strict(self) -> bool:
+        """Whether values that do not fit their space are refused, and wrappers dealt with. Rules 1 did neither."""
+        return self.rules > 1
 
     def under_rules(self, rules: int) -> "Spaces":
         *observation, action = (

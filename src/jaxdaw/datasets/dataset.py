@@ -51,7 +51,7 @@ class Dataset:
     whole: Bool[np.ndarray, " rows"]
     """Whether the step terminated, or the next row shows where it led."""
     notes: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     held_out_share: float = 0.0
 
     @functools.cached_property

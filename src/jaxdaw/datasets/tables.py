@@ -26,11 +26,11 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names:
     file = TableFile(path, expected_names(config.columns))
     table = _Table(file, roles := find_roles(file, config.columns, feature_names))
     first, followed = table.first(), table.followed()
-    terminated, notes, doubts = table.terminations(np.roll(first, -1), config.data_ends)
+    terminated, notes, warnings = table.terminations(np.roll(first, -1), config.data_ends)
     if gaps := int((~followed & ~np.roll(first, -1)).sum()):
-        doubts.append(f"{gaps:,} rows of {path.name} lack the step after them, and are not learned from.")
+        warnings.append(f"{gaps:,} rows of {path.name} lack the step after them, and are not learned from.")
     if roles.step is None and (np.diff(table.order) < 0).any():
-        doubts.append(
+        warnings.append(
             f"Episodes of {path.name} come back after others, and are joined. Give separate ones their own names."
         )
     if spaces is None:
@@ -39,7 +39,7 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names:
             table.names(roles.features),
         )
         action = table.action_space(config.data_actions)
-        spaces = Spaces((observation,), ((),), action, feature_names=names, names_matched=True, strict=True)
+        spaces = Spaces((observation,), ((),), action, feature_names=names)
     elif len(roles.action) != (size := math.prod(spaces.action.shape)):
         raise InputError(f"{path} has {len(roles.action)} columns for the action, but the action has {size} numbers.")
     if unused := [x for i, x in enumerate(file.names) if x.strip() and i not in (*roles.labels, *roles.numbers)]:
@@ -59,7 +59,7 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names:
         if not config.has_env and (beyond := int((np.abs(action) > 1.001).any(axis=1).sum())):
             notes.append(f"{beyond:,} actions lie beyond the range that the policy can take.")
     flags = terminated, first, np.ones_like(first), followed | terminated
-    return Dataset(path.name, spaces, observation, action, table[roles.reward], *flags, tuple(notes), tuple(doubts))
+    return Dataset(path.name, spaces, observation, action, table[roles.reward], *flags, tuple(notes), tuple(warnings))
 
 
 class _Table:
@@ -95,7 +95,7 @@ class _Table:
         return same & (strides < 1.5 * np.median(strides[same]))
 
     def terminations(self, last: Flags, ends: str) -> tuple[Flags, list[str], list[str]]:
-        """Where the task ended, and what to say of that: notes, and doubts."""
+        """Where the task ended, and what to say of that: notes, and warnings."""
         flags = {}
         for role in ("terminated", "truncated"):
             if (column := getattr(self.roles, role)) is not None:

@@ -13,9 +13,9 @@ from jaxdaw.core.hooks import refuse_near_misses
 from jaxdaw.core.outputs import HasOutputs
 from jaxdaw.core.spaces import Box, Choices, Path, Spaces, name_of
 from jaxdaw.envs.compiled import CompiledEnv, mask_of
-from jaxdaw.envs.doubts import Doubt
-from jaxdaw.envs.host.masks import lookalike_doubts, mask_doubts, speaks_of_masks
+from jaxdaw.envs.host.masks import lookalike_problems, mask_problems, speaks_of_masks
 from jaxdaw.envs.names import paths_in
+from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.envs.protocol import EnvironmentHooks
 from jaxdaw.errors import InputError
 
@@ -35,7 +35,7 @@ def check_members(env: Any) -> None:
         raise InputError(f"max_steps is {limit!r}, but must be a positive whole number or None")
 
 
-def first_look(env: Any, spaces: Spaces, use_masks: bool) -> tuple[list[Path], bool, list[Doubt]]:
+def first_look(env: Any, spaces: Spaces, use_masks: bool) -> tuple[list[Path], bool, list[EnvProblem]]:
     """The order of the first observation's arrays, whether it comes with a mask, and what is wrong with that."""
     order: list[Path] = []
 
@@ -53,14 +53,14 @@ def first_look(env: Any, spaces: Spaces, use_masks: bool) -> tuple[list[Path], b
         return order, False, []
     if not (leaves := jax.tree.leaves(jax.eval_shape(mask, key))):
         keys = [key for path in spaces.paths for key in path]
-        doubts = lookalike_doubts([env], keys) if isinstance(spaces.action, Choices) else []
+        problems = lookalike_problems([env], keys) if isinstance(spaces.action, Choices) else []
         if hasattr(inner := getattr(env, "env", None), "step_env") and speaks_of_masks([inner]):
-            doubts.append(
-                Doubt("a gymnax environment's action mask is read only from a Dict observation's action_mask")
+            problems.append(
+                EnvProblem("a gymnax environment's action mask is read only from a Dict observation's action_mask")
             )
-        return order, False, doubts
+        return order, False, problems
     flags = all(leaf.dtype == bool for leaf in leaves)
-    return order, True, mask_doubts(spaces, None if flags else jax.device_get(mask(jax.random.key(0))))
+    return order, True, mask_problems(spaces, None if flags else jax.device_get(mask(jax.random.key(0))))
 
 
 def check_shapes(compiled: CompiledEnv) -> None:

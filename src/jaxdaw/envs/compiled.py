@@ -15,9 +15,9 @@ from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray, UInt32
 from jaxdaw.core.keys import GENERATOR, standard_key
 from jaxdaw.core.spaces import MASK_KEY, Choices, Path, Spaces
 from jaxdaw.core.steps import Percept, Step, select
-from jaxdaw.envs.doubts import Doubt
 from jaxdaw.envs.host.masks import MASK_NAMES, is_flags
 from jaxdaw.envs.names import Layout
+from jaxdaw.envs.problems import EnvProblem
 
 
 def mask_of(env: Any, state: Any, observation: Any) -> Any:
@@ -48,7 +48,7 @@ class CompiledEnv:
     identity: Hashable
     """One of ours stands for itself. A user's gets a new token, since it may have changed since it was compiled."""
     layout: Layout = field(compare=False)
-    doubts: tuple[Doubt, ...] = field(default=(), compare=False)
+    problems: tuple[EnvProblem, ...] = field(default=(), compare=False)
     trusted: bool = False
     """Whether its observations are known to fit their spaces."""
 

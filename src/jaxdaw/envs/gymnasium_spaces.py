@@ -21,7 +21,7 @@ def read_spaces(env: Any, *, offers_mask: bool, use_masks: bool) -> Spaces:
         raise InputError("its observation space is empty")
     action = _single(env.action_space, "action", "Discrete, MultiDiscrete, MultiBinary or Box")
     masked = use_masks and isinstance(action, Choices) and (offers_mask or (MASK_KEY,) in found)
-    return Spaces(tuple(found.values()), tuple(found), action, masked, strict=True)
+    return Spaces(tuple(found.values()), tuple(found), action, masked)
 
 
 def leaves_of(space: Any, path: Path = (), *, any_keys: bool = True) -> Iterator[tuple[Path, Any]]:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxdaw.core import naming
 from jaxdaw.core.naming import Parts
 from jaxdaw.core.spaces import Box, Choices, Path, Space, Spaces, name_of
-from jaxdaw.envs.doubts import Doubt
+from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.errors import InputError
 
 KINDS = ("feature_names", "action_names", "one_hot_groups")
@@ -39,9 +39,9 @@ def paths_in(observation: Any, path: Path = ()) -> list[Path]:
     return [found for key, inner in items for found in paths_in(inner, (*path, key))]
 
 
-def with_names(spaces: Spaces, declared: Mapping[str, Any], layout: Layout) -> tuple[Spaces, list[Doubt]]:
+def with_names(spaces: Spaces, declared: Mapping[str, Any], layout: Layout) -> tuple[Spaces, list[EnvProblem]]:
     """`declared` has the environment's members that are among `KINDS`."""
-    doubts: list[Doubt] = []
+    problems: list[EnvProblem] = []
     given: dict[str, Any] = {kind: value for kind, value in declared.items() if value is not None}
     given = {
         kind: value() if callable(value) and not isinstance(value, type) else value for kind, value in given.items()
@@ -49,23 +49,23 @@ def with_names(spaces: Spaces, declared: Mapping[str, Any], layout: Layout) -> t
     # An Enum class has a length, and a generator has none.
     sized: Any = {kind: x if isinstance(x, Collection | type) else list(x) for kind, x in given.items()}
     features, actions, groups = (sized.get(kind, ()) for kind in KINDS)
-    names = _features(features, layout, doubts) if len(features) else ()
-    spaces = dataclasses.replace(spaces, feature_names=_told_apart(names, "feature_names", doubts), names_matched=True)
+    names = _features(features, layout, problems) if len(features) else ()
+    spaces = dataclasses.replace(spaces, feature_names=_told_apart(names, "feature_names", problems))
     if len(actions):
-        spaces = dataclasses.replace(spaces, action_names=_actions(actions, spaces.action, doubts))
+        spaces = dataclasses.replace(spaces, action_names=_actions(actions, spaces.action, problems))
     if len(groups):
         moved = bool(names) and not isinstance(features, Mapping) and list(names) != _listed(features, len(names))
-        spaces = dataclasses.replace(spaces, one_hot_groups=_groups(groups, spaces, layout, moved, doubts))
-    return spaces, doubts
+        spaces = dataclasses.replace(spaces, one_hot_groups=_groups(groups, spaces, layout, moved, problems))
+    return spaces, problems
 
 
-def _features(given: Any, layout: Layout, doubts: list[Doubt]) -> tuple[str, ...]:
+def _features(given: Any, layout: Layout, problems: list[EnvProblem]) -> tuple[str, ...]:
     parts = naming.parts_of(layout.shapes)
     if isinstance(given, Mapping) and not _is_numbering(given) and any(path and path[0] in given for path in parts):
         try:
             return naming.in_order(dict(_by_mapping(given, parts, ())), parts)
         except InputError as error:
-            doubts.append(Doubt(str(error), refuses=True))
+            problems.append(EnvProblem(str(error), fatal=True))
             return ()
     size = sum(map(len, parts.values()))
     names, keys = _listed(given, size), ", ".join(".".join(map(str, path)) for path in parts)
@@ -74,16 +74,16 @@ def _features(given: Any, layout: Layout, doubts: list[Doubt]) -> tuple[str, ...
     if () not in parts and names and (found := naming.by_key(names, parts)):
         return naming.in_order(found, parts)
     if not (found := naming.by_position(names, parts)):
-        doubts.append(_miscounted("feature_names", given, names, f"the observation has {size} numbers"))
+        problems.append(_miscounted("feature_names", given, names, f"the observation has {size} numbers"))
         return ()
     if naming.may_be_sorted(found):
         problem = f"its feature_names do not say which key each is for, and Gymnasium sorts a Dict's keys ({keys})"
         remedy = "Use the keys in the names, or give a mapping: feature_names = {key: name or list of names}"
         if layout.is_misleading(found) or naming.contradicts(found, parts):
-            doubts.append(Doubt(f"{problem}. {remedy}", refuses=True))
+            problems.append(EnvProblem(f"{problem}. {remedy}", fatal=True))
             return ()
-        doubts.append(
-            Doubt(f"{problem}. They are taken in that order, which is also that of its observations. {remedy}")
+        problems.append(
+            EnvProblem(f"{problem}. They are taken in that order, which is also that of its observations. {remedy}")
         )
     return naming.in_order(found, parts)
 
@@ -104,7 +104,7 @@ def _by_mapping(given: Mapping, parts: Parts, outer: Path) -> Iterator[tuple[Pat
         yield from found.items()
 
 
-def _actions(given: Any, space: Space, doubts: list[Doubt]) -> tuple[str, ...]:
+def _actions(given: Any, space: Space, problems: list[EnvProblem]) -> tuple[str, ...]:
     """A name for each value of a Discrete. Other spaces have one for each component, or for each value of each."""
     counts, start = [math.prod(space.shape)], 0
     if isinstance(space, Choices):
@@ -112,13 +112,13 @@ def _actions(given: Any, space: Space, doubts: list[Doubt]) -> tuple[str, ...]:
     names = _listed(given, counts[0], start)
     if len(names) not in counts:
         wanted = f"{counts[0]} components" if space.shape else f"{counts[0]} actions, from {start}"
-        doubts.append(_miscounted("action_names", given, names, f"there are {wanted}"))
+        problems.append(_miscounted("action_names", given, names, f"there are {wanted}"))
         return ()
-    return _told_apart(names, "action_names", doubts) if len(names) == counts[0] else tuple(names)
+    return _told_apart(names, "action_names", problems) if len(names) == counts[0] else tuple(names)
 
 
 def _groups(
-    given: Any, spaces: Spaces, layout: Layout, moved: bool, doubts: list[Doubt]
+    given: Any, spaces: Spaces, layout: Layout, moved: bool, problems: list[EnvProblem]
 ) -> tuple[tuple[int, ...], ...]:
     members = list(itertools.chain(*given))
     places = {name: place for place, name in enumerate(spaces.feature_names)}
@@ -129,7 +129,7 @@ def _groups(
             "its one_hot_groups list places by number, but its Dict's keys are not in the order of its names or its "
             "observations, so trees are not pruned with them. List feature names in place of the numbers"
         )
-        doubts.append(Doubt(text))
+        problems.append(EnvProblem(text))
         return ()
     groups = tuple(tuple(places.get(x, -1) if isinstance(x, str) else int(x) for x in group) for group in given)
     arrays = spaces.observation
@@ -162,13 +162,15 @@ def _listed(given: Any, count: int, start: int = 0) -> list[str]:
     return list(itertools.chain(*rows))
 
 
-def _miscounted(kind: str, given: Any, names: list[str], wanted: str) -> Doubt:
+def _miscounted(kind: str, given: Any, names: list[str], wanted: str) -> EnvProblem:
     found = f"{len(names)} names" if names else "no order" if isinstance(given, Set) else "other numbers"
-    return Doubt(f"its {kind} have {found}, but {wanted}, so they are not used. Give a list with a name for each")
+    return EnvProblem(f"its {kind} have {found}, but {wanted}, so they are not used. Give a list with a name for each")
 
 
-def _told_apart(names: Sequence[str], kind: str, doubts: list[Doubt]) -> tuple[str, ...]:
+def _told_apart(names: Sequence[str], kind: str, problems: list[EnvProblem]) -> tuple[str, ...]:
     counts = collections.Counter(names)
     if repeated := [name for name, count in counts.items() if count > 1]:
-        doubts.append(Doubt(f"its {kind} repeat {repeated[0]!r}, so each repeat is shown with its place in the list"))
+        problems.append(
+            EnvProblem(f"its {kind} repeat {repeated[0]!r}, so each repeat is shown with its place in the list")
+        )
     return tuple(f"{name} [{place}]" if counts[name] > 1 else name for place, name in enumerate(names))

@@ -24,13 +24,13 @@ from jaxdaw.envs.atari.single import Atari
 from jaxdaw.envs.atari.vector import FastAtari
 from jaxdaw.envs.check import check_members, check_shapes, check_values, first_look
 from jaxdaw.envs.compiled import CompiledEnv
-from jaxdaw.envs.doubts import raise_doubts
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host.check import check_host_env, no_global_draws
 from jaxdaw.envs.host.probe import probe_host_env
 from jaxdaw.envs.host.source import HostEnv, describe
 from jaxdaw.envs.minigrid import make_minigrid
 from jaxdaw.envs.names import KINDS, Layout, with_names
+from jaxdaw.envs.problems import report_problems
 from jaxdaw.errors import EnvError, InputError, import_extra, missing_extra, unknown
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 
@@ -71,7 +71,7 @@ def with_info(env: Env, names: tuple[str, ...]) -> Env:
 def check_env(source: Any, options: Mapping[str, Any] | None = None, *, steps: int = 1000) -> None:
     """Raises an `InputError` that says what is wrong with an environment, if anything is."""
     env = open_env(source, options)
-    raise_doubts(env.name, env.doubts)
+    report_problems(env.name, env.problems)
     with _blaming(env.name):
         if isinstance(env, HostEnv):
             check_host_env(env, steps)
@@ -88,11 +88,11 @@ def _compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
     ours = type(env).__module__.startswith("jaxdaw.")
     trusted = ours and name in BUILT_IN_ENVS
     spaces = read_spaces(env, offers_mask=False, use_masks=False)
-    order, offers_mask, doubts = (spaces.paths, False, []) if trusted else first_look(env, spaces, use_masks)
+    order, offers_mask, problems = (spaces.paths, False, []) if trusted else first_look(env, spaces, use_masks)
     spaces = dataclasses.replace(spaces, masked=offers_mask and isinstance(spaces.action, Choices))
     layout = Layout(shapes_of(spaces), order)
     spaces, more = with_names(spaces, {kind: getattr(env, kind, None) for kind in KINDS}, layout)
-    compiled = CompiledEnv(name, env, spaces, env if ours else object(), layout, (*doubts, *more), trusted)
+    compiled = CompiledEnv(name, env, spaces, env if ours else object(), layout, (*problems, *more), trusted)
     if not trusted:
         check_shapes(compiled)
     return compiled

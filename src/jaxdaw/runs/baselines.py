@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
-from jaxdaw.envs.doubts import raise_doubts
+from jaxdaw.envs.problems import report_problems
 from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
@@ -61,7 +61,7 @@ def baseline(
     if out is not None:
         Folder(Path(out).expanduser()).require_unused()
     opened = open_config_env(config, objects)
-    raise_doubts(opened.name, opened.doubts)
+    report_problems(opened.name, opened.problems)
     policy = open_outside(source, opened.spaces, config.seed)
     arrays, manifest = stored_form(source)
     request = Request(config.eval_episodes, config.eval_episode_steps, config.seed, quantities=quantities)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxdaw.errors import InputError
-from jaxdaw.runs.execution.origin import Origin, as_fine_tuning, open_source, read_origin, require_same_spaces
+from jaxdaw.runs.execution.origin import Origin, open_source, read_origin, require_same_spaces
 from jaxdaw.runs.execution.plan import Plan, make_plan
 from jaxdaw.runs.inert import inert_in
 from jaxdaw.runs.storage.checkpoint import Checkpoint
@@ -30,18 +30,16 @@ def plan_with_origin(
     if config.init_from is None and config.init_seed is not None:
         raise InputError("init_seed picks a seed of the run in init_from, which is not set. Add --init-from DIR.")
     if config.init_from is None or checkpoint is not None:
-        plan = make_plan(config, objects, checkpoint and checkpoint.spaces)
-        return plan if config.init_from is None else as_fine_tuning(plan), None
+        return make_plan(config, objects, checkpoint and checkpoint.spaces), None
     plan = make_plan(config, objects)
     try:
         source = open_source(config)
         if one_source and config.init_seed is None and source.config.seeds > 1:
             raise InputError(f"It has {source.config.seeds} seeds, and a Trainer starts from one. Give init_seed.")
         require_same_spaces(plan.env.spaces, source)
-        if (source.spaces.rules, source.spaces.strict) != (plan.env.spaces.rules, plan.env.spaces.strict):
+        if source.spaces.rules != plan.env.spaces.rules:
             # An older release's weights expect observations and actions as that release scaled them.
             plan = make_plan(config, objects, source.spaces)
-        plan = as_fine_tuning(plan)
         return plan, read_origin(plan, objects, source, inert_in(plan, objects))
     except InputError as error:
         raise InputError(f"Cannot start from init_from. {error}") from None

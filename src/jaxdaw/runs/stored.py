@@ -13,7 +13,6 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxdaw.agents.common.fine_tuning import FINE_TUNING
 from jaxdaw.agents.common.hooks import TrainsPoliciesLate
 from jaxdaw.agents.common.protocol import Agent, build_agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
@@ -36,7 +35,14 @@ from jaxdaw.runs.evaluation.players import Player
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Request, by_seed, record
 from jaxdaw.runs.evaluation.trace import trace_path, traced_features, write_trace
-from jaxdaw.runs.execution.plan import agent_parts, as_trained, open_config_env, require_objects, respelt_objects
+from jaxdaw.runs.execution.plan import (
+    agent_parts,
+    as_trained,
+    mode_of,
+    open_config_env,
+    require_objects,
+    respelt_objects,
+)
 from jaxdaw.runs.logs.csv_log import Row
 from jaxdaw.runs.logs.holes import check_log
 from jaxdaw.runs.offline.adapting import adaptation
@@ -183,7 +189,7 @@ class Run:
             raise InputError(f"{self.path} did not learn from a log, so name one to judge it by.")
         config = updated(self.config, settings)
         dataset = open_dataset(config, self._spaces, data_name(data))
-        for doubt in dataset.doubts:
+        for doubt in dataset.warnings:
             warnings.warn(doubt, RunWarning, stacklevel=2)
         is_own = dataset.fingerprint == self._checkpoint.manifest.get("data")
         chosen = dataset.held_out if is_own else np.ones_like(dataset.first)
@@ -195,7 +201,7 @@ class Run:
         )
         found = [estimate(player_of(self, seed, name, seed), *how) for seed in self.seeds]
         for seed, each in zip(self.seeds, found, strict=True):
-            for doubt in each.doubts(how[-1]):
+            for doubt in each.warnings(how[-1]):
                 warnings.warn(f"Seed {seed}: {doubt}", RunWarning, stacklevel=2)
         return found
 
@@ -233,9 +239,7 @@ class Run:
     def _agent(self) -> Agent:
         require_objects(self.config, self._objects, traits(self.config.agent).policy_parts)
         parts = {**agent_parts(self.config, self._spaces, self._objects)}
-        return build_agent(
-            self.config.agent, self._spaces, parts | ({FINE_TUNING: True} if self.config.init_from else {})
-        )
+        return build_agent(self.config.agent, self._spaces, parts, mode_of(self.config))
 
     @functools.cached_property
     def _templates(self) -> tuple[Any, dict[str, Policy]]:

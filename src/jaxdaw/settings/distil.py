@@ -72,6 +72,3 @@ class Distil:
             "plateau_share": None,
             "averaged_share": None,
         }
-
-
-Distill = Distil

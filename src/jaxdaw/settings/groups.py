@@ -28,9 +28,6 @@ class Optimiser:
     square_decay: float = setting(0.999, "Decay of the mean squared gradient in Adam and RMSProp.", at_least=0, below=1)
 
 
-Optimizer = Optimiser
-
-
 @settings_class
 class Network:
     """A multilayer perceptron. Image observations pass through convolutions first."""

@@ -38,7 +38,18 @@ class Formats(NamedTuple):
         return values
 
 
-CONFIGS, SUMMARIES, SWEEPS = Formats(), Formats(), Formats()
+def _from_config_format_1(values: dict[str, Any]) -> dict[str, Any]:
+    """IQL's `greed` became `inverse_temperature`."""
+    agent = values.get("agent")
+    if not isinstance(agent, Mapping) or agent.get("name") != "iql":
+        return values
+    renamed = {"inverse_temperature" if name == "greed" else name: value for name, value in agent.items()}
+    return values | {"agent": renamed}
+
+
+CONFIGS = Formats((_from_config_format_1,))
+SUMMARIES = Formats()
+SWEEPS = Formats()
 
 
 def upgraded_config(values: Mapping[str, Any]) -> dict[str, Any]:

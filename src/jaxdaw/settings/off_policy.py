@@ -86,7 +86,7 @@ class IQL:
     implementation: ClassVar[str] = f"{_HOME}.iql:iql"
     parts: ClassVar[tuple[str, ...]] = SAC.parts
     policy_parts: ClassVar[tuple[str, ...]] = ("actor",)
-    often_changed: ClassVar[str] = "gamma expectile greed actor.hidden optimiser.learning_rate"
+    often_changed: ClassVar[str] = "gamma expectile inverse_temperature actor.hidden optimiser.learning_rate"
     tiny: ClassVar[dict[str, Any]] = _TINY
     memory_hints: ClassVar[dict[str, str]] = _HINTS
     learns_from_data: ClassVar[bool] = True
@@ -95,7 +95,9 @@ class IQL:
     envs: int = shared("envs", 1)
     gamma: float = shared("gamma", 0.99)
     expectile: float = setting(0.8, "A state's value is this expectile of its logged actions'.", above=0, below=1)
-    greed: float = setting(3.0, "An action's weight is e to this times its standardised advantage.", at_least=0)
+    inverse_temperature: float = setting(
+        3.0, "An action's weight is e to this times its standardised advantage.", at_least=0
+    )
     batch_size: int = _batch_size()
     capacity: int = _capacity()
     update_ticks: int = shared("update_ticks", 1)

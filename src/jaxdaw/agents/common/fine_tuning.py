@@ -1,16 +1,14 @@
 """The optional hook through which a new run starts from the weights of a stored one."""
 
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
 from jaxtyping import Array, Int
 
+from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.steps import select
 
-FINE_TUNING = "fine_tuning"
-"""An agent finds this among its parts when its run started from stored weights."""
 OBSERVATION_SCALE = "normalise_observations scale_by_bounds observation_centres observation_widths"
 
 
@@ -33,8 +31,6 @@ def is_among(setting: str, groups: str) -> bool:
     return within and not setting.endswith(("_rate", ".precision", ".initialiser"))
 
 
-def held_until_learning(
-    old: Normaliser, moved: Normaliser, updates: Int[Array, ""], parts: Mapping[str, Any]
-) -> Normaliser:
+def held_until_learning(old: Normaliser, moved: Normaliser, updates: Int[Array, ""], mode: RunMode) -> Normaliser:
     """Inherited statistics that moved before the weights do would change a policy that has learned nothing."""
-    return select(updates > 0, moved, old) if FINE_TUNING in parts else moved
+    return select(updates > 0, moved, old) if mode.fine_tuning else moved

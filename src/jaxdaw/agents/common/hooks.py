@@ -1,6 +1,5 @@
 """What an agent may have beyond `Agent`. It need not inherit from these: having the members is enough."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Bool, PRNGKeyArray, Real, UInt32
@@ -12,9 +11,7 @@ from jaxdaw.core.outputs import EvalContext, HasOutputs, Iteration, Tables
 from jaxdaw.core.steps import Transition
 from jaxdaw.errors import InputError
 
-OFFLINE, DATASET = "offline", "dataset"
-"""An agent finds the first among its parts when its run has a log. The second is a function that returns the log."""
-_OTHER_SPELLINGS = {"stage_ends": "hand_overs", "on_stage_end": "hand_over"}
+DATASET = "dataset"
 
 
 class Status(NamedTuple):
@@ -109,16 +106,12 @@ _HOOKS = (
 
 def check_hooks(agent: Any) -> None:
     refuse_near_misses(agent, _HOOKS)
-    for name, other in _OTHER_SPELLINGS.items():
-        if hasattr(agent, name) and hasattr(agent, other):
-            raise InputError(f"{type(agent).__name__} has both `{name}` and `{other}`, which are one hook. Keep one.")
-    if len(absent := [name for name in _OTHER_SPELLINGS if stage_hook(agent, name) is None]) == 1:
+    for old, new in (("hand_overs", "stage_ends"), ("hand_over", "on_stage_end")):
+        if hasattr(agent, old) and not hasattr(agent, new):
+            raise InputError(f"{type(agent).__name__} has `{old}`, which jaxdaw would ignore. Rename it to `{new}`.")
+    absent = [name for name in ("stage_ends", "on_stage_end") if not hasattr(agent, name)]
+    if len(absent) == 1:
         raise InputError(f"{type(agent).__name__} has stages, so it also needs `{absent[0]}`.")
-
-
-def stage_hook(agent: Any, name: str) -> Callable[..., Any] | None:
-    """A member of `Staged`, under either of its spellings."""
-    return getattr(agent, name, getattr(agent, _OTHER_SPELLINGS[name], None))
 
 
 def unscaled_rewards(largest: float, final: bool, remedy: str, clip: float | None = None) -> str | None:

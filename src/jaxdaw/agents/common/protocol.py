@@ -1,12 +1,13 @@
 """What the run loop asks of an agent. An agent never steps an environment and does no I/O."""
 
+import inspect
 import pkgutil
 from collections.abc import Mapping
 from typing import Any, Protocol
 
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import OFFLINE
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import Pace
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.spaces import Spaces
@@ -56,9 +57,17 @@ class Agent(Protocol):
         ...
 
 
-def build_agent(settings: AgentSettings, spaces: Spaces, parts: Mapping[str, Any]) -> Agent:
-    other = traits(settings).offline_implementation if OFFLINE in parts else None
-    return pkgutil.resolve_name(other or settings.implementation)(settings, spaces, parts)
+def build_agent(
+    settings: AgentSettings, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
+) -> Agent:
+    """`parts` are the Python objects that the user gave in place of the agent's own."""
+    implementation = settings.implementation
+    if mode.offline:
+        implementation = traits(settings).offline_implementation or implementation
+    constructor = pkgutil.resolve_name(implementation)
+    if "mode" in inspect.signature(constructor).parameters:
+        return constructor(settings, spaces, parts, mode=mode)
+    return constructor(settings, spaces, parts)
 
 
 def policies_of(agent: Agent, state: Any) -> dict[str, Policy]:

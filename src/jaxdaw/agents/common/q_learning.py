@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdaw.agents.common.fine_tuning import FINE_TUNING
+from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.core.clock import Clock, when
 from jaxdaw.core.optimiser import OptimiserState, ScheduledOptimiser
 from jaxdaw.core.spaces import Spaces
@@ -53,9 +53,9 @@ def epsilon_schedule(
     return decay.ramp(settings.epsilon_start, settings.epsilon_end, steps)
 
 
-def is_random(warming_up: Bool[Array, ""], parts: Mapping[str, Any]) -> Bool[Array, ""]:
+def is_random(warming_up: Bool[Array, ""], mode: RunMode) -> Bool[Array, ""]:
     """An inherited policy fills replay itself, or the first updates would unlearn the states that it reaches."""
-    return jnp.array(False) if FINE_TUNING in parts else warming_up
+    return jnp.array(False) if mode.fine_tuning else warming_up
 
 
 def empty_buffer(spaces: Spaces, *, capacity: int, envs: int, prioritised: bool = False) -> ReplayBuffer:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import held_until_learning, is_among
 from jaxdaw.agents.common.hooks import Status, unscaled_rewards
+from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState, epsilon_schedule, is_random, update_target
@@ -57,7 +58,10 @@ class Update(NamedTuple):
 
 
 class SequenceQ:
-    def __init__(self, settings: RecurrentDQN | R2D2, spaces: Spaces, parts: Mapping[str, Any], rescale: bool) -> None:
+    def __init__(
+        self, settings: RecurrentDQN | R2D2, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode, rescale: bool
+    ) -> None:
+        self.mode = mode
         self.settings, self.spaces, self.parts, self.rescale = settings, spaces, parts, rescale
         self.actions, self.optimiser = JointActions(spaces.action), ScheduledOptimiser.of(settings.optimiser, parts)
         self.pace = RegularPace.of(settings, settings.minibatches)
@@ -85,7 +89,7 @@ class SequenceQ:
 
     def observe(self, state: SequenceState, transitions: Transition) -> SequenceState:
         moved = state.normaliser.including(transitions.before.observation)
-        normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.parts)
+        normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.mode)
         return state._replace(normaliser=normaliser, replay=state.replay.add(transitions, state.earlier))
 
     def update(
@@ -179,7 +183,7 @@ class SequenceQ:
         return Status(gauges, {"Nothing was learned: no episode or sequence was ever complete. Raise steps.": idle})
 
     def _is_random(self, clock: Clock) -> Bool[Array, ""]:
-        return is_random(clock.tick < self.pace.warmup_ticks, self.parts)
+        return is_random(clock.tick < self.pace.warmup_ticks, self.mode)
 
     def start_from(self, state: SequenceState, source: SequenceState) -> SequenceState:
         return state._replace(learner=state.learner.starting_from(source.learner), normaliser=source.normaliser)

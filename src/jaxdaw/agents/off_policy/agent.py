@@ -1,13 +1,13 @@
 """What these agents share: where batches come from, and how they are scaled. Each adds a `Learner`."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import held_until_learning, is_among
-from jaxdaw.agents.common.hooks import OFFLINE, unscaled_rewards
+from jaxdaw.agents.common.hooks import unscaled_rewards
+from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import empty_buffer, working_bytes
@@ -46,9 +46,9 @@ class OffPolicyState(NamedTuple):
 
 
 class OffPolicyAgent:
-    def __init__(self, learner: Learner, settings: Any, spaces: Spaces, parts: Mapping[str, Any]) -> None:
-        self.learner, self.settings, self.spaces, self.parts = learner, settings, spaces, parts
-        self.metrics, self.offline = learner.metrics, OFFLINE in parts
+    def __init__(self, learner: Learner, settings: Any, spaces: Spaces, mode: RunMode) -> None:
+        self.learner, self.settings, self.spaces, self.mode = learner, settings, spaces, mode
+        self.metrics, self.offline = learner.metrics, mode.offline
         self.pace = RegularPace() if self.offline else RegularPace.of(settings, 1)
         self.normalises_rewards = getattr(settings, "normalise_rewards", True)
         self.optional_state = () if self.offline else ("replay",)
@@ -65,7 +65,7 @@ class OffPolicyAgent:
     def observe(self, state: OffPolicyState, transitions: Transition, clock: Clock) -> OffPolicyState:
         moved = state.normaliser.including(transitions.before.observation)
         return state._replace(
-            normaliser=held_until_learning(state.normaliser, moved, state.updates, self.parts),
+            normaliser=held_until_learning(state.normaliser, moved, state.updates, self.mode),
             rewards=state.rewards.including(transitions.after.reward),
             replay=state.replay and state.replay.add(transitions._replace(lost_life=None)),
         )

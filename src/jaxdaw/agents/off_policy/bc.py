@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import OFFLINE
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.descent import Trained
@@ -66,7 +66,7 @@ class BCLearner:
         return BCState(state.actor.starting_from(source.actor))
 
 
-def bc(settings: BC, spaces: Spaces, parts: Mapping[str, Any]) -> OffPolicyAgent:
-    if OFFLINE not in parts:
+def bc(settings: BC, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:
+    if not mode.offline:
         raise InputError("bc copies a log, so it needs --data. To go on from its policy by playing, train iql from it.")
-    return OffPolicyAgent(BCLearner(settings, spaces, parts), settings, spaces, parts)
+    return OffPolicyAgent(BCLearner(settings, spaces, parts), settings, spaces, mode)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.descent import Trained, blended
@@ -72,5 +73,5 @@ class CQLLearner:
         return CQLState(state.online.starting_from(source.online), source.target)
 
 
-def cql(settings: CQL, spaces: Spaces, parts: Mapping[str, Any]) -> OffPolicyAgent:
-    return OffPolicyAgent(CQLLearner(settings, spaces, parts), settings, spaces, parts)
+def cql(settings: CQL, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:
+    return OffPolicyAgent(CQLLearner(settings, spaces, parts), settings, spaces, mode)

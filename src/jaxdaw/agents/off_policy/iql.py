@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.bc import BCLearner, BCState
@@ -57,7 +58,7 @@ class IQLLearner:
         value, value_error, advantages = state.value.descending(value_loss, self.optimiser, clock)
         # In units of their own spread, one setting suits every scale of reward.
         standard = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        weights = jnp.minimum(jnp.exp(settings.greed * standard), _LARGEST_WEIGHT)
+        weights = jnp.minimum(jnp.exp(settings.inverse_temperature * standard), _LARGEST_WEIGHT)
         actor, actor_loss = self.cloning.clone(state.actor, batch, weights / weights.mean(), clock)
         target = batch.reward + batch.discount * value.weights(batch.after.observation)[:, 0]
 
@@ -76,5 +77,5 @@ class IQLLearner:
         return IQLState(actor, value, critics, source.targets)
 
 
-def iql(settings: IQL, spaces: Spaces, parts: Mapping[str, Any]) -> OffPolicyAgent:
-    return OffPolicyAgent(IQLLearner(settings, spaces, parts), settings, spaces, parts)
+def iql(settings: IQL, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:
+    return OffPolicyAgent(IQLLearner(settings, spaces, parts), settings, spaces, mode)

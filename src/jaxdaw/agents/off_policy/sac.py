@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.descent import Trained, blended
@@ -87,5 +88,5 @@ class SACLearner:
         return SACState(actor, critics, source.targets, state.log_temperature.starting_from(source.log_temperature))
 
 
-def sac(settings: SAC, spaces: Spaces, parts: Mapping[str, Any]) -> OffPolicyAgent:
-    return OffPolicyAgent(SACLearner(settings, spaces, parts), settings, spaces, parts)
+def sac(settings: SAC, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:
+    return OffPolicyAgent(SACLearner(settings, spaces, parts), settings, spaces, mode)

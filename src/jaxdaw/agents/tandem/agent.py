@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import OBSERVATION_SCALE, held_until_learning, is_among
 from jaxdaw.agents.common.hooks import Status, unscaled_rewards
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState, empty_buffer, epsilon_schedule, update_target, working_bytes
@@ -43,7 +44,10 @@ class TandemState(NamedTuple):
 class TandemAgent:
     metrics = ("loss", *STATISTICS, "q_value_active", "q_value_passive")
 
-    def __init__(self, settings: Tandem, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(
+        self, settings: Tandem, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
+    ) -> None:
+        self.mode = mode
         self.settings, self.spaces, self.parts = settings, spaces, parts
         self.actions, self.roles = JointActions(spaces.action), (settings.active, settings.passive)
         self.optimisers = [ScheduledOptimiser.of(role.optimiser, parts) for role in self.roles]
@@ -82,7 +86,7 @@ class TandemAgent:
 
         # Statistics that still moved would change a policy that is meant to be fixed.
         moved = state.normaliser.including(played[0].before.observation)
-        moved = held_until_learning(state.normaliser, moved, state.rounds, self.parts)
+        moved = held_until_learning(state.normaliser, moved, state.rounds, self.mode)
         normaliser = select(forked | settings.scales_observations, state.normaliser, moved)
         storing = ~forked if settings.freezes_replay else True
         return state._replace(normaliser=normaliser, replay=when(storing, store, state.replay))

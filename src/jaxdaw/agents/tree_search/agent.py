@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.common.fine_tuning import FINE_TUNING
 from jaxdaw.agents.common.hooks import Restarts, Status
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher, labels_of
 from jaxdaw.agents.diagnostics.trees import forest_outputs
@@ -52,9 +52,11 @@ class TreeSearchState(NamedTuple):
 
 
 class TreeSearchAgent:
-    def __init__(self, settings: TreeSearch, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(
+        self, settings: TreeSearch, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
+    ) -> None:
         _check_spaces(settings, spaces)
-        self.settings, self.spaces, self.fine_tunes = settings, spaces, FINE_TUNING in parts
+        self.settings, self.spaces, self.fine_tunes = settings, spaces, mode.fine_tuning
         self.given: Teacher | None = parts.get("teacher")
         self.ppo = None
         if settings.teacher_share is not None and self.given is None:

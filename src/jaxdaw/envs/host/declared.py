@@ -10,11 +10,11 @@ from gymnasium import spaces as gym
 from gymnasium.wrappers import FlattenObservation
 
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.envs.doubts import Doubt
 from jaxdaw.envs.gymnasium_spaces import leaves_of
 from jaxdaw.envs.host.wrappers import is_foreign, tap
 from jaxdaw.envs.known_names import known_names
 from jaxdaw.envs.names import KINDS, Layout, paths_in, with_names
+from jaxdaw.envs.problems import EnvProblem
 
 
 class Traffic(NamedTuple):
@@ -48,8 +48,8 @@ class Declared:
         self.bottom = self._reach("feature_names", None) or 0
         self.traffic = {depth: listen(layers[depth]) for depth in {0, self.bottom, *self.depths.values()}}
 
-    def read(self, spaces: Spaces) -> tuple[Spaces, Layout, list[Doubt]]:
-        layout, found, doubts = self._layout(), {}, []
+    def read(self, spaces: Spaces) -> tuple[Spaces, Layout, list[EnvProblem]]:
+        layout, found, problems = self._layout(), {}, []
         for kind, depth in self.depths.items():
             holds = kind not in self.tried
             with contextlib.suppress(LookupError, TypeError, ValueError):  # What passes beneath may fit no space.
@@ -58,12 +58,12 @@ class Declared:
                 found[kind] = self._member(self.layers[depth], kind)
             else:
                 text = f"a wrapper changes what its {kind} describe, so they are not used. Give the wrapper its own"
-                doubts.append(Doubt(text))
+                problems.append(EnvProblem(text))
         spaces, more = with_names(spaces, found, layout)
         # The names of a Dict beneath the flattening make no claim about the flat array.
         if any(isinstance(x, FlattenObservation) for x in self.layers[: self.depths.get("feature_names", 0)]):
-            more = [doubt._replace(refuses=False) for doubt in more]
-        return spaces, layout, doubts + more
+            more = [problem._replace(fatal=False) for problem in more]
+        return spaces, layout, problems + more
 
     def _reach(self, kind: str, member: str | None) -> int | None:
         """The first layer with `member`, or without one the last, of those that share the outermost one's space."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
-from jaxdaw.envs.doubts import Doubt
+from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.errors import InputError
 
 MASK_NAMES = (MASK_KEY, "action_masks")
@@ -50,25 +50,29 @@ def speaks_of_masks(layers: list[Any]) -> bool:
     return any(MASK_KEY.encode() in marshal.dumps(x.__code__) for x in members if inspect.isfunction(x))
 
 
-def mask_doubts(spaces: Spaces, mask: Any) -> list[Doubt]:
+def mask_problems(spaces: Spaces, mask: Any) -> list[EnvProblem]:
     """Of an environment that offers a mask, of which `mask` is a sample."""
     if not isinstance(spaces.action, Choices):
-        return [Doubt(f"it has an action mask, but a Box of actions cannot be masked. Remove it, {TURN_OFF}", True)]
+        return [
+            EnvProblem(f"it has an action mask, but a Box of actions cannot be masked. Remove it, {TURN_OFF}", True)
+        ]
     if mask is not None:
         try:
             spaces.flatten_mask(mask, np)
         except InputError as error:
-            return [Doubt(f"{error}, {TURN_OFF}", refuses=True)]
+            return [EnvProblem(f"{error}, {TURN_OFF}", fatal=True)]
         sizes = spaces.action.sizes
         # A list of every action has the length of a mask.
         if len(sizes) == 1 and sizes[0] > 2 and np.array_equal(mask, spaces.action.starts[0] + np.arange(sizes[0])):
-            return [Doubt(f"its action mask lists actions. Give a flag of 0 or 1 for each choice, {TURN_OFF}", True)]
+            return [
+                EnvProblem(f"its action mask lists actions. Give a flag of 0 or 1 for each choice, {TURN_OFF}", True)
+            ]
     return []
 
 
-def lookalike_doubts(owners: Iterable[Any], keys: Iterable[Any]) -> list[Doubt]:
+def lookalike_problems(owners: Iterable[Any], keys: Iterable[Any]) -> list[EnvProblem]:
     """Of an environment that offers no mask. `keys` are those of its info and its observation."""
     members = [x for owner in owners for x in dir(owner) if x not in MASK_NAMES or callable(getattr(owner, x, None))]
     found = [name for name in (*keys, *members) if _LOOKALIKE.fullmatch(str(name))]
     remedy = f"To mask actions, give flags as info['{MASK_KEY}'] or from action_masks(), {TURN_OFF}"
-    return [Doubt(f"it has `{name}`, which is not read as an action mask. {remedy}") for name in found[:1]]
+    return [EnvProblem(f"it has `{name}`, which is not read as an action mask. {remedy}") for name in found[:1]]

@@ -126,13 +126,13 @@ class Placement:
         warnings.warn(message, RunWarning, stacklevel=2)
 
 
-class Losses:
+class WorkerFailures:
     """Tells the odd lost worker from a simulator that keeps crashing."""
 
     def __init__(self, name: str) -> None:
         self.name, self.ticks = name, []
 
-    def bear(self, loss: WorkerLost, tick: int, when: str, remedy: str) -> None:
+    def record(self, loss: WorkerLost, tick: int, when: str, remedy: str) -> None:
         self.ticks = [*(earlier for earlier in self.ticks if tick - earlier < LOSS_TICKS), tick]
         if len(self.ticks) > MOST_LOSSES:
             raise EnvError(f"{loss}, which makes {len(self.ticks)} such losses in a short time") from None

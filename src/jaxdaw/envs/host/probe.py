@@ -12,14 +12,14 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from jaxdaw.core.spaces import Choices, Spaces
-from jaxdaw.envs.doubts import Doubt
 from jaxdaw.envs.frame_stack import FrameStack
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host import masks
 from jaxdaw.envs.host.declared import Declared, listen
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
 from jaxdaw.envs.host.sync import close_quietly, random_action
-from jaxdaw.envs.host.wrappers import bypass, is_foreign, layers_of, treatment_of
+from jaxdaw.envs.host.wrappers import bypass, is_foreign, layers_of, wrapper_effects_of
+from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.errors import InputError, RunWarning
 
 _TRIAL_STEPS = 32
@@ -28,11 +28,11 @@ _TRIAL_STEPS = 32
 def probe_host_env(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks: bool) -> HostEnv:
     try:
         spaces, layers = read_spaces(env, offers_mask=False, use_masks=False), layers_of(env)
-        treatment, doubts = treatment_of(env)
-        bypass(env, treatment)
+        wrapper_effects, problems = wrapper_effects_of(env)
+        bypass(env, wrapper_effects)
         declared = Declared(layers)
         observation, info = _first_reset(env)
-        doubts += _value_doubts(spaces, observation)
+        problems += _value_problems(spaces, observation)
 
         member = masks.mask_member(env) if use_masks else None
         mask = copy.deepcopy(masks.find_mask(env, member, observation, info))
@@ -56,19 +56,21 @@ def probe_host_env(name: str, env: gymnasium.Env, make: Callable[..., Any], *, u
         )
         spaces, layout, more = declared.read(spaces)
         if offers_mask:
-            doubts += masks.mask_doubts(spaces, mask)
+            problems += masks.mask_problems(spaces, mask)
         elif use_masks and isinstance(spaces.action, Choices):
-            doubts += masks.lookalike_doubts(layers, [*info, *(key for path, _ in layout.shapes for key in path)])
+            problems += masks.lookalike_problems(layers, [*info, *(key for path, _ in layout.shapes for key in path)])
         if culprit := _keeper_of_state(layers):
-            treatment = treatment._replace(keeps_state=True)
+            wrapper_effects = wrapper_effects._replace(keeps_state=True)
             text = (
                 f"its wrapper {culprit} changes an observation differently each time. If it keeps statistics, they are "
                 "not saved with the policy, and each evaluation starts without them. Use agent.normalise_observations"
             )
-            doubts.append(Doubt(text))
+            problems.append(EnvProblem(text))
         refuses_masks, alone = use_masks and not offers_mask, _why_alone(env, make)
         draws = "rgb_array" in env.metadata.get("render_modes", ())
-        return HostEnv(name, make, spaces, layout, draws, (*doubts, *more), member, refuses_masks, treatment, alone)
+        return HostEnv(
+            name, make, spaces, layout, draws, (*problems, *more), member, refuses_masks, wrapper_effects, alone
+        )
     finally:
         close_quietly(env)
 
@@ -83,12 +85,12 @@ def _first_reset(env: gymnasium.Env) -> tuple[Any, Any]:
         raise
 
 
-def _value_doubts(spaces: Spaces, observation: Any) -> list[Doubt]:
+def _value_problems(spaces: Spaces, observation: Any) -> list[EnvProblem]:
     try:
         with warnings.catch_warnings(action="ignore", category=RunWarning):
             spaces.flatten(observation, np)
     except InputError as error:
-        return [Doubt(str(error), refuses=True)]
+        return [EnvProblem(str(error), fatal=True)]
     return []
 
 

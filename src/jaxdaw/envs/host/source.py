@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.envs.doubts import Doubt
-from jaxdaw.envs.host.wrappers import Treatment
+from jaxdaw.envs.host.wrappers import WrapperEffects
 from jaxdaw.envs.names import Layout
+from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.errors import InputError
 
@@ -25,11 +25,11 @@ class HostEnv:
     layout: Layout
     draws: bool
     """Whether it has the render mode `rgb_array`."""
-    doubts: tuple[Doubt, ...] = ()
+    problems: tuple[EnvProblem, ...] = ()
     mask_member: str | None = None
     refuses_masks: bool = False
     """Whether a mask that turns up later is an error, since the run would ignore it."""
-    treatment: Treatment = field(default_factory=Treatment)
+    wrapper_effects: WrapperEffects = field(default_factory=WrapperEffects)
     alone: str | None = None
     """Why only one copy may be open at a time, if that is so."""
     vectorised: Callable[[int, tuple[str, ...]], VectorEnv] | None = None

@@ -27,13 +27,13 @@ class SyncVectorEnv:
         self.plain_dtype = None if first.stored_dtype.kind == "f" else first.stored_dtype
         self.refuses_masks = strict and source.refuses_masks
         self.everyone, self.scored = np.ones(count, bool), np.zeros(count, np.float32)
-        self.scored_at = source.treatment.scored_at * strict
+        self.scored_at = source.wrapper_effects.scored_at * strict
         try:
             with AsEnvError():
                 for row in range(count):
                     self.envs.append(env := source.make())
                     if strict:
-                        bypass(env, source.treatment)
+                        bypass(env, source.wrapper_effects)
                     if self.scored_at:
                         tap(layers_of(env)[self.scored_at], "step", functools.partial(self._score, row))
         except BaseException:

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from jaxdaw.envs.doubts import Doubt
+from jaxdaw.envs.problems import EnvProblem
 
 # These only move numbers about, so they work as well on raw ones.
 _REARRANGING = (
@@ -22,7 +22,7 @@ _REARRANGING = (
 _SAMPLE_REWARDS = (0.0, 1.0, -1.0, 0.3, -0.3, 50.0, -50.0)
 
 
-class Treatment(NamedTuple):
+class WrapperEffects(NamedTuple):
     """What is done about an environment's wrappers."""
 
     bypassed: tuple[int, ...] = ()
@@ -58,14 +58,14 @@ def tap(layer: Any, method: str, listener: Callable[[tuple, Any], None]) -> None
     vars(layer)[method] = tapped
 
 
-def bypass(env: gymnasium.Env, treatment: Treatment) -> None:
-    for depth in treatment.bypassed:
+def bypass(env: gymnasium.Env, wrapper_effects: WrapperEffects) -> None:
+    for depth in wrapper_effects.bypassed:
         layers_of(env)[depth].observation = np.float32
 
 
-def treatment_of(env: gymnasium.Env) -> tuple[Treatment, list[Doubt]]:
+def wrapper_effects_of(env: gymnasium.Env) -> tuple[WrapperEffects, list[EnvProblem]]:
     """It calls the reward wrappers, so `env` must be a copy that is then thrown away."""
-    layers, doubts = layers_of(env)[:-1], []
+    layers, problems = layers_of(env)[:-1], []
     bypassed = tuple(n for n, x in enumerate(layers) if _is_running(x, wrappers.NormalizeObservation))
     if bypassed:
         problem = "NormalizeObservation keeps statistics that a loaded or exported policy would lack"
@@ -74,9 +74,9 @@ def treatment_of(env: gymnasium.Env) -> tuple[Treatment, list[Doubt]]:
         outside = [x for n, x in enumerate(layers[: max(bypassed)]) if n not in bypassed]
         if users := [x for x in outside if isinstance(x, gymnasium.ObservationWrapper) and type(x) not in _REARRANGING]:
             text = f"{problem}, and {_names(users)} relies on them. Remove it, and use agent.normalise_observations"
-            doubts.append(Doubt(text, refuses=True))
+            problems.append(EnvProblem(text, fatal=True))
         text = f"{problem}, so it is bypassed, and agent.normalise_observations takes its place"
-        doubts.append(Doubt(f"{text}. Give the policy observations that have not been through the wrapper"))
+        problems.append(EnvProblem(f"{text}. Give the policy observations that have not been through the wrapper"))
 
     kinds = {n: kind for n, layer in enumerate(layers) if (kind := _reward_kind(layer))}
     scored_at = max((n + 1 for n, kind in kinds.items() if kind == "statistics"), default=0)
@@ -86,11 +86,13 @@ def treatment_of(env: gymnasium.Env) -> tuple[Treatment, list[Doubt]]:
         scored_at = depth + 1
     if left_out := [layers[n] for n in kinds if n < scored_at]:
         text = f"the agent learns from the rewards of {_names(left_out)}, and metrics.csv logs those"
-        doubts.append(Doubt(f"{text}. Evaluation scores the rewards beneath"))
+        problems.append(EnvProblem(f"{text}. Evaluation scores the rewards beneath"))
     if counted := [layers[n] for n in kinds if n >= scored_at]:
         text = f"{_names(counted)} does more than scale or clip rewards, so it counts as part of the task"
-        doubts.append(Doubt(f"{text}, and scores include it. To score without it, evaluate on the bare environment"))
-    return Treatment(bypassed, scored_at, "statistics" in kinds.values()), doubts
+        problems.append(
+            EnvProblem(f"{text}, and scores include it. To score without it, evaluate on the bare environment")
+        )
+    return WrapperEffects(bypassed, scored_at, "statistics" in kinds.values()), problems
 
 
 def _is_running(layer: Any, kind: type) -> bool:

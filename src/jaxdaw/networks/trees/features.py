@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxdaw.core.naming import with_matched_names
 from jaxdaw.core.normalisation import CLIP, Normaliser
 from jaxdaw.core.spaces import Box, Choices, Observation, Space, Spaces, name_of
 from jaxdaw.networks.encoder import flat_features, flat_width
@@ -35,7 +34,6 @@ class Column(NamedTuple):
 
 
 def columns_of(spaces: Spaces) -> list[Column]:
-    spaces = with_matched_names(spaces)
     groups = {column: group for group, members in enumerate(spaces.one_hot_groups) for column in members}
     columns = []
     for space, path in zip(spaces.observation, spaces.paths, strict=True):

@@ -16,7 +16,7 @@ from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds, stream_key
 from jaxdaw.core.steps import Episodes, Step
 from jaxdaw.envs.compiled import CompiledEnv
-from jaxdaw.envs.host.placement import Losses, Placement
+from jaxdaw.envs.host.placement import Placement, WorkerFailures
 from jaxdaw.envs.host.shares import WorkerLost
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.protocol import VectorEnv
@@ -84,7 +84,7 @@ class Evaluator:
         self.placement = host and (placement or Placement(host))
         self.width = 1 if host and host.alone else min(episodes, MAX_HOST_COPIES)
         # Copies are kept, unless training needs the only one back, or they would carry state into the next score.
-        self.keeps = host is not None and not (host.alone or host.treatment.keeps_state)
+        self.keeps = host is not None and not (host.alone or host.wrapper_effects.keeps_state)
         self.copies = self.placement.open(self.width) if self.placement and self.keeps else None
 
     def __call__(self, policy: Policy, seed: int, stream: Stream, tick: int = 0, least_steps: int = 0) -> Episodes:
@@ -109,7 +109,7 @@ class Evaluator:
     def _play(self, policy: Policy, seed: int, stream: Stream, tick: int) -> Episodes:
         if self.placement is None:
             return self._play_compiled(policy, seed, stream, tick, self.max_steps)
-        losses, policy = Losses(self.env.name), jax.device_put(policy, self.device)
+        losses, policy = WorkerFailures(self.env.name), jax.device_put(policy, self.device)
         while True:
             self.copies = self.copies or self.placement.open(self.width)
             try:
@@ -118,7 +118,7 @@ class Evaluator:
                 return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.episodes], *rounds)
             except WorkerLost as loss:
                 self.close()
-                losses.bear(loss, tick, "in an evaluation", "The same episodes are played again.")
+                losses.record(loss, tick, "in an evaluation", "The same episodes are played again.")
             finally:
                 if not self.keeps:
                     self.close()
@@ -130,7 +130,7 @@ class Evaluator:
             return jax.device_get(_play_seeded(policy, np.uint32(seed), tick, max_steps, stream, **static))
 
     def _play_host(self, copies: VectorEnv, policy: Policy, seed: int, stream: Stream, tick: int) -> Iterator[Episodes]:
-        width, beneath = self.width, isinstance(self.env, HostEnv) and self.env.treatment.scored_at
+        width, beneath = self.width, isinstance(self.env, HostEnv) and self.env.wrapper_effects.scored_at
         seeds = host_seeds(seed, stream, tick, self.episodes + width)
         key = None if self.greedy else jax.random.fold_in(stream_key(seed, stream), tick)
         for start in range(0, self.episodes, width):

@@ -1,20 +1,11 @@
 """Whether a stored policy can play in an environment, and whether several can be given the same episodes."""
 
-import contextlib
 import warnings
 from typing import Any
 
-import jax
-import numpy as np
-
-from jaxdaw.core.naming import are_reordered, with_matched_names
+from jaxdaw.core.naming import are_reordered
 from jaxdaw.core.spaces import Box, Space, Spaces, name_of
-from jaxdaw.envs.host.source import HostEnv
-from jaxdaw.envs.host.sync import SyncVectorEnv, random_action
-from jaxdaw.envs.registry import Env
-from jaxdaw.errors import EnvError, InputError, RunWarning
-
-_TRIAL_STEPS = 20
+from jaxdaw.errors import InputError, RunWarning
 
 
 def require_fit(env: Any, trained: Spaces, run_name: str) -> None:
@@ -32,33 +23,11 @@ def require_fit(env: Any, trained: Spaces, run_name: str) -> None:
         raise InputError(f"{opening} its action is {_described(found.action)}, not {_described(trained.action)}.")
     if trained.masked and not found.masked:
         raise InputError(f"{opening} it has no action masks.")
-    for kind in ("feature_names", "action_names") if trained.names_matched else ("action_names",):
-        ours, theirs = getattr(with_matched_names(found), kind), getattr(trained, kind)
+    for kind in ("feature_names", "action_names"):
+        ours, theirs = getattr(found, kind), getattr(trained, kind)
         if are_reordered(ours, theirs):
             message = f"{env.name} has its {kind} in the order {ours}, but {run_name} takes them to be {theirs}."
             warnings.warn(message, RunWarning, stacklevel=4)
-
-
-def follows_seed(env: Env) -> bool:
-    """One that counts through its days, or draws from a global generator, gives another episode each time."""
-    if not isinstance(env, HostEnv):
-        return True
-    # A failure is left for the real episodes to meet and report.
-    with contextlib.suppress(EnvError), contextlib.closing(SyncVectorEnv(env, 1)) as copy:
-        return _trial(copy) == _trial(copy)
-    return True
-
-
-def _trial(copy: SyncVectorEnv) -> list[bytes]:
-    rng, percepts = np.random.default_rng(0), [copy.reset([0])]
-    # A wrapper may scale the reward by statistics, so the score beneath it is what must repeat.
-    for _ in range(_TRIAL_STEPS):
-        mask = None if percepts[-1].action_mask is None else np.asarray(percepts[-1].action_mask[0])
-        step = copy.move(random_action(copy.spaces, mask, rng)[None], np.ones(1, bool))
-        percepts.append(step.reached._replace(reward=copy.scores().copy()))
-        if step.terminated[0] or step.truncated[0]:
-            break
-    return [leaf.tobytes() for leaf in jax.tree.leaves(percepts)]
 
 
 def _described(space: Space) -> str:

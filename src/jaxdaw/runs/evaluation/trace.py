@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxdaw.core.naming import with_matched_names
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning, no_formula
 from jaxdaw.runs.evaluation.recording import Track
@@ -31,7 +30,7 @@ def trace_path(name: str | os.PathLike) -> Path:
 
 def named_features(spaces: Spaces, largest_image: int = MOST_IMAGE_COLUMNS) -> dict[int, str]:
     """By place in the flattened observation. Without `feature_names`, a Dict's keys name them."""
-    given, names, start = with_matched_names(spaces).feature_names, {}, 0
+    given, names, start = spaces.feature_names, {}, 0
     for space, path in zip(spaces.observation, spaces.paths, strict=True):
         size = math.prod(space.shape)
         stem = ".".join(map(str, path if path and isinstance(path[0], str) else ("observation", *path)))

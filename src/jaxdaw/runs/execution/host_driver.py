@@ -20,7 +20,7 @@ from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.steps import Percept, Step, blank_step, repeated
 from jaxdaw.envs.host.alone import ReopeningCopy
-from jaxdaw.envs.host.placement import Losses, Placement
+from jaxdaw.envs.host.placement import Placement, WorkerFailures
 from jaxdaw.envs.host.shares import WorkerLost
 from jaxdaw.runs.execution.program import Program, State
 from jaxdaw.runs.execution.seed_batch import SeedBatch, over_seeds, row_of
@@ -34,7 +34,7 @@ class HostDriver:
 
     def __init__(self, batch: SeedBatch, placement: Placement) -> None:
         self.batch, self.tick = batch, int(np.asarray(batch.states.tick)[0])
-        self.placement, self.losses = placement, Losses(placement.source.name)
+        self.placement, self.losses = placement, WorkerFailures(placement.source.name)
         self.action_shape = (len(batch.seeds) * batch.program.copies, *placement.source.spaces.action.shape)
         with contextlib.ExitStack() as on_failure:
             percept = self._open()
@@ -77,7 +77,7 @@ class HostDriver:
     def _bear(self, loss: WorkerLost) -> None:
         self.close()
         when = f"at step {self.tick * self.batch.program.shape.envs:,}"
-        self.losses.bear(loss, self.tick, when, "The episodes in flight start again, and the run goes on.")
+        self.losses.record(loss, self.tick, when, "The episodes in flight start again, and the run goes on.")
 
     def _restart(self, start: Percept) -> None:
         states = jax.device_put(self.batch.states, self.batch.device)

@@ -1,7 +1,5 @@
 """The stored run that a new one starts from: whether it fits, and the weights that it hands on."""
 
-import copy
-import dataclasses
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,16 +8,15 @@ from typing import Any
 
 import jax
 
-from jaxdaw.agents.common.fine_tuning import FINE_TUNING, FineTunes
+from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.agents.common.hooks import optional_state
 from jaxdaw.agents.common.protocol import Agent, build_agent
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.naming import are_reordered, with_matched_names
+from jaxdaw.core.naming import are_reordered
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.spaces import Box, Space, Spaces, name_of
 from jaxdaw.errors import InputError
-from jaxdaw.runs.execution.plan import Plan, agent_parts
-from jaxdaw.runs.execution.program import parts_of
+from jaxdaw.runs.execution.plan import Plan, agent_parts, mode_of
 from jaxdaw.runs.storage.arrays import inside, where_they_fit
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.folder import Folder
@@ -51,14 +48,6 @@ def open_source(config: Config) -> Checkpoint:
     return source
 
 
-def as_fine_tuning(plan: Plan) -> Plan:
-    """The plan whose agent knows that its weights are inherited. Other runs' programs stay just as they are."""
-    program, own = copy.copy(plan.program), plan.program.parts.by_name
-    object.__setattr__(program, "parts", parts_of(own | {FINE_TUNING: True}))
-    agent = build_agent(plan.config.agent, plan.env.spaces, program.parts.by_name)
-    return dataclasses.replace(plan, program=program, agent=agent)
-
-
 def require_same_spaces(spaces: Spaces, source: Checkpoint) -> None:
     ours, theirs = (_described(each) for each in (spaces.under_rules(source.spaces.rules), source.spaces))
     for name in ours | theirs:
@@ -66,7 +55,7 @@ def require_same_spaces(spaces: Spaces, source: Checkpoint) -> None:
             here, there = (each.get(name, "absent") for each in (ours, theirs))
             raise InputError(f"The {name} is {here} here, but {there} in {_folder(source)}.")
     for kind in ("feature_names", "action_names"):
-        here, there = (getattr(with_matched_names(each), kind) for each in (spaces, source.spaces))
+        here, there = (getattr(each, kind) for each in (spaces, source.spaces))
         if are_reordered(here, there):
             raise InputError(f"The {kind} are {here} here, but come in the order {there} in {_folder(source)}.")
 
@@ -86,7 +75,14 @@ def read_origin(plan: Plan, objects: Mapping[str, Any], source: Checkpoint, iner
 
     # The source's other objects, such as an optimiser, shape only what is not handed on.
     shared = {name: value for name, value in objects.items() if name in source.config.python_objects}
-    shapes = _shapes(build_agent(source.config.agent, source.spaces, agent_parts(source.config, source.spaces, shared)))
+    shapes = _shapes(
+        build_agent(
+            source.config.agent,
+            source.spaces,
+            agent_parts(source.config, source.spaces, shared),
+            mode_of(source.config),
+        )
+    )
     optional, seeds, states = [f"agent.{name}" for name in optional_state(agent)], _source_seeds(config, source), {}
     for seed in dict.fromkeys(seeds):
         if seed in source.failed:

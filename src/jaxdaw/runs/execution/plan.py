@@ -12,7 +12,8 @@ from typing import Any
 
 import jax
 
-from jaxdaw.agents.common.hooks import DATASET, OFFLINE, ChecksBudget, Tabulated, check_hooks, stage_hook
+from jaxdaw.agents.common.hooks import DATASET, ChecksBudget, Staged, Tabulated, check_hooks
+from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.protocol import Agent, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
@@ -24,7 +25,7 @@ from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.program import Program
 from jaxdaw.runs.execution.teacher import GivenTeacher, teacher_name
-from jaxdaw.runs.execution.vetting import as_strict_as, require_enough_copies, vet_new_run
+from jaxdaw.runs.execution.vetting import require_enough_copies, under_rules, vet_new_run
 from jaxdaw.runs.offline.opening import NoEnv, data_name, open_dataset, spaces_of_run
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
@@ -140,16 +141,18 @@ def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
 
 def agent_parts(config: Config, spaces: Spaces, objects: Mapping[str, Any]) -> dict[str, Any]:
     parts = {name: value for name, value in objects.items() if name != "env"}
-    if config.data is not None:
-        parts[OFFLINE] = True
     if config.teacher is not None or "teacher" in config.python_objects:
         parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), spaces)
     return parts
 
 
+def mode_of(config: Config) -> RunMode:
+    return RunMode(offline=config.data is not None, fine_tuning=config.init_from is not None)
+
+
 def as_trained(env: Env, trained: Spaces) -> Env:
     """The environment as a stored run saw it. An older release may have missed its masks, or had other rules."""
-    env = as_strict_as(dataclasses.replace(env, spaces=env.spaces.under_rules(trained.rules)), trained)
+    env = under_rules(env, trained.rules)
     if env.spaces.masked and not trained.masked:
         message = f"{env.name} has action masks, but this run was trained without them, and goes on so."
         warnings.warn(message, RunWarning, stacklevel=3)
@@ -169,7 +172,7 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     parts, envs = agent_parts(config, env.spaces, objects), config.agent.envs
     if dataset and traits(config.agent).offline_implementation:
         parts[DATASET] = lambda: dataset
-    check_hooks(agent := build_agent(config.agent, env.spaces, parts))
+    check_hooks(agent := build_agent(config.agent, env.spaces, parts, mode_of(config)))
     if not isinstance(env, NoEnv):
         if dataset is None:
             require_enough_copies(config, env)
@@ -191,7 +194,15 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
         )
 
     compiled = env if isinstance(env, CompiledEnv) and dataset is None else None
-    program = Program(config.agent, horizon, env.spaces, compiled, parts, dataset and dataset.steps(~dataset.held_out))
+    program = Program(
+        config.agent,
+        horizon,
+        env.spaces,
+        compiled,
+        parts,
+        dataset and dataset.steps(~dataset.held_out),
+        mode_of(config),
+    )
     return Plan(config, env, agent, program, ticks, *_periods(agent, config), stage_ends, dataset)
 
 
@@ -227,7 +238,7 @@ def _wanted(agent: Agent, config: Config) -> tuple[Clock, tuple[int, ...]]:
     """The clock at the end of the budget, before it is rounded to whole updates, and the ticks at which stages end."""
     envs = config.agent.envs
     wanted = Clock(ticks_in(config.steps, envs), envs, ticks_in(config.horizon, envs))
-    stage_ends = tuple(hook(wanted)) if (hook := stage_hook(agent, "stage_ends")) else ()
+    stage_ends = tuple(agent.stage_ends(wanted)) if implements(agent, Staged) else ()
     if wanted.tick >= wanted.horizon:
         wanted = wanted._replace(tick=max(wanted.tick, *stage_ends, 0))
     return wanted, stage_ends

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import ChoosesEpisodes, LearnsFromData, Restarts
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Agent, Metrics, build_agent
 from jaxdaw.core.clock import Clock, shared, when
 from jaxdaw.core.hooks import implements
@@ -58,14 +59,7 @@ class Parts:
     by_name: dict[str, Any]
 
 
-@functools.cache
-def _marks(names: frozenset[str]) -> Parts:
-    return Parts(dict.fromkeys(names, True))
-
-
-def parts_of(by_name: dict[str, Any]) -> Parts:
-    """Parts that are mere marks are always one object, so that runs which have them can share a compilation."""
-    return _marks(frozenset(by_name)) if all(part is True for part in by_name.values()) else Parts(by_name)
+_NO_PARTS = Parts({})
 
 
 class Program(eqx.Module):
@@ -78,6 +72,7 @@ class Program(eqx.Module):
     spaces: Spaces = eqx.field(static=True)
     env: CompiledEnv | None = eqx.field(static=True)
     parts: Parts = eqx.field(static=True)
+    mode: RunMode = eqx.field(static=True)
 
     def __init__(
         self,
@@ -87,14 +82,16 @@ class Program(eqx.Module):
         env: CompiledEnv | None,
         parts: dict[str, Any],
         log: Steps | None = None,
+        mode: RunMode = FROM_SCRATCH,
     ) -> None:
         self.shape, self.hyperparams = split_hyperparams(settings)
         self.horizon, self.spaces, self.env = np.int32(horizon), spaces, env
-        self.parts, self.log = parts_of(parts), log
+        self.parts, self.log = Parts(parts) if parts else _NO_PARTS, log
+        self.mode = mode
 
     @property
     def agent(self) -> Agent:
-        return build_agent(with_hyperparams(self.shape, self.hyperparams), self.spaces, self.parts.by_name)
+        return build_agent(with_hyperparams(self.shape, self.hyperparams), self.spaces, self.parts.by_name, self.mode)
 
     @property
     def copies(self) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 
 import jax
 
-from jaxdaw.agents.common.hooks import ChecksRewards, TrainsPoliciesLate, stage_hook
+from jaxdaw.agents.common.hooks import ChecksRewards, TrainsPoliciesLate
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
@@ -131,8 +131,8 @@ class SeedPool:
             self.driver.widen(self.plan.ticks - self.tick)
 
     def end_stage(self) -> None:
-        hook: Any = stage_hook(self.plan.agent, "on_stage_end")
-        change = functools.partial(hook, clock=self.plan.clock(self.tick))
+        agent: Any = self.plan.agent
+        change = functools.partial(agent.on_stage_end, clock=self.plan.clock(self.tick))
         self._map(lambda batch: batch.change_agents(change, self.healthy), self.batches)
         self._inspect(self.tick)
 
@@ -229,7 +229,7 @@ class SeedPool:
             _log.info(f"Starting from the weights of {record['path']} at step {record['step']:,}.")
         if dataset := self.plan.dataset:
             _log.info("\n".join(describe(dataset)))
-            self.warn(dataset.doubts)
+            self.warn(dataset.warnings)
         for line in self.encoders:
             _log.info(f"The {line}")
         if isinstance(action := self.plan.env.spaces.action, Box) and action.has_nominal_bounds:

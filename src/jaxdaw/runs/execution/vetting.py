@@ -7,9 +7,9 @@ import jax
 
 from jaxdaw.agents.common.protocol import Agent, policies_of
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.spaces import Box, Spaces
-from jaxdaw.envs.doubts import Doubt, raise_doubts
+from jaxdaw.core.spaces import Box
 from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.envs.problems import EnvProblem, report_problems
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.protocol import ReadsReward
@@ -19,14 +19,14 @@ from jaxdaw.settings.fields import walk
 
 
 def vet_new_run(config: Config, env: Env, agent: Agent) -> None:
-    doubts = [*env.doubts, *_scaling_doubts(config, env)]
-    if isinstance(env, HostEnv) and env.treatment.reward_statistics and _reads_reward(agent):
+    problems = [*env.problems, *_scaling_problems(config, env)]
+    if isinstance(env, HostEnv) and env.wrapper_effects.reward_statistics and _reads_reward(agent):
         text = (
             "a wrapper such as NormalizeReward scales rewards by statistics that are not saved, and this agent's "
             "policy reads the reward. Remove the wrapper, or stop the policy reading the reward"
         )
-        doubts.append(Doubt(text, refuses=True))
-    raise_doubts(env.name, doubts)
+        problems.append(EnvProblem(text, fatal=True))
+    report_problems(env.name, problems)
 
 
 def require_enough_copies(config: Config, env: Env) -> None:
@@ -38,17 +38,18 @@ def require_enough_copies(config: Config, env: Env) -> None:
         )
 
 
-def as_strict_as(env: Env, trained: Spaces) -> Env:
+def under_rules(env: Env, rules: int) -> Env:
     """A run that was stored before values and wrappers were checked keeps the observations and scores that it had."""
-    if trained.strict:
+    env = dataclasses.replace(env, spaces=env.spaces.under_rules(rules))
+    if env.spaces.strict:
         return env
-    if isinstance(env, HostEnv) and (env.treatment.bypassed or env.treatment.scored_at):
+    if isinstance(env, HostEnv) and (env.wrapper_effects.bypassed or env.wrapper_effects.scored_at):
         message = (
             f"{env.name} has wrappers that keep statistics or scale rewards. This run goes on with them as it was "
             "trained: scores are in their units, and their statistics were not saved. A new run has neither fault."
         )
         warnings.warn(message, RunWarning, stacklevel=3)
-    return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, strict=False))
+    return env
 
 
 def _reads_reward(agent: Agent) -> bool:
@@ -56,13 +57,13 @@ def _reads_reward(agent: Agent) -> bool:
     return any(implements(policy, ReadsReward) and policy.reads_reward for policy in policies.values())
 
 
-def _scaling_doubts(config: Config, env: Env) -> list[Doubt]:
+def _scaling_problems(config: Config, env: Env) -> list[EnvProblem]:
     pairs = zip(env.spaces.paths, env.spaces.observation, strict=True)
     unscaled = [path for path, space in pairs if not isinstance(space, Box) or space.is_image]
     scaled = [path for path, _ in env.layout.shapes if path not in unscaled]
     keys = ", ".join(".".join(map(str, path)) for path in scaled)
     return [
-        Doubt(f"Gymnasium sorts its Dict's keys, so {name} is applied in the order {keys}")
+        EnvProblem(f"Gymnasium sorts its Dict's keys, so {name} is applied in the order {keys}")
         for name, _, value in walk(config)
         if name.endswith(("observation_centres", "observation_widths"))
         if len(set(value)) > 1 and env.layout.is_misleading(scaled)

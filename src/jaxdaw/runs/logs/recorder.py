@@ -182,7 +182,7 @@ class Recorder:
         except InputError as error:
             self.pool.warn([f"The policy's value is not estimated. {error}"])
             return {}
-        self.pool.warn(f"Seed {seed}: {doubt}" for doubt in found.doubts(config.estimate_updates))
+        self.pool.warn(f"Seed {seed}: {doubt}" for doubt in found.warnings(config.estimate_updates))
         return dict(zip(found._fields[:4], found, strict=False))
 
     def write_curve(self) -> None:

@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     gamma: float
     episodes: int
 
-    def doubts(self, updates: int) -> list[str]:
+    def warnings(self, updates: int) -> list[str]:
         # A value has come within 1% of its limit after five horizons of moves of the target.
         needed = round(5 / (1 - self.gamma) / _TARGET_BLEND)
         outside = (

@@ -25,7 +25,7 @@ class NoEnv:
 
     name: str
     spaces: Spaces
-    doubts: tuple = ()
+    problems: tuple = ()
 
 
 def data_name(given: Any) -> Any:

@@ -18,6 +18,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from jaxdaw.core.naming import with_matched_names
 from jaxdaw.core.packing import Arrays
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
@@ -119,6 +120,8 @@ def latest_checkpoint(parent: Path, *, with_states: bool) -> Checkpoint | None:
             warnings.warn(f"{'; '.join(problems)}. Falling back to {path}.", RunWarning, stacklevel=2)
         failed = {int(seed): step for seed, step in manifest["failed"].items()}
         config, spaces = config_from_dict(manifest["config"]), Spaces.from_dict(manifest["spaces"])
+        if manifest.get("names_as_listed"):
+            spaces = with_matched_names(spaces)
         return Checkpoint(path, config, spaces, manifest["step"], failed, manifest, policies)
     if problems:
         raise InputError(f"No checkpoint is whole: {'; '.join(problems)}. Restore a copy, or train again.")

@@ -50,6 +50,8 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
     left_out = [] if config["checkpoint_replay"] else ["agent.replay*", "envs", "percept"]
     manifest = manifest | {"layouts": {}, "left_out": left_out, "renames": _RENAMES_OF_RUNS_1}
     manifest |= {"spaces": manifest["spaces"] | {"rules": 1}, "zeros": ["metrics.largest_reward"]}
+    # It stored a Dict's feature names as they were listed, and not in the order of the flattened observation.
+    manifest |= {"names_as_listed": True}
     if agent["name"] not in _METRICS_1:
         return manifest
     activations = _ACTIVATIONS * agent.get("diagnostics", {}).get("activations", False)

@@ -14,10 +14,10 @@ from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
+from jaxdaw.envs.seeding import follows_seed
 from jaxdaw.errors import RunWarning, printable
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.policies.protocol import HasForest
-from jaxdaw.runs.evaluation.fitting import follows_seed
 from jaxdaw.runs.evaluation.players import Player
 from jaxdaw.runs.evaluation.quantities import Quantity, keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Recording, Request, by_seed, offered_by, record
