@@ -13,7 +13,7 @@ from jaxdaw.runs.execution.plan import make_plan, read_request
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import setting, settings_class, walk
-from jaxdaw.settings.inert import Task, inert_settings
+from jaxdaw.settings.inert import TaskFacts, inert_settings
 from jaxdaw.settings.notices import Checked, warn_of_choices, warn_of_inert_points
 from jaxdaw.settings.sources import build_config, presets
 from jaxdaw.settings.sweeps import read_sweep
@@ -32,7 +32,7 @@ CASES = [
     Case("r2d2", "plain", {"memory": "mingru"}, "beta"),
     Case("tandem", "plain", {"passive": {"loss": "qr", "quantiles": 3, "error_clip": 1}, "active.error_clip": 1}),
 ]
-TASKS = [Task(), Task(continuous=1, boxes=False, images=True)]
+TASKS = [TaskFacts(), TaskFacts(continuous=1, boxes=False, images=True)]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -59,8 +59,8 @@ def test_each_of_the_runs_own_settings_is_accounted_for():
     always += " teacher on_host data env_workers"
     always += " init_from init_seed keep_best stop_at_return"
     names = {name for name, _, _ in walk(Config())} - {"agent"}
-    assert names - inert_settings(build_config("ppo"), Task()).keys() == set(always.split())
-    busy = Task(masks=True, on_host=True, draws_outputs=True)
+    assert names - inert_settings(build_config("ppo"), TaskFacts()).keys() == set(always.split())
+    busy = TaskFacts(masks=True, on_host=True, draws_outputs=True)
     playing, reading = build_config("dqn", {"wandb": True}), build_config("bc", {"data": "log.csv"})
     assert not names & inert_settings(playing, busy).keys() & inert_settings(reading, busy).keys()
 
@@ -131,7 +131,7 @@ def test_presets_are_silent_and_so_are_their_stored_configs():
 
 def test_an_edit_to_a_stored_config_is_the_users():
     text = dump_yaml(build_config("sympol").as_dict()).replace("learning_rate: 0.002", "learning_rate: 0.0123")
-    assert said_on(Task(), stored(text)).startswith("agent.actor_optimiser.learning_rate has no effect")
+    assert said_on(TaskFacts(), stored(text)).startswith("agent.actor_optimiser.learning_rate has no effect")
 
 
 @pytest.mark.parametrize(
@@ -162,5 +162,5 @@ def test_a_sweep_says_what_it_varies_in_vain(text, message):
     Path("sweep.yaml").write_text(text)
     sweep = read_sweep(Path("sweep.yaml"))
     configs = [(values, sweep.config(values)) for values in sweep.points()]
-    found = heard(warn_of_inert_points, [Checked(*point, inert_settings(point[1], Task())) for point in configs])
+    found = heard(warn_of_inert_points, [Checked(*point, inert_settings(point[1], TaskFacts())) for point in configs])
     assert message in found and found.count("no effect") == bool(message)

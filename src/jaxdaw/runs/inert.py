@@ -11,7 +11,7 @@ from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.runs.execution.plan import Plan, open_config_env
 from jaxdaw.settings.choices import values_of
-from jaxdaw.settings.inert import Task, inert_settings
+from jaxdaw.settings.inert import TaskFacts, inert_settings
 from jaxdaw.settings.notices import warn_of_choices
 
 _TRAINER_READS = ("agent", "env", "env_options", "env_info", "action_masks", "debug", "python_objects")
@@ -40,7 +40,7 @@ def inert_in(plan: Plan, objects: Mapping[str, Any]) -> dict[str, str]:
     return inert_settings(config, task)
 
 
-def task_of(spaces: Spaces) -> Task:
+def task_of(spaces: Spaces) -> TaskFacts:
     images = [space.is_image for space in spaces.observation if isinstance(space, Box)]
     continuous = math.prod(spaces.action.shape) if isinstance(spaces.action, Box) else 0
-    return Task(continuous, not all(images), any(images), spaces.lives, spaces.masked)
+    return TaskFacts(continuous, not all(images), any(images), spaces.lives, spaces.masked)

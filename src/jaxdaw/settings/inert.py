@@ -21,7 +21,7 @@ from jaxdaw.settings.tree_search import TreeSearch
 from jaxdaw.settings.trees import Tree
 
 
-class Task(NamedTuple):
+class TaskFacts(NamedTuple):
     """What of an environment decides whether a setting matters."""
 
     continuous: int = 0
@@ -46,7 +46,7 @@ _FITTED = "with a log, a tree is fitted once by CART"
 _GREEDY = "only play that is not greedy reads it (eval_greedy false, or eval --stochastic)"
 
 
-def inert_settings(config: Config, task: Task) -> dict[str, str]:
+def inert_settings(config: Config, task: TaskFacts) -> dict[str, str]:
     """Why, by dotted name. Of another package's agent, only the run's own settings are known."""
     own = _AGENTS.get(type(config.agent), lambda *_: ())(config.agent, task, config)
     names, found = values_of(config), {}
@@ -68,7 +68,7 @@ def _replaced(config: Config, part: str, patterns: str) -> tuple[bool, str, str]
     return part in config.python_objects, patterns, f"your own `{part}` takes its place"
 
 
-def _run(config: Config, task: Task) -> Rules:
+def _run(config: Config, task: TaskFacts) -> Rules:
     agent = config.agent
     yield config.data is None, "columns.* data_* held_out_share estimate_updates", "there is no log. Set data"
     yield config.has_env, "data_actions", "the environment says what the actions are"
@@ -110,12 +110,12 @@ def _optimiser(optimiser: Optimiser, config: Config, *, own_rates: bool = False)
     yield frozen, " ".join(others), "learning_rate is 0"
 
 
-def _images(network: Any, task: Task) -> Rules:
+def _images(network: Any, task: TaskFacts) -> Rules:
     yield not task.images, "convolutions cnn", "the observation has no image"
     yield not network.convolutions, "cnn", "convolutions is off"
 
 
-def _network(network: Network, task: Task, *, remembers: bool = False) -> Rules:
+def _network(network: Network, task: TaskFacts, *, remembers: bool = False) -> Rules:
     yield from _images(network, task)
     yield (
         not (network.hidden or (task.images and network.convolutions)),
@@ -129,7 +129,7 @@ def _network(network: Network, task: Task, *, remembers: bool = False) -> Rules:
     yield remembers, "shared_bias", "a network with a memory has a bias for each output"
 
 
-def _percepts(task: Task) -> Rules:
+def _percepts(task: TaskFacts) -> Rules:
     yield not task.lives, "rewards.end_at_lost_life", "the environment has no lives"
     yield not task.boxes, "normalise_observations scale_by_bounds", _NO_BOXES
 
@@ -143,7 +143,7 @@ def _epsilon(agent: Any, config: Config) -> Rules:
     yield constant, "epsilon_share epsilon_steps exploration", "epsilon_start equals epsilon_end"
 
 
-def _dqn(agent: DQN, task: Task, config: Config) -> Rules:
+def _dqn(agent: DQN, task: TaskFacts, config: Config) -> Rules:
     yield _replaced(config, "network", "network.*")
     yield from _inside("network", _network(agent.network, task))
     yield from _inside("optimiser", _optimiser(agent.optimiser, config))
@@ -161,7 +161,7 @@ def _dqn(agent: DQN, task: Task, config: Config) -> Rules:
     yield agent.target_updates == agent.target_blend == 1, "double", "the target is always the online network"
 
 
-def _pqn(agent: PQN, task: Task, config: Config) -> Rules:
+def _pqn(agent: PQN, task: TaskFacts, config: Config) -> Rules:
     yield _replaced(config, "network", "network.*")
     yield from _inside("network", _network(agent.network, task))
     yield from _inside("optimiser", _optimiser(agent.optimiser, config))
@@ -171,7 +171,7 @@ def _pqn(agent: PQN, task: Task, config: Config) -> Rules:
     yield agent.rollout_ticks == 1, "q_lambda", "each rollout has one tick"
 
 
-def _off_policy(agent: SAC | BC | IQL | CQL, task: Task, config: Config) -> Rules:
+def _off_policy(agent: SAC | BC | IQL | CQL, task: TaskFacts, config: Config) -> Rules:
     for role in [role for role in ("actor", "critic", "network") if hasattr(agent, role)]:
         yield _replaced(config, role, f"{role}.*")
         yield from _inside(role, _network(getattr(agent, role), task))
@@ -182,7 +182,7 @@ def _off_policy(agent: SAC | BC | IQL | CQL, task: Task, config: Config) -> Rule
     yield config.data is not None and config.eval_greedy, "epsilon", _GREEDY
 
 
-def _sequences(agent: RecurrentDQN | R2D2, task: Task, config: Config) -> Rules:
+def _sequences(agent: RecurrentDQN | R2D2, task: TaskFacts, config: Config) -> Rules:
     yield _replaced(config, "memory", "memory.*")
     yield _replaced(config, "network", "network.convolutions network.cnn")
     yield _replaced(config, "head", "network.head_layers network.duelling network.dropout")
@@ -197,7 +197,7 @@ def _sequences(agent: RecurrentDQN | R2D2, task: Task, config: Config) -> Rules:
     yield steps == 1, "n_step priority_mix", "each sequence has one step"
 
 
-def _r2d2(agent: R2D2, task: Task, config: Config) -> Rules:
+def _r2d2(agent: R2D2, task: TaskFacts, config: Config) -> Rules:
     yield from _sequences(agent, task, config)
     yield _replaced(config, "beta", "importance_*")
     actors = agent.exploration == "actors"
@@ -207,7 +207,7 @@ def _r2d2(agent: R2D2, task: Task, config: Config) -> Rules:
     yield agent.batch_size == 1, "importance_*", "a minibatch holds one sequence, whose weight is always 1"
 
 
-def _ppo(agent: PPO, task: Task, config: Config) -> Rules:
+def _ppo(agent: PPO, task: TaskFacts, config: Config) -> Rules:
     remembers = _remembers(agent, config)
     yield _replaced(config, "memory", "memory.*")
     yield not remembers, "inputs.* gradients_through_time", "there is no memory"
@@ -233,7 +233,7 @@ def _ppo(agent: PPO, task: Task, config: Config) -> Rules:
     yield once, "clip value_clip target_kl", "each rollout makes one update, before which nothing has moved"
 
 
-def _model(agent: PPO, role: str, task: Task, config: Config) -> Rules:
+def _model(agent: PPO, role: str, task: TaskFacts, config: Config) -> Rules:
     model, optimiser = getattr(agent, role), f"{role}_optimiser"
     tree = isinstance(model, Tree) and role not in config.python_objects
     yield _replaced(config, role, f"{role}.*")
@@ -249,7 +249,7 @@ def _model(agent: PPO, role: str, task: Task, config: Config) -> Rules:
         yield unused, f"{optimiser}.learning_rate", rates + ", and the actions have no spread" * (role == "actor")
 
 
-def _distil(agent: Distil, task: Task, config: Config) -> Rules:
+def _distil(agent: Distil, task: TaskFacts, config: Config) -> Rules:
     teaching = _ppo(agent.teacher, task, config)
     if agent.refine_share:
         # Refinement takes none of the user's objects but the critic, so it reads what the others replace.
@@ -269,7 +269,7 @@ def _is_taught(config: Config) -> bool:
     return config.teacher is not None or "teacher" in config.python_objects
 
 
-def _tree_search(agent: TreeSearch, task: Task, config: Config) -> Rules:
+def _tree_search(agent: TreeSearch, task: TaskFacts, config: Config) -> Rules:
     yield _is_taught(config), "teacher_share teacher.*", _TAUGHT
     yield agent.teacher_share is None, "teacher.*", "teacher_share is not set"
     yield agent.teacher_share is None and not _is_taught(config), "rounds samples", "there is no teacher to imitate"
@@ -281,7 +281,7 @@ def _tree_search(agent: TreeSearch, task: Task, config: Config) -> Rules:
     yield not task.boxes and not task.images, "terms", "only the numbers of a Box are summed, and there are none"
 
 
-def _tandem(agent: Tandem, task: Task, config: Config) -> Rules:
+def _tandem(agent: Tandem, task: TaskFacts, config: Config) -> Rules:
     learners = {"active": agent.active, "passive": agent.passive}
     for role, learner in learners.items():
         learning = f"{role}.optimiser.* {role}.loss {role}.error_clip {role}.conservatism"
@@ -309,7 +309,7 @@ def _tandem(agent: Tandem, task: Task, config: Config) -> Rules:
     yield agent.fork.kind != "none", "same_start", "until the fork, the passive learner is a copy of the active one"
 
 
-_AGENTS: dict[type, Callable[[Any, Task, Config], Rules]] = {
+_AGENTS: dict[type, Callable[[Any, TaskFacts, Config], Rules]] = {
     DQN: _dqn,
     PQN: _pqn,
     **dict.fromkeys((SAC, BC, IQL, CQL), _off_policy),
