@@ -1,0 +1,51 @@
+format: 1
+release: 0.2.0
+env: Pendulum-v1
+env_options: {}
+data: null
+columns:
+  episode: episode
+  step: step
+  features: []
+  action: []
+  reward: reward
+  terminated: terminated
+  truncated: truncated
+data_actions: auto
+data_ends: auto
+held_out_share: 0.2
+estimate_updates: 15000
+teacher: null
+init_from: null
+init_seed: null
+steps: 1
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: null
+eval_steps: null
+eval_episodes: 2
+eval_episode_steps: 60
+eval_least_steps: 0
+eval_greedy: true
+keep_best: true
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: null
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+python_objects: []
+agent:
+  name: baseline
+  source: policy.onnx
