@@ -1,7 +1,8 @@
+import compileall
 import gc
 import os
 import sys
-from importlib import metadata
+from importlib import metadata, util
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 # Most of the suite's time would go in optimising programs that run for a moment.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+# OpenBLAS's idle threads would spin on the cores that other tests need.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 gc.set_threshold(50_000, 20, 20)
 if metadata.version("jaxlib").startswith("0.10."):
     # The older code generator compiles far sooner. XLA aborts at a flag that it does not know.
@@ -26,18 +29,48 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    # One process may read an entry that another is writing, or was killed in writing. It then compiles the program.
+    config.addinivalue_line("filterwarnings", "ignore:Error reading persistent compilation cache entry")
+    if not is_worker(config):
+        # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package's source again.
+        compileall.compile_dir(Path(util.find_spec("jaxdaw").origin).parent, quiet=2)
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so the garbage collector need not go over it again."""
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    """One collection finds what the tests left open. pytest and Python would make several more, of gigabytes each."""
+    gc.collect()
+    gc.freeze()
+
+
+def is_worker(config):
+    return hasattr(config, "workerinput")
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_compilation_cache(tmp_path_factory):
-    """A run that is repeated or resumed, here or in a new process, then need not compile again.
+def private_compilation_cache(tmp_path_factory, pytestconfig):
+    """Gives all workers, and every process that they start, one cache, so that each program is compiled once.
 
     JAXDAW_TEST_CACHE names a folder that is kept, which makes a second run of the tests much shorter.
     """
     import jax
 
     base = tmp_path_factory.getbasetemp()
+    if is_worker(pytestconfig):
+        base = base.parent
     os.environ["XDG_CACHE_HOME"] = os.environ.get("JAXDAW_TEST_CACHE", str(base / "cache"))
-    jax.config.update("jax_compilation_cache_dir", os.environ["XDG_CACHE_HOME"] + "/jaxdaw")
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    options = {
+        "jax_compilation_cache_dir": os.environ["XDG_CACHE_HOME"] + "/jaxdaw",
+        "jax_persistent_cache_min_compile_time_secs": 0,
+    }
+    for name, value in options.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture(autouse=True)

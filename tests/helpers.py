@@ -5,7 +5,6 @@ import sys
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 import psutil
 from safetensors.numpy import load_file
@@ -65,7 +64,7 @@ def fork(*commands):
     """Runs commands in one new process, whose imports are already done. It writes to `said.txt`."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["jaxdaw.cli.main", "jaxdaw.runs.training", "matplotlib.figure", "sklearn.tree"])
-    process = context.Process(target=_run_commands, args=(commands, os.environ["XDG_CACHE_HOME"]), daemon=True)
+    process = context.Process(target=_run_commands, args=(commands,), daemon=True)
     process.start()
     return process
 
@@ -80,12 +79,9 @@ def children():
     ]
 
 
-def _run_commands(commands, cache):
+def _run_commands(commands):
     from jaxdaw.cli.main import main
 
-    # The command chooses its own cache only if it is the first to import JAX.
-    jax.config.update("jax_compilation_cache_dir", f"{cache}/jaxdaw")
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with Path("said.txt").open("w") as said:
         for stream in (1, 2):
             os.dup2(said.fileno(), stream)

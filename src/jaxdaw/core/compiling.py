@@ -1,4 +1,4 @@
-"""`jax.jit` with the options that suit a program: one that runs rarely, evaluation, or the training itself."""
+"""`jax.jit` with the compiler options that suit a program: one that runs rarely, evaluation, or the training itself."""
 
 import functools
 from collections.abc import Callable
@@ -10,11 +10,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Options = tuple[tuple[str, Any], ...]
 
+_OPTIMISATION_LEVEL = "xla_backend_optimization_level"
 # XLA's older CPU code generator, unoptimised, compiles in a quarter of the time.
 # It keeps to one thread, since the training program compiles beside it.
 _QUICK: Options = (
     ("xla_cpu_use_fusion_emitters", False),
-    ("xla_backend_optimization_level", 0),
+    (_OPTIMISATION_LEVEL, 0),
     ("xla_cpu_parallel_codegen_split_count", 1),
 )
 # By default XLA also hands sums to its matrix library, with all that feeds them, which runs them far slower.
@@ -23,11 +24,11 @@ _TUNED: Options = (
     ("xla_cpu_prefer_vector_width", 512),
 )
 # Without gradients, the older generator's code runs as fast as the newer's, and compiles in half the time.
-_LIGHT: Options = (*_TUNED, ("xla_cpu_use_fusion_emitters", False), ("xla_backend_optimization_level", 1))
+_LIGHT: Options = (*_TUNED, ("xla_cpu_use_fusion_emitters", False), (_OPTIMISATION_LEVEL, 1))
 
 
 def exact_products(function: Callable[P, T]) -> Callable[P, T]:
-    """Its products keep all of float32, in a user's network too. A GPU would round their operands to 10 bits."""
+    """Makes the matrix products in `function` keep all of float32. A GPU would round their operands to 10 bits."""
 
     @functools.wraps(function)
     def exactly(*arguments: P.args, **keywords: P.kwargs) -> T:
@@ -38,40 +39,51 @@ def exact_products(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def quick_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """A decorator for programs that run too rarely to repay optimising."""
-    return lambda function: _Lazy(exact_products(function), _QUICK, jit_options)
+    """Returns a decorator for programs that run too rarely to repay optimising."""
+    return lambda function: _LazyJit(exact_products(function), _QUICK, jit_options)
 
 
 def light_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
-    return lambda function: _Lazy(exact_products(function), _LIGHT, jit_options)
+    """Returns a decorator for programs that run often but take no gradient, such as evaluation."""
+    return lambda function: _LazyJit(exact_products(function), _LIGHT, jit_options)
 
 
 def tuned_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], Any]:
-    return lambda function: _Lazy(function, _TUNED, jit_options)
+    """Returns a decorator for training programs, whose speed matters more than their time to compile."""
+    return lambda function: _LazyJit(function, _TUNED, jit_options)
 
 
 @functools.cache
 def _accepted(options: Options) -> dict[str, Any]:
-    """XLA's options come and go between versions. One that it refuses must not cost the others."""
+    """Returns those of `options` that this version of XLA knows. One that it refuses does not cost the others."""
     if jax.default_backend() != "cpu":
         return {}
     try:
         jax.jit(lambda: ()).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError:
-        singly = [_accepted((option,)) for option in options] if len(options) > 1 else []
-        return {name: value for accepted in singly for name, value in accepted.items()}
+        accepted: dict[str, Any] = {}
+        if len(options) > 1:
+            for option in options:
+                accepted |= _accepted((option,))
+        return accepted
     return dict(options)
 
 
-class _Lazy:
-    """It waits for the first use, so that importing starts no back end."""
+class _LazyJit:
+    """A jitted function whose options are settled at its first use, so that importing starts no back end."""
 
     def __init__(self, function: Callable[..., Any], options: Options, jit_options: dict[str, Any]) -> None:
-        self._function, self._options, self._jit_options = function, options, jit_options
+        self._function = function
+        self._options = options
+        self._jit_options = jit_options
 
     @functools.cached_property
     def jitted(self) -> Any:
-        return jax.jit(self._function, compiler_options=_accepted(self._options), **self._jit_options)
+        options = dict(_accepted(self._options))
+        if jax.config.values.get("jax_disable_most_optimizations"):
+            # The user has asked for the lowest level, which an option of ours would override.
+            options.pop(_OPTIMISATION_LEVEL, None)
+        return jax.jit(self._function, compiler_options=options, **self._jit_options)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self.jitted(*arguments, **keywords)
