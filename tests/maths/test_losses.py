@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import close
+from helpers import close, quickly
 from oracles import rlax
 
 from jaxdaw import Optimiser
@@ -23,12 +23,16 @@ def normal(seed, *shape):
 
 @pytest.mark.parametrize("double", [False, True])
 def test_td_errors_match_rlax(double):
+    close(*quickly(lambda: both_td_errors(double))())
+
+
+def both_td_errors(double):
     now, online, target = normal(0, 3, 50, 4)
     reward, discount, action = normal(1, 50), 0.9 * (normal(2, 50) > -1), jnp.arange(50) % 4
     goal = q_target(reward=reward, discount=discount, next_values=target, next_preferences=online if double else target)
     arguments = (now, action, reward, discount, target)
     expected = jax.vmap(rlax.double_q_learning)(*arguments, online) if double else jax.vmap(rlax.q_learning)(*arguments)
-    close(goal - pick(now, action), expected)
+    return goal - pick(now, action), expected
 
 
 def test_error_losses():
@@ -40,8 +44,8 @@ def test_error_losses():
 
 def test_policy_loss_and_its_gradient_match_rlax():
     ratio, advantage = jnp.exp(normal(0, 100) / 3), normal(1, 100)
-    ours = jax.value_and_grad(lambda r: clipped_policy_loss(ratio=r, advantage=advantage, clip=0.2))(ratio)
-    theirs = jax.value_and_grad(lambda r: rlax.clipped_surrogate_pg_loss(r, advantage, 0.2))(ratio)
+    ours = quickly(jax.value_and_grad(lambda r: clipped_policy_loss(ratio=r, advantage=advantage, clip=0.2)))(ratio)
+    theirs = quickly(jax.value_and_grad(lambda r: rlax.clipped_surrogate_pg_loss(r, advantage, 0.2)))(ratio)
     jax.tree.map(close, ours, theirs)
 
 
@@ -52,6 +56,10 @@ def test_value_clipping_takes_the_worse_error():
 
 
 def test_advantages_match_rlax_episode_by_episode():
+    close(*quickly(both_advantages)())
+
+
+def both_advantages():
     """Four episodes: terminated, truncated, both at once, and cut by the rollout's end."""
     episodes = [(3, True), (4, False), (1, True), (5, False)]
     columns, expected = [], []
@@ -66,7 +74,7 @@ def test_advantages_match_rlax_episode_by_episode():
     errors, cut = td_errors(**joined, gamma=0.9), len(first) // 2
     later, tail = generalised_advantages(errors=errors[cut:], first=first[cut:], decay=0.72, later=jnp.float32(0))
     _, head = generalised_advantages(errors=errors[:cut], first=first[:cut], decay=0.72, later=later)
-    close(jnp.concatenate([head, tail]), jnp.concatenate(expected))
+    return jnp.concatenate([head, tail]), jnp.concatenate(expected)
 
 
 def test_n_step_sums_stop_at_the_first_break():
@@ -86,9 +94,15 @@ def test_returns_so_far_restart_with_the_episode():
 
 
 def test_running_moments_equal_those_of_all_the_data():
-    data, moments = 100 + 3 * normal(0, 60, 2), RunningMeanStd.empty((2,))
-    for batch in jnp.split(data, [1, 8, 40]):
-        moments = moments.including(batch)
+    @quickly
+    def moments_of(data):
+        moments = RunningMeanStd.empty((2,))
+        for batch in jnp.split(data, [1, 8, 40]):
+            moments = moments.including(batch)
+        return moments
+
+    data = 100 + 3 * np.asarray(normal(0, 60, 2))
+    moments = moments_of(data)
     close(moments.mean, data.mean(0))
     close(moments.variance, data.var(0), 1e-4)
 

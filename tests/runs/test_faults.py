@@ -92,7 +92,7 @@ def results(run):
         return [float(x or "nan") for row in csv.DictReader(file) for name, x in row.items() if "rate" not in name]
 
 
-def test_a_run_killed_again_and_again_ends_bit_identical():
+def test_a_run_killed_again_and_again_ends_bit_identical(command):
     rng, config = random.Random(0), configure(seeds=2)
     arguments, partial = ["train", config, "--out", "broken"], Path("broken/checkpoint/.partial")
     for number in range(KILLS):
@@ -112,7 +112,9 @@ def test_a_run_killed_again_and_again_ends_bit_identical():
 
     with Path("broken/metrics.csv").open("a") as log:
         log.write("19")
-    assert status_of(fork(arguments, ["train", config, "--out", "unbroken"])) == 0, Path("said.txt").read_text()
+    for last in (arguments, ["train", config, "--out", "unbroken"]):
+        status, _, said = command(*last)
+        assert status == 0, said
     assert_unbroken()
 
 

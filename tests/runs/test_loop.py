@@ -24,6 +24,11 @@ def train(out, agent=None, **options):
     )
 
 
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("plain"))
+
+
 def test_the_run_folder_and_its_summary():
     run = train("run", seed=10, seeds=2, steps=599)
     summary = json.loads(Path("run/summary.json").read_text())
@@ -38,24 +43,23 @@ def test_the_run_folder_and_its_summary():
     assert Path("run/learning_curve.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_mean_over_nothing_is_missing_and_episodes_add_up():
-    rows = train("run").metrics()
+def test_a_mean_over_nothing_is_missing_and_episodes_add_up(plain):
+    rows = plain.metrics()
     assert (rows[0]["episodes"], rows[0]["episode_return"], rows[0]["loss"]) == (0, None, None)
     assert all(row["episode_return"] == row["episode_length"] for row in rows)
-    in_flight = arrays("run")["state-0.safetensors", "episodes"][:, 1].sum()
+    in_flight = arrays(plain.path)["state-0.safetensors", "episodes"][:, 1].sum()
     close(sum(row["episodes"] * (row["episode_length"] or 0) for row in rows) + in_flight, 600)
 
 
-def test_watching_never_changes_the_weights():
-    train("plain")
+def test_watching_never_changes_the_weights(plain):
     train("watched", log_steps=14, eval_steps=22, eval_episodes=3, checkpoint_seconds=0, tensorboard=True)
-    assert same(trained("plain"), trained("watched"))
+    assert same(trained(plain.path), trained("watched"))
     assert len(checkpoints("watched")) == 2
 
 
 def test_a_seed_does_not_depend_on_its_company_and_its_config_repeats_it():
-    train("three", seed=4, seeds=3)
-    train("alone", seed=5)
+    train("three", seed=4, seeds=3, log_steps=100)
+    train("alone", seed=5, log_steps=100)
     jaxdaw.train("alone/config.yaml", out="again")
     assert same(arrays("three", "state-5"), arrays("alone", "state-5"))
     assert same(arrays("alone"), arrays("again"))

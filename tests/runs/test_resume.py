@@ -13,6 +13,17 @@ def train(out, **options):
     return jaxdaw.train("dqn", **{"env": "CartPole-v1", "steps": 600} | options, agent=SMALL_DQN, out=out)
 
 
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("plain")).path
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """It has two checkpoints."""
+    return train(tmp_path_factory.mktemp("whole"), checkpoint_seconds=0, log_steps=100).path
+
+
 def test_an_extended_run_holds_its_schedules_and_its_config_repeats_it():
     train("run", log_steps=100, eval_steps=300)
     run = jaxdaw.resume("run", steps=900)
@@ -24,8 +35,8 @@ def test_an_extended_run_holds_its_schedules_and_its_config_repeats_it():
         jaxdaw.resume("run", steps=300)
 
 
-def test_an_extended_run_keeps_its_unset_periods():
-    train("run")
+def test_an_extended_run_keeps_its_unset_periods(plain):
+    shutil.copytree(plain, "run")
     run = jaxdaw.resume("run", steps=900)
     assert [row["step"] for row in run.metrics()] == list(range(6, 901, 6))
     assert [row["step"] for row in run.evaluations()] == list(range(60, 901, 60))
@@ -61,13 +72,12 @@ def test_resuming_a_finished_run_changes_nothing_and_neither_does_training_the_c
     assert {path.name for path, data in contents("run").items() if before[path] != data} == {"summary.json"}
 
 
-def test_a_run_killed_before_its_first_checkpoint_starts_again():
-    train("whole")
-    shutil.copytree("whole", "early", ignore=shutil.ignore_patterns("checkpoint", "summary.json"))
+def test_a_run_killed_before_its_first_checkpoint_starts_again(plain):
+    shutil.copytree(plain, "early", ignore=shutil.ignore_patterns("checkpoint", "summary.json"))
     with pytest.raises(jaxdaw.InputError, match="no checkpoint yet"):
         jaxdaw.load("early")
     jaxdaw.resume("early")
-    assert_same_run("early", "whole")
+    assert_same_run("early", plain)
 
 
 def flip(path):
@@ -86,16 +96,15 @@ def flip(path):
         lambda folder: (folder / "state-0.safetensors").unlink(),
     ],
 )
-def test_a_damaged_checkpoint_falls_back_or_is_refused(damage, command):
-    train("whole", checkpoint_seconds=0, log_steps=100)
+def test_a_damaged_checkpoint_falls_back_or_is_refused(whole, damage, command):
     for name, damaged in (("one", slice(1, 2)), ("both", slice(2))):
-        shutil.copytree("whole", name)
+        shutil.copytree(whole, name)
         for folder in checkpoints(name)[damaged]:
             damage(folder)
 
     status, _, errors = command("resume", "one")
     assert status == 0 and "600 is damaged" in errors and "Falling back" in errors
-    assert_same_run("one", "whole")
+    assert_same_run("one", whole)
     assert list(Path("one").glob("damaged-*/600"))
 
     before = contents("both")
@@ -103,8 +112,8 @@ def test_a_damaged_checkpoint_falls_back_or_is_refused(damage, command):
     assert status == 2 and "No checkpoint is whole" in errors and contents("both") == before
 
 
-def test_an_edited_config_is_refused():
-    train("run")
+def test_an_edited_config_is_refused(plain):
+    shutil.copytree(plain, "run")
     path = Path("run/config.yaml")
     path.write_text(path.read_text().replace("gamma: 0.99", "gamma: 0.5"))
     with pytest.raises(jaxdaw.InputError, match=r"agent.gamma = 0.5, but the checkpoint was trained with 0.99"):

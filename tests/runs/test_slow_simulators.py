@@ -1,12 +1,14 @@
 import contextlib
 import os
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from helpers import SMALL_DQN, children, same, start, trained, wait_for
+import yaml
+from helpers import SMALL_DQN, children, fork, same, trained
 from toy_envs import Dawdling, HostCounting
 
 import jaxdaw
@@ -19,9 +21,11 @@ from jaxdaw.envs.registry import open_env
 SMALL = {"agent": SMALL_DQN, "steps": 60, "eval_episodes": 2, "eval_steps": 60}
 
 
-@pytest.mark.parametrize(("time", "cores", "workers"), [((0.01, 0.01), 4, 4), ((0.01, 0.002), 2, 10), ((1, 0), 1, 64)])
-def test_a_simulator_that_waits_gets_more_workers_than_cores(time, cores, workers):
-    assert StepTime(*time).workers(cores) == workers
+@pytest.mark.parametrize(
+    ("seconds", "cores", "workers"), [((0.01, 0.01), 4, 4), ((0.01, 0.002), 2, 10), ((1, 0), 1, 64)]
+)
+def test_a_simulator_that_waits_gets_more_workers_than_cores(seconds, cores, workers):
+    assert StepTime(*seconds).workers(cores) == workers
 
 
 def test_copies_are_divided_in_proportion():
@@ -91,16 +95,28 @@ def test_an_evaluation_that_loses_a_worker_is_played_again():
     assert run.summary["eval_return"] == [4]
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_a_hung_worker_does_not_outlive_a_killed_run():
     Path("hang").touch()
-    process = start("train", "dqn", "--env", "toy_envs:Dawdling", "--env-workers", 1, "--out", "run")
-    wait_for(lambda: Path("hung").exists(), process)
+    Path("config.yaml").write_text(yaml.dump({"base": "dqn", "env": "toy_envs:Dawdling", "env_workers": 1} | SMALL))
+    process = fork(["train", "config.yaml", "--out", "run"])
+    while not Path("hung").exists():
+        assert process.is_alive(), Path("said.txt").read_text()
+        time.sleep(0.01)
     workers = psutil.Process(process.pid).children(recursive=True)
     process.kill()
-    # The workers hold the output pipes, so this returns only once they have ended.
-    process.communicate(timeout=120)
-    _, alive = psutil.wait_procs(workers, timeout=2)
-    assert len(workers) == 4 and all(worker.status() == psutil.STATUS_ZOMBIE for worker in alive)
+    process.join()
+    assert len(workers) == 4
+    deadline = time.monotonic() + 120
+    while not all(map(has_ended, workers)):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -31,7 +32,7 @@ def test_eval_prints_every_episode_and_writes_nothing(command):
     assert first == again != other
     assert first["seeds"] == [3, 4] and np.shape(first["returns"]) == (2, 7) and first["returns"] == first["lengths"]
     assert all(ended for ended, length in zip(first["terminated"][0], first["lengths"][0], strict=True) if length < 500)
-    greedy, sampled = (command("eval", path, *flags)[1] for flags in ([], ["--stochastic"]))
+    greedy, sampled = (command("eval", path, "--episodes", 7, *flags)[1] for flags in ([], ["--stochastic"]))
     assert "std error" in greedy and greedy != sampled
     assert contents(path) == before
 
@@ -51,10 +52,18 @@ def test_a_policy_scores_the_same_in_gymnasium(cartpole):
     assert abs(np.mean(returns) - built_in.mean()) < margin and abs(adapted.mean() - built_in.mean()) < margin
 
 
-def test_a_new_process_acts_alike_with_the_saved_statistics(cartpole):
+def test_a_new_process_acts_alike_with_the_saved_statistics_and_imports_no_environment(cartpole):
+    Path("my_task.py").write_text("from toy_envs import Counting as Task\nopen('imported', 'w').close()\n")
+    jaxdaw.train("dqn", env="my_task:Task", agent=SMALL_DQN, steps=40, out="run")
+    Path("imported").unlink()
     points = np.random.default_rng(0).normal(size=(5, 4)).tolist()
-    script = f"import jaxdaw; print(jaxdaw.load({str(cartpole.path)!r}).policy(4).scores({points}).tolist())"
+    script = f"""
+import jaxdaw
+jaxdaw.load("run").policy()([0.0])
+print(jaxdaw.load({str(cartpole.path)!r}).policy(4).scores({points}).tolist())
+"""
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not Path("imported").exists()
     assert json.loads(printed) == cartpole.policy(4).scores(points).tolist()
     assert cartpole.policy(4)._policy.normaliser.moments[0].samples == cartpole.steps
 
@@ -75,7 +84,9 @@ def test_bad_requests_of_a_run_are_named(cartpole):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("env", [[], ["--env", "gymnasium/CartPole-v1"]])
 def test_watch_writes_a_moving_gif(cartpole, command, env):
-    assert command("watch", cartpole.path, "--seed", 4, "--out", "films/a.gif", *env)[:2] == (0, "films/a.gif\n")
+    config = shutil.copytree(cartpole.path, Path("run")) / "config.yaml"
+    config.write_text(config.read_text().replace("eval_episode_steps: 30000", "eval_episode_steps: 60"))
+    assert command("watch", "run", "--seed", 4, "--out", "films/a.gif", *env)[:2] == (0, "films/a.gif\n")
     with Image.open("films/a.gif") as film:
         assert film.n_frames > 50
 
@@ -99,14 +110,6 @@ def test_python_objects_are_recorded_and_asked_for_again():
         with pytest.raises(jaxdaw.InputError, match=wanted):
             request()
     assert jaxdaw.load("run", actor=actor).policy()([0.0]) == 0
-
-
-def test_loading_imports_no_environment():
-    Path("my_task.py").write_text("from toy_envs import Counting as Task\nopen('imported', 'w').close()\n")
-    jaxdaw.train("dqn", env="my_task:Task", agent=SMALL_DQN, steps=40, out="run")
-    Path("imported").unlink()
-    subprocess.run([sys.executable, "-c", "import jaxdaw; jaxdaw.load('run').policy()([0.0])"], check=True)
-    assert not Path("imported").exists()
 
 
 def test_the_maze_writes_its_pictures_and_tensorboard_reads_back():
