@@ -1,10 +1,12 @@
-"""A tree with no simulator: CART is fitted once, to a teacher's answers at a log's observations or to its actions."""
+"""A tree that learns from a dataset, with no simulator.
+
+CART is fitted once, to the dataset's actions or, if there is a teacher, to its labels for the dataset's observations.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import DATASET
 from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.common.teacher import Teacher
+from jaxdaw.agents.common.tree_fitting import check_tree_fits_actions, tree_features, with_fitted_tree
 from jaxdaw.agents.diagnostics.trees import forest_outputs
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.normalisation import Normaliser
@@ -19,17 +23,16 @@ from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Outputs
 from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.datasets.dataset import Dataset
-from jaxdaw.errors import InputError
 from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.cart import CartTrees, require_cart
-from jaxdaw.networks.trees.features import signed_features
 from jaxdaw.policies.actor import Actor, ActorPolicy, hardened
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.tree_search import TreeSearch
 from jaxdaw.settings.trees import Cart
 
-_LEAST_CHANCE, _STD = 1e-2, 0.1
+# The spread of a continuous action when the policy is sampled.
+_ACTION_STD = 0.1
 
 
 @dataclass(frozen=True)
@@ -46,22 +49,46 @@ class OneTick:
 
 
 class LoggedTreeAgent:
-    metrics, pace = ("loss",), OneTick()
+    """This agent stands for both `distil` and `tree-search` when a run has a dataset. Its state is its policy."""
+
+    metrics = ("loss",)
+    pace = OneTick()
 
     def __init__(self, settings: Distil | TreeSearch, spaces: Spaces, parts: Mapping[str, Any]) -> None:
-        self.settings, self.spaces, self.parts = settings, spaces, parts
-        self.shape = (
-            settings.tree
-            if isinstance(settings, Distil)
-            else Cart(max_nodes=max(settings.max_nodes, 3), max_depth=settings.max_depth)
-        )
-        if self.shape.per_action and isinstance(spaces.action, Choices):
-            raise InputError("agent.tree.per_action needs continuous actions. Turn it off.")
+        self.settings = settings
+        self.spaces = spaces
+        self.parts = parts
+        self.teacher: Teacher | None = parts.get("teacher")
+        if isinstance(settings, Distil):
+            self.tree_settings = settings.tree
+        else:
+            self.tree_settings = Cart(max_nodes=max(settings.max_nodes, 3), max_depth=settings.max_depth)
+        check_tree_fits_actions(self.tree_settings, spaces)
 
     def init(self, key: PRNGKeyArray) -> ActorPolicy:
         spaces = self.spaces
-        tree = CartTrees.blank(spaces.observation, flat_width(spaces.action), self.shape)
-        return ActorPolicy(Actor(tree, spaces.action, _STD), Normaliser.of(spaces, True))
+        tree = CartTrees.blank(spaces.observation, flat_width(spaces.action), self.tree_settings)
+        return ActorPolicy(Actor(tree, spaces.action, _ACTION_STD), Normaliser.of(spaces, enabled=True))
+
+    def fit(self, state: ActorPolicy, dataset: Dataset) -> ActorPolicy:
+        """Fits the tree, on the host, to at most `samples` of the dataset's steps that are not held out."""
+        rows = dataset.spread(dataset.acted & ~dataset.held_out, self.settings.samples)
+        percepts = dataset.percepts(rows)
+        normaliser = state.normaliser.including(percepts.observation)
+        features = np.asarray(tree_features(self.spaces, normaliser, percepts.observation))
+        labels = self._labels(percepts, dataset.action[rows])
+        shape = state.actor.model
+        assert isinstance(shape, CartTrees)
+        return ActorPolicy(with_fitted_tree(state.actor, shape, features, labels), normaliser)
+
+    def _labels(self, percepts: Percept, logged_actions: np.ndarray) -> Float[np.ndarray, "rows outputs"]:
+        if self.teacher is not None:
+            # The rows are whole episodes in order, so they are one environment's stretch of play.
+            stretch = jax.tree.map(lambda leaf: leaf[:, None], percepts)
+            return self.teacher.labels(stretch)[:, 0]
+        if isinstance(self.spaces.action, Choices):
+            return self.spaces.action.one_hot(logged_actions)
+        return logged_actions
 
     def learn_from(self, state: Any, steps: Transition, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Metrics]:
         """All its work is done on the host, at the end of the stage."""
@@ -71,26 +98,7 @@ class LoggedTreeAgent:
         return [1]
 
     def on_stage_end(self, state: ActorPolicy, clock: Clock) -> ActorPolicy:
-        dataset: Dataset = self.parts[DATASET]()
-        rows = dataset.spread(dataset.acted & ~dataset.held_out, self.settings.samples)
-        percepts, blank = dataset.percepts(rows), state.actor.model
-        normaliser = state.normaliser.including(percepts.observation)
-        features = np.asarray(signed_features(self.spaces.observation, normaliser(percepts.observation)))
-        assert isinstance(blank, CartTrees)
-        tree = blank.fitted(features, self._labels(dataset, rows, percepts))
-        if isinstance(self.spaces.action, Choices):
-            tree = eqx.tree_at(lambda each: each.leaves, tree, np.log(tree.leaves + _LEAST_CHANCE))
-        return ActorPolicy(eqx.tree_at(lambda actor: actor.model, state.actor, tree), normaliser)
-
-    def _labels(
-        self, dataset: Dataset, rows: Int[np.ndarray, " rows"], percepts: Percept
-    ) -> Float[np.ndarray, "rows outputs"]:
-        if "teacher" in self.parts:
-            return self.parts["teacher"].labels(jax.tree.map(lambda leaf: leaf[:, None], percepts))[:, 0]
-        if isinstance(space := self.spaces.action, Choices):
-            flags = [dataset.action[rows, index, None] == np.arange(size) for index, size in enumerate(space.sizes)]
-            return np.concatenate(flags, axis=1, dtype=np.float32)
-        return dataset.action[rows]
+        return self.fit(state, self.parts[DATASET]())
 
     def check(self, clock: Clock) -> None:
         require_cart()

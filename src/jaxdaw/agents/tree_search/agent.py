@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxdaw.agents.common.hooks import Restarts, Status
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.common.teacher import Teacher, labels_of
+from jaxdaw.agents.common.teacher import Teacher, TrainedTeacher
 from jaxdaw.agents.diagnostics.trees import forest_outputs
 from jaxdaw.agents.ppo import PPOAgent, PPOState
 from jaxdaw.agents.tree_search.grammar import Grammar
@@ -124,12 +124,12 @@ class TreeSearchAgent:
         return state._replace(search=search, track=track)
 
     def _labels(self, state: TreeSearchState, percepts: Percept) -> Float[np.ndarray, "rows outputs"]:
-        if self.given is not None:
-            labels = self.given.labels(percepts)
-            return labels.reshape(-1, labels.shape[-1])
-        assert self.ppo and state.teacher
-        flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), percepts)
-        return np.asarray(labels_of(self.ppo.final_policy(state.teacher), flat, greedy=False))
+        teacher = self.given
+        if teacher is None:
+            assert self.ppo and state.teacher
+            teacher = TrainedTeacher(self.ppo.final_policy(state.teacher), greedy=False)
+        labels = teacher.labels(percepts)
+        return labels.reshape(-1, labels.shape[-1])
 
     @functools.cached_property
     def _grammar(self) -> Grammar:
