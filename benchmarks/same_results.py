@@ -1,111 +1,133 @@
-"""Shows that this checkout computes exactly what an earlier one does, in fresh runs and in continued stored ones.
+"""Shows that this checkout computes exactly what an earlier one does.
 
-    git worktree add ../earlier e0bfe85 && python benchmarks/same_results.py ../earlier
+    git worktree add ../earlier 86bb5db
+    ./run python benchmarks/same_results.py ../earlier [NAME ...] [--side earlier|now]
 
-Each side trains in a process of its own. Checkpoints are compared array by array, after today's migrations.
-Fresh runs take the earlier release's `RULES` of scaling, as its stored runs do: newer ones round differently.
+The cases train fresh runs (`fresh/`), play and compare policies (`played/`), and play, export and continue every stored
+run (`stored/`). A name picks every case that starts with it. The earlier side's results are kept for the next time, and
+this checkout's are made anew. Checkpoints are compared array by array, after this checkout's migrations.
 """
 
 import argparse
-import contextlib
 import csv
+import json
 import os
-import shutil
 import subprocess
 import sys
-import warnings
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
-import jaxdaw
+from measurement import ROOT
 
-ROOT = Path(__file__).resolve().parent.parent
-STORED = ROOT / "tests/promises/stored_runs/format-1"
-# These hold figures that earlier releases did not log.
-NEW = ("metrics.largest_reward", "metrics.metric_sums")
-BUDGET = {"steps": 3000, "log_steps": 700, "eval_steps": 1500, "eval_episodes": 3, "eval_episode_steps": 100}
-EARLY = {"prefill_steps": 500}
-GROWING = {"rollout_ticks": 16, "rollout_doublings": 1, "batch_doublings": 1, "target_kl": 0.01, "plateau_share": 0.1}
-DECAYED = {"actor_optimiser.weight_decay": 0.01, "averaged_share": 0.5}
-IMAGES = {"prefill_steps": 100, "replay.capacity": 300, "batch_size": 4, "update_ticks": 8, "network.hidden": [8]}
-FRESH: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "dqn": ("dqn", "CartPole-v1", {"agent": {"target_blend": 0.5, "network.fourier_features": 4}}),
-    "qr-dqn-no-replay": ("qr-dqn", "CartPole-v1", {"agent": EARLY, "checkpoint_replay": False}),
-    "dqn-pong": ("dqn", "atari/pong", {"agent": IMAGES, "steps": 300, "eval_episode_steps": 5}),
-    "ppo": ("ppo", "Pendulum-v1", {"agent": GROWING | DECAYED}),
-    "ppo-gymnasium": ("ppo", "gymnasium/CartPole-v1", {"seeds": 2}),
-    "sympol": ("sympol", "Pendulum-v1", {"agent": {"actor.depth": 3, "actor.trees": 2} | DECAYED}),
-    "sdt": ("sdt", "CartPole-v1", {"agent": {"actor.depth": 3} | DECAYED}),
-    "distil": ("distil", "CartPole-v1", {"agent": {"teacher.rollout_ticks": 16, "rounds": 2}}),
-    "recurrent-ppo": ("recurrent-ppo", "popgym/RepeatFirstEasy", {}),
-    "recurrent-dqn": ("recurrent-dqn", "popgym/RepeatFirstEasy", {"agent": EARLY}),
-    "r2d2": ("r2d2", "CartPole-v1", {"agent": EARLY | {"exploration": "schedule"}}),
-    "tandem": ("tandem", "CartPole-v1", {"agent": EARLY | {"fork.kind": "groundhog_day", "fork.share": 0.5}}),
-}
+from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+
+sys.path.append(str(ROOT / "tests"))
+import same_results_cases
+from same_results_cases import CASES, DONE
+
+SIDES = ("earlier", "now")
+# These entries of a summary are times, versions and wording, or repeat the logs.
+NOT_RESULTS = ("format", "release", "seconds", "versions", "warnings", "source", "last_lines")
+# The stored runs are many, and train for a moment, so optimising their programs would take most of the time.
+UNOPTIMISED = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"}
+
+Contents = dict[str, bytes]
 
 
-def train_side(out: Path, halves: Path) -> None:
-    """Uses only the public interface. The earlier side also keeps each fresh run as it was when half done."""
-    warnings.simplefilter("ignore")
-    for name, (preset, env, options) in FRESH.items():
-        if not (halves / name).exists():
-            half = (BUDGET | options)["steps"] // 2
-            stop = {"callback": lambda progress, half=half: progress.steps > half}
-            jaxdaw.train(preset, env, out=halves / name, **BUDGET | options | stop)
-        if not (out / name).exists():
-            jaxdaw.train(preset, env, out=out / name, **BUDGET | options)
-    for stored in [*sorted(halves.iterdir()), *sorted(STORED.iterdir())]:
-        kind, steps = ("stored", 400) if stored.parent == STORED else ("half", None)
-        if not (copy := out / f"{kind}-{stored.name}").exists():
-            run = jaxdaw.resume(shutil.copytree(stored, copy), steps=steps)
-            (copy / "returns.txt").write_text(str(run.evaluate(3).returns.tolist()) * (kind == "stored"))
-            jaxdaw.export(run, out=copy / "policy.onnx")
+def run_side(side: str, checkout: Path, out: Path, names: list[str]) -> None:
+    """Runs the cases in processes that import jaxdaw from `checkout`."""
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(checkout.resolve() / "src"), str(ROOT / "tests")]),
+        "JAX_COMPILATION_CACHE_DIR": str(out / "cache"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "SDL_VIDEODRIVER": "dummy",
+        "SDL_AUDIODRIVER": "dummy",
+        "ORT_DISABLE_TELEMETRY": "1",
+    }
+    for group, variables in {"played/": {}, "fresh/": {}, "stored/": UNOPTIMISED}.items():
+        if chosen := [name for name in names if name.startswith(group)]:
+            command = [sys.executable, same_results_cases.__file__, side, *chosen]
+            subprocess.run(command, cwd=out, env=environment | variables, check=True)
 
 
-def under_rules_of(run: Path) -> Any:
-    from jaxdaw.core.spaces import Spaces
-    from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+def run_contents(run: Path) -> Contents:
+    """Each array of a run's last checkpoint, each column of its logs, each entry of its summary, and its trees."""
+    checkpoint = latest_checkpoint(run / "checkpoint", with_states=True)
+    assert checkpoint is not None
+    files = {"policies": checkpoint.policies()}
+    for path in checkpoint.path.glob("state-*.safetensors"):
+        files[path.stem] = checkpoint.state(int(path.stem.removeprefix("state-")))
+    contents = {f"{file}:{name}": array.tobytes() for file, arrays in files.items() for name, array in arrays.items()}
+    for log in run.glob("[me]*.csv"):
+        rows = csv.reader(log.read_text().splitlines())
+        for name, *values in zip(*rows, strict=True):
+            contents[f"{log.name}:{name}"] = ",".join(values).encode()
+    for name, value in json.loads((run / "summary.json").read_text()).items():
+        if name not in NOT_RESULTS:
+            contents[f"summary.json:{name}"] = repr(value).encode()
+    for path in run.glob("outputs/*.txt"):
+        contents[path.name] = path.read_bytes()
 
-    rules = latest_checkpoint(run / "checkpoint", with_states=False).spaces.rules
-    return mock.patch("jaxdaw.envs.gymnasium_spaces.Spaces", lambda *x, **more: Spaces(*x, **more).under_rules(rules))
+    config = checkpoint.config
+    if config.data is not None and config.agent.name in ("distil", "tree-search"):
+        # A tree that is fitted to a log makes no updates. 86bb5db gave it a loss and counters that held nothing.
+        contents = {name: x for name, x in contents.items() if name != "metrics.csv:loss" and ":metrics." not in name}
+    return contents
 
 
-def differences(earlier: Path, now: Path) -> list[str]:
-    from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+def case_contents(folder: Path) -> Contents:
+    contents = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_dir():
+            contents |= {f"{path.name}/{name}": value for name, value in run_contents(path).items()}
+        else:
+            contents[path.name] = path.read_bytes()
+    return contents
 
-    def content(run: Path) -> dict[str, bytes]:
-        checkpoint = latest_checkpoint(run / "checkpoint", with_states=True)
-        assert checkpoint is not None
-        files = {"policies": checkpoint.policies()} | {s: checkpoint.state(s) for s in checkpoint.config.seed_values}
-        arrays = {f"{file}:{name}": x.tobytes() for file, each in files.items() for name, x in each.items()}
-        for log in run.glob("[me]*.csv"):
-            columns = zip(*csv.reader(log.read_text().splitlines()), strict=True)
-            arrays |= {f"{log.name}:{name}": ",".join(values).encode() for name, *values in columns}
-        texts = [*run.glob("returns.txt"), *run.glob("outputs/*.txt")]
-        return arrays | {path.name: path.read_bytes() for path in texts}
 
-    first, second = content(earlier), content(now)
-    return [name for name in first if first[name] != second.get(name) and not name.endswith(NEW)]
+def problem_of(name: str, out: Path) -> str | None:
+    """How the two sides of a case differ, if they do. What only this checkout writes does not count."""
+    for side in SIDES:
+        if not (out / side / name / DONE).exists():
+            return f"the side `{side}` has failed or not run"
+    earlier = case_contents(out / "earlier" / name)
+    now = case_contents(out / "now" / name)
+    different = [key for key in earlier if earlier[key] != now.get(key)]
+    if not different:
+        return None
+    return f"{len(different)} of {len(earlier)} differ, first {', '.join(different[:5])}"
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("earlier", type=Path, help="A checkout of the earlier release.")
-    parser.add_argument("--out", type=Path, default=Path("runs/same-results"), help="Runs found here are kept.")
-    parser.add_argument("--side", help=argparse.SUPPRESS)
-    parsed = parser.parse_args()
-    if parsed.side:
-        with under_rules_of(parsed.out / "halves/dqn") if parsed.side == "now" else contextlib.nullcontext():
-            train_side(parsed.out / parsed.side, parsed.out / "halves")
-        return 0
-    for side, checkout in (("earlier", parsed.earlier), ("now", ROOT)):
-        environment = os.environ | {"PYTHONPATH": str(checkout.resolve() / "src")}
-        subprocess.run([sys.executable, *sys.argv, "--side", side], env=environment, check=True)
-    found = {run.name: differences(run, parsed.out / "now" / run.name) for run in (parsed.out / "earlier").iterdir()}
-    for name, different in sorted(found.items()):
-        print(f"{name}: {f'{len(different)} differ, first {different[0]}' if different else 'identical'}")
-    return int(any(found.values()))
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--side", choices=(*SIDES, "neither"), help="Run only this side. `neither` only compares.")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs/same-results", help="Holds both sides' results.")
+    parsed = parser.parse_intermixed_args()
+    names = list(CASES)
+    if parsed.names:
+        names = [name for name in names if name.startswith(tuple(parsed.names))]
+    if not names:
+        parser.error("No case starts with that. There are:\n" + "\n".join(CASES))
+    out = parsed.out.resolve()
+    out.mkdir(parents=True, exist_ok=True)
+
+    def missing() -> list[str]:
+        return [name for name in names if not (out / "earlier" / name / DONE).exists()]
+
+    if parsed.side in (None, "earlier"):
+        run_side("earlier", parsed.earlier, out, missing())
+    if parsed.side == "earlier":
+        return 1 if missing() else 0
+    if parsed.side in (None, "now"):
+        run_side("now", ROOT, out, names)
+
+    problems = {name: problem_of(name, out) for name in names}
+    for name, problem in problems.items():
+        print(f"{name}: {problem or 'identical'}")
+    identical = list(problems.values()).count(None)
+    print(f"{identical} of {len(names)} cases are identical.")
+    return 0 if identical == len(names) else 1
 
 
 if __name__ == "__main__":
