@@ -1,4 +1,4 @@
-"""Checks the list of settings with no effect against the agents' programs, more widely than the tests do.
+"""Checks the settings that are said to have no effect against the agents' programs, more widely than the tests do.
 
     ./run python benchmarks/inert_settings.py [--one-by-one] [PRESET ...]
 
@@ -41,10 +41,19 @@ CASES = [
     Case("tandem", "plain", {"training": "passive", "observation_widths": [1, 1]}, unheeded=("active.",)),
 ]
 
+
+def main() -> int:
+    presets = [word for word in sys.argv[1:] if not word.startswith("-")]
+    status = 0
+    for case in CASES:
+        if presets and case.preset not in presets:
+            continue
+        unreported, misreported = disagreements(case, one_by_one="--one-by-one" in sys.argv)
+        print(f"{case}: inert in silence {unreported}, wrongly said to be inert {misreported}", flush=True)
+        if unreported or misreported:
+            status = 1
+    return status
+
+
 if __name__ == "__main__":
-    wanted, failed = [word for word in sys.argv[1:] if not word.startswith("-")], False
-    for case in [case for case in CASES if not wanted or case.preset in wanted]:
-        silent, slandered = disagreements(case, one_by_one="--one-by-one" in sys.argv)
-        print(f"{case}: inert in silence {silent}, wrongly said to be inert {slandered}", flush=True)
-        failed |= bool(silent or slandered)
-    sys.exit(failed)
+    sys.exit(main())

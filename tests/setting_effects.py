@@ -146,7 +146,7 @@ def others(settings):
         elif isinstance(value, str):
             options = [each for each in typing.get_args(field.type) if each != value]
         elif isinstance(value, tuple):
-            options = [(*value, 2)] * (name.endswith("hidden"))
+            options = [(*value, 2)] if name.endswith("hidden") else []
         else:
             options = [0.5, 2, 64] if value is None else [2 * value or 2, value + 1, value - 1]
         for option in options:
@@ -196,7 +196,7 @@ def disagreements(case, *, one_by_one=False):
     names = [name for name, _, _ in walk(settings) if not name.endswith(UNSEEN)]
     used = {name for name in names if name in (first.sources if name in traced else read)}
     # A lone tree's vote has a gradient of zero, and without lives PPO's extra cut falls where one already is.
-    harmless = ("vote_rate", *["end_at_lost_life"] * (settings.name in ("ppo", "distil")))
+    harmless = ("vote_rate", "end_at_lost_life") if settings.name in ("ppo", "distil") else ("vote_rate",)
     used -= {name for name in declared if name.endswith(harmless) or name.startswith(case.unheeded)}
     doubted = {name: changes[name] for name in used & declared & changes.keys()}
     if one_by_one:

@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+_MOST_LISTED = 40
+
 
 class InputError(ValueError):
     """The request cannot be carried out as it stands. The command exits with status 2."""
@@ -32,8 +34,10 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=3)
     if nearest:
         hint = f"Did you mean {' or '.join(repr(by_folded[match]) for match in nearest)}?"
-    elif len(by_folded) <= 40:
-        hint = f"Choose from: {', '.join(by_folded.values()) or 'nothing (it takes none)'}."
+    elif not by_folded:
+        hint = "Choose from: nothing (it takes none)."
+    elif len(by_folded) <= _MOST_LISTED:
+        hint = f"Choose from: {', '.join(by_folded.values())}."
     else:
         hint = "`jaxdaw list` shows what there is."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
@@ -44,6 +48,7 @@ def missing_extra(extra: str, purpose: str) -> InputError:
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Imports an optional dependency, or says which extra `purpose` needs."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -51,7 +56,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def no_formula(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    """Puts an apostrophe before text that starts like a formula, which a spreadsheet would otherwise run."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from pathlib import Path
+from typing import ClassVar
 
 import optax
 import pytest
@@ -12,6 +13,7 @@ import jaxdaw
 from jaxdaw.runs.execution.plan import make_plan, read_request
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.settings.config import Config
+from jaxdaw.settings.effects import inert_inside
 from jaxdaw.settings.fields import setting, settings_class, walk
 from jaxdaw.settings.inert import TaskFacts, inert_settings
 from jaxdaw.settings.notices import Checked, warn_of_choices, warn_of_inert_points
@@ -51,6 +53,42 @@ def test_a_new_setting_that_does_nothing_is_found(monkeypatch):
     monkeypatch.setattr(Case, "declared", lambda _: declared - {"replay.exponent"} | {"gamma"})
     monkeypatch.setattr(Case, "config", lambda _: dataclasses.replace(config, agent=Wider()))
     assert disagreements(case) == (["rate", "replay.exponent", "switch"], ["gamma"])
+
+
+def test_an_outside_agent_or_memory_names_its_own_inert_settings():
+    @settings_class
+    class Echo:
+        kind: ClassVar[str] = "gru"
+        taps: int = setting(0, "Taps.")
+        gain: float = setting(1.0, "Their gain.")
+
+        def inert_fields(self, situation):
+            if not self.taps:
+                yield "gain", "taps is 0"
+
+    @settings_class
+    class Table:
+        name: ClassVar[str] = "table"
+        spread: float = setting(1.0, "Noise on continuous actions.")
+        echo: Echo = setting(Echo(), "A memory.")
+
+        def inert_fields(self, situation):
+            if not situation.task.continuous:
+                yield "spread", "the actions are discrete"
+            yield from inert_inside(self, "echo", situation)
+
+    def of_agent(agent, task):
+        return {name: why for name, why in inert_settings(Config(agent=agent), task).items() if "agent." in name}
+
+    assert of_agent(Table(), TaskFacts()) == {
+        "agent.spread": "the actions are discrete",
+        "agent.echo.gain": "taps is 0",
+    }
+    assert of_agent(Table(echo=Echo(taps=1)), TaskFacts(continuous=1)) == {}
+    for agent in (jaxdaw.PPO(), jaxdaw.R2D2(), jaxdaw.RecurrentDQN()):
+        # Only a registered kind of memory passes the settings' own checks.
+        object.__setattr__(agent, "memory", Echo())
+        assert of_agent(agent, TaskFacts())["agent.memory.gain"] == "taps is 0"
 
 
 def test_each_of_the_runs_own_settings_is_accounted_for():

@@ -14,27 +14,30 @@ def values_of(config: Config) -> dict[str, Any]:
 
 
 def with_choices(before: Config, after: Config, changes: Mapping[str, Any]) -> Config:
-    """`after`, which is `before` with `changes`, noting what they changed."""
-    old, fields = values_of(before), {name: field for name, field, _ in walk(after)}
-    # A group that is passed whole, or whose kind is new, brings defaults that nobody chose.
-    whole = [value for _, value in dotted(changes) if dataclasses.is_dataclass(value)]
-    brought = {field for group in whole for _, field, value in walk(group) if value == default_of(field)}
-    brought |= set(fields.values()) - {field for _, field, _ in walk(before)}
+    """`after`, which is `before` with `changes`, with a note in `chosen` of the values that they changed."""
+    old_values = values_of(before)
+    fields = {name: field for name, field, _ in walk(after)}
+    # A group whose kind is new, or that is passed whole, brings defaults that nobody chose.
+    brought = set(fields.values()) - {field for _, field, _ in walk(before)}
+    for _, change in dotted(changes):
+        if dataclasses.is_dataclass(change):
+            brought |= {field for _, field, value in walk(change) if value == default_of(field)}
     chosen = dict(before.chosen)
     for name, value in values_of(after).items():
         field = fields.get(name)
-        if field and (name not in old or field in brought) and value == default_of(field):
+        is_new = name not in old_values
+        if field is not None and (is_new or field in brought) and value == default_of(field):
             chosen.pop(name, None)
-        elif name not in old or value != old[name]:
+        elif is_new or value != old_values[name]:
             chosen[name] = True
     return dataclasses.replace(after, chosen=chosen)
 
 
 def as_given(config: Config) -> Config:
-    """For a preset, or a config that is merely read back."""
+    """`config` with no value counted as the user's choice, as befits a preset or a config that is only read back."""
     return dataclasses.replace(config, chosen={})
 
 
 def as_listed(config: Config) -> Config:
-    """For a file that jaxdaw wrote. It lists every setting, and may have been edited since."""
+    """`config` with its choices in doubt, as befits a file that jaxdaw wrote in full and a user may have edited."""
     return dataclasses.replace(config, chosen=dict.fromkeys(config.chosen, False))

@@ -1,11 +1,13 @@
 """Settings of DQN."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
+from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside
 from jaxdaw.settings.fields import setting, settings_class
-from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles
-from jaxdaw.settings.shared import TINY_REPLAY, shared
+from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles, inert_in_network
+from jaxdaw.settings.shared import NO_BOOTSTRAP, TINY_REPLAY, inert_epsilons, inert_normalisation, shared
 
 
 @settings_class
@@ -21,15 +23,23 @@ class DQN:
 
     envs: int = shared("envs", 4)
     gamma: float = shared("gamma", 0.99)
-    rewards: Rewards = setting(Rewards(), "What is learned from.")
-    double: bool = setting(True, "The online network picks the next action, and the target values it.")
-    duelling: bool = setting(True, "Split Q into a state value and advantages.")
+    rewards: Rewards = setting(Rewards(), "How rewards are changed for learning.")
+    double: bool = setting(
+        True, "Double DQN: the online network picks the next action, and the target network values it."
+    )
+    duelling: bool = shared("duelling", True)
     n_step: int = shared("n_step", 3)
-    loss: Literal["squared", "huber", "l1", "qr"] = setting("squared", "The loss: squared (halved), huber, l1 or qr.")
-    quantiles: int | None = setting(None, "Quantiles of each action's return, for qr.", at_least=1, at_most=10_000)
-    reduction: Literal["mean", "sum"] = setting("mean", "Take the mean or the sum over a minibatch.")
+    loss: Literal["squared", "huber", "l1", "qr"] = setting(
+        "squared", "The loss: squared (half the squared error), huber, l1, or qr for quantile regression."
+    )
+    quantiles: int | None = shared("quantiles", None)
+    reduction: Literal["mean", "sum"] = setting(
+        "mean", "Whether a minibatch's loss is the mean or the sum over its transitions."
+    )
     batch_size: int = setting(64, "Transitions in a minibatch.", at_least=1, at_most=2**20)
-    minibatches: int = setting(1, "Minibatches in a draw, one update each.", at_least=1, at_most=2**20)
+    minibatches: int = setting(
+        1, "Minibatches drawn together from replay in a round. Each makes one update.", at_least=1, at_most=2**20
+    )
     update_ticks: int = shared("update_ticks", 1)
     prefill_steps: int = shared("prefill_steps", 1000)
     target_updates: int = shared("target_updates", 100)
@@ -37,15 +47,25 @@ class DQN:
     epsilon_start: float = shared("epsilon_start", 1.0)
     epsilon_end: float = shared("epsilon_end", 0.05)
     epsilon_share: float = shared("epsilon_share", 0.3)
-    epsilon_steps: float | None = setting(None, "Steps over which it falls, in place of the share.", above=0)
+    epsilon_steps: float | None = setting(None, "Steps over which epsilon falls, in place of epsilon_share.", above=0)
     greedy_ticks: int | None = setting(
-        None, "At times, restart and collect this many greedy ticks.", traced=True, at_least=1, at_most=2**29
+        None,
+        "If set, after every exploring_ticks, restart the episodes and play greedily for this many ticks.",
+        traced=True,
+        at_least=1,
+        at_most=2**29,
     )
-    exploring_ticks: int = setting(750, "Ticks of learning between those.", traced=True, at_least=1, at_most=2**29)
+    exploring_ticks: int = setting(
+        750,
+        "Ticks of exploring and learning between the spells of greedy_ticks.",
+        traced=True,
+        at_least=1,
+        at_most=2**29,
+    )
     normalise_observations: bool = shared("normalise_observations", True)
     network: Network = setting(Network(hidden=(128, 128)), "The Q-network.")
-    optimiser: Optimiser = setting(Optimiser(final_rate_share=0.05, max_gradient_norm=10), "Its optimiser.")
-    replay: Replay = setting(Replay(), "The replay.")
+    optimiser: Optimiser = setting(Optimiser(final_rate_share=0.05, max_gradient_norm=10), "The Q-network's optimiser.")
+    replay: Replay = setting(Replay(), "The replay buffer.")
 
     @property
     def memory_hints(self) -> dict[str, str]:
@@ -53,7 +73,8 @@ class DQN:
 
     def check(self) -> None:
         check_quantiles(self)
-        capacity, draw = self.replay.capacity, self.batch_size * self.minibatches
+        capacity = self.replay.capacity
+        draw = self.batch_size * self.minibatches
         if capacity < max(draw, self.envs):
             raise InputError(
                 f"replay.capacity is {capacity}, but must hold one draw (batch_size x minibatches = {draw}) "
@@ -64,3 +85,28 @@ class DQN:
                 f"prefill_steps is {self.prefill_steps}, but drawing without replacement needs at least "
                 f"batch_size x minibatches = {draw}."
             )
+
+    def inert_fields(self, situation: Situation) -> Iterator[Inert]:
+        yield from inert_in_network(self, "network", situation)
+        for group in ("optimiser", "rewards", "replay"):
+            yield from inert_inside(self, group, situation)
+        yield from inert_normalisation(situation)
+        yield from inert_epsilons(self, situation, schedule=("epsilon_share", "epsilon_steps"))
+        if self.epsilon_steps is not None:
+            yield Inert("epsilon_share", "epsilon_steps takes its place")
+        if self.greedy_ticks is None:
+            yield Inert("exploring_ticks", "greedy_ticks is not set")
+        if self.batch_size * self.minibatches == 1:
+            reason = "a draw holds one transition, whose weight is always 1"
+            yield from inert("replay.importance_start", "replay.importance_end", because=reason)
+        if self.batch_size == 1:
+            yield Inert("reduction", "batch_size is 1")
+        if self.gamma == 0:
+            yield from inert(
+                "n_step", "double", "target_updates", "target_blend", "rewards.end_at_lost_life", because=NO_BOOTSTRAP
+            )
+        if self.target_updates == 1 and self.target_blend == 1:
+            yield Inert("double", "the target is always the online network")
+
+    def draws_outputs(self, situation: Situation) -> bool:
+        return False

@@ -11,6 +11,7 @@ from importlib.metadata import EntryPoint
 from typing import Any, Literal, TypeVar, dataclass_transform
 
 from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.migrations import refuse_renamed
 from jaxdaw.settings.numerals import check_list, read_number
 from jaxdaw.settings.spellings import canonical, respelt
 
@@ -25,10 +26,11 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 def setting(
     default: T, help: str, *, traced: bool = False, kinds: Callable[[], dict] | None = None, **bounds: float
 ) -> T:
-    """A documented field. `bounds` are `at_least`, `above`, `at_most` and `below`.
+    """Declares a field of a settings class, with its help text.
 
-    Floats always enter the compiled program as arguments. `traced` asks the same for a period. `kinds` lists
-    the groups that the field may hold, where its type cannot because other packages add to them.
+    The bounds are `at_least`, `above`, `at_most` and `below`. Floats always enter the compiled program as arguments,
+    and `traced` asks the same for a period. `kinds` lists the groups that the field may hold, where its type cannot
+    because other packages add to them.
     """
     metadata = {"help": help, "traced": traced, "kinds": kinds, "bounds": bounds}
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
@@ -39,7 +41,7 @@ def default_of(field: dataclasses.Field) -> Any:
 
 
 def settings_in(group: Any) -> list[dataclasses.Field]:
-    """A field that takes no part in comparisons is a note about the settings, and not one of them."""
+    """The fields of `group` that are settings. One that takes no part in comparisons is only a note about them."""
     return [field for field in dataclasses.fields(group) if field.compare]
 
 
@@ -49,17 +51,20 @@ def settings_class(cls: type[T]) -> type[T]:
 
     def convert_fields(self: Any) -> None:
         for field in settings_in(self):
-            default = default_of(field)
-            object.__setattr__(self, field.name, _read(cls, field, getattr(self, field.name), field.name, default))
+            value = _read(cls, field, getattr(self, field.name), name=field.name, held=default_of(field))
+            object.__setattr__(self, field.name, value)
         if hasattr(self, "check"):
             self.check()
 
     setattr(cls, "__post_init__", convert_fields)  # noqa: B010
     made: Any = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-    fields, plain_init = made.__dataclass_fields__, made.__init__
+    fields = made.__dataclass_fields__
+    plain_init = made.__init__
 
     @functools.wraps(plain_init)
     def init(self: Any, **values: Any) -> None:
+        for name in values.keys() - fields.keys():
+            refuse_renamed(cls, name)
         plain_init(self, **once_each((respelt(name, fields), value) for name, value in values.items()))
 
     made.__init__ = init
@@ -74,8 +79,9 @@ def updated(current: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     values = {}
     for name, value in _nested(changes, prefix, fields).items():
         if name not in fields:
+            refuse_renamed(type(current), name, prefix)
             raise unknown("setting", prefix + name, (prefix + path for path, _, _ in walk(current)))
-        values[name] = _read(type(current), fields[name], value, prefix + name, getattr(current, name))
+        values[name] = _read(type(current), fields[name], value, name=prefix + name, held=getattr(current, name))
     return dataclasses.replace(typing.cast(Any, current), **values)
 
 
@@ -92,7 +98,8 @@ def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field,
 def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, list[str], str]]:
     """The dotted name, the choices and the value of each `kind` that picks between groups."""
     for field in settings_in(group):
-        if dataclasses.is_dataclass(value := getattr(group, field.name)):
+        value = getattr(group, field.name)
+        if dataclasses.is_dataclass(value):
             if kinds := kinds_of(type(group), field.name):
                 yield f"{prefix}{field.name}.kind", list(kinds), getattr(value, "kind")  # noqa: B009
             yield from switchable(value, f"{prefix}{field.name}.")
@@ -101,39 +108,51 @@ def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, list[str], s
 def with_kind(group: T, name: str, kind: str, prefix: str = "") -> T:
     """`group` with the dotted field `name` switched, and unchecked, since other changes may yet make it fit."""
     head, _, rest = name.partition(".")
-    held, result, cls = getattr(group, head), copy.copy(group), typing.cast(Any, type(group))
+    held = getattr(group, head)
     if rest:
-        object.__setattr__(result, head, with_kind(held, rest, kind, f"{prefix}{head}."))
+        switched = with_kind(held, rest, kind, f"{prefix}{head}.")
     else:
-        object.__setattr__(result, head, _read(cls, cls.__dataclass_fields__[head], kind, prefix + head, held))
+        cls: Any = type(group)
+        switched = _read(cls, cls.__dataclass_fields__[head], kind, name=prefix + head, held=held)
+    result = copy.copy(group)
+    object.__setattr__(result, head, switched)
     return result
 
 
 def plain(value: Any) -> Any:
     """Settings as the dicts and lists that YAML and JSON can hold."""
     if dataclasses.is_dataclass(value):
-        entries = {field.name: plain(getattr(value, field.name)) for field in settings_in(value)}
-        for name in [name for name in entries if kinds_of(type(value), name)]:
-            entries[name] = {"kind": getattr(value, name).kind, **entries[name]}
+        entries = {}
+        for field in settings_in(value):
+            held = getattr(value, field.name)
+            if kinds_of(type(value), field.name):
+                entries[field.name] = {"kind": held.kind, **plain(held)}
+            else:
+                entries[field.name] = plain(held)
         return entries
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    return value
 
 
 def dotted(values: Mapping[str, Any], prefix: str = "", whole: str | None = None) -> Iterator[tuple[str, Any]]:
-    """The entries of nested mappings. One whose key is `whole` stays a mapping."""
+    """The entries of nested mappings, by dotted name. One whose key is `whole` stays a mapping."""
     for key, value in values.items():
-        nested = isinstance(value, Mapping) and key != whole
-        yield from dotted(value, f"{prefix}{key}.", whole) if nested else [(f"{prefix}{key}", value)]
+        if isinstance(value, Mapping) and key != whole:
+            yield from dotted(value, f"{prefix}{key}.", whole)
+        else:
+            yield f"{prefix}{key}", value
 
 
 def own_spelling(group: Any, name: str) -> str:
-    """A dotted name as `walk` gives it, as far as it names a setting."""
+    """A dotted name in the spelling that `walk` gives it, as far as it names a setting."""
     if not dataclasses.is_dataclass(group):
         return name
     head, dot, rest = name.partition(".")
-    return (head := respelt(head, vars(group))) + dot + own_spelling(getattr(group, head, None), rest)
+    head = respelt(head, vars(group))
+    return head + dot + own_spelling(getattr(group, head, None), rest)
 
 
 def once_each(entries: Iterable[tuple[str, T]], prefix: str = "") -> dict[str, T]:
@@ -148,7 +167,8 @@ def once_each(entries: Iterable[tuple[str, T]], prefix: str = "") -> dict[str, T
 
 def take(values: dict[str, Any], *names: str) -> dict[str, Any]:
     """Removes the entries called `names`, in any spelling, and returns them."""
-    return once_each((canonical(key), values.pop(key)) for key in list(values) if canonical(key) in names)
+    keys = [key for key in values if canonical(key) in names]
+    return once_each((canonical(key), values.pop(key)) for key in keys)
 
 
 def _given_twice(name: str) -> InputError:
@@ -160,16 +180,24 @@ def _nested(changes: Mapping[str, Any], prefix: str, known: Container[str] = ())
     nested: dict[str, Any] = {}
     for key, value in changes.items():
         head, _, rest = str(key).strip().partition(".")
-        name, value = respelt(canonical(head), known), {rest: value} if rest else value
+        name = respelt(canonical(head), known)
+        entry = {rest: value} if rest else value
         if name in nested:
-            # A group's kind may be given by itself, beside its other settings.
-            value, nested[name] = ({"kind": x} if isinstance(x, str) else x for x in (value, nested[name]))
-            groups = isinstance(value, Mapping) and isinstance(nested[name], Mapping)
-            if not groups or value.keys() & nested[name].keys():
-                raise _given_twice(prefix + name + f".{canonical(rest)}" * bool(rest))
-            value = {**nested[name], **value}
-        nested[name] = value
+            earlier = _as_group(nested[name])
+            later = _as_group(entry)
+            if earlier is None or later is None or earlier.keys() & later.keys():
+                repeated = f"{name}.{canonical(rest)}" if rest else name
+                raise _given_twice(prefix + repeated)
+            entry = {**earlier, **later}
+        nested[name] = entry
     return nested
+
+
+def _as_group(value: Any) -> Mapping[str, Any] | None:
+    """`value` as a group's entries, if it can be that. A group's kind may be given alone, beside its other settings."""
+    if isinstance(value, str):
+        return {"kind": value}
+    return value if isinstance(value, Mapping) else None
 
 
 _hints = functools.cache(typing.get_type_hints)
@@ -191,22 +219,25 @@ def _group(kinds: Mapping[str, Any], wanted: Any, name: str) -> type:
     raise unknown(f"{name}.kind", wanted, kinds)
 
 
-def _read(cls: type, field: dataclasses.Field, value: Any, name: str, held: Any) -> Any:
-    hint, kinds = _hints(cls)[field.name], kinds_of(cls, field.name)
+def _read(cls: type, field: dataclasses.Field, value: Any, *, name: str, held: Any) -> Any:
+    """`value` as the new value of a field that so far holds `held`. Errors call the field `name`."""
+    kinds = kinds_of(cls, field.name)
     if kinds and isinstance(value, str | None):
         value = {"kind": value}
     if dataclasses.is_dataclass(held) and isinstance(value, Mapping):
         changes = _nested(value, f"{name}.")
         if kinds and "kind" in changes:
             group = _group(kinds, changes.pop("kind"), name)
-            held = held if isinstance(held, group) else group()
+            if not isinstance(held, group):
+                held = group()
         return updated(held, changes, f"{name}.")
     if kinds:
         if not isinstance(value, _group(kinds, getattr(value, "kind", value), name)):
             raise InputError(f"{name} is {value!r}, but must be a kind's name, its settings, or a group of values.")
         return value
-    converted = convert(hint, value, name)
-    for number in converted if isinstance(converted, tuple) else [converted]:
+    converted = convert(_hints(cls)[field.name], value, name)
+    numbers = converted if isinstance(converted, tuple) else [converted]
+    for number in numbers:
         for relation, bound in field.metadata["bounds"].items():
             if number is not None and not _BOUNDS[relation](number, bound):
                 raise InputError(f"{name} is {value!r}, but must be {relation.replace('_', ' ')} {bound}.")
@@ -215,27 +246,43 @@ def _read(cls: type, field: dataclasses.Field, value: Any, name: str, held: Any)
 
 def convert(hint: Any, value: Any, name: str) -> Any:
     """`value` as the type `hint`. Text is parsed, since flags and YAML's `1e-4` arrive as text."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    word = canonical(value) if isinstance(value, str) else None
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
+    word = canonical(value) if isinstance(value, str) else ""
     if origin in (types.UnionType, typing.Union):
-        return None if value is None or word in ("none", "null") else convert(arguments[0], value, name)
+        if value is None or word in ("none", "null"):
+            return None
+        return convert(arguments[0], value, name)
     if origin is Literal:
-        if (word := respelt(word or "", arguments)) not in arguments:
+        choice = respelt(word, arguments)
+        if choice not in arguments:
             raise InputError(f"{name} is {value!r}, but must be one of: {', '.join(arguments)}.")
-        return word
+        return choice
     if origin is tuple:
-        if isinstance(value, str) and arguments[0] is not str:
-            check_list(value, name)
-        items = value.strip("[]()").replace(",", " ").split() if isinstance(value, str) else value
-        items = items if isinstance(items, list | tuple) else [items]
-        return tuple(convert(arguments[0], item, name) for item in items)
+        return _convert_items(arguments[0], value, name)
     if hint is bool:
-        if not isinstance(value, bool) and word not in _TRUTH:
+        if isinstance(value, bool):
+            return value
+        if word not in _TRUTH:
             raise InputError(f"{name} is {value!r}, but must be true or false.")
-        return value if word is None else _TRUTH[word]
+        return _TRUTH[word]
     if hint in (int, float):
         return read_number(hint, value, name)
-    if hint is not Any and not isinstance(value, origin or hint):
+    expected = hint if origin is None else origin
+    if hint is not Any and not isinstance(value, expected):
         kind = "text" if hint is str else "a group of names and values"
         raise InputError(f"{name} is {value!r}, but must be {kind}.")
     return value
+
+
+def _convert_items(hint: Any, value: Any, name: str) -> tuple[Any, ...]:
+    """A list, text with commas or a single value, as a tuple of the type `hint`."""
+    if isinstance(value, str):
+        if hint is not str:
+            check_list(value, name)
+        items = value.strip("[]()").replace(",", " ").split()
+    elif isinstance(value, list | tuple):
+        items = value
+    else:
+        items = [value]
+    return tuple(convert(hint, item, name) for item in items)

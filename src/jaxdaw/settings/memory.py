@@ -11,6 +11,7 @@ CHUNK_STEPS = 32
 SIZES = "the sizes under agent.memory"
 STATE_HINTS = dict.fromkeys(("carry", "earlier", ".memory"), SIZES)
 _HOME = "jaxdaw.networks.memory"
+_TINY_CHUNKS = {"chunk_steps": None}
 
 
 def _size(default: int, text: str) -> int:
@@ -22,16 +23,18 @@ def _layers(default: int) -> int:
 
 
 def _longest() -> int:
-    return setting(500, "Steps that the slowest head remembers for, at first.", at_least=2, at_most=2**24)
+    return setting(500, "Steps that the slowest head remembers for, before any learning.", at_least=2, at_most=2**24)
 
 
 def _chunk() -> int | None:
-    text = f"Steps that learning takes in one product, which changes only the speed. Unset is up to {CHUNK_STEPS}."
+    text = f"Steps that learning computes in one matrix product. Only the speed changes. Unset is up to {CHUNK_STEPS}."
     return setting(None, text, at_least=2, at_most=1024)
 
 
 def _dropout() -> float | None:
-    return setting(None, "Dropout in the readout, while learning Q-values.", above=0, below=1)
+    return setting(
+        None, "The rate of dropout in the layers that read the state, while learning Q-values.", above=0, below=1
+    )
 
 
 @settings_class
@@ -44,25 +47,27 @@ class NoMemory:
 
 @settings_class
 class FFM:
-    """Fast and Forgetful Memory: fading, turning traces."""
+    """Fast and Forgetful Memory, which keeps traces of its input that decay and oscillate."""
 
     kind: ClassVar[str] = "ffm"
     implementation: ClassVar[str] = f"{_HOME}.ffm:FFM"
 
-    traces: int = _size(16, "Rates of fading.")
-    contexts: int = _size(4, "Periods of turning.")
-    outputs: int | None = setting(None, "Width of the output, if not that of the input.", at_least=1, at_most=2**16)
+    traces: int = _size(16, "Traces of the input, each of which decays at its own rate.")
+    contexts: int = _size(4, "Periods with which each trace oscillates, which encode the time since an input.")
+    outputs: int | None = setting(
+        None, "Width of the output. Unset is the width of the input.", at_least=1, at_most=2**16
+    )
 
 
 @settings_class
 class SFFM:
-    """A simplified FFM, which writes an outer product."""
+    """A simplified FFM, which adds an outer product to its state at each step."""
 
     kind: ClassVar[str] = "sffm"
     implementation: ClassVar[str] = f"{_HOME}.ffm:SFFM"
 
-    traces: int = _size(8, "Rates of fading.")
-    contexts: int = _size(8, "Periods of turning.")
+    traces: int = _size(8, "Traces of the input, each of which decays at its own rate.")
+    contexts: int = _size(8, "Periods with which each trace oscillates, which encode the time since an input.")
     dropout: float | None = _dropout()
 
 
@@ -73,8 +78,8 @@ class NSFFM:
     kind: ClassVar[str] = "nsffm"
     implementation: ClassVar[str] = f"{_HOME}.ffm:NSFFM"
 
-    traces: int = _size(8, "Rates of fading.")
-    contexts: int = _size(8, "Periods of turning.")
+    traces: int = _size(8, "Traces of the input, each of which decays at its own rate.")
+    contexts: int = _size(8, "Periods with which each trace oscillates, which encode the time since an input.")
     layers: int = _layers(2)
     dropout: float | None = _dropout()
 
@@ -111,9 +116,14 @@ class LRU:
 
     size: int = _size(32, "Complex numbers in each layer's state.")
     layers: int = _layers(1)
-    min_radius: float = setting(0.9, "The least share of a state kept a step, at first.", at_least=0, at_most=1)
-    max_radius: float = setting(1.0, "The greatest such share.", above=0, at_most=1)
-    max_phase: float = setting(6.28, "The fastest turning at first, in radians a step.", above=0)
+    min_radius: float = setting(
+        0.9,
+        "The least initial radius of an eigenvalue: the share of a state that survives a step.",
+        at_least=0,
+        at_most=1,
+    )
+    max_radius: float = setting(1.0, "The greatest initial radius of an eigenvalue.", above=0, at_most=1)
+    max_phase: float = setting(6.28, "The greatest initial phase of an eigenvalue, in radians a step.", above=0)
 
     def check(self) -> None:
         if self.min_radius > self.max_radius:
@@ -128,9 +138,9 @@ class S5:
     implementation: ClassVar[str] = f"{_HOME}.state_space:s5"
 
     size: int = setting(64, "Real numbers in each layer's state.", at_least=2, at_most=4096)
-    blocks: int = _size(1, "Copies of the HiPPO matrix that share the state.")
+    blocks: int = _size(1, "Blocks that the state is split into. Each starts from its own HiPPO matrix.")
     layers: int = _layers(1)
-    clamp: bool = setting(True, "Keep the recurrence stable as it learns.")
+    clamp: bool = setting(True, "Clamp the eigenvalues, which keeps the recurrence stable as it learns.")
 
     def check(self) -> None:
         if self.size % (2 * self.blocks):
@@ -159,7 +169,7 @@ class LSTM:
 
 @settings_class
 class MinGRU:
-    """A GRU whose gates see only the input, so that it can be scanned."""
+    """A GRU whose gates see only the input, so that all steps can be computed in parallel."""
 
     kind: ClassVar[str] = "mingru"
     implementation: ClassVar[str] = f"{_HOME}.gated:MinGRU"
@@ -169,11 +179,11 @@ class MinGRU:
 
 @settings_class
 class Mamba2:
-    """A stack of Mamba-2 layers: a matrix of keys and values that fades as the input says."""
+    """A stack of Mamba-2 layers: a matrix of keys and values whose decay depends on the input."""
 
     kind: ClassVar[str] = "mamba2"
     implementation: ClassVar[str] = f"{_HOME}.mamba2:mamba2"
-    tiny: ClassVar[dict[str, Any]] = {"chunk_steps": None}
+    tiny: ClassVar[dict[str, Any]] = _TINY_CHUNKS
 
     heads: int = _size(4, "Heads, each with its own decay.")
     keys: int = _size(16, "Size of a key. A layer's state has heads x keys x values numbers.")
@@ -185,11 +195,11 @@ class Mamba2:
 
 @settings_class
 class GatedDeltaNet:
-    """A stack of Gated DeltaNet layers, which overwrite what a key held."""
+    """A stack of Gated DeltaNet layers, which overwrite the value that was stored under a key."""
 
     kind: ClassVar[str] = "gated-deltanet"
     implementation: ClassVar[str] = f"{_HOME}.deltanet:gated_deltanet"
-    tiny: ClassVar[dict[str, Any]] = Mamba2.tiny
+    tiny: ClassVar[dict[str, Any]] = _TINY_CHUNKS
 
     heads: int = _size(4, "Heads, each with its own keys and decay.")
     keys: int = _size(16, "Size of a key. A layer's state has heads x keys x values numbers.")
@@ -205,25 +215,37 @@ class Attention:
 
     kind: ClassVar[str] = "attention"
     implementation: ClassVar[str] = f"{_HOME}.window:attention"
-    tiny: ClassVar[dict[str, Any]] = Mamba2.tiny | {"window_steps": 2}
+    tiny: ClassVar[dict[str, Any]] = _TINY_CHUNKS | {"window_steps": 2}
 
     window_steps: int = setting(128, "Steps that a layer sees, the present one included.", at_least=2, at_most=2**16)
-    heads: int = _size(2, "Heads.")
+    heads: int = _size(2, "Attention heads in each layer.")
     size: int = _size(16, "Size of a head's keys and values. A layer caches 2 x heads x size numbers a step.")
     layers: int = _layers(2)
     chunk_steps: int | None = _chunk()
 
 
 _BUILT_IN = (
-    *(FFM, SFFM, NSFFM, LinearAttention, StackedLinearAttention, LRU, S5, GRU, LSTM, MinGRU),
-    *(Mamba2, GatedDeltaNet, Attention),
+    FFM,
+    SFFM,
+    NSFFM,
+    LinearAttention,
+    StackedLinearAttention,
+    LRU,
+    S5,
+    GRU,
+    LSTM,
+    MinGRU,
+    Mamba2,
+    GatedDeltaNet,
+    Attention,
 )
 
 
 def check_sequence(memory: Any, steps: int, name: str, *, from_blank: bool) -> None:
-    """For learning on sequences of `steps`, which the setting `name` decides."""
-    if isinstance(memory, Mamba2 | GatedDeltaNet | Attention) and (memory.chunk_steps or 0) > steps:
-        raise InputError(f"memory.chunk_steps is {memory.chunk_steps}, but must be at most {name} = {steps}.")
+    """Refuses a memory that cannot learn from sequences of `steps` steps. `name` is the setting that decides those."""
+    chunk = memory.chunk_steps if isinstance(memory, Mamba2 | GatedDeltaNet | Attention) else None
+    if chunk is not None and chunk > steps:
+        raise InputError(f"memory.chunk_steps is {chunk}, but must be at most {name} = {steps}.")
     if isinstance(memory, Attention) and from_blank and memory.window_steps > steps:
         raise InputError(
             f"memory.window_steps is {memory.window_steps}, but must be at most {name} = {steps}, or the policy would "
@@ -232,20 +254,22 @@ def check_sequence(memory: Any, steps: int, name: str, *, from_blank: bool) -> N
 
 
 def working_floats(memory: Any) -> int:
-    """Roughly what learning keeps of each step, for the models where that can dwarf the layers around them."""
+    """Roughly how many floats learning keeps for each step, in the models where they can dwarf the other layers'."""
     if not isinstance(memory, Mamba2 | GatedDeltaNet | Attention):
         return 0
-    chunk = memory.chunk_steps or CHUNK_STEPS
+    chunk = CHUNK_STEPS if memory.chunk_steps is None else memory.chunk_steps
     if isinstance(memory, Attention):
-        own = (memory.window_steps + chunk) * (1 + memory.size / chunk) + 4 * memory.size
+        per_head = (memory.window_steps + chunk) * (1 + memory.size / chunk) + 4 * memory.size
     else:
-        own = memory.keys * memory.values / chunk + 2 * (chunk + memory.keys + memory.values)
-    return int(4 * memory.layers * memory.heads * own)
+        per_head = memory.keys * memory.values / chunk + 2 * (chunk + memory.keys + memory.values)
+    return int(4 * memory.layers * memory.heads * per_head)
 
 
 def memory_kinds() -> dict[str, Any]:
     """Each kind's settings class, or the entry point that loads it, so that only a model in use is imported."""
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)} | {m.kind: m for m in _BUILT_IN}
+    registered = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    built_in = {model.kind: model for model in _BUILT_IN}
+    return registered | built_in
 
 
 def optional_memory_kinds() -> dict[str, Any]:

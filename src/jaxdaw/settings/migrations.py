@@ -8,19 +8,26 @@ from jaxdaw.errors import InputError
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
+RENAMED_SETTINGS = {"iql": {"greed": "inverse_temperature"}}
+"""For each agent, the names that earlier releases gave its settings, and the names that they have in this one."""
+
+# Format 1 had no stamp, but lists every setting. Nobody would write these three together by hand.
+_ALWAYS_STORED = {"python_objects", "outputs_at_evaluations", "wandb_tags"}
+
 
 class Formats(NamedTuple):
-    """One kind of stored thing. The first migration turns format 1 into format 2, and so on."""
+    """The formats of one kind of stored thing. The first migration turns format 1 into format 2, and so on."""
 
     migrations: tuple[Migration, ...] = ()
 
     @property
     def stamp(self) -> dict[str, Any]:
-        """What each stored thing says of itself."""
+        """The entries by which a stored thing gives its format and the release that wrote it."""
         return {"format": len(self.migrations) + 1, "release": jaxdaw.__version__}
 
     def refuse_newer(self, stored: Mapping[str, Any], name: object) -> None:
-        if isinstance(found := stored.get("format"), int) and found > self.stamp["format"]:
+        found = stored.get("format")
+        if isinstance(found, int) and found > self.stamp["format"]:
             writer = f"jaxdaw {stored['release']}" if "release" in stored else "a newer jaxdaw"
             raise InputError(
                 f"{name} has format {found}, written by {writer}. This is jaxdaw {jaxdaw.__version__}, which reads "
@@ -28,9 +35,10 @@ class Formats(NamedTuple):
             )
 
     def upgraded(self, stored: Mapping[str, Any], name: object) -> dict[str, Any]:
-        """`stored` in today's format, without its stamp."""
+        """`stored` in the current format, without its stamp."""
         self.refuse_newer(stored, name)
-        if type(found := stored.get("format", 1)) is not int or found < 1:
+        found = stored.get("format", 1)
+        if type(found) is not int or found < 1:
             raise InputError(f"{name} has format {found!r}, but that must be a whole number from 1.")
         values = {key: value for key, value in stored.items() if key not in self.stamp}
         for migrate in self.migrations[found - 1 :]:
@@ -43,8 +51,15 @@ def _from_config_format_1(values: dict[str, Any]) -> dict[str, Any]:
     agent = values.get("agent")
     if not isinstance(agent, Mapping) or agent.get("name") != "iql":
         return values
-    renamed = {"inverse_temperature" if name == "greed" else name: value for name, value in agent.items()}
-    return values | {"agent": renamed}
+    upgraded = dict(values)
+    upgraded["agent"] = _with_key_renamed(agent, "greed", "inverse_temperature")
+    if isinstance(values.get("on_host"), Mapping):
+        upgraded["on_host"] = _with_key_renamed(values["on_host"], "agent.greed", "agent.inverse_temperature")
+    return upgraded
+
+
+def _with_key_renamed(values: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {new if name == old else name: value for name, value in values.items()}
 
 
 CONFIGS = Formats((_from_config_format_1,))
@@ -53,6 +68,15 @@ SWEEPS = Formats()
 
 
 def upgraded_config(values: Mapping[str, Any]) -> dict[str, Any]:
-    """What people write has no stamp, and is in today's format. Format 1 had none either, but lists every setting."""
-    stored = "format" in values or {"python_objects", "outputs_at_evaluations", "wandb_tags"} <= values.keys()
-    return CONFIGS.upgraded(values if stored else {**values, "format": CONFIGS.stamp["format"]}, "The config")
+    """A config's values in the current format. What people write has no stamp, and is taken to be current."""
+    is_stored = "format" in values or values.keys() >= _ALWAYS_STORED
+    if not is_stored:
+        values = {**values, "format": CONFIGS.stamp["format"]}
+    return CONFIGS.upgraded(values, "The config")
+
+
+def refuse_renamed(settings: type, name: str, prefix: str = "") -> None:
+    """Tells a user who gives a setting of the class `settings` by an earlier name what it is called."""
+    renamed = RENAMED_SETTINGS.get(getattr(settings, "name", ""), {})
+    if name in renamed:
+        raise InputError(f"{prefix}{name} has been renamed. Write {prefix}{renamed[name]}, with the same value.")

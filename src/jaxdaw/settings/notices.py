@@ -1,9 +1,9 @@
-"""Tells users of the values that they chose in vain."""
+"""Warns users of the values that they chose and that have no effect."""
 
 import functools
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -14,17 +14,17 @@ from jaxdaw.settings.fields import default_of, own_spelling, walk
 from jaxdaw.settings.sources import build_config, presets
 from jaxdaw.settings.sweeps import Values, own_settings
 
-# What the converters write whether or not it matters, by agent.
+# Patterns of the settings that the converters write whether or not they matter, by agent.
 _CONVERTED = {
-    "ppo": "*.vote_rate",
-    "distil": "*.vote_rate",
-    "tandem": "*.day_steps",
-    "recurrent-dqn": "*.curve *.normalise_observations *.epsilon_share",
+    "ppo": ("*.vote_rate",),
+    "distil": ("*.vote_rate",),
+    "tandem": ("*.day_steps",),
+    "recurrent-dqn": ("*.curve", "*.normalise_observations", "*.epsilon_share"),
 }
 
 
 class Checked(NamedTuple):
-    """A point of a sweep, and why each of its inert settings is so."""
+    """A point of a sweep, with the reason why each of its inert settings has no effect."""
 
     values: Values
     config: Config
@@ -32,36 +32,70 @@ class Checked(NamedTuple):
 
 
 def warn_of_choices(config: Config, inert: Mapping[str, str]) -> None:
-    _warn({name: reason for name, reason in inert.items() if _is_chosen(config, name)}, "{} {} no effect: {}.")
+    _warn(_messages(_chosen_among(config, inert)))
 
 
 def warn_of_inert_points(points: Sequence[Checked]) -> None:
-    """Names what a sweep varies in vain. What it holds fixed need only matter at one point."""
-    tried, varied, unused, used = defaultdict(set), {}, {}, set()
-    for values, config, inert in points:
-        held, own = values_of(config), own_settings(values)
-        for name in inert.keys() & {own_spelling(config, key) + end for key in own for end in ("", ".kind")}:
+    """Warns of what a sweep varies to no effect. What it holds fixed need only matter at one point."""
+    varied = _varied_while_inert(points)
+    _warn(
+        [
+            f"The sweep varies {', '.join(names)} at points where that has no effect: {reason}."
+            for reason, names in _by_reason(varied)
+        ]
+    )
+    unused = {}
+    used = set()
+    for point in points:
+        unused |= _chosen_among(point.config, point.inert)
+        used |= point.config.chosen.keys() - point.inert.keys()
+    never_used = {name: reason for name, reason in unused.items() if name not in used and name not in varied}
+    _warn(_messages(never_used))
+
+
+def _varied_while_inert(points: Sequence[Checked]) -> dict[str, str]:
+    """The settings that take several values among the points where they are inert, each with the reason."""
+    tried = defaultdict(set)
+    reasons = {}
+    for point in points:
+        held = values_of(point.config)
+        swept = {own_spelling(point.config, key) for key in own_settings(point.values)}
+        swept |= {f"{name}.kind" for name in swept}
+        for name in swept & point.inert.keys():
             tried[name].add(held[name])
-            varied[name] = inert[name]
-        unused |= {name: reason for name, reason in inert.items() if _is_chosen(config, name)}
-        used |= config.chosen.keys() - inert.keys()
-    varied = {name: reason for name, reason in sorted(varied.items()) if len(tried[name]) > 1}
-    _warn(varied, "The sweep varies {} at points where that {} no effect: {}.", verb="has")
-    _warn({name: why for name, why in unused.items() if name not in {*used, *varied}}, "{} {} no effect: {}.")
+            reasons[name] = point.inert[name]
+    return {name: reason for name, reason in sorted(reasons.items()) if len(tried[name]) > 1}
 
 
-def _warn(inert: Mapping[str, str], form: str, verb: str | None = None) -> None:
+def _by_reason(inert: Mapping[str, str]) -> Iterator[tuple[str, list[str]]]:
     for reason in dict.fromkeys(inert.values()):
-        names = [name for name in inert if inert[name] == reason]
-        message = form.format(", ".join(names), verb or ("has" if len(names) == 1 else "have"), reason)
+        yield reason, [name for name in inert if inert[name] == reason]
+
+
+def _messages(inert: Mapping[str, str]) -> list[str]:
+    messages = []
+    for reason, names in _by_reason(inert):
+        verb = "has" if len(names) == 1 else "have"
+        messages.append(f"{', '.join(names)} {verb} no effect: {reason}.")
+    return messages
+
+
+def _warn(messages: Sequence[str]) -> None:
+    for message in messages:
         warnings.warn(message, RunWarning, stacklevel=5)
 
 
+def _chosen_among(config: Config, inert: Mapping[str, str]) -> dict[str, str]:
+    return {name: reason for name, reason in inert.items() if _is_chosen(config, name)}
+
+
 def _is_chosen(config: Config, name: str) -> bool:
-    """A stored config does not say where a value came from. It is the user's if jaxdaw never gives it."""
-    if (typed := config.chosen.get(name)) is not False:
-        return bool(typed)
-    if any(fnmatchcase(name, pattern) for pattern in _CONVERTED.get(config.agent.name, "").split()):
+    if name not in config.chosen:
+        return False
+    if config.chosen[name]:
+        return True
+    # A stored config does not say where a value came from. It is the user's if jaxdaw never gives it.
+    if any(fnmatchcase(name, pattern) for pattern in _CONVERTED.get(config.agent.name, ())):
         return False
     value = values_of(config)[name]
     defaults = [default_of(field) for path, field, _ in walk(config) if path == name]
@@ -70,9 +104,11 @@ def _is_chosen(config: Config, name: str) -> bool:
 
 @functools.cache
 def _preset_values() -> dict[tuple[str, str], list[Any]]:
-    found, configs = defaultdict(list), [build_config(name) for name in presets()]
-    tiny = [build_config(name, {"debug": True}) for name in presets() if "/" not in name]
-    for config in configs + tiny:
+    """The values that presets and `--debug` give, by the names of the agent and the setting."""
+    configs = [build_config(name) for name in presets()]
+    configs += [build_config(name, {"debug": True}) for name in presets() if "/" not in name]
+    found = defaultdict(list)
+    for config in configs:
         for name, value in values_of(config).items():
             found[config.agent.name, name].append(value)
     return found

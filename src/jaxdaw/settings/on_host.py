@@ -9,16 +9,24 @@ from jaxdaw.settings.fields import dotted, own_spelling, updated
 from jaxdaw.settings.spellings import canonical
 
 
-def outlasting(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of `on_host` after a later layer, whose own values hold on any environment."""
-
-    def named(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {own_spelling(config, canonical(name)): value for name, value in dotted(values)}
-
-    given, own = named(changes), "on_host."
-    kept = {k: v for k, v in named(config.on_host).items() if not any(f"{k}.".startswith(f"{x}.") for x in given)}
-    return kept | named({name.removeprefix(own): value for name, value in given.items() if name.startswith(own)})
+def on_host_after(config: Config, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of `on_host` once `changes` apply. A value in `changes` holds on any environment, so it wins."""
+    given = _by_dotted_name(config, changes)
+    kept = {}
+    for name, value in _by_dotted_name(config, config.on_host).items():
+        is_overridden = any(name == other or name.startswith(f"{other}.") for other in given)
+        if not is_overridden:
+            kept[name] = value
+    added = {name.removeprefix("on_host."): value for name, value in given.items() if name.startswith("on_host.")}
+    return kept | _by_dotted_name(config, added)
 
 
 def settled(config: Config, *, on_host: bool) -> Config:
-    return dataclasses.replace(updated(config, config.on_host) if on_host else config, on_host={})
+    """`config` with its `on_host` values applied or dropped, once the kind of environment is known."""
+    if on_host:
+        config = updated(config, config.on_host)
+    return dataclasses.replace(config, on_host={})
+
+
+def _by_dotted_name(config: Config, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {own_spelling(config, canonical(name)): value for name, value in dotted(values)}

@@ -1,11 +1,13 @@
 """Settings of PQN."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from jaxdaw.errors import InputError
+from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside
 from jaxdaw.settings.fields import setting, settings_class
-from jaxdaw.settings.groups import Network, Optimiser, Rewards
-from jaxdaw.settings.shared import shared
+from jaxdaw.settings.groups import Network, Optimiser, Rewards, inert_in_network
+from jaxdaw.settings.shared import NO_BOOTSTRAP, inert_epsilons, inert_normalisation, shared
 
 _OPTIMISER = Optimiser(kind="radam", learning_rate=1e-3, final_rate_share=0, max_gradient_norm=10)
 
@@ -21,21 +23,24 @@ class PQN:
     often_changed: ClassVar[str] = "envs gamma q_lambda epsilon_share network.hidden optimiser.learning_rate"
     tiny: ClassVar[dict[str, Any]] = {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2}
     memory_hints: ClassVar[dict[str, str]] = {"rollout": "agent.rollout_ticks", "working": "agent.rollout_ticks"}
+    has_replay: ClassVar[bool] = False
 
     envs: int = shared("envs", 32)
-    rollout_ticks: int = setting(16, "Ticks collected for each round of updates.", at_least=1, at_most=2**20)
-    epochs: int = setting(4, "Passes over each rollout.", at_least=1, at_most=10_000)
-    minibatches: int = setting(8, "Minibatches in a pass, one update each.", at_least=1)
+    rollout_ticks: int = shared("rollout_ticks", 16)
+    epochs: int = shared("epochs", 4)
+    minibatches: int = setting(8, "Minibatches in a pass over the rollout. Each makes one update.", at_least=1)
     gamma: float = shared("gamma", 0.99)
-    q_lambda: float = setting(0.65, "0 bootstraps after one step, and 1 at the rollout's end.", at_least=0, at_most=1)
-    rewards: Rewards = setting(Rewards(), "What is learned from.")
-    duelling: bool = setting(False, "Split Q into a state value and advantages.")
+    q_lambda: float = setting(
+        0.65, "The lambda of Q(lambda). 0 bootstraps after one step, and 1 at the rollout's end.", at_least=0, at_most=1
+    )
+    rewards: Rewards = setting(Rewards(), "How rewards are changed for learning.")
+    duelling: bool = shared("duelling", False)
     epsilon_start: float = shared("epsilon_start", 1.0)
     epsilon_end: float = shared("epsilon_end", 0.05)
     epsilon_share: float = shared("epsilon_share", 0.2)
     normalise_observations: bool = shared("normalise_observations", True)
     network: Network = setting(Network(hidden=(128, 128), layer_norm=True), "The Q-network.")
-    optimiser: Optimiser = setting(_OPTIMISER, "Its optimiser.")
+    optimiser: Optimiser = setting(_OPTIMISER, "The Q-network's optimiser.")
 
     def check(self) -> None:
         rollout = self.envs * self.rollout_ticks
@@ -43,6 +48,20 @@ class PQN:
             raise InputError(f"minibatches is {self.minibatches}, but must divide envs x rollout_ticks = {rollout}.")
         if rollout > 2**30:
             raise InputError("The rollout has over 2^30 steps. Lower envs or rollout_ticks.")
+
+    def inert_fields(self, situation: Situation) -> Iterator[Inert]:
+        yield from inert_in_network(self, "network", situation)
+        yield from inert_inside(self, "optimiser", situation)
+        yield from inert_inside(self, "rewards", situation)
+        yield from inert_normalisation(situation)
+        yield from inert_epsilons(self, situation)
+        if self.gamma == 0:
+            yield from inert("q_lambda", "rewards.end_at_lost_life", because=NO_BOOTSTRAP)
+        if self.rollout_ticks == 1:
+            yield Inert("q_lambda", "each rollout has one tick")
+
+    def draws_outputs(self, situation: Situation) -> bool:
+        return False
 
     @property
     def minibatch_steps(self) -> int:

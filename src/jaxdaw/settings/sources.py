@@ -17,7 +17,7 @@ from jaxdaw.settings.fields import convert, dotted, once_each, take, updated
 from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
 from jaxdaw.settings.migrations import upgraded_config
 from jaxdaw.settings.numerals import Written, check_option
-from jaxdaw.settings.on_host import outlasting
+from jaxdaw.settings.on_host import on_host_after
 from jaxdaw.settings.spellings import canonical, respelt
 from jaxdaw.settings.yaml_files import read_mapping
 
@@ -26,13 +26,20 @@ Source = str | os.PathLike | AgentSettings | Config
 MAX_CHAIN = 20
 
 _PRESETS = Path(__file__).parent / "presets"
-_TINY = {"steps": 32, "log_steps": 16, "eval_steps": 32}
-_TINY |= {"eval_episodes": 1, "eval_episode_steps": 8, "eval_least_steps": 0}
+# What `--debug` changes in every run.
+_TINY = {
+    "steps": 32,
+    "log_steps": 16,
+    "eval_steps": 32,
+    "eval_episodes": 1,
+    "eval_episode_steps": 8,
+    "eval_least_steps": 0,
+}
 
 
 @functools.cache
 def presets() -> dict[str, Path]:
-    """Files whose names start with an underscore are only bases for others."""
+    """The file of each preset, by its name. Files whose names start with an underscore are only bases for others."""
     found = {path.relative_to(_PRESETS).with_suffix("").as_posix(): path for path in _PRESETS.rglob("[!_]*.yaml")}
     return dict(sorted(found.items()))
 
@@ -44,22 +51,25 @@ def preset_summary(name: str) -> str:
 
 def build_config(source: Source, changes: Mapping[str, Any] | None = None) -> Config:
     """The config of a preset's name, a file or an agent's settings, with `changes` on top."""
+    if changes is None:
+        changes = {}
     if isinstance(source, str | os.PathLike):
-        config = _load(os.fspath(source), Path(), ())
+        config = _load(os.fspath(source), Path(), inside=())
     elif isinstance(source, Config):
         config = source
     elif dataclasses.is_dataclass(source) and not isinstance(source, type) and hasattr(source, "implementation"):
         _require_registered(source)
-        config = with_choices(Config(agent=type(source)()), Config(agent=source), {"agent": source})
+        defaults = Config(agent=type(source)())
+        config = with_choices(defaults, Config(agent=source), changes={"agent": source})
     else:
         raise InputError(f"Expected a preset, a YAML file or settings such as jaxdaw.DQN(), not {source!r}.")
-    _check_options(changes or {})
-    return _layer(config, changes or {})
+    _check_options(changes)
+    return _layer(config, changes)
 
 
 def load_base(name: str, folder: Path) -> Config:
-    """A preset, or a file that is named from inside `folder`."""
-    return _load(name, folder, ())
+    """The config of a preset, or of a file that is named from inside `folder`."""
+    return _load(name, folder, inside=())
 
 
 def config_from_dict(values: Mapping[str, Any]) -> Config:
@@ -68,7 +78,7 @@ def config_from_dict(values: Mapping[str, Any]) -> Config:
 
 
 def _as_stored(value: Any) -> Any:
-    """A float is never stored as -.5, so that is text, which earlier releases stored without quotes."""
+    """Reads forms such as -.5 as text. No float is stored so, and earlier releases stored such text without quotes."""
     if isinstance(value, Mapping):
         return {key: _as_stored(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -83,7 +93,7 @@ def _check_options(changes: Mapping[str, Any]) -> None:
 
 
 def _require_registered(agent: Any) -> None:
-    """A stored run finds its agent by name."""
+    """Refuses an agent that has no entry point, since a stored run finds its agent by name."""
     name = getattr(agent, "name", None)
     if name not in agent_names() or type(default_agent(name)) is not type(agent):
         raise InputError(
@@ -93,11 +103,13 @@ def _require_registered(agent: Any) -> None:
 
 
 def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
-    """`inside` holds the files whose `base` led here."""
+    """The config of a preset or a file, on top of its `base`. `inside` holds the files whose `base` led here."""
     try:
         path = _find(name, folder)
     except InputError as error:
-        raise InputError(f"{inside[-1]}, base: {error}" if inside else str(error)) from None
+        if not inside:
+            raise
+        raise InputError(f"{inside[-1]}, base: {error}") from None
     if path is None:
         return Config(agent=default_agent(name))
     if any(path.samefile(other) for other in inside):
@@ -109,7 +121,7 @@ def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
         return _memoroids_config(path, values)
     with _naming(path):
         base = convert(str | None, take(values, "base").get("base"), "base")
-    config = Config() if base is None else _load(base, path.parent, (*inside, path))
+    config = Config() if base is None else _load(base, path.parent, inside=(*inside, path))
     with _naming(path):
         config = _layer(config, values)
     if base is None and "python_objects" in values:
@@ -122,7 +134,8 @@ def _find(name: str, folder: Path) -> Path | None:
     """The file of a preset or a path, or `None` for an agent that has no preset."""
     wanted = canonical(name).replace("_", "-")
     # Listing entry points is slow, so it waits until another package's agent could be meant.
-    if (british := respelt(wanted, presets())) != wanted and wanted not in agent_names():
+    british = respelt(wanted, presets())
+    if british != wanted and wanted not in agent_names():
         wanted = british
     path = presets().get(wanted, folder / name)
     try:
@@ -157,35 +170,45 @@ def _memoroids_config(path: Path, values: Mapping[str, Any]) -> Config:
 
 
 def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
+    """`config` with one layer of `changes` on top. A layer may name another agent, or turn `debug` on."""
     changes = upgraded_config(changes)
-    agent = _take_agent(changes) or config.agent
+    agent = _take_agent(changes)
+    if agent is None:
+        agent = config.agent
     if agent is None:
         raise InputError("No agent is named. Add a line such as `base: dqn`, or `name: dqn` under `agent`.")
     if type(agent) is not type(config.agent):
-        kept = {name: typed for name, typed in config.chosen.items() if not name.startswith("agent.")}
-        config = dataclasses.replace(config, agent=agent, chosen=kept, on_host={})
+        chosen = {name: typed for name, typed in config.chosen.items() if not name.startswith("agent.")}
+        config = dataclasses.replace(config, agent=agent, chosen=chosen, on_host={})
 
-    own = {canonical(key).partition(".")[0]: value for key, value in changes.items()}
-    if convert(bool, own.get("debug", False), "debug") and not config.debug:
+    top_level = {canonical(key).partition(".")[0]: value for key, value in changes.items()}
+    if convert(bool, top_level.get("debug", False), "debug") and not config.debug:
         config = _shrunk(config)
     changed = updated(config, changes)
     if type(changed.agent) is not type(agent):
         raise InputError(f"agent is {changed.agent!r}, but must be a group of settings.")
+
     # Options belong to their environment, so they do not outlive a change of it.
-    kept = config.env_options if config.env in (None, changed.env) else {}
-    options = {**kept, **(changed.env_options if "env_options" in own else {})}
-    changed = dataclasses.replace(changed, env_options=options, on_host=outlasting(config, changes))
+    options = dict(config.env_options) if config.env in (None, changed.env) else {}
+    if "env_options" in top_level:
+        options.update(changed.env_options)
+    changed = dataclasses.replace(changed, env_options=options, on_host=on_host_after(config, changes))
+    # New entries of `on_host` are tried here, so that a mistake in one is found on any environment.
     updated(config, {name: value for name, value in changed.on_host.items() if name not in config.on_host})
     return with_choices(config, changed, changes)
 
 
 def _shrunk(config: Config) -> Config:
-    memory = getattr(getattr(config.agent, "memory", None), "tiny", {})
-    agent = {**traits(config.agent).tiny, **{f"memory.{name}": value for name, value in memory.items()}}
-    tiny = updated(config, {**_TINY, "agent": agent})
-    before, after = values_of(config), values_of(tiny)
-    kept = {name: typed for name, typed in config.chosen.items() if before.get(name) == after.get(name)}
-    return dataclasses.replace(tiny, chosen=kept, on_host={})
+    """`config` at the tiny sizes of `--debug`."""
+    agent_changes = dict(traits(config.agent).tiny)
+    memory = getattr(config.agent, "memory", None)
+    for name, value in getattr(memory, "tiny", {}).items():
+        agent_changes[f"memory.{name}"] = value
+    tiny = updated(config, {**_TINY, "agent": agent_changes})
+    before = values_of(config)
+    after = values_of(tiny)
+    chosen = {name: typed for name, typed in config.chosen.items() if before.get(name) == after.get(name)}
+    return dataclasses.replace(tiny, chosen=chosen, on_host={})
 
 
 def _take_agent(changes: dict[str, Any]) -> AgentSettings | None:

@@ -15,6 +15,7 @@ _WORDS = {"dueling": "duelling", "distill": "distil", "centered": "centred", "ce
 
 
 def canonical(key: object) -> str:
+    """A name in lower case, with underscores for hyphens."""
     return str(key).strip().lower().replace("-", "_")
 
 

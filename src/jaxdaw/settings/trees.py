@@ -1,13 +1,15 @@
 """Settings of the three kinds of tree."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
+from jaxdaw.settings.effects import Inert, Situation, replaced_by
 from jaxdaw.settings.fields import setting, settings_class
 
 
 @settings_class
 class Tree:
-    """SYMPOL's decision trees. Their rates replace the optimiser's, and follow its schedule."""
+    """SYMPOL's decision trees. Their own learning rates replace the optimiser's, and follow its schedule."""
 
     kind: ClassVar[str] = "tree"
 
@@ -18,6 +20,11 @@ class Tree:
     leaf_rate: float = setting(3e-2, "Learning rate of the leaves.", at_least=0)
     vote_rate: float = setting(1e-2, "Learning rate of the votes, when there are several trees.", at_least=0)
 
+    def inert_fields(self, situation: Situation) -> Iterator[Inert]:
+        yield from replaced_by("optimiser", situation, "threshold_rate", "feature_rate", "leaf_rate", "vote_rate")
+        if self.trees == 1:
+            yield Inert("vote_rate", "a single tree takes no vote")
+
 
 @settings_class
 class SoftTree:
@@ -26,16 +33,22 @@ class SoftTree:
     kind: ClassVar[str] = "soft"
 
     depth: int = setting(7, "Nodes from the root to each leaf.", at_least=1, at_most=30)
-    temperature: float = setting(1.0, "Lower makes the gates and the choices of feature harder.", above=0)
-    harden: bool = setting(False, "An actor's main policy is the plain tree made from it, not the soft one.")
+    temperature: float = setting(
+        1.0, "A lower temperature makes each node's split and choice of feature sharper.", above=0
+    )
+    harden: bool = setting(
+        False, "For an actor, make the main policy the ordinary decision tree that is nearest to the soft one."
+    )
 
 
 @settings_class
 class Cart:
     """A tree grown by CART, best split first."""
 
-    max_nodes: int | None = setting(63, "The budget of inner nodes plus leaves, over all trees.", at_least=3)
+    max_nodes: int | None = setting(
+        63, "The most nodes, counting tests and leaves, in all the trees together.", at_least=3
+    )
     max_depth: int = setting(16, "The most tests from the root to a leaf.", at_least=1, at_most=30)
     per_action: bool = setting(False, "Grow one tree for each dimension of a continuous action.")
-    threshold_rate: float = setting(2e-4, "Learning rate of the thresholds in refinement.", at_least=0)
-    leaf_rate: float = setting(1e-2, "Learning rate of the leaves in refinement.", at_least=0)
+    threshold_rate: float = setting(2e-4, "Learning rate of the thresholds while PPO refines the tree.", at_least=0)
+    leaf_rate: float = setting(1e-2, "Learning rate of the leaves while PPO refines the tree.", at_least=0)

@@ -1,6 +1,5 @@
 """Reading YAML as people save it, within limits."""
 
-import itertools
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +16,9 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000
 
-
-_EXPONENT, _DECIMAL, _YAML = "!exponent", "!decimal", "tag:yaml.org,2002:"
+_EXPONENT = "!exponent"
+_DECIMAL = "!decimal"
+_YAML = "tag:yaml.org,2002:"
 
 
 class _Extent(NamedTuple):
@@ -35,10 +35,12 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
         self.extents: dict[yaml.Node, _Extent] = {}
-        self.depth = self.values = self.characters = 0
+        self.depth = 0
+        self.values = 0
+        self.characters = 0
 
     def scan_to_next_token(self) -> None:
-        """YAML and JSON allow tabs between values, and only PyYAML does not."""
+        """Skips tabs between values too. YAML and JSON allow them, and only PyYAML does not."""
         super().scan_to_next_token()
         while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
             self.forward()
@@ -48,15 +50,17 @@ class _Loader(yaml.SafeLoader):
         event: Any = self.peek_event()
         if self.depth > MAX_DEPTH:
             raise _refusal(f"it nests deeper than {MAX_DEPTH} levels", event)
-        values, characters = self.values, self.characters
+        values_before = self.values
+        characters_before = self.characters
         self.depth += 1
         node: Any = super().compose_node(parent, index)
         self.depth -= 1
         if not isinstance(event, yaml.AliasEvent):
             self.values += 1
-            self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+            if isinstance(node, yaml.ScalarNode):
+                self.characters += len(node.value)
             levels = max((self.extents[child].levels + 1 for child in _children(node)), default=0)
-            self.extents[node] = _Extent(self.values - values, self.characters - characters, levels)
+            self.extents[node] = _Extent(self.values - values_before, self.characters - characters_before, levels)
             _check_keys(node)
             _check_commas(node)
         elif node in self.extents:
@@ -66,9 +70,10 @@ class _Loader(yaml.SafeLoader):
             raise _refusal(f"*{event.anchor} is inside what it refers to", event)
         if self.depth + self.extents[node].levels > MAX_DEPTH:
             raise _refusal(f"it nests deeper than {MAX_DEPTH} levels", event)
-        if self.values > MAX_VALUES or self.characters > MAX_BYTES:
-            limit = f"{MAX_VALUES:,} values" if self.values > MAX_VALUES else f"{MAX_BYTES:,} characters"
-            raise _refusal(f"it expands to more than {limit}", event)
+        if self.values > MAX_VALUES:
+            raise _refusal(f"it expands to more than {MAX_VALUES:,} values", event)
+        if self.characters > MAX_BYTES:
+            raise _refusal(f"it expands to more than {MAX_BYTES:,} characters", event)
         return node
 
     def construct_whole(self, node: yaml.ScalarNode) -> int:
@@ -80,16 +85,18 @@ class _Loader(yaml.SafeLoader):
     def construct_float(self, node: yaml.ScalarNode) -> float:
         if ":" in node.value:
             raise _ambiguous(node)
-        return read_float(node.value) if re.fullmatch(r"[-+]?\d+\.\d+", node.value) else self.construct_yaml_float(node)
+        if re.fullmatch(r"[-+]?\d+\.\d+", node.value):
+            return read_float(node.value)
+        return self.construct_yaml_float(node)
 
     def construct_exponent(self, node: yaml.ScalarNode) -> float:
-        """1e6 is the same as 1000000, where JAX's integers can hold it."""
+        """Reads a form such as 1e6 as a whole number, if it is one that JAX's integers can hold."""
         number = float(node.value)
         return int(number) if number.is_integer() and abs(number) < 2**31 else number
 
 
 class _Dumper(yaml.SafeDumper):
-    pass
+    """A dumper of jaxdaw's own, so that the rules added to it change nobody else's."""
 
 
 # YAML 1.1 reads 1e-4, -.5 and .5e3 as text. The dumper learns the same rules, so that it quotes text of those forms.
@@ -113,18 +120,25 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         problem = f"{error.reason} at position {error.position:,}"
         raise InputError(f"{source} is not plain text ({problem}). Save it as UTF-8.") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = ", ".join(part for part in (error.context, error.problem) if part)
-        hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
-        decoded = getattr(error.problem_mark, "buffer", "")
-        if isinstance(error, ScannerError | ParserError) and "\xa0" in decoded:
-            number = decoded.partition("\xa0")[0].count("\n") + 1
-            hint += f" Line {number} has a no-break space. Use a plain one."
-        raise InputError(f"{source}{line}: {problem}.{hint}") from None
+        raise InputError(_explained(error, source)) from None
     except InputError as error:
         raise InputError(f"{source}, {error}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source} is not YAML: {error}") from None
+
+
+def _explained(error: yaml.MarkedYAMLError, source: str) -> str:
+    """PyYAML's error as a message, with a hint if a character that cannot be seen may be the cause."""
+    place = f"{source}, line {error.problem_mark.line + 1}" if error.problem_mark else source
+    problem = ", ".join(part for part in (error.context, error.problem) if part)
+    message = f"{place}: {problem}."
+    if "'\\t'" in problem:
+        message += " Indent with spaces, not tabs."
+    text = getattr(error.problem_mark, "buffer", "")
+    if isinstance(error, ScannerError | ParserError) and "\xa0" in text:
+        line = text.partition("\xa0")[0].count("\n") + 1
+        message += f" Line {line} has a no-break space. Use a plain one."
+    return message
 
 
 def dump_yaml(values: Any) -> str:
@@ -153,8 +167,10 @@ def _children(node: yaml.Node) -> list[yaml.Node]:
 
 
 def _check_keys(node: yaml.Node) -> None:
+    if not isinstance(node, yaml.MappingNode):
+        return
     seen = set()
-    for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+    for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode):
             if key.value in seen:
                 raise _refusal(f"{key.value!r} is given twice. Keep one", key)
@@ -162,11 +178,18 @@ def _check_keys(node: yaml.Node) -> None:
 
 
 def _check_commas(node: yaml.Node) -> None:
-    if isinstance(node, yaml.SequenceNode) and node.flow_style:
-        items = [each for each in node.value if isinstance(each, yaml.ScalarNode) and not each.style]
-        gaps = ["," + " " * (b.start_mark.index - a.end_mark.index != 1) for a, b in itertools.pairwise(items)]
-        text = "".join(each.value + gap for each, gap in zip(items, [*gaps, ""], strict=False))
-        check_list(text, f"line {node.start_mark.line + 1}")
+    """Checks a list in brackets as it was written, with or without a space after each comma."""
+    if not isinstance(node, yaml.SequenceNode) or not node.flow_style:
+        return
+    unquoted = [item for item in node.value if isinstance(item, yaml.ScalarNode) and not item.style]
+    text = ""
+    previous_end = None
+    for item in unquoted:
+        if previous_end is not None:
+            text += "," if item.start_mark.index == previous_end + 1 else ", "
+        text += item.value
+        previous_end = item.end_mark.index
+    check_list(text, f"line {node.start_mark.line + 1}")
 
 
 def _ambiguous(node: yaml.ScalarNode) -> yaml.MarkedYAMLError:

@@ -1,3 +1,3 @@
-# Copies what a log did. Add --data.
+# Copies the actions in a dataset. Add --data.
 agent: {name: bc}
 steps: 10_000

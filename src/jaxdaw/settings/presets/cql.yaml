@@ -1,3 +1,3 @@
-# Improves on a log of discrete actions. Add --data.
+# Improves on the behaviour in a dataset of discrete actions. Add --data.
 agent: {name: cql}
 steps: 30_000
