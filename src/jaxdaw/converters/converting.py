@@ -17,8 +17,9 @@ def convert(project: str, arguments: Sequence[str] = ()) -> str:
     """The YAML config for that project's command-line `arguments`. What does not carry over gives a warning."""
     if project.lower() not in PROJECTS:
         raise unknown("project", project, PROJECTS)
-    config, notices = PROJECTS[project.lower()]([str(argument) for argument in arguments])
-    config, more = with_working_env(config)
-    for notice in notices + more:
+    read = PROJECTS[project.lower()]
+    config, notices = read([str(argument) for argument in arguments])
+    config, env_notices = with_working_env(config)
+    for notice in notices + env_notices:
         warnings.warn(notice, RunWarning, stacklevel=2)
     return dump_yaml(config.as_dict())

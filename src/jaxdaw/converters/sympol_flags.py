@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.fields import convert
@@ -13,6 +13,7 @@ TREE_RATES = {
     "learning_rate_actor_leaf_array": "leaf_rate",
     "learning_rate_actor_weights": "vote_rate",
 }
+# The flags that describe the run, and those that describe the agent, with the original's defaults.
 RUN = {
     "env_id": "CartPole-v1",
     "actor": "sympol",
@@ -56,16 +57,37 @@ AGENT = {
     "static_batch": False,
     "accumulate_gradients_every": 1,
 }
-# Each flag that has no setting here, with an example of its kind of value, and the reason.
-_REASONS = {
-    "the original ignores it": dict(clip_vloss=False, target_kl="", use_batch_norm=False, device="", dropout=0.0),  # noqa: C408
-    "the action space decides that": {"action_type": ""},
-    "choose a GPU with --device": {"gpu_number": 0},
-    "a config describes one run, not a search": {"optimize_config": False, "n_trials": 0},
-    "the run folder holds the logs": {"track": False, "exp_name": "", "run_name": ""},
-    "the run folder holds the pictures and checkpoints": {"render_env": False, "checkpoint": False, "path": ""},
+
+
+class Dropped(NamedTuple):
+    """A flag that has no setting here."""
+
+    kind: type
+    """The type of its value."""
+    reason: str
+
+
+_IGNORED = "the original ignores it"
+_NO_SEARCH = "a config describes one run, not a search"
+_LOGS = "the run folder holds the logs"
+_OUTPUTS = "the run folder holds the pictures and checkpoints"
+DROPPED = {
+    "clip_vloss": Dropped(bool, _IGNORED),
+    "target_kl": Dropped(str, _IGNORED),
+    "use_batch_norm": Dropped(bool, _IGNORED),
+    "device": Dropped(str, _IGNORED),
+    "dropout": Dropped(float, _IGNORED),
+    "action_type": Dropped(str, "the action space decides that"),
+    "gpu_number": Dropped(int, "choose a GPU with --device"),
+    "optimize_config": Dropped(bool, _NO_SEARCH),
+    "n_trials": Dropped(int, _NO_SEARCH),
+    "track": Dropped(bool, _LOGS),
+    "exp_name": Dropped(str, _LOGS),
+    "run_name": Dropped(str, _LOGS),
+    "render_env": Dropped(bool, _OUTPUTS),
+    "checkpoint": Dropped(bool, _OUTPUTS),
+    "path": Dropped(str, _OUTPUTS),
 }
-DROPPED = {flag: (example, reason) for reason, flags in _REASONS.items() for flag, example in flags.items()}
 _CHOICES = {"actor": ("sympol", "mlp", "sdt", "d-sdt", "stateActionDT"), "critic": ("mlp", "sdt", "sympol")}
 
 
@@ -76,13 +98,18 @@ class _Parser(argparse.ArgumentParser):
 
 def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
     """The flags that were typed, by their original names."""
-    examples = RUN | AGENT | {flag: example for flag, (example, _) in DROPPED.items()}
+    kinds: dict[str, type] = {flag: type(default) for flag, default in (RUN | AGENT).items()}
+    kinds |= {flag: dropped.kind for flag, dropped in DROPPED.items()}
     parser = _Parser("jaxdaw convert sympol", allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    for flag, example in examples.items():
-        kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if isinstance(example, bool) else {}
-        spellings = dict.fromkeys([f"--{flag}", f"--{flag.replace('_', '-')}"])
-        parser.add_argument(*spellings, dest=flag, **kind, **({"choices": _CHOICES[flag]} if flag in _CHOICES else {}))
+    for flag, kind in kinds.items():
+        spellings = [f"--{flag}"]
+        if "_" in flag:
+            spellings.append(f"--{flag.replace('_', '-')}")
+        if kind is bool:
+            parser.add_argument(*spellings, dest=flag, action=argparse.BooleanOptionalAction)
+        else:
+            parser.add_argument(*spellings, dest=flag, choices=_CHOICES.get(flag))
     typed, leftovers = parser.parse_known_args(arguments)
     if leftovers:
-        raise unknown("SYMPOL flag", leftovers[0].partition("=")[0], [f"--{flag}" for flag in examples])
-    return {flag: convert(type(examples[flag]), value, f"--{flag}") for flag, value in vars(typed).items()}
+        raise unknown("SYMPOL flag", leftovers[0].partition("=")[0], [f"--{flag}" for flag in kinds])
+    return {flag: convert(kinds[flag], value, f"--{flag}") for flag, value in vars(typed).items()}

@@ -8,7 +8,9 @@ from jaxdaw.errors import InputError
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-_QUANTILES, _STICKY, _TIED_AT_MOST = 201, 0.25, 4
+_QUANTILES = 201
+_STICKY = 0.25
+_TIED_AT_MOST = 4
 _OPTIMISERS = {
     "rmsprop": {"kind": "centred_rmsprop", "learning_rate": 2.5e-4, "epsilon": 0.01 / 32**2, "square_decay": 0.95},
     "adam": {"kind": "adam", "learning_rate": 5e-5, "epsilon": 0.01 / 32, "square_decay": 0.999},
@@ -32,56 +34,59 @@ def from_tandem(arguments: Sequence[str]) -> tuple[Config, list[str]]:
     repeat = flags["num_action_repeats"]
 
     def counted(flag: str, frames: int, unit: str) -> int:
+        """A flag's frames as a whole number of units, each of which is `frames` long."""
         count = max(round(flags[flag] / frames), 1)
         if count * frames != flags[flag]:
             notices.append(f"--{flag} becomes {count:,} {unit}, which is {count * frames:,} frames.")
         return count
 
-    iteration, episode, budget, update = (
-        counted(flag, repeat, "steps")
-        for flag in ("num_train_frames", "max_frames_per_episode", "num_eval_frames", "learn_period")
-    )
+    iteration_steps = counted("num_train_frames", repeat, "steps")
+    episode_steps = counted("max_frames_per_episode", repeat, "steps")
+    evaluation_steps = counted("num_eval_frames", repeat, "steps")
+    update_steps = counted("learn_period", repeat, "steps")
     environment = {
-        "sticky": _STICKY * flags["use_sticky_actions"],
+        "sticky": _STICKY if flags["use_sticky_actions"] else 0.0,
         "height": flags["environment_height"],
         "width": flags["environment_width"],
         "repeat": repeat,
         "stack": flags["num_stacked_frames"],
-        "max_steps": episode,
+        "max_steps": episode_steps,
     }
     agent = {
         "gamma": flags["additional_discount"],
-        "rewards.clip": flags["max_abs_reward"] or None,
+        "rewards.clip": None if flags["max_abs_reward"] == 0 else flags["max_abs_reward"],
         "batch_size": flags["batch_size"],
-        "update_ticks": update,
+        "update_ticks": update_steps,
         "prefill_steps": round(flags["min_replay_capacity_fraction"] * flags["replay_capacity"]),
-        "target_updates": counted("target_network_update_period", update * repeat, "updates"),
+        "target_updates": counted("target_network_update_period", update_steps * repeat, "updates"),
         "capacity": flags["replay_capacity"],
-        "episode_steps": episode,
+        "episode_steps": episode_steps,
         "epsilon_start": flags["exploration_epsilon_begin_value"],
         "epsilon_end": flags["exploration_epsilon_end_value"],
         "epsilon_share": flags["exploration_epsilon_decay_frame_fraction"],
         "eval_epsilon": flags["eval_exploration_epsilon"],
-        "fork.day_steps": iteration,
+        "fork.day_steps": iteration_steps,
         "tied_layers": flags["tied_layers"],
-        **{role: _learner(flags, role) for role in ("active", "passive")},
+        "active": _learner(flags, "active"),
+        "passive": _learner(flags, "passive"),
     }
     changes = {
         "env": f"atari/{flags['environment_name']}",
         "env_options": environment,
         "seed": flags["seed"],
-        "steps": iteration * flags["num_iterations"],
-        "eval_steps": iteration,
-        "log_steps": iteration // 10 if iteration % 10 == 0 else iteration,
-        "eval_least_steps": budget,
-        "eval_episode_steps": min(episode, budget),
+        "steps": iteration_steps * flags["num_iterations"],
+        "eval_steps": iteration_steps,
+        "log_steps": iteration_steps // 10 if iteration_steps % 10 == 0 else iteration_steps,
+        "eval_least_steps": evaluation_steps,
+        "eval_episode_steps": min(episode_steps, evaluation_steps),
         "agent": agent,
     }
     return build_config("tandem/pong-paper", changes), notices
 
 
 def _learner(flags: Mapping[str, Any], role: str) -> dict[str, Any]:
-    loss, network = flags[f"loss_{role}"], flags[f"network_{role}"]
+    loss = flags[f"loss_{role}"]
+    network = flags[f"network_{role}"]
     if (loss == "qr") != (network == "qr"):
         raise InputError(f"--loss_{role} is {loss} and --network_{role} is {network}, but qr needs both or neither.")
     return {

@@ -33,8 +33,12 @@ DEFAULTS: dict[str, Any] = {
     "learn_period": 16,
     "results_csv_path": "",
     "tied_layers": 0,
-    **{f"optimizer_{role}": "rmsprop" for role in ("active", "passive")},
-    **{f"{part}_{role}": "double_q" for part in ("network", "loss") for role in ("active", "passive")},
+    "optimizer_active": "rmsprop",
+    "optimizer_passive": "rmsprop",
+    "network_active": "double_q",
+    "network_passive": "double_q",
+    "loss_active": "double_q",
+    "loss_passive": "double_q",
 }
 _CHOICES = {
     "optimizer": ("rmsprop", "adam"),
@@ -47,13 +51,16 @@ _BASES = {"0x": 16, "0o": 8}
 
 def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
     """The flags that were typed. A flag has one dash or two, and the last of a repeated one wins."""
-    typed, remaining, tolerated = {}, _expanded(arguments, ()), set()
+    typed = {}
     strangers = []
+    tolerated = set()
+    remaining = _expanded(arguments, inside=())
     for argument in remaining:
         if argument == "--":
             break
         if not argument.startswith("-"):
             if strangers and strangers[-1] not in tolerated:
+                # This may be the value of an unknown flag, which is the mistake to report.
                 break
             raise InputError(f"Unexpected argument {argument!r}. A switch is --name, --noname or --name=false.")
         name, equals, text = argument.removeprefix("-").removeprefix("-").partition("=")
@@ -66,20 +73,22 @@ def read_flags(arguments: Sequence[str]) -> dict[str, Any]:
         elif name in DEFAULTS:
             typed[name] = _value(name, text if equals else _next(name, remaining))
         elif name == "undefok":
-            names = (text if equals else _next(name, remaining)).split(",")
-            tolerated |= {prefix + each.strip() for each in names for prefix in ("", "no")}
+            names = text if equals else _next(name, remaining)
+            for each in names.split(","):
+                tolerated |= {each.strip(), f"no{each.strip()}"}
         else:
             strangers.append(name)
     for name in strangers:
         if name not in tolerated:
             raise unknown("Tandem DQN flag", f"--{name}", [f"--{flag}" for flag in DEFAULTS])
-    if (leftover := next(remaining, None)) is not None:
+    leftover = next(remaining, None)
+    if leftover is not None:
         raise InputError(f"Unexpected argument {leftover!r} after --.")
     return typed
 
 
 def _expanded(arguments: Sequence[str], inside: tuple[Path, ...]) -> Iterator[str]:
-    """Puts the lines of each `--flagfile` in its place."""
+    """Puts the lines of each `--flagfile` in its place. `inside` holds the files that led here."""
     remaining = iter(arguments)
     for argument in remaining:
         name, equals, text = argument.partition("=")
@@ -93,17 +102,20 @@ def _expanded(arguments: Sequence[str], inside: tuple[Path, ...]) -> Iterator[st
             lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines()]
         except (OSError, UnicodeError) as error:
             raise InputError(f"Cannot read the flag file {path}: {error}") from None
-        yield from _expanded([line for line in lines if line and not line.startswith(("#", "//"))], (*inside, path))
+        flags = [line for line in lines if line and not line.startswith(("#", "//"))]
+        yield from _expanded(flags, inside=(*inside, path))
 
 
 def _next(name: str, remaining: Iterator[str]) -> str:
-    if (text := next(remaining, None)) is None:
+    text = next(remaining, None)
+    if text is None:
         raise InputError(f"--{name} needs a value.")
     return text
 
 
 def _value(name: str, text: str) -> Any:
-    kind, choices = type(DEFAULTS[name]), _CHOICES.get(name.partition("_")[0], ())
+    kind = type(DEFAULTS[name])
+    choices = _CHOICES.get(name.partition("_")[0], ())
     if choices and text not in choices:
         raise InputError(f"--{name} is {text!r}, but must be one of: {', '.join(choices)}.")
     if kind is bool and text.lower() in _TRUTH:
