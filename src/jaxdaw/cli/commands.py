@@ -1,19 +1,17 @@
-"""What each command does. Each docstring is that command's help."""
+"""What each command does. Each docstring is that command's help.
+
+Whatever needs JAX or NumPy is imported inside a command, after `prepare_jax`, so that help and typos answer at once.
+"""
 
 import argparse
-import atexit
-import ctypes
-import gc
 import json
-import os
 import sys
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 from typing import Any
 
 import jaxdaw
 from jaxdaw.cli.flags import changes_from, playing_options, score_range
-from jaxdaw.core.cores import core_count
+from jaxdaw.cli.process import prepare_jax
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 from jaxdaw.settings.fields import convert as convert_setting
 from jaxdaw.settings.memory import memory_kinds
@@ -45,14 +43,16 @@ def list_all(_: argparse.Namespace) -> int:
     }
     width = max(len(name) for section in sections.values() for name in section)
     for title, section in sections.items():
-        print(title, *(f"  {name:{width}}  {summary}" for name, summary in section.items()), sep="\n")
+        print(title)
+        for name, summary in section.items():
+            print(f"  {name:{width}}  {summary}")
     return 0
 
 
 def train(parsed: argparse.Namespace) -> int:
     """Train an agent, and write a run folder."""
     config = build_config(parsed.source, changes_from(parsed))
-    _prepare_jax(config.device)
+    prepare_jax(config.device)
     from jaxdaw.cli.progress import progress_display
 
     with progress_display() as show:
@@ -62,127 +62,183 @@ def train(parsed: argparse.Namespace) -> int:
 
 def resume(parsed: argparse.Namespace) -> int:
     """Continue a run from its last checkpoint."""
-    _prepare_jax(parsed.device)
+    prepare_jax(parsed.device)
     from jaxdaw.cli.progress import progress_display
 
-    changes = {name: getattr(parsed, name) for name in ("steps", "device", "checkpoint_seconds", "ray")}
     with progress_display() as show:
-        run = jaxdaw.resume(parsed.folder, callback=show, **changes)
+        run = jaxdaw.resume(
+            parsed.folder,
+            steps=parsed.steps,
+            device=parsed.device,
+            checkpoint_seconds=parsed.checkpoint_seconds,
+            ray=parsed.ray,
+            callback=show,
+        )
     return _close(run)
 
 
 def baseline(parsed: argparse.Namespace) -> int:
     """Make a run folder of a rule, an ONNX model or random play, to compare with or to teach a tree."""
-    _prepare_jax()
+    prepare_jax()
     from jaxdaw.cli.tables import print_baseline
 
     masks = convert_setting(bool, parsed.action_masks, "action_masks")
-    print_baseline(jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, **playing_options(parsed)))
+    run = jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, **playing_options(parsed))
+    print_baseline(run)
     return 0
 
 
 def evaluate(parsed: argparse.Namespace) -> int:
     """Play every trained seed on fresh episodes. Several runs play the same ones, and are compared in pairs."""
-    _prepare_jax()
-    from jaxdaw.cli import results
-    from jaxdaw.cli.progress import showing_notices
-    from jaxdaw.cli.tables import print_episodes, print_paired
-    from jaxdaw.runs.stored import task_of
-    from jaxdaw.studies.records import with_policy
-
+    prepare_jax()
     options = playing_options(parsed)
     options["greedy"] = not parsed.stochastic
     if parsed.data is not None:
-        return _estimate(parsed, options)
-    if parsed.gamma is not None or changes_from(parsed).keys() - {"env_options"}:
+        _estimate(parsed, options)
+    elif parsed.gamma is not None or changes_from(parsed).keys() - {"env_options"}:
         raise jaxdaw.InputError("--gamma and the flags that describe a log need --data.")
-    if parsed.folders[1:] or {"scenarios", "against"} & options.keys():
-        with showing_notices():
-            comparison = jaxdaw.compare(*parsed.folders, **options)
-        print(results.comparison_json(comparison)) if parsed.json else print_paired(comparison)
-        return 0
-    folder, policy = with_policy(parsed.folders[0])
-    run = jaxdaw.load(folder)
-    options["name"] = policy or parsed.policy
+    elif len(parsed.folders) > 1 or "scenarios" in options or "against" in options:
+        _compare(parsed, options)
+    else:
+        _play(parsed, options)
+    return 0
+
+
+def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
+    from jaxdaw.cli.results import episodes_json, task_name
+    from jaxdaw.cli.tables import print_episodes
+    from jaxdaw.runs.stored import task_of
+
+    run, policy = _run_and_policy(parsed)
+    options["name"] = policy
     episodes = run.evaluate(**options)
     for seed in run.failed_seeds:
         print(f"warning: Seed {seed} diverged, so it plays its last good policy.", file=sys.stderr)
     if parsed.json:
-        print(results.episodes_json(run.seeds, episodes))
+        print(episodes_json(run.seeds, episodes))
+        return
+    env, env_options = task_of(run, parsed.env, options.get("env_options"))
+    is_elsewhere = env != run.config.env or env_options != run.config.env_options
+    print_episodes(run, episodes, task_name(env, env_options) if is_elsewhere else None)
+
+
+def _compare(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.results import comparison_json
+    from jaxdaw.cli.tables import print_paired
+
+    with showing_notices():
+        comparison = jaxdaw.compare(*parsed.folders, **options)
+    if parsed.json:
+        print(comparison_json(comparison))
     else:
-        env, env_options = task_of(run, parsed.env, options.get("env_options"))
-        elsewhere = (env, env_options) != (run.config.env, run.config.env_options)
-        print_episodes(run, episodes, results.task_name(env, env_options) if elsewhere else None)
-    return 0
+        print_paired(comparison)
 
 
-def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> int:
+def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     from jaxdaw.cli.progress import showing_notices
     from jaxdaw.cli.tables import print_estimates
-    from jaxdaw.studies.records import with_policy
 
-    if parsed.folders[1:] or parsed.stochastic or options.keys() - {"name", "greedy"}:
+    if len(parsed.folders) > 1 or parsed.stochastic or options.keys() - {"name", "greedy"}:
         raise jaxdaw.InputError(
             "--data judges one run's greedy policy, and plays nothing. Leave out the flags for playing."
         )
-    folder, policy = with_policy(parsed.folders[0])
     with showing_notices():
-        estimates = (run := jaxdaw.load(folder)).estimate(
-            parsed.data, name=policy or parsed.policy, gamma=parsed.gamma, **changes_from(parsed)
-        )
+        run, policy = _run_and_policy(parsed)
+        estimates = run.estimate(parsed.data, name=policy, gamma=parsed.gamma, **changes_from(parsed))
     columns = {name: [getattr(each, name) for each in estimates] for name in estimates[0]._fields}
-    print(json.dumps({"seeds": run.seeds} | columns)) if parsed.json else print_estimates(run, columns)
-    return 0
+    if parsed.json:
+        print(json.dumps({"seeds": run.seeds} | columns))
+    else:
+        print_estimates(run, columns)
+
+
+def _run_and_policy(parsed: argparse.Namespace) -> tuple["jaxdaw.Run", str]:
+    """The one run that `eval` was given, and the policy that `DIR:NAME` or else `--policy` names."""
+    from jaxdaw.studies.records import with_policy
+
+    folder, policy = with_policy(parsed.folders[0])
+    if not policy:
+        policy = parsed.policy
+    return jaxdaw.load(folder), policy
 
 
 def watch(parsed: argparse.Namespace) -> int:
     """Write a GIF of the policy playing."""
-    _prepare_jax()
-    print(jaxdaw.load(parsed.folder).watch(parsed.out, **playing_options(parsed)))
+    prepare_jax()
+    run = jaxdaw.load(parsed.folder)
+    print(run.watch(parsed.out, **playing_options(parsed)))
     return 0
 
 
 def export(parsed: argparse.Namespace) -> int:
     """Write a policy as ONNX, or a tree as text, SVG, Python or C."""
-    _prepare_jax()
+    prepare_jax()
     from jaxdaw.cli.progress import showing_notices
 
-    run, out = jaxdaw.load(parsed.folder), parsed.out
+    run = jaxdaw.load(parsed.folder)
+    out = parsed.out
     if out is None and str(parsed.format).lower() == "onnx":
-        out = run.path / f"{parsed.policy}-{run.seeds[0] if parsed.seed is None else parsed.seed}.onnx"
+        seed = run.seeds[0] if parsed.seed is None else parsed.seed
+        out = run.path / f"{parsed.policy}-{seed}.onnx"
     with showing_notices():
         content = jaxdaw.export(run, parsed.format, seed=parsed.seed, out=out, name=parsed.policy, verify=parsed.verify)
-    print(out or content.removesuffix("\n"))
+    if out:
+        print(out)
+    else:
+        print(content.removesuffix("\n"))
     return 0
 
 
 def sweep(parsed: argparse.Namespace) -> int:
     """Train every point of a grid, or search for good settings. The same command continues it."""
-    _prepare_jax()
+    prepare_jax()
     from jaxdaw.cli.progress import sweep_display
     from jaxdaw.cli.tables import print_study
 
-    options = {name: getattr(parsed, name) for name in ("out", "workers", "ray", "cpus", "gpus")}
     with sweep_display() as show:
-        study = jaxdaw.sweep(parsed.file, callback=show, **options)
+        study = jaxdaw.sweep(
+            parsed.file,
+            out=parsed.out,
+            workers=parsed.workers,
+            ray=parsed.ray,
+            cpus=parsed.cpus,
+            gpus=parsed.gpus,
+            callback=show,
+        )
     print_study(study)
-    # A search expects some of its trials to go wrong.
-    if troubled := [row["point"] for row in study.rows[-1 if study.best else 0 :] if row["status"] != "finished"]:
+    # A search expects some of its trials to go wrong, so only its winner, which is the last row, must finish.
+    required = study.rows[-1:] if study.best else study.rows
+    troubled = [row["point"] for row in required if row["status"] != "finished"]
+    if troubled:
         raise jaxdaw.RunError(f"{len(troubled)} of {len(study.rows)} points failed or diverged, first {troubled[0]}.")
     return 0
 
 
 def report(parsed: argparse.Namespace) -> int:
     """Compare runs in a table and a self-contained web page. With --scenarios or --episodes, play them too."""
-    if playing := playing_options(parsed):
-        _prepare_jax()
+    playing = playing_options(parsed)
+    if playing:
+        prepare_jax()
     from jaxdaw.cli.progress import showing_notices
     from jaxdaw.cli.tables import print_comparison, print_paired
 
-    options = {name: getattr(parsed, name) for name in ("out", "title", "figures", "format", "csv")}
+    ranges = dict(map(score_range, parsed.range))
     with showing_notices():
-        findings = jaxdaw.report(*parsed.folders, ranges=dict(map(score_range, parsed.range)), **options, **playing)
-    print_paired(findings.comparison) if findings.comparison else print_comparison(findings)
+        findings = jaxdaw.report(
+            *parsed.folders,
+            ranges=ranges,
+            out=parsed.out,
+            title=parsed.title,
+            figures=parsed.figures,
+            format=parsed.format,
+            csv=parsed.csv,
+            **playing,
+        )
+    if findings.comparison:
+        print_paired(findings.comparison)
+    else:
+        print_comparison(findings)
     print(f"Saved in {parsed.out}")
     return 0
 
@@ -194,40 +250,10 @@ def convert(parsed: argparse.Namespace) -> int:
 
 
 def _close(run: "jaxdaw.Run") -> int:
+    """Ends a command that trained: prints the summary, and fails if a seed diverged."""
     from jaxdaw.cli.tables import print_summary
 
     print_summary(run)
     if run.failed_seeds:
         raise jaxdaw.RunError(f"These seeds diverged: {', '.join(map(str, run.failed_seeds))}.")
     return 0
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the system at once, so each update on images would fault its pages in anew."""
-    tuned = any(name.startswith("MALLOC_") for name in os.environ)
-    if sys.platform == "linux" and not tuned and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        trim_threshold, top_pad, mmap_threshold, arena_max = -1, -2, -3, -8
-        # A thread's own arena keeps no block over 64 MB, but a shared one makes the compiler's threads take turns.
-        arenas = (arena_max, 1) if core_count() == 1 else (top_pad, 2**26)
-        for parameter, value in ((trim_threshold, 2**28), (mmap_threshold, 2**27), arenas):
-            library.mallopt(parameter, value)
-
-
-def _prepare_jax(device: str | None = None) -> None:
-    """Process-wide choices, which the command may make and the library may not. The user's own win."""
-    if "jax" in sys.modules:
-        return
-    if device == "cpu":
-        os.environ.setdefault("JAX_PLATFORMS", "cpu")
-    _keep_freed_memory()
-    # Importing and tracing make millions of objects that stay, and the collector would go over them again and again.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxdaw"
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

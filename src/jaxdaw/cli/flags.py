@@ -2,20 +2,21 @@
 
 import argparse
 import contextlib
-import functools
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import own_spelling, switchable, walk, with_kind
+from jaxdaw.settings.migrations import refuse_renamed
 from jaxdaw.settings.numerals import read_float
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
 _WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
+# The sections of the help. A setting goes in the first whose pattern is found in its name.
 _RUN_TOPICS = {
     "evaluation": "^(eval_|keep_best|stop_at)",
     "data": "^(data|held_out|estimate)",
@@ -31,6 +32,16 @@ _AGENT_TOPICS = {
 }
 
 
+class _Flag(NamedTuple):
+    """How one setting appears on the command line."""
+
+    spellings: Sequence[str]
+    help: str
+    metavar: str = "X"
+    is_switch: bool = False
+    """Whether the flag alone, with no value, means true."""
+
+
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -39,11 +50,15 @@ def normalised(arguments: Sequence[str]) -> list[str]:
     """Lets flags be typed as settings are written in files, with underscores."""
 
     def fix(argument: str) -> str:
+        if not argument.startswith("--"):
+            return argument
         name, equals, value = argument.partition("=")
-        return name.replace("_", "-") + equals + value if argument.startswith("--") else argument
+        return name.replace("_", "-") + equals + value
 
-    # What follows `convert` is in another project's spelling.
-    return list(arguments) if list(arguments[:1]) == ["convert"] else [fix(argument) for argument in arguments]
+    if arguments and arguments[0] == "convert":
+        # What follows is in another project's spelling.
+        return list(arguments)
+    return [fix(argument) for argument in arguments]
 
 
 def with_kinds(config: Config, arguments: Sequence[str]) -> Config:
@@ -51,7 +66,8 @@ def with_kinds(config: Config, arguments: Sequence[str]) -> Config:
     parser = argparse.ArgumentParser("jaxdaw train", add_help=False, allow_abbrev=False)
     for name, _, kind in switchable(config):
         parser.add_argument(*_kind_flags(name), dest=name, default=kind)
-    for name, kind in vars(parser.parse_known_args(arguments)[0]).items():
+    parsed, _ = parser.parse_known_args(arguments)
+    for name, kind in vars(parsed).items():
         config = with_kind(config, name.removesuffix(".kind"), kind)
     return config
 
@@ -62,7 +78,10 @@ def respelt_flags(config: Config, arguments: Sequence[str]) -> list[str]:
 
     def fix(argument: str) -> str:
         flag, equals, value = argument.partition("=")
-        own = flag_of(own_spelling(config, flag[2:].replace("-", "_")))
+        name = flag.removeprefix("--").replace("-", "_")
+        if name.startswith("agent."):
+            refuse_renamed(type(config.agent), name.removeprefix("agent."), prefix="agent.")
+        own = flag_of(own_spelling(config, name))
         if typed.setdefault(own, flag) != flag:
             raise InputError(f"{typed[own]} and {flag} are one setting. Keep one.")
         return own + equals + value
@@ -71,60 +90,100 @@ def respelt_flags(config: Config, arguments: Sequence[str]) -> list[str]:
 
 
 def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
-    """The help shows the values in `config`: first the settings that are often changed, then the rest by topic."""
-    taught = "teacher" in traits(config.agent).parts
-    first = [
-        "env",
-        *["data"] * (traits(config.agent).learns_from_data and not taught),
-        *["teacher"] * taught,
-        "steps",
-        "seed",
-        "seeds",
-    ]
-    first += [f"agent.{name}" for name in traits(config.agent).often_changed.split()]
-    section = functools.cache(lambda title: parser.add_argument_group(title))
-    flags = {}
-    for name, kinds, kind in switchable(config):
-        flags[name] = _kind_flags(name), f"One of {', '.join(kinds)}. It decides this group's settings. [{kind}]", {}
-    for name, field, value in walk(config):
-        shown = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        shown = shown.lower() if value is None or isinstance(value, bool) else shown
-        form: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "true|false"} if type(value) is bool else {}
-        form |= {"metavar": "N,N"} if isinstance(value, tuple) else {}
-        flags[name] = [flag_of(name)], f"{field.metadata['help']} [{shown}]".replace("%", "%%"), form
-    rest = sorted((name for name in flags if name not in (*first, *_WITHOUT_FLAG)), key=_topic_order)
-    for name in [name for name in first if name in flags] + rest:
-        spellings, text, form = flags[name]
-        # An agent that takes no teacher still parses the flag, so that its refusal can say which agents do.
-        text = argparse.SUPPRESS if name == "teacher" and not taught else text
-        group, form = section("often changed" if name in first else _topic(name)), {"metavar": "X", "help": text} | form
-        group.add_argument(*spellings, dest=_PREFIX + name, default=argparse.SUPPRESS, **form)
-        if name == "env":
-            group.add_argument("--env-option", action="append", metavar="KEY=VALUE", help="An argument for it.")
-            group.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
+    """Adds a flag for each setting in `config`. The help lists those that are often changed, then the rest by topic."""
+    flags = _flags_of(config)
+    often_changed = [name for name in _often_changed(config) if name in flags]
+    others = [name for name in flags if name not in often_changed and name not in _WITHOUT_FLAG]
+    sections = {"often changed": often_changed}
+    for name in sorted(others, key=_topic_order):
+        sections.setdefault(_topic(name), []).append(name)
+    for title, names in sections.items():
+        group = parser.add_argument_group(title)
+        for name in names:
+            _add_flag(group, name, flags[name])
+            if name == "env":
+                group.add_argument(
+                    "--env-option", action="append", metavar="KEY=VALUE", help="An argument for the environment."
+                )
+                group.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags that describe a dataset on which a policy's value is estimated."""
     group = parser.add_argument_group("with --data, in place of the run's own")
     for name, field, _ in walk(Config()):
         if name.startswith(("columns.", "data_ends", "estimate_")):
-            how = {"dest": _PREFIX + name, "default": argparse.SUPPRESS, "help": field.metadata["help"]}
-            group.add_argument(flag_of(name), metavar="X", **how)
+            _add_flag(group, name, _Flag([flag_of(name)], field.metadata["help"]))
+
+
+def _add_flag(group: Any, name: str, flag: _Flag) -> None:
+    switch = {"nargs": "?", "const": "true"} if flag.is_switch else {}
+    group.add_argument(
+        *flag.spellings, dest=_PREFIX + name, default=argparse.SUPPRESS, metavar=flag.metavar, help=flag.help, **switch
+    )
+
+
+def _flags_of(config: Config) -> dict[str, _Flag]:
+    """The flag of each setting, by its dotted name. Its help ends with the value in `config`."""
+    flags = {}
+    for name, kinds, kind in switchable(config):
+        flags[name] = _Flag(_kind_flags(name), f"One of {', '.join(kinds)}. It decides this group's settings. [{kind}]")
+    for name, field, value in walk(config):
+        text = f"{field.metadata['help']} [{_shown(value)}]".replace("%", "%%")
+        if isinstance(value, bool):
+            flags[name] = _Flag([flag_of(name)], text, metavar="true|false", is_switch=True)
+        elif isinstance(value, tuple):
+            flags[name] = _Flag([flag_of(name)], text, metavar="N,N")
+        else:
+            flags[name] = _Flag([flag_of(name)], text)
+    if "teacher" not in traits(config.agent).parts:
+        # An agent that takes no teacher still parses the flag, so that its refusal can say which agents do.
+        flags["teacher"] = flags["teacher"]._replace(help=argparse.SUPPRESS)
+    return flags
+
+
+def _shown(value: Any) -> str:
+    """A value as it would be typed after its flag."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
+
+
+def _often_changed(config: Config) -> list[str]:
+    agent = traits(config.agent)
+    names = ["env"]
+    if "teacher" in agent.parts:
+        names.append("teacher")
+    elif agent.learns_from_data:
+        names.append("data")
+    names += ["steps", "seed", "seeds"]
+    names += [f"agent.{name}" for name in agent.often_changed.split()]
+    return names
 
 
 def _topic_order(name: str) -> tuple[bool, int, str]:
+    """Sorts the agent's settings before the run's, and outer groups before inner ones."""
     return not name.startswith("agent."), name.count("."), _topic(name)
 
 
 def _topic(name: str) -> str:
+    """The title of the section of the help that holds a setting."""
     group, _, last = name.rpartition(".")
-    if group not in ("", "agent", "agent.teacher"):
-        return group
-    topics = _AGENT_TOPICS if group else _RUN_TOPICS
-    return f"{group or 'run'}: {next(topic for topic, words in topics.items() if re.search(words, last))}"
+    if group in ("agent", "agent.teacher"):
+        return f"{group}: {_first_match(_AGENT_TOPICS, last)}"
+    if not group:
+        return f"run: {_first_match(_RUN_TOPICS, last)}"
+    return group
+
+
+def _first_match(topics: dict[str, str], name: str) -> str:
+    return next(topic for topic, pattern in topics.items() if re.search(pattern, name))
 
 
 def changes_from(parsed: argparse.Namespace) -> dict[str, Any]:
+    """The settings that were given as flags, by dotted name."""
     changes = {key.removeprefix(_PREFIX): value for key, value in vars(parsed).items() if key.startswith(_PREFIX)}
     if parsed.env_option:
         changes["env_options"] = dict(map(_env_option, parsed.env_option))
@@ -132,9 +191,10 @@ def changes_from(parsed: argparse.Namespace) -> dict[str, Any]:
 
 
 def playing_options(parsed: argparse.Namespace) -> dict[str, Any]:
-    """The flags that were given of those that say what is played, by their names in Python."""
+    """The given flags that say what is played, by the names of their arguments in Python."""
     names = ("env", "episodes", "episode_steps", "seed", "scenarios", "against", "trace")
-    options = {name: getattr(parsed, name, None) for name in names} | {"name": getattr(parsed, "policy", None)}
+    options = {name: getattr(parsed, name, None) for name in names}
+    options["name"] = getattr(parsed, "policy", None)
     if parsed.env_option:
         options["env_options"] = dict(map(_env_option, parsed.env_option))
     if getattr(parsed, "env_info", None):
@@ -143,17 +203,19 @@ def playing_options(parsed: argparse.Namespace) -> dict[str, Any]:
 
 
 def refuse_leftovers(leftovers: Sequence[str], parser: argparse.ArgumentParser) -> None:
+    """Refuses the arguments that `parser` did not know, and suggests the nearest flags."""
     for argument in leftovers:
         if argument.startswith("--"):
             flags = [flag for action in parser._actions for flag in action.option_strings]
             name = argument.partition("=")[0]
-            inside = [flag for flag in flags if flag.endswith("." + name[2:])]
-            raise unknown("flag", name, inside or flags)
+            in_a_group = [flag for flag in flags if flag.endswith("." + name.removeprefix("--"))]
+            raise unknown("flag", name, in_a_group if in_a_group else flags)
     if leftovers:
         raise InputError(f"Unexpected argument {leftovers[0]!r}. See `{parser.prog} --help`.")
 
 
 def score_range(text: str) -> tuple[str, tuple[float, float]]:
+    """Reads the ENV=LOW,HIGH of `--range`."""
     env, _, numbers = text.rpartition("=")
     try:
         low, high = map(float, numbers.split(","))
@@ -167,10 +229,11 @@ def _kind_flags(name: str) -> tuple[str, str]:
 
 
 def _env_option(text: str) -> tuple[str, Any]:
+    """Reads the KEY=VALUE of `--env-option`. An option has no declared type, so its form decides."""
     key, equals, value = text.partition("=")
     if not key or not equals:
         raise InputError(f"--env-option is {text!r}, but must be KEY=VALUE, such as layout=3.")
-    if value[:1] in ("[", "{", '"', "'"):
+    if value.startswith(("[", "{", '"', "'")):
         return key, parse_yaml(value, f"--env-option {key}")
     for number in (int, read_float):
         with contextlib.suppress(ValueError):

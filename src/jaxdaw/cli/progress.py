@@ -37,30 +37,40 @@ def sweep_display() -> Iterator[Callable[["SweepProgress"], None]]:
 
         def show(progress: "SweepProgress") -> None:
             parts = [f"{progress.done:,}/{progress.total:,} points", f"{len(progress.running)} running"]
-            draw(progress.folder, progress.done + sum(progress.running.values()), progress.total, parts)
+            done = progress.done + sum(progress.running.values())
+            draw(progress.folder, done, progress.total, parts)
 
         yield show
 
 
 @contextlib.contextmanager
 def _bar(opening: str) -> Iterator[Callable[[Path, float, int, list[str]], None]]:
+    """Yields a function that shows how much of a total is done. Until its first call, the bar says `opening`."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    columns = (bars.BarColumn(bar_width=None), bars.TextColumn("{task.description}", markup=False))
-    first: tuple[float, float] | None = None
+    started_at: float | None = None
+    done_at_start = 0.0
     printed_at = time.monotonic()
 
-    with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with bars.Progress(
+        bars.BarColumn(bar_width=None),
+        bars.TextColumn("{task.description}", markup=False),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
         task = bar.add_task(opening, total=None)
 
         def draw(folder: Path, done: float, total: int, parts: list[str]) -> None:
-            nonlocal first, printed_at
+            nonlocal started_at, done_at_start, printed_at
             now = time.monotonic()
-            if first is None:
-                first = now, done
+            if started_at is None:
+                started_at = now
+                done_at_start = done
                 console.print(f"Training in {folder}")
-            if done > first[1]:
-                minutes, rest = divmod(round((now - first[0]) * (total - done) / (done - first[1])), 60)
-                parts = [*parts, f"{minutes}:{rest:02} left"]
+            if done > done_at_start:
+                seconds_left = (now - started_at) * (total - done) / (done - done_at_start)
+                minutes, seconds = divmod(round(seconds_left), 60)
+                parts = [*parts, f"{minutes}:{seconds:02} left"]
             bar.update(task, completed=done, total=total, description="  ".join(parts))
             if (now - printed_at >= _SECONDS_BETWEEN_LINES or done == total) and not console.is_terminal:
                 console.print("  ".join(parts))
@@ -71,7 +81,9 @@ def _bar(opening: str) -> Iterator[Callable[[Path, float, int, list[str]], None]
 
 @contextlib.contextmanager
 def showing_notices() -> Iterator[None]:
-    log, handler = logging.getLogger("jaxdaw"), logging.StreamHandler()
+    """Shows on stderr what the library logs."""
+    log = logging.getLogger("jaxdaw")
+    handler = logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:

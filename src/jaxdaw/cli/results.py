@@ -18,17 +18,29 @@ def episodes_json(seeds: Sequence[int], episodes: "Episodes") -> str:
 def comparison_json(comparison: "Comparison") -> str:
     from jaxdaw.studies.decisions.verdict import sentences
 
-    runs = [
-        {"scenario": scenario, "run": run, **_by_seed(comparison.seeds[run], episodes)}
-        for scenario, by_run in comparison.results.items()
-        for run, episodes in by_run.items()
-    ]
-    about = {name: getattr(comparison, name) for name in ("env", "episodes", "scenarios", "against", "notes")}
-    return json.dumps(about | {"verdict": " ".join(sentences(comparison)), "rows": comparison.rows(), "runs": runs})
+    runs = []
+    for scenario, by_run in comparison.results.items():
+        for run, episodes in by_run.items():
+            runs.append({"scenario": scenario, "run": run, **_by_seed(comparison.seeds[run], episodes)})
+    return json.dumps(
+        {
+            "env": comparison.env,
+            "episodes": comparison.episodes,
+            "scenarios": comparison.scenarios,
+            "against": comparison.against,
+            "notes": comparison.notes,
+            "verdict": " ".join(sentences(comparison)),
+            "rows": comparison.rows(),
+            "runs": runs,
+        }
+    )
 
 
 def task_name(env: Any, options: Mapping[str, Any]) -> str:
-    return str(env) + f" ({', '.join(f'{name}={value}' for name, value in options.items())})" * bool(options)
+    if not options:
+        return str(env)
+    listed = ", ".join(f"{name}={value}" for name, value in options.items())
+    return f"{env} ({listed})"
 
 
 def _by_seed(seeds: Sequence[int], episodes: "Episodes") -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Messages must not be able to end a run."""
+"""A stderr that cannot fail, so that a message cannot end a run."""
 
 import os
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 
 class LastingStderr:
-    """Once the terminal has closed or a pipe's reader has gone, what is written is dropped."""
+    """A stream that drops what is written once the terminal has closed or a pipe's reader has gone."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -24,25 +24,39 @@ if TYPE_CHECKING:
     from jaxdaw.core.steps import Episodes
     from jaxdaw.studies.findings import Findings
 
-_MAX_ROWS, _MAX_PRINTED_LINES = 20, 50
+_MAX_ROWS = 20
+_MAX_PRINTED_LINES = 50
 
 
 def print_summary(run: "Run") -> None:
-    summary, seconds = run.summary, run.summary["seconds"]
-    for path in sorted((run.path / "outputs").glob(f"*-{run.seeds[0]}.txt")):
-        if path.is_file() and (text := path.read_text("utf-8", "replace")).count("\n") <= _MAX_PRINTED_LINES:
-            print(f"{path.name}:\n{text}")
-    lengths = {row["seed"]: row["length_mean"] for row in read_log(run.path / EVALUATIONS) if row["step"] == run.steps}
-    columns = {"return": summary["eval_return"], "length": [lengths.get(seed) for seed in run.seeds]}
-    columns = columns if run.config.has_env else {}
+    summary = run.summary
+    _print_short_outputs(run)
+    columns = {}
+    if run.config.has_env:
+        evaluations = read_log(run.path / EVALUATIONS)
+        lengths = {row["seed"]: row["length_mean"] for row in evaluations if row["step"] == run.steps}
+        columns["return"] = summary["eval_return"]
+        columns["length"] = [lengths.get(seed) for seed in run.seeds]
     if any(score is not None for score in summary.get("eval_return_best", ())):
-        columns |= {"best return": summary["eval_return_best"], "best at step": summary["best_step"]}
-    _print_by_seed(run.seeds, columns | {name: summary[name] for name in summary["outputs"]})
+        columns["best return"] = summary["eval_return_best"]
+        columns["best at step"] = summary["best_step"]
+    for name in summary["outputs"]:
+        columns[name] = summary[name]
+    _print_by_seed(run.seeds, columns)
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
     if summary.get("reached_return"):
         print("It stopped early, having reached --stop-at-return.")
-    print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**seconds))
+    print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**summary["seconds"]))
     print(f"Saved in {run.path}")
+
+
+def _print_short_outputs(run: "Run") -> None:
+    """Prints the first seed's outputs that are short texts, such as a small tree."""
+    for path in sorted((run.path / "outputs").glob(f"*-{run.seeds[0]}.txt")):
+        if path.is_file():
+            text = path.read_text(encoding="utf-8", errors="replace")
+            if text.count("\n") <= _MAX_PRINTED_LINES:
+                print(f"{path.name}:\n{text}")
 
 
 def print_estimates(run: "Run", columns: Mapping[str, Sequence[float]]) -> None:
@@ -59,7 +73,7 @@ def print_baseline(run: "Run") -> None:
 
 
 def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> None:
-    """`other_env` was played in place of the one that the run was trained on."""
+    """Prints each seed's episodes in brief. `other_env` names the environment, if it is not the run's own."""
     columns = {
         "return": episodes.returns.mean(axis=1),
         "lowest": episodes.returns.min(axis=1),
@@ -68,11 +82,14 @@ def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> N
         "terminated": episodes.terminated.mean(axis=1),
     }
     columns = {name: values.tolist() for name, values in columns.items()}
-    if not other_env and None not in (normalised := [run.human_normalised(score) for score in columns["return"]]):
-        columns["human_normalised"] = normalised
+    if not other_env:
+        normalised = [run.human_normalised(score) for score in columns["return"]]
+        if None not in normalised:
+            columns["human_normalised"] = normalised
     for name, values in getattr(episodes, "info", {}).items():
         means = np.ma.masked_array(values, np.isnan(values)).mean(axis=1)
-        columns[printable(f"info.{name}" if name in columns else name)] = means.tolist()
+        title = f"info.{name}" if name in columns else name
+        columns[printable(title)] = means.tolist()
     _print_by_seed(run.seeds, columns)
     where = f" in {printable(other_env)}" if other_env else ""
     if run.is_baseline:
@@ -82,43 +99,61 @@ def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> N
 
 
 def print_paired(comparison: "Comparison") -> None:
-    from jaxdaw.studies.decisions.verdict import form_of, sentences, span
-
-    def cells(estimate: Any, form: Any, signed: bool) -> list[str]:
-        if estimate is None:
-            return ["", ""]
-        return [form(estimate.value, signed), "-" if estimate.low is None else span(estimate, form, signed)]
+    """Prints a table for each measure of runs that played the same episodes, and then the verdict."""
+    from jaxdaw.studies.decisions.verdict import sentences
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks quotation marks must not cost the result of a long evaluation.
         sys.stdout.reconfigure(errors="backslashreplace")
-    several = len(comparison.scenarios) > 1
-    header = [*["scenario"] * several, "run", "mean", "95% interval"]
-    header += [f"vs {printable(comparison.against)}", "95% interval"] * (len(comparison.runs) > 1)
     for measure in comparison.measures:
-        rows = []
-        for scenario in comparison.scenarios:
-            form = form_of(comparison, scenario, measure)
-            for run in comparison.runs:
-                first = run == comparison.against
-                difference = None if first else comparison.difference(run, scenario, measure)
-                score = comparison.score(run, scenario, measure)
-                labels = [*[printable(scenario) * first] * several, printable(run)]
-                rows.append([*labels, *cells(score, form, False), *cells(difference, form, True)])
-        title = "return, in the worst tenth of episodes" if measure == "worst_tenth" else measure.removeprefix("info.")
-        _print_rows(printable(title), header, [row[: len(header)] for row in rows])
-    (options, *_), count = comparison.scenarios.values(), f"{comparison.episodes:,} episodes"
-    print(printable(f"The same {count} of {task_name(comparison.env, {} if several else options)} for every run"))
-    print(*map(printable, sentences(comparison)), sep="\n")
+        _print_measure(comparison, measure)
+    scenarios = list(comparison.scenarios.values())
+    options = scenarios[0] if len(scenarios) == 1 else {}
+    task = task_name(comparison.env, options)
+    print(printable(f"The same {comparison.episodes:,} episodes of {task} for every run"))
+    print("\n".join(map(printable, sentences(comparison))))
+
+
+def _print_measure(comparison: "Comparison", measure: str) -> None:
+    from jaxdaw.studies.decisions.verdict import form_of, span
+
+    def cells(estimate: Any, form: Any, *, signed: bool) -> list[str]:
+        if estimate is None:
+            return ["", ""]
+        bounds = "-" if estimate.low is None else span(estimate, form, signed)
+        return [form(estimate.value, signed), bounds]
+
+    has_scenarios = len(comparison.scenarios) > 1
+    has_differences = len(comparison.runs) > 1
+    header = ["run", "mean", "95% interval"]
+    if has_scenarios:
+        header.insert(0, "scenario")
+    if has_differences:
+        header += [f"vs {printable(comparison.against)}", "95% interval"]
+    rows = []
+    for scenario in comparison.scenarios:
+        form = form_of(comparison, scenario, measure)
+        for run in comparison.runs:
+            is_reference = run == comparison.against
+            row = [printable(run), *cells(comparison.score(run, scenario, measure), form, signed=False)]
+            if has_scenarios:
+                row.insert(0, printable(scenario) if is_reference else "")
+            if has_differences:
+                difference = None if is_reference else comparison.difference(run, scenario, measure)
+                row += cells(difference, form, signed=True)
+            rows.append(row)
+    title = "return, in the worst tenth of episodes" if measure == "worst_tenth" else measure.removeprefix("info.")
+    _print_rows(printable(title), header, rows)
 
 
 def print_comparison(findings: "Findings") -> None:
+    """Prints the runs of each task in order of their stored scores, and then the methods across all tasks."""
     for task, standings in findings.ranked.items():
         others = other_policies(standings)
         rows = [
             (
                 printable(row.record.name),
-                number(row.estimate and row.estimate.value),
+                number(None if row.estimate is None else row.estimate.value),
                 interval(row.estimate),
                 *(number(row.others.get(name)) for name in others),
                 str(len(row.scores)),
@@ -140,12 +175,14 @@ def print_study(study: "Study") -> None:
     names = columns_of(study.rows)
 
     def cell(row: Mapping[str, Any], name: str) -> str:
-        measured = names.index(name) >= names.index("score") and name != "status"
-        if measured:
+        is_measured = names.index(name) >= names.index("score") and name != "status"
+        if is_measured:
             return number(row.get(name))
-        if isinstance(row.get(name), float):
+        if name not in row:
+            return ""
+        if isinstance(row[name], float):
             return f"{row[name]:.6g}"
-        return printable(shown(row[name]))[:200] if name in row else ""
+        return printable(shown(row[name]))[:200]
 
     header = [printable(name.partition(",")[0].removeprefix("agent.")) for name in names]
     _print_rows("Means over seeds", header, [[cell(row, name) for name in names] for row in study.rows])
@@ -155,14 +192,14 @@ def print_study(study: "Study") -> None:
 
 
 def _print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Nothing is cut to fit, since names often differ only at the end."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index and name not in ("", "status", "run") else "left")
+        is_text = index == 0 or name in ("", "status", "run")
+        table.add_column(name, justify="left" if is_text else "right")
     for row in rows:
         table.add_row(*row)
     print(title)
-    Console(markup=False, highlight=False, emoji=False, width=1000).print(table, "")
+    _console().print(table, "")
 
 
 def _print_by_seed(seeds: Sequence[int], columns: Mapping[str, Sequence[float | None]]) -> None:
@@ -175,6 +212,21 @@ def _print_by_seed(seeds: Sequence[int], columns: Mapping[str, Sequence[float | 
         table.add_row(f"{len(seeds) - _MAX_ROWS:,} more")
     if len(seeds) > 1:
         known = [[value for value in values if value is not None] for values in columns.values()]
-        table.add_row("mean", *(number(statistics.fmean(v) if v else None) for v in known), style="bold")
-        table.add_row("std error", *(number(statistics.stdev(v) / len(v) ** 0.5 if v[1:] else None) for v in known))
-    Console(markup=False, highlight=False, emoji=False, width=1000).print(table)
+        table.add_row("mean", *(number(_mean(values)) for values in known), style="bold")
+        table.add_row("std error", *(number(_standard_error(values)) for values in known))
+    _console().print(table)
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return statistics.fmean(values) if values else None
+
+
+def _standard_error(values: Sequence[float]) -> float | None:
+    if len(values) < 2:
+        return None
+    return statistics.stdev(values) / len(values) ** 0.5
+
+
+def _console() -> Console:
+    """A console so wide that nothing is cut to fit, since names often differ only at the end."""
+    return Console(markup=False, highlight=False, emoji=False, width=1000)

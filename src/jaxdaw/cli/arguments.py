@@ -1,0 +1,191 @@
+"""The arguments of each command. Square brackets at the end of a help text hold the default."""
+
+import argparse
+import functools
+import shutil
+from collections.abc import Callable
+from typing import Any
+
+from jaxdaw.cli import commands
+from jaxdaw.cli.flags import add_data_flags, add_setting_flags
+from jaxdaw.converters.converting import PROJECTS
+from jaxdaw.settings.config import Config
+
+
+def add_commands(parser: argparse.ArgumentParser, config: Config) -> None:
+    """Adds every command to `parser`. `train` gets a flag for each setting in `config`."""
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: Callable[[argparse.Namespace], int], **options: Any) -> argparse.ArgumentParser:
+        text = function.__doc__
+        subparser = subparsers.add_parser(name, help=text, description=text, allow_abbrev=False, **options)
+        subparser.set_defaults(command=function, parser=subparser)
+        return subparser
+
+    command("list", commands.list_all)
+    width = shutil.get_terminal_size((120, 0)).columns
+    train = command(
+        "train",
+        commands.train,
+        usage="jaxdaw train PRESET|FILE.yaml [--SETTING VALUE ...]",
+        formatter_class=functools.partial(argparse.HelpFormatter, max_help_position=48, width=width),
+        epilog="After a preset or file, --help also lists its agent's settings: jaxdaw train dqn --help",
+    )
+    _declare_train(train, config)
+    _declare_resume(command("resume", commands.resume))
+    _declare_baseline(command("baseline", commands.baseline))
+    _declare_eval(command("eval", commands.evaluate))
+    _declare_watch(command("watch", commands.watch))
+    _declare_export(command("export", commands.export))
+    _declare_sweep(command("sweep", commands.sweep))
+    _declare_report(command("report", commands.report))
+    _declare_convert(command("convert", commands.convert))
+
+
+def _declare_train(parser: argparse.ArgumentParser, config: Config) -> None:
+    parser.add_argument("source", metavar="PRESET|FILE.yaml", help="A preset from `jaxdaw list`, or a config file.")
+    add_setting_flags(parser, config)
+    _add_ray(parser)
+
+
+def _declare_resume(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    parser.add_argument("--steps", metavar="N", help="A new total budget. Schedules keep their original length.")
+    parser.add_argument("--device", help="auto, cpu, gpu, or chosen ones such as gpu:0,1.")
+    parser.add_argument("--checkpoint-seconds", metavar="T", help="Seconds between checkpoints.")
+    _add_ray(parser)
+
+
+def _declare_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        metavar="module:function|FILE.onnx|random",
+        help="A function takes a raw observation and returns an action. A class or object with reset() may keep state.",
+    )
+    parser.add_argument("--env", metavar="ID", required=True, help="The environment's id.")
+    parser.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
+    parser.add_argument("--episodes", metavar="N", help="Episodes to play for the score that is stored. [20]")
+    parser.add_argument(
+        "--action-masks", metavar="true|false", default=True, help="Hold the policy to the action masks. [true]"
+    )
+    _add_episode_flags(parser)
+    _add_env_option(parser)
+
+
+def _declare_eval(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="Run folders. DIR:NAME picks a policy of one.")
+    parser.add_argument(
+        "--episodes", metavar="N", help="Episodes for each seed. [the run's eval_episodes, or 100 to compare]"
+    )
+    parser.add_argument("--trace", metavar="FILE.csv|MINARI_ID", help="Write a row for each step, or a Minari dataset.")
+    parser.add_argument(
+        "--data", metavar="FILE|MINARI_ID", help="Play nothing, and estimate the policy's value from this dataset."
+    )
+    parser.add_argument("--gamma", metavar="X", help="With --data, the discount. [the agent's, or 0.99]")
+    add_data_flags(parser)
+    parser.add_argument("--stochastic", action="store_true", help="Sample actions, in place of the greedy ones.")
+    parser.add_argument("--json", action="store_true", help="Print every episode as JSON.")
+    _add_policy(parser, default="main")
+    _add_comparison_flags(parser)
+    _add_episode_flags(parser)
+    _add_env_option(parser)
+    _add_other_env(parser)
+
+
+def _declare_watch(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    parser.add_argument("--out", metavar="FILE.gif", help="Where to write the GIF. [watch-SEED.gif in the run folder]")
+    parser.add_argument("--seed", metavar="S", type=int, help="Which trained seed plays. [the first]")
+    _add_policy(parser, default="main")
+    _add_env_option(parser)
+    _add_other_env(parser)
+
+
+def _declare_export(parser: argparse.ArgumentParser) -> None:
+    _add_folder(parser)
+    parser.add_argument("--format", help="onnx, or for a tree text, svg, python or c. [--out's suffix, or text]")
+    parser.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy to export. [the first]")
+    parser.add_argument("--out", metavar="FILE", help="Where to write it. [stdout, or the run folder for onnx]")
+    parser.add_argument(
+        "--verify", action="store_true", help="Run the export beside the policy, and fail if they differ."
+    )
+    _add_policy(parser, default="main")
+
+
+def _declare_sweep(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE.yaml", help="A config file with a `grid` or a `search`.")
+    parser.add_argument("--out", metavar="DIR", help="Where each point gets a run folder. [runs/FILE]")
+    parser.add_argument("--workers", metavar="N", help="Local processes that train points at once. [1]")
+    parser.add_argument("--ray", metavar="ADDRESS", help="Join this Ray cluster: HOST:PORT, ray://HOST:PORT or auto.")
+    parser.add_argument("--cpus", metavar="N", help="Cores for each point. [an equal share, or 1 on Ray]")
+    parser.add_argument("--gpus", metavar="N", default=0, help="GPUs for each point on Ray. It may be a fraction. [0]")
+
+
+def _declare_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="Run folders, or folders that hold them.")
+    parser.add_argument("--out", metavar="FILE.html", default="report.html", help="The web page. [report.html]")
+    parser.add_argument("--title", help="The page's heading. [the folders' names]")
+    parser.add_argument("--episodes", metavar="N", help="Play the runs on this many episodes of each scenario. [100]")
+    parser.add_argument("--figures", metavar="DIR", help="Also save each chart in this folder.")
+    parser.add_argument("--format", default="svg", help="The format of the saved charts: svg or pdf. [svg]")
+    parser.add_argument("--csv", metavar="FILE", help="Also save the table.")
+    parser.add_argument(
+        "--range",
+        action="append",
+        default=[],
+        metavar="ENV=LOW,HIGH",
+        help="The returns that count as 0 and 1 when scores are normalised across environments.",
+    )
+    _add_policy(parser, default=None)
+    _add_comparison_flags(parser)
+    _add_episode_flags(parser)
+    _add_env_option(parser)
+    _add_other_env(parser)
+
+
+def _declare_convert(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("project", metavar="|".join(PROJECTS), help="The project whose settings these are.")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="That project's own command line.")
+
+
+def _add_folder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="A run folder.")
+
+
+def _add_ray(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ray", metavar="ADDRESS", help="Step a Gymnasium environment on this Ray cluster's nodes.")
+
+
+def _add_policy(parser: argparse.ArgumentParser, default: str | None) -> None:
+    parser.add_argument(
+        "--policy", metavar="NAME", default=default, help="best, or another of the agent's policies. [main]"
+    )
+
+
+def _add_comparison_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scenarios", metavar="FILE.yaml", help="A file that gives each scenario's name and environment options."
+    )
+    parser.add_argument(
+        "--against", metavar="DIR", help="The run to compare the others with. [a baseline, or the first]"
+    )
+
+
+def _add_episode_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--env-info",
+        action="append",
+        metavar="NAME,NAME",
+        help="Entries of the environment's info, totalled by episode. "
+        "NAME:mean, :last, :max or :min gives that instead.",
+    )
+    parser.add_argument("--seed", metavar="S", help="The seed of the episodes. [0]")
+    parser.add_argument("--episode-steps", metavar="N", help="Cut off longer episodes. [eval_episode_steps]")
+
+
+def _add_env_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env-option", action="append", metavar="KEY=VALUE", help="An argument for the environment.")
+
+
+def _add_other_env(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env", metavar="ID", help="Play in another environment with the same spaces.")
