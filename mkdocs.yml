@@ -50,5 +50,5 @@ nav:
       - coming-from.md
   - Methods: [dqn.md, pqn.md, ppo.md, sac.md, trees.md, memory.md, r2d2.md, tandem.md, logs.md]
   - Measurements: [results.md, performance.md]
-  - Reference: [api.md, settings.md]
+  - Reference: [api.md, settings.md, changelog.md]
   - Contributing: [extending.md, architecture.md]

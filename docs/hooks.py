@@ -1,9 +1,8 @@
-"""MkDocs' hooks. They add the README, the examples that pages link to, and a reference made from the source."""
+"""MkDocs' hooks. They add the README, the changelog, the examples that pages link to, and a generated reference."""
 
 import dataclasses
 import re
 import typing
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,104 +16,168 @@ from jaxdaw.settings.sources import preset_summary, presets
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE_LINK = re.compile(r"\]\(\.\./(examples/[^)]+)\)")
+EXAMPLE_SUFFIXES = (".py", ".toml", ".yaml")
 
 
 def on_files(files: Files, config: Any) -> Files:
-    pages = {"index.md": read(ROOT / "README.md").replace("](docs/", "]("), "api.md": api(), "settings.md": settings()}
-    linked = {path for page in files.documentation_pages() for path in EXAMPLE_LINK.findall(page.content_string)}
-    for name, text in (pages | {f"{path}.md": example(ROOT / path) for path in linked}).items():
+    """MkDocs calls this with the pages in `docs/`. It adds the generated ones."""
+    pages = {
+        "index.md": page_from_root("README.md"),
+        "changelog.md": page_from_root("CHANGELOG.md"),
+        "api.md": api_page(),
+        "settings.md": settings_page(),
+    }
+    for page in files.documentation_pages():
+        for path in EXAMPLE_LINK.findall(page.content_string):
+            pages[f"{path}.md"] = example_page(ROOT / path)
+    for name, text in pages.items():
         files.append(File.generated(config, name, content=text))
     return files
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
+    """MkDocs calls this with each page. A link to an example then leads to that example's generated page."""
     return EXAMPLE_LINK.sub(r"](\1.md)", markdown)
 
 
-def read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
+def page_from_root(name: str) -> str:
+    """Returns a file from the repository's root, with links that work from inside `docs/`."""
+    text = (ROOT / name).read_text(encoding="utf-8")
+    return text.replace("](docs/", "](").replace("](CHANGELOG.md", "](changelog.md")
 
 
-def example(path: Path) -> str:
-    shown = sorted(x for x in path.rglob("*") if x.suffix in (".py", ".toml", ".yaml")) if path.is_dir() else [path]
-    parts = (f"**{x.relative_to(ROOT).as_posix()}**\n\n````{x.suffix[1:]}\n{read(x)}````" for x in shown)
-    return "\n\n".join([f"# {path.name}", *parts])
+def example_page(path: Path) -> str:
+    """Returns a page that shows an example's file, or all the source files in its folder."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.suffix in EXAMPLE_SUFFIXES)
+    parts = [f"# {path.name}"]
+    for file in files:
+        language = file.suffix.removeprefix(".")
+        source = file.read_text(encoding="utf-8")
+        parts.append(f"**{file.relative_to(ROOT).as_posix()}**")
+        parts.append(f"````{language}\n{source}````")
+    return "\n\n".join(parts)
 
 
-def api() -> str:
-    public = {name: getattr(jaxdaw, name) for name in jaxdaw.__all__}
-    groups = [name for name, x in public.items() if x.__module__.startswith("jaxdaw.settings") and isinstance(x, type)]
-    rest = sorted(public.keys() - groups, key=lambda name: (isinstance(public[name], type), name))
-    links = ", ".join(f"[`{name}`](settings.md#{public[name].__name__.lower()})" for name in groups)
-    entries = (f"::: jaxdaw.{name}" for name in rest)
-    opening = f"Every name here is imported from `jaxdaw`. So are the classes of settings: {links}."
+def api_page() -> str:
+    """Returns the reference of the public names: first the functions, and then the classes."""
+    links = []
+    functions = []
+    classes = []
+    for name in jaxdaw.__all__:
+        value = getattr(jaxdaw, name)
+        if not isinstance(value, type):
+            functions.append(name)
+        elif value.__module__.startswith("jaxdaw.settings"):
+            links.append(f"[`{name}`](settings.md#{value.__name__.lower()})")
+        else:
+            classes.append(name)
+    opening = (
+        "This page is the reference of the functions and classes that you can import from `jaxdaw`. You can import the "
+        f"classes of settings from there too, and they have a page of their own: {', '.join(links)}."
+    )
+    entries = [f"::: jaxdaw.{name}" for name in sorted(functions) + sorted(classes)]
     return "\n\n".join(["# Python API", opening, *entries])
 
 
-def settings() -> str:
-    classes = [Config, *(type(default_agent(name)) for name in agent_names())]
-    for cls in classes:
-        inside = (group for field in settings_in(cls) for group in groups_of(cls, field))
-        classes += [group for group in dict.fromkeys(inside) if group not in classes]
+def settings_page() -> str:
+    """Returns the reference of every setting and every preset."""
     opening = (
-        "A setting has one name in a file, in Python and as a flag, where `agent.n_step` is `--agent.n-step`. "
-        "`Config` is the top level, and its `agent` is one of the agents that follow it. These are the defaults, which "
-        "[presets](#presets) change."
+        "This page lists every setting with its default, which a [preset](#presets) may change. A setting has the same "
+        "name in a file, in Python and as a flag, where `agent.n_step` is written `--agent.n-step`. `Config` is the "
+        "top level, and its `agent` is one of the agents that follow it."
     )
-    listed = [f"| `{name}` | {cell(preset_summary(name))} |" for name in presets()]
-    ending = ["## Presets", "", "| Preset | For |", "|---|---|", *listed]
-    return "\n".join(["# Settings", "", opening, "", *(line for cls in classes for line in table(cls)), *ending])
+    lines = ["# Settings", "", opening, ""]
+    for cls in settings_classes():
+        lines += section(cls)
+    lines += ["## Presets", "", "| Preset | What it is for |", "|---|---|"]
+    lines += [f"| `{name}` | {escaped(preset_summary(name))} |" for name in presets()]
+    return "\n".join(lines)
+
+
+def settings_classes() -> list[type]:
+    """Returns `Config`, the agents' settings, and then every group of settings inside those."""
+    classes = [Config, *(type(default_agent(name)) for name in agent_names())]
+    # The list grows while it is walked, so that groups inside groups are found too.
+    for cls in classes:
+        for field in settings_in(cls):
+            classes += [group for group in groups_of(cls, field) if group not in classes]
+    return classes
 
 
 def groups_of(cls: type, field: dataclasses.Field) -> list[type]:
-    held = default_of(field)
-    choices = [kind for kind in kinds_of(cls, field.name).values() if isinstance(kind, type)]
-    return choices or [type(held)] * dataclasses.is_dataclass(held)
+    """Returns the classes of settings that a field can hold. A plain value has none."""
+    kinds = [kind for kind in kinds_of(cls, field.name).values() if isinstance(kind, type)]
+    if kinds:
+        return kinds
+    default = default_of(field)
+    if dataclasses.is_dataclass(default):
+        return [type(default)]
+    return []
 
 
-def table(cls: Any) -> Iterator[str]:
-    called = [f"Its {key} is `{getattr(cls, key)}`." for key in ("name", "kind") if is_constant(cls, key)]
-    summary = "" if cls.__doc__.startswith(f"{cls.__name__}(") else " ".join(cls.__doc__.split())
-    yield from (f"## {cls.__name__}", "", " ".join([summary, *called]).strip(), "")
+def section(cls: Any) -> list[str]:
+    """Returns the lines of one class's heading, description and table of settings."""
+    sentences = []
+    # A dataclass that has no docstring is given its signature as one.
+    if not cls.__doc__.startswith(f"{cls.__name__}("):
+        sentences.append(" ".join(cls.__doc__.split()))
+    for key in ("name", "kind"):
+        if is_constant(cls, key):
+            sentences.append(f"Its {key} is `{getattr(cls, key)}`.")
+    lines = [f"## {cls.__name__}", "", " ".join(sentences), ""]
     if settings_in(cls):
-        yield from ("| Setting | Default | Meaning |", "|---|---|---|")
+        lines += ["| Setting | Default | Meaning |", "|---|---|---|"]
     for field in settings_in(cls):
-        meaning = f"{cell(field.metadata['help'])} {allowed(cls, field)}"
-        yield f"| `{field.name}` | {default(default_of(field))} | {meaning} |"
-    yield ""
+        meaning = f"{escaped(field.metadata['help'])} {allowed_values(cls, field)}"
+        lines.append(f"| `{field.name}` | {described_default(default_of(field))} | {meaning} |")
+    return [*lines, ""]
 
 
 def is_constant(cls: Any, name: str) -> bool:
     return typing.get_origin(typing.get_type_hints(cls).get(name)) is typing.ClassVar
 
 
-def allowed(cls: type, field: dataclasses.Field) -> str:
-    hint, groups = typing.get_type_hints(cls)[field.name], groups_of(cls, field)
-    literals = [x for x in (hint, *typing.get_args(hint)) if typing.get_origin(x) is typing.Literal]
-    choices = [f"`{word}`" for literal in literals for word in typing.get_args(literal)]
-    if choices := choices or [link(group) for group in groups] * (len(groups) > 1):
-        return f"One of {', '.join(choices)}."
+def allowed_values(cls: type, field: dataclasses.Field) -> str:
+    """Returns a sentence that gives a setting's choices or bounds, or nothing if it has neither."""
+    hint = typing.get_type_hints(cls)[field.name]
+    literals = [part for part in (hint, *typing.get_args(hint)) if typing.get_origin(part) is typing.Literal]
+    words = [f"`{word}`" for literal in literals for word in typing.get_args(literal)]
+    if words:
+        return f"One of {', '.join(words)}."
+    groups = groups_of(cls, field)
+    if len(groups) > 1:
+        return f"One of {', '.join(map(link_to, groups))}."
     bounds = [f"{relation.replace('_', ' ')} {bound:,}" for relation, bound in field.metadata["bounds"].items()]
-    return f"{', '.join(bounds).capitalize()}." * bool(bounds)
+    if bounds:
+        return f"{', '.join(bounds).capitalize()}."
+    return ""
 
 
-def default(value: Any) -> str:
+def described_default(value: Any) -> str:
+    """Shows a group of settings as a link to its class, followed by where it differs from that class's defaults."""
     if not dataclasses.is_dataclass(value):
-        return f"`{spelt(value)}`"
+        return f"`{as_yaml(value)}`"
     usual = {name: held for name, _, held in walk(type(value)())}
-    changed = [f"`{name}: {spelt(held)}`" for name, _, held in walk(value) if held != usual.get(name)]
-    return ", ".join([link(type(value)), *changed])
+    changed = [f"`{name}: {as_yaml(held)}`" for name, _, held in walk(value) if held != usual.get(name)]
+    return ", ".join([link_to(type(value)), *changed])
 
 
-def spelt(value: Any) -> str:
+def as_yaml(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"[{', '.join(map(spelt, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+        return f"[{', '.join(map(as_yaml, value))}]"
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)
 
 
-def link(group: type) -> str:
+def link_to(group: type) -> str:
     return f"[{group.__name__}](#{group.__name__.lower()})"
 
 
-def cell(text: str) -> str:
+def escaped(text: str) -> str:
+    """Makes text safe for a cell of a table."""
     return text.replace("|", r"\|")

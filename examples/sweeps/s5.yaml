@@ -1,4 +1,4 @@
-# Why S5 is slow to learn from segments of 50, on episodes of 51 steps.
+# Segments of 50 leave one step over from episodes of 51 steps. Half of them are then nearly all padding, which slows S5.
 base: recurrent-dqn/repeat-first
 seeds: 3
 seed: 100
