@@ -58,7 +58,9 @@ def test_an_outside_agent_learns_an_outside_environment(installed, command):
 def test_an_outside_memory_remembers(installed):
     agent = {"memory": {"kind": "traces", "longest_span": 8}, "network.width": 16, "batch_steps": 64}
     agent |= {"envs": 4, "prefill_steps": 400, "update_ticks": 2, "gamma": 0.8}
-    jaxdaw.train("recurrent-dqn", env=Password, agent=agent, steps=20_000, out="run")
+    jaxdaw.train(
+        "recurrent-dqn", env=Password, agent=agent, steps=20_000, eval_steps=20_000, eval_episodes=100, out="run"
+    )
     assert jaxdaw.load("run", env=Password).evaluate(100).returns.mean() == 1
 
 
