@@ -27,14 +27,12 @@ from same_results_cases import CASES, DONE
 SIDES = ("earlier", "now")
 # These entries of a summary are times, versions and wording, or repeat the logs.
 NOT_RESULTS = ("format", "release", "seconds", "versions", "warnings", "source", "last_lines")
-# The stored runs are many, and train for a moment, so optimising their programs would take most of the time.
-UNOPTIMISED = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1", "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false"}
 
 Contents = dict[str, bytes]
 
 
 def run_side(side: str, checkout: Path, out: Path, names: list[str]) -> None:
-    """Runs the cases in processes that import jaxdaw from `checkout`."""
+    """Runs the cases in a process that imports jaxdaw from `checkout`."""
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join([str(checkout.resolve() / "src"), str(ROOT / "tests")]),
         "JAX_COMPILATION_CACHE_DIR": str(out / "cache"),
@@ -43,10 +41,7 @@ def run_side(side: str, checkout: Path, out: Path, names: list[str]) -> None:
         "SDL_AUDIODRIVER": "dummy",
         "ORT_DISABLE_TELEMETRY": "1",
     }
-    for group, variables in {"played/": {}, "fresh/": {}, "stored/": UNOPTIMISED}.items():
-        if chosen := [name for name in names if name.startswith(group)]:
-            command = [sys.executable, same_results_cases.__file__, side, *chosen]
-            subprocess.run(command, cwd=out, env=environment | variables, check=True)
+    subprocess.run([sys.executable, same_results_cases.__file__, side, *names], cwd=out, env=environment, check=True)
 
 
 def run_contents(run: Path) -> Contents:
