@@ -80,6 +80,12 @@ def test_debug_is_tiny_and_uncompiled(command):
         "        return super().step(*arguments)\n"
     )
     flags = ["--env", "talkative:Task", "--env-option", "label=a b", "--agent.gae_lambda=0.5"]
+    # Without jit, each operation is compiled once for each shape, so the agent has few of either.
+    for role in ("actor", "critic"):
+        flags += [f"--agent.{role}.hidden=", f"--agent.{role}.initialiser=uniform"]
+        flags += [f"--agent.{role}-optimiser.kind=sgd", f"--agent.{role}-optimiser.max-gradient-norm=none"]
+    flags += ["--agent.minibatches=1", "--agent.normalise-observations=false", "--agent.normalise-rewards=false"]
+    flags += ["--eval-episodes=2"]
     status, printed, errors = command("train", "--seed", 7, "ppo", "--debug", *flags)
     (folder,) = Path("runs").iterdir()
     assert status == 0 and printed.count("stepped") > 16 and str(folder) in printed and "32/32 steps" in errors
