@@ -1,1 +1,1 @@
-"""Many runs: statistics, reports and sweeps."""
+"""Works with many runs at once: statistics, reports, comparisons and sweeps."""

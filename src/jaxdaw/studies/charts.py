@@ -1,24 +1,33 @@
-"""A report's figures as plain data, which the page and the figure files both draw."""
+"""Describes a report's charts as plain data, which the page and the figure files both draw."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxdaw.settings.sweeps import shown
-from jaxdaw.studies.comparison import Overall, Standing, differing, grouped, other_policies
-from jaxdaw.studies.records import History, Record
-from jaxdaw.studies.statistics import Estimate, curve_band, performance_profile
+from jaxdaw.studies.comparison import Standing, differing, grouped, other_policies
+from jaxdaw.studies.overall import Overall
+from jaxdaw.studies.records import MAIN, History, Record
+from jaxdaw.studies.statistics import curve_band, performance_profile
 
 COLOURS = ("#2a78d6", "#eb6834", "#1a9e77", "#9b59d0", "#d6a100", "#d6447e", "#17a2b8", "#7a6a58")
-MOST_POINTS, MOST_EFFECTS = 150, 12
+RETURN_KINDS = ("evaluation", "training")
+X_AXES = ("steps", "time")
+MOST_POINTS = 150
+MOST_EFFECTS = 12
+_MOST_TICKS = 8
 
 Numbers = list[float | None]
 
 
 @dataclass(frozen=True)
 class Series:
+    """One line or set of dots, perhaps with a band from `low` to `high`."""
+
     name: str
     x: Numbers
     y: Numbers
@@ -39,83 +48,156 @@ class Chart:
     """Labels for x = 0, 1, 2 and so on, where x is not a quantity."""
     log_x: bool = False
     y_ticks: list[str] = field(default_factory=list)
+    """Labels for y = 0, 1, 2 and so on, where y is not a quantity."""
+
+
+def colour_of(rank: int) -> str:
+    return COLOURS[rank % len(COLOURS)]
+
+
+def rounded(values: Float[np.ndarray, " points"]) -> Numbers:
+    """Keeps five digits of each value, so that a page stays small. A value that is not finite becomes `None`."""
+    return [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.tolist()]
 
 
 def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
-    """By kind of return and axis, such as `evaluation-steps`."""
-    series: dict[str, list[Series]] = {f"{k}-{x}": [] for k in ("evaluation", "training") for x in ("steps", "time")}
+    """Returns a task's learning curves for each kind of return and each x axis, such as `evaluation-steps`."""
     trained = [row.record for row in rows if not row.record.is_baseline]
-    ends = {"steps": max((x.steps for x in trained), default=1), "time": max((x.seconds for x in trained), default=1)}
-    for rank, (record, scores, *_) in enumerate(rows):
-        if record.is_baseline:
-            for view, own in series.items():
-                own.append(Series(record.name, [0, ends[view.split("-")[1]]], [*scores[:1] * 2], rank=rank))
-            continue
-        for kind, policy, history in [
-            ("training", "", record.training),
-            *(("evaluation", *x) for x in record.evaluations.items()),
-        ]:
-            steps, values = _thinned(history)
-            band, name = list(map(_rounded, curve_band(values))), f"{record.name}: {policy}" if policy else record.name
-            for axis, x in (("steps", steps.tolist()), ("time", _rounded(_seconds(record, steps)))):
-                series[f"{kind}-{axis}"].append(Series(name, x, *band, rank=rank, style="dashed" if policy else "line"))
-    steps = "environment steps" + ", or updates on a log" * any(x.record.settings.get("data") for x in rows)
-    labels = {"steps": steps, "time": "wall seconds, for all of a run's seeds"}
-    return {k: Chart(task, labels[k.split("-")[1]], f"{k.split('-')[0]} return", each) for k, each in series.items()}
+    ends = {
+        "steps": max((record.steps for record in trained), default=1),
+        "time": max((record.seconds for record in trained), default=1),
+    }
+    x_labels = {"steps": "environment steps", "time": "wall seconds, for all of a run's seeds"}
+    if any(row.record.settings.get("data") for row in rows):
+        x_labels["steps"] += ", or updates on a log"
+
+    charts = {}
+    for kind in RETURN_KINDS:
+        series: dict[str, list[Series]] = {axis: [] for axis in X_AXES}
+        for rank, row in enumerate(rows):
+            if row.record.is_baseline:
+                for axis in X_AXES:
+                    series[axis].append(_level_line(row, rank, ends[axis]))
+                continue
+            histories = row.record.evaluations if kind == "evaluation" else {MAIN: row.record.training}
+            for policy, history in histories.items():
+                for axis, curve in _curve_by_axis(row.record, policy, history, rank).items():
+                    series[axis].append(curve)
+        for axis in X_AXES:
+            chart = Chart(title=task, x_label=x_labels[axis], y_label=f"{kind} return", series=series[axis])
+            charts[f"{kind}-{axis}"] = chart
+    return charts
 
 
 def effects(rows: Sequence[Standing]) -> list[Chart]:
-    """For each setting that was varied, every finished run's score by its value, and the mean at each value."""
-    scores = {x.record: {"": x.estimate.value, **x.others} for x in rows if x.estimate and x.record.finished}
-    runs, charts = [row.record for row in rows if not row.record.is_baseline], []
-    # Across agents, nearly every setting differs along with the agent, and would say nothing of its own.
-    names = dict.fromkeys(name for own in grouped(runs, lambda run: run.agent).values() for name in differing(own))
-    for name in ["agent.name"] * (len(names) > 0 and len({run.agent for run in runs}) > 1) + list(names):
-        by_value = grouped([run for run in runs if name in run.settings], lambda run, k=name: shown(run.settings[k]))
-        values = [group[0].settings[name] for group in by_value.values()]
-        numeric = all(type(value) in (int, float) for value in values)
-        order = sorted(by_value, key=float if numeric else str)
-        continuous = numeric and len(order) > 8
-        places: Numbers = list(map(float, order)) if continuous else list(range(len(order)))
-        groups = [[scores[run] for run in by_value[value] if run in scores] for value in order]
-        xs = [place for place, group in zip(places, groups, strict=True) for _ in group]
-        series = [Series("runs", xs, _rounded(np.array([x[""] for group in groups for x in group])), style="dots")]
-        for policy in ["", *other_policies(rows)] if not continuous else ():
-            means = [np.mean([x[policy] for x in group if policy in x] or np.nan) for group in groups]
-            style, rank = ("dashed", 2) if policy else ("line", 1)
-            series.append(Series(policy or "mean", places, _rounded(np.array(means)), rank=rank, style=style))
-        log_x = continuous and 0 < 20 * min(values) < max(values)
-        charts.append(Chart(name, name, "final return", series, [] if continuous else order, log_x))
-    return charts[:MOST_EFFECTS]
+    """Returns a chart for each setting that was varied, of every finished run's score against its value."""
+    runs = [row.record for row in rows if not row.record.is_baseline]
+    scores = {
+        row.record: {MAIN: row.estimate.value, **row.others} for row in rows if row.estimate and row.record.finished
+    }
+    policies = [MAIN, *other_policies(rows)]
+    return [_effect(setting, runs, scores, policies) for setting in _varied_settings(runs)[:MOST_EFFECTS]]
 
 
 def profiles(overall: Overall) -> Chart:
-    every = [score for by_task in overall.scores.values() for scores in by_task.values() for score in scores]
-    thresholds, series = np.linspace(min(*every, 0), max(*every, 1), 101), []
-    for rank, (name, scores) in enumerate(overall.scores.items()):
-        estimates: list[Estimate] = performance_profile(scores, thresholds.tolist())
-        band = map(_rounded, np.array(estimates, float).T)
-        series.append(Series(name, _rounded(thresholds), *band, rank=rank, style="steps"))
-    return Chart("Performance profiles", "normalised score", "share of seeds above it", series)
+    """Returns each method's performance profile: the share of its seeds that score above each threshold."""
+    pooled = [score for by_task in overall.scores.values() for scores in by_task.values() for score in scores]
+    thresholds = np.linspace(min(*pooled, 0), max(*pooled, 1), 101)
+    series = []
+    for rank, (method, scores) in enumerate(overall.scores.items()):
+        estimates = performance_profile(scores, thresholds.tolist())
+        shares, low, high = map(rounded, np.array(estimates, float).T)
+        series.append(Series(method, x=rounded(thresholds), y=shares, low=low, high=high, rank=rank, style="steps"))
+    return Chart(
+        title="Performance profiles", x_label="normalised score", y_label="share of seeds above it", series=series
+    )
+
+
+def _level_line(baseline: Standing, rank: int, end: float) -> Series:
+    heights: Numbers = [baseline.scores[0], baseline.scores[0]] if baseline.scores else []
+    return Series(baseline.record.name, x=[0, end], y=heights, rank=rank)
+
+
+def _curve_by_axis(record: Record, policy: str, history: History, rank: int) -> dict[str, Series]:
+    steps, values = _thinned(history)
+    means, low, high = map(rounded, curve_band(values))
+    seconds = np.interp(steps, np.append(0, record.timing.steps), np.append(0, record.timing.values))
+    name = record.name if policy == MAIN else f"{record.name}: {policy}"
+    style = "line" if policy == MAIN else "dashed"
+    xs = {"steps": steps.tolist(), "time": rounded(seconds)}
+    return {axis: Series(name, x=x, y=means, low=low, high=high, rank=rank, style=style) for axis, x in xs.items()}
 
 
 def _thinned(history: History) -> History:
-    """Each seed's mean over neighbouring rows. A seed that finished no episode there keeps its last value."""
+    """Averages each seed over bins of neighbouring rows. A seed with no value in a bin keeps its last one."""
     steps, values = history
-    if not len(steps):
+    if len(steps) == 0:
         return history
-    starts = np.arange(0, len(steps), -(-len(steps) // MOST_POINTS))
+    bin_size = math.ceil(len(steps) / MOST_POINTS)
+    starts = np.arange(0, len(steps), bin_size)
+    last_rows = np.append(starts[1:], len(steps)) - 1
+
     known = np.isfinite(values)
-    totals, counts = (np.add.reduceat(each, starts) for each in (np.where(known, values, 0), known.astype(int)))
-    points = np.arange(len(starts))[:, None]
-    latest = np.maximum.accumulate(np.where(counts > 0, points, 0))
-    means = np.take_along_axis(totals / np.where(counts > 0, counts, np.nan), latest, axis=0)
-    return History(steps[np.append(starts[1:], len(steps)) - 1], np.where(points <= latest[-1], means, np.nan))
+    totals = np.add.reduceat(np.where(known, values, 0), starts)
+    counts = np.add.reduceat(known.astype(int), starts)
+    means = totals / np.where(counts > 0, counts, np.nan)
+
+    bins = np.arange(len(starts))[:, None]
+    latest_known = np.maximum.accumulate(np.where(counts > 0, bins, 0))
+    filled = np.take_along_axis(means, latest_known, axis=0)
+    # A seed's line stops at its last value.
+    return History(steps[last_rows], np.where(bins <= latest_known[-1], filled, np.nan))
 
 
-def _seconds(record: Record, steps: np.ndarray) -> np.ndarray:
-    return np.interp(steps, np.append(0, record.timing.steps), np.append(0, record.timing.values))
+def _varied_settings(runs: Sequence[Record]) -> list[str]:
+    # Across agents, nearly every setting differs along with the agent, and would say nothing of its own.
+    by_agent = grouped(runs, lambda run: run.agent)
+    settings = list(dict.fromkeys(name for own_runs in by_agent.values() for name in differing(own_runs)))
+    if settings and len(by_agent) > 1:
+        settings.insert(0, "agent.name")
+    return settings
 
 
-def _rounded(values: np.ndarray) -> Numbers:
-    return [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.tolist()]
+def _effect(
+    setting: str, runs: Sequence[Record], scores: Mapping[Record, Mapping[str, float]], policies: Sequence[str]
+) -> Chart:
+    """Makes one setting's chart. `scores` are by run and policy.
+
+    A setting with many numeric values gets a numeric axis. Any other gets a tick for each value, and a line through
+    the mean at each.
+    """
+    by_label = grouped([run for run in runs if setting in run.settings], lambda run: shown(run.settings[setting]))
+    values = [group[0].settings[setting] for group in by_label.values()]
+    is_numeric = all(type(value) in (int, float) for value in values)
+    labels = sorted(by_label, key=float if is_numeric else str)
+    groups = [[scores[run] for run in by_label[label] if run in scores] for label in labels]
+
+    if is_numeric and len(labels) > _MOST_TICKS:
+        dots = _dots([float(label) for label in labels], groups)
+        log_x = 0 < 20 * min(values) < max(values)
+        return Chart(title=setting, x_label=setting, y_label="final return", series=[dots], log_x=log_x)
+    places: Numbers = list(range(len(labels)))
+    series = [_dots(places, groups)]
+    series += [_mean_line(places, groups, policy) for policy in policies]
+    return Chart(title=setting, x_label=setting, y_label="final return", series=series, ticks=labels)
+
+
+def _dots(places: Numbers, groups: Sequence[Sequence[Mapping[str, float]]]) -> Series:
+    x = []
+    y = []
+    for place, group in zip(places, groups, strict=True):
+        for scores in group:
+            x.append(place)
+            y.append(scores[MAIN])
+    return Series("runs", x=x, y=rounded(np.array(y, float)), style="dots")
+
+
+def _mean_line(places: Numbers, groups: Sequence[Sequence[Mapping[str, float]]], policy: str) -> Series:
+    means = []
+    for group in groups:
+        known = [scores[policy] for scores in group if policy in scores]
+        means.append(np.mean(known) if known else np.nan)
+    heights = rounded(np.array(means, float))
+    if policy == MAIN:
+        return Series("mean", x=places, y=heights, rank=1)
+    return Series(policy, x=places, y=heights, rank=2, style="dashed")

@@ -1,7 +1,6 @@
-"""Each run's own pictures, within a budget that keeps a report small enough to send."""
+"""Gathers each run's own pictures, within a budget that keeps a report small enough to send."""
 
 import base64
-import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,36 +9,63 @@ from typing import NamedTuple
 from jaxdaw.runs.storage.names import CURVE, OUTPUTS
 from jaxdaw.studies.records import Record
 
-MOST_BYTES, MOST_SEEDS = 5_000_000, 4
-_TYPES = {".png": ("image/png", b"\x89PNG"), ".svg": ("image/svg+xml", b"<")}
+MOST_BYTES = 5_000_000
+MOST_SEEDS = 4
+_MEDIA_TYPES = {".png": "image/png", ".svg": "image/svg+xml"}
+_SIGNATURES = {".png": b"\x89PNG", ".svg": b"<"}
 
 
 class Picture(NamedTuple):
     caption: str
     uri: str
-    """For an `img`, inside which an SVG can run no script."""
+    """The source for an `img` element, inside which an SVG can run no script."""
+
+
+class _File(NamedTuple):
+    """A picture on disk. The order of the fields is the order in which pictures are taken."""
+
+    seed_index: int
+    run_index: int
+    caption: str
+    path: Path
 
 
 def gather_pictures(records: Sequence[Record]) -> tuple[dict[Record, list[Picture]], int]:
-    """The pictures that fit, and how many do not. Every run's first seed comes before any run's second."""
-    wanted = sorted((turn, rank, *rest) for rank, record in enumerate(records) for turn, rest in _files(record))
+    """Returns the pictures that fit, and how many do not. Every run's first seed comes before any run's second."""
+    files = sorted(file for run_index, record in enumerate(records) for file in _files(record, run_index))
     pictures: dict[Record, list[Picture]] = {record: [] for record in records}
-    room = MOST_BYTES
-    for turn, rank, caption, path in wanted:
-        kind, signature = _TYPES[path.suffix]
-        with contextlib.suppress(OSError):
-            if turn < MOST_SEEDS and path.stat().st_size <= room and (data := path.read_bytes()).startswith(signature):
-                room -= len(data)
-                uri = f"data:{kind};base64,{base64.b64encode(data).decode()}"
-                pictures[records[rank]].append(Picture(caption, uri))
-    return pictures, len(wanted) - sum(map(len, pictures.values()))
+    bytes_left = MOST_BYTES
+    left_out = 0
+    for file in files:
+        data = _read(file.path, bytes_left) if file.seed_index < MOST_SEEDS else None
+        if data is None:
+            left_out += 1
+            continue
+        bytes_left -= len(data)
+        uri = f"data:{_MEDIA_TYPES[file.path.suffix]};base64,{base64.b64encode(data).decode()}"
+        pictures[records[file.run_index]].append(Picture(file.caption, uri))
+    return pictures, left_out
 
 
-def _files(record: Record) -> list[tuple[int, tuple[str, Path]]]:
-    files = [(0, ("its policies compared", record.path / CURVE))] if len(record.evaluations) > 1 else []
+def _read(path: Path, most_bytes: int) -> bytes | None:
+    """Returns a picture's bytes, or `None` if it is too large, unreadable, or not what its suffix says."""
+    try:
+        if path.stat().st_size > most_bytes:
+            return None
+        data = path.read_bytes()
+    except OSError:
+        return None
+    return data if data.startswith(_SIGNATURES[path.suffix]) else None
+
+
+def _files(record: Record, run_index: int) -> list[_File]:
+    files = []
+    if len(record.evaluations) > 1:
+        files.append(_File(0, run_index, "its policies compared", record.path / CURVE))
     for path in (record.path / OUTPUTS).glob("*"):
-        if match := re.fullmatch(r"(.+)-(\d+)\.(png|svg)", path.name):
-            files.append((int(match[2]) - record.seeds[0], (f"{match[1].replace('_', ' ')}, seed {match[2]}", path)))
+        if match := re.fullmatch(r"(?P<name>.+)-(?P<seed>\d+)\.(png|svg)", path.name):
+            caption = f"{match['name'].replace('_', ' ')}, seed {match['seed']}"
+            files.append(_File(int(match["seed"]) - record.seeds[0], run_index, caption, path))
     # A link in someone else's run folder could put any of this machine's pictures in the page.
-    inside = record.path.resolve()
-    return [(turn, file) for turn, file in files if file[1].is_file() and file[1].resolve().is_relative_to(inside)]
+    folder = record.path.resolve()
+    return [file for file in files if file.path.is_file() and file.path.resolve().is_relative_to(folder)]

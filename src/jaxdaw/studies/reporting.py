@@ -1,9 +1,10 @@
 """Writes a report's files."""
 
+import dataclasses
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxdaw.studies.tables import as_csv
 
 PathLike = str | os.PathLike
 _FORMATS = ("svg", "pdf")
+_MOST_FOLDERS_IN_TITLE = 3
 
 
 def report(
@@ -42,6 +44,40 @@ def report(
     """
     if not folders:
         raise InputError("Name at least one run folder, or a folder of runs.")
+    _check_outputs(out=out, format=format, csv=csv, scenarios=scenarios)
+    paths = [_folder_of(given) for given in folders]
+    findings = Findings.of(paths, ranges or {})
+
+    page_path = None if out is None else Path(out).expanduser()
+    csv_path = None if csv is None else Path(csv).expanduser()
+    figure_files = {} if figures is None else _figure_files(findings, Path(figures).expanduser(), format.lower())
+    for path in (page_path, csv_path, *figure_files):
+        if path is not None:
+            refuse_records(path)
+    _warn_of_damage(findings)
+
+    opening = None
+    names_a_policy = any(given != with_policy(given)[0] for given in folders)
+    if scenarios is not None or episodes is not None or playing or names_a_policy:
+        # A report of logs alone needs no JAX, and runs no code of an environment or a baseline.
+        from jaxdaw.studies.decisions.opening import compare_runs, opening_of
+
+        comparison = compare_runs(findings, folders, scenarios=scenarios, episodes=episodes, **playing)
+        opening = opening_of(comparison, findings)
+        findings = dataclasses.replace(findings, comparison=comparison)
+
+    if page_path is not None:
+        html = page(findings, title or _default_title(paths), opening)
+        write_requested(page_path, html.encode(errors="replace"))
+    if csv_path is not None:
+        rows = findings.rows() if findings.comparison is None else findings.comparison.rows()
+        write_requested(csv_path, as_csv(rows).encode(errors="replace"))
+    for path, chart in figure_files.items():
+        write_requested(path, draw(chart, format.lower()))
+    return findings
+
+
+def _check_outputs(*, out: PathLike | None, format: str, csv: PathLike | None, scenarios: Any) -> None:
     if format.lower() not in _FORMATS:
         raise unknown("format", format, _FORMATS)
     if out is not None:
@@ -50,48 +86,43 @@ def report(
         require_plotly()
     if csv is not None and isinstance(scenarios, PathLike) and Path(csv).resolve() == Path(scenarios).resolve():
         raise InputError(f"csv is {csv}, which is the scenarios file. Choose another name.")
-    given, folders = folders, tuple(map(_folder_of, folders))
-    findings, top = Findings.of(folders, ranges or {}), {}
-    charts = dict(_named_charts(findings)) if figures is not None else {}
-    drawings = {Path(figures or "").expanduser() / f"{name}.{format.lower()}": each for name, each in charts.items()}
-    for path in (*(Path(each).expanduser() for each in (out, csv) if each is not None), *drawings):
-        refuse_records(path)
-    for record in [row.record for rows in findings.ranked.values() for row in rows if row.record.problems]:
-        warnings.warn(printable(f"The run {record.name}: {' '.join(record.problems)}"), RunWarning, stacklevel=2)
-    for name, problem in findings.damaged.items():
-        warnings.warn(printable(f"The run {name} is left out. {problem}"), RunWarning, stacklevel=2)
-    if scenarios is not None or episodes is not None or playing or given != tuple(map(_without_policy, given)):
-        # A report of logs alone needs no JAX, and runs no code of an environment or a baseline.
-        from jaxdaw.studies.decisions.opening import played
-
-        findings, top = played(findings, given, scenarios=scenarios, episodes=episodes, **playing)
-    if out is not None:
-        named = ", ".join(Path(each).expanduser().resolve().name for each in folders) if len(folders) < 4 else "Runs"
-        write_requested(Path(out).expanduser(), page(findings, title or named, **top).encode(errors="replace"))
-    if csv is not None:
-        rows = (findings.comparison or findings).rows()
-        write_requested(Path(csv).expanduser(), as_csv(rows).encode(errors="replace"))
-    for path, chart in drawings.items():
-        write_requested(path, draw(chart, format.lower()))
-    return findings
-
-
-def _without_policy(given: Any) -> Any:
-    return with_policy(given)[0]
 
 
 def _folder_of(given: Any) -> PathLike:
-    return getattr(run := _without_policy(given), "path", run)
+    """Returns the folder of a `Run` or a path, either of which may come with the name of a policy."""
+    run, _ = with_policy(given)
+    return getattr(run, "path", run)
 
 
-def _named_charts(findings: Findings) -> Iterator[tuple[str, Chart]]:
-    def slug(text: str) -> str:
-        return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60]
+def _warn_of_damage(findings: Findings) -> None:
+    messages = [f"The run {run.name}: {' '.join(run.problems)}" for run in findings.records if run.problems]
+    messages += [f"The run {name} is left out. {problem}" for name, problem in findings.damaged.items()]
+    for message in messages:
+        warnings.warn(printable(message), RunWarning, stacklevel=3)
 
-    if findings.profiles:
-        yield "profiles", findings.profiles
-    slugs = list(map(slug, findings.curves))
+
+def _default_title(folders: Sequence[PathLike]) -> str:
+    if len(folders) > _MOST_FOLDERS_IN_TITLE:
+        return "Runs"
+    return ", ".join(Path(folder).expanduser().resolve().name for folder in folders)
+
+
+def _figure_files(findings: Findings, folder: Path, format: str) -> dict[Path, Chart]:
+    """Gives each chart a file, named for its task and for what it shows."""
+    charts = {}
+    if findings.profiles is not None:
+        charts["profiles"] = findings.profiles
+    slugs = [_slug(task) for task in findings.curves]
     for index, (task, views) in enumerate(findings.curves.items()):
-        stem = slugs[index] if slugs.count(slugs[index]) == 1 else f"{slugs[index]}-{index + 1}"
-        yield from ((f"{stem}-{view}", chart) for view, chart in views.items())
-        yield from ((f"{stem}-by-{slug(chart.title)}", chart) for chart in findings.effects[task])
+        stem = slugs[index]
+        if slugs.count(stem) > 1:
+            stem += f"-{index + 1}"
+        for view, chart in views.items():
+            charts[f"{stem}-{view}"] = chart
+        for chart in findings.effects[task]:
+            charts[f"{stem}-by-{_slug(chart.title)}"] = chart
+    return {folder / f"{name}.{format}": chart for name, chart in charts.items()}
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60]

@@ -1,9 +1,9 @@
-"""The comparison table: as rows of values, and as text for people and spreadsheets."""
+"""Makes a report's table as rows of values, and writes values as text for people and spreadsheets."""
 
 import csv
 import io
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxdaw.errors import no_formula
@@ -15,52 +15,73 @@ TOO_FEW = "too few seeds"
 
 
 def comparison_rows(ranked: Mapping[str, Sequence[Standing]]) -> list[dict[str, Any]]:
-    def row(task: str, standing: Standing) -> dict[str, Any]:
-        record, scores, estimate, chance = standing
-        return {
-            "task": task,
-            "run": record.name,
-            "agent": record.agent,
-            "seeds": len(scores),
-            "steps": record.steps,
-            **dict(zip(("iqm", "iqm_low", "iqm_high"), estimate or [None] * 3, strict=True)),
-            "mean": statistics.fmean(scores) if scores else None,
-            "lowest": min(scores, default=None),
-            "highest": max(scores, default=None),
-            **{f"iqm_{name}": value for name, value in standing.others.items()},
-            "beats_first": chance and chance.value,
-            "seconds": record.seconds,
-            "status": standing.status,
-        }
-
-    return [row(task, standing) for task, standings in ranked.items() for standing in standings]
+    return [_row(task, standing) for task, standings in ranked.items() for standing in standings]
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    def cell(value: Any) -> Any:
-        value = shown(value) if isinstance(value, list | dict) else value
-        return no_formula(value) if isinstance(value, str) else value
-
-    text, names = io.StringIO(), columns_of(rows)
-    csv.writer(text).writerows(map(cell, line) for line in [names, *(map(row.get, names) for row in rows)])
+    names = columns_of(rows)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(_csv_cell(name) for name in names)
+    for row in rows:
+        writer.writerow(_csv_cell(row.get(name)) for name in names)
     return text.getvalue()
 
 
 def columns_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Every row's names. One that the earlier rows lack goes before its successor in its own."""
-    names: list[str] = []
-    for own in dict.fromkeys(map(tuple, rows)):
-        for index in reversed(range(len(own))):
-            if own[index] not in names:
-                names.insert(names.index(own[index + 1]) if own[index + 1 :] else len(names), own[index])
-    return names
+    """Returns the names in all the rows. One that earlier rows lack goes before the name that follows it in its own."""
+    columns: list[str] = []
+    for names in dict.fromkeys(tuple(row) for row in rows):
+        following = None
+        for name in reversed(names):
+            if name not in columns:
+                place = len(columns) if following is None else columns.index(following)
+                columns.insert(place, name)
+            following = name
+    return columns
 
 
 def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    """Writes a number to four digits, or in full if it is a thousand or more."""
+    if value is None:
+        return "-"
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
 
 
-def interval(estimate: Estimate | None, form: Any = number) -> str:
+def interval(estimate: Estimate | None, form: Callable[[float], str] = number) -> str:
+    """Writes an estimate's interval over seeds, with `form` for each end."""
     if estimate is None:
         return "-"
-    return TOO_FEW if estimate.low is None else f"{form(estimate.low)} to {form(estimate.high)}"
+    if estimate.low is None or estimate.high is None:
+        return TOO_FEW
+    return f"{form(estimate.low)} to {form(estimate.high)}"
+
+
+def _row(task: str, standing: Standing) -> dict[str, Any]:
+    record, scores, estimate, chance = standing
+    iqm, low, high = (None, None, None) if estimate is None else estimate
+    return {
+        "task": task,
+        "run": record.name,
+        "agent": record.agent,
+        "seeds": len(scores),
+        "steps": record.steps,
+        "iqm": iqm,
+        "iqm_low": low,
+        "iqm_high": high,
+        "mean": statistics.fmean(scores) if scores else None,
+        "lowest": min(scores, default=None),
+        "highest": max(scores, default=None),
+        **{f"iqm_{policy}": value for policy, value in standing.others.items()},
+        "beats_first": None if chance is None else chance.value,
+        "seconds": record.seconds,
+        "status": standing.status,
+    }
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        value = shown(value)
+    return no_formula(value) if isinstance(value, str) else value

@@ -1,1 +1,1 @@
-"""Runs on the same episodes: which is better, by how much, how surely, and where it is worse."""
+"""Compares runs on the same episodes, to say which is better, by how much, how surely, and where it is worse."""

@@ -1,4 +1,4 @@
-"""Plays the runs of a report, for the sections with which its page then opens."""
+"""Plays the runs of a report on the same episodes, and makes the sections with which its page then opens."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,31 +7,56 @@ from typing import Any
 from jaxdaw.errors import InputError
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.studies.decisions.comparing import compare
+from jaxdaw.studies.decisions.results import Comparison
 from jaxdaw.studies.decisions.sections import METHOD, decision_sections
 from jaxdaw.studies.findings import Findings
-from jaxdaw.studies.records import find_runs, with_policy
+from jaxdaw.studies.folders import find_runs
+from jaxdaw.studies.page import Opening
+from jaxdaw.studies.records import with_policy
 
 
-def played(findings: Findings, given: Sequence[Any], **options: Any) -> tuple[Findings, dict[str, Any]]:
-    """The findings with their comparison, and the further arguments of `page`."""
-    runs, notes = [], []
-    readable = {row.record.path.resolve() for rows in findings.ranked.values() for row in rows}
+def compare_runs(findings: Findings, given: Sequence[Any], **options: Any) -> Comparison:
+    """Plays the runs in and under `given`. The `options` are those of `compare`."""
+    runs = []
+    notes = []
     for source, policy in map(with_policy, given):
-        for found in [source] if isinstance(source, Run) else find_runs([source]):
-            try:
-                run = found if isinstance(found, Run) else load(found)
-            except InputError:
-                if isinstance(found, Run) or found.resolve() in readable:
-                    raise
-                notes.append(f"{found.name} is damaged, and was not played.")
-            else:  # Damaged logs alone do not keep a policy from playing.
-                runs.append(run if policy is None else (run, policy))
-    comparison = compare(*runs, **{"env_info": None, **options})
-    comparison = dataclasses.replace(comparison, notes=[*notes, *comparison.notes])
-    # A run keeps the colour of its learning curve, where it has just one.
-    curves = {row.record.name: rank for rows in findings.ranked.values() for rank, row in enumerate(rows)}
-    ranks = {run: curves.get(run, curves.get(run.rpartition(":")[0], 0)) for run in comparison.runs}
-    if len(set(ranks.values())) < len(ranks):
-        ranks = {run: rank for rank, run in enumerate(comparison.runs)}
-    top = {"opening": decision_sections(comparison, ranks), "method": METHOD}
-    return dataclasses.replace(findings, comparison=comparison), top
+        if isinstance(source, Run):
+            found = [source]
+        else:
+            found, damage = _load_runs(source, findings)
+            notes += damage
+        runs += [run if policy is None else (run, policy) for run in found]
+    options.setdefault("env_info", None)
+    comparison = compare(*runs, **options)
+    return dataclasses.replace(comparison, notes=[*notes, *comparison.notes])
+
+
+def opening_of(comparison: Comparison, findings: Findings) -> Opening:
+    return Opening(sections=decision_sections(comparison, _colour_ranks(comparison, findings)), method=METHOD)
+
+
+def _load_runs(folder: Any, findings: Findings) -> tuple[list[Run], list[str]]:
+    """Returns the runs that load, even if their logs are damaged, and a note on each run that does not."""
+    readable = {record.path.resolve() for record in findings.records}
+    runs = []
+    notes = []
+    for path in find_runs([folder]):
+        try:
+            runs.append(load(path))
+        except InputError:
+            if path.resolve() in readable:
+                raise
+            notes.append(f"{path.name} is damaged, and was not played.")
+    return runs, notes
+
+
+def _colour_ranks(comparison: Comparison, findings: Findings) -> dict[str, int]:
+    """Gives each run the colour of its learning curve, unless two would then share a colour."""
+    curve_ranks = {row.record.name: rank for rows in findings.ranked.values() for rank, row in enumerate(rows)}
+    ranks = {}
+    for run in comparison.runs:
+        without_policy = run.rpartition(":")[0]
+        ranks[run] = curve_ranks[run] if run in curve_ranks else curve_ranks.get(without_policy, 0)
+    if len(set(ranks.values())) == len(ranks):
+        return ranks
+    return {run: rank for rank, run in enumerate(comparison.runs)}

@@ -1,4 +1,4 @@
-"""A scenarios file: each name, with the options of the environment that it stands for."""
+"""Reads scenarios. Each is a name, with the options of the environment that it stands for."""
 
 import os
 import re
@@ -13,16 +13,21 @@ from jaxdaw.errors import InputError, RunWarning, printable
 from jaxdaw.settings import yaml_files
 
 Scenarios = Mapping[str, Mapping[str, Any] | None] | str | os.PathLike
+
 _FORM = "Write each as a name and its options, such as `Night peak: {tariff: night}`"
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+_NUMBER_WITH_COMMA = re.compile(r"[-+]?\d+,\d+")
 
 
 def read_scenarios(source: Scenarios) -> dict[str, dict[str, Any]]:
+    """Returns each scenario's options, from a mapping or a YAML file."""
     if isinstance(source, str | os.PathLike):
-        return _checked(_from_file(path := Path(source).expanduser()), str(path))
-    return _checked(source, "scenarios")
+        path = Path(source).expanduser()
+        return _checked(_parse_file(path), where=str(path))
+    return _checked(source, where="scenarios")
 
 
-def _from_file(path: Path) -> Any:
+def _read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(yaml_files.MAX_BYTES + 1)
@@ -30,48 +35,79 @@ def _from_file(path: Path) -> Any:
         raise InputError(f"Cannot read the scenarios file {path}: {error.strerror}.") from None
     if len(data) > yaml_files.MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {yaml_files.MAX_BYTES:,} bytes.")
+    return data
+
+
+def _parse_file(path: Path) -> Any:
+    data = _read_bytes(path)
     values = yaml_files.parse_yaml(data, str(path))
     if not isinstance(values, dict):
         return values
     # The nodes still have the text as it was typed. As values, the names +10, 1.50 and Off would be 10, 1.5 and False.
     node = yaml.compose(data, yaml_files._Loader)
-    inner = next(iter(values.values()), None)
-    if [str(name).lower() for name in values] == ["scenarios"] and isinstance(inner, dict | list):
-        values, node = inner, node.value[0][1]
+    if _is_under_heading(values):
+        (values,) = values.values()
+        _, node = node.value[0]
         if isinstance(values, list):
             return values
     if len(node.value) != len(values):
         raise InputError(f"{path} has names that YAML reads as one, such as 1 and 1.0. Put them in quotes.")
-    for _, options in node.value:
-        _refuse_slips(options, path)
-    return {name.value: options for (name, _), options in zip(node.value, values.values(), strict=True)}
+    scenarios = {}
+    for (name_node, options_node), options in zip(node.value, values.values(), strict=True):
+        _check_for_typos(options_node, path)
+        scenarios[name_node.value] = options
+    return scenarios
 
 
-def _refuse_slips(node: yaml.Node, path: Path) -> None:
-    """These are valid YAML, and would reach the environment as something that was not meant."""
-    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
-        where = f"{path}, line {key.start_mark.line + 1}:"
-        plain = isinstance(value, yaml.ScalarNode) and not value.style
-        if plain and (re.fullmatch(r"[-+]?\d+,\d+", value.value) or (not value.value and key.value.isdigit())):
-            raise InputError(f"{where} a comma in a number is ambiguous. Write 1234.5, or put text in quotes.")
-        if plain and not value.value:
-            raise InputError(
-                f"{where} {key.value!r} has no value. Write `option: value`, with a space, or null for none."
-            )
-        if isinstance(value, yaml.ScalarNode) and value.style and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", value.value):
-            message = f"{where} {key.value} is in quotes, so it is the text {value.value!r}, and not a number."
+def _is_under_heading(values: dict[Any, Any]) -> bool:
+    """Says whether all of a file's content is nested under the one key `scenarios`."""
+    if len(values) != 1:
+        return False
+    ((name, content),) = values.items()
+    return str(name).lower() == "scenarios" and isinstance(content, dict | list)
+
+
+def _check_for_typos(node: yaml.Node, path: Path) -> None:
+    """Looks for options that are valid YAML, but would reach the environment as something that was not meant."""
+    if not isinstance(node, yaml.MappingNode):
+        return
+    for key, value in node.value:
+        if isinstance(value, yaml.ScalarNode):
+            _check_scalar(key, value, where=f"{path}, line {key.start_mark.line + 1}:")
+        else:
+            _check_for_typos(value, path)
+
+
+def _check_scalar(key: yaml.Node, value: yaml.ScalarNode, where: str) -> None:
+    text = value.value
+    is_quoted = bool(value.style)
+    if is_quoted:
+        if _NUMBER.fullmatch(text):
+            message = f"{where} {key.value} is in quotes, so it is the text {text!r}, and not a number."
             warnings.warn(printable(message), RunWarning, stacklevel=2)
-        _refuse_slips(value, path)
+        return
+    # Inside braces, YAML reads `price: 1,5` as a price of 1 and a key 5 with no value.
+    was_split_at_comma = not text and key.value.isdigit()
+    if _NUMBER_WITH_COMMA.fullmatch(text) or was_split_at_comma:
+        raise InputError(f"{where} a comma in a number is ambiguous. Write 1234.5, or put text in quotes.")
+    if not text:
+        raise InputError(f"{where} {key.value!r} has no value. Write `option: value`, with a space, or null for none.")
 
 
 def _checked(values: Any, where: str) -> dict[str, dict[str, Any]]:
-    if not values or not isinstance(values, Mapping):
-        problem = "has no scenarios" if not values else "is a list" if isinstance(values, list) else "is not a mapping"
-        raise InputError(f"{where} {problem}. {_FORM}.")
+    if not values:
+        raise InputError(f"{where} has no scenarios. {_FORM}.")
+    if isinstance(values, list):
+        raise InputError(f"{where} is a list. {_FORM}.")
+    if not isinstance(values, Mapping):
+        raise InputError(f"{where} is not a mapping. {_FORM}.")
     scenarios = {}
-    for name, options in values.items():
-        if not (name := str(name).strip()) or name in scenarios:
-            raise InputError(f"{where} has {f'the name {name!r} twice' if name else 'a scenario with no name'}.")
+    for key, options in values.items():
+        name = str(key).strip()
+        if not name:
+            raise InputError(f"{where} has a scenario with no name.")
+        if name in scenarios:
+            raise InputError(f"{where} has the name {name!r} twice.")
         if isinstance(options, Mapping) and list(options) == ["env_options"]:
             options = options["env_options"]
         if not isinstance(options, Mapping | None):

@@ -1,162 +1,195 @@
-"""A comparison in words, and its numbers to no more digits than its intervals bear."""
+"""Puts a comparison into sentences."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from jaxdaw.studies.decisions.comparing import AS_GIVEN
-from jaxdaw.studies.decisions.results import RETURN, WORST_TENTH, Comparison
+from jaxdaw.studies.decisions.precision import form_of, magnitude, span
+from jaxdaw.studies.decisions.results import RETURN, WORST_TENTH, Comparison, Outcome
 from jaxdaw.studies.statistics import Estimate
+from jaxdaw.studies.wording import counted, listed
 
-Form = Callable[..., str]
-_MOST_LISTED = 3
-
-
-def form_of(comparison: Comparison, scenario: str, measure: str = RETURN) -> Form:
-    """Writes the numbers of one row, with a sign if it is asked to."""
-    scores = [x for run in comparison.runs if (x := comparison.score(run, scenario, measure))]
-    differences = [x for run in comparison.runs[1:] if (x := comparison.difference(run, scenario, measure))]
-    largest = max((abs(each.value) for each in scores), default=0) or 1
-    ends = [(each.low, each.high) for each in differences or scores if each.low is not None and each.high is not None]
-    widths = [high - low for low, high in ends if high > low] or [abs(each.value) for each in differences if each.value]
-    finest = min([*widths, largest / 10])
-    # An end that leaves out zero should not be rounded to it.
-    finest = max(finest / 10, min([finest, *(10 * min(abs(low), abs(high)) for low, high in ends if low * high > 0)]))
-    decimals = max(0, min(1 - math.floor(math.log10(finest)), 5 - math.floor(math.log10(largest))))
-
-    def form(value: float, signed: bool = False) -> str:
-        return f"{value:{'+' * signed}z,.{decimals}f}"
-
-    return form
-
-
-def span(estimate: Estimate, form: Form, signed: bool = False) -> str:
-    if estimate.low is None or estimate.high is None:
-        return "too few episodes for an interval"
-    return f"{form(estimate.low, signed)} to {form(estimate.high, signed)}"
-
-
-def size_of(difference: Estimate) -> Estimate:
-    """Without its sign, for one whose interval leaves out zero."""
-    value, low, high = (abs(each or 0) for each in difference)
-    return Estimate(value, min(low, high), max(low, high))
+_MOST_MARGINS = 2
+_MOST_SCENARIOS = 3
+_MOST_LEADERS = 4
 
 
 def sentences(comparison: Comparison) -> list[str]:
-    """What matters most comes first."""
-    against, *others = comparison.runs
+    """Returns the verdict, with what matters most first."""
+    others = comparison.runs[1:]
     if not others:
-        return [_alone(comparison)]
-    others.sort(key=lambda run: -_score(comparison, run, None))
-    return [*[_leaders(comparison)] * (len(others) > 1), *(_challenge(comparison, run, against) for run in others)]
+        return [_describe_only_run(comparison)]
+    others.sort(key=lambda run: -_score(comparison, run, None).value)
+    verdict = [_describe_run(comparison, run) for run in others]
+    if len(others) > 1:
+        verdict.insert(0, _describe_leaders(comparison))
+    return verdict
 
 
-def _alone(comparison: Comparison) -> str:
-    (run,), (first, *rest) = comparison.runs, comparison.scenarios
-
-    def scored(scenario: str, opening: str = "") -> str:
-        estimate, form = comparison.score(run, scenario), form_of(comparison, scenario)
-        assert estimate is not None
-        interval = f"{opening * (estimate.low is not None)}{span(estimate, form)}"
-        return f"{form(estimate.value)} an episode{_within(comparison, [scenario])} ({interval})"
-
-    lowest = min(rest, key=lambda scenario: _score(comparison, run, scenario), default=None)
-    ending = f", and {'of the other scenarios least, ' * (len(rest) > 1)}{scored(lowest)}" if lowest else ""
-    return f"{run} scores {scored(first, '95% interval ')}{ending}."
+def has_scenarios(comparison: Comparison) -> bool:
+    """Says whether the user named scenarios. Otherwise the environment was played as it was given."""
+    return list(comparison.scenarios) != [AS_GIVEN]
 
 
-def _leaders(comparison: Comparison) -> str:
-    """A scenario's leaders are the highest scorer, and those that it is not clearly ahead of."""
-    led: dict[tuple[str, ...], list[str]] = {}
+def _describe_only_run(comparison: Comparison) -> str:
+    (run,) = comparison.runs
+    first, *rest = comparison.scenarios
+
+    def describe_score(scenario: str, *, explained: bool) -> str:
+        score = _score(comparison, run, scenario)
+        form = form_of(comparison, scenario)
+        interval = span(score, form)
+        if explained and score.low is not None:
+            interval = f"95% interval {interval}"
+        return f"{form(score.value)} an episode{_in_scenarios(comparison, [scenario])} ({interval})"
+
+    opening = f"{run} scores {describe_score(first, explained=True)}"
+    if not rest:
+        return f"{opening}."
+    lowest = min(rest, key=lambda scenario: _score(comparison, run, scenario).value)
+    if len(rest) == 1:
+        return f"{opening}, and {describe_score(lowest, explained=False)}."
+    return f"{opening}, and of the other scenarios least, {describe_score(lowest, explained=False)}."
+
+
+def _leaders(comparison: Comparison, scenario: str) -> tuple[str, ...]:
+    """Returns the run that scores highest in a scenario, and those that it is not clearly ahead of."""
+    best = max(comparison.runs, key=lambda run: _score(comparison, run, scenario).value)
+    return tuple(run for run in comparison.runs if comparison.outcome(best, scenario, against=run) != "better")
+
+
+def _describe_leaders(comparison: Comparison) -> str:
+    scenarios_led: dict[tuple[str, ...], list[str]] = {}
     for scenario in comparison.scenarios:
-        top = max(comparison.runs, key=lambda run, scenario=scenario: _score(comparison, run, scenario))
-        level = [run for run in comparison.runs if comparison.outcome(top, scenario, against=run) != "better"]
-        led.setdefault(tuple(level), []).append(scenario)
-    if len(led) == 1:
-        ((leaders, _),), where = led.items(), " in every scenario" * (len(comparison.scenarios) > 1)
+        scenarios_led.setdefault(_leaders(comparison, scenario), []).append(scenario)
+
+    if len(scenarios_led) == 1:
+        (leaders,) = scenarios_led
+        where = " in every scenario" if len(comparison.scenarios) > 1 else ""
         if len(leaders) == 1:
             return f"{leaders[0]} is the best{where}."
-        return f"No policy is clearly the best: {_listed(leaders)} are level{where}."
-    parts = [
-        f"{_listed(leaders)} {'are level' if leaders[1:] else 'leads'}{_within(comparison, scenarios)}"
-        for leaders, scenarios in led.items()
+        return f"No policy is clearly the best: {listed(leaders, most=_MOST_LEADERS)} are level{where}."
+
+    clauses = []
+    for leaders, scenarios in scenarios_led.items():
+        verb = "leads" if len(leaders) == 1 else "are level"
+        clauses.append(f"{listed(leaders, most=_MOST_LEADERS)} {verb}{_in_scenarios(comparison, scenarios)}")
+    details = "; ".join(clauses[:_MOST_LEADERS])
+    unbeaten = [run for run in comparison.runs if all(run in leaders for leaders in scenarios_led)]
+    if unbeaten:
+        return f"No policy clearly beats {' or '.join(unbeaten)} in any scenario: {details}."
+    return f"No policy is the best everywhere: {details}."
+
+
+def _describe_run(comparison: Comparison, run: str) -> str:
+    """Says where a run is better than the one that it is compared against, where worse, and where neither."""
+
+    def scenarios_where(outcome: Outcome) -> list[str]:
+        return [scenario for scenario in comparison.scenarios if comparison.outcome(run, scenario) == outcome]
+
+    better = scenarios_where("better")
+    worse = scenarios_where("worse")
+    unclear = scenarios_where("unclear")
+    same = scenarios_where("same")
+    pair = f"{run} and {comparison.against}"
+
+    parts = []
+    if better or worse:
+        parts.append(_describe_clear_differences(comparison, run, better=better, worse=worse))
+    if unclear:
+        parts.append(_describe_unclear(comparison, run, unclear, pair="them" if parts else pair))
+    if same:
+        subject = "They" if parts else pair
+        parts.append(f"{subject} score the same in every episode{_in_scenarios(comparison, same)}.")
+    parts += _caveats(comparison, run, better=better, worse=worse)
+    return " ".join(parts)
+
+
+def _describe_clear_differences(comparison: Comparison, run: str, *, better: list[str], worse: list[str]) -> str:
+    if not better:
+        return f"{run} is worse than {comparison.against}{_margins(comparison, run, worse, RETURN, explained=True)}."
+    gains = f"{run} is better than {comparison.against}{_margins(comparison, run, better, RETURN, explained=True)}"
+    if not worse:
+        return f"{gains}."
+    return f"{gains}, but worse{_margins(comparison, run, worse, RETURN, explained=False)}."
+
+
+def _describe_unclear(comparison: Comparison, run: str, scenarios: list[str], pair: str) -> str:
+    opening = (
+        f"{counted(comparison.episodes, 'episode')} cannot tell {pair} apart{_in_scenarios(comparison, scenarios)}"
+    )
+    if len(scenarios) > 1:
+        return f"{opening}."
+    difference = _difference(comparison, run, scenarios[0], RETURN)
+    form = form_of(comparison, scenarios[0])
+    interval = span(difference, form, signed=True)
+    if difference.low is not None:
+        interval = f"95% interval {interval}"
+    return f"{opening}: the difference is {form(difference.value, signed=True)} ({interval})."
+
+
+def _caveats(comparison: Comparison, run: str, *, better: list[str], worse: list[str]) -> list[str]:
+    """Says what a run's mean hides: worse episodes at the bottom, or seeds that are not ahead."""
+    caveats = []
+    worse_tails = [
+        scenario
+        for scenario in comparison.scenarios
+        if scenario not in worse and comparison.outcome(run, scenario, WORST_TENTH) == "worse"
     ]
-    if always := [run for run in comparison.runs if all(run in leaders for leaders in led)]:
-        return f"No policy clearly beats {' or '.join(always)} in any scenario: {'; '.join(parts[: _MOST_LISTED + 1])}."
-    return f"No policy is the best everywhere: {'; '.join(parts[: _MOST_LISTED + 1])}."
-
-
-def _challenge(comparison: Comparison, run: str, against: str) -> str:
-    found = {name: [] for name in ("better", "worse", "same", "unclear")}
-    for scenario in comparison.scenarios:
-        found[comparison.outcome(run, scenario)].append(scenario)
-    clauses, parts = [], []
-    for word in ("better", "worse"):
-        if found[word]:
-            than = "" if clauses else f" than {against}"
-            clauses.append(f"{word}{than}{_margins(comparison, run, found[word], RETURN, explained=not clauses)}")
-    if clauses:
-        parts.append(f"{run} is {', but '.join(clauses)}.")
-    pair = f"{run} and {against}"
-    if unclear := found["unclear"]:
-        estimate, form = comparison.difference(run, unclear[0]), form_of(comparison, unclear[0])
-        assert estimate is not None
-        interval = f"{'95% interval ' * (estimate.low is not None)}{span(estimate, form, signed=True)}"
-        detail = "" if unclear[1:] else f": the difference is {form(estimate.value, True)} ({interval})"
-        count = f"{comparison.episodes:,} episode{'s' * (comparison.episodes != 1)}"
-        parts.append(f"{count} cannot tell {'them' if parts else pair} apart{_within(comparison, unclear)}{detail}.")
-    if found["same"]:
-        parts.append(
-            f"{'They' if parts else pair} score the same in every episode{_within(comparison, found['same'])}."
-        )
-    return " ".join([*parts, *_doubts(comparison, run, found["better"], found["worse"])])
-
-
-def _doubts(comparison: Comparison, run: str, better: list[str], worse: list[str]) -> Iterator[str]:
-    """What a mean hides."""
-    tails = [x for x in comparison.scenarios if x not in worse and comparison.outcome(run, x, WORST_TENTH) == "worse"]
-    if tails:
-        yield f"Its worst tenth of episodes is worse{_margins(comparison, run, tails, WORST_TENTH, explained=False)}."
+    if worse_tails:
+        margins = _margins(comparison, run, worse_tails, WORST_TENTH, explained=False)
+        caveats.append(f"Its worst tenth of episodes is worse{margins}.")
     for scenario in better:
-        means = np.asarray(comparison.results[scenario][run].returns, float).mean(axis=1)
-        if behind := int((means <= _score(comparison, comparison.against, scenario)).sum()):
+        seed_means = np.asarray(comparison.results[scenario][run].returns, float).mean(axis=1)
+        behind = int((seed_means <= _score(comparison, comparison.against, scenario).value).sum())
+        if behind:
             verb = "is" if behind == 1 else "are"
-            yield f"Of its {len(means)} seeds, {behind} {verb} not ahead{_within(comparison, [scenario])}."
-            return
+            where = _in_scenarios(comparison, [scenario])
+            caveats.append(f"Of its {len(seed_means)} seeds, {behind} {verb} not ahead{where}.")
+            break
+    return caveats
 
 
 def _margins(comparison: Comparison, run: str, scenarios: list[str], measure: str, *, explained: bool) -> str:
-    """Each scenario's margin, or of many only the largest."""
-    estimates = {x: estimate for x in scenarios if (estimate := comparison.difference(run, x, measure))}
+    """Gives the margin in each scenario, or of many only the largest. `explained` says what the first one means."""
 
-    def margin(scenario: str, explained: bool) -> str:
-        size, form = size_of(estimates[scenario]), form_of(comparison, scenario, measure)
-        unit, opening = (" an episode", "95% interval ") if explained else ("", "")
-        return f"{_within(comparison, [scenario])} by {form(size.value)}{unit} ({opening}{span(size, form)})"
+    def margin(scenario: str, *, explained: bool) -> str:
+        size = magnitude(_difference(comparison, run, scenario, measure))
+        form = form_of(comparison, scenario, measure)
+        opening = f"{_in_scenarios(comparison, [scenario])} by {form(size.value)}"
+        if explained:
+            return f"{opening} an episode (95% interval {span(size, form)})"
+        return f"{opening} ({span(size, form)})"
 
-    if len(scenarios) < _MOST_LISTED:
-        return " and".join(margin(scenario, explained and scenario == scenarios[0]) for scenario in scenarios)
-    largest = max(scenarios, key=lambda scenario: abs(estimates[scenario].value))
-    return f"{_within(comparison, scenarios)}, most of all{margin(largest, explained)}"
+    if len(scenarios) > _MOST_MARGINS:
+        largest = max(scenarios, key=lambda scenario: abs(_difference(comparison, run, scenario, measure).value))
+        return f"{_in_scenarios(comparison, scenarios)}, most of all{margin(largest, explained=explained)}"
+    margins = [margin(scenarios[0], explained=explained)]
+    margins += [margin(scenario, explained=False) for scenario in scenarios[1:]]
+    return " and".join(margins)
 
 
-def _within(comparison: Comparison, scenarios: Sequence[str]) -> str:
-    if list(comparison.scenarios) == [AS_GIVEN]:
+def _in_scenarios(comparison: Comparison, scenarios: Sequence[str]) -> str:
+    """Returns the phrase that names some scenarios, with its leading space. It is empty if none were named."""
+    total = len(comparison.scenarios)
+    if not has_scenarios(comparison):
         return ""
-    if len(scenarios) == len(comparison.scenarios) > 1:
+    if total > 1 and len(scenarios) == total:
         return " in every scenario"
-    if len(scenarios) > _MOST_LISTED:
-        return f" in {len(scenarios)} of the {len(comparison.scenarios)} scenarios"
-    return f" in {_listed([f'“{scenario}”' for scenario in scenarios])}"
+    if len(scenarios) > _MOST_SCENARIOS:
+        return f" in {len(scenarios)} of the {total} scenarios"
+    quoted = [f"“{scenario}”" for scenario in scenarios]
+    return f" in {listed(quoted, most=_MOST_SCENARIOS)}"
 
 
-def _listed(names: Sequence[str]) -> str:
-    names = names if len(names) <= _MOST_LISTED + 1 else [*names[:_MOST_LISTED], f"{len(names) - _MOST_LISTED} more"]
-    return f"{', '.join(names[:-1])} and {names[-1]}" if names[1:] else names[0]
+def _score(comparison: Comparison, run: str, scenario: str | None) -> Estimate:
+    score = comparison.score(run, scenario)
+    assert score is not None
+    return score
 
 
-def _score(comparison: Comparison, run: str, scenario: str | None) -> float:
-    estimate = comparison.score(run, scenario)
-    assert estimate is not None
-    return estimate.value
+def _difference(comparison: Comparison, run: str, scenario: str, measure: str) -> Estimate:
+    difference = comparison.difference(run, scenario, measure)
+    assert difference is not None
+    return difference

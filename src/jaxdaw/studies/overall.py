@@ -1,0 +1,155 @@
+"""Compares methods across tasks, by returns that are first normalised within each task."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.sweeps import shown
+from jaxdaw.studies.comparison import differing, grouped
+from jaxdaw.studies.records import MAIN, Record
+from jaxdaw.studies.statistics import Estimate, interquartile_mean, probability_of_improvement
+
+Ranges = Mapping[str, tuple[float, float]]
+"""The returns that count as 0 and 1, for some environments."""
+
+
+@dataclass(frozen=True)
+class Overall:
+    """The methods that ran on the same two or more tasks, best first."""
+
+    scores: dict[str, dict[str, list[float]]]
+    """The normalised scores, by method and task."""
+    scales: dict[str, str]
+    """What 0 and 1 stand for in each task."""
+    estimates: dict[str, Estimate]
+    """Each method's interquartile mean."""
+    against_leader: dict[str, Estimate]
+    """The chance that one of a method's seeds beats one of the first method's."""
+    notes: list[str]
+    """What was left out."""
+
+
+class _Scale(NamedTuple):
+    """How one task's returns are normalised."""
+
+    label: str
+    scores: Callable[[Record], dict[int, float]]
+    """Gives a run's normalised score by seed."""
+
+
+def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
+    """Compares the methods, or returns `None` if fewer than two tasks are left to compare them on."""
+    _check_ranges(ranges, records)
+    ended = [record for record in records if record.is_over]
+    methods = {name: grouped(runs, lambda run: run.task) for name, runs in _by_method(ended).items()}
+    tasks = _most_comparable([frozenset(by_task) for by_task in methods.values()])
+    methods = {name: by_task for name, by_task in methods.items() if tasks <= by_task.keys()}
+
+    scales = {}
+    notes = []
+    for task in sorted(tasks):
+        diverged = [name for name, by_task in methods.items() if not any(run.scores() for run in by_task[task])]
+        if diverged:
+            notes.append(f"{task} is left out, which flatters {', '.join(diverged)}: all its seeds diverged there.")
+            continue
+        scale = _scale([run for run in ended if run.task == task and run.scores()], ranges)
+        if scale is None:
+            notes.append(f"{task} is left out, since all its returns are equal.")
+            continue
+        scales[task] = scale
+    if len(scales) < 2:
+        return None
+
+    scores = {}
+    uncounted = len(records)
+    for name, by_task in methods.items():
+        scores[name] = {task: _distinct_scores(by_task[task], scale) for task, scale in scales.items()}
+        runs = [run for task in scales for run in by_task[task]]
+        uncounted -= len(runs)
+        if failed := sum(run.failed for run in runs):
+            notes.append(f"{failed} diverged seeds of {name} are left out, which flatters it.")
+    if uncounted:
+        notes.append(f"Runs that are not counted here: {uncounted}.")
+
+    estimates = {name: interquartile_mean(by_task) for name, by_task in scores.items()}
+    order = sorted(estimates, key=lambda name: -estimates[name].value)
+    leader, *others = order
+    return Overall(
+        scores={name: scores[name] for name in order},
+        scales={task: scale.label for task, scale in scales.items()},
+        estimates={name: estimates[name] for name in order},
+        against_leader={name: probability_of_improvement(scores[name], scores[leader]) for name in others},
+        notes=notes,
+    )
+
+
+def _check_ranges(ranges: Ranges, records: Sequence[Record]) -> None:
+    envs = {record.env for record in records}
+    for env, (low, high) in ranges.items():
+        if env not in envs:
+            raise unknown("environment", env, envs)
+        if not -np.inf < low < high < np.inf:
+            raise InputError(f"The range of {env} is {low} to {high}, but must be finite and rise.")
+
+
+def _by_method(records: Sequence[Record]) -> dict[str, list[Record]]:
+    """Groups runs by method, which is an agent with those settings that tell its runs on one task apart.
+
+    Its other settings may be tuned for each task.
+    """
+    distinguishing = defaultdict(dict)
+    for (agent, _), runs in grouped(records, lambda record: (record.agent, record.task)).items():
+        distinguishing[agent] |= dict.fromkeys(differing(runs))
+
+    def method(record: Record) -> str:
+        names = [name for name in distinguishing[record.agent] if name in record.settings]
+        settings = [f"{name.removeprefix('agent.')}={shown(record.settings[name])}" for name in names]
+        return " ".join([record.agent, *settings])
+
+    return grouped(records, method)
+
+
+def _most_comparable(coverage: list[frozenset[str]]) -> frozenset[str]:
+    """Returns the two or more tasks on which the most results compare. `coverage` has each method's tasks."""
+
+    def result_count(tasks: frozenset[str]) -> int:
+        methods = sum(tasks <= covered for covered in coverage)
+        return len(tasks) * methods
+
+    distinct = set(coverage)
+    overlaps = {first & second for first in distinct for second in distinct}
+    candidates = sorted((tasks for tasks in overlaps if len(tasks) > 1), key=sorted)
+    return max(candidates, key=result_count, default=frozenset())
+
+
+def _scale(runs: Sequence[Record], ranges: Ranges) -> _Scale | None:
+    """Chooses the scale for the runs of one task. There is none if all their returns are equal."""
+    env = runs[0].env
+    if env in ranges:
+        low, high = ranges[env]
+        return _linear_scale(low, high, "as given")
+    if all(run.human_normalised is not None for run in runs):
+        return _Scale("random play to human play", lambda run: run.scores(run.human_normalised))
+    logged = [history.values.ravel() for run in runs for history in (run.training, run.evaluations[MAIN])]
+    low = np.nanmin(np.concatenate(logged))
+    high = max(max(run.scores().values()) for run in runs)
+    if low == high:
+        return None
+    return _linear_scale(low, high, "the lowest return logged to the best final one")
+
+
+def _linear_scale(low: float, high: float, source: str) -> _Scale:
+    def scores(run: Record) -> dict[int, float]:
+        return {seed: (score - low) / (high - low) for seed, score in run.scores().items()}
+
+    return _Scale(f"{low:.4g} to {high:.4g}, {source}", scores)
+
+
+def _distinct_scores(runs: Sequence[Record], scale: _Scale) -> list[float]:
+    # A run that was merely repeated, with the same seed and score, is no new sample.
+    samples = {(seed, score) for run in runs for seed, score in scale.scores(run).items()}
+    return [score for _, score in sorted(samples)]

@@ -1,0 +1,166 @@
+"""Makes the sections of a report's page that rank runs within a task, and methods across tasks."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxdaw.studies.charts import COLOURS, MOST_EFFECTS, RETURN_KINDS, X_AXES, Chart, colour_of
+from jaxdaw.studies.comparison import Standing, other_policies
+from jaxdaw.studies.markup import Markup, chart_element, note, table, tag
+from jaxdaw.studies.overall import Overall
+from jaxdaw.studies.particulars import atari_scores, tandem_gaps
+from jaxdaw.studies.statistics import LEAST_SEEDS, Estimate
+from jaxdaw.studies.tables import interval, number
+
+_EFFECTS_NOTE = (
+    "Each dot is a run's IQM, and the line joins their means. A run that was cut short, or whose seeds all diverged, "
+    f"has no dot. At most {MOST_EFFECTS} settings are drawn."
+)
+_STRIP_WIDTH = 180
+_STRIP_MARGIN = 6
+
+
+def task_section(
+    task: str, rows: Sequence[Standing], *, curves: Mapping[str, Chart], effects: Sequence[Chart]
+) -> Markup:
+    records = [row.record for row in rows]
+    switches = tag("nav", _switch(RETURN_KINDS), _switch(X_AXES))
+    content = [tag("header", tag("h2", task), switches), chart_element(curves)]
+    if notes := _curve_notes(rows):
+        content.append(note(*notes))
+    content.append(_task_table(rows))
+    content += atari_scores(records)
+    content += tandem_gaps(records)
+    if effects:
+        content += [tag("h3", "What each setting did"), note(_EFFECTS_NOTE)]
+    content.append(tag("div", [chart_element({"": chart}, "small") for chart in effects], class_="effects"))
+    return tag("section", content)
+
+
+def overall_section(overall: Overall, profiles: Chart) -> Markup:
+    pooled = {
+        method: [score for scores in by_task.values() for score in scores] for method, by_task in overall.scores.items()
+    }
+    limits = _limits([score for scores in pooled.values() for score in scores])
+    header = ("Method", "IQM", "95% interval", "Each seed", "Beats the first")
+    lines = [
+        (
+            _label(method, rank),
+            tag("b", f"{estimate.value:.3f}"),
+            interval(estimate, "{:.3f}".format),
+            _strip_plot(pooled[method], estimate, limits=limits, rank=rank),
+            _chance(overall.against_leader.get(method)),
+        )
+        for rank, (method, estimate) in enumerate(overall.estimates.items())
+    ]
+    scales = "; ".join(f"{task}: {scale}" for task, scale in overall.scales.items())
+    return tag(
+        "section",
+        tag("header", tag("h2", f"Across {len(overall.scales)} tasks")),
+        chart_element({"": profiles}),
+        note(f"Scores are normalised to run from 0 to 1. {scales}.", " ".join(overall.notes)),
+        table(header, lines, "scores"),
+    )
+
+
+def _switch(options: Sequence[str]) -> Markup:
+    """Makes a group of buttons, of which the first is pressed."""
+    buttons = []
+    for option in options:
+        pressed = "true" if option == options[0] else "false"
+        buttons.append(tag("button", option.title(), value=option, aria_pressed=pressed))
+    return tag("div", buttons, role="group")
+
+
+def _curve_notes(rows: Sequence[Standing]) -> list[str]:
+    notes = []
+    if len(rows) > len(COLOURS):
+        notes.append(f"The best {len(COLOURS)} are drawn. Tick others to add them.")
+    if any(len(row.scores) < LEAST_SEEDS for row in rows):
+        notes.append(f"Runs with fewer than {LEAST_SEEDS} seeds get no band: so few cannot say how far results vary.")
+    if any(row.record.is_baseline for row in rows):
+        notes.append("A baseline is a level line.")
+    if policies := other_policies(rows):
+        notes.append(f"Dashed lines are a run's other policies: {', '.join(policies)}.")
+    return notes
+
+
+def _task_table(rows: Sequence[Standing]) -> Markup:
+    limits = _limits([score for row in rows for score in row.scores])
+    policies = other_policies(rows)
+    header = [
+        "Run",
+        "IQM",
+        "95% interval",
+        *(f"IQM, {policy}" for policy in policies),
+        "Each seed",
+        "Beats the first",
+        "Agent",
+        "Seeds",
+        "Steps",
+        "Time",
+    ]
+    lines = [
+        (
+            _label(row.record.name, rank, row.status),
+            tag("b", number(None if row.estimate is None else row.estimate.value)),
+            interval(row.estimate),
+            *(number(row.others.get(policy)) for policy in policies),
+            _strip_plot(row.scores, row.estimate, limits=limits, rank=rank),
+            _chance(row.against_leader),
+            row.record.agent,
+            len(row.scores),
+            f"{row.record.steps:,}",
+            _duration(row.record.seconds),
+        )
+        for rank, row in enumerate(rows)
+    ]
+    return table(header, lines, "scores")
+
+
+def _label(name: str, rank: int, status: str = "") -> list[Markup]:
+    """Makes a row's heading, whose checkbox shows or hides its line in the chart."""
+    is_drawn = rank < len(COLOURS)
+    checkbox = tag("input", type="checkbox", value=rank, checked=is_drawn, style=f"accent-color:{colour_of(rank)}")
+    label = [tag("label", checkbox, tag("span", name))]
+    if status:
+        label.append(tag("small", status))
+    return label
+
+
+def _limits(scores: Sequence[float]) -> tuple[float, float]:
+    return min(scores, default=0), max(scores, default=0)
+
+
+def _strip_plot(
+    scores: Sequence[float], estimate: Estimate | None, *, limits: tuple[float, float], rank: int
+) -> Markup:
+    """Draws a dot for each seed, over the interval. `limits` are the lowest and highest score of the whole table."""
+    lowest, highest = limits
+
+    def place(score: float) -> float:
+        if highest <= lowest:
+            return _STRIP_WIDTH // 2
+        inner_width = _STRIP_WIDTH - 2 * _STRIP_MARGIN
+        return round(_STRIP_MARGIN + inner_width * (score - lowest) / (highest - lowest), 1)
+
+    marks = []
+    if estimate is not None and estimate.low is not None and estimate.high is not None:
+        width = round(place(estimate.high) - place(estimate.low), 1)
+        marks.append(tag("rect", x=place(estimate.low), y=1, width=width, height=16, opacity=0.2))
+    marks += [tag("circle", cx=x, cy=9, r=3, opacity=0.6) for x in sorted(set(map(place, scores)))]
+    title = tag("title", f"from {number(min(scores, default=None))} to {number(max(scores, default=None))}")
+    return tag("svg", title, marks, width=_STRIP_WIDTH, height=18, fill=colour_of(rank), role="img")
+
+
+def _chance(estimate: Estimate | None) -> list[Any]:
+    if estimate is None:
+        return []
+    return [f"{estimate.value:.0%} ", tag("small", f"({interval(estimate, '{:.0%}'.format)})")]
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"

@@ -1,0 +1,20 @@
+"""Puts counts and lists into English."""
+
+from collections.abc import Sequence
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns the count with its noun, such as `1 run` or `1,200 runs`."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
+def listed(names: Sequence[str], *, most: int) -> str:
+    """Returns `a, b and c`. A list of more than `most` names ends by counting the rest."""
+    if len(names) == 1:
+        return names[0]
+    if len(names) > most:
+        shown = names[: most - 1]
+        return f"{', '.join(shown)} and {len(names) - len(shown)} more"
+    return f"{', '.join(names[:-1])} and {names[-1]}"
