@@ -28,7 +28,8 @@ class Corridor(gymnasium.Env):
     def step(self, action: int) -> tuple[dict, float, bool, bool, dict]:
         self.position += action
         opened = action == 0
-        return self._observation(), float(opened and self.position == self.door), opened, False, {}
+        reward = 1.0 if opened and self.position == self.door else 0.0
+        return self._observation(), reward, opened, False, {}
 
     def action_masks(self) -> list[bool]:
         return [self.position > 0, True, self.position < LENGTH - 1]

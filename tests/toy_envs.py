@@ -77,6 +77,8 @@ class Spoiling(Counting):
 class HostCounting(gymnasium.Env):
     observation_space = Box(0, 3, (1,))
     action_space = Discrete(2)
+    # It is then not stepped ahead of a run, which would set off the faults of its subclasses.
+    action_masks = False
 
     def __init__(self):
         self.shown = np.zeros(1, np.float32)

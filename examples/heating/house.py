@@ -6,7 +6,8 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
-KILOWATTS, DEGREES_AN_HOUR = (0.0, 1.5, 4.0), (0.0, 1.3, 3.0)
+KILOWATTS = (0.0, 1.5, 4.0)
+DEGREES_AN_HOUR = (0.0, 1.3, 3.0)
 PEAK_HOURS = {"evening": range(16, 21), "night": range(5)}
 
 
@@ -17,23 +18,29 @@ class House(gymnasium.Env):
         hour=Box(0, 24, ()), indoors=Box(-20, 50, ()), outdoors=Box(-40, 40, ()), price=Box(0, 1, ())
     )
     action_space = Discrete(3)
-    feature_names, action_names = ("hour", "indoors", "outdoors", "price"), ("off", "low", "high")
+    feature_names = ("hour", "indoors", "outdoors", "price")
+    action_names = ("off", "low", "high")
 
     def __init__(self, peak: str = "evening", weather: float = 6.0) -> None:
-        self.peak_hours, self.weather = PEAK_HOURS[peak], weather
+        self.peak_hours = PEAK_HOURS[peak]
+        self.weather = weather
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
         super().reset(seed=seed)
-        self.hour, self.indoors = 0, self.np_random.uniform(19, 21)
+        self.hour = 0
+        self.indoors = self.np_random.uniform(19, 21)
         self.day_mean = self.np_random.normal(self.weather, 3)
         return self._observe(), {}
 
     def step(self, action: int) -> tuple[dict, float, bool, bool, dict]:
         cost = self.price * KILOWATTS[action]
-        self.indoors += DEGREES_AN_HOUR[action] + 0.06 * (self.outdoors - self.indoors) + self.np_random.normal(0, 0.1)
+        through_walls = 0.06 * (self.outdoors - self.indoors)
+        self.indoors += DEGREES_AN_HOUR[action] + through_walls + self.np_random.normal(0, 0.1)
         self.hour += 1
         discomfort = max(19 - self.indoors, 0) + max(self.indoors - 24, 0)
-        return self._observe(), -cost - discomfort, self.hour == 24, False, {"cost": cost, "discomfort": discomfort}
+        reward = -cost - discomfort
+        terminated = self.hour == 24
+        return self._observe(), reward, terminated, False, {"cost": cost, "discomfort": discomfort}
 
     def _observe(self) -> dict:
         self.outdoors = self.day_mean - 4 * np.cos((self.hour - 3) * np.pi / 12)
@@ -42,4 +49,9 @@ class House(gymnasium.Env):
 
 
 def thermostat(observation: dict) -> int:
-    return 2 if observation["indoors"] < 19.2 else 1 if observation["indoors"] < 20.2 else 0
+    """Heats hard below 19.2 degrees, and gently below 20.2."""
+    if observation["indoors"] < 19.2:
+        return 2
+    if observation["indoors"] < 20.2:
+        return 1
+    return 0

@@ -10,7 +10,7 @@ import pytest
 from flax import struct
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnax.environments import environment, spaces
-from helpers import close
+from helpers import close, quickly
 from toy_envs import Counting
 
 from jaxdaw import check_env
@@ -61,10 +61,11 @@ def host_counting():
 def steps_of(source, workers=0, cuts=()):
     env = open_env(source)
     if isinstance(env, CompiledEnv):
-        state, _ = env.reset(KEY)
+        state, _ = quickly(env.reset)(KEY)
+        advance = quickly(env.step)
         for count, action in enumerate(ACTIONS):
-            state, step = env.step(jax.random.split(KEY), state, jnp.array([action]), count in cuts)
-            yield step
+            state, step = advance(jax.random.split(KEY), state, np.array([action]), np.array(count in cuts))
+            yield jax.device_get(step)
         return
     with contextlib.closing(Placement(env, workers).open(3)) as copies:
         copies.reset([0, 1, 2])
@@ -139,10 +140,11 @@ def test_every_gymnax_environment_opens(name):
 def test_gymnax_steps_as_its_own_step_does():
     env = open_env("gymnax/MountainCar-v0", {"max_steps_in_episode": 2})
     theirs, params = env.env.env, env.env.params
-    state, _ = env.reset(KEY)
+    state, _ = quickly(env.reset)(KEY)
+    advance = quickly(env.step)
     for expected in (False, True):
         _, _, reward, _, truncated, info = theirs.step(KEY, state.inner, 2, params)
-        state, step = env.step(jax.random.split(KEY), state, jnp.array([2]), False)
+        state, step = advance(jax.random.split(KEY), state, np.array([2]), np.array(False))
         close(step.reached.observation[0], info["final_observation"])
         assert (step.reached.reward, step.truncated) == (reward, truncated) == (-1, expected)
 
@@ -159,6 +161,20 @@ def test_gymnax_boxes_of_whole_numbers_stay_whole():
     assert found.observation[0].stored_dtype == np.uint8 and found.action.from_agent(jnp.array([0.2])) == 2
 
 
+def test_a_gymnax_mask_that_is_not_read_is_named():
+    class InInfo(GymnaxCounting):
+        def step_env(self, key, state, action, params):
+            return *super().step_env(key, state, action, params)[:4], {"action_mask": jnp.ones(2, bool)}
+
+    class InMethod(GymnaxCounting):
+        def get_action_mask(self, state): ...
+
+    for env in (InInfo(), InMethod()):
+        (problem,) = open_env(env).problems
+        assert "read only from a Dict observation" in problem.text
+    assert not open_env(GymnaxCounting()).problems
+
+
 def test_users_environments_may_use_any_sampler():
     class Queue(Counting):
         def reset(self, key):
@@ -166,5 +182,5 @@ def test_users_environments_may_use_any_sampler():
 
     check_env(Queue)
     env = open_env(Queue)
-    starts = jax.vmap(env.reset)(jax.random.split(jax.random.key(0, impl="philox4x32"), 50))[1].observation[0]
+    starts = quickly(jax.vmap(env.reset))(jax.random.split(jax.random.key(0, impl="philox4x32"), 50))[1].observation[0]
     assert len(np.unique(starts)) > 1

@@ -2,7 +2,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from helpers import close
+from helpers import close, quickly
 
 from jaxdaw import check_env
 from jaxdaw.envs.registry import open_env
@@ -23,27 +23,29 @@ def test_each_step_matches_gymnasium(task):
     assert (ours.observation_space, ours.action_space) == (theirs.observation_space, theirs.action_space)
     assert ours.max_steps == theirs.spec.max_episode_steps
 
-    step, terminations = jax.jit(ours.step), 0
+    rows = []
     observation, _ = theirs.reset(seed=0)
     theirs.action_space.seed(0)
     for count in range(2000):
         action = pumping(task, observation, theirs.action_space) if count % 7 else theirs.action_space.sample()
-        _, *results = step(KEY, np.float32(theirs.unwrapped.state), action)
+        state = np.float32(theirs.unwrapped.state)
         observation, reward, terminated, truncated, _ = theirs.step(action)
-        close(results[0], observation, 1e-4 if task == "Acrobot-v1" else 1e-5)
-        close(results[1], reward)
-        assert results[2] == terminated
-        terminations += terminated
+        rows.append((state, action, observation, reward, terminated))
         if terminated or truncated:
             observation, _ = theirs.reset()
-    assert terminations > 2 or task == "Pendulum-v1"
+    states, actions, observations, rewards, terminations = map(np.array, zip(*rows, strict=True))
+    _, *results = quickly(jax.vmap(ours.step, (None, 0, 0)))(KEY, states, actions)
+    close(results[0], observations, 1e-4 if task == "Acrobot-v1" else 1e-5)
+    close(results[1], rewards)
+    assert (np.asarray(results[2]) == terminations).all()
+    assert terminations.sum() > 2 or task == "Pendulum-v1"
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_starts_are_spread_as_in_gymnasium(task):
     theirs = gymnasium.make(task)
     expected = np.array([theirs.reset(seed=seed)[0] for seed in range(3000)])
-    _, found = jax.vmap(open_env(task).env.reset)(jax.random.split(KEY, 3000))
+    _, found = quickly(jax.vmap(open_env(task).env.reset))(jax.random.split(KEY, 3000))
     difference = np.quantile(found, [0, 0.25, 0.5, 0.75, 1], axis=0) - np.quantile(
         expected, [0, 0.25, 0.5, 0.75, 1], axis=0
     )

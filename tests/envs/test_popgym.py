@@ -14,7 +14,9 @@ from jaxdaw.settings.popgym import LEVELS, OTHER_LONGEST, TASKS
 EPISODES = 12
 
 
-def played(env, actions):
+def player(env):
+    """Compiled once for each shape of actions, which have a row for each episode."""
+
     def episode(key, actions):
         reset_key, key = jax.random.split(key)
         state, percept = env.reset(reset_key)
@@ -25,7 +27,15 @@ def played(env, actions):
 
         return state.inner, percept, *jax.lax.scan(step, state, (jax.random.split(key, len(actions)), actions))[1]
 
-    return jax.device_get(quickly(jax.vmap(episode))(jax.random.split(jax.random.key(0), len(actions)), actions))
+    @quickly
+    def episodes(actions):
+        return jax.vmap(episode)(jax.random.split(jax.random.key(0), len(actions)), actions)
+
+    return lambda actions: jax.device_get(episodes(actions))
+
+
+def played(env, actions):
+    return player(env)(actions)
 
 
 def all_faces(layout):
@@ -73,20 +83,21 @@ def test_each_step_matches_the_package(task, level):
     assert (ours.env.observation_space, ours.env.action_space) == (theirs.observation_space, theirs.action_space)
     limit = theirs.episode_length if task == "Concentration" else theirs.max_episode_length
     assert longest == limit == (getattr(ours.env, "max_steps", None) or longest)
+    play = player(ours)
     sizes = ours.spaces.action.sizes
     actions = np.random.default_rng(0).integers(sizes, size=(EPISODES, longest, len(sizes)), dtype=np.int32)
     if task == "MineSweeper":
-        safe = [np.argwhere(~mines) for mines in played(ours, actions)[0].mines]
+        safe = [np.argwhere(~mines) for mines in play(actions)[0].mines]
         actions[0], actions[1] = safe[0], safe[1][0]
     if task == "Concentration":
         # It sees every card, and then turns them up in pairs.
         actions[0, : sizes[0], 0] = np.arange(sizes[0])
-        faces = played(ours, actions)[2].faces[0, -1]
+        faces = play(actions)[2].faces[0, -1]
         hidden = np.flatnonzero(np.repeat(faces[::2] != faces[1::2], 2))
         actions[0, sizes[0] :][: len(hidden), 0] = hidden[np.argsort(faces[hidden])]
     if task == "Battleship":
-        actions[0, :12] = np.argwhere(played(ours, actions)[0].ships[0])
-    results, noise = played(ours, actions), []
+        actions[0, :12] = np.argwhere(play(actions)[0].ships[0])
+    results, noise, outcomes = play(actions), [], []
     for episode in range(EPISODES):
         start, opening, states, steps = jax.tree.map(lambda leaf, row=episode: leaf[row], results)
         shown = np.column_stack(steps.reached.observation)
@@ -96,12 +107,15 @@ def test_each_step_matches_the_package(task, level):
         pairs = [(np.hstack(opening.observation), np.hstack([*np.atleast_1d(theirs.reset()[0])]))]
         for t, action in enumerate(actions[episode]):
             seen, reward, terminated, truncated, _ = theirs.step(action if len(sizes) > 1 else action.item())
-            close([steps.reached.reward[t], steps.terminated[t], steps.truncated[t]], [reward, terminated, truncated])
+            outcomes.append(
+                ([steps.reached.reward[t], steps.terminated[t], steps.truncated[t]], [reward, terminated, truncated])
+            )
             pairs.append((shown[t], np.ravel(seen)))
             if terminated or truncated:
                 break
         assert terminated or (truncated and (episode or task not in ("Concentration", "Battleship")))
         noise += [mine - other for mine, other in pairs]
+    close(*zip(*outcomes, strict=True))
     if "Noisy" in task:
         close(np.std(noise, axis=0)[0] / theirs.noise_sigma[0], 1, 0.08)
     else:

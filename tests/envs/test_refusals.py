@@ -80,6 +80,18 @@ def test_bad_environments_are_named(source, options, message):
         open_env(source, options)
 
 
+def test_a_member_that_is_nearly_a_hook_gets_a_warning_and_may_be_a_helper():
+    class Mine(Counting):
+        def truncate(self, count):
+            return jnp.minimum(count, 3)
+
+        def step(self, key, count, action):
+            return super().step(key, self.truncate(count), action)
+
+    with pytest.warns(jaxdaw.RunWarning, match="Mine has `truncate`.*Did you mean `truncated`"):
+        assert open_env(Mine).name == "Mine"
+
+
 def test_a_choice_outside_its_space_is_an_error():
     env = open_env(changed(HostCounting, observation_space=spaces.Discrete(3), reset=lambda *_, **__: (3, {})))
     with pytest.raises(jaxdaw.EnvError, match="observation is outside its space"):

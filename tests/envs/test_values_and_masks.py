@@ -1,9 +1,11 @@
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformObservation
+from helpers import quickly
 from toy_envs import Counting, HostCounting
 
 import jaxdaw
@@ -19,7 +21,9 @@ def host(first=(SHOWN, {}), later=(SHOWN, {}), **members):
     def step(self, action):
         return later[0], 0.0, False, False, later[1]
 
-    return type("Mine", (HostCounting,), {"reset": lambda self, seed=None, options=None: first, "step": step} | members)
+    usual = {"observation_space": HostCounting.observation_space, "action_space": HostCounting.action_space}
+    methods = {"reset": lambda self, seed=None, options=None: first, "step": step}
+    return type("Mine", (gymnasium.Env,), usual | methods | members)
 
 
 def planned(env, **options):
@@ -74,8 +78,9 @@ def test_a_jax_environment_is_stopped_by_a_value_that_does_not_fit(space, unit):
             return count + 1, count * 2 * unit + (count == 1) * unit, 1.0, False
 
     env, key = open_env(Mine), jax.random.key(0)
-    state, first = env.move(key, env.reset(key)[0], jnp.zeros(1, int))
-    assert first.reached.reward == 1 and np.isnan(env.move(key, state, jnp.zeros(1, int))[1].reached.reward)
+    move = quickly(env.move)
+    state, first = move(key, env.reset(key)[0], jnp.zeros(1, int))
+    assert first.reached.reward == 1 and np.isnan(move(key, state, jnp.zeros(1, int))[1].reached.reward)
     with pytest.raises(jaxdaw.InputError, match=r"only whole numbers of .* at step 2"):
         jaxdaw.check_env(Mine, steps=3)
 
@@ -90,6 +95,8 @@ PARTS = [[0, 1], [1, 0, 1]]
         host((SHOWN, {"action_mask": PARTS}), (SHOWN, {"action_mask": PARTS})),
         host((SHOWN, {"action_masks": FLAGS}), (SHOWN, {"action_masks": np.array(PARTS, object)})),
         host(step=lambda self, action: (SHOWN, 0.0, False, False, {"action_mask": tuple(FLAGS)})),
+        host(later=(SHOWN, {"action_mask": FLAGS})),
+        host(step=lambda self, action: setattr(self, "action_mask", FLAGS) or (SHOWN, 0.0, False, False, {})),
         host(action_mask=lambda self: [np.int8(part) for part in PARTS]),
         host(action_masks=np.float32(FLAGS)),
         host(action_mask=property(lambda self: FLAGS)),
@@ -137,9 +144,20 @@ def test_any_other_mask_is_refused_by_name(space, mask, message):
     assert not planned(env, action_masks=False).spaces.masked
 
 
+@pytest.mark.parametrize(
+    ("members", "use_masks", "expected"),
+    [({}, True, 32), ({}, False, 0), ({"action_masks": False}, True, 0), ({"action_space": Box(0, 1)}, True, 0)],
+)
+def test_an_environment_is_stepped_ahead_of_a_run_only_to_look_for_a_mask(members, use_masks, expected):
+    actions = []
+    env = host(step=lambda self, action: actions.append(action) or (SHOWN, 0.0, False, False, {}), **members)
+    open_env(env, use_masks=use_masks)
+    assert len(actions) == expected
+
+
 def test_a_mask_that_is_not_read_is_named():
     with pytest.raises(jaxdaw.EnvError, match="now has an action mask, but had none at the first reset"):
-        played(planned(host(later=(SHOWN, {"action_mask": [1, 0]}))))
+        played(planned(host(later=(SHOWN, {"action_mask": [1, 0]}), action_masks=False)))
     with pytest.warns(jaxdaw.RunWarning, match="`legal_actions`, which is not read as an action mask"):
         planned(host((SHOWN, {"legal_actions": [1]})))
     flat = host(({"action_mask": [1, 0]}, {}), observation_space=Dict(action_mask=MultiBinary(2)))

@@ -30,14 +30,14 @@ def read(text, env=None, name="log.csv", **settings):
 
 
 def test_the_clean_file():
-    log = read(CLEAN)
-    assert log.spaces.feature_names == ("position", "velocity") and log.spaces.action.sizes == (3,)
-    assert log.observation[0][:2].tolist() == [[0.5, -1.25], [1.5, 0.125]] and log.action.T.tolist() == [
+    dataset = read(CLEAN)
+    assert dataset.spaces.feature_names == ("position", "velocity") and dataset.spaces.action.sizes == (3,)
+    assert dataset.observation[0][:2].tolist() == [[0.5, -1.25], [1.5, 0.125]] and dataset.action.T.tolist() == [
         [2, 0, 2, 2, 0]
     ]
-    assert log.whole.tolist() == [1, 1, 1, 1, 0] and log.terminated.tolist() == [0, 1, 0, 0, 0]
-    assert log.returns().tolist() == [3, 11.5] and log.returns(0.5).tolist() == [2, 3.5]
-    said = "\n".join(describe(log))
+    assert dataset.whole.tolist() == [1, 1, 1, 1, 0] and dataset.terminated.tolist() == [0, 1, 0, 0, 0]
+    assert dataset.returns().tolist() == [3, 11.5] and dataset.returns(0.5).tolist() == [2, 3.5]
+    said = "\n".join(describe(dataset))
     assert "5 steps in 2 episodes of 2 to 3, of which 1 terminate" in said and "average 7.25" in said
     assert "0 (40.0%), 2 (60.0%). 1 of its 3 choices are never taken" in said
 
@@ -64,24 +64,24 @@ SAVED = {
 
 @pytest.mark.parametrize("how", SAVED)
 def test_another_way_of_saving_it_changes_nothing(how):
-    log, clean = read(SAVED[how]), read(CLEAN)
-    assert (log.fingerprint, log.spaces, log.warnings) == (clean.fingerprint, clean.spaces, ())
+    dataset, clean = read(SAVED[how]), read(CLEAN)
+    assert (dataset.fingerprint, dataset.spaces, dataset.warnings) == (clean.fingerprint, clean.spaces, ())
 
 
 def test_parquet_other_names_and_an_environments_order():
     clean, reversed_ = read(CLEAN).fingerprint, FRAME[FRAME.columns[::-1]].assign(note="text")
     assert read(FRAME.set_axis([1, 2, 4, 8, 16]).to_parquet(), name="log.parquet").fingerprint == clean
-    log = read(reversed_.to_csv(index=False), "MountainCar-v0")
-    assert log.fingerprint == clean and log.notes == ("Columns that are not used: note.",)
+    dataset = read(reversed_.to_csv(index=False), "MountainCar-v0")
+    assert dataset.fingerprint == clean and dataset.notes == ("Columns that are not used: note.",)
     names = {"episode": "Day", "action": "valve", "reward": "profit", "features": "position,velocity"}
     assert read(reversed_.rename(columns=names).to_csv(), columns=names).fingerprint == clean
 
 
 def test_continuous_actions_are_scaled_to_their_range():
-    log = read(FRAME.assign(action=[0.5, 1.5, 1, 2.5, 2]).to_csv(index=False))
-    close(log.action.T, [[-1, 0, -0.5, 1, 0.5]])
+    dataset = read(FRAME.assign(action=[0.5, 1.5, 1, 2.5, 2]).to_csv(index=False))
+    close(dataset.action.T, [[-1, 0, -0.5, 1, 0.5]])
     Path("log.csv").write_text(FRAME.assign(action=3.5).to_csv())
-    later = open_dataset(build_config("bc", {"data": "log.csv"}), log.spaces)
+    later = open_dataset(build_config("bc", {"data": "log.csv"}), dataset.spaces)
     assert later.action.tolist() == [[2]] * 5 and "5 actions lie beyond" in later.notes[-1]
     assert read(CLEAN, data_actions="continuous").spaces.action.high == (2,)
 
@@ -101,9 +101,14 @@ def test_what_must_be_guessed_or_dropped_is_said():
 
 
 def test_held_out_episodes_are_whole_and_never_drawn():
-    log = read(pd.concat([FRAME.assign(episode=FRAME.episode + 2 * n) for n in range(5)]).to_csv(index=False))
-    assert log.held_out[log.starts].sum() == 2 and log.held_out.sum() == log.lengths[log.held_out[log.starts]].sum()
-    assert set(np.flatnonzero(log.whole & ~log.held_out)) == set(log.steps(~log.held_out).drawable.tolist())
+    dataset = read(pd.concat([FRAME.assign(episode=FRAME.episode + 2 * n) for n in range(5)]).to_csv(index=False))
+    assert (
+        dataset.held_out[dataset.starts].sum() == 2
+        and dataset.held_out.sum() == dataset.lengths[dataset.held_out[dataset.starts]].sum()
+    )
+    assert set(np.flatnonzero(dataset.whole & ~dataset.held_out)) == set(
+        dataset.steps(~dataset.held_out).drawable.tolist()
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""An environment."""
+"""A JAX environment, which the package registers by name."""
 
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete
@@ -15,7 +15,8 @@ class Ladder:
     max_steps = 50
 
     def __init__(self, rungs: int = 4) -> None:
-        self.rungs, self.observation_space = rungs, Discrete(rungs + 1)
+        self.rungs = rungs
+        self.observation_space = Discrete(rungs + 1)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Rung, Rung]:
         return jnp.int32(0), jnp.int32(0)

@@ -1,46 +1,46 @@
-"""Optional members of users' objects. A protocol declares each, so that a misspelt one can be told from a helper."""
+"""Hooks are the optional members of a user's agent, policy or environment. A protocol declares each of them."""
 
 import difflib
-import dis
 import inspect
-from collections.abc import Iterator, Sequence
-from types import CodeType
+import warnings
+from collections.abc import Sequence
 from typing import Any, TypeGuard, TypeVar
 
-from jaxdaw.errors import InputError
+from jaxdaw.errors import RunWarning
 
 T = TypeVar("T")
 
+_LEAST_SIMILARITY = 0.85
+
 
 def implements(owner: Any, hook: type[T]) -> TypeGuard[T]:
-    """Unlike `isinstance`, it sees through a wrapper's `__getattr__`."""
-    return all(hasattr(owner, name) for name in _members(hook))
+    """Whether `owner` has every member of `hook`. Unlike `isinstance`, this sees through a wrapper's `__getattr__`."""
+    return all(hasattr(owner, name) for name in _member_names(hook))
 
 
 def refuse_near_misses(owner: Any, hooks: Sequence[type]) -> None:
-    """A member that is nearly a hook's name, and that the object's own code never reads, was meant as that hook."""
-    known = {name: getattr(hook, name, None) for hook in hooks for name in _members(hook)}
-    absent = [name for name in known if not hasattr(owner, name)]
-    for name in [name for name in dir(owner) if not name.startswith("_") and name not in known]:
-        for meant in difflib.get_close_matches(name.lower(), absent, n=1, cutoff=0.85):
-            same_kind = callable(inspect.getattr_static(owner, name, None)) == inspect.isfunction(known[meant])
-            members = (member for cls in type(owner).__mro__ for member in vars(cls).values())
-            if same_kind and not any(name in _read_by(member) for member in members):
-                raise InputError(
-                    f"{type(owner).__name__} has `{name}`, which jaxdaw would ignore. Did you mean `{meant}`? "
-                    "If not, start its name with an underscore."
-                )
+    """Warns of each public member of `owner` whose name is nearly that of a hook which it lacks.
+
+    Such a member may be a misspelt hook or a helper. Nothing tells the two apart, so it is not an error.
+    """
+    declared = {name: getattr(hook, name, None) for hook in hooks for name in _member_names(hook)}
+    absent = [name for name in declared if not hasattr(owner, name)]
+    for name in dir(owner):
+        if name.startswith("_") or name in declared:
+            continue
+        matches = difflib.get_close_matches(name.lower(), absent, n=1, cutoff=_LEAST_SIMILARITY)
+        if not matches:
+            continue
+        meant = matches[0]
+        is_method = callable(inspect.getattr_static(owner, name, None))
+        if is_method == inspect.isfunction(declared[meant]):
+            message = (
+                f"{type(owner).__name__} has `{name}`, which jaxdaw ignores. Did you mean `{meant}`? "
+                "If not, start its name with an underscore."
+            )
+            warnings.warn(message, RunWarning, stacklevel=2)
 
 
-def _members(hook: type) -> list[str]:
-    return [name for name in (*vars(hook), *inspect.get_annotations(hook)) if not name.startswith("_")]
-
-
-def _read_by(member: Any) -> Iterator[str]:
-    function: Any = member.fget if isinstance(member, property) else getattr(member, "func", member)
-    code = member if isinstance(member, CodeType) else getattr(inspect.unwrap(function), "__code__", None)
-    for step in dis.get_instructions(code) if isinstance(code, CodeType) else ():
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            yield step.argval
-        elif isinstance(step.argval, CodeType):
-            yield from _read_by(step.argval)
+def _member_names(hook: type) -> list[str]:
+    names = [*vars(hook), *inspect.get_annotations(hook)]
+    return [name for name in names if not name.startswith("_")]

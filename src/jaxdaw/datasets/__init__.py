@@ -1,1 +1,1 @@
-"""Logs of past operation, as arrays that agents can learn from."""
+"""Datasets of past operation, read into arrays that agents can learn from."""

@@ -1,4 +1,4 @@
-"""A table's cells as numbers. What could be misread is refused, with its row and column."""
+"""Reads a table's cells as numbers. What could be misread is refused, with its row and column."""
 
 import contextlib
 from collections.abc import Sequence
@@ -16,97 +16,150 @@ _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 class Cells(NamedTuple):
+    """The contents of a table, in the file's order of rows."""
+
     episode: Int[np.ndarray, " rows"]
-    """Numbered in the order in which they first appear."""
+    """Each row's episode. Episodes are numbered in the order in which they first appear."""
     numbers: dict[int, Float[np.ndarray, " rows"]]
-    """By column."""
+    """The values of each column that holds numbers, by its place in the file."""
+
+
+class _Cell(NamedTuple):
+    row: int
+    column: int
+    text: str
 
 
 def read_cells(file: TableFile, labels: Sequence[int], numbers: Sequence[int], step: int | None) -> Cells:
-    """The `labels` together name an episode. Only `step`, which may be a time, keeps all the digits of float64."""
-    reader, episodes, pieces, numbering = _Reader(file), [], {column: [] for column in numbers}, {}
+    """Reads the columns `numbers`, and the columns `labels`, which together name an episode.
+
+    Only the column `step`, which may be a time, keeps all the digits of float64.
+    """
+    reader = _BatchReader(file)
     columns = list(dict.fromkeys((*labels, *numbers)))
+    episode_batches = []
+    number_batches = {column: [] for column in numbers}
     for batch in file.batches(columns):
         cells = dict(zip(columns, batch, strict=True))
         for column in columns:
             reader.refuse_any(cells[column].is_null(), column, cells[column], "the cell is empty")
-        compute = arrow("compute")
-        names = compute.binary_join_element_wise(*(cells[x].cast("string") for x in labels), "\n").dictionary_encode()
-        own = [numbering.setdefault(name, len(numbering)) for name in names.dictionary.to_pylist()]
-        episodes.append(np.array(own, np.int32)[names.indices.to_numpy()])
-        for column, done in pieces.items():
-            own = _as_seconds(cells[column]) if column == step else cells[column]
-            done.append(reader.numbers(own, column).astype(float if column == step else np.float32))
-        reader.row += len(batch[0])
-    if not reader.row:
+        episode_batches.append(reader.episodes([cells[column] for column in labels]))
+        for column, batches in number_batches.items():
+            if column == step:
+                batches.append(reader.numbers(_times_as_seconds(cells[column]), column).astype(float))
+            else:
+                batches.append(reader.numbers(cells[column], column).astype(np.float32))
+        reader.rows_read += len(batch[0])
+    if not reader.rows_read:
         raise InputError(f"{file.path} has a header, but no rows.")
     reader.require_one_decimal_mark()
-    return Cells(np.concatenate(episodes), {column: np.concatenate(pieces.pop(column)) for column in list(pieces)})
+    # Each column's batches are dropped as it is joined, so that the table is never held twice.
+    joined = {column: np.concatenate(number_batches.pop(column)) for column in list(number_batches)}
+    return Cells(np.concatenate(episode_batches), joined)
 
 
-def _as_seconds(cells: Any) -> Any:
-    """Times in ISO 8601. Anything else stays as it is."""
+def _times_as_seconds(cells: Any) -> Any:
+    """Converts times in ISO 8601 to seconds. Any other cells are returned as they are."""
     types = arrow().types
-    for zone in () if types.is_integer(cells.type) or types.is_floating(cells.type) else (None, "UTC"):
+    if types.is_integer(cells.type) or types.is_floating(cells.type):
+        return cells
+    for zone in (None, "UTC"):
+        timestamp = arrow().timestamp("ns", zone)
         with contextlib.suppress(arrow().ArrowException):
-            # Arrow words an error for every cell that fails, which takes longer than reading the whole table.
-            cells[:1].cast(time := arrow().timestamp("ns", zone))
-            return arrow("compute").divide(cells.cast(time).cast("int64").cast("float64", safe=False), 1e9)
+            # One cell goes first. Arrow words an error for every cell that fails, which is slower than reading them.
+            cells[:1].cast(timestamp)
+            nanoseconds = cells.cast(timestamp).cast("int64").cast("float64", safe=False)
+            return arrow("compute").divide(nanoseconds, 1e9)
     return cells
 
 
-class _Reader:
+class _BatchReader:
+    """Converts one batch of cells after another, and keeps what must agree across the batches."""
+
     def __init__(self, file: TableFile) -> None:
-        self.file, self.row, self.compute = file, 0, arrow("compute")
-        self.examples: dict[str, tuple[int, int, str]] = {}
-        """The first cell with a point, with a comma, and with a comma that can only be a decimal mark."""
+        self.file = file
+        self.compute = arrow("compute")
+        self.rows_read = 0
+        self.episode_numbers: dict[str, int] = {}
+        self.first_point: _Cell | None = None
+        self.first_comma: _Cell | None = None
+        self.first_decimal_comma: _Cell | None = None
+        """The first cell whose comma cannot be a mark for thousands."""
+
+    def episodes(self, labels: list[Any]) -> Int[np.ndarray, " rows"]:
+        texts = [cells.cast("string") for cells in labels]
+        names = self.compute.binary_join_element_wise(*texts, "\n").dictionary_encode()
+        known = self.episode_numbers
+        numbers = [known.setdefault(name, len(known)) for name in names.dictionary.to_pylist()]
+        return np.array(numbers, np.int32)[names.indices.to_numpy()]
 
     def numbers(self, cells: Any, column: int) -> Float[np.ndarray, " rows"]:
-        types, given = arrow().types, cells
+        types = arrow().types
         if types.is_nested(cells.type):
-            self.file.refuse(self.row, column, f"it holds a {cells.type}. Give each number a column of its own.")
+            self.file.refuse(self.rows_read, column, f"it holds a {cells.type}. Give each number a column of its own.")
         if types.is_integer(cells.type) or types.is_floating(cells.type) or types.is_boolean(cells.type):
             values = cells.cast("float64", safe=False).to_numpy()
         else:
-            values = self._parsed(given := cells.cast("string"), column)
-        too_large = ~(np.abs(values) <= np.finfo(np.float32).max)
-        self.refuse_any(too_large, column, given, "{} is not a finite number of float32")
+            cells = cells.cast("string")
+            values = self._parse(cells, column)
+        fits = np.abs(values) <= np.finfo(np.float32).max
+        self.refuse_any(~fits, column, cells, "{} is not a finite number of float32")
         return values
 
     def refuse_any(self, wrong: Any, column: int, cells: Any, problem: str) -> None:
-        if len(places := np.flatnonzero(wrong)):
-            self.file.refuse(self.row + places[0], column, f"{problem.format(f'{cells[places[0]].as_py()!r:.60}')}.")
+        """Refuses the first of the cells that is `wrong`. Its content takes the place of any `{}` in `problem`."""
+        places = np.flatnonzero(wrong)
+        if len(places):
+            content = f"{cells[places[0]].as_py()!r:.60}"
+            self.file.refuse(self.rows_read + places[0], column, f"{problem.format(content)}.")
 
     def require_one_decimal_mark(self) -> None:
-        if comma := self.examples.get("comma"):
-            row, column, text = comma
-            if point := self.examples.get("point"):
-                problem = f"{text!r} has a comma, but {point[2]!r} under {self.file.names[point[1]]!r} has a point"
-                self.file.refuse(row, column, f"{problem}. Use one decimal mark, and none for thousands.")
-            if "decimal comma" not in self.examples:
-                problem = f"{text!r} could be {text.replace(',', '.')} or {text.replace(',', '')}"
-                self.file.refuse(
-                    row, column, f"{problem}. Save the log with decimal points, and no marks for thousands."
-                )
+        comma = self.first_comma
+        point = self.first_point
+        if comma is None:
+            return
+        if point is not None:
+            problem = (
+                f"{comma.text!r} has a comma, but {point.text!r} under {self.file.names[point.column]!r} has a point. "
+                "Use one decimal mark, and none for thousands."
+            )
+            self.file.refuse(comma.row, comma.column, problem)
+        if self.first_decimal_comma is None:
+            problem = (
+                f"{comma.text!r} could be {comma.text.replace(',', '.')} or {comma.text.replace(',', '')}. "
+                "Save the log with decimal points, and no marks for thousands."
+            )
+            self.file.refuse(comma.row, comma.column, problem)
 
-    def _parsed(self, texts: Any, column: int) -> Float[np.ndarray, " rows"]:
-        compute = self.compute
-        if "point" not in self.examples:
-            self._note("point", compute.match_substring(texts, "."), column, texts)
+    def _parse(self, texts: Any, column: int) -> Float[np.ndarray, " rows"]:
+        if self.first_point is None:
+            self.first_point = self._first_cell(self.compute.match_substring(texts, "."), column, texts)
         try:
             return texts.cast("float64").to_numpy()
         except arrow().ArrowInvalid:
-            commas = compute.match_substring(texts, ",")
-        self._note("comma", commas, column, texts)
-        if "decimal comma" not in self.examples:
-            doubtful = compute.match_substring_regex(texts, _COULD_BE_THOUSANDS)
-            self._note("decimal comma", compute.and_not(commas, doubtful), column, texts)
-        word = compute.index_in(compute.ascii_lower(texts), arrow().array(_WORDS.keys()))
-        plain = compute.coalesce(arrow().array(_WORDS.values()).take(word), compute.replace_substring(texts, ",", "."))
+            pass
+        self._note_commas(texts, column)
+        return self._parse_words_and_commas(texts, column)
+
+    def _note_commas(self, texts: Any, column: int) -> None:
+        has_comma = self.compute.match_substring(texts, ",")
+        if self.first_comma is None:
+            self.first_comma = self._first_cell(has_comma, column, texts)
+        if self.first_decimal_comma is None:
+            ambiguous = self.compute.match_substring_regex(texts, _COULD_BE_THOUSANDS)
+            self.first_decimal_comma = self._first_cell(self.compute.and_not(has_comma, ambiguous), column, texts)
+
+    def _parse_words_and_commas(self, texts: Any, column: int) -> Float[np.ndarray, " rows"]:
+        compute = self.compute
+        word_indices = compute.index_in(compute.ascii_lower(texts), arrow().array(_WORDS.keys()))
+        from_words = arrow().array(_WORDS.values()).take(word_indices)
+        plain = compute.coalesce(from_words, compute.replace_substring(texts, ",", "."))
         wrong = compute.invert(compute.match_substring_regex(plain, _NUMBER))
         self.refuse_any(wrong, column, texts, "{} is not a number. If this is no feature, list --columns.features")
         return plain.cast("float64").to_numpy()
 
-    def _note(self, kind: str, found: Any, column: int, texts: Any) -> None:
-        if (place := self.compute.index(found, True).as_py()) >= 0:
-            self.examples.setdefault(kind, (self.row + place, column, texts[place].as_py()))
+    def _first_cell(self, chosen: Any, column: int, texts: Any) -> _Cell | None:
+        place = self.compute.index(chosen, True).as_py()
+        if place < 0:
+            return None
+        return _Cell(self.rows_read + place, column, texts[place].as_py())

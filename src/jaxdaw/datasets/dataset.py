@@ -1,10 +1,10 @@
-"""A log as arrays with a row for each observation, episode after episode."""
+"""A dataset as arrays with a row for each observation, episode after episode."""
 
 import dataclasses
 import functools
 import hashlib
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,26 +28,34 @@ class Steps(NamedTuple):
     drawable: Int[Array, " steps"]
 
     def sample(self, key: PRNGKeyArray, count: int) -> tuple[Int[Array, " count"], Transition]:
+        """Draws `count` steps evenly, and returns their rows and their transitions."""
         rows = self.drawable[jax.random.randint(key, (count,), 0, len(self.drawable))]
-        no, reward, terminated = jnp.zeros(count, bool), self.reward[rows], self.terminated[rows]
-        # Nothing after a termination counts, and the log need not show it.
-        before, after = (tuple(x[at] for x in self.observation) for at in (rows, rows + ~terminated))
-        percepts = Percept(before, None, 0 * reward, no), Percept(after, None, reward, no)
-        return rows, Transition(percepts[0], self.action[rows], percepts[1], terminated, no)
+        never = jnp.zeros(count, bool)
+        reward = self.reward[rows]
+        terminated = self.terminated[rows]
+        # Nothing after a termination counts, and the dataset need not show it.
+        next_rows = rows + ~terminated
+        observation = tuple(array[rows] for array in self.observation)
+        next_observation = tuple(array[next_rows] for array in self.observation)
+        before = Percept(observation, action_mask=None, reward=0 * reward, first=never)
+        after = Percept(next_observation, action_mask=None, reward=reward, first=never)
+        return rows, Transition(before, self.action[rows], after, terminated=terminated, truncated=never)
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Recorded episodes on the host, with what reading them had to say to the user."""
+
     name: str
     spaces: Spaces
     observation: tuple[np.ndarray, ...]
     action: Shaped[np.ndarray, "rows size"]
-    """As an agent gives it."""
+    """The action, in the form in which an agent gives it."""
     reward: Float[np.ndarray, " rows"]
     terminated: Bool[np.ndarray, " rows"]
     first: Bool[np.ndarray, " rows"]
     acted: Bool[np.ndarray, " rows"]
-    """False for an episode's final observation, if the log has it."""
+    """False for an episode's final observation, if the dataset has it."""
     whole: Bool[np.ndarray, " rows"]
     """Whether the step terminated, or the next row shows where it led."""
     notes: tuple[str, ...] = ()
@@ -60,15 +68,16 @@ class Dataset:
 
     @functools.cached_property
     def held_out(self) -> Bool[np.ndarray, " rows"]:
-        """Whole episodes, the same for every seed."""
+        """Whether each row is kept from training. Whole episodes are held out, the same ones for every seed."""
         episodes = len(self.starts)
-        enough = self.held_out_share > 0 and episodes >= _LEAST_EPISODES
-        count = np.clip(round(self.held_out_share * episodes), 1, episodes - 1) if enough else 0
+        count = 0
+        if self.held_out_share > 0 and episodes >= _LEAST_EPISODES:
+            count = np.clip(round(self.held_out_share * episodes), 1, episodes - 1)
         return self._by_row(np.random.default_rng(0).permutation(episodes) < count)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of what was understood, so saving the same log another way does not change it."""
+        """A hash of the arrays, so saving the same dataset another way does not change it."""
         digest = hashlib.sha256()
         for array in (*self.observation, self.action, self.reward, self.terminated, self.first, self.whole):
             digest.update(np.ascontiguousarray(array).data)
@@ -79,28 +88,46 @@ class Dataset:
         return np.add.reduceat(self.acted, self.starts, dtype=int)
 
     def returns(self, gamma: float = 1.0) -> Float[np.ndarray, " episodes"]:
-        weights = 1.0 if gamma == 1 else gamma ** (np.arange(len(self.first)) - self._by_row(self.starts))
+        weights = 1.0
+        if gamma != 1:
+            steps_into_episode = np.arange(len(self.first)) - self._by_row(self.starts)
+            weights = gamma**steps_into_episode
         return np.add.reduceat(self.reward * weights, self.starts, dtype=float)
 
     def steps(self, chosen: Bool[np.ndarray, " rows"]) -> Steps:
+        """Puts the dataset on a device, where only whole steps among the `chosen` rows can be drawn."""
         drawable = np.flatnonzero(chosen & self.whole).astype(np.int32)
-        return Steps(*jax.device_put((self.observation, self.action, self.reward, self.terminated, drawable)))
+        on_host = Steps._make((self.observation, self.action, self.reward, self.terminated, drawable))
+        return jax.device_put(on_host)
 
     def percepts(self, rows: Int[np.ndarray, " chosen"]) -> Percept:
-        reward = np.where(self.first[rows], 0, self.reward[rows - 1])
-        return Percept._make((tuple(array[rows] for array in self.observation), None, reward, self.first[rows]))
+        observation: Any = tuple(array[rows] for array in self.observation)
+        first: Any = self.first[rows]
+        reward: Any = np.where(first, 0, self.reward[rows - 1])
+        return Percept(observation, action_mask=None, reward=reward, first=first)
 
     def spread(self, chosen: Bool[np.ndarray, " rows"], most: int) -> Int[np.ndarray, " kept"]:
-        """At most so many of the chosen rows, in order, as whole episodes from all over the log."""
-        ranks = self._by_row(np.random.default_rng(0).permutation(len(self.starts)))[rows := np.flatnonzero(chosen)]
+        """At most so many of the chosen rows, in order, as whole episodes from all over the dataset."""
+        rows = np.flatnonzero(chosen)
+        episode_ranks = np.random.default_rng(0).permutation(len(self.starts))
+        ranks = self._by_row(episode_ranks)[rows]
         return np.sort(rows[np.argsort(ranks, kind="stable")[:most]])
 
     def only(self, rows: Int[np.ndarray, " kept"]) -> "Dataset":
-        """Those rows, which are whole episodes but for the tail of one."""
-        names = ("action", "reward", "terminated", "first", "acted", "whole")
-        arrays = {name: getattr(self, name)[rows] for name in names}
-        arrays["whole"] &= arrays["terminated"] | (np.diff(rows, append=-1) == 1)
-        return dataclasses.replace(self, observation=tuple(array[rows] for array in self.observation), **arrays)
+        """A dataset of those rows, which must be whole episodes but for the tail of one."""
+        terminated = self.terminated[rows]
+        next_row_is_kept = np.diff(rows, append=-1) == 1
+        return dataclasses.replace(
+            self,
+            observation=tuple(array[rows] for array in self.observation),
+            action=self.action[rows],
+            reward=self.reward[rows],
+            terminated=terminated,
+            first=self.first[rows],
+            acted=self.acted[rows],
+            whole=self.whole[rows] & (terminated | next_row_is_kept),
+        )
 
-    def _by_row(self, by_episode: np.ndarray) -> np.ndarray:
+    def _by_row(self, by_episode: Shaped[np.ndarray, " episodes"]) -> Shaped[np.ndarray, " rows"]:
+        """Repeats each episode's value for each of its rows."""
         return np.repeat(by_episode, np.diff(self.starts, append=len(self.first)))

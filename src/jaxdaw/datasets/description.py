@@ -1,8 +1,9 @@
-"""What was understood of a log, in words, so that a user can see a misreading before it costs a run."""
+"""Says what was understood of a dataset, so that a user can see a misreading before it costs a run."""
 
 import numpy as np
+from jaxtyping import Float, Int
 
-from jaxdaw.core.spaces import Choices
+from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.errors import printable
 
@@ -10,38 +11,56 @@ _MOST_LISTED = 12
 
 
 def describe(dataset: Dataset) -> list[str]:
-    returns, lengths, spaces, held = (
-        dataset.returns(),
-        dataset.lengths,
-        dataset.spaces,
-        dataset.held_out[dataset.starts],
-    )
-    names = ", ".join(spaces.feature_names)
+    """Describes a dataset's episodes, observations and actions, in lines for the terminal."""
+    returns = dataset.returns()
+    lengths = dataset.lengths
+    held_out = dataset.held_out[dataset.starts]
     lines = [
         f"{dataset.name} has {lengths.sum():,} steps in {len(lengths):,} episodes of {lengths.min():,} to "
-        f"{lengths.max():,}, of which {dataset.terminated.sum():,} terminate and {held.sum():,} are held out.",
+        f"{lengths.max():,}, of which {dataset.terminated.sum():,} terminate and {held_out.sum():,} are held out.",
         f"Their returns average {returns.mean():.5g}, from {returns.min():.5g} to {returns.max():.5g}.",
-        f"An observation has {spaces.size:,} numbers" + f", in this order: {names:.400}" * bool(names) + ".",
-        *_coverage(dataset)[:_MOST_LISTED],
+        _describe_observation(dataset.spaces),
+        *_describe_actions(dataset)[:_MOST_LISTED],
         *dataset.notes,
     ]
-    return list(map(printable, lines))
+    return [printable(line) for line in lines]
 
 
-def _coverage(dataset: Dataset) -> list[str]:
-    space, lines, actions = dataset.spaces.action, [], dataset.action[dataset.acted]
+def _describe_observation(spaces: Spaces) -> str:
+    text = f"An observation has {spaces.size:,} numbers"
+    names = ", ".join(spaces.feature_names)
+    if names:
+        text += f", in this order: {names:.400}"
+    return f"{text}."
+
+
+def _describe_actions(dataset: Dataset) -> list[str]:
+    """A line for each component of the action, which says what values the dataset covers."""
+    space = dataset.spaces.action
+    actions = dataset.action[dataset.acted]
+    lines = []
     for index, values in enumerate(actions.T):
         name = "The action" if actions.shape[1] == 1 else f"action[{index}]"
         if isinstance(space, Choices):
-            counts = np.bincount(values, minlength=space.sizes[index])
-            shares = [f"{n} ({x / len(values):.1%})" for n, x in enumerate(counts, space.starts[index]) if x]
-            more = ", ..." * bool(shares[_MOST_LISTED:])
-            unseen = f" {(counts == 0).sum()} of its {len(counts)} choices are never taken." * (not counts.all())
-            lines.append(f"{name} is discrete: {', '.join(shares[:_MOST_LISTED])}{more}.{unseen}")
+            lines.append(f"{name} is discrete: {_shares_of_choices(space, index, values)}")
         else:
-            centre, half_width = space.scaling()[:2, index]
-            low, lower, upper, high = centre + half_width * np.quantile(values, [0, 0.25, 0.75, 1])
-            lines.append(
-                f"{name} is continuous, from {low:.4g} to {high:.4g}, half of it in {lower:.4g} to {upper:.4g}."
-            )
+            lines.append(f"{name} is continuous, {_range_of_values(space, index, values)}")
     return lines
+
+
+def _shares_of_choices(space: Choices, index: int, values: Int[np.ndarray, " steps"]) -> str:
+    counts = np.bincount(values, minlength=space.sizes[index])
+    numbered = enumerate(counts, start=space.starts[index])
+    shares = [f"{choice} ({count / len(values):.1%})" for choice, count in numbered if count]
+    if len(shares) > _MOST_LISTED:
+        shares = [*shares[:_MOST_LISTED], "..."]
+    text = f"{', '.join(shares)}."
+    if not counts.all():
+        text += f" {(counts == 0).sum()} of its {len(counts)} choices are never taken."
+    return text
+
+
+def _range_of_values(space: Box, index: int, values: Float[np.ndarray, " steps"]) -> str:
+    centre, half_width = space.scaling()[:2, index]
+    low, lower_quartile, upper_quartile, high = centre + half_width * np.quantile(values, [0, 0.25, 0.75, 1])
+    return f"from {low:.4g} to {high:.4g}, half of it in {lower_quartile:.4g} to {upper_quartile:.4g}."

@@ -1,6 +1,7 @@
-"""Datasets in Minari's local store, read and written. Nothing is downloaded."""
+"""Reads and writes datasets in Minari's local store. Nothing is downloaded."""
 
 import functools
+import math
 import operator
 import re
 import warnings
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
+import jax
 import numpy as np
 
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces
@@ -16,13 +18,24 @@ from jaxdaw.errors import InputError, import_extra
 
 
 class Episode(NamedTuple):
-    """It has one more observation than actions, each flattened."""
+    """An episode to be written. Its observations are flattened, and there is one more of them than of actions."""
 
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
     truncated: bool
+
+
+class _Rows(NamedTuple):
+    """An episode that has been read, with a row for each observation. The fields are those of `Dataset`."""
+
+    observation: tuple[np.ndarray, ...]
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    first: np.ndarray
+    acted: np.ndarray
 
 
 def is_minari_id(name: str) -> bool:
@@ -41,27 +54,22 @@ def open_minari(name: str) -> Any:
 
 
 def read_minari(name: str, stored: Any, spaces: Spaces) -> Dataset:
-    def arrays(episode: Any) -> tuple:
-        parts = [functools.reduce(operator.getitem, path, episode.observations) for path in spaces.paths]
-        actions: Any = np.reshape(episode.actions, (len(episode), -1))
-        _require_inside(spaces.action, actions, f"{name}, episode {episode.id}")
-        if not all(np.isfinite(array).all() for array in (*parts, episode.rewards)):
-            raise InputError(f"{name}, episode {episode.id}: an observation or a reward is not finite.")
-        space, rows = spaces.action, np.arange(len(episode) + 1)
-        actions = actions - space.starts if isinstance(space, Choices) else space.to_agent(actions)
-        return (
-            *(np.asarray(part, own.stored_dtype) for part, own in zip(parts, spaces.observation, strict=True)),
-            np.pad(actions, ((0, 1), (0, 0))).astype(np.int32 if isinstance(space, Choices) else np.float32),
-            np.append(episode.rewards, 0).astype(np.float32),
-            np.append(episode.terminations, False).astype(bool),
-            rows == 0,
-            rows < len(episode),
-        )
-
-    if not (episodes := [arrays(episode) for episode in stored.iterate_episodes() if len(episode)]):
+    """Makes a dataset from `stored`, which `open_minari` returned."""
+    episodes = [_read_episode(name, episode, spaces) for episode in stored.iterate_episodes() if len(episode)]
+    if not episodes:
         raise InputError(f"The Minari dataset {name} has no steps.")
-    *observation, action, reward, terminated, first, acted = map(np.concatenate, zip(*episodes, strict=True))
-    return Dataset(name, spaces, tuple(observation), action, reward, terminated, first, acted, acted)
+    rows = jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
+    return Dataset(
+        name=name,
+        spaces=spaces,
+        observation=rows.observation,
+        action=rows.action,
+        reward=rows.reward,
+        terminated=rows.terminated,
+        first=rows.first,
+        acted=rows.acted,
+        whole=rows.acted,
+    )
 
 
 def require_unused(name: str) -> None:
@@ -70,59 +78,100 @@ def require_unused(name: str) -> None:
 
 
 def write_minari(name: str, spaces: Spaces, episodes: Sequence[Episode]) -> None:
-    ends = np.cumsum([int(np.prod(space.shape)) for space in spaces.observation])[:-1]
-
-    def buffer(episode: Episode) -> Any:
-        pairs: Any = zip(np.split(episode.observations, ends, axis=1), spaces.observation, strict=True)
-        *parts, actions = (
-            x.reshape(-1, *own.shape).astype(own.dtype) for x, own in (*pairs, (episode.actions, spaces.action))
-        )
-        observations: Any = tuple(parts)
-        last = np.arange(len(actions)) == len(actions) - 1
-        return _minari("data_collector").EpisodeBuffer(
-            observations=spaces.nest(observations),
-            actions=actions,
-            rewards=episode.rewards,
-            terminations=last & episode.terminated,
-            truncations=last & episode.truncated,
-        )
-
+    """Stores `episodes` as a new local dataset."""
+    observation_spaces: Any = tuple(_as_gymnasium(space) for space in spaces.observation)
     with warnings.catch_warnings():
         # It asks for an author, a link and an environment, which a trace does not have.
         warnings.simplefilter("ignore", UserWarning)
         _minari().create_dataset_from_buffers(
             name,
-            list(map(buffer, episodes)),
-            observation_space=_joined(spaces.nest(tuple(map(_as_gymnasium, spaces.observation)))),
+            [_episode_buffer(episode, spaces) for episode in episodes],
+            observation_space=_joined(spaces.nest(observation_spaces)),
             action_space=_as_gymnasium(spaces.action),
             jpeg_encoding=False,
         )
 
 
 def _minari(module: str = "") -> Any:
-    return import_extra(f"minari.{module}".rstrip("."), "minari", "A Minari dataset")
+    name = f"minari.{module}" if module else "minari"
+    return import_extra(name, "minari", "A Minari dataset")
+
+
+def _read_episode(name: str, episode: Any, spaces: Spaces) -> _Rows:
+    where = f"{name}, episode {episode.id}"
+    parts = [functools.reduce(operator.getitem, path, episode.observations) for path in spaces.paths]
+    actions: Any = np.reshape(episode.actions, (len(episode), -1))
+    _require_inside(spaces.action, actions, where)
+    if not all(np.isfinite(array).all() for array in (*parts, episode.rewards)):
+        raise InputError(f"{where}: an observation or a reward is not finite.")
+
+    if isinstance(spaces.action, Choices):
+        actions = (actions - spaces.action.starts).astype(np.int32)
+    else:
+        actions = spaces.action.to_agent(actions).astype(np.float32)
+    observation = tuple(
+        np.asarray(part, space.stored_dtype) for part, space in zip(parts, spaces.observation, strict=True)
+    )
+    # The final observation gets a row of its own, with no action and no reward.
+    rows = np.arange(len(episode) + 1)
+    return _Rows(
+        observation=observation,
+        action=np.pad(actions, ((0, 1), (0, 0))),
+        reward=np.append(episode.rewards, 0).astype(np.float32),
+        terminated=np.append(episode.terminations, False).astype(bool),
+        first=rows == 0,
+        acted=rows < len(episode),
+    )
+
+
+def _episode_buffer(episode: Episode, spaces: Spaces) -> Any:
+    sizes = [math.prod(space.shape) for space in spaces.observation]
+    parts = np.split(episode.observations, np.cumsum(sizes)[:-1], axis=1)
+    observations: Any = tuple(_in_space(part, space) for part, space in zip(parts, spaces.observation, strict=True))
+    actions = _in_space(episode.actions, spaces.action)
+    is_last = np.arange(len(actions)) == len(actions) - 1
+    return _minari("data_collector").EpisodeBuffer(
+        observations=spaces.nest(observations),
+        actions=actions,
+        rewards=episode.rewards,
+        terminations=is_last & episode.terminated,
+        truncations=is_last & episode.truncated,
+    )
+
+
+def _in_space(rows: np.ndarray, space: Space) -> np.ndarray:
+    return rows.reshape(-1, *space.shape).astype(space.dtype)
 
 
 def _require_inside(space: Space, actions: np.ndarray, where: str) -> None:
     if isinstance(space, Choices):
         inside = (actions >= space.starts) & (actions < np.add(space.starts, space.sizes))
     else:
-        inside = (actions >= space.low - 1e-5 * np.abs(space.low)) & (actions <= space.high + 1e-5 * np.abs(space.high))
-    if len(wrong := np.flatnonzero(~inside.all(axis=1))):
+        # A bound may have been rounded when it was written.
+        low = space.low - 1e-5 * np.abs(space.low)
+        high = space.high + 1e-5 * np.abs(space.high)
+        inside = (actions >= low) & (actions <= high)
+    wrong = np.flatnonzero(~inside.all(axis=1))
+    if len(wrong):
         raise InputError(f"{where}, step {wrong[0]}: the action {actions[wrong[0]].tolist()} is outside the space.")
 
 
 def _as_gymnasium(space: Space) -> Any:
     if isinstance(space, Box):
-        low, high = (np.resize(bound, space.shape).astype(space.dtype) for bound in (space.low, space.high))
+        low = np.resize(space.low, space.shape).astype(space.dtype)
+        high = np.resize(space.high, space.shape).astype(space.dtype)
         return gymnasium.spaces.Box(low, high, dtype=np.dtype(space.dtype).type)
     if not space.shape:
         return gymnasium.spaces.Discrete(space.sizes[0], start=space.starts[0])
-    sizes, starts = (np.reshape(each, space.shape) for each in (space.sizes, space.starts))
+    sizes = np.reshape(space.sizes, space.shape)
+    starts = np.reshape(space.starts, space.shape)
     return gymnasium.spaces.MultiDiscrete(sizes, np.dtype(space.dtype).type, start=starts)
 
 
 def _joined(nested: Any) -> gymnasium.Space:
+    """Turns nested dicts and tuples of spaces into one space."""
     if isinstance(nested, dict):
         return gymnasium.spaces.Dict([(key, _joined(inner)) for key, inner in nested.items()])
-    return gymnasium.spaces.Tuple(map(_joined, nested)) if isinstance(nested, tuple) else nested
+    if isinstance(nested, tuple):
+        return gymnasium.spaces.Tuple([_joined(inner) for inner in nested])
+    return nested

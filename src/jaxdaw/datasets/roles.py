@@ -1,7 +1,7 @@
-"""Which of a table's columns is which."""
+"""Finds which of a table's columns holds the episode, the step, the observation, the action and the rest."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from jaxdaw.datasets.table_file import TableFile, folded
@@ -10,13 +10,16 @@ from jaxdaw.settings.columns import Columns
 
 # A trace of several seeds, runs or scenarios numbers the episodes of each from 0.
 _GROUPS = ("scenario", "run", "seed")
-_ENDS = {"done", "dones", "terminal", "terminals", "terminations", "timeout", "timeouts", "truncations"}
+_END_FLAGS = {"done", "dones", "terminal", "terminals", "terminations", "timeout", "timeouts", "truncations"}
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|unnamed: \d+")
+_ACTION_COMPONENT = re.compile(r"action\[\d+\]")
 
 
 class Roles(NamedTuple):
-    """Places among the file's columns."""
+    """The columns that play each role, by their places in the file."""
 
     labels: list[int]
+    """The columns that together name an episode."""
     step: int | None
     features: list[int]
     action: list[int]
@@ -26,70 +29,128 @@ class Roles(NamedTuple):
 
     @property
     def numbers(self) -> list[int]:
-        single = self.step, self.reward, self.terminated, self.truncated
+        """The columns that hold numbers."""
+        single = [self.step, self.reward, self.terminated, self.truncated]
         return [*self.features, *self.action, *(column for column in single if column is not None)]
 
 
 def expected_names(columns: Columns) -> list[str]:
+    """The names by which a table's header can be recognised."""
     return [columns.episode, columns.step, columns.reward, "action", *columns.action, *columns.features]
 
 
 def find_roles(file: TableFile, columns: Columns, feature_names: Sequence[str] | None) -> Roles:
-    """`feature_names` are the environment's, if there is one."""
-    names, path = list(map(folded, file.names)), file.path
-
-    def find(name: str) -> int | None:
-        if len(places := [place for place, own in enumerate(names) if own == folded(name)]) > 1:
-            numbers = " and ".join(str(place + 1) for place in places)
-            raise InputError(f"{path} has {len(places)} columns called {name!r}: numbers {numbers}. Keep one.")
-        return places[0] if places else None
-
-    def require(name: str, role: str) -> int:
-        if (place := find(name)) is None:
-            present = ", ".join(map(str.strip, filter(None, file.names)))
-            raise InputError(f"{path} has no column {name!r}. It has: {present:.400}. Name it with --columns.{role}.")
-        return place
-
-    def optional(role: str) -> int | None:
-        name = getattr(columns, role)
-        return find(name) if name == role else require(name, role)
-
-    indexed = sorted((x for x in names if re.fullmatch(r"action\[\d+\]", x)), key=lambda name: (len(name), name))
-    if indexed and "action" in names and not columns.action:
-        raise InputError(f"{path} has both 'action' and {indexed[0]!r}. Choose with --columns.action.")
-    numbered = [f"action[{index}]" for index in range(len(indexed))]
-    action = [require(name, "action") for name in columns.action or numbered or ["action"]]
-    episode, reward = require(columns.episode, "episode"), require(columns.reward, "reward")
-    step, terminated, truncated = map(optional, ("step", "terminated", "truncated"))
+    """Gives the file's columns their roles. `feature_names` are the environment's, if there is one."""
+    header = _Header(file)
+    action = [header.require(name, "action") for name in _action_names(header, columns)]
+    episode = header.require(columns.episode, "episode")
+    reward = header.require(columns.reward, "reward")
+    step = header.optional(columns.step, "step")
+    terminated = header.optional(columns.terminated, "terminated")
+    truncated = header.optional(columns.truncated, "truncated")
     taken = [episode, step, *action, reward, terminated, truncated]
+
     if columns.features:
-        features = [require(name, "features") for name in columns.features]
+        wanted = columns.features
     elif feature_names is not None:
-        # A trace renames a feature that is called as one of its own columns is.
-        spelt = [f"observation.{x}" if folded(f"observation.{x}") in names else x for x in feature_names]
-        features = [require(name, "features") for name in spelt]
+        wanted = [_as_in_a_trace(header, name) for name in feature_names]
     else:
-        others = [name for place, name in enumerate(names) if name and place not in taken and name not in _GROUPS]
-        for name in _ENDS.intersection(others):
-            raise InputError(
-                f"The column {name!r} of {path} seems to say where episodes end. Name it with --columns.terminated or "
-                "--columns.truncated, or list --columns.features."
-            )
-        # pandas saves its index too, and some logs repeat the next row's observation.
-        idle = [x for x in others if re.fullmatch(r"__index_level_\d+__|unnamed: \d+", x)]
-        idle += [x for x in others if x.startswith("next_") and x.removeprefix("next_") in others]
-        features = [require(name, "features") for name in others if name not in idle]
+        wanted = _remaining_names(header, taken)
+    features = [header.require(name, "features") for name in wanted]
     if not features:
-        raise InputError(f"{path} has no column left for the observation.")
+        raise InputError(f"{file.path} has no column left for the observation.")
     if feature_names is not None and len(features) != len(feature_names):
         raise InputError(
             f"columns.features names {len(features)}, but the observation has {len(feature_names)} numbers."
         )
     # The step may be a feature too.
-    used = [episode, *features, *action, reward, terminated, truncated]
-    if twice := [place for place in used if place is not None and used.count(place) > 1]:
+    _require_one_role_each(file, [episode, *features, *action, reward, terminated, truncated])
+
+    groups = []
+    for name in _GROUPS:
+        place = header.find(name)
+        if place is not None and place not in taken and place not in features:
+            groups.append(place)
+    return Roles(
+        labels=[*groups, episode],
+        step=step,
+        features=features,
+        action=action,
+        reward=reward,
+        terminated=terminated,
+        truncated=truncated,
+    )
+
+
+class _Header:
+    """Looks up columns by name, in any case."""
+
+    def __init__(self, file: TableFile) -> None:
+        self.file = file
+        self.names = [folded(name) for name in file.names]
+
+    def find(self, name: str) -> int | None:
+        wanted = folded(name)
+        places = [place for place, own in enumerate(self.names) if own == wanted]
+        if len(places) > 1:
+            numbers = " and ".join(str(place + 1) for place in places)
+            raise InputError(
+                f"{self.file.path} has {len(places)} columns called {name!r}: numbers {numbers}. Keep one."
+            )
+        return places[0] if places else None
+
+    def require(self, name: str, role: str) -> int:
+        place = self.find(name)
+        if place is None:
+            present = ", ".join(own.strip() for own in self.file.names if own)
+            raise InputError(
+                f"{self.file.path} has no column {name!r}. It has: {present:.400}. Name it with --columns.{role}."
+            )
+        return place
+
+    def optional(self, name: str, role: str) -> int | None:
+        """Finds the column of a role that a table may lack, unless the user has given it another name."""
+        return self.find(name) if name == role else self.require(name, role)
+
+
+def _action_names(header: _Header, columns: Columns) -> Sequence[str]:
+    if columns.action:
+        return columns.action
+    components = [name for name in header.names if _ACTION_COMPONENT.fullmatch(name)]
+    if not components:
+        return ["action"]
+    if "action" in header.names:
+        first = min(components, key=lambda name: (len(name), name))
+        raise InputError(f"{header.file.path} has both 'action' and {first!r}. Choose with --columns.action.")
+    return [f"action[{index}]" for index in range(len(components))]
+
+
+def _as_in_a_trace(header: _Header, feature: str) -> str:
+    """The name of a feature's column. A trace renames a feature that is called as one of its own columns is."""
+    renamed = f"observation.{feature}"
+    return renamed if folded(renamed) in header.names else feature
+
+
+def _remaining_names(header: _Header, taken: Collection[int | None]) -> list[str]:
+    """The names of the columns that have no other role, and so are taken to be features."""
+    others = [name for place, name in enumerate(header.names) if name and place not in taken and name not in _GROUPS]
+    end_flags = [name for name in others if name in _END_FLAGS]
+    if end_flags:
         raise InputError(
-            f"The column {file.names[twice[0]]!r} of {path} is given two roles. Check the columns settings."
+            f"The column {end_flags[0]!r} of {header.file.path} seems to say where episodes end. Name it with "
+            "--columns.terminated or --columns.truncated, or list --columns.features."
         )
-    groups = [place for name in _GROUPS if (place := find(name)) is not None and place not in (*taken, *features)]
-    return Roles([*groups, episode], step, features, action, reward, terminated, truncated)
+    features = []
+    for name in others:
+        repeats_next_row = name.startswith("next_") and name.removeprefix("next_") in others
+        if not repeats_next_row and not _PANDAS_INDEX.fullmatch(name):
+            features.append(name)
+    return features
+
+
+def _require_one_role_each(file: TableFile, used: list[int | None]) -> None:
+    for place in used:
+        if place is not None and used.count(place) > 1:
+            raise InputError(
+                f"The column {file.names[place]!r} of {file.path} is given two roles. Check the columns settings."
+            )

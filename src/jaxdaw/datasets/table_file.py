@@ -1,112 +1,167 @@
-"""A CSV or Parquet file, read a batch of rows at a time. Its cells can be named by their row and column."""
+"""Reads a CSV or Parquet file, a batch of rows at a time, and names its cells by row and column in messages."""
 
 import csv
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from jaxdaw.errors import InputError, import_extra
 
-_SEPARATORS, _MOST_TITLE_LINES = ",;\t|", 50
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_LINES = 50
 
 
 def arrow(module: str = "") -> Any:
-    return import_extra(f"pyarrow.{module}".rstrip("."), "data", "Reading a table")
+    """Imports `pyarrow`, or one of its modules."""
+    name = f"pyarrow.{module}" if module else "pyarrow"
+    return import_extra(name, "data", "Reading a table")
 
 
 def folded(name: str) -> str:
-    """A trace puts an apostrophe before a name that a spreadsheet would run."""
+    """A column's name in the form in which names are compared."""
+    # A trace puts an apostrophe before a name that a spreadsheet would run.
     return name.strip().removeprefix("'").casefold()
 
 
 class TableFile:
+    """A table on disk. The header of a CSV file is the line that has the most of the `expected` names."""
+
     def __init__(self, path: Path, expected: Collection[str]) -> None:
-        """The header of a CSV file is the line that has the most of the `expected` names."""
-        self.path, self.is_parquet, self.used = path, path.suffix.lower() in (".parquet", ".pq"), []
+        self.path = path
+        self._columns_read: list[int] = []
         try:
-            if self.is_parquet:
-                self.names: list[str] = arrow("parquet").read_schema(path).names
+            if path.suffix.lower() in (".parquet", ".pq"):
+                self._format = _Parquet(path)
             else:
-                self.skipped, self.separator, self.names = self._header(set(map(folded, expected)))
+                self._format = _Csv(path, expected)
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
         except (OSError, csv.Error, arrow().ArrowException) as error:
-            raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"Cannot read {path}: {reason}") from None
+        self.names = self._format.names
 
     def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
-        """Those columns' cells, with null for a blank. Rows that are blank in them all are left out."""
-        self.used, compute = list(columns), arrow("compute")
+        """Yields those columns' cells, with null for a blank. Rows that are blank in them all are left out."""
+        self._columns_read = list(columns)
+        compute = arrow("compute")
         try:
-            for cells in self._parquet(columns) if self.is_parquet else self._csv(columns):
-                if all(each.null_count for each in cells):
-                    filled = compute.is_valid(compute.coalesce(*(compute.cast(x, "string") for x in cells)))
-                    cells = [each.filter(filled) for each in cells]
-                yield cells
+            for batch in self._format.batches(columns):
+                if all(cells.null_count for cells in batch):
+                    texts = [compute.cast(cells, "string") for cells in batch]
+                    filled = compute.is_valid(compute.coalesce(*texts))
+                    batch = [cells.filter(filled) for cells in batch]
+                yield batch
         except (OSError, arrow().ArrowException) as error:
-            self._refuse_ragged_rows()
+            if isinstance(self._format, _Csv):
+                self._format.refuse_malformed_rows()
             raise InputError(f"Cannot read {self.path}: {error}") from None
 
     def refuse(self, row: int, column: int, problem: str) -> NoReturn:
-        """`row` counts those that `batches` gave, from 0. The message counts as a spreadsheet does."""
-        if self.is_parquet:
-            numbers = (n for n, cells in enumerate(self._parquet_rows(), 1) if any(x is not None for x in cells))
-        else:
-            numbers = (n for n, cells in self._csv_rows() if any("".join(cells[i : i + 1]).strip() for i in self.used))
+        """Refuses a cell. `row` counts from 0 those that `batches` gave. The message counts as a spreadsheet does."""
+        numbers = self._format.numbers_of_filled_rows(self._columns_read)
         number = next(itertools.islice(numbers, row, None))
         raise InputError(f"{self.path}, row {number}, column {self.names[column].strip()!r}: {problem}")
 
-    def _header(self, expected: set[str]) -> tuple[int, str, list[str]]:
-        with self.path.open(encoding="utf-8-sig") as file:
-            lines = list(itertools.islice(file, _MOST_TITLE_LINES))
-        readings = [
-            (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-            for number, line in enumerate(lines, 1)
-            for separator in _SEPARATORS
-            if line.strip()
-        ]
-        if not readings:
-            raise InputError(f"{self.path} is empty.")
-        return max(readings, key=lambda each: (len(expected.intersection(map(folded, each[2]))), len(each[2])))
 
-    def _csv(self, columns: Sequence[int]) -> Iterator[list[Any]]:
-        reading, compute, wanted = arrow("csv"), arrow("compute"), list(map(str, columns))
-        reader = reading.open_csv(
+class _Parquet:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.names: list[str] = arrow("parquet").read_schema(path).names
+
+    def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
+        names = [self.names[column] for column in columns]
+        with arrow("parquet").ParquetFile(self.path) as file:
+            for batch in file.iter_batches(columns=names):
+                yield [batch[name] for name in names]
+
+    def numbers_of_filled_rows(self, columns: Sequence[int]) -> Iterator[int]:
+        number = 0
+        for batch in self.batches(columns):
+            for row in zip(*(cells.to_pylist() for cells in batch), strict=True):
+                number += 1
+                if any(cell is not None for cell in row):
+                    yield number
+
+
+class _CsvHeader(NamedTuple):
+    line_number: int
+    separator: str
+    names: list[str]
+
+
+class _Csv:
+    def __init__(self, path: Path, expected: Collection[str]) -> None:
+        header = _find_header(path, {folded(name) for name in expected})
+        self.path = path
+        self.header_line = header.line_number
+        self.separator = header.separator
+        self.names = header.names
+
+    def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
+        arrow_csv = arrow("csv")
+        compute = arrow("compute")
+        # Columns go by their numbers, since names may repeat.
+        numbers = [str(column) for column in range(len(self.names))]
+        wanted = [str(column) for column in columns]
+        reader = arrow_csv.open_csv(
             self.path,
-            reading.ReadOptions(skip_rows=self.skipped, column_names=list(map(str, range(len(self.names))))),
-            reading.ParseOptions(
-                delimiter=self.separator,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip(f" \t{self.separator}") else "skip",
+            arrow_csv.ReadOptions(skip_rows=self.header_line, column_names=numbers),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._skip_if_blank
             ),
-            reading.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, "string")),
+            arrow_csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, "string")),
         )
         for batch in reader:
             trimmed = map(compute.ascii_trim_whitespace, batch.columns)
             yield [compute.if_else(compute.equal(cells, ""), None, cells) for cells in trimmed]
 
-    def _parquet(self, columns: Sequence[int]) -> Iterator[list[Any]]:
-        names = [self.names[column] for column in columns]
-        with arrow("parquet").ParquetFile(self.path) as file:
-            yield from ([batch[name] for name in names] for batch in file.iter_batches(columns=names))
+    def numbers_of_filled_rows(self, columns: Sequence[int]) -> Iterator[int]:
+        for number, cells in self._rows():
+            if any(cells[column].strip() for column in columns if column < len(cells)):
+                yield number
 
-    def _parquet_rows(self) -> Iterator[tuple]:
-        for cells in self._parquet(self.used):
-            yield from zip(*(each.to_pylist() for each in cells), strict=True)
-
-    def _csv_rows(self) -> Iterator[tuple[int, list[str]]]:
-        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            rows = csv.reader(itertools.islice(file, self.skipped, None), delimiter=self.separator)
-            yield from enumerate(rows, self.skipped + 1)
-
-    def _refuse_ragged_rows(self) -> None:
-        for number, cells in () if self.is_parquet else self._csv_rows():
-            if len(cells) != len(self.names) and any(map(str.strip, cells)):
-                hint = " A decimal comma needs another separator." * (
-                    self.separator == "," and cells[len(self.names) :] != []
-                )
-                raise InputError(
-                    f"{self.path}, row {number}: it has {len(cells)} cells, but the header has {len(self.names)}.{hint}"
-                )
-        if not self.is_parquet and not any(any(map(str.strip, cells)) for _, cells in self._csv_rows()):
+    def refuse_malformed_rows(self) -> None:
+        """Refuses a row with the wrong number of cells, or a file with no rows. Arrow does not say which row it is."""
+        has_rows = False
+        for number, cells in self._rows():
+            if not any(cell.strip() for cell in cells):
+                continue
+            has_rows = True
+            if len(cells) != len(self.names):
+                message = f"{self.path}, row {number}: it has {len(cells)} cells, but the header has {len(self.names)}."
+                if self.separator == "," and len(cells) > len(self.names):
+                    message += " A decimal comma needs another separator."
+                raise InputError(message)
+        if not has_rows:
             raise InputError(f"{self.path} has a header, but no rows.")
+
+    def _skip_if_blank(self, row: Any) -> str:
+        return "error" if row.text.strip(f" \t{self.separator}") else "skip"
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yields the rows below the header, with their numbers as a spreadsheet counts them."""
+        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            rows = csv.reader(itertools.islice(file, self.header_line, None), delimiter=self.separator)
+            yield from enumerate(rows, start=self.header_line + 1)
+
+
+def _find_header(path: Path, expected: set[str]) -> _CsvHeader:
+    """Tries each early line with each separator, and chooses the reading that has the most of the expected names."""
+    with path.open(encoding="utf-8-sig") as file:
+        lines = list(itertools.islice(file, _MOST_TITLE_LINES))
+    candidates = []
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        for separator in _SEPARATORS:
+            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            candidates.append(_CsvHeader(number, separator, names))
+    if not candidates:
+        raise InputError(f"{path} is empty.")
+
+    def merit(header: _CsvHeader) -> tuple[int, int]:
+        return len(expected.intersection(map(folded, header.names))), len(header.names)
+
+    return max(candidates, key=merit)

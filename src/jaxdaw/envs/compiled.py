@@ -1,6 +1,5 @@
 """Runs a JAX environment inside the compiled program, with time limits and restarts."""
 
-import contextlib
 import functools
 import operator
 from collections.abc import Hashable, Mapping
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray, UInt32
+from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray, UInt32
 
 from jaxdaw.core.keys import GENERATOR, standard_key
 from jaxdaw.core.spaces import MASK_KEY, Choices, Path, Spaces
@@ -21,61 +20,67 @@ from jaxdaw.envs.problems import EnvProblem
 
 
 def mask_of(env: Any, state: Any, observation: Any) -> Any:
-    """From the observation, a method, an attribute or `info`, under either usual name. `None` if it has none."""
-    keys = observation if isinstance(observation, Mapping) else {}
+    """The action mask, from a method, the observation, an attribute or `info`, or `None` if there is none."""
     members = [getattr(env, name, None) for name in MASK_NAMES]
-    if method := next(filter(callable, members), None):
-        return method(state)
-    if found := [*(keys[name] for name in MASK_NAMES if name in keys), *filter(is_flags, members)]:
-        return found[0]
-    with contextlib.suppress(Exception):  # `info` is optional, and need not be traceable until it is logged.
-        return next(mask for name, mask in env.info(state).items() if name in MASK_NAMES)
-    return None
+    for member in members:
+        if callable(member):
+            return member(state)
+    if isinstance(observation, Mapping):
+        for name in MASK_NAMES:
+            if name in observation:
+                return observation[name]
+    for member in members:
+        if is_flags(member):
+            return member
+    try:
+        masks = [mask for name, mask in env.info(state).items() if name in MASK_NAMES]
+    except Exception:  # `info` is optional, and need not be traceable until it is logged.
+        return None
+    return masks[0] if masks else None
 
 
 class EnvState(NamedTuple):
+    """The environment's own state, and the number of steps that its episode has had."""
+
     inner: Any
     elapsed: Int[Array, ""]
 
 
 @dataclass(frozen=True)
 class CompiledEnv:
-    """Most methods handle one copy. Callers batch them with `vmap`."""
+    """A JAX environment as a run sees it. Most methods handle one copy, and callers batch them with `vmap`."""
 
     name: str
     env: Any = field(compare=False)
     spaces: Spaces
     identity: Hashable
-    """One of ours stands for itself. A user's gets a new token, since it may have changed since it was compiled."""
+    """What tells compiled programs apart. It is `env` for one of ours, and a new token for a user's, which may have
+    changed since it was last compiled."""
     layout: Layout = field(compare=False)
     problems: tuple[EnvProblem, ...] = field(default=(), compare=False)
     trusted: bool = False
     """Whether its observations are known to fit their spaces."""
 
-    def _key(self, key: PRNGKeyArray) -> PRNGKeyArray:
-        return key if self.identity is self.env else standard_key(key)
-
     def reset(self, key: PRNGKeyArray) -> tuple[EnvState, Percept]:
-        inner, observation = self.env.reset(self._key(key))
-        return EnvState(inner, jnp.int32(0)), self._percept(inner, observation, 0.0, False, first=True)
+        inner, observation = self.env.reset(self._key_for_env(key))
+        state = EnvState(inner, jnp.int32(0))
+        return state, self._percept(inner, observation, reward=0.0, ended=False, first=True)
 
     def move(self, key: PRNGKeyArray, state: EnvState, action: Any) -> tuple[EnvState, Step]:
-        """One step, with no restart at an episode's end."""
+        """Takes one step, with no restart at an episode's end."""
         action = self.spaces.action.from_agent(action)
-        inner, observation, reward, terminated = self.env.step(self._key(key), state.inner, action)
+        inner, observation, reward, terminated = self.env.step(self._key_for_env(key), state.inner, action)
         elapsed = state.elapsed + 1
-        truncated = jnp.asarray(self.env.truncated(inner) if hasattr(self.env, "truncated") else False, bool)
-        if (limit := getattr(self.env, "max_steps", None)) is not None:
-            truncated |= elapsed >= limit
-        reached = self._percept(inner, observation, reward, jnp.asarray(terminated, bool) | truncated, first=False)
-        names = self.spaces.info_names
-        info = jnp.array([jnp.mean(self.env.info(inner)[name]) for name in names], jnp.float32) if names else None
-        return EnvState(inner, elapsed), Step(reached, jnp.asarray(terminated, bool), truncated, reached, info)
+        truncated = self._is_truncated(inner, elapsed)
+        terminated = jnp.asarray(terminated, bool)
+        reached = self._percept(inner, observation, reward=reward, ended=terminated | truncated, first=False)
+        step = Step(reached, terminated, truncated, following=reached, info=self._info(inner))
+        return EnvState(inner, elapsed), step
 
     def step(
         self, keys: Key[Array, "2"], state: EnvState, action: Array, cut: Bool[Array, ""] | bool
     ) -> tuple[EnvState, Step]:
-        """One step, then a restart if the episode ended or is `cut` short."""
+        """Takes one step, and then restarts if the episode ended or is `cut` short."""
         move_key, reset_key = keys
         state, step = self.move(move_key, state, action)
         truncated = step.truncated | cut
@@ -90,17 +95,19 @@ class CompiledEnv:
         cut: Bool[Array, " copies"],
         seeds: UInt32[Array, " copies"],
     ) -> tuple[EnvState, Step]:
-        """`step` for all copies. Those that restart take the `seeds` in order."""
+        """Does what `step` does for all copies at once. Those that restart take the `seeds` in order."""
         states, step = jax.vmap(self.move)(keys, states, actions)
         step = step._replace(truncated=step.truncated | cut)
         ended = step.terminated | step.truncated
-        starts = jax.vmap(lambda seed: self.reset(jax.random.key(seed, impl=GENERATOR)))(seeds[jnp.cumsum(ended) - 1])
+        dealt_seeds = seeds[jnp.cumsum(ended) - 1]
+        starts = jax.vmap(lambda seed: self.reset(jax.random.key(seed, impl=GENERATOR)))(dealt_seeds)
         states, following = jax.vmap(select)(ended, starts, (states, step.reached))
         return states, step._replace(following=following)
 
     def misfits(self, observation: Any, ended: Any) -> dict[Path, Bool[Array, ""]]:
         """Whether each array of whole numbers has a value that would be cut, or that has no one-hot place."""
-        found, spaces = {}, self.spaces
+        spaces = self.spaces
+        found = {}
         for space, path, array in zip(spaces.observation, spaces.paths, spaces.flatten(observation), strict=True):
             given = jnp.asarray(functools.reduce(operator.getitem, path, observation))
             if array.dtype.kind == "f":
@@ -112,15 +119,39 @@ class CompiledEnv:
                 found[path] = outside | (given != array).any()
             elif given.dtype != array.dtype:
                 error = jnp.abs(given.astype(jnp.float32) - array).max()
-                found[path] = ~((error == 0) | (space.is_image & (error < 1) & (array.max() > 1)))
+                is_exact = error == 0
+                # An image loses nothing that matters with its fractions, unless fractions are all that it has.
+                is_rounded_image = space.is_image & (error < 1) & (array.max() > 1)
+                found[path] = ~(is_exact | is_rounded_image)
         return found
 
-    def _percept(self, inner: Any, observation: Any, reward: Any, ended: Any, *, first: bool) -> Percept:
-        spaces, mask, reward = self.spaces, None, jnp.float32(reward)
+    def _key_for_env(self, key: PRNGKeyArray) -> PRNGKeyArray:
+        """A user's environment gets a key of JAX's default kind, which every sampler accepts."""
+        return key if self.identity is self.env else standard_key(key)
+
+    def _is_truncated(self, inner: Any, elapsed: Int[Array, ""]) -> Array:
+        by_own_rule = self.env.truncated(inner) if hasattr(self.env, "truncated") else False
+        truncated = jnp.asarray(by_own_rule, bool)
+        limit = getattr(self.env, "max_steps", None)
+        if limit is not None:
+            truncated |= elapsed >= limit
+        return truncated
+
+    def _info(self, inner: Any) -> Float[Array, " names"] | None:
+        if not self.spaces.info_names:
+            return None
+        return jnp.array([jnp.mean(self.env.info(inner)[name]) for name in self.spaces.info_names], jnp.float32)
+
+    def _percept(self, inner: Any, observation: Any, *, reward: Any, ended: Any, first: bool) -> Percept:
+        spaces = self.spaces
+        reward = jnp.float32(reward)
+        mask = None
         if spaces.masked:
-            own = spaces.mask_in_observation
-            mask = spaces.flatten_mask(observation[MASK_KEY] if own else mask_of(self.env, inner, observation))
-        # A compiled program cannot raise, but a NaN stops the run.
-        if spaces.strict and not self.trusted and (misfits := self.misfits(observation, ended)):
-            reward = jnp.where(jnp.any(jnp.array(list(misfits.values()))), jnp.nan, reward)
+            given = observation[MASK_KEY] if spaces.mask_in_observation else mask_of(self.env, inner, observation)
+            mask = spaces.flatten_mask(given)
+        if spaces.strict and not self.trusted:
+            misfits = list(self.misfits(observation, ended).values())
+            if misfits:
+                # A compiled program cannot raise, but a NaN stops the run.
+                reward = jnp.where(jnp.any(jnp.array(misfits)), jnp.nan, reward)
         return Percept(spaces.flatten(observation), mask, reward, jnp.array(first))

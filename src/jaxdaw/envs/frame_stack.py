@@ -1,4 +1,4 @@
-"""Observations that are an episode's latest images. Replay knows their layout, and so stores each image once."""
+"""Stacks an episode's latest images into one observation. Replay knows the layout, and stores each image once."""
 
 from collections import deque
 
@@ -7,7 +7,7 @@ from jaxtyping import Shaped
 
 
 class FrameStack:
-    """An environment holds one as `frame_stack`, and returns what `push` gives as its observation."""
+    """The latest `count` images. An environment holds one as `frame_stack`, and observes what `push` returns."""
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -17,6 +17,7 @@ class FrameStack:
         self._images.clear()
 
     def push(self, image: Shaped[np.ndarray, "*image"]) -> Shaped[np.ndarray, "*image count"]:
-        """The latest images, oldest first, and then zeros until there are enough."""
+        """Adds an image. It returns the latest ones, oldest first, and then zeros until there are enough."""
         self._images.append(image)
-        return np.stack([*self._images, *[np.zeros_like(image)] * (self.count - len(self._images))], axis=-1)
+        padding = [np.zeros_like(image)] * (self.count - len(self._images))
+        return np.stack([*self._images, *padding], axis=-1)

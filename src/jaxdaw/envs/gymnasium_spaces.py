@@ -13,18 +13,19 @@ MAX_CHOICES = 1_000_000
 
 
 def read_spaces(env: Any, *, offers_mask: bool, use_masks: bool) -> Spaces:
-    """The spaces of `env`, unnamed. A mask is offered by the environment, or is a Dict's `action_mask`."""
+    """Reads the spaces of `env`, without names. A mask is offered by the environment, or is a Dict's `action_mask`."""
     supported = "Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple"
     leaves = leaves_of(env.observation_space, any_keys=False)
-    found = {path: _single(leaf, name_of(path), supported) for path, leaf in leaves}
+    found = {path: _read_leaf(leaf, name_of(path), supported) for path, leaf in leaves}
     if not found:
         raise InputError("its observation space is empty")
-    action = _single(env.action_space, "action", "Discrete, MultiDiscrete, MultiBinary or Box")
+    action = _read_leaf(env.action_space, "action", "Discrete, MultiDiscrete, MultiBinary or Box")
     masked = use_masks and isinstance(action, Choices) and (offers_mask or (MASK_KEY,) in found)
     return Spaces(tuple(found.values()), tuple(found), action, masked)
 
 
 def leaves_of(space: Any, path: Path = (), *, any_keys: bool = True) -> Iterator[tuple[Path, Any]]:
+    """Yields the spaces inside nested Dicts and Tuples, with their paths. Without `any_keys`, keys must be text."""
     if isinstance(space, gym.Dict):
         for key, inner in space.spaces.items():
             if not (any_keys or isinstance(key, str)):
@@ -37,26 +38,32 @@ def leaves_of(space: Any, path: Path = (), *, any_keys: bool = True) -> Iterator
         yield path, space
 
 
-def _single(space: Any, role: str, supported: str) -> Space:
+def _read_leaf(space: Any, role: str, supported: str) -> Space:
     if not isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
         raise InputError(
             f"its {role} space is {type(space).__name__}, which is not supported. "
             f"Wrap the environment so that it uses Gymnasium's {supported}"
         )
-    shape, dtype = tuple(map(int, space.shape or ())), np.dtype(space.dtype).name
+    shape = tuple(map(int, space.shape or ()))
+    dtype = np.dtype(space.dtype).name
     if 0 in shape:
         raise InputError(f"its {role} space has the empty shape {shape}")
     if isinstance(space, gym.Box):
         return Box(shape, dtype, _bound(space.low), _bound(space.high))
     if isinstance(space, gym.MultiBinary):
-        sizes, starts = np.full(shape, 2), np.zeros(shape, int)
+        sizes = np.full(shape, 2)
+        starts = np.zeros(shape, int)
     else:
-        sizes, starts = space.n if isinstance(space, gym.Discrete) else space.nvec, space.start
+        sizes = space.n if isinstance(space, gym.Discrete) else space.nvec
+        starts = space.start
     if np.sum(sizes, dtype=float) > MAX_CHOICES or np.abs(starts).max() > 2**30:
         raise InputError(f"its {role} space {space} is too large to one-hot encode. Declare it as a Box")
     return Choices(shape, dtype, tuple(np.ravel(sizes).tolist()), tuple(np.ravel(starts).tolist()))
 
 
 def _bound(values: np.ndarray) -> tuple[float, ...]:
+    """A bound for each element, or just one if they are all equal."""
     flat = values.ravel().astype(float)
-    return tuple((flat[:1] if (flat == flat[0]).all() else flat).tolist())
+    if (flat == flat[0]).all():
+        flat = flat[:1]
+    return tuple(flat.tolist())

@@ -1,5 +1,6 @@
-"""gymnax's environments (MinAtar and bsuite among them) as JAX environments."""
+"""Adapts gymnax's environments, MinAtar and bsuite among them, to the `Environment` protocol."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -8,22 +9,23 @@ import jax
 import numpy as np
 from gymnasium import spaces as gym
 from jaxtyping import Array, PRNGKeyArray
-from matplotlib import colormaps
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from jaxdaw.core.outputs import Picture
+from jaxdaw.core.spaces import MASK_KEY, Spaces
+from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.errors import InputError, import_extra, unknown
 
 
 class GymnaxEnv:
-    """Calls `step_env` and `reset_env`, below gymnax's own restarts, so that no final observation is lost."""
+    """A gymnax environment. It is called beneath gymnax's own restarts, so that no final observation is lost."""
 
     def __init__(self, env: Any, params: Any = None) -> None:
         if not hasattr(env, "is_truncated"):
             raise InputError("this gymnax cannot tell time limits from ends: pip install 'gymnax>=1.0.1'")
         if not hasattr(type(env), "step_env"):
             raise InputError("it is a gymnax wrapper. Pass the environment inside, or write a JAX environment")
-        self.env, self.params = env, env.default_params if params is None else params
+        self.env = env
+        self.params = env.default_params if params is None else params
         self.observation_space = _as_gymnasium(env.observation_space(self.params))
         self.action_space = _as_gymnasium(env.action_space(self.params))
 
@@ -39,16 +41,26 @@ class GymnaxEnv:
         return self.env.is_truncated(state, self.params)
 
     def draw(self, state: Any) -> Picture | None:
-        """Boards are drawn from the observation, a colour to a channel. Others use gymnax's own figure."""
+        """Draws a board from the observation, with a colour for each channel. Other tasks use gymnax's own figure."""
         if len(self.observation_space.shape or ()) >= 2:
-            state = jax.tree.map(jax.numpy.asarray, state)
-            board = np.atleast_3d(self.env.observe(jax.random.key(0), state, None, self.params))
-            top = ((board > 0) * np.arange(1, board.shape[-1] + 1)).max(axis=-1)
-            colours = colormaps["tab10"]((top - 1) % 10, bytes=True)[..., :3]
-            return np.where(top[..., None] > 0, colours, 0).astype(np.uint8)
-        if not hasattr(self.env, "render"):
-            return None
+            return self._draw_board(state)
+        if hasattr(self.env, "render"):
+            return self._draw_figure(state)
+        return None
+
+    def _draw_board(self, state: Any) -> Picture:
+        from matplotlib import colormaps  # Matplotlib is slow to import, and only pictures need it.
+
+        state = jax.tree.map(jax.numpy.asarray, state)
+        board = np.atleast_3d(self.env.observe(jax.random.key(0), state, None, self.params))
+        channel_numbers = np.arange(1, board.shape[-1] + 1)
+        top = np.where(board > 0, channel_numbers, 0).max(axis=-1)
+        colours = colormaps["tab10"]((top - 1) % 10, bytes=True)[..., :3]
+        return np.where(top[..., None] > 0, colours, 0).astype(np.uint8)
+
+    def _draw_figure(self, state: Any) -> Picture:
         from matplotlib import pyplot
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
 
         figure, _ = self.env.render(state, self.params)
         canvas = FigureCanvasAgg(figure)
@@ -58,13 +70,38 @@ class GymnaxEnv:
 
 
 def make_gymnax(env_id: str, options: Mapping[str, Any]) -> GymnaxEnv:
-    """Options that name one of the environment's parameters set it. The rest go to its constructor."""
+    """Makes a registered environment. Options that name one of its parameters set it. The rest go to `gymnax.make`."""
     gymnax = import_extra("gymnax", "gymnax", "this back end")
     if env_id not in gymnax.registered_envs:
         raise unknown("gymnax environment", env_id, gymnax.registered_envs)
-    names = {field.name for field in dataclasses.fields(gymnax.make(env_id)[1])}
-    env, params = gymnax.make(env_id, **{key: value for key, value in options.items() if key not in names})
-    return GymnaxEnv(env, params.replace(**{key: value for key, value in options.items() if key in names}))
+    _, default_params = gymnax.make(env_id)
+    param_names = {field.name for field in dataclasses.fields(default_params)}
+    for_params = {key: value for key, value in options.items() if key in param_names}
+    for_make = {key: value for key, value in options.items() if key not in param_names}
+    env, params = gymnax.make(env_id, **for_make)
+    return GymnaxEnv(env, params.replace(**for_params))
+
+
+def unread_mask_problems(adapter: GymnaxEnv, spaces: Spaces) -> list[EnvProblem]:
+    """Reports a mask among the members, the state or the `info` of a gymnax environment, where none is read."""
+    env = adapter.env
+    if type(env).__module__.startswith("gymnax."):  # The package's own environments have no masks.
+        return []
+
+    def first_state_and_info() -> Any:
+        key = jax.random.key(0)
+        _, state = env.reset_env(key, adapter.params)
+        action = spaces.action.from_agent(spaces.blank_action())
+        _, state, _, _, info = env.step_env(key, state, action, adapter.params)
+        return state, info
+
+    names = dir(env)
+    with contextlib.suppress(Exception):  # `check_shapes` explains a step that cannot be traced.
+        leaves = jax.tree.leaves_with_path(jax.eval_shape(first_state_and_info))
+        names += [jax.tree_util.keystr(path) for path, _ in leaves]
+    if any(MASK_KEY in name for name in names):
+        return [EnvProblem("a gymnax environment's action mask is read only from a Dict observation's action_mask")]
+    return []
 
 
 def _as_gymnasium(space: Any) -> Any:
@@ -72,7 +109,8 @@ def _as_gymnasium(space: Any) -> Any:
         case "Discrete":
             return gym.Discrete(int(space.n))
         case "Box":
-            low, high = (np.broadcast_to(np.float32(bound), space.shape) for bound in (space.low, space.high))
+            low = np.broadcast_to(np.float32(space.low), space.shape)
+            high = np.broadcast_to(np.float32(space.high), space.shape)
             if np.dtype(space.dtype).kind in "iu" and np.isfinite([low, high]).all():
                 return gym.Box(low.astype(space.dtype), high.astype(space.dtype), dtype=space.dtype)
             return gym.Box(low, high)

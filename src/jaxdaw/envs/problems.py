@@ -1,7 +1,6 @@
-"""What is wrong with an environment that can still be played.
+"""Problems with an environment that can be opened all the same.
 
-Problems are reported when a run starts. A stored run goes on as it was trained, so opening an environment only notes
-them.
+Opening an environment only notes them, because a stored run goes on as it was trained. A new run reports them.
 """
 
 import warnings
@@ -12,12 +11,15 @@ from jaxdaw.errors import InputError, RunWarning
 
 
 class EnvProblem(NamedTuple):
+    """One fault of an environment, with its remedy."""
+
     text: str
     fatal: bool = False
     """Whether a new run is refused. Otherwise it starts with a warning."""
 
 
 def report_problems(name: str, problems: Iterable[EnvProblem]) -> None:
+    """Raises an `InputError` for the first fatal problem. If there is none, it warns of each."""
     problems = list(problems)
     for problem in problems:
         if problem.fatal:

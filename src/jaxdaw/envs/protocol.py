@@ -1,4 +1,4 @@
-"""What a JAX environment provides, and what copies of a host environment do."""
+"""The protocols of a JAX environment, and of the copies of a host environment."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -33,7 +33,7 @@ class Environment(Protocol):
 
 
 class EnvironmentHooks(Protocol):
-    """Each of these is optional by itself."""
+    """The optional members of a JAX environment. It may have any of them without the others."""
 
     max_steps: int | None
     """Episodes are truncated after this many steps."""
@@ -50,7 +50,7 @@ class EnvironmentHooks(Protocol):
     action_masks = action_mask
 
     def draw(self, state: Any, /) -> Picture | None:
-        """From NumPy arrays."""
+        """A picture of the state, which arrives as NumPy arrays."""
 
     def info(self, state: Any, /) -> Mapping[str, ArrayLike]: ...
 
@@ -69,7 +69,7 @@ class VectorEnv(Protocol):
         ...
 
     def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:
-        """After a `move`, what to act on next. The copies that have `ended` start again, each from its own seed."""
+        """Returns what to act on after a `move`. The copies that have `ended` start again, each from its own seed."""
         ...
 
     def scores(self) -> np.ndarray:

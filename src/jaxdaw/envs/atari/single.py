@@ -12,25 +12,34 @@ from jaxdaw.envs.atari.scores import RANDOM_AND_HUMAN
 from jaxdaw.envs.frame_stack import FrameStack
 from jaxdaw.errors import InputError
 
-_RED, _GREEN = 0.299, 0.587
+_RED = 0.299
+_GREEN = 0.587
 _GREY = np.array([_RED, _GREEN, 1 - (_RED + _GREEN)])
 
 
 class Atari(gymnasium.Env):
-    """An episode is a whole game. A lost life resets nothing."""
+    """An Atari game on one emulator. An episode is a whole game, and a lost life resets nothing."""
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
     def __init__(self, game: str, /, *, render_mode: str | None = None, **options: Any) -> None:
-        protocol, library, game = DEFAULTS["atari"].changed(options), ale(), rom_of(game)
-        self._ale, self._rom = library.ALEInterface(), str(library.roms.get_rom_path(game))
+        protocol = DEFAULTS["atari"].changed(options)
+        library = ale()
+        rom = rom_of(game)
+        self._protocol = protocol
+        self._rom = str(library.roms.get_rom_path(rom))
+        self._ale = library.ALEInterface()
         self._ale.setFloat("repeat_action_probability", protocol.sticky)
         self._ale.loadROM(self._rom)
-        self._actions, self.frames_per_step, self._protocol = self._ale.getMinimalActionSet(), protocol.repeat, protocol
-        self.frame_stack, self.random_and_human = FrameStack(protocol.stack), RANDOM_AND_HUMAN.get(game)
-        # A few games' own actions do not include it.
+        self._actions = self._ale.getMinimalActionSet()
+        # A few games' own actions do not include the no-op.
         self._no_op = library.Action.NOOP
-        self._size, self._steps, self.render_mode = (protocol.width, protocol.height), 0, render_mode
+        self._size = (protocol.width, protocol.height)
+        self._steps = 0
+        self.render_mode = render_mode
+        self.frames_per_step = protocol.repeat
+        self.frame_stack = FrameStack(protocol.stack)
+        self.random_and_human = RANDOM_AND_HUMAN.get(rom)
         self.observation_space = Box(0, 255, (protocol.height, protocol.width, protocol.stack), np.uint8)
         self.action_space = Discrete(len(self._actions))
         self.action_names = tuple(action.name.lower() for action in self._actions)
@@ -51,25 +60,29 @@ class Atari(gymnasium.Env):
         return self._observe([self._ale.getScreenRGB()]), {"lives": self._ale.lives(), "lost_life": False}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        ale, reward, screens, lost_life = self._ale, 0.0, [], False
+        emulator = self._ale
+        reward = 0.0
+        lost_life = False
+        last_screens = []
         for frame in range(self.frames_per_step):
-            lives = ale.lives()
-            reward += ale.act(self._actions[action])
-            lost_life |= ale.lives() < lives
+            lives = emulator.lives()
+            reward += emulator.act(self._actions[action])
+            lost_life |= emulator.lives() < lives
             if frame >= self.frames_per_step - 2:
-                screens.append(ale.getScreenRGB())
-            if ale.game_over():
+                last_screens.append(emulator.getScreenRGB())
+            if emulator.game_over():
                 break
         self._steps += 1
-        info = {"lives": ale.lives(), "lost_life": lost_life}
-        return self._observe(screens), reward, ale.game_over(), self._steps >= self._protocol.max_steps, info
+        truncated = self._steps >= self._protocol.max_steps
+        info = {"lives": emulator.lives(), "lost_life": lost_life}
+        return self._observe(last_screens), reward, emulator.game_over(), truncated, info
 
     def render(self) -> Any:
         return self._ale.getScreenRGB()
 
     def _observe(self, screens: list[np.ndarray]) -> np.ndarray:
-        """Screens that a game's end cut off count as black."""
-        blank = self._protocol.flicker and self.np_random.random() < self._protocol.flicker
+        """Pools, greys, shrinks and stacks a step's last screens. Those that a game's end cut off count as black."""
+        blank = self._protocol.flicker > 0 and self.np_random.random() < self._protocol.flicker
         pooled = np.maximum(screens[0], screens[-1]) if screens and not blank else np.zeros((1, 1, 3))
         grey = Image.fromarray((pooled @ _GREY).astype(np.uint8))
         return self.frame_stack.push(np.asarray(grey.resize(self._size, Image.Resampling.BILINEAR)))

@@ -21,12 +21,24 @@ _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 
 class AtariVectorEnv:
-    """A `VectorEnv`. Images are stacked here, in the layout that lets replay store each once."""
+    """A `VectorEnv` of one game. Images are stacked here, in the layout that lets replay store each once.
+
+    `image_options` go to ALE, in place of the protocol's own size.
+    """
 
     def __init__(
-        self, rom: str, protocol: AtariProtocol, threads: int, count: int, info_names: Sequence[str] = (), **images: Any
+        self,
+        rom: str,
+        protocol: AtariProtocol,
+        threads: int,
+        count: int,
+        info_names: Sequence[str] = (),
+        **image_options: Any,
     ) -> None:
-        self.protocol, self.info_names, self.everyone = protocol, info_names, np.ones(count, bool)
+        self.protocol = protocol
+        self.info_names = info_names
+        self.everyone = np.ones(count, bool)
+        image_options = {"img_height": protocol.height, "img_width": protocol.width} | image_options
         self.emulators = ale().AtariVectorEnv(
             rom,
             count,
@@ -38,32 +50,34 @@ class AtariVectorEnv:
             reward_clipping=False,
             use_fire_reset=False,
             max_num_frames_per_episode=2**31 - 1,
-            **{"img_height": protocol.height, "img_width": protocol.width} | images,
+            **image_options,
         )
         self.stacks = [FrameStack(protocol.stack) for _ in range(count)]
         self.rngs: list[Any] = [None] * count
-        self.lives, self.steps, self.rewards = np.zeros(count, int), np.zeros(count, int), np.zeros(count, np.float32)
+        self.lives = np.zeros(count, int)
+        self.steps = np.zeros(count, int)
+        self.rewards = np.zeros(count, np.float32)
 
     def reset(self, seeds: Sequence[int]) -> Percept:
         images = self.start(self.everyone, np.array(seeds))
         return _percept(images, np.zeros_like(self.rewards), self.everyone.copy())
 
     def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
-        """ALE steps every copy, so those that are not active must be reset before they are read again."""
+        """Steps every copy, as ALE must. So those that are not active must be reset before they are read again."""
         images, rewards, terminated, _, info = self.emulators.step(actions.astype(np.int32))
-        lost, self.lives = info["lives"] < self.lives, info["lives"].copy()
-        self.steps, self.rewards = self.steps + 1, rewards.astype(np.float32)
-        reached = _percept(self._stacked(images, self.everyone), self.rewards, ~self.everyone)
-        offered, absent = {"lives": self.lives, LOST_LIFE: lost}, np.full(len(lost), np.nan)
-        infos: Any = [offered.get(name, absent) for name in self.info_names]
-        infos = np.stack(infos, axis=1, dtype=np.float32) if infos else None
+        lost_life = info["lives"] < self.lives
+        self.lives = info["lives"].copy()
+        self.steps = self.steps + 1
+        self.rewards = rewards.astype(np.float32)
+        reached = _percept(self._stacked(images, self.everyone), self.rewards, first=~self.everyone)
         truncated: Any = self.steps >= self.protocol.max_steps
-        return Step(reached, terminated, truncated, reached, infos, lost)
+        return Step(reached, terminated, truncated, reached, info=self._infos(lost_life), lost_life=lost_life)
 
     def step(self, actions: np.ndarray, cut: bool) -> Step:
         step = self.move(actions, self.everyone)
         truncated = step.truncated | cut
-        return step._replace(truncated=truncated, following=self.restart(step.reached, step.terminated | truncated))
+        following = self.restart(step.reached, step.terminated | truncated)
+        return step._replace(truncated=truncated, following=following)
 
     def restart(self, reached: Percept, ended: Any, seeds: np.ndarray | None = None) -> Percept:
         if not ended.any():
@@ -81,13 +95,16 @@ class AtariVectorEnv:
     def start(
         self, chosen: Bool[np.ndarray, " copies"], seeds: Int[np.ndarray, " copies"] | None
     ) -> UInt8[np.ndarray, "chosen *image stack"]:
-        rows, own_seeds = np.flatnonzero(chosen), None
+        """Starts new games in the chosen copies, and returns their first observations."""
+        rows = np.flatnonzero(chosen)
+        emulator_seeds = None
         if seeds is not None:
             for row in rows:
                 self.rngs[row] = np.random.default_rng(seeds[row])
-            own_seeds = np.array([self.rngs[row].integers(2**31) for row in rows])
-        images, info = self.emulators.reset(seed=own_seeds, options={"reset_mask": chosen})
-        self.lives, self.steps = info["lives"].copy(), self.steps * ~chosen
+            emulator_seeds = np.array([self.rngs[row].integers(2**31) for row in rows])
+        images, info = self.emulators.reset(seed=emulator_seeds, options={"reset_mask": chosen})
+        self.lives = info["lives"].copy()
+        self.steps = np.where(chosen, 0, self.steps)
         for row in rows:
             self.stacks[row].clear()
         return self._stacked(images, chosen)
@@ -95,27 +112,45 @@ class AtariVectorEnv:
     def _stacked(
         self, images: UInt8[np.ndarray, "copies 1 *image"], chosen: Bool[np.ndarray, " copies"]
     ) -> UInt8[np.ndarray, "chosen *image stack"]:
-        flicker, rows = self.protocol.flicker, np.flatnonzero(chosen)
-        return np.stack([self.stacks[i].push(images[i, 0] * (self.rngs[i].random() >= flicker)) for i in rows])
+        observations = []
+        for row in np.flatnonzero(chosen):
+            is_blank = self.rngs[row].random() < self.protocol.flicker
+            # ALE may reuse its buffer, so the stack keeps a copy.
+            image = np.zeros_like(images[row, 0]) if is_blank else images[row, 0].copy()
+            observations.append(self.stacks[row].push(image))
+        return np.stack(observations)
+
+    def _infos(self, lost_life: Bool[np.ndarray, " copies"]) -> Any:
+        if not self.info_names:
+            return None
+        offered = {"lives": self.lives, LOST_LIFE: lost_life}
+        absent = np.full(len(lost_life), np.nan)
+        return np.stack([offered.get(name, absent) for name in self.info_names], axis=1, dtype=np.float32)
 
 
 class FastAtari(gymnasium.Env):
-    """One copy of that, for films and traces. A run asks it for many through `vectorised`."""
+    """One copy of an `AtariVectorEnv` as a Gymnasium environment, for GIFs and traces. `vectorised` makes many."""
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
     def __init__(
         self, game: str, /, *, threads: int | None = None, render_mode: str | None = None, **options: Any
     ) -> None:
-        protocol, rom = DEFAULTS["atari-fast"].changed(options), rom_of(game)
-        threads = core_count() if threads is None else threads
+        protocol = DEFAULTS["atari-fast"].changed(options)
+        rom = rom_of(game)
+        if threads is None:
+            threads = core_count()
         require_count("threads", threads, 1024)
-        self.vectorised, self.render_mode = functools.partial(AtariVectorEnv, rom, protocol, threads), render_mode
-        self._copies, self._seeded = [self.vectorised(1)], False
+        self.vectorised = functools.partial(AtariVectorEnv, rom, protocol, threads)
+        self.render_mode = render_mode
+        self._copies = [self.vectorised(1)]
+        self._seeded = False
         if render_mode:
             # ALE's vector environment does not show its screens, so a twin plays the same game in colour.
-            self._copies.append(AtariVectorEnv(rom, protocol.changed({"stack": 1, "flicker": 0}), 1, 1, **_SCREEN))
-        self.frame_stack, self.frames_per_step = FrameStack(protocol.stack), protocol.repeat
+            unstacked = protocol.changed({"stack": 1, "flicker": 0})
+            self._copies.append(AtariVectorEnv(rom, unstacked, threads=1, count=1, **_SCREEN))
+        self.frame_stack = FrameStack(protocol.stack)
+        self.frames_per_step = protocol.repeat
         self.random_and_human = RANDOM_AND_HUMAN.get(rom)
         self.action_names = tuple(action.name.lower() for action in self._copies[0].emulators.ale.get_action_set())
         self.observation_space = Box(0, 255, (protocol.height, protocol.width, protocol.stack), np.uint8)
@@ -123,14 +158,17 @@ class FastAtari(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        seed = int(self.np_random.integers(2**32)) if seed is None and not self._seeded else seed
-        seeds, self._seeded = None if seed is None else np.array([seed]), True
+        if seed is None and not self._seeded:
+            seed = int(self.np_random.integers(2**32))
+        self._seeded = True
+        seeds = None if seed is None else np.array([seed])
         self._seen = [copy.start(copy.everyone, seeds)[0] for copy in self._copies]
         return self._seen[0], {"lives": int(self._copies[0].lives[0]), LOST_LIFE: False}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         steps: Any = [copy.move(np.array([action]), copy.everyone) for copy in self._copies]
-        self._seen, step = [each.reached.observation[0][0] for each in steps], steps[0]
+        self._seen = [each.reached.observation[0][0] for each in steps]
+        step = steps[0]
         info = {"lives": int(self._copies[0].lives[0]), LOST_LIFE: bool(step.lost_life[0])}
         return self._seen[0], float(step.reached.reward[0]), bool(step.terminated[0]), bool(step.truncated[0]), info
 

@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxdaw.core.outputs import Picture
 from jaxdaw.envs.builtin.canvas import BLUE, GREEN, INK, ORANGE, Canvas
 
-GRAVITY, SECONDS = 9.8, 0.2
+GRAVITY = 9.8
+SECONDS = 0.2
 _MAX_SPINS = np.array([4 * math.pi, 9 * math.pi], np.float32)
 _BOUND = np.concatenate([np.ones(4, np.float32), _MAX_SPINS])
 
@@ -22,6 +23,8 @@ State = Float[Array, "4"]
 
 @dataclass(frozen=True)
 class Acrobot:
+    """Swing the tip of a two-link arm above the line, with a motor at the elbow only."""
+
     observation_space = Box(-_BOUND, _BOUND)
     action_space = Discrete(3)
     feature_names = ("cos_shoulder", "sin_shoulder", "cos_elbow", "sin_elbow", "shoulder_spin", "elbow_spin")
@@ -39,7 +42,8 @@ class Acrobot:
             return slope, slope
 
         _, slopes = jax.lax.scan(stage, jnp.zeros(4), jnp.array([0, 0.5, 0.5, 1]))
-        angles, spins = jnp.split(state + SECONDS / 6 * (slopes[0] + 2 * (slopes[1] + slopes[2]) + slopes[3]), 2)
+        change = SECONDS / 6 * (slopes[0] + 2 * (slopes[1] + slopes[2]) + slopes[3])
+        angles, spins = jnp.split(state + change, 2)
         angles = (angles + math.pi) % (2 * math.pi) - math.pi
         state = jnp.concatenate([angles, jnp.clip(spins, -_MAX_SPINS, _MAX_SPINS)])
         terminated = -jnp.cos(angles[0]) - jnp.cos(angles.sum()) > 1
@@ -63,11 +67,14 @@ def _observe(state: State) -> Float[Array, "6"]:
 
 
 def _slope(state: State, torque: Float[Array, ""]) -> State:
-    """Each link has unit mass, length and moment of inertia, and its centre of mass in the middle."""
+    """The state's rate of change. Each link has unit mass, length and inertia, and its centre of mass in the middle."""
     shoulder, elbow, shoulder_spin, elbow_spin = state
-    inertia, coupling, sin = 3.5 + jnp.cos(elbow), 1.25 + jnp.cos(elbow) / 2, jnp.sin(elbow)
+    inertia = 3.5 + jnp.cos(elbow)
+    coupling = 1.25 + jnp.cos(elbow) / 2
+    sin = jnp.sin(elbow)
     on_elbow = GRAVITY / 2 * jnp.sin(shoulder + elbow)
     on_shoulder = 1.5 * GRAVITY * jnp.sin(shoulder) + on_elbow - sin * elbow_spin * (elbow_spin / 2 + shoulder_spin)
     drive = torque + coupling / inertia * on_shoulder - sin * shoulder_spin**2 / 2 - on_elbow
     elbow_rate = drive / (1.25 - coupling**2 / inertia)
-    return jnp.stack([shoulder_spin, elbow_spin, -(coupling * elbow_rate + on_shoulder) / inertia, elbow_rate])
+    shoulder_rate = -(coupling * elbow_rate + on_shoulder) / inertia
+    return jnp.stack([shoulder_spin, elbow_spin, shoulder_rate, elbow_rate])

@@ -10,14 +10,24 @@ from jaxdaw.core.outputs import Picture
 Colour = tuple[int, int, int]
 Point = tuple[float, float]
 
-PAPER, INK, FAINT = (250, 250, 247), (40, 44, 52), (190, 194, 200)
-BLUE, ORANGE, GREEN = (42, 120, 214), (235, 104, 52), (27, 175, 122)
+PAPER = (250, 250, 247)
+INK = (40, 44, 52)
+FAINT = (190, 194, 200)
+BLUE = (42, 120, 214)
+ORANGE = (235, 104, 52)
+GREEN = (27, 175, 122)
 
 
 class Canvas:
+    """A picture, `width` pixels wide, of the region between the limits `x` and `y`."""
+
     def __init__(self, *, x: Point, y: Point, width: int = 480, colour: Colour = PAPER) -> None:
-        self.left, self.top, self.scale = x[0], y[1], width / (x[1] - x[0])
-        self.image = Image.new("RGB", (width, round((y[1] - y[0]) * self.scale)), colour)
+        left, right = x
+        bottom, top = y
+        self.left = left
+        self.top = top
+        self.scale = width / (right - left)
+        self.image = Image.new("RGB", (width, round((top - bottom) * self.scale)), colour)
         self.pen = ImageDraw.Draw(self.image)
 
     def line(self, points: Iterable[Point], colour: Colour, pixels: int) -> None:
@@ -30,7 +40,8 @@ class Canvas:
         self.polygon([(left, bottom), (right, bottom), (right, top), (left, top)], colour)
 
     def disc(self, centre: Point, radius: float, colour: Colour) -> None:
-        (x, y), pixels = self._pixel(centre), radius * self.scale
+        x, y = self._pixel(centre)
+        pixels = radius * self.scale
         self.pen.ellipse((x - pixels, y - pixels, x + pixels, y + pixels), colour)
 
     def picture(self) -> Picture:

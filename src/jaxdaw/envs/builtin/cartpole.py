@@ -12,9 +12,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxdaw.core.outputs import Picture
 from jaxdaw.envs.builtin.canvas import BLUE, FAINT, INK, ORANGE, Canvas
 
-GRAVITY, FORCE, SECONDS = 9.8, 10.0, 0.02
-TOTAL_MASS, POLE_MASS, HALF_POLE = 1.1, 0.1, 0.5
-MAX_POSITION, MAX_ANGLE = 2.4, math.radians(12)
+GRAVITY = 9.8
+FORCE = 10.0
+SECONDS = 0.02
+TOTAL_MASS = 1.1
+POLE_MASS = 0.1
+HALF_POLE = 0.5
+MAX_POSITION = 2.4
+MAX_ANGLE = math.radians(12)
 _BOUND = np.array([2 * MAX_POSITION, np.inf, 2 * MAX_ANGLE, np.inf], np.float32)
 
 State = Float[Array, "4"]
@@ -22,6 +27,8 @@ State = Float[Array, "4"]
 
 @dataclass(frozen=True)
 class CartPole:
+    """Keep a pole upright by pushing the cart that it stands on."""
+
     observation_space = Box(-_BOUND, _BOUND)
     action_space = Discrete(2)
     feature_names = ("position", "velocity", "angle", "angular_velocity")
@@ -34,12 +41,15 @@ class CartPole:
 
     def step(self, key: PRNGKeyArray, state: State, action: Int[Array, ""]) -> tuple[State, State, float, Array]:
         _, velocity, angle, spin = state
-        sin, cos = jnp.sin(angle), jnp.cos(angle)
-        push = (jnp.where(action == 1, FORCE, -FORCE) + POLE_MASS * HALF_POLE * spin**2 * sin) / TOTAL_MASS
+        sin = jnp.sin(angle)
+        cos = jnp.cos(angle)
+        force = jnp.where(action == 1, FORCE, -FORCE)
+        push = (force + POLE_MASS * HALF_POLE * spin**2 * sin) / TOTAL_MASS
         spin_rate = (GRAVITY * sin - cos * push) / (HALF_POLE * (4 / 3 - POLE_MASS * cos**2 / TOTAL_MASS))
         acceleration = push - POLE_MASS * HALF_POLE * spin_rate * cos / TOTAL_MASS
         state = state + SECONDS * jnp.stack([velocity, acceleration, spin, spin_rate])
-        return state, state, 1.0, (jnp.abs(state[0]) > MAX_POSITION) | (jnp.abs(state[2]) > MAX_ANGLE)
+        terminated = (jnp.abs(state[0]) > MAX_POSITION) | (jnp.abs(state[2]) > MAX_ANGLE)
+        return state, state, 1.0, terminated
 
     def draw(self, state: np.ndarray) -> Picture:
         position, _, angle, _ = state

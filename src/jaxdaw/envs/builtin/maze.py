@@ -10,7 +10,8 @@ from jaxdaw.envs.builtin import maze_pictures
 from jaxdaw.envs.builtin.maze_layout import Layout, generate
 from jaxdaw.settings.fields import INT32_MAX, setting, settings_class
 
-STRIDE, GOAL_RADIUS = 0.02, 0.03
+STRIDE = 0.02
+GOAL_RADIUS = 0.03
 
 Position = Float[Array, "2"]
 
@@ -40,7 +41,7 @@ class Maze:
 
     @property
     def moves(self) -> Float[np.ndarray, "actions 2"]:
-        """Cut toward zero at five decimals, so that no move is longer than the stride."""
+        """The move of each action. It is cut toward zero at five decimals, so that none is longer than the stride."""
         angles = 2 * np.pi * np.arange(self.actions) / self.actions
         moves = STRIDE * np.stack([np.cos(angles), np.sin(angles)], axis=1)
         return (np.trunc(np.round(moves * 1e5, 6)) / 1e5).astype(np.float32)
@@ -52,9 +53,11 @@ class Maze:
     def step(
         self, key: PRNGKeyArray, position: Position, action: Int[Array, ""]
     ) -> tuple[Position, Position, Array, Array]:
-        x, y = moved = position + jnp.asarray(self.moves)[action]
+        moved = position + jnp.asarray(self.moves)[action]
+        x, y = moved
         left, right, bottom, top = self.plan.rooms.T
-        position = jnp.where(((left < x) & (x < right) & (bottom < y) & (y < top)).any(), moved, position)
+        in_a_room = ((left < x) & (x < right) & (bottom < y) & (y < top)).any()
+        position = jnp.where(in_a_room, moved, position)
         distance = jnp.linalg.norm(position - self.plan.goal)
         return position, position, -distance, distance < GOAL_RADIUS
 

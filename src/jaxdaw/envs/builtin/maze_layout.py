@@ -10,6 +10,8 @@ DOORWAY = 0.05
 
 
 class Layout(NamedTuple):
+    """The rooms of a maze, and the points where a walk starts and ends."""
+
     rooms: Float[np.ndarray, "rooms 4"]
     """Left, right, bottom and top. The first and last rooms may stick out of the unit square."""
     start: Float[np.ndarray, "2"]
@@ -18,16 +20,18 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def generate(seed: int) -> Layout:
-    """The generator and the order of its draws define which maze a seed names, so neither may change."""
+    """Makes the maze of a seed. The generator and the order of its draws define that maze, so neither may change."""
     uniform = np.random.RandomState(seed).uniform
     start_y = uniform(0.05, 0.95)
-    bottom, top = start_y - uniform(0.1, 0.2), start_y + uniform(0.1, 0.2)
+    bottom = start_y - uniform(0.1, 0.2)
+    top = start_y + uniform(0.1, 0.2)
     rooms = [(0.02, 0.02 + uniform(0.03, 0.1), bottom, top)]
 
     while rooms[-1][1] < 0.8:
         _, left, last_bottom, last_top = rooms[-1]
         height = uniform(0.05, 0.4)
-        lowest, highest = last_bottom - height + DOORWAY, last_top - DOORWAY
+        lowest = last_bottom - height + DOORWAY
+        highest = last_top - DOORWAY
         reach = (highest - lowest) / 2
         # The larger of two offsets favours sharp bends.
         bottom = (lowest + highest) / 2 + max(uniform(-reach, reach), uniform(-reach, reach), key=abs)
@@ -40,4 +44,5 @@ def generate(seed: int) -> Layout:
     bottom = uniform(last_bottom - height + DOORWAY, last_top - DOORWAY)
     rooms.append((left, 0.98, bottom, bottom + height))
     goal = (0.95, uniform(bottom + 0.01, bottom + height - 0.01))
-    return Layout(*(np.array(values, np.float32) for values in (rooms, (0.05, start_y), goal)))
+    start = (0.05, start_y)
+    return Layout(np.array(rooms, np.float32), np.array(start, np.float32), np.array(goal, np.float32))

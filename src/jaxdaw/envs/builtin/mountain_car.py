@@ -11,7 +11,10 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxdaw.core.outputs import Picture
 from jaxdaw.envs.builtin.canvas import BLUE, FAINT, GREEN, INK, Canvas
 
-LEFT, RIGHT, MAX_SPEED, GRAVITY = -1.2, 0.6, 0.07, 0.0025
+LEFT = -1.2
+RIGHT = 0.6
+MAX_SPEED = 0.07
+GRAVITY = 0.0025
 _OBSERVATIONS = Box(np.array([LEFT, -MAX_SPEED], np.float32), np.array([RIGHT, MAX_SPEED], np.float32))
 
 State = Float[Array, "2"]
@@ -19,6 +22,8 @@ State = Float[Array, "2"]
 
 @dataclass(frozen=True)
 class MountainCar:
+    """Rock a weak car out of a valley. Each step costs 1."""
+
     observation_space = _OBSERVATIONS
     action_space = Discrete(3)
     feature_names = ("position", "velocity")
@@ -39,6 +44,8 @@ class MountainCar:
 
 @dataclass(frozen=True)
 class ContinuousMountainCar:
+    """Rock a weak car out of a valley. Force has a cost, and arriving pays 100."""
+
     observation_space = _OBSERVATIONS
     action_space = Box(-1, 1, (1,))
     feature_names = ("position", "velocity")
@@ -51,7 +58,8 @@ class ContinuousMountainCar:
 
     def step(self, key: PRNGKeyArray, state: State, action: Float[Array, "1"]) -> tuple[State, State, Array, Array]:
         state, arrived = _drive(state, 0.0015 * action[0], self.goal)
-        return state, state, 100.0 * arrived - 0.1 * action[0] ** 2, arrived
+        reward = 100.0 * arrived - 0.1 * action[0] ** 2
+        return state, state, reward, arrived
 
     def draw(self, state: np.ndarray) -> Picture:
         return _draw(state[0], self.goal)
@@ -66,7 +74,9 @@ def _drive(state: State, push: Float[Array, ""], goal: float) -> tuple[State, Bo
     velocity = jnp.clip(state[1] + push - GRAVITY * jnp.cos(3 * state[0]), -MAX_SPEED, MAX_SPEED)
     position = jnp.clip(state[0] + velocity, LEFT, RIGHT)
     velocity = jnp.where((position <= LEFT) & (velocity < 0), 0, velocity)
-    return jnp.stack([position, velocity]), (position >= goal) & (velocity >= 0)
+    state = jnp.stack([position, velocity])
+    arrived = (position >= goal) & (velocity >= 0)
+    return state, arrived
 
 
 def _draw(position: float, goal: float) -> Picture:

@@ -12,7 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdaw.core.outputs import Picture
 from jaxdaw.envs.builtin.canvas import INK, ORANGE, Canvas
 
-GRAVITY, SECONDS, MAX_SPIN, MAX_TORQUE = 10.0, 0.05, 8.0, 2.0
+GRAVITY = 10.0
+SECONDS = 0.05
+MAX_SPIN = 8.0
+MAX_TORQUE = 2.0
 _BOUND = np.array([1, 1, MAX_SPIN], np.float32)
 
 State = Float[Array, "2"]
@@ -21,6 +24,8 @@ State = Float[Array, "2"]
 
 @dataclass(frozen=True)
 class Pendulum:
+    """Swing a pendulum upright and hold it there, with little torque."""
+
     observation_space = Box(-_BOUND, _BOUND)
     action_space = Box(-MAX_TORQUE, MAX_TORQUE, (1,))
     feature_names = ("cos_angle", "sin_angle", "angular_velocity")
@@ -32,8 +37,10 @@ class Pendulum:
         return state, _observe(state)
 
     def step(self, key: PRNGKeyArray, state: State, action: Float[Array, "1"]) -> tuple[State, Array, Array, bool]:
-        (angle, spin), torque = state, action[0]
-        cost = ((angle + math.pi) % (2 * math.pi) - math.pi) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+        angle, spin = state
+        torque = action[0]
+        from_upright = (angle + math.pi) % (2 * math.pi) - math.pi
+        cost = from_upright**2 + 0.1 * spin**2 + 0.001 * torque**2
         spin = jnp.clip(spin + SECONDS * (1.5 * GRAVITY * jnp.sin(angle) + 3 * torque), -MAX_SPIN, MAX_SPIN)
         state = jnp.stack([angle + SECONDS * spin, spin])
         return state, _observe(state), -cost, False

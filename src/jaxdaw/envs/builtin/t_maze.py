@@ -26,26 +26,35 @@ class Walk(NamedTuple):
 
 @dataclass(frozen=True)
 class TMaze:
-    """There are just enough steps to reach the goal, which pays 1. Each spent behind that pace costs 1 / length."""
+    """Walk down a corridor, and turn to the side that the first observation showed.
+
+    There are just enough steps to reach the goal, which pays 1. Each step spent behind that pace costs 1 / length.
+    """
 
     length: int = 250
-    observation_space, action_space = Box(-1, 1, (2,), np.float32), Discrete(len(_MOVES))
-    feature_names, action_names = ("cue", "at_junction"), tuple(_MOVES)
+    observation_space = Box(-1, 1, (2,), np.float32)
+    action_space = Discrete(len(_MOVES))
+    feature_names = ("cue", "at_junction")
+    action_names = tuple(_MOVES)
 
     def __post_init__(self) -> None:
         require_count("length", self.length, 2**20)
 
     def reset(self, key: PRNGKeyArray) -> tuple[Walk, Array]:
-        walk = Walk(jnp.int32(0), jnp.int32(0), jax.random.rademacher(key, (), jnp.int32), jnp.int32(0))
-        return walk, self._seen(walk)
+        cue = jax.random.rademacher(key, (), jnp.int32)
+        walk = Walk(along=jnp.int32(0), side=jnp.int32(0), cue=cue, steps=jnp.int32(0))
+        return walk, self._observe(walk)
 
     def step(self, key: PRNGKeyArray, walk: Walk, action: Array) -> tuple[Walk, Array, Array, Array]:
         forward, turn = jnp.array(list(_MOVES.values()))[action]
         side = jnp.where(walk.along == self.length, turn, 0)
-        walk = Walk(jnp.clip(walk.along + forward, 0, self.length), side, walk.cue, walk.steps + 1)
+        along = jnp.clip(walk.along + forward, 0, self.length)
+        walk = Walk(along=along, side=side, cue=walk.cue, steps=walk.steps + 1)
         ended = walk.steps > self.length
-        reward = jnp.where(ended, side == walk.cue, (walk.along < walk.steps) / -self.length)
-        return walk, self._seen(walk), reward, ended
+        at_goal = side == walk.cue
+        behind = walk.along < walk.steps
+        reward = jnp.where(ended, at_goal, behind / -self.length)
+        return walk, self._observe(walk), reward, ended
 
     def draw(self, walk: Walk) -> Picture:
         canvas = Canvas(x=(-1, 13), y=(-3, 3))
@@ -55,5 +64,7 @@ class TMaze:
         canvas.disc((12 * int(walk.along) / self.length, 2 * int(walk.side)), 0.3, BLUE)
         return canvas.picture()
 
-    def _seen(self, walk: Walk) -> Float[Array, " 2"]:
-        return jnp.array([walk.cue * (walk.steps == 0), walk.along == self.length], jnp.float32)
+    def _observe(self, walk: Walk) -> Float[Array, " 2"]:
+        shown_cue = walk.cue * (walk.steps == 0)
+        at_junction = walk.along == self.length
+        return jnp.array([shown_cue, at_junction], jnp.float32)

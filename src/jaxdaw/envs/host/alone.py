@@ -1,10 +1,11 @@
-"""The one copy of a simulator that allows no second, shared between training and evaluation."""
+"""Shares the one copy of a simulator that allows no second between training and evaluation."""
 
 import zlib
 from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, Shaped
 
 from jaxdaw.core.steps import Percept, Step
 from jaxdaw.envs.protocol import VectorEnv
@@ -17,28 +18,34 @@ class ReopeningCopy:
     """
 
     def __init__(self, open_copy: Callable[[], VectorEnv]) -> None:
-        self._open, self._copy, self.is_open = open_copy, open_copy(), True
+        self._open_copy = open_copy
+        self._copy = open_copy()
+        self.is_open = True
 
     def reset(self, seeds: Sequence[int]) -> Percept:
         percept = self._copy.reset(seeds)
-        self._seed, self._actions, self._trail = seeds[0], [], [_checksum(percept)]
+        self._seed = seeds[0]
+        self._actions = []
+        self._checksums = [_checksum(percept)]
         return percept
 
-    def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
+    def move(self, actions: Shaped[np.ndarray, "1 *action"], active: Bool[np.ndarray, "1"]) -> Step:
         step = self._copy.move(actions, active)
         self._actions.append(actions.copy())
-        self._trail.append(_checksum(step.reached))
+        self._checksums.append(_checksum(step.reached))
         return step
 
-    def step(self, actions: np.ndarray, cut: bool) -> Step:
+    def step(self, actions: Shaped[np.ndarray, "1 *action"], cut: bool) -> Step:
         step = self.move(actions, np.ones(1, bool))
         step = step._replace(truncated=step.truncated | cut)
-        return step._replace(following=self._next_episode()) if step.terminated[0] or step.truncated[0] else step
+        if step.terminated[0] or step.truncated[0]:
+            return step._replace(following=self._next_episode())
+        return step
 
-    def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:
+    def restart(self, reached: Percept, ended: Bool[np.ndarray, "1"], seeds: np.ndarray) -> Percept:
         return self.reset(seeds.tolist()) if ended[0] else reached
 
-    def scores(self) -> np.ndarray:
+    def scores(self) -> Float[np.ndarray, "1"]:
         return self._copy.scores()
 
     def close(self) -> None:
@@ -46,17 +53,21 @@ class ReopeningCopy:
         self._copy.close()
 
     def reopen(self) -> Percept | None:
-        """Returns the start of a new episode, if the simulator did not repeat the one in flight."""
-        self._copy, self.is_open = self._open(), True
-        actions, trail = self._actions, self._trail
+        """Replays the episode in flight in a new copy. If that goes otherwise, it returns a new episode's start."""
+        self._copy = self._open_copy()
+        self.is_open = True
+        actions = self._actions
+        checksums = self._checksums
         self.reset([self._seed])
-        for action, expected in zip(actions, trail, strict=False):
-            if self._trail[-1] != expected:
+        for action, expected in zip(actions, checksums, strict=False):
+            if self._checksums[-1] != expected:
                 return self._next_episode()
             step = self.move(action, np.ones(1, bool))
             if step.terminated[0] or step.truncated[0]:
                 return self._next_episode()
-        return None if self._trail == trail else self._next_episode()
+        if self._checksums != checksums:
+            return self._next_episode()
+        return None
 
     def _next_episode(self) -> Percept:
         return self.reset(np.random.SeedSequence(self._seed).generate_state(1).tolist())

@@ -1,64 +1,92 @@
 """Says what is wrong with a Gymnasium environment, and whether its seed is all that it depends on."""
 
 import contextlib
+import itertools
 import pickle
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from jaxdaw.core.steps import Percept
 from jaxdaw.envs.check import check_percepts
+from jaxdaw.envs.host.random_play import play_copy
 from jaxdaw.envs.host.source import HostEnv
-from jaxdaw.envs.host.sync import SyncVectorEnv, random_action
+from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.errors import InputError
+
+
+class _Rollout(NamedTuple):
+    """The record of random play, with a row for each step."""
+
+    before: Percept
+    reached: Percept
+    terminated: Any
+    truncated: Any
 
 
 def check_host_env(env: HostEnv, steps: int) -> None:
     """Plays the same actions from the same seed three times: twice on one copy, and then on a new one."""
     with no_global_draws("self.np_random, after calling super().reset(seed=seed) in reset"):
         with contextlib.closing(SyncVectorEnv(env, 1)) as copy:
-            first, again = _play(env, copy, steps), _play(env, copy, steps)
+            first = _rollout(copy, steps)
+            on_same_copy = _rollout(copy, steps)
         with contextlib.closing(SyncVectorEnv(env, 1)) as copy:
-            fresh = _play(env, copy, steps)
-    causes = (
-        "two copies differ between equal seeds at step {}. Draw only from self.np_random, after calling "
-        "super().reset(seed=seed) in reset",
-        "a copy differs between equal seeds at step {}, so it or a wrapper keeps state that reset does not clear",
-    )
-    for other, cause in zip((fresh, again), causes, strict=True):
-        pairs = zip(jax.tree.leaves(first), jax.tree.leaves(other), strict=True)
-        if (differs := np.any([(a != b).reshape(steps, -1).any(1) for a, b in pairs], axis=0)).any():
-            raise InputError(cause.format(differs.argmax() + 1))
-    for percepts in (first[1], first[0]):
-        check_percepts(env.spaces, percepts)
+            on_new_copy = _rollout(copy, steps)
+
+    if step := _first_difference(first, on_new_copy):
+        raise InputError(
+            f"two copies differ between equal seeds at step {step}. Draw only from self.np_random, after calling "
+            "super().reset(seed=seed) in reset"
+        )
+    if step := _first_difference(first, on_same_copy):
+        raise InputError(
+            f"a copy differs between equal seeds at step {step}, so it or a wrapper keeps state that reset does not "
+            "clear"
+        )
+    check_percepts(env.spaces, first.reached)
+    check_percepts(env.spaces, first.before)
 
 
 @contextlib.contextmanager
 def no_global_draws(remedy: str) -> Iterator[None]:
-    def states() -> dict[str, bytes]:
-        return {"np.random": pickle.dumps(np.random.get_state()), "random": pickle.dumps(random.getstate())}
-
+    """Raises an `InputError` if the block draws from a global generator. `remedy` says what to draw from."""
     # An environment that seeds a generator could otherwise leave it just as an earlier check did.
-    np.random.random(), random.random()  # pyright: ignore[reportUnusedExpression]
-    before = states()
+    np.random.random()
+    random.random()
+    before = _global_generator_states()
     yield
-    for name in [name for name, state in states().items() if state != before[name]]:
-        raise InputError(
-            f"it uses the global generator `{name}`, which all copies share and a run's seed does not set, so results "
-            f"may differ between equal seeds. Draw from {remedy}"
+    for name, state in _global_generator_states().items():
+        if state != before[name]:
+            raise InputError(
+                f"it uses the global generator `{name}`, which all copies share and a run's seed does not set, so "
+                f"results may differ between equal seeds. Draw from {remedy}"
+            )
+
+
+def _global_generator_states() -> dict[str, bytes]:
+    return {"np.random": pickle.dumps(np.random.get_state()), "random": pickle.dumps(random.getstate())}
+
+
+def _rollout(copy: SyncVectorEnv, steps: int) -> _Rollout:
+    rows = [
+        _Rollout(
+            before=played.before._replace(reward=played.score),
+            reached=played.step.reached._replace(reward=played.score),
+            terminated=played.step.terminated,
+            truncated=played.step.truncated,
         )
-
-
-def _play(env: HostEnv, copy: SyncVectorEnv, steps: int) -> tuple:
-    """What was acted on, what was reached, and whether it ended, with a row for each step."""
-    rng, rows = np.random.default_rng(0), []
-    percept: Any = copy.reset([0])
-    for _ in range(steps):
-        mask = None if percept.action_mask is None else percept.action_mask[0]
-        step = copy.step(random_action(env.spaces, mask, rng)[None], False)
-        scored = [each._replace(reward=copy.scores()) for each in (percept, step.reached)]
-        rows.append((*scored, step.terminated, step.truncated))
-        percept = step.following
+        for played in itertools.islice(play_copy(copy), steps)
+    ]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *rows)
+
+
+def _first_difference(one: _Rollout, other: _Rollout) -> int | None:
+    """The first step, counted from 1, at which two rollouts differ."""
+    steps = len(one.terminated)
+    differs = np.zeros(steps, bool)
+    for ours, theirs in zip(jax.tree.leaves(one), jax.tree.leaves(other), strict=True):
+        differs |= (ours != theirs).reshape(steps, -1).any(axis=1)
+    return int(differs.argmax()) + 1 if differs.any() else None

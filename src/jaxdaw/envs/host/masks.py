@@ -1,8 +1,6 @@
-"""Where a Gymnasium environment offers its action mask."""
+"""Finds where an environment offers its action mask, and says what is wrong with one."""
 
-import contextlib
 import inspect
-import marshal
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -20,59 +18,82 @@ _LOOKALIKE = re.compile(rf"(get_)?(({_ALLOWED}_|invalid_)?(action|move)s?_masks?
 
 
 def is_flags(member: Any) -> bool:
-    """An attribute of a mask's name may also be an option, or not yet set."""
+    """Whether an attribute with a mask's name holds a mask. It may instead be an option, or not yet set."""
     return isinstance(member, list | tuple | set) or np.ndim(member) > 0
 
 
 def mask_member(env: Any) -> str | None:
-    """The name of the method that gives the mask unprompted, or of the attribute that may hold it."""
+    """The name of the method that gives the mask with no arguments, or else of the attribute that may hold it."""
     members = {name: env.get_wrapper_attr(name) for name in reversed(MASK_NAMES) if env.has_wrapper_attr(name)}
     for name, member in members.items():
-        with contextlib.suppress(TypeError):
-            inspect.signature(member).bind()
+        if _needs_no_arguments(member):
             return name
-    return next((name for name, member in members.items() if member is None or is_flags(member)), None)
+    for name, member in members.items():
+        if member is None or is_flags(member):
+            return name
+    return None
+
+
+def declares_no_mask(env: Any) -> bool:
+    """Whether an environment has `action_masks = False`, which spares it the trial that looks for a mask."""
+    return env.has_wrapper_attr("action_masks") and env.get_wrapper_attr("action_masks") is False
 
 
 def find_mask(env: Any, member: str | None, observation: Any, info: Any) -> Any:
-    """The mask that goes with `observation`, or `None`."""
-    for holder in (info, observation if isinstance(observation, Mapping) else {}):
+    """The mask that goes with `observation`, or `None`. `member` is what `mask_member` found."""
+    for name in MASK_NAMES:
+        if name in info:
+            return info[name]
+    if isinstance(observation, Mapping):
         for name in MASK_NAMES:
-            if name in holder:
-                return holder[name]
-    mask = env.get_wrapper_attr(member) if member else None
+            if name in observation:
+                return observation[name]
+    if member is None:
+        return None
+    mask = env.get_wrapper_attr(member)
     return mask() if callable(mask) else mask
 
 
-def speaks_of_masks(layers: list[Any]) -> bool:
-    """Whether their code has the words. A simulator is not stepped ahead of the run without cause."""
-    members = (member for layer in layers for cls in type(layer).__mro__ for member in vars(cls).values())
-    return any(MASK_KEY.encode() in marshal.dumps(x.__code__) for x in members if inspect.isfunction(x))
-
-
 def mask_problems(spaces: Spaces, mask: Any) -> list[EnvProblem]:
-    """Of an environment that offers a mask, of which `mask` is a sample."""
+    """The problems of an environment that offers a mask. `mask` is a sample of it, or `None`."""
     if not isinstance(spaces.action, Choices):
-        return [
-            EnvProblem(f"it has an action mask, but a Box of actions cannot be masked. Remove it, {TURN_OFF}", True)
-        ]
-    if mask is not None:
-        try:
-            spaces.flatten_mask(mask, np)
-        except InputError as error:
-            return [EnvProblem(f"{error}, {TURN_OFF}", fatal=True)]
-        sizes = spaces.action.sizes
-        # A list of every action has the length of a mask.
-        if len(sizes) == 1 and sizes[0] > 2 and np.array_equal(mask, spaces.action.starts[0] + np.arange(sizes[0])):
-            return [
-                EnvProblem(f"its action mask lists actions. Give a flag of 0 or 1 for each choice, {TURN_OFF}", True)
-            ]
+        text = f"it has an action mask, but a Box of actions cannot be masked. Remove it, {TURN_OFF}"
+        return [EnvProblem(text, fatal=True)]
+    if mask is None:
+        return []
+    try:
+        spaces.flatten_mask(mask, np)
+    except InputError as error:
+        return [EnvProblem(f"{error}, {TURN_OFF}", fatal=True)]
+    # A list of every action has the length of a mask.
+    sizes = spaces.action.sizes
+    if len(sizes) == 1 and sizes[0] > 2 and np.array_equal(mask, spaces.action.starts[0] + np.arange(sizes[0])):
+        text = f"its action mask lists actions. Give a flag of 0 or 1 for each choice, {TURN_OFF}"
+        return [EnvProblem(text, fatal=True)]
     return []
 
 
 def lookalike_problems(owners: Iterable[Any], keys: Iterable[Any]) -> list[EnvProblem]:
-    """Of an environment that offers no mask. `keys` are those of its info and its observation."""
-    members = [x for owner in owners for x in dir(owner) if x not in MASK_NAMES or callable(getattr(owner, x, None))]
-    found = [name for name in (*keys, *members) if _LOOKALIKE.fullmatch(str(name))]
-    remedy = f"To mask actions, give flags as info['{MASK_KEY}'] or from action_masks(), {TURN_OFF}"
-    return [EnvProblem(f"it has `{name}`, which is not read as an action mask. {remedy}") for name in found[:1]]
+    """Names the first thing that looks like a mask in an environment that offers none.
+
+    It looks at the members of `owners`, and at `keys`, which are those of the info and the observation.
+    """
+    names = list(keys)
+    for owner in owners:
+        for name in dir(owner):
+            is_option = name in MASK_NAMES and not callable(getattr(owner, name, None))
+            if not is_option:
+                names.append(name)
+    for name in names:
+        if _LOOKALIKE.fullmatch(str(name)):
+            remedy = f"To mask actions, give flags as info['{MASK_KEY}'] or from action_masks(), {TURN_OFF}"
+            return [EnvProblem(f"it has `{name}`, which is not read as an action mask. {remedy}")]
+    return []
+
+
+def _needs_no_arguments(member: Any) -> bool:
+    try:
+        inspect.signature(member).bind()
+    except TypeError:
+        return False
+    return True

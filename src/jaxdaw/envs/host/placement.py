@@ -1,4 +1,4 @@
-"""Where a run steps its copies of a host environment: in its own process, in others, or on a cluster."""
+"""Chooses where a run steps its copies of a host environment: in its own process, in others, or on a cluster."""
 
 import contextlib
 import logging
@@ -12,102 +12,148 @@ import numpy as np
 
 from jaxdaw.core.cores import core_count
 from jaxdaw.envs.host.modules import modules_of
-from jaxdaw.envs.host.nodes import Nodes
-from jaxdaw.envs.host.shares import Crew, SharedVectorEnv, WorkerLost
+from jaxdaw.envs.host.nodes import NodePool
+from jaxdaw.envs.host.random_play import play_copy
+from jaxdaw.envs.host.shares import SharedVectorEnv, WorkerLost, WorkerPool
 from jaxdaw.envs.host.source import HostEnv, describe
-from jaxdaw.envs.host.subprocesses import Subprocesses
-from jaxdaw.envs.host.sync import SyncVectorEnv, random_action
+from jaxdaw.envs.host.subprocesses import SubprocessPool
+from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.errors import EnvError, RunWarning
 
 # A worker costs about a tenth of a millisecond a tick, and a few seconds to start.
-SLOW_STEP_SECONDS, LONG_RUN_SECONDS, LONG_RUN_STEPS = 1e-3, 10, 1000
-MOST_WORKERS, MOST_LOSSES, LOSS_TICKS = 64, 3, 1000
-_TRIAL_STEPS, _TRIAL_SECONDS = 5, 1
+SLOW_STEP_SECONDS = 1e-3
+LONG_RUN_SECONDS = 10
+LONG_RUN_STEPS = 1000
+MOST_WORKERS = 64
+
+# A run stops if it loses more workers than this within so many ticks.
+MOST_FAILURES = 3
+FAILURE_WINDOW_TICKS = 1000
+
+_LEAST_TIMED_STEPS = 2
+_MOST_TIMED_STEPS = 5
+_TIMING_SECONDS = 1
 _SECONDS_BETWEEN_TRIES = (1, 2, 4, 8)
-_log = logging.getLogger("jaxdaw")
+_logger = logging.getLogger("jaxdaw")
 
 
 class StepTime(NamedTuple):
+    """How long a step takes, and how much of that is processor time."""
+
     seconds: float
     busy_seconds: float
 
     def workers(self, cores: float) -> int:
-        """As many as keep the cores busy. A simulator that mostly waits can have many more workers than cores."""
-        return int(np.clip(round(cores * self.seconds / max(self.busy_seconds, 1e-9)), 1, MOST_WORKERS))
+        """The number of workers that keeps the cores busy. A simulator that mostly waits can have many to a core."""
+        wanted = round(cores * self.seconds / max(self.busy_seconds, 1e-9))
+        return int(np.clip(wanted, 1, MOST_WORKERS))
 
 
 def time_steps(source: HostEnv) -> StepTime:
-    """The median of a few random steps in a spare copy. A failure is left for the run to meet and report."""
-    times, rng, end = [], np.random.default_rng(0), time.perf_counter() + _TRIAL_SECONDS
+    """The median time of a few random steps in a spare copy. A failure is left for the run to meet and report."""
+    times = []
+    deadline = time.perf_counter() + _TIMING_SECONDS
     with contextlib.suppress(EnvError), contextlib.closing(SyncVectorEnv(source, 1)) as copy:
-        percept: Any = copy.reset([0])
-        while len(times) < _TRIAL_STEPS and (len(times) < 2 or time.perf_counter() < end):
-            action = random_action(source.spaces, percept.action_mask[0] if source.spaces.masked else None, rng)
-            started, busy = time.perf_counter(), time.process_time()
-            percept = copy.step(action[None], False).following
-            times.append((time.perf_counter() - started, time.process_time() - busy))
-    return StepTime(*np.quantile(times or [(0, 0)], 0.5, axis=0, method="lower").tolist())
+        for played in play_copy(copy):
+            times.append((played.seconds, played.busy_seconds))
+            out_of_time = len(times) >= _LEAST_TIMED_STEPS and time.perf_counter() >= deadline
+            if out_of_time or len(times) == _MOST_TIMED_STEPS:
+                break
+    if not times:
+        return StepTime(0, 0)
+    seconds, busy_seconds = np.quantile(times, 0.5, axis=0, method="lower").tolist()
+    return StepTime(seconds, busy_seconds)
 
 
 class Placement:
-    """With `workers` unset, it spreads a simulator that is slow enough for that to pay over a run of `steps`."""
+    """Opens copies of a host environment in the place that suits it.
+
+    With `workers` unset, a simulator goes to subprocesses if it is slow enough for that to pay over a run of `steps`.
+    With `ray`, the copies go to that cluster's nodes.
+    """
 
     def __init__(self, source: HostEnv, workers: int | None = 0, steps: int = 0, ray: Any = None) -> None:
-        self.source, self.workers, self.ray, self.has_announced = source, workers, ray, False
-        may_pay = steps >= LONG_RUN_STEPS and not source.vectorised
-        timed = workers is None and not source.alone and (may_pay or ray)
-        self.time = time_steps(source) if timed else StepTime(0, 0)
+        self.source = source
+        self.workers = workers
+        self.ray = ray
+        self._has_announced = False
+        may_pay = steps >= LONG_RUN_STEPS and source.vectorised is None
+        if workers is None and not source.alone and (may_pay or ray):
+            self.time = time_steps(source)
+        else:
+            self.time = StepTime(0, 0)
         self.is_slow = self.time.seconds >= max(SLOW_STEP_SECONDS, LONG_RUN_SECONDS / max(steps, 1))
 
     def open(self, count: int) -> VectorEnv:
-        if crew := self._crew(count):
-            return SharedVectorEnv(crew)
-        source = self.source
-        return source.vectorised(count, source.spaces.info_names) if source.vectorised else SyncVectorEnv(source, count)
+        pool = self._worker_pool(count)
+        if pool is not None:
+            return SharedVectorEnv(pool)
+        if self.source.vectorised is not None:
+            return self.source.vectorised(count, self.source.spaces.info_names)
+        return SyncVectorEnv(self.source, count)
 
-    def _crew(self, count: int) -> Crew | None:
-        if not (self.ray or self._local_workers(count)):
+    def _worker_pool(self, count: int) -> WorkerPool | None:
+        """Workers that hold `count` copies, or `None` if the copies stay in this process."""
+        if not self.ray and not self._local_workers(count):
             return None
         try:
             pickled = cloudpickle.dumps(self.source)
         except Exception as error:
-            return self._stay(f"pickling it raised {describe(error)}")
+            self._stay_in_this_process(f"pickling it raised {describe(error)}")
+            return None
         if self.ray:
-            try:
-                nodes = self._nodes(pickled, count)
-                self._announce(f"The environment's {count} copies are stepped on {len(nodes.counts)} of Ray's nodes.")
+            nodes = self._on_cluster(pickled, count)
+            if nodes is not None:
                 return nodes
-            except EnvError as error:
-                self.ray, text = None, f"{self.source.name} cannot be stepped on the cluster, since there {error}"
-                warnings.warn(f"{text}. It stays on this machine.", RunWarning, stacklevel=2)
-        if not (workers := self._local_workers(count)):
+        return self._in_subprocesses(pickled, count)
+
+    def _on_cluster(self, pickled: bytes, count: int) -> NodePool | None:
+        try:
+            nodes = self._open_nodes(pickled, count)
+        except EnvError as error:
+            self.ray = None
+            text = f"{self.source.name} cannot be stepped on the cluster, since there {error}"
+            warnings.warn(f"{text}. It stays on this machine.", RunWarning, stacklevel=2)
+            return None
+        self._announce(f"The environment's {count} copies are stepped on {len(nodes.counts)} of Ray's nodes.")
+        return nodes
+
+    def _open_nodes(self, pickled: bytes, count: int) -> NodePool:
+        modules = modules_of(self.source)
+
+        def attempt() -> NodePool:
+            return NodePool(self.ray, modules, source=pickled, count=count, workers_of_node=self._workers_of_node)
+
+        # Ray's list of nodes takes some seconds to agree with its scheduler, once one has joined or died.
+        for seconds in _SECONDS_BETWEEN_TRIES:
+            with contextlib.suppress(WorkerLost):
+                return attempt()
+            time.sleep(seconds)
+        return attempt()
+
+    def _in_subprocesses(self, pickled: bytes, count: int) -> SubprocessPool | None:
+        workers = self._local_workers(count)
+        if not workers:
             return None
         try:
-            crew = Subprocesses(pickled, count, workers)
+            pool = SubprocessPool(pickled, count, workers)
         except (EnvError, OSError) as error:
-            return self._stay(f"there {error}")
+            self._stay_in_this_process(f"there {error}")
+            return None
         if self.workers is None:
             self._announce(
                 f"A step takes {1000 * self.time.seconds:.3g} ms, so the environment's {count} copies are stepped in "
                 f"{workers} processes, which share no variables with this one. env_workers = 0 keeps them here."
             )
-        return crew
-
-    def _nodes(self, pickled: bytes, count: int) -> Nodes:
-        """Ray's list of nodes takes some seconds to agree with its scheduler, once one has joined or died."""
-        arguments = self.ray, modules_of(self.source), pickled, count, self._workers_of_node
-        for seconds in _SECONDS_BETWEEN_TRIES:
-            with contextlib.suppress(WorkerLost):
-                return Nodes(*arguments)
-            time.sleep(seconds)
-        return Nodes(*arguments)
+        return pool
 
     def _local_workers(self, count: int) -> int:
         if self.workers is not None:
             return self.workers
         # A tick waits for the largest share, so more workers help only if they make that smaller.
-        workers = math.ceil(count / math.ceil(count / self.time.workers(core_count())))
+        largest_share = math.ceil(count / self.time.workers(core_count()))
+        workers = math.ceil(count / largest_share)
         return workers if self.is_slow and workers > 1 else 0
 
     def _workers_of_node(self, cores: float, share: float) -> int:
@@ -116,24 +162,29 @@ class Placement:
         return self.time.workers(cores) if self.is_slow else 1
 
     def _announce(self, message: str) -> None:
-        if not self.has_announced:
-            self.has_announced = True
-            _log.info(message)
+        if not self._has_announced:
+            self._has_announced = True
+            _logger.info(message)
 
-    def _stay(self, reason: str) -> None:
-        self.workers, self.ray = 0, None
+    def _stay_in_this_process(self, reason: str) -> None:
+        self.workers = 0
+        self.ray = None
         message = f"{self.source.name} cannot be sent to another process, since {reason}. It stays in this one."
         warnings.warn(message, RunWarning, stacklevel=2)
 
 
 class WorkerFailures:
-    """Tells the odd lost worker from a simulator that keeps crashing."""
+    """Counts lost workers, to tell an occasional failure from a simulator that keeps crashing."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.ticks = name, []
+        self.name = name
+        self.ticks: list[int] = []
+        """The ticks of the recent failures."""
 
-    def record(self, loss: WorkerLost, tick: int, when: str, remedy: str) -> None:
-        self.ticks = [*(earlier for earlier in self.ticks if tick - earlier < LOSS_TICKS), tick]
-        if len(self.ticks) > MOST_LOSSES:
-            raise EnvError(f"{loss}, which makes {len(self.ticks)} such losses in a short time") from None
-        warnings.warn(f"{self.name} was cut off {when}: {loss}. {remedy}", RunWarning, stacklevel=2)
+    def record(self, failure: WorkerLost, tick: int, when: str, remedy: str) -> None:
+        """Warns of a failure, or raises an `EnvError` if there have been too many."""
+        self.ticks = [earlier for earlier in self.ticks if tick - earlier < FAILURE_WINDOW_TICKS]
+        self.ticks.append(tick)
+        if len(self.ticks) > MOST_FAILURES:
+            raise EnvError(f"{failure}, which makes {len(self.ticks)} such losses in a short time") from None
+        warnings.warn(f"{self.name} was cut off {when}: {failure}. {remedy}", RunWarning, stacklevel=2)

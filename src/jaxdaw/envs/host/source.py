@@ -1,4 +1,4 @@
-"""A Gymnasium environment as a run sees it: its name, its spaces and a way to make copies."""
+"""Describes a Gymnasium environment to a run, and words what goes wrong in one."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ LOST_LIFE = "lost_life"
 
 @dataclass(frozen=True)
 class HostEnv:
+    """A Gymnasium environment as a run sees it: its name, its spaces and a way to make copies."""
+
     name: str
     make: Callable[..., gymnasium.Env]
     spaces: Spaces
@@ -27,29 +29,31 @@ class HostEnv:
     """Whether it has the render mode `rgb_array`."""
     problems: tuple[EnvProblem, ...] = ()
     mask_member: str | None = None
+    """The name of the method or attribute that gives its action mask."""
     refuses_masks: bool = False
     """Whether a mask that turns up later is an error, since the run would ignore it."""
     wrapper_effects: WrapperEffects = field(default_factory=WrapperEffects)
     alone: str | None = None
     """Why only one copy may be open at a time, if that is so."""
     vectorised: Callable[[int, tuple[str, ...]], VectorEnv] | None = None
-    """From a count and the names of `env_info` to copies that step as those of `make` do, but faster."""
+    """Given a count and the names of `env_info`, it makes copies that step as those of `make` do, but faster."""
 
 
 def reset_of(env: gymnasium.Env, **seed: Any) -> tuple[Any, Any]:
-    """The first observation and its info."""
+    """Resets `env`, and returns the first observation and its info."""
     result: Any = env.reset(**seed)
-    info = result[1] if isinstance(result, tuple | list) and len(result) == 2 else 0
-    if info is not None and (not isinstance(info, Container) or isinstance(info, np.ndarray)):
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    if not is_pair or not _may_be_info(result[1]):
         raise InputError(
             f"reset must return (observation, info), but returned {result!r:.80}. "
             "If that is the observation, as in the old Gym, return `observation, {}`"
         )
-    return result[0], info or {}
+    observation, info = result
+    return observation, info or {}
 
 
 def describe(error: BaseException) -> str:
-    """What an environment raised, with a hint if it looks written for the old Gym."""
+    """Words what an environment raised, with a hint if it looks written for the old Gym."""
     text = f"{type(error).__name__}: {error}"
     if isinstance(error, SystemExit):
         return f"SystemExit, by calling sys.exit({error.code!r})"
@@ -58,3 +62,7 @@ def describe(error: BaseException) -> str:
     if "reset() got an unexpected keyword argument" in text:
         return f"{text}. Declare it as reset(self, *, seed=None, options=None), and return (observation, info)"
     return text
+
+
+def _may_be_info(value: Any) -> bool:
+    return value is None or (isinstance(value, Container) and not isinstance(value, np.ndarray))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Float, Shaped
 
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
 from jaxdaw.core.steps import Percept, Step
@@ -20,116 +21,142 @@ from jaxdaw.errors import EnvError, InputError
 
 
 class SyncVectorEnv:
+    """A `VectorEnv` that steps its copies one after another. Whatever goes wrong in them becomes an `EnvError`."""
+
     def __init__(self, source: HostEnv, count: int) -> None:
-        self.source, self.spaces, self.envs = source, source.spaces, []
-        first, strict = self.spaces.observation[0], self.spaces.strict
-        self.plain_shape = first.shape if self.spaces.paths == ((),) else None
-        self.plain_dtype = None if first.stored_dtype.kind == "f" else first.stored_dtype
-        self.refuses_masks = strict and source.refuses_masks
-        self.everyone, self.scored = np.ones(count, bool), np.zeros(count, np.float32)
-        self.scored_at = source.wrapper_effects.scored_at * strict
+        spaces = source.spaces
+        self.source = source
+        self.spaces = spaces
+        self.envs: list[Any] = []
+        self.everyone = np.ones(count, bool)
+        self._scores = np.zeros(count, np.float32)
+        self._scored_at = source.wrapper_effects.scored_at if spaces.strict else 0
+        self._refuses_masks = spaces.strict and source.refuses_masks
+        # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
+        self._takes_ints = isinstance(spaces.action, Choices) and not spaces.action.shape
+        # An observation that is one array of this shape and type needs no conversion. Any type can become a float.
+        first = spaces.observation[0]
+        self._plain_shape = first.shape if spaces.paths == ((),) else None
+        self._plain_dtype = None if first.stored_dtype.kind == "f" else first.stored_dtype
         try:
             with AsEnvError():
                 for row in range(count):
-                    self.envs.append(env := source.make())
-                    if strict:
-                        bypass(env, source.wrapper_effects)
-                    if self.scored_at:
-                        tap(layers_of(env)[self.scored_at], "step", functools.partial(self._score, row))
+                    self._add_copy(row)
         except BaseException:
             self.close()
             raise
 
     def reset(self, seeds: Sequence[int]) -> Percept:
-        percept = self._blank()
+        percept = self._blank_percept()
         percept.first[:] = True
         with AsEnvError():
             for row, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
-                self._record(percept, row, *reset_of(env, seed=seed))
+                observation, info = reset_of(env, seed=seed)
+                self._write_row(percept, row, observation, info)
             self._check(percept, self.everyone)
         return percept
 
-    def move(self, actions: np.ndarray, active: np.ndarray) -> Step:
-        flags: Any = np.zeros(len(self.envs), bool), np.zeros(len(self.envs), bool)
-        reached, (terminated, truncated) = self._blank(), flags
-        space, names = self.spaces.action, self.spaces.info_names
-        infos: Any = np.full((len(self.envs), len(names)), np.nan, np.float32) if names else None
-        lost: Any = np.zeros(len(self.envs), bool) if self.spaces.lives else None
-        # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
-        plain = isinstance(space, Choices) and not space.shape
-        own_actions = actions.tolist() if plain else actions.astype(space.dtype)
-        self.scored = np.zeros_like(self.scored) if self.scored_at else reached.reward
+    def move(self, actions: Shaped[np.ndarray, "copies *action"], active: Bool[np.ndarray, " copies"]) -> Step:
+        count = len(self.envs)
+        info_names = self.spaces.info_names
+        reached = self._blank_percept()
+        terminated: Any = np.zeros(count, bool)
+        truncated: Any = np.zeros(count, bool)
+        infos: Any = np.full((count, len(info_names)), np.nan, np.float32) if info_names else None
+        lost_life: Any = np.zeros(count, bool) if self.spaces.lives else None
+        env_actions = actions.tolist() if self._takes_ints else actions.astype(self.spaces.action.dtype)
+        self._scores = np.zeros_like(self._scores) if self._scored_at else reached.reward
         with AsEnvError():
             for row in active.nonzero()[0].tolist():
-                observation, reward, terminated[row], truncated[row], info = self.envs[row].step(own_actions[row])
+                observation, reward, terminated[row], truncated[row], info = self.envs[row].step(env_actions[row])
+                info = info or {}
                 reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
-                self._record(reached, row, observation, info := info or {})
-                if names:
-                    infos[row] = [_info_number(info, name) for name in names]
-                if lost is not None:
-                    lost[row] = info.get(LOST_LIFE, False)
+                self._write_row(reached, row, observation, info)
+                if info_names:
+                    infos[row] = [_info_number(info, name) for name in info_names]
+                if lost_life is not None:
+                    lost_life[row] = info.get(LOST_LIFE, False)
             self._check(reached, active)
-        return Step(reached, terminated, truncated, reached, infos, lost)
+        return Step(reached, terminated, truncated, reached, infos, lost_life)
 
-    def step(self, actions: np.ndarray, cut: bool) -> Step:
-        reached, terminated, truncated, _, infos, lost = self.move(actions, self.everyone)
+    def step(self, actions: Shaped[np.ndarray, "copies *action"], cut: bool) -> Step:
+        reached, terminated, truncated, _, infos, lost_life = self.move(actions, self.everyone)
         if cut:
             truncated |= True
-        return Step(reached, terminated, truncated, self.restart(reached, terminated | truncated), infos, lost)
-
-    def scores(self) -> np.ndarray:
-        return self.scored
-
-    def close(self) -> None:
-        while self.envs:
-            close_quietly(self.envs.pop())
-
-    def _score(self, row: int, _arguments: tuple, result: tuple) -> None:
-        self.scored[row] += _one_number(result[1])
+        following = self.restart(reached, terminated | truncated)
+        return Step(reached, terminated, truncated, following, infos, lost_life)
 
     def restart(self, reached: Any, ended: Any, seeds: np.ndarray | None = None) -> Percept:
         if not np.count_nonzero(ended):
             return reached
         mask = None if reached.action_mask is None else reached.action_mask.copy()
-        observation = tuple(array.copy() for array in reached.observation)
-        following = Percept(observation, mask, reached.reward * ~ended, ended)
+        arrays = tuple(array.copy() for array in reached.observation)
+        following = Percept(arrays, mask, reached.reward * ~ended, ended)
         with AsEnvError():
             for row in ended.nonzero()[0].tolist():
-                seed = {} if seeds is None else {"seed": int(seeds[row])}
-                self._record(following, row, *reset_of(self.envs[row], **seed))
+                if seeds is None:
+                    observation, info = reset_of(self.envs[row])
+                else:
+                    observation, info = reset_of(self.envs[row], seed=int(seeds[row]))
+                self._write_row(following, row, observation, info)
             self._check(following, ended)
         return following
 
-    def _blank(self) -> Any:
-        count, spaces = len(self.envs), self.spaces
+    def scores(self) -> Float[np.ndarray, " copies"]:
+        return self._scores
+
+    def close(self) -> None:
+        while self.envs:
+            close_quietly(self.envs.pop())
+
+    def _add_copy(self, row: int) -> None:
+        env = self.source.make()
+        self.envs.append(env)
+        if self.spaces.strict:
+            bypass(env, self.source.wrapper_effects)
+        if self._scored_at:
+            tap(layers_of(env)[self._scored_at], "step", functools.partial(self._add_score, row))
+
+    def _add_score(self, row: int, _arguments: tuple, result: tuple) -> None:
+        self._scores[row] += _one_number(result[1])
+
+    def _blank_percept(self) -> Any:
+        count = len(self.envs)
+        spaces = self.spaces
         observation: Any = tuple(np.zeros((count, *space.shape), space.stored_dtype) for space in spaces.observation)
         mask: Any = np.ones((count, spaces.mask_size), bool) if spaces.masked else None
-        scalars: Any = np.zeros(count, np.float32), np.zeros(count, bool)
-        return Percept(observation, mask, *scalars)
+        reward: Any = np.zeros(count, np.float32)
+        first: Any = np.zeros(count, bool)
+        return Percept(observation, mask, reward, first)
 
-    def _record(self, percept: Any, row: int, observation: Any, info: dict[str, Any]) -> None:
-        plain = type(observation) is np.ndarray and observation.shape == self.plain_shape
-        if plain and (self.plain_dtype is None or observation.dtype == self.plain_dtype):
+    def _write_row(self, percept: Any, row: int, observation: Any, info: dict[str, Any]) -> None:
+        """Copies one environment's observation and mask into its row of `percept`."""
+        has_plain_shape = type(observation) is np.ndarray and observation.shape == self._plain_shape
+        if has_plain_shape and (self._plain_dtype is None or observation.dtype == self._plain_dtype):
             percept.observation[0][row] = observation
         else:
             for rows, array in zip(percept.observation, self.spaces.flatten(observation, np), strict=True):
                 rows[row] = array
+
         if self.spaces.masked:
-            own, member = self.spaces.mask_in_observation, self.source.mask_member
-            mask = observation[MASK_KEY] if own else find_mask(self.envs[row], member, observation, info)
+            if self.spaces.mask_in_observation:
+                mask = observation[MASK_KEY]
+            else:
+                mask = find_mask(self.envs[row], self.source.mask_member, observation, info)
             percept.action_mask[row] = True if mask is None else self.spaces.flatten_mask(mask, np)
-        elif self.refuses_masks and info and any(name in info and info[name] is not None for name in MASK_NAMES):
+        elif self._refuses_masks and info and any(name in info and info[name] is not None for name in MASK_NAMES):
             raise InputError(
                 "its info now has an action mask, but had none at the first reset, so this run has no masks. "
                 f"Start a new run with a mask in reset's info too, {TURN_OFF}"
             )
 
-    def _check(self, percept: Percept, filled: np.ndarray) -> None:
+    def _check(self, percept: Percept, written: np.ndarray) -> None:
+        """Refuses numbers that are not finite, and choices outside their space in the rows that were `written`."""
         if not math.isfinite(sum(percept.reward.tolist())):
             raise InputError("the reward is NaN or infinite")
         for space, path, rows in zip(self.spaces.observation, self.spaces.paths, percept.observation, strict=True):
             if isinstance(space, Choices):
-                indices = rows[filled].reshape(-1, len(space.sizes)) - np.array(space.starts)
+                indices = rows[written].reshape(-1, len(space.sizes)) - np.array(space.starts)
                 if ((indices < 0) | (indices >= np.array(space.sizes))).any():
                     raise InputError(f"{name_of(path)} is outside its space: it may need a `start`, or more values")
             if rows.dtype == np.float32 and np.count_nonzero(np.isfinite(rows)) < rows.size:
@@ -137,11 +164,14 @@ class SyncVectorEnv:
 
 
 def random_action(spaces: Spaces, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """One allowed action, in the environment's own form."""
+    """Draws one allowed action, in the environment's own form."""
     space = spaces.action
     if isinstance(space, Choices):
-        draws = rng.random(spaces.mask_size) + (0 if mask is None else mask)
-        values = np.add([part.argmax() for part in np.split(draws, np.cumsum(space.sizes)[:-1])], space.starts)
+        draws = rng.random(spaces.mask_size)
+        if mask is not None:
+            draws = draws + mask  # This lifts every allowed choice above every other.
+        by_component = np.split(draws, np.cumsum(space.sizes)[:-1])
+        values = np.add([component.argmax() for component in by_component], space.starts)
     else:
         centre, half_width, low, high = space.scaling()
         values = np.clip(centre + half_width * rng.uniform(-1, 1, len(centre)), low, high)
@@ -149,7 +179,7 @@ def random_action(spaces: Spaces, mask: np.ndarray | None, rng: np.random.Genera
 
 
 def close_quietly(env: Any) -> None:
-    """A broken environment must not keep the others open, nor hide the first error."""
+    """Closes `env` and ignores its errors, which must not keep other copies open, nor hide an earlier error."""
     with contextlib.suppress(EnvError), AsEnvError():
         env.close()
 
@@ -161,7 +191,7 @@ def _one_number(reward: Any) -> float:
 
 
 def _info_number(info: dict[str, Any], name: str) -> float:
-    """An array counts as its mean."""
+    """An entry of `info` as one number: its mean if it is an array, and NaN if it is absent."""
     try:
         return np.asarray(info.get(name, np.nan), float).mean().item()
     except (TypeError, ValueError):
@@ -169,7 +199,10 @@ def _info_number(info: dict[str, Any], name: str) -> float:
 
 
 class AsEnvError:
-    """Even `sys.exit` must not end a run unsaved. A class, since a generator's overhead would show in every step."""
+    """A context that turns whatever an environment raises into an `EnvError`, so that even `sys.exit` saves the run.
+
+    It is a class because the overhead of `contextlib.contextmanager` would show in every step.
+    """
 
     def __enter__(self) -> None:
         pass

@@ -1,6 +1,7 @@
-"""Wrappers that keep statistics or change the reward. Left alone, they would make scores and exports untrue."""
+"""Deals with wrappers that keep statistics or change rewards, which would make scores and exports untrue."""
 
 import contextlib
+import enum
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,25 +24,33 @@ _SAMPLE_REWARDS = (0.0, 1.0, -1.0, 0.3, -0.3, 50.0, -50.0)
 
 
 class WrapperEffects(NamedTuple):
-    """What is done about an environment's wrappers."""
+    """How an environment's wrappers affect a run. A depth counts layers from the outermost, which is 0."""
 
     bypassed: tuple[int, ...] = ()
-    """The layers whose running statistics are turned off, counted from the outside."""
+    """The depths of the wrappers whose running statistics are turned off."""
     scored_at: int = 0
-    """The layer whose rewards evaluation adds up."""
+    """The depth of the layer whose rewards evaluation adds up."""
     reward_statistics: bool = False
     """Whether the agent's rewards depend on earlier episodes."""
     keeps_state: bool = False
-    """Whether its observations do."""
+    """Whether the agent's observations depend on earlier episodes."""
+
+
+class _RewardEffect(enum.Enum):
+    """What a wrapper does to rewards. One that keeps every sign is an aid to learning, and any other sets a task."""
+
+    USES_STATISTICS = enum.auto()
+    KEEPS_SIGNS = enum.auto()
+    CHANGES_TASK = enum.auto()
 
 
 def layers_of(env: gymnasium.Env) -> list[Any]:
-    """The wrappers from the outside in, and then the environment."""
+    """Lists the wrappers from the outside in, and then the environment."""
     return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
 def is_foreign(layer: Any) -> bool:
-    """Whether a wrapper runs its user's code, so that only trying it shows what it does."""
+    """Whether a layer runs its user's code, so that only trying it shows what it does."""
     transforms = type(layer) in (wrappers.TransformObservation, wrappers.TransformAction)
     return transforms or not type(layer).__module__.startswith(("gymnasium.", "jaxdaw."))
 
@@ -52,78 +61,121 @@ def tap(layer: Any, method: str, listener: Callable[[tuple, Any], None]) -> None
 
     @functools.wraps(original)
     def tapped(*arguments: Any, **keywords: Any) -> Any:
-        listener(arguments, result := original(*arguments, **keywords))
+        result = original(*arguments, **keywords)
+        listener(arguments, result)
         return result
 
     vars(layer)[method] = tapped
 
 
 def bypass(env: gymnasium.Env, wrapper_effects: WrapperEffects) -> None:
+    """Makes the bypassed wrappers of `env` pass observations on unchanged, as float32."""
     for depth in wrapper_effects.bypassed:
         layers_of(env)[depth].observation = np.float32
 
 
 def wrapper_effects_of(env: gymnasium.Env) -> tuple[WrapperEffects, list[EnvProblem]]:
-    """It calls the reward wrappers, so `env` must be a copy that is then thrown away."""
-    layers, problems = layers_of(env)[:-1], []
-    bypassed = tuple(n for n, x in enumerate(layers) if _is_running(x, wrappers.NormalizeObservation))
-    if bypassed:
-        problem = "NormalizeObservation keeps statistics that a loaded or exported policy would lack"
-        # A clip that follows is for standardised numbers, and goes with them.
-        bypassed += tuple(n for n, layer in enumerate(layers[: bypassed[-1]]) if _only_clips(layer))
-        outside = [x for n, x in enumerate(layers[: max(bypassed)]) if n not in bypassed]
-        if users := [x for x in outside if isinstance(x, gymnasium.ObservationWrapper) and type(x) not in _REARRANGING]:
-            text = f"{problem}, and {_names(users)} relies on them. Remove it, and use agent.normalise_observations"
-            problems.append(EnvProblem(text, fatal=True))
-        text = f"{problem}, so it is bypassed, and agent.normalise_observations takes its place"
-        problems.append(EnvProblem(f"{text}. Give the policy observations that have not been through the wrapper"))
+    """Finds what the wrappers of `env` do. It calls them, so `env` must be a copy that is then thrown away."""
+    layers = layers_of(env)[:-1]
+    bypassed = _depths_to_bypass(layers)
+    reward_effects = {}
+    for depth, layer in enumerate(layers):
+        effect = _reward_effect(layer)
+        if effect is not None:
+            reward_effects[depth] = effect
+    scored_at = _depth_to_score(reward_effects)
 
-    kinds = {n: kind for n, layer in enumerate(layers) if (kind := _reward_kind(layer))}
-    scored_at = max((n + 1 for n, kind in kinds.items() if kind == "statistics"), default=0)
-    for depth in [depth for depth in kinds if depth >= scored_at]:
-        if kinds[depth] != "scales":
-            break
-        scored_at = depth + 1
-    if left_out := [layers[n] for n in kinds if n < scored_at]:
+    problems = _bypass_problems(layers, bypassed)
+    left_out = [layers[depth] for depth in reward_effects if depth < scored_at]
+    if left_out:
         text = f"the agent learns from the rewards of {_names(left_out)}, and metrics.csv logs those"
         problems.append(EnvProblem(f"{text}. Evaluation scores the rewards beneath"))
-    if counted := [layers[n] for n in kinds if n >= scored_at]:
-        text = f"{_names(counted)} does more than scale or clip rewards, so it counts as part of the task"
-        problems.append(
-            EnvProblem(f"{text}, and scores include it. To score without it, evaluate on the bare environment")
+    counted = [layers[depth] for depth in reward_effects if depth >= scored_at]
+    if counted:
+        text = (
+            f"{_names(counted)} does more than scale or clip rewards, so it counts as part of the task, and scores "
+            "include it. To score without it, evaluate on the bare environment"
         )
-    return WrapperEffects(bypassed, scored_at, "statistics" in kinds.values()), problems
+        problems.append(EnvProblem(text))
+    reward_statistics = _RewardEffect.USES_STATISTICS in reward_effects.values()
+    return WrapperEffects(bypassed, scored_at, reward_statistics), problems
 
 
-def _is_running(layer: Any, kind: type) -> bool:
-    return isinstance(layer, kind) and layer.update_running_mean
+def _depths_to_bypass(layers: list[Any]) -> tuple[int, ...]:
+    normalisers = [
+        depth
+        for depth, layer in enumerate(layers)
+        if isinstance(layer, wrappers.NormalizeObservation) and layer.update_running_mean
+    ]
+    if not normalisers:
+        return ()
+    # A clip that follows is for standardised numbers, and goes with them.
+    clips = [depth for depth, layer in enumerate(layers[: normalisers[-1]]) if _only_clips(layer)]
+    return (*normalisers, *clips)
+
+
+def _bypass_problems(layers: list[Any], bypassed: tuple[int, ...]) -> list[EnvProblem]:
+    if not bypassed:
+        return []
+    problems = []
+    cause = "NormalizeObservation keeps statistics that a loaded or exported policy would lack"
+    outside = [layer for depth, layer in enumerate(layers[: max(bypassed)]) if depth not in bypassed]
+    dependent = [
+        layer
+        for layer in outside
+        if isinstance(layer, gymnasium.ObservationWrapper) and type(layer) not in _REARRANGING
+    ]
+    if dependent:
+        text = f"{cause}, and {_names(dependent)} relies on them. Remove it, and use agent.normalise_observations"
+        problems.append(EnvProblem(text, fatal=True))
+    text = f"{cause}, so it is bypassed, and agent.normalise_observations takes its place"
+    problems.append(EnvProblem(f"{text}. Give the policy observations that have not been through the wrapper"))
+    return problems
 
 
 def _only_clips(layer: Any) -> bool:
-    if type(layer) is wrappers.TransformObservation:
-        with contextlib.suppress(Exception):
-            shape = layer.env.observation_space.shape or ()
-            small = np.linspace(-1, 1, np.prod(shape, dtype=int), dtype=np.float32).reshape(shape)
-            kept, large, larger = (layer.observation(small * scale) for scale in (1, 1e12, 1e13))
-            return np.array_equal(kept, small) and np.array_equal(large, larger)
-    return False
+    """Whether a wrapper leaves small numbers as they are, and gives one result for all huge ones."""
+    if type(layer) is not wrappers.TransformObservation:
+        return False
+    try:
+        shape = layer.env.observation_space.shape or ()
+        small = np.linspace(-1, 1, np.prod(shape, dtype=int), dtype=np.float32).reshape(shape)
+        kept, large, larger = (layer.observation(small * scale) for scale in (1, 1e12, 1e13))
+        return np.array_equal(kept, small) and np.array_equal(large, larger)
+    except Exception:
+        return False
 
 
-def _reward_kind(layer: Any) -> str | None:
-    """A wrapper that keeps every sign is an aid to learning. One that does not sets another task."""
+def _depth_to_score(reward_effects: dict[int, _RewardEffect]) -> int:
+    """The depth beneath every wrapper that uses statistics, and beneath those next to them that only scale."""
+    scored_at = 0
+    for depth, effect in reward_effects.items():
+        if effect is _RewardEffect.USES_STATISTICS:
+            scored_at = depth + 1
+    for depth, effect in reward_effects.items():
+        if depth < scored_at:
+            continue
+        if effect is not _RewardEffect.KEEPS_SIGNS:
+            break
+        scored_at = depth + 1
+    return scored_at
+
+
+def _reward_effect(layer: Any) -> _RewardEffect | None:
     if isinstance(layer, wrappers.NormalizeReward):
-        return "statistics" if layer.update_running_mean else "scales"
+        return _RewardEffect.USES_STATISTICS if layer.update_running_mean else _RewardEffect.KEEPS_SIGNS
     if isinstance(layer, wrappers.ClipReward):
-        return "scales"
+        return _RewardEffect.KEEPS_SIGNS
     if not isinstance(layer, gymnasium.RewardWrapper):
         return None
     with contextlib.suppress(Exception), np.errstate(all="ignore"):  # It may need a step to have been made.
-        first, second = (np.array([layer.reward(x) for x in _SAMPLE_REWARDS], float) for _ in range(2))
+        first = np.array([layer.reward(reward) for reward in _SAMPLE_REWARDS], float)
+        second = np.array([layer.reward(reward) for reward in _SAMPLE_REWARDS], float)
         if not np.array_equal(first, second, equal_nan=True):
-            return "statistics"
+            return _RewardEffect.USES_STATISTICS
         if (np.sign(first) == np.sign(_SAMPLE_REWARDS)).all():
-            return "scales"
-    return "changes"
+            return _RewardEffect.KEEPS_SIGNS
+    return _RewardEffect.CHANGES_TASK
 
 
 def _names(layers: list[Any]) -> str:

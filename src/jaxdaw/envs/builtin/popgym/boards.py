@@ -22,11 +22,11 @@ _ROW = 13
 
 
 class Layout(NamedTuple):
-    """A card gets its face when it is first turned, which equals a shuffle and makes a reset free."""
+    """The cards on the table. A card gets its face when first turned, which equals a shuffle and makes resets free."""
 
     left: Int[Array, " faces"]
     faces: Int[Array, " cards"]
-    """-1 until then."""
+    """The face of each card, or -1 if it has never been turned."""
     matched: Bool[Array, " cards"]
     held: Int[Array, ""]
     """The place of a pair's first card, or -1."""
@@ -61,26 +61,42 @@ class Concentration:
         return DECK * self.num_decks
 
     def reset(self, key: PRNGKeyArray) -> tuple[Layout, Array]:
-        cards, faces = self._cards, _FACES[self.deck_type]
-        layout = Layout(jnp.full(faces, cards // faces), jnp.full(cards, -1), jnp.zeros(cards, bool), jnp.int32(-1))
+        cards = self._cards
+        faces = _FACES[self.deck_type]
+        layout = Layout(
+            left=jnp.full(faces, cards // faces),
+            faces=jnp.full(cards, -1),
+            matched=jnp.zeros(cards, bool),
+            held=jnp.int32(-1),
+        )
+        # A card that lies face down shows the number after the last face.
         return layout, jnp.full(cards, faces)
 
     def step(self, key: PRNGKeyArray, layout: Layout, action: Array) -> tuple[Layout, Array, Array, Array]:
-        places, second = jnp.arange(self._cards), layout.held >= 0
-        unseen, (face, left) = layout.faces[action] < 0, draw_card(key, layout.left)
-        faces = jnp.where(unseen & (places == action), face, layout.faces)
-        turned, wasted = (places == action) | (places == layout.held), layout.matched[action]
-        paired = second & ~wasted & (action != layout.held) & (faces[action] == faces[layout.held])
-        reward = jnp.where(paired, 2 / self._cards, -jnp.where(second, 2, wasted) / self.max_steps)
-        matched, held = layout.matched | (paired & turned), jnp.where(second | wasted, -1, action)
-        shown = jnp.where(matched | turned, faces, len(left))
-        return Layout(jnp.where(unseen, left, layout.left), faces, matched, held), shown, reward, matched.all()
+        places = jnp.arange(self._cards)
+        is_second = layout.held >= 0
+        unseen = layout.faces[action] < 0
+        new_face, left_after_draw = draw_card(key, layout.left)
+        faces = jnp.where(unseen & (places == action), new_face, layout.faces)
+
+        turned = (places == action) | (places == layout.held)
+        wasted = layout.matched[action]
+        paired = is_second & ~wasted & (action != layout.held) & (faces[action] == faces[layout.held])
+        turns_lost = jnp.where(is_second, 2, wasted)
+        reward = jnp.where(paired, 2 / self._cards, -turns_lost / self.max_steps)
+
+        matched = layout.matched | (paired & turned)
+        held = jnp.where(is_second | wasted, -1, action)
+        shown = jnp.where(matched | turned, faces, len(layout.left))
+        left = jnp.where(unseen, left_after_draw, layout.left)
+        return Layout(left, faces, matched, held), shown, reward, matched.all()
 
     def draw(self, layout: Layout) -> Picture:
         canvas = Canvas(x=(0, _ROW), y=(-2 * self._cards / _ROW, 0))
         for place, face in enumerate(layout.faces.tolist()):
             row, column = divmod(place, _ROW)
-            hue, height = face_of(face if layout.matched[place] or place == layout.held else None)
+            is_face_up = layout.matched[place] or place == layout.held
+            hue, height = face_of(face if is_face_up else None)
             canvas.rectangle(column + 0.1, column + 0.9, -2 * row - 1.8, -2 * row - 1.8 + height, hue)
         return canvas.picture()
 
@@ -112,39 +128,48 @@ class Battleship:
 
     @property
     def action_space(self) -> MultiDiscrete:
-        return MultiDiscrete([self.board_size] * 2)
+        return MultiDiscrete([self.board_size, self.board_size])
 
     @property
     def max_steps(self) -> int:
         return self.board_size**2
 
     def reset(self, key: PRNGKeyArray) -> tuple[Sea, Array]:
-        ships = jnp.zeros((self.board_size,) * 2, bool)
-        for size, draw in zip(self.ship_sizes, jax.random.uniform(key, (len(self.ship_sizes),)), strict=True):
-            ships |= _berth(ships, size, draw)
+        ships = jnp.zeros((self.board_size, self.board_size), bool)
+        draws = jax.random.uniform(key, (len(self.ship_sizes),))
+        for size, draw in zip(self.ship_sizes, draws, strict=True):
+            ships |= _place_ship(ships, size, draw)
         return Sea(ships, jnp.zeros_like(ships)), jnp.int32(0)
 
     def step(self, key: PRNGKeyArray, sea: Sea, action: Array) -> tuple[Sea, Array, Array, Array]:
-        (rows, columns), cells = np.indices(sea.ships.shape), sum(self.ship_sizes)
+        rows, columns = np.indices(sea.ships.shape)
         here = (rows == action[0]) & (columns == action[1])
-        hit, shelled = (here & sea.ships & ~sea.shelled).any(), sea.shelled | here
-        reward = jnp.where(hit, 1 / cells, -1 / (self.max_steps - cells))
-        return Sea(sea.ships, shelled), hit.astype(jnp.int32), reward, (shelled | ~sea.ships).all()
+        hit = (here & sea.ships & ~sea.shelled).any()
+        shelled = sea.shelled | here
+        ship_cells = sum(self.ship_sizes)
+        reward = jnp.where(hit, 1 / ship_cells, -1 / (self.max_steps - ship_cells))
+        observation = hit.astype(jnp.int32)
+        all_sunk = (shelled | ~sea.ships).all()
+        return Sea(sea.ships, shelled), observation, reward, all_sunk
 
     def draw(self, sea: Sea) -> Picture:
         canvas = Canvas(x=(0, self.board_size), y=(-self.board_size, 0), width=320)
         for row, column in np.ndindex(*sea.ships.shape):
-            colour = (ORANGE if sea.ships[row, column] else BLUE) if sea.shelled[row, column] else FAINT
+            once_shelled = ORANGE if sea.ships[row, column] else BLUE
+            colour = once_shelled if sea.shelled[row, column] else FAINT
             canvas.rectangle(column + 0.05, column + 0.95, -row - 0.95, -row - 0.05, colour)
             if sea.ships[row, column]:
                 canvas.disc((column + 0.5, -row - 0.5), 0.2, INK)
         return canvas.picture()
 
 
-def _berth(taken: Bool[Array, "side side"], size: int, draw: Array) -> Bool[Array, "side side"]:
+def _place_ship(taken: Bool[Array, "side side"], size: int, draw: Array) -> Bool[Array, "side side"]:
     """The cells of one of the free places for a ship, each as likely as the others if `draw` is uniform."""
-    side, lines = len(taken), jnp.stack([taken, taken.T])
-    free = ~jnp.stack([lines[..., at : at + side - size + 1] for at in range(size)]).any(axis=0)
-    upright, line, start = jnp.unravel_index((free.cumsum() <= draw * free.sum()).sum(), free.shape)
+    side = len(taken)
+    lines = jnp.stack([taken, taken.T])
+    starts = side - size + 1
+    free = ~jnp.stack([lines[..., offset : offset + starts] for offset in range(size)]).any(axis=0)
+    chosen = (free.cumsum() <= draw * free.sum()).sum()
+    upright, line, start = jnp.unravel_index(chosen, free.shape)
     across, along = jnp.where(upright, np.indices(taken.shape)[::-1], np.indices(taken.shape))
     return (across == line) & (along >= start) & (along < start + size)

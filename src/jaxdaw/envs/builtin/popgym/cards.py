@@ -13,22 +13,29 @@ from jaxdaw.envs.builtin.canvas import FAINT, Canvas
 from jaxdaw.envs.options import require_count
 from jaxdaw.errors import InputError
 
-DECK, SUITS = 52, 4
+DECK = 52
+SUITS = 4
 _SYMBOLS = {"colors": 2, "suits": 4, "ranks": 13}
-_SHOWN, _HUES = 16, ((42, 120, 214), (235, 104, 52), (27, 175, 122), (150, 90, 200))
+_SHOWN = 16
+_HUES = ((42, 120, 214), (235, 104, 52), (27, 175, 122), (150, 90, 200))
 
 
 def draw_card(key: PRNGKeyArray, left: Int[Array, " symbols"]) -> tuple[Int[Array, ""], Int[Array, " symbols"]]:
+    """Draws one of the cards that are `left`, which counts each symbol. It returns its symbol and the new counts."""
     symbol = (left.cumsum() <= jax.random.randint(key, (), 0, left.sum())).sum()
     return symbol, left - (jnp.arange(len(left)) == symbol)
 
 
 def face_of(symbol: int | None) -> tuple[tuple[int, int, int], float]:
     """The colour and height that tell a symbol from the others."""
-    return (FAINT, 1.6) if symbol is None else (_HUES[symbol % SUITS], 1.6 - 0.35 * (symbol // SUITS))
+    if symbol is None:
+        return FAINT, 1.6
+    return _HUES[symbol % SUITS], 1.6 - 0.35 * (symbol // SUITS)
 
 
 class Deck(NamedTuple):
+    """The number of cards of each symbol that are left, and the symbols of those dealt so far."""
+
     left: Int[Array, " symbols"]
     dealt: Int[Array, " cards"]
     turn: Int[Array, ""]
@@ -36,7 +43,8 @@ class Deck(NamedTuple):
 
     @staticmethod
     def full(decks: int, symbols: int) -> "Deck":
-        return Deck(jnp.full(symbols, DECK * decks // symbols), jnp.zeros(DECK * decks, jnp.int8), jnp.int32(-1))
+        cards = DECK * decks
+        return Deck(left=jnp.full(symbols, cards // symbols), dealt=jnp.zeros(cards, jnp.int8), turn=jnp.int32(-1))
 
     @property
     def latest(self) -> Int[Array, ""]:
@@ -46,7 +54,8 @@ class Deck(NamedTuple):
         return self.dealt[jnp.clip(place, 0, len(self.dealt) - 1)].astype(jnp.int32)
 
     def draw(self, key: PRNGKeyArray) -> "Deck":
-        (symbol, left), here = draw_card(key, self.left), jnp.arange(len(self.dealt)) == self.turn + 1
+        symbol, left = draw_card(key, self.left)
+        here = jnp.arange(len(self.dealt)) == self.turn + 1
         return Deck(left, jnp.where(here, symbol.astype(jnp.int8), self.dealt), self.turn + 1)
 
 
@@ -57,7 +66,8 @@ class RepeatPrevious:
     num_decks: int = 1
     k: int = 4
     max_steps: int | None = None
-    observation_space = action_space = Discrete(SUITS)
+    observation_space = Discrete(SUITS)
+    action_space = Discrete(SUITS)
 
     def __post_init__(self) -> None:
         require_count("num_decks", self.num_decks, 1000)
@@ -68,7 +78,8 @@ class RepeatPrevious:
         return deck, deck.latest
 
     def step(self, key: PRNGKeyArray, deck: Deck, action: Array) -> tuple[Deck, Array, Array, Array]:
-        asked, after = deck.turn - self.k + 1, deck.draw(key)
+        asked = deck.turn - self.k + 1
+        after = deck.draw(key)
         reward = (asked >= 0) * _score(action, deck.card(asked)) / (len(deck.dealt) - self.k)
         return after, after.latest, reward, after.turn == len(deck.dealt) - 1
 
@@ -82,7 +93,8 @@ class RepeatFirst:
 
     num_decks: int = 1
     max_steps: int | None = None
-    observation_space = action_space = Discrete(SUITS)
+    observation_space = Discrete(SUITS)
+    action_space = Discrete(SUITS)
 
     def __post_init__(self) -> None:
         require_count("num_decks", self.num_decks, 1000)
@@ -92,8 +104,11 @@ class RepeatFirst:
         return deck, deck.latest
 
     def step(self, key: PRNGKeyArray, deck: Deck, action: Array) -> tuple[Deck, Array, Array, Array]:
-        deck, steps = deck.draw(key), len(deck.dealt) - 1
-        return deck, deck.latest, _score(action, deck.card(0)) / steps, deck.turn == steps
+        deck = deck.draw(key)
+        steps = len(deck.dealt) - 1
+        shown = deck.latest
+        reward = _score(action, deck.card(0)) / steps
+        return deck, shown, reward, deck.turn == steps
 
     def draw(self, deck: Deck) -> Picture:
         return _picture(deck)
@@ -105,7 +120,8 @@ class Autoencode:
 
     num_decks: int = 1
     max_steps: int | None = None
-    observation_space, action_space = Tuple((Discrete(2), Discrete(SUITS))), Discrete(SUITS)
+    observation_space = Tuple((Discrete(2), Discrete(SUITS)))
+    action_space = Discrete(SUITS)
     feature_names = ("watching", "suit")
 
     def __post_init__(self) -> None:
@@ -116,11 +132,13 @@ class Autoencode:
         return deck, (jnp.int32(1), deck.latest)
 
     def step(self, key: PRNGKeyArray, deck: Deck, action: Array) -> tuple[Deck, tuple, Array, Array]:
-        last, after = len(deck.dealt) - 1, deck.draw(key)
+        last = len(deck.dealt) - 1
+        after = deck.draw(key)
         reciting = deck.turn >= last
         reward = reciting * _score(action, deck.card(2 * last - deck.turn)) / (last + 1)
-        shown = (after.turn < last).astype(jnp.int32), jnp.where(reciting, 0, after.latest)
-        return after, shown, reward, deck.turn == 2 * last
+        watching = (after.turn < last).astype(jnp.int32)
+        suit = jnp.where(reciting, 0, after.latest)
+        return after, (watching, suit), reward, deck.turn == 2 * last
 
     def draw(self, deck: Deck) -> Picture:
         return _picture(deck)
@@ -153,18 +171,24 @@ class CountRecall:
         return DECK * self.num_decks // _SYMBOLS[self.deck_type]
 
     def reset(self, key: PRNGKeyArray) -> tuple[tuple[Deck, Deck], Array]:
-        return self._deal(key, (Deck.full(self.num_decks, _SYMBOLS[self.deck_type]),) * 2)
+        full = Deck.full(self.num_decks, _SYMBOLS[self.deck_type])
+        return self._deal(key, cards=full, queries=full)
 
     def step(self, key: PRNGKeyArray, decks: tuple[Deck, Deck], action: Array) -> tuple[tuple, Array, Array, Array]:
-        (cards, queries), steps = decks, len(decks[0].dealt) - 1
-        reward = _score(action, self._of_each - cards.left[queries.latest]) / steps
-        return *self._deal(key, decks), reward, cards.turn + 1 == steps
+        cards, queries = decks
+        steps = len(cards.dealt) - 1
+        count = self._of_each - cards.left[queries.latest]
+        reward = _score(action, count) / steps
+        after, shown = self._deal(key, cards, queries)
+        return after, shown, reward, cards.turn + 1 == steps
 
     def draw(self, decks: tuple[Deck, Deck]) -> Picture:
         return _picture(*decks)
 
-    def _deal(self, key: PRNGKeyArray, decks: tuple[Deck, ...]) -> tuple[tuple[Deck, Deck], Array]:
-        cards, queries = map(Deck.draw, decks, jax.random.split(key))
+    def _deal(self, key: PRNGKeyArray, cards: Deck, queries: Deck) -> tuple[tuple[Deck, Deck], Array]:
+        card_key, query_key = jax.random.split(key)
+        cards = cards.draw(card_key)
+        queries = queries.draw(query_key)
         return (cards, queries), jnp.stack([cards.latest, queries.latest])
 
 
@@ -173,11 +197,12 @@ def _score(action: Array, answer: Array) -> Float[Array, ""]:
 
 
 def _picture(*decks: Deck) -> Picture:
-    """The latest cards of each deck, the newest on the right."""
+    """Draws the latest cards of each deck, the newest on the right."""
     canvas = Canvas(x=(-_SHOWN, 1), y=(-2.0 * len(decks) - 0.5, 0.5))
     for row, deck in enumerate(decks):
         for age in range(min(_SHOWN, int(deck.turn) + 1)):
-            place, bottom = int(deck.turn) - age, -2 * row - 1.8
+            place = int(deck.turn) - age
+            bottom = -2 * row - 1.8
             hue, height = face_of(int(deck.dealt[place]) if place < len(deck.dealt) else None)
             canvas.rectangle(-age - 0.4, -age + 0.4, bottom, bottom + height, hue)
     return canvas.picture()

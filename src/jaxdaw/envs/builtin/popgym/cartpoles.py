@@ -14,14 +14,19 @@ from jaxdaw.envs.options import require_count
 from jaxdaw.errors import InputError
 
 _WHOLE = CartPole()
+_POSITIONS = slice(0, None, 2)
+_VELOCITIES = slice(1, None, 2)
 
 
 @dataclass(frozen=True)
 class HiddenCartPole:
+    """Balance the pole from only its positions or only its velocities, perhaps with noise."""
+
     shows: str = "position"
     max_episode_length: int = 200
     noise_sigma: float = 0.0
-    action_space, action_names = _WHOLE.action_space, _WHOLE.action_names
+    action_space = _WHOLE.action_space
+    action_names = _WHOLE.action_names
 
     def __post_init__(self) -> None:
         require_count("max_episode_length", self.max_episode_length, 2**30)
@@ -44,22 +49,22 @@ class HiddenCartPole:
 
     @property
     def _shown(self) -> slice:
-        return slice(int(self.shows == "velocity"), None, 2)
+        return _VELOCITIES if self.shows == "velocity" else _POSITIONS
 
     def reset(self, key: PRNGKeyArray) -> tuple[State, Array]:
-        """As in POPGym, the first observation is of positions even where later ones are of velocities."""
         start_key, noise_key = jax.random.split(key)
         state, _ = _WHOLE.reset(start_key)
-        return state, self._blurred(noise_key, state[::2])
+        # As in POPGym, the first observation is of positions even where later ones are of velocities.
+        return state, self._with_noise(noise_key, state[_POSITIONS])
 
     def step(self, key: PRNGKeyArray, state: State, action: Array) -> tuple[State, Array, float, Array]:
         state, _, _, fell = _WHOLE.step(key, state, action)
-        return state, self._blurred(key, state[self._shown]), 1 / self.max_episode_length, fell
+        return state, self._with_noise(key, state[self._shown]), 1 / self.max_episode_length, fell
 
     def draw(self, state: np.ndarray) -> Picture:
         return _WHOLE.draw(state)
 
-    def _blurred(self, key: PRNGKeyArray, shown: Array) -> Array:
+    def _with_noise(self, key: PRNGKeyArray, shown: Array) -> Array:
         if not self.noise_sigma:
             return shown
         space = self.observation_space

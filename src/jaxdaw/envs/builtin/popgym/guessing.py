@@ -14,7 +14,13 @@ from jaxdaw.envs.builtin.canvas import BLUE, FAINT, INK, ORANGE, Canvas
 from jaxdaw.envs.options import require_count
 from jaxdaw.errors import InputError
 
-_BOARDS = {"easy": (4, 2), "medium": (6, 6), "hard": (8, 10)}
+
+class _Size(NamedTuple):
+    side: int
+    mines: int
+
+
+_BOARDS = {"easy": _Size(side=4, mines=2), "medium": _Size(side=6, mines=6), "hard": _Size(side=8, mines=10)}
 
 
 class Board(NamedTuple):
@@ -36,11 +42,12 @@ class MineSweeper:
 
     @property
     def observation_space(self) -> Discrete:
-        return Discrete(min(_BOARDS[self.difficulty][1] + 1, 10))
+        return Discrete(min(_BOARDS[self.difficulty].mines + 1, 10))
 
     @property
     def action_space(self) -> MultiDiscrete:
-        return MultiDiscrete([_BOARDS[self.difficulty][0]] * 2)
+        side = _BOARDS[self.difficulty].side
+        return MultiDiscrete([side, side])
 
     @property
     def _safe(self) -> int:
@@ -49,18 +56,22 @@ class MineSweeper:
 
     def reset(self, key: PRNGKeyArray) -> tuple[Board, Array]:
         side, count = _BOARDS[self.difficulty]
-        cells = jax.lax.top_k(jax.random.uniform(key, (side**2,)), count)[1]
+        _, cells = jax.lax.top_k(jax.random.uniform(key, (side**2,)), count)
         mines = (jnp.arange(side**2)[:, None] == cells).any(axis=1).reshape(side, side)
         return Board(mines, jnp.zeros_like(mines), jnp.int32(0)), jnp.int32(0)
 
     def step(self, key: PRNGKeyArray, board: Board, action: Array) -> tuple[Board, Array, Array, Array]:
         rows, columns = np.indices(board.mines.shape)
         distance = jnp.maximum(jnp.abs(rows - action[0]), jnp.abs(columns - action[1]))
-        here, safe = distance == 0, self._safe
-        exploded, repeated = (here & board.mines).any(), (here & board.opened).any()
+        here = distance == 0
+        exploded = (here & board.mines).any()
+        repeated = (here & board.opened).any()
+        safe = self._safe
         reward = jnp.where(exploded, -0.5 - 1 / safe, jnp.where(repeated, -0.5 / (safe - 2), 1 / safe))
         board = Board(board.mines, board.opened | here, board.steps + 1)
-        return board, (board.mines & (distance <= 1)).sum(), reward, exploded | (board.opened | board.mines).all()
+        mines_around = (board.mines & (distance <= 1)).sum()
+        cleared = (board.opened | board.mines).all()
+        return board, mines_around, reward, exploded | cleared
 
     def truncated(self, board: Board) -> Bool[Array, ""]:
         ended = (board.opened & board.mines).any() | (board.opened | board.mines).all()
@@ -114,5 +125,6 @@ class MultiarmedBandit:
         count = len(arms.chances)
         canvas = Canvas(x=(0, count), y=(0, count / 2))
         for arm, chance in enumerate(arms.chances.tolist()):
-            canvas.rectangle(arm + 0.1, arm + 0.9, 0, chance * count / 2, ORANGE if arm == arms.pulled else BLUE)
+            colour = ORANGE if arm == arms.pulled else BLUE
+            canvas.rectangle(arm + 0.1, arm + 0.9, 0, chance * count / 2, colour)
         return canvas.picture()
