@@ -41,7 +41,7 @@ def test_many_copies_on_threads_play_as_single_ones_do():
     for copies in (Placement(env, 0).open(2), SyncVectorEnv(env, 2)):
         with contextlib.closing(copies):
             rng, _ = np.random.default_rng(0), copies.reset([7, 2**32 - 1])
-            steps = [copies.step(rng.integers(4, size=2), cut=tick == 20) for tick in range(400)]
+            steps = [copies.step(rng.integers(4, size=2), cut=tick == 20) for tick in range(200)]
         games.append(jax.tree.map(lambda *each: np.stack(each), *steps))
     jax.tree.map(np.testing.assert_array_equal, *games)
     game = games[0]

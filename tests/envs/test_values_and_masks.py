@@ -96,7 +96,10 @@ PARTS = [[0, 1], [1, 0, 1]]
         host((SHOWN, {"action_masks": FLAGS}), (SHOWN, {"action_masks": np.array(PARTS, object)})),
         host(step=lambda self, action: (SHOWN, 0.0, False, False, {"action_mask": tuple(FLAGS)})),
         host(later=(SHOWN, {"action_mask": FLAGS})),
-        host(step=lambda self, action: setattr(self, "action_mask", FLAGS) or (SHOWN, 0.0, False, False, {})),
+        host(
+            step=lambda self, action: setattr(self, "action_mask", FLAGS) or (SHOWN, 0.0, False, False, {}),
+            action_mask=None,
+        ),
         host(action_mask=lambda self: [np.int8(part) for part in PARTS]),
         host(action_masks=np.float32(FLAGS)),
         host(action_mask=property(lambda self: FLAGS)),

@@ -181,7 +181,7 @@ def _columns_stay_in_place(given: np.ndarray, passed_on: np.ndarray) -> bool:
     passed_units = _unit_columns(passed_on)
     changed = (given != passed_on).any(axis=0) & passed_on.any(axis=0)
     for column in np.flatnonzero(changed):
-        is_copy_of = np.isclose(given, passed_on[:, [column]], rtol=1e-6, atol=0).all(axis=0)
+        is_copy_of = np.all(np.isclose(given, passed_on[:, [column]], rtol=1e-6, atol=0), axis=0)
         if is_copy_of.any() and not is_copy_of[column]:
             return False
         correlations = np.abs(passed_units[:, column] @ given_units)
