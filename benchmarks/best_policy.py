@@ -4,26 +4,31 @@ import sys
 from pathlib import Path
 
 from measurement import Figures, Measurement, try_out
+from safetensors.numpy import load_file
 from trials import returns_of, trained
 
 import jaxdaw
-from jaxdaw.runs.storage.checkpoint import latest_checkpoint
 from jaxdaw.settings.sources import build_config
 
 FORGETFUL = {"replay.capacity": 1000, "optimiser.final_rate_share": 1, "network.hidden": [64, 64]}
 CONFIG = build_config("dqn", {"env": "CartPole-v1", "steps": 60_000, "agent": FORGETFUL, "seed": 100, "seeds": 5})
 
 
-def states(run: jaxdaw.Run) -> list[dict[str, bytes]]:
-    checkpoint = latest_checkpoint(run.path / "checkpoint", with_states=True)
-    assert checkpoint is not None
-    return [{name: array.tobytes() for name, array in checkpoint.state(seed).items()} for seed in run.seeds]
+def final_state(run: jaxdaw.Run, seed: int) -> dict[str, bytes]:
+    arrays = load_file(run.path / "checkpoint" / str(run.steps) / f"state-{seed}.safetensors")
+    return {name: array.tobytes() for name, array in arrays.items()}
 
 
 def measure(folder: Path) -> Figures:
-    run, without = (trained(build_config(CONFIG, {"keep_best": x}), folder / str(x)).run for x in (True, False))
-    returns = {name: returns_of(run, name=name) for name in ("main", "best")}
-    return {"seeds": run.seeds, "same_states": states(run) == states(without)} | returns
+    """It also checks that keeping the best policy does not change what is learned."""
+    run = trained(build_config(CONFIG, {"keep_best": True}), folder / "with").run
+    without = trained(build_config(CONFIG, {"keep_best": False}), folder / "without").run
+    return {
+        "seeds": run.seeds,
+        "same_states": all(final_state(run, seed) == final_state(without, seed) for seed in run.seeds),
+        "main": returns_of(run, name="main"),
+        "best": returns_of(run, name="best"),
+    }
 
 
 MEASUREMENTS = (Measurement("best policy", lambda: [CONFIG], measure, lambda figures: figures["same_states"]),)

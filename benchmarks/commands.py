@@ -1,5 +1,6 @@
-"""Running `jaxdaw train` as a user would, and reading what it cost."""
+"""Runs `jaxdaw train` as a user would, and reads what it cost."""
 
+import csv
 import json
 import os
 import subprocess
@@ -15,20 +16,35 @@ WORKLOADS = Path(__file__).parent / "workloads"
 
 class Cost(NamedTuple):
     seconds: dict[str, float]
-    """The summary's, and `wall` for the whole process."""
+    """It has the entries of the summary's `seconds`, and `wall` for the whole process."""
     peak_mb: float
     steps: int
-    """Over all seeds."""
+    """They are counted over all seeds."""
 
 
 def cost_of(source: object, flags: str = "", **variables: str) -> Cost:
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as said:
-        command, started = [*JAXDAW, "train", str(source), "--out", out, *flags.split()], time.monotonic()
-        process = subprocess.Popen(command, stdout=said, stderr=said, env=os.environ | variables)
+    """Trains `source` in a process of its own. `variables` are added to its environment."""
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as output:
+        command = [*JAXDAW, "train", str(source), "--out", out, *flags.split()]
+        started = time.monotonic()
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | variables)
+        # Unlike `process.wait`, this gives the peak memory of this one child.
         _, status, usage = os.wait4(process.pid, 0)
-        process.returncode, wall = os.waitstatus_to_exitcode(status), time.monotonic() - started
+        wall = time.monotonic() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
-            said.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{said.read()}")
+            output.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{output.read()}")
         summary = json.loads(Path(out, "summary.json").read_text())
-    return Cost(summary["seconds"] | {"wall": wall}, usage.ru_maxrss / 1024, summary["steps"] * len(summary["seeds"]))
+    return Cost(
+        seconds=summary["seconds"] | {"wall": wall},
+        peak_mb=usage.ru_maxrss / 1024,
+        steps=summary["steps"] * len(summary["seeds"]),
+    )
+
+
+def log_column(path: Path, name: str) -> list[float]:
+    """One column of a run's log. A run may still be writing it, so a missing file or an unfinished line is no error."""
+    text = path.read_text() if path.exists() else ""
+    whole_lines = [line for line in text.splitlines(keepends=True) if line.endswith("\n")]
+    return [float(row[name]) for row in csv.DictReader(whole_lines)]

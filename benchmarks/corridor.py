@@ -6,11 +6,14 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+DOORS_LAMP = 3
+
 
 class Corridor(gymnasium.Env):
     """A sign at the start names one of three doors, 3 to 60 steps on. The right door pays 1, so guessing earns 1/3."""
 
-    observation_space, action_space = Box(-1, 1, (5,)), Discrete(3)
+    observation_space = Box(-1, 1, (5,))
+    action_space = Discrete(3)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
@@ -19,14 +22,12 @@ class Corridor(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         self.left -= 1
-        return (
-            self._view(3 if self.left == 1 else None),
-            float(self.left == 0 and action == self.door),
-            self.left == 0,
-            False,
-            {},
-        )
+        lit = DOORS_LAMP if self.left == 1 else None
+        terminated = self.left == 0
+        reward = float(terminated and action == self.door)
+        return self._view(lit), reward, terminated, False, {}
 
     def _view(self, lit: int | None) -> np.ndarray:
-        """A lamp for each sign, one for the doors, and noise."""
-        return np.array([*(lit == lamp for lamp in range(4)), self.np_random.uniform(-1, 1)], np.float32)
+        """The observation has a lamp for each sign, one for the doors, and noise."""
+        lamps = [lit == lamp for lamp in range(4)]
+        return np.array([*lamps, self.np_random.uniform(-1, 1)], np.float32)

@@ -43,12 +43,15 @@ PAIRS = (
 )
 ENVS = [(name, {}) for name in ("CartPole-v1", "gymnax/Breakout-MinAtar", "atari/Pong", "MiniGrid-Empty-5x5-v0")]
 ENVS += [("popgym-RepeatFirstEasy-v0", {})]
-ENVS += [(f"crossing:{kind}", {"shown": a, "taken": b}) for kind in ("OnHost", "Compiled") for a, b in PAIRS]
+ENVS += [("crossing:OnHost", {"shown": shown, "taken": taken}) for shown, taken in PAIRS]
+ENVS += [("crossing:Compiled", {"shown": shown, "taken": taken}) for shown, taken in PAIRS]
+REFUSED = 2
 
 SMALL = {"hidden": [8]}
 PPO = {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "critic": SMALL}
 Q = {"envs": 2, "prefill_steps": 16, "update_ticks": 4, "capacity": 256}
 MEMORY = {"network.width": 8, "memory": {"kind": "mingru", "size": 4}}
+SEARCH = {"max_nodes": 3, "envs": 2, "islands": 1, "population": 4, "stage_ticks": 2, "episode_steps": 2}
 AGENTS = {
     "dqn": {"envs": 2, "prefill_steps": 16, "batch_size": 4, "network": SMALL, "replay.capacity": 256},
     "pqn": {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "network": SMALL},
@@ -63,8 +66,7 @@ AGENTS = {
     "sympol": PPO | {"actor.depth": 2},
     "d-sdt": PPO | {"actor.depth": 2},
     "distil": {"teacher": PPO | {"actor": SMALL}, "rounds": 1, "samples": 32, "tree.max_nodes": 7},
-    "tree-search": {"max_nodes": 3, "envs": 2, "islands": 1, "population": 4, "stage_ticks": 2, "episode_steps": 2}
-    | {"teacher_share": None},
+    "tree-search": SEARCH | {"teacher_share": None},
 }
 AFTER_TRAINING = (
     "resume run --steps 128",
@@ -80,7 +82,9 @@ class OnHost(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
     def __init__(self, shown: str, taken: str, render_mode: str | None = None) -> None:
-        self.observation_space, self.action_space, self.render_mode = SPACES[shown], SPACES[taken], render_mode
+        self.observation_space = SPACES[shown]
+        self.action_space = SPACES[taken]
+        self.render_mode = render_mode
 
     def reset(self, *, seed: int | None = None, options: object = None) -> tuple:
         self.steps = 0
@@ -99,19 +103,22 @@ class Compiled:
     max_steps = 5
 
     def __init__(self, shown: str, taken: str) -> None:
-        self.observation_space, self.action_space = SPACES[shown], SPACES[taken]
+        self.observation_space = SPACES[shown]
+        self.action_space = SPACES[taken]
 
     def reset(self, key: jax.Array) -> tuple:
         return (), jax.tree.map(jnp.asarray, self.observation_space.sample())
 
     def step(self, key: jax.Array, state: tuple, action: jax.Array) -> tuple:
-        return *self.reset(key), 1.0, False
+        state, observation = self.reset(key)
+        return state, observation, 1.0, False
 
     def draw(self, state: tuple) -> np.ndarray:
         return np.zeros((32, 32, 3), np.uint8)
 
 
 def outcome(line: str) -> tuple[int, str]:
+    """The exit status of a command, and its error message."""
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as said:
         try:
             status = command(line.split())
@@ -121,18 +128,28 @@ def outcome(line: str) -> tuple[int, str]:
 
 
 def cross(agent: str, env: str, options: dict) -> bool:
+    """Prints a line for one agent and environment, and returns whether each command worked or was refused."""
     budget = {"steps": 64, "log_steps": 32, "eval_steps": 64, "eval_episodes": 1, "eval_episode_steps": 6}
     config = budget | {"base": agent, "agent": AGENTS[agent], "env": env, "env_options": options}
     Path("config.yaml").write_text(yaml.dump(config))
     Path("sweep.yaml").write_text(yaml.dump({"base": "config.yaml", "grid": {"seed": [1]}}))
-    results = {"train": outcome("train config.yaml --out run")}
-    if results["train"][0] == 0:
-        results |= {line: outcome(line) for line in (*AFTER_TRAINING, *["sweep sweep.yaml"] * (env == ENVS[0][0]))}
-    notes = [
-        f"{line} {'refused' if status == 2 else 'FAILED'}: {why}" for line, (status, why) in results.items() if status
-    ]
-    print(f"{agent} on {env} {' to '.join(options.values())}: {' | '.join(notes) or 'all work'}", flush=True)
-    return all(status in (0, 2) for status, _ in results.values())
+    status, message = outcome("train config.yaml --out run")
+    results = {"train": (status, message)}
+    if status == 0:
+        results |= {line: outcome(line) for line in AFTER_TRAINING}
+        # A sweep does not depend on the environment, so one is enough.
+        if env == "CartPole-v1":
+            results["sweep sweep.yaml"] = outcome("sweep sweep.yaml")
+
+    notes = []
+    for line, (status, message) in results.items():
+        if status == REFUSED:
+            notes.append(f"{line} refused: {message}")
+        elif status != 0:
+            notes.append(f"{line} FAILED: {message}")
+    verdict = " | ".join(notes) if notes else "all work"
+    print(f"{agent} on {env} {' to '.join(options.values())}: {verdict}", flush=True)
+    return all(status in (0, REFUSED) for status, _ in results.values())
 
 
 def main() -> int:
@@ -144,7 +161,7 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 results.append(cross(agent, env, options))
             jax.clear_caches()
-    return int(not all(results))
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

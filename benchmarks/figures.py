@@ -10,42 +10,93 @@ under `taskset` on a core of its own, except for the results that time things.
 
 import argparse
 import contextlib
+import functools
 import hashlib
 import importlib
 import json
+import multiprocessing
+import os
 import shutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import filelock
+import jax
 import tables
-from fingerprints import basis_of, change_since, changed_setting, settings_of
+from fingerprints import basis_of, changed_fingerprint, changed_setting, settings_of
 from measurement import ROOT, Measurement, in_own_process, machine, named, report, result_path, slug, write_record
 
 import jaxdaw
 
-SCORES = ("learning", "small_trees", "sympol_ablation", "logs", "best_policy", "fine_tuning", "deciding", "atari")
+SCORES = ("learning", "small_trees", "logs", "best_policy", "fine_tuning", "deciding", "atari")
 COSTS = ("speed", "starting", "slow_simulator", "growth", "studies", "replay_memory")
-MEASUREMENTS = tuple(each for script in (*SCORES, *COSTS) for each in importlib.import_module(script).MEASUREMENTS)
+MEASUREMENTS = {each.name: each for script in SCORES + COSTS for each in importlib.import_module(script).MEASUREMENTS}
 
 
-def why_stale(measurement: Measurement, quick: bool) -> str | None:
-    if not (path := result_path(measurement.name)).exists():
+def compile_quickly() -> None:
+    """A fingerprint's programs run for a moment, so optimising them would take most of its time."""
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+def stored_text(name: str) -> str | None:
+    path = result_path(name)
+    return path.read_text() if path.exists() else None
+
+
+def why_stale(name: str, quick: bool) -> str | None:
+    text = stored_text(name)
+    if text is None:
         return "it has not been measured"
-    change = (changed_setting if quick else change_since)(json.loads(path.read_text()), measurement.configs())
-    return change and f"{change} has changed"
+    stored = json.loads(text)
+    configs = MEASUREMENTS[name].configs()
+    change = changed_setting(stored, configs)
+    if change is None and not quick:
+        change = changed_fingerprint(stored, configs)
+    return None if change is None else f"{change} has changed"
 
 
-def rerun(measurement: Measurement, home: Path) -> bool:
-    """An attempt goes on only under the source and the settings that it began with."""
-    sources = [path.read_bytes() for path in sorted(Path(jaxdaw.__file__).parent.rglob("*.py"))]
+def find_stale(names: list[str], quick: bool) -> list[str]:
+    """Prints each stale result with its reason. One process checks them all, so that they share their fingerprints."""
+    compile_quickly()
+    stale = []
+    for name in names:
+        if reason := why_stale(name, quick):
+            print(f"{name}: {reason}", flush=True)
+            stale.append(name)
+    return stale
+
+
+def measure_and_store(measurement: Measurement, home: Path) -> bool:
+    """An interrupted attempt goes on only under the source and the settings that it began with."""
     configs = measurement.configs()
-    folder = home / hashlib.sha256(b"".join(sources) + repr([*map(settings_of, configs)]).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(repr([settings_of(config) for config in configs]).encode())
+    for path in sorted(Path(jaxdaw.__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    folder = home / digest.hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     figures = measurement.measure(folder)
+    compile_quickly()
     write_record(result_path(measurement.name), {"figures": figures, "machine": machine(), **basis_of(configs)})
     shutil.rmtree(home)
     return report(measurement, figures)
+
+
+def rerun(measurement: Measurement, work: Path, stale_text: str | None) -> bool:
+    """Measures a result, unless another `rerun` is doing so or has replaced its `stale_text`."""
+    home = work / slug(measurement.name)
+    with contextlib.suppress(filelock.Timeout), filelock.FileLock(f"{home}.lock", blocking=False):
+        if stored_text(measurement.name) == stale_text:
+            return measure_and_store(measurement, home)
+    return True
+
+
+def write_pages() -> None:
+    # All are filled before any is written, so that a slip in one template changes nothing.
+    texts = {page: tables.filled(page) for page in tables.PAGES}
+    for page, text in texts.items():
+        page.write_text(text)
+    importlib.import_module("picture").draw()
 
 
 def main() -> int:
@@ -57,24 +108,28 @@ def main() -> int:
     parser.add_argument("--work", type=Path, default=ROOT / "runs/figures", help="Holds the runs until they end.")
     parsed = parser.parse_intermixed_args()
     if parsed.command == "write":
-        for page, text in [(page, tables.filled(page)) for page in tables.PAGES]:
-            page.write_text(text)
-        importlib.import_module("picture").draw()
+        write_pages()
         return 0
+
     work = parsed.work.resolve()
-
-    def job(measurement: Measurement) -> bool:
-        home = work / slug(measurement.name)
-        with contextlib.suppress(filelock.Timeout), filelock.FileLock(f"{home}.lock", blocking=False):
-            if reason := "it is forced" if parsed.force else why_stale(measurement, parsed.quick):
-                print(f"{measurement.name}: {reason}", flush=True)
-                return parsed.command == "rerun" and rerun(measurement, home)
-        return True
-
-    good = [in_own_process(job, measurement) for measurement in named(MEASUREMENTS, parsed.names)]
+    os.chdir(ROOT)
+    names = [each.name for each in named(list(MEASUREMENTS.values()), parsed.names)]
+    texts = {name: stored_text(name) for name in names}
+    if parsed.force:
+        stale = names
+    else:
+        # This process must not start JAX, since it forks one for each measurement.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            stale = pool.submit(find_stale, names, parsed.quick).result()
     if parsed.command == "stale":
-        print(f"{sum(good)} of {len(good)} results are current.")
-    return int(not all(good))
+        print(f"{len(names) - len(stale)} of {len(names)} results are current.")
+        return 1 if stale else 0
+
+    met = []
+    for name in stale:
+        job = functools.partial(rerun, work=work, stale_text=texts[name])
+        met.append(in_own_process(job, MEASUREMENTS[name]))
+    return 0 if all(met) else 1
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from gymnasium.spaces import Box, Discrete
 from measurement import Figures, Measurement, try_out
 
 import jaxdaw
-from jaxdaw.runs.execution.plan import reusing_envs
 from jaxdaw.settings.sources import build_config
 
 STEPS = {"ppo": 90_000, "dqn": 30_000}
@@ -32,7 +31,9 @@ class Drone:
     thrust: float = 1.0
     wind: float = 0.0
     pad: float = 0.0
-    observation_space, action_space, max_steps = Box(-np.inf, np.inf, (4,)), Discrete(5), 100
+    observation_space = Box(-np.inf, np.inf, (4,))
+    action_space = Discrete(5)
+    max_steps = 100
 
     def reset(self, key: jax.Array) -> tuple:
         state = jax.random.uniform(key, (4,), minval=-1) * jnp.array([2, 2, 0.5, 0.5])
@@ -56,17 +57,17 @@ def comparison(agent: str) -> Measurement:
         def train(**options: Any) -> jaxdaw.Run:
             return jaxdaw.train(config, out=tempfile.mkdtemp(dir=folder), **options)
 
-        with reusing_envs():
-            source, figures = train(), {}
-            for change, options in CHANGES.items():
-                runs = {
-                    "scratch": train(env_options=options),
-                    "short": train(steps=third, env_options=options),
-                    "tuned": train(steps=third, env_options=options, init_from=source),
-                    "adjusted": train(steps=third, env_options=options, init_from=source, agent=ADJUSTED[agent]),
-                }
-                untouched = [row["return_mean"] for row in runs["tuned"].evaluations() if row["step"] == 0]
-                figures[change] = {"source": untouched} | {name: x.summary["eval_return"] for name, x in runs.items()}
+        source = train()
+        figures = {}
+        for change, options in CHANGES.items():
+            runs = {
+                "scratch": train(env_options=options),
+                "short": train(steps=third, env_options=options),
+                "tuned": train(steps=third, env_options=options, init_from=source),
+                "adjusted": train(steps=third, env_options=options, init_from=source, agent=ADJUSTED[agent]),
+            }
+            untouched = [row["return_mean"] for row in runs["tuned"].evaluations() if row["step"] == 0]
+            figures[change] = {"source": untouched} | {name: run.summary["eval_return"] for name, run in runs.items()}
         return figures | {"steps": source.steps, "third": third}
 
     return Measurement(f"fine-tuning {agent}", lambda: [config], measure)

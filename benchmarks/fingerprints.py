@@ -1,99 +1,232 @@
-"""Whether today's code still computes what a stored result was measured with.
+"""Tells whether the code still computes what a stored result was measured with.
 
-A fingerprint is what a few seeded updates log. It is kept as numbers and compared loosely, where a hash would differ
-from one CPU to the next. So it sees another random stream, loss, network or task, but not another rounding or speed.
-The small convolutions are the exception: on a plain background their sums are zero but for rounding, just at the ReLU.
+A result rests on its settings and on two kinds of fingerprint. That of a combination of agent, memory and actor is what
+a tiny seeded training logs. That of an environment is what seeded random play sees. Many results share each, so each is
+computed once.
+
+A fingerprint is kept as numbers and compared loosely, where a hash would differ from one CPU to the next. So it sees
+another random stream, loss, network or task, but not another rounding or speed.
 """
 
-import contextlib
 import dataclasses
+import functools
 import json
 import math
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from safetensors.numpy import load_file
 
 import jaxdaw
-from jaxdaw.runs.execution.plan import make_plan
-from jaxdaw.runs.logs.csv_log import Row
-from jaxdaw.runs.storage.checkpoint import latest_checkpoint
-from jaxdaw.runs.storage.names import CHECKPOINTS
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import CONFIGS
-from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.sources import build_config
-from jaxdaw.settings.tree_search import TreeSearch
 
-Basis = dict[str, list[dict[str, Any]]]
+DISCRETE = "CartPole-v1"
+CONTINUOUS = "Pendulum-v1"
+# An agent that is not named here, or that has a memory, trains on `DISCRETE` alone. PQN covers the convolutions, and
+# SAC the stepping of Gymnasium environments.
+TRAINING_ENVS = {
+    "pqn": ("gymnax/Breakout-MinAtar",),
+    "sac": ("gymnasium/Pendulum-v1",),
+    "ppo": (DISCRETE, CONTINUOUS),
+    "bc": (DISCRETE, CONTINUOUS),
+    "iql": (DISCRETE, CONTINUOUS),
+    "distil": (DISCRETE, CONTINUOUS),
+    "tree-search": (DISCRETE, CONTINUOUS),
+}
+TRAINING = {"steps": 96, "log_steps": 48, "eval_steps": 96, "eval_episode_steps": 30, "keep_best": False}
+# `debug` leaves a search with no teacher, and with episodes too short to tell trees apart.
+SEARCH = {
+    "steps": 4096,
+    "log_steps": 256,
+    "eval_steps": 4096,
+    "agent": {
+        "terms": 2,
+        "stage_ticks": 16,
+        "episode_steps": 16,
+        "samples": 32,
+        "teacher_share": 0.05,
+        "teacher": {"rollout_ticks": 8, "epochs": 1, "minibatches": 2},
+    },
+}
+
+Fingerprint = dict[str, float]
+Basis = dict[str, Any]
+"""The `settings` of each run of a result, and its `fingerprints` by name."""
+
+
+class Combination(NamedTuple):
+    """The kinds of agent, memory and actor that a run uses, and whether it learns from a log."""
+
+    agent: str
+    memory: str | None
+    actor: str | None
+    offline: bool
+
+    def __str__(self) -> str:
+        parts = [self.agent]
+        if self.memory is not None:
+            parts.append(f"memory {self.memory}")
+        if self.actor is not None:
+            parts.append(f"actor {self.actor}")
+        if self.offline:
+            parts.append("offline")
+        return ", ".join(parts)
+
+
+class Task(NamedTuple):
+    """An environment as a run opens it."""
+
+    env: str
+    options: str
+    """The options are JSON, so that a task can be hashed."""
+    action_masks: bool
+
+    def __str__(self) -> str:
+        parts = [self.env, *(f"{name}={value}" for name, value in json.loads(self.options).items())]
+        if not self.action_masks:
+            parts.append("without masks")
+        return " ".join(parts)
 
 
 def settings_of(config: Config) -> dict[str, Any]:
-    return json.loads(json.dumps({key: x for key, x in dotted(config.as_dict()) if key not in CONFIGS.stamp}))
+    """Every setting by its dotted name, as it comes back from a JSON file."""
+    settings = {name: value for name, value in dotted(config.as_dict()) if name not in CONFIGS.stamp}
+    return json.loads(json.dumps(settings))
 
 
-def first_rows(config: Config) -> list[Row]:
-    """The log up to the first updates."""
-    if (plan := make_plan(config, {})).stage_ends:
-        return shrunk_rows(config)
-    # A learner of whole episodes makes no update until one has ended.
-    for ticks in (2**power for power in range(5, 16)):
-        steps = plan.steps_at(max(getattr(config.agent, "rollout_ticks", 0), plan.agent.pace.warmup_ticks + ticks))
-        with trained(config, log_steps=steps, eval_steps=2**30, callback=lambda at, end=steps: at.steps >= end) as run:
-            if (rows := run.metrics())[-1]["updates"]:
-                return rows
-    raise ValueError(f"{config.agent.name} made no update on {config.env}, so it has no fingerprint.")
+def combination_of(config: Config) -> Combination:
+    settings = settings_of(config)
+    return Combination(
+        agent=config.agent.name,
+        memory=settings.get("agent.memory.kind"),
+        actor=settings.get("agent.actor.kind"),
+        offline=config.data is not None,
+    )
 
 
-def shrunk_rows(config: Config) -> list[Row]:
-    """A run with stages is shrunk, to pass through them all. Its log then says little, so its final state is added."""
-    tiny = build_config(config, {"debug": True})
-    if isinstance(config.agent, TreeSearch) and config.agent.teacher_share:
-        # `debug` leaves a search without its teacher.
-        tiny = build_config(tiny, {"agent": {"teacher_share": 0.25, "teacher": PPO.tiny}})
-    with trained(dataclasses.replace(tiny, debug=False, chosen={})) as run:
-        checkpoint = latest_checkpoint(run.path / CHECKPOINTS, with_states=True)
-        assert checkpoint is not None
-        floats = {name: x for name, x in checkpoint.state(config.seed).items() if x.dtype.kind == "f"}
-        return [*run.metrics(), {name: np.abs(x[np.isfinite(x)]).sum(dtype=float) for name, x in floats.items()}]
-
-
-@contextlib.contextmanager
-def trained(config: Config, **options: Any) -> Iterator[jaxdaw.Run]:
-    with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore", category=jaxdaw.RunWarning):
-        yield jaxdaw.train(config, out=out, **options)
-
-
-def fingerprint(config: Config) -> dict[str, float]:
-    """The total of each column."""
-    rows = first_rows(build_config(config, {"seed": 0, "seeds": 1}))
-    totals: dict[str, float] = {}
-    for name, value in (item for row in rows for item in row.items()):
-        if isinstance(value, int | float) and math.isfinite(value):
-            totals[name] = totals.get(name, 0) + value
+def rounded(totals: Mapping[str, float]) -> Fingerprint:
     return {name: float(f"{total:.6g}") for name, total in totals.items()}
 
 
+def tiny_config(combination: Combination, env: str) -> Config:
+    """The agent's defaults, shrunk as `debug` shrinks them, but compiled."""
+    agent = {"name": combination.agent}
+    if combination.memory is not None:
+        agent["memory"] = combination.memory
+    if combination.actor is not None:
+        agent["actor"] = combination.actor
+    config = build_config(Config(), {"agent": agent, "env": env})
+    config = build_config(config, {"debug": True, **TRAINING})
+    if combination.agent == "tree-search":
+        config = build_config(config, SEARCH)
+    return dataclasses.replace(config, debug=False, chosen={})
+
+
+def training_totals(combination: Combination, env: str, folder: Path) -> Counter:
+    """The total of each column of a tiny run's logs, and of its final weights, whatever those are called."""
+    options = {}
+    if combination.offline:
+        log = folder / "log.csv"
+        jaxdaw.baseline("random", env, out=folder / "random", episodes=1).evaluate(5, episode_steps=20, trace=log)
+        options = {"data": log, "estimate_updates": 10}
+    run = jaxdaw.train(tiny_config(combination, env), out=folder / "run", **options)
+    if not run.summary["updates"]:
+        raise ValueError(f"{combination} made no update on {env}, so it has no fingerprint.")
+
+    totals = Counter(evaluation_return=run.summary["eval_return"][0])
+    for row in run.metrics():
+        for name, value in row.items():
+            if name not in ("step", "seed") and isinstance(value, int | float) and math.isfinite(value):
+                totals[name] += value
+    for array in load_file(run.path / "checkpoint" / str(run.steps) / "policies.safetensors").values():
+        if array.dtype.kind == "f":
+            sizes = np.abs(array)
+            # A tree's unused thresholds are the largest float, which would swamp the rest.
+            totals["weights"] += sizes[sizes < 1e30].sum(dtype=float)
+    return totals
+
+
+@functools.cache
+def combination_fingerprint(combination: Combination) -> Fingerprint:
+    envs = (DISCRETE,)
+    if combination.memory in (None, "none"):
+        envs = TRAINING_ENVS.get(combination.agent, envs)
+    totals = {}
+    for env in envs:
+        with tempfile.TemporaryDirectory() as folder:
+            found = training_totals(combination, env, Path(folder))
+        totals |= {f"{name} on {env}": total for name, total in found.items()}
+    return rounded(totals)
+
+
+@functools.cache
+def task_fingerprint(task: Task) -> Fingerprint:
+    """The totals of what random play sees in two episodes. Each number is weighted by its place, so order counts."""
+    opening = {"env": task.env, "env_options": json.loads(task.options), "action_masks": task.action_masks}
+    totals = Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        random = jaxdaw.baseline("random", out=Path(folder, "random"), episodes=1, episode_steps=1, **opening).policy()
+
+        def play_and_count(observation: Any, reward: float, action_mask: Any = None) -> Any:
+            numbers = np.concatenate([np.ravel(part) for part in jax.tree.leaves(observation)], dtype=float)
+            weighted = numbers * np.linspace(1, 2, len(numbers))
+            totals["steps"] += 1
+            totals["positive observations"] += weighted[weighted > 0].sum()
+            totals["negative observations"] += weighted[weighted < 0].sum()
+            totals["reward sizes"] += abs(float(reward))
+            if action_mask is not None:
+                totals["allowed actions"] += np.count_nonzero(action_mask)
+            return random(observation, action_mask=action_mask)
+
+        run = jaxdaw.baseline(play_and_count, out=Path(folder, "counted"), episodes=2, episode_steps=200, **opening)
+        totals["return"] = run.summary["eval_return"][0]
+    return rounded(totals)
+
+
+def fingerprints_of(configs: Sequence[Config]) -> dict[str, Fingerprint]:
+    """The fingerprint of each combination and each environment among the configs, by its name."""
+    found = {}
+    with warnings.catch_warnings(action="ignore"):
+        for config in configs:
+            combination = combination_of(config)
+            found[str(combination)] = combination_fingerprint(combination)
+            if config.env is not None:
+                task = Task(config.env, json.dumps(config.env_options, sort_keys=True), config.action_masks)
+                found[str(task)] = task_fingerprint(task)
+    return found
+
+
 def basis_of(configs: Sequence[Config]) -> Basis:
-    return {"settings": [*map(settings_of, configs)], "fingerprints": [*map(fingerprint, configs)]}
+    return {"settings": [settings_of(config) for config in configs], "fingerprints": fingerprints_of(configs)}
 
 
 def changed_setting(stored: Basis, configs: Sequence[Config]) -> str | None:
-    """A setting that was added since does not count, as its default keeps the old behaviour."""
+    """The first setting that differs. One that was added since does not count, as its default changes nothing."""
     if len(stored["settings"]) != len(configs):
         return "the number of runs"
-    pairs = zip(stored["settings"], map(settings_of, configs), strict=True)
-    return next((name for old, new in pairs for name in old if new.get(name, ...) != old[name]), None)
-
-
-def change_since(stored: Basis, configs: Sequence[Config]) -> str | None:
-    if setting := changed_setting(stored, configs):
-        return setting
-    for old, new in zip(stored["fingerprints"], map(fingerprint, configs), strict=True):
+    for old, config in zip(stored["settings"], configs, strict=True):
+        new = settings_of(config)
         for name in old:
-            if not math.isclose(old[name], new.get(name, math.nan), rel_tol=1e-3, abs_tol=1e-5):
-                return f"the fingerprint's {name}"
+            if name not in new or new[name] != old[name]:
+                return name
+    return None
+
+
+def changed_fingerprint(stored: Basis, configs: Sequence[Config]) -> str | None:
+    """The first total that differs. A metric that was added since does not count."""
+    for subject, new in fingerprints_of(configs).items():
+        if subject not in stored["fingerprints"]:
+            return f"the fingerprint of {subject}"
+        for name, old in stored["fingerprints"][subject].items():
+            if not math.isclose(old, new.get(name, math.nan), rel_tol=1e-3, abs_tol=1e-5):
+                return f"the fingerprint of {subject} ({name})"
     return None

@@ -15,12 +15,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from commands import JAXDAW, WORKLOADS, cost_of
+from measurement import ROOT
 from safetensors.numpy import load_file
 
 import jaxdaw
@@ -29,6 +30,14 @@ from jaxdaw.core.scans import in_parallel, in_sequence
 TOLERANCE = 1e-3
 SHORT_PPO = "--steps 256 --agent.envs 4 --agent.rollout-ticks 32 --agent.epochs 2 --agent.minibatches 2"
 SHORT_Q = "--steps 1024 --agent.envs 8 --agent.prefill-steps 768 --agent.update-ticks 4"
+SHORT_OFF_POLICY = "--steps 144 --agent.prefill-steps 128"
+SHORT_TEACHER = "--agent.teacher.rollout-ticks 16 --agent.teacher.epochs 1 --agent.rounds 2 --agent.samples 64"
+SHORT_SEARCH = (
+    "--steps 4096 --agent.max-nodes 3 --agent.envs 4 --agent.islands 1 --agent.population 4 --agent.stage-ticks 16"
+    " --agent.episode-steps 16 --agent.teacher-share 0.1"
+)
+LOG = "tests/promises/stored_logs/cartpole-log.csv"
+PRECISIONS = ("float32", "bfloat16")
 # Training is chaotic, so runs are compared after a few updates.
 COMPARED = {
     "dqn": f"--env CartPole-v1 {SHORT_Q} --agent.replay.prioritised true",
@@ -38,45 +47,65 @@ COMPARED = {
     "r2d2": f"--env popgym/RepeatFirstEasy {SHORT_Q} --agent.memory lstm",
     "pqn": f"--env gymnax/Breakout-MinAtar {SHORT_PPO}",
     "ppo": f"--env Pendulum-v1 {SHORT_PPO}",
-    "sac": "--env Pendulum-v1 --steps 144 --agent.prefill-steps 128",
-    "iql": "--env CartPole-v1 --steps 144 --agent.prefill-steps 128",
+    "sac": f"--env Pendulum-v1 {SHORT_OFF_POLICY}",
+    "iql": f"--env CartPole-v1 {SHORT_OFF_POLICY}",
+    "cql": f"--env CartPole-v1 {SHORT_OFF_POLICY}",
+    "bc": f"--env CartPole-v1 --data {LOG} --steps 16 --estimate-updates 10",
     "sympol": f"--env CartPole-v1 {SHORT_PPO}",
     "sdt": f"--env CartPole-v1 {SHORT_PPO}",
+    "distil": f"--env CartPole-v1 --steps 1024 --agent.tree.max-nodes 3 {SHORT_TEACHER}",
+    "tree-search": f"--env CartPole-v1 {SHORT_SEARCH} {SHORT_TEACHER}",
 }
 MANY_SEEDS = {WORKLOADS / "ppo-cartpole.yaml": 2048, "ppo/minatar-breakout": 256, "dqn/minatar-breakout": 32}
 
 
-def trained(preset: str, device: str) -> tuple[np.ndarray, np.ndarray]:
-    """Two seeds' weights and losses. A GPU would otherwise round its float32 products to 10 bits."""
+class Outcome(NamedTuple):
+    weights: np.ndarray
+    losses: np.ndarray
+
+
+def trained(preset: str, device: str) -> Outcome:
+    """Trains two seeds with exact products. A GPU would otherwise round its float32 products to 10 bits."""
     with tempfile.TemporaryDirectory() as out:
         flags = f"{COMPARED[preset]} --seeds 2 --eval-episodes 2 --device {device}".split()
         exact = os.environ | {"JAX_DEFAULT_MATMUL_PRECISION": "highest"}
-        done = subprocess.run([*JAXDAW, "train", preset, "--out", out, *flags], capture_output=True, env=exact)
+        command = [*JAXDAW, "train", preset, "--out", out, *flags]
+        done = subprocess.run(command, capture_output=True, env=exact, cwd=ROOT)
         if done.returncode:
             sys.exit(f"{preset} failed on the {device}:\n{done.stderr.decode()}")
         run = jaxdaw.load(out)
         arrays = load_file(Path(out, "checkpoint", str(run.steps), "policies.safetensors"))
         losses = np.array([row["loss"] for row in run.metrics() if row["loss"] is not None])
-    return np.concatenate([np.ravel(arrays[name]) for name in sorted(arrays)]), losses
+    weights = np.concatenate([np.ravel(arrays[name]) for name in sorted(arrays)])
+    # A tree's unused thresholds are so large that their differences could overflow.
+    return Outcome(weights.clip(-1e9, 1e9), losses)
+
+
+def mean_difference(expected: np.ndarray, found: np.ndarray) -> float:
+    """The difference is relative, except for numbers near zero."""
+    return float(np.mean(np.abs(expected - found) / (np.abs(expected) + 0.1)))
 
 
 def agreement(options: argparse.Namespace) -> bool:
-    presets = list(COMPARED)
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
-        jobs = [[pool.submit(trained, preset, device) for device in ("cpu", options.device)] for preset in presets]
-    worst = []
-    for preset, (expected, found) in zip(presets, jobs, strict=True):
-        pairs = zip(expected.result(), found.result(), strict=True)
-        weights, losses = (np.mean(np.abs(a - b) / (np.abs(a) + 0.1)) for a, b in pairs)
+        on_cpu = {preset: pool.submit(trained, preset, "cpu") for preset in COMPARED}
+        on_device = {preset: pool.submit(trained, preset, options.device) for preset in COMPARED}
+    differences = []
+    for preset in COMPARED:
+        expected = on_cpu[preset].result()
+        found = on_device[preset].result()
+        weights = mean_difference(expected.weights, found.weights)
+        losses = mean_difference(expected.losses, found.losses)
         print(f"{preset}: weights differ from the CPU's by {weights:.1e} on average, and losses by {losses:.1e}")
-        worst += [weights, losses]
-    return bool(np.all(np.less(worst, TOLERANCE)))
+        differences += [weights, losses]
+    return all(difference < TOLERANCE for difference in differences)
 
 
 def calls_a_second(call: Callable[[], Any], seconds: float) -> float:
     """The first call compiles, and is left out."""
     jax.block_until_ready(call())
-    calls, started = 0, time.perf_counter()
+    calls = 0
+    started = time.perf_counter()
     with jax.transfer_guard_device_to_host("disallow"):
         while (elapsed := time.perf_counter() - started) < seconds:
             jax.block_until_ready(call())
@@ -85,7 +114,7 @@ def calls_a_second(call: Callable[[], Any], seconds: float) -> float:
 
 
 def steps_a_second(source: Any, count: int, seconds: float) -> float:
-    """Over all seeds, once learning has begun, with no evaluation or logs."""
+    """The rate over `count` seeds, once learning has begun, with no evaluation or logs."""
     trainer = jaxdaw.Trainer(source)
     steps = 128 * trainer.config.agent.envs
     advance = jax.jit(jax.vmap(trainer.train, in_axes=(0, None)), donate_argnums=0)
@@ -101,38 +130,49 @@ def steps_a_second(source: Any, count: int, seconds: float) -> float:
 
 
 def seeds(options: argparse.Namespace) -> bool:
-    for source, count in MANY_SEEDS.items():
-        count = 2 if options.small else count
-        one, many = (steps_a_second(source, each, 1 if options.small else 4) for each in (1, count))
+    seconds = 1 if options.small else 4
+    for source, full_count in MANY_SEEDS.items():
+        count = 2 if options.small else full_count
+        one = steps_a_second(source, 1, seconds)
+        many = steps_a_second(source, count, seconds)
         name = getattr(source, "stem", source)
         print(f"{name}: {many:,.0f} steps/s over {count:,} seeds, {many / one:.1f} times one seed's {one:,.0f}")
     return True
 
 
 def scans(options: argparse.Namespace) -> bool:
-    """A complex recurrence of 1,000 steps by 256, whose gradient is the same scan backward."""
+    """Times a complex recurrence of 1,000 steps by 256, whose gradient is the same scan backward."""
     random = np.random.default_rng(0)
-    decay, inputs = 0.95 * np.exp(1j * random.normal(size=(1, 256))), random.normal(size=(1000, 256)) + 0j
-    arguments = jax.device_put((decay, inputs, random.random((1000, 1)) < 0.01, np.zeros(256, np.complex64)))
-    calls = [
-        functools.partial(jax.jit(functools.partial(form, reverse=False)), *arguments)
-        for form in (in_sequence, in_parallel)
-    ]
-    loop, tree = (1000 / calls_a_second(call, 1) for call in calls)
-    difference = float(jnp.abs(calls[0]() - calls[1]()).max())
-    print(f"scans: {tree:.2f} ms as an associative scan and {loop:.2f} ms in sequence. They differ by {difference:.1e}")
+    decay = jax.device_put(0.95 * np.exp(1j * random.normal(size=(1, 256))))
+    inputs = jax.device_put(random.normal(size=(1000, 256)) + 0j)
+    starts = jax.device_put(random.random((1000, 1)) < 0.01)
+    initial = jnp.zeros(256, jnp.complex64)
+
+    def compiled(form: Callable[..., Any]) -> Callable[[], Any]:
+        scan = jax.jit(functools.partial(form, reverse=False))
+        return lambda: scan(decay, inputs, starts, initial)
+
+    sequential = compiled(in_sequence)
+    associative = compiled(in_parallel)
+    sequential_ms = 1000 / calls_a_second(sequential, 1)
+    associative_ms = 1000 / calls_a_second(associative, 1)
+    difference = float(jnp.abs(sequential() - associative()).max())
+    print(
+        f"scans: {associative_ms:.2f} ms as an associative scan and {sequential_ms:.2f} ms in sequence. "
+        f"They differ by {difference:.1e}"
+    )
     return difference < TOLERANCE
 
 
 def pong(options: argparse.Namespace) -> bool:
-    short = "--steps 240" * options.small
-    for flags in ("--device cpu", *(f"--device {options.device} --agent.network.precision {p}" for p in PRECISIONS)):
-        cost = cost_of(WORKLOADS / "dqn-pong.yaml", f"{flags} {short}")
+    budget = "--steps 240" if options.small else ""
+    on_device = [f"--device {options.device} --agent.network.precision {precision}" for precision in PRECISIONS]
+    for flags in ["--device cpu", *on_device]:
+        cost = cost_of(WORKLOADS / "dqn-pong.yaml", f"{flags} {budget}")
         print(f"dqn-pong {flags}: {cost.steps / cost.seconds['train']:,.0f} steps/s")
     return True
 
 
-PRECISIONS = ("float32", "bfloat16")
 PARTS = {"agreement": agreement, "seeds": seeds, "scans": scans, "pong": pong}
 
 
@@ -149,11 +189,12 @@ def main() -> int:
     if jax.default_backend() != options.device:
         parser.error(f"JAX's default back end is {jax.default_backend()}. Install the cuda extra, or pass --device.")
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}")
-    results, started = [], time.monotonic()
+    results = []
+    started = time.monotonic()
     for name in options.parts or PARTS:
         results.append(PARTS[name](options))
         print(f"{name} {'passed' if results[-1] else 'FAILED'} at {time.monotonic() - started:.0f} s", flush=True)
-    return int(not all(results))
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":

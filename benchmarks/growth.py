@@ -14,7 +14,8 @@ from measurement import Figures, Measurement, try_out
 
 from jaxdaw.settings.sources import build_config
 
-DQN, PPO = WORKLOADS / "dqn-cartpole.yaml", WORKLOADS / "ppo-cartpole.yaml"
+DQN = WORKLOADS / "dqn-cartpole.yaml"
+PPO = WORKLOADS / "ppo-cartpole.yaml"
 TAPE = "recurrent-dqn/repeat-first"
 
 # The source, its flags with the size as {0}, and the sizes.
@@ -40,6 +41,7 @@ def series(name: str) -> Measurement:
     def measure(_: Path) -> Figures:
         costs = []
         for size in sizes:
+            # This run only fills the compilation cache.
             cost_of(source, f"{flags.format(size)} --steps 1 --seeds 1")
             costs.append(cost_of(source, flags.format(size)))
         seconds = [round(cost.seconds["total"] - cost.seconds["compile"], 1) for cost in costs]

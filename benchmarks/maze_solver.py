@@ -11,7 +11,9 @@ Cell = tuple[int, int]
 def distances(layout: int) -> tuple[dict[Cell, int], list[Cell]]:
     """The fewest steps to each reachable cell, and the cells at the goal."""
     rooms, start, goal = (array.astype(float) for array in generate(layout))
-    steps, queue, goals = {(0, 0): 0}, [(0, 0)], []
+    steps = {(0, 0): 0}
+    queue = [(0, 0)]
+    goals = []
     for cell in queue:
         if np.linalg.norm(start + STRIDE * np.array(cell) - goal) < GOAL_RADIUS:
             goals.append(cell)

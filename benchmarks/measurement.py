@@ -1,4 +1,4 @@
-"""Something that the docs quote, and the file in `results/` that holds it."""
+"""A measurement is something that the docs quote. A file in `results/` holds its figures."""
 
 import json
 import multiprocessing
@@ -26,7 +26,7 @@ Figures = dict[str, Any]
 class Measurement:
     name: str
     configs: Callable[[], Sequence[Config]]
-    """Of the runs that it rests on. Their settings and fingerprints say when it is stale."""
+    """It gives the configs of the runs that are measured. Their settings and fingerprints say when it is stale."""
     measure: Callable[[Path], Figures]
     """It gets a folder, which holds whatever an interrupted attempt left there."""
     is_met: Callable[[Figures], bool] = lambda _: True
@@ -42,43 +42,56 @@ def result_path(name: str) -> Path:
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
-    """A line for each part, so that a rerun's diff is short."""
+    """Writes a line for each part, so that a rerun's diff is short."""
     lines = [f"{json.dumps(part)}: {json.dumps(value)}" for part, value in record.items()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    (partial := path.with_suffix(".part")).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    partial = path.with_suffix(".part")
+    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     partial.replace(path)
 
 
 def machine() -> dict[str, str]:
     described = Path("/proc/cpuinfo").read_text()
-    model = re.findall(r"model name\s*: (.*)", described) or [platform.machine()]
-    vectors = [name for flag, name in (("avx512f", "AVX-512"), ("avx2", "AVX2")) if flag in described]
-    return {"cpu": " with ".join([model[0], *vectors[:1]])} | {name: version(name) for name in PACKAGES}
+    models = re.findall(r"model name\s*: (.*)", described)
+    cpu = models[0] if models else platform.machine()
+    if "avx512f" in described:
+        cpu += " with AVX-512"
+    elif "avx2" in described:
+        cpu += " with AVX2"
+    return {"cpu": cpu} | {name: version(name) for name in PACKAGES}
 
 
 def named(measurements: Sequence[Measurement], names: Sequence[str]) -> list[Measurement]:
-    """Those that start with any of `names`, in the order of the names. No names pick them all."""
-    found = {name: [each for each in measurements if each.name.startswith(name)] for name in names or [""]}
-    if strangers := [name for name in found if not found[name]]:
-        sys.exit(f"Nothing starts with {strangers[0]!r}. There are:\n" + "\n".join(x.name for x in measurements))
-    return list({each.name: each for group in found.values() for each in group}.values())
+    """The measurements that start with any of `names`, in the order of the names. No names pick them all."""
+    if not names:
+        return list(measurements)
+    chosen = {}
+    for name in names:
+        found = {each.name: each for each in measurements if each.name.startswith(name)}
+        if not found:
+            sys.exit(f"Nothing starts with {name!r}. There are:\n" + "\n".join(each.name for each in measurements))
+        chosen |= found
+    return list(chosen.values())
 
 
 def report(measurement: Measurement, figures: Figures) -> bool:
+    """Prints the figures, and returns whether they are as good as is required."""
     met = measurement.is_met(figures)
-    print(f"{measurement.name}: {json.dumps(figures)}{'' if met else ' SHORT of what is required'}", flush=True)
+    remark = "" if met else " SHORT of what is required"
+    print(f"{measurement.name}: {json.dumps(figures)}{remark}", flush=True)
     return met
 
 
 def in_own_process(job: Callable[[Measurement], bool], measurement: Measurement) -> bool:
-    """So it starts with nothing compiled, and on its own cores. The parent must not have started JAX."""
+    """Runs a job with nothing compiled yet, and on its own cores. The parent must not have started JAX."""
 
     def run() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: measurement.cores])
         os.chdir(ROOT)
-        sys.exit(not job(measurement))
+        sys.exit(0 if job(measurement) else 1)
 
-    (process := multiprocessing.get_context("fork").Process(target=run)).start()
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
     process.join()
     return process.exitcode == 0
 
@@ -91,4 +104,4 @@ def try_out(measurements: Sequence[Measurement], names: Sequence[str]) -> int:
             return report(measurement, measurement.measure(Path(folder)))
 
     met = [in_own_process(job, measurement) for measurement in named(measurements, names)]
-    return int(not all(met))
+    return 0 if all(met) else 1

@@ -8,7 +8,10 @@ from matplotlib.patches import FancyBboxPatch
 from measurement import ROOT, result_path
 
 PICTURE = ROOT / "docs/pictures/heating.png"
-INK, MUTED, AHEAD, BEHIND = "#1f2328", "#59636e", "#1a7f37", "#cf222e"
+INK = "#1f2328"
+MUTED = "#59636e"
+AHEAD = "#1a7f37"
+BEHIND = "#cf222e"
 ENVIRONMENT = """\
 class House(gymnasium.Env):
     # sees: hour, indoors,
@@ -44,7 +47,9 @@ def draw() -> None:
         for row, line in enumerate(lines):
             write(left, 8 + step * row, line, family="monospace", va="baseline", size=min(10, 6 * step))
     for row, (scenario, returns) in enumerate(example["returns"].items()):
-        (rule,), (tree, low, high), top = returns["thermostat"], returns["tree"], 7.5 + 5.6 * row
+        (rule,) = returns["thermostat"]
+        tree, low, high = returns["tree"]
+        top = 7.5 + 5.6 * row
         write(82, top, scenario, size=11)
         write(82, top + 2.2, f"{tree:.1f} against {rule:.1f}", size=9, color=MUTED)
         write(111, top, f"{tree - rule:+.1f}", size=12, weight="bold", ha="right", color=AHEAD if low > 0 else BEHIND)

@@ -19,7 +19,9 @@ from measurement import Figures, Measurement, try_out
 
 import jaxdaw
 
-COPIES, SECONDS, STEPS = 16, 0.01, 40_960
+COPIES = 16
+SECONDS = 0.01
+STEPS = 40_960
 # Ray contacts outside addresses as it starts, so it gets a network namespace that has only loopback.
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
@@ -64,7 +66,7 @@ def placed(where: str, measure: Callable[[Path], Figures], required: float) -> M
     return Measurement(f"slow simulator {where}", list, measure, lambda figures: figures["share"] >= required, cores=2)
 
 
-MEASUREMENTS = (placed("local", stepping, 0.8), placed("ray", in_cluster, 0.7))
+MEASUREMENTS = (placed("local", stepping, required=0.8), placed("ray", in_cluster, required=0.7))
 
 if __name__ == "__main__":
     sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

@@ -13,7 +13,7 @@ from pathlib import Path
 import gymnasium
 import jax
 import numpy as np
-from learning import UNSEEN, UNSEEN_CONTINUOUS
+from learning import ALL_UNSEEN
 from measurement import Figures, Measurement, try_out
 from trials import trained
 
@@ -22,7 +22,8 @@ from jaxdaw.envs.minigrid import make_minigrid
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-EPISODES, FIRST_EPISODE = 100, 10**6
+EPISODES = 100
+FIRST_EPISODE = 10**6
 TASKS = {
     "cartpole": (5, 498),
     "acrobot": (5, -88),
@@ -33,20 +34,26 @@ TASKS = {
     "lunarlander-continuous": (3, 230),
     "lavagap-s7": (3, 0.9),
 }
-"""How many seeds, and the mean return that is required."""
+"""Each task has a number of seeds, and the mean return that is required."""
 RETUNED = ("lunarlander", "lunarlander-continuous", "lavagap-s7")
 
 
 def play_export(run: jaxdaw.Run) -> float:
-    module, name, total = {}, str(run.config.env), 0.0
+    """The mean return of the run's exported Python."""
+    module = {}
     exec(jaxdaw.export(run, "python"), module)
-    with make_minigrid(name) if name.startswith("MiniGrid") else gymnasium.make(name) as env:
+    name = str(run.config.env)
+    make = make_minigrid if name.startswith("MiniGrid") else gymnasium.make
+    total = 0.0
+    with make(name) as env:
         for episode in range(EPISODES):
-            (observation, _), ended = env.reset(seed=FIRST_EPISODE + EPISODES * run.seeds[0] + episode), False
+            observation, _ = env.reset(seed=FIRST_EPISODE + EPISODES * run.seeds[0] + episode)
+            ended = False
             while not ended:
                 action = np.array(module["act"](observation), env.action_space.dtype)
-                observation, reward, *ends, _ = env.step(action if action.shape else action.item())
-                total, ended = total + float(reward), any(ends)
+                observation, reward, terminated, truncated, _ = env.step(action if action.shape else action.item())
+                total += float(reward)
+                ended = terminated or truncated
     return total / EPISODES
 
 
@@ -56,14 +63,17 @@ def searches(
     """Each seed is a run of its own, and compiles anew, as a user's first command would."""
 
     def measure(folder: Path) -> Figures:
-        rows, trees = [], []
+        figures: Figures = {"seeds": list(seeds), "seconds": [], "returns": [], "nodes": [], "numbers": []}
         for seed in seeds:
             jax.clear_caches()
             run, seconds = trained(build_config(config, {"seed": seed}), folder / str(seed))
-            sizes = {size: run.summary[f"tree_{size}"][0] for size in ("nodes", "numbers")}
-            rows.append({"seeds": seed, "seconds": seconds, "returns": round(play(run), 4)} | sizes)
-            trees.append(jaxdaw.export(run, "text"))
-        return {figure: [row[figure] for row in rows] for figure in rows[0]} | {"first_tree": trees[0]}
+            figures["seconds"].append(seconds)
+            figures["returns"].append(round(play(run), 4))
+            figures["nodes"].append(run.summary["tree_nodes"][0])
+            figures["numbers"].append(run.summary["tree_numbers"][0])
+            if seed == seeds[0]:
+                figures["first_tree"] = jaxdaw.export(run, "text")
+        return figures
 
     def is_met(figures: Figures) -> bool:
         return required is None or statistics.fmean(figures["returns"]) >= required
@@ -72,7 +82,9 @@ def searches(
 
 
 def tuned(task: str) -> Measurement:
-    (count, required), first, preset = TASKS[task], 200 if task in RETUNED else 100, f"tree-search/{task}"
+    count, required = TASKS[task]
+    first = 200 if task in RETUNED else 100
+    preset = f"tree-search/{task}"
     return searches(preset, build_config(preset), range(first, first + count), play_export, required)
 
 
@@ -81,7 +93,7 @@ def bare(env: str) -> Measurement:
     return searches(f"tree-search {env}", config, range(100, 102), lambda run: float(run.evaluate(1000).returns.mean()))
 
 
-MEASUREMENTS = (*map(tuned, TASKS), *map(bare, (*UNSEEN, UNSEEN_CONTINUOUS)))
+MEASUREMENTS = (*map(tuned, TASKS), *map(bare, ALL_UNSEEN))
 
 if __name__ == "__main__":
     sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

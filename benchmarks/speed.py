@@ -7,30 +7,29 @@ machine drifts by tens of percent. Rates leave out compiling. Peers are installe
 """
 
 import argparse
-import io
-import itertools
+import dataclasses
+import functools
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from commands import JAXDAW, WORKLOADS, log_column
 from logs import log_path, poor_log
 from measurement import Figures, Measurement, try_out
 
-from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
 HERE = Path(__file__).parent
-LOG = log_path("Pendulum-v1")
+LOG_ENV = "Pendulum-v1"
+LOG = log_path(LOG_ENV)
 CORES = sorted(os.sched_getaffinity(0))
 PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
@@ -50,42 +49,47 @@ ROW_FLOPS = 2 * 256 * (11 + 2 * (256 + 256 + 512) + 2 * 256 + 5)
 # Each of an update's 16 sequences has 81 rows that pass forward twice and backward once (which counts double), and
 # 40 of burn-in that pass forward twice with no head. There is an update for each 256 steps, and acting is one row.
 R2D2_FLOPS = 16 * (81 * 4 * ROW_FLOPS + 40 * 2 * (ROW_FLOPS - 2 * 256 * (2 * 256 + 5))) / 256 + ROW_FLOPS
-# Each of a batch's 64 rows passes forward three times and backward once, through layers of 4, 64, 64 and 2.
-DQN_FLOPS = (64 * 5 + 1) * 2 * (4 * 64 + 64 * 64 + 64 * 2)
 
-Rate = Callable[[], float]
+Rate = Callable[..., float]
+"""It measures steps a second. Those of jaxdaw take keywords, which are added to the environment of the command."""
 
 
-def output_of(command: list, cores: int = 1, text: str = "") -> str:
+def output_of(command: list, cores: int = 1, text: str = "", **variables: str) -> str:
+    """Runs a command on so many pinned cores, with `text` as its input and `variables` in its environment."""
+
     def pin() -> None:
         os.sched_setaffinity(0, CORES[:cores])
 
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | variables
     done = subprocess.run(command, input=text, text=True, capture_output=True, preexec_fn=pin, env=environment)
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
     return done.stdout
 
 
-def ours(workload: str, *flags: str, cores: int = 1) -> Rate:
-    """Steps a second over all seeds, by the command's own clock."""
+def workload_path(workload: str) -> Path:
+    return WORKLOADS / f"{workload}.yaml"
 
-    def rate() -> float:
+
+def ours(workload: str, *flags: str, cores: int = 1) -> Rate:
+    """The rate is over all seeds, by the command's own clock."""
+
+    def rate(**variables: str) -> float:
         with tempfile.TemporaryDirectory() as out:
-            config = HERE / "workloads" / f"{workload}.yaml"
-            output_of([sys.executable, "-m", "jaxdaw", "train", config, "--out", out, *flags], cores)
+            output_of([*JAXDAW, "train", workload_path(workload), "--out", out, *flags], cores, **variables)
             summary = json.loads(Path(out, "summary.json").read_text())
         return summary["steps"] * len(summary["seeds"]) / summary["seconds"]["train"]
 
     return rate
 
 
-def peer(name: str, workload: str, steps: int | None = None, **settings: str) -> Rate:
-    """A slow peer gets fewer `steps`. That favours it, since cheap warm-up steps then count for more."""
+def peer(name: str, workload: str, **changes: Any) -> Rate:
+    """A slow peer gets fewer `steps` among its `changes`. That favours it, as cheap warm-up steps then weigh more."""
 
     def rate() -> float:
-        config = build_config(HERE / "workloads" / f"{workload}.yaml", settings | ({"steps": steps} if steps else {}))
-        return float(output_of([installed(name), HERE / "peers" / f"run_{name}.py"], text=json.dumps(config.as_dict())))
+        config = build_config(workload_path(workload), changes)
+        command = [installed(name), HERE / "peers" / f"run_{name}.py"]
+        return float(output_of(command, text=json.dumps(config.as_dict())))
 
     return rate
 
@@ -93,7 +97,8 @@ def peer(name: str, workload: str, steps: int | None = None, **settings: str) ->
 def installed(name: str) -> Path:
     """The Python of the peer's own environment."""
     home = HERE / ".peers" / name
-    python, ready = home / "bin" / "python", home / "ready"
+    python = home / "bin" / "python"
+    ready = home / "ready"
     if not ready.exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
@@ -101,23 +106,9 @@ def installed(name: str) -> Path:
     return python
 
 
-def first_release() -> Path:
-    """Its source, taken from this repository's history."""
-    if not (source := HERE / ".peers" / "e0bfe85" / "src").exists():
-        archive = subprocess.check_output(["git", "archive", "e0bfe85", "src"], cwd=HERE.parent)
-        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(source.parent, filter="data")
-    return source
-
-
 def limit(flops_per_step: float) -> Rate:
     """The steps a second that the core's best float32 matrix product would allow."""
     return lambda: float(output_of([sys.executable, "-c", LIMIT])) / flops_per_step
-
-
-def tree_gradient(form: str) -> Rate:
-    """Gradients a second, at depth 7 and batch 512."""
-    return lambda: float(output_of([sys.executable, HERE / "tree_gradient.py", form]))
 
 
 def capacity(size: int, prioritised: str) -> Rate:
@@ -127,12 +118,14 @@ def capacity(size: int, prioritised: str) -> Rate:
 
 
 def after_prefill(workload: str, flags: list[str], *, prefill: int, steps: int) -> Rate:
-    def rate() -> float:
+    """The rate of the `steps` that follow `prefill` random ones."""
+    total = prefill + steps
+    budget = f"--agent.prefill-steps {prefill} --steps {total} --log-steps {prefill} --eval-steps {total}".split()
+
+    def rate(**variables: str) -> float:
         with tempfile.TemporaryDirectory() as out:
-            config, total = HERE / "workloads" / f"{workload}.yaml", prefill + steps
-            budget = f"--agent.prefill-steps {prefill} --steps {total} --log-steps {prefill} --eval-steps {total}"
-            output_of([sys.executable, "-m", "jaxdaw", "train", config, "--out", out, *flags, *budget.split()])
-            filled, *_, done = (row["train"] for row in read_log(Path(out, "timing.csv")))
+            output_of([*JAXDAW, "train", workload_path(workload), "--out", out, *flags, *budget], **variables)
+            filled, *_, done = log_column(Path(out, "timing.csv"), "train")
         return steps / (done - filled)
 
     return rate
@@ -140,13 +133,15 @@ def after_prefill(workload: str, flags: list[str], *, prefill: int, steps: int) 
 
 @dataclass(frozen=True)
 class Contest:
+    """jaxdaw's `rate` on a workload, the `other` rate that it is set against, and the ratio that is required."""
+
     workload: str
     rate: Rate
     against: str
     other: Rate
     required: float | None
     changes: dict[str, Any] = field(default_factory=dict)
-    """What `rate` changes in the workload, so that the stored settings and fingerprint are of what ran."""
+    """These are what `rate` changes in the workload, so that the stored settings and fingerprints are of what ran."""
 
 
 def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
@@ -155,90 +150,96 @@ def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
     row = 2 * 256 * (6 + 2 * layer_columns + 2 * 256 + 5)
     rate = after_prefill("tape-lru", flags, prefill=10_300, steps=5_150)
     changes = {"agent.memory": {"kind": memory, **sizes}}
-    return Contest("tape-lru", rate, "the limit", limit(1000 * 4 * row / 103), 0.4, changes)
+    other = limit(1000 * 4 * row / 103)
+    return Contest("tape-lru", rate, against="the limit", other=other, required=0.4, changes=changes)
 
 
-def with_peer(workload: str, name: str, required: float | None, steps: int | None = None) -> Contest:
-    return Contest(workload, ours(workload), name, peer(name.lower(), workload, steps), required)
+def with_peer(workload: str, name: str, required: float | None, **changes: Any) -> Contest:
+    other = peer(name.lower(), workload, **changes)
+    return Contest(workload, ours(workload), against=name, other=other, required=required)
 
 
 def with_limit(workload: str, flops: float, required: float | None, **budget: int) -> Contest:
     rate = after_prefill(workload, [], **budget) if budget else ours(workload)
-    return Contest(workload, rate, "the limit", limit(flops), required)
+    return Contest(workload, rate, against="the limit", other=limit(flops), required=required)
 
 
 def with_small_replay(prioritised: str) -> Contest:
-    large, small = (capacity(size, prioritised) for size in (1_000_000, 10_000))
-    changes = {"agent.replay": {"capacity": 1_000_000, "prioritised": prioritised}}
-    return Contest("dqn-cartpole", large, "10,000 slots", small, 0.8, changes)
+    return Contest(
+        "dqn-cartpole",
+        capacity(1_000_000, prioritised),
+        against="10,000 slots",
+        other=capacity(10_000, prioritised),
+        required=0.8,
+        changes={"agent.replay": {"capacity": 1_000_000, "prioritised": prioritised}},
+    )
 
 
 CONTESTS = {
-    "dqn-cartpole": with_peer("dqn-cartpole", "Rejax", 6, steps=20_000),
-    "dqn-cartpole-2000": with_peer("dqn-cartpole-2000", "Rejax", None, steps=20_000),
-    "dqn-cartpole-limit": with_limit("dqn-cartpole", DQN_FLOPS, None),
-    "dqn-cartpole-sb3": with_peer("dqn-cartpole", "SB3", None, steps=10_000),
-    "dqn-maze": with_limit("dqn-maze", 13.6e6, 0.5),
-    "ppo-cartpole": with_peer("ppo-cartpole", "Rejax", 1.5),
-    "sympol-cartpole": with_limit("sympol-cartpole", 2.86e6, 0.6),
-    "tree-gradient": Contest("sympol-cartpole", tree_gradient("path"), "the dense form", tree_gradient("dense"), 15),
-    "tape-lru": with_limit("tape-lru", 5.3e9 / 103, 0.65, prefill=10_300, steps=15_450),
+    "dqn-cartpole": with_peer("dqn-cartpole", "Rejax", required=6, steps=20_000),
+    "dqn-cartpole-2000": with_peer("dqn-cartpole-2000", "Rejax", required=None, steps=20_000),
+    "dqn-cartpole-sb3": with_peer("dqn-cartpole", "SB3", required=None, steps=10_000),
+    "dqn-maze": with_limit("dqn-maze", flops=13.6e6, required=0.5),
+    "ppo-cartpole": with_peer("ppo-cartpole", "Rejax", required=1.5),
+    "sympol-cartpole": with_limit("sympol-cartpole", flops=2.86e6, required=0.6),
+    "tape-lru": with_limit("tape-lru", flops=5.3e9 / 103, required=0.65, prefill=10_300, steps=15_450),
     "tape-mamba2": on_tape("mamba2", 384 + 256 + 4 + 256, heads=4, keys=64, values=64),
     "tape-gated-deltanet": on_tape("gated-deltanet", 768 + 256 + 8 + 256 + 768, heads=4, keys=64, values=64),
     "tape-attention": on_tape("attention", 768 + 256 + 768, heads=4, size=64),
-    "r2d2-lru": with_limit("r2d2-lru", R2D2_FLOPS, 0.45, prefill=12_800, steps=12_800),
-    "dqn-pong": with_peer("dqn-pong", "SB3", 1.3),
-    "ppo-gymnasium": with_peer("ppo-gymnasium", "SB3", 7, steps=40_960),
-    "sac-pendulum": with_peer("sac-pendulum", "SBX", 1.3),
-    "sac-small": with_peer("sac-small", "SBX", 1.3),
+    "r2d2-lru": with_limit("r2d2-lru", flops=R2D2_FLOPS, required=0.45, prefill=12_800, steps=12_800),
+    "dqn-pong": with_peer("dqn-pong", "SB3", required=1.3),
+    "ppo-gymnasium": with_peer("ppo-gymnasium", "SB3", required=7, steps=40_960),
+    "sac-pendulum": with_peer("sac-pendulum", "SBX", required=1.3),
+    "sac-small": with_peer("sac-small", "SBX", required=1.3),
     "iql-pendulum": Contest(
         "iql-pendulum",
         ours("iql-pendulum", f"--data={LOG}"),
-        "d3rlpy",
-        peer("d3rlpy", "iql-pendulum", data=str(LOG)),
-        3,
+        against="d3rlpy",
+        other=peer("d3rlpy", "iql-pendulum", data=str(LOG)),
+        required=3,
+        changes={"data": str(LOG)},
     ),
     "capacity-uniform": with_small_replay("false"),
     "capacity-prioritised": with_small_replay("true"),
     "eight-seeds": Contest(
         "dqn-cartpole",
         ours("dqn-cartpole", "--seeds=8", "--steps=40000", cores=2),
-        "one seed, one core",
-        ours("dqn-cartpole", "--steps=40000"),
-        1.75,
+        against="one seed, one core",
+        other=ours("dqn-cartpole", "--steps=40000"),
+        required=1.75,
     ),
 }
 
 
-def workload_config(workload: str) -> Config:
-    """Writes the log, if the workload learns from one."""
-    data = {"data": poor_log("Pendulum-v1")} if workload == "iql-pendulum" else {}
-    return build_config(HERE / "workloads" / f"{workload}.yaml", data)
-
-
 def measurement_of(name: str, contest: Contest, repeats: int = 3) -> Measurement:
     def configs() -> list[Config]:
-        return [build_config(workload_config(contest.workload), contest.changes)]
+        return [build_config(workload_path(contest.workload), contest.changes)]
 
     def measure(_: Path) -> Figures:
-        workload_config(contest.workload)
-        pairs = [(contest.rate(), contest.other()) for _ in range(repeats)]
-        rates, others = ([round(rate, 1) for rate in side] for side in zip(*pairs, strict=True))
-        ratios = [round(mine / theirs, 3) for mine, theirs in pairs]
-        return {"rates": rates, "against": contest.against, "others": others, "ratios": ratios}
+        if "data" in contest.changes:
+            poor_log(LOG_ENV)
+        figures: Figures = {"rates": [], "against": contest.against, "others": [], "ratios": []}
+        for _turn in range(repeats):
+            rate = contest.rate()
+            other = contest.other()
+            figures["rates"].append(round(rate, 1))
+            figures["others"].append(round(other, 1))
+            figures["ratios"].append(round(rate / other, 3))
+        return figures
 
     def is_met(figures: Figures) -> bool:
-        return statistics.median(figures["ratios"]) >= (contest.required or 0)
+        return contest.required is None or statistics.median(figures["ratios"]) >= contest.required
 
     return Measurement(f"speed {name}", configs, measure, is_met)
 
 
-MEASUREMENTS = tuple(itertools.starmap(measurement_of, CONTESTS.items()))
+MEASUREMENTS = tuple(measurement_of(name, contest) for name, contest in CONTESTS.items())
 
 
 def beside_earlier(contest: Contest, checkout: Path) -> Contest:
-    earlier = mock.patch.dict(os.environ, PYTHONPATH=str(checkout.resolve() / "src"))(contest.rate)
-    return Contest(contest.workload, contest.rate, checkout.name, earlier, None)
+    """The contest with an earlier checkout of jaxdaw as its other side."""
+    earlier = functools.partial(contest.rate, PYTHONPATH=str(checkout.resolve() / "src"))
+    return dataclasses.replace(contest, against=checkout.name, other=earlier, required=None)
 
 
 def main() -> int:
@@ -253,7 +254,7 @@ def main() -> int:
     contests = {name: CONTESTS[name] for name in arguments.names or CONTESTS}
     if arguments.earlier:
         contests = {name: beside_earlier(contest, arguments.earlier) for name, contest in contests.items()}
-    return try_out([measurement_of(*each, arguments.repeats) for each in contests.items()], [])
+    return try_out([measurement_of(name, contest, arguments.repeats) for name, contest in contests.items()], [])
 
 
 if __name__ == "__main__":

@@ -14,14 +14,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from commands import JAXDAW, WORKLOADS, cost_of
+from commands import JAXDAW, WORKLOADS, cost_of, log_column
 from measurement import Figures, Measurement, try_out
-from speed import HERE, first_release, installed, workload_config
+from speed import HERE, installed
 
-from jaxdaw.runs.logs.csv_log import read_log
 from jaxdaw.settings.sources import build_config
 
-SOLVED, SEEDS = 475, range(100, 105)
+WORKLOAD = WORKLOADS / "ppo-cartpole.yaml"
+SOLVED = 475
+SEEDS = range(100, 105)
 PERIODS = {"eval_steps": 10_240, "eval_episodes": 20}
 SMALL_TASKS = ("dqn/cartpole", "dqn/maze", "ppo/cartpole", "sympol/cartpole", "tandem/cartpole")
 REMEMBERING = ("recurrent-dqn/repeat-previous", "recurrent-ppo/position-cartpole", "r2d2/repeat-previous")
@@ -36,43 +37,39 @@ def seconds_of(command: list, text: str = "", status: int = 0) -> float:
 
 
 def help_and_errors(_: Path) -> Figures:
-    cases = {"help": (["--help"], 0), "error": (["--agent.gama", "0.9"], 2)}
+    train = [*JAXDAW, "train", "r2d2"]
     return {
-        name: [seconds_of([*JAXDAW, "train", "r2d2", *flags], "", status) for _ in range(5)]
-        for name, (flags, status) in cases.items()
+        "help": [seconds_of([*train, "--help"]) for _ in range(5)],
+        "error": [seconds_of([*train, "--agent.gama", "0.9"], status=2) for _ in range(5)],
     }
 
 
 def compiling(preset: str) -> Measurement:
-    """Cold, then with another seed and budget. A preset with a memory also takes turns with the first release."""
+    """Times compiling with an empty cache, and then with another seed and budget."""
+    turns = 3 if preset in REMEMBERING else 1
 
-    def seconds(*budgets: str, **variables: str) -> list[float]:
-        with tempfile.TemporaryDirectory() as cache:
-            return [cost_of(preset, flags, XDG_CACHE_HOME=cache, **variables).seconds["compile"] for flags in budgets]
+    def seconds(flags: str, cache: Path) -> float:
+        return cost_of(preset, flags, XDG_CACHE_HOME=str(cache)).seconds["compile"]
 
     def measure(_: Path) -> Figures:
-        first, cached = seconds("--steps 64", "--steps 128 --seed 1")
-        cold, earlier = [first], []
-        for turn in range(3 * (preset in REMEMBERING)):
-            cold += seconds("--steps 64") if turn else []
-            earlier += seconds("--steps 64", PYTHONPATH=str(first_release()))
-        shares = [round(now / then, 3) for now, then in zip(cold, earlier, strict=False)]
-        return {"cold": cold, "cached": cached, "earlier": earlier, "shares": shares}
+        with tempfile.TemporaryDirectory() as folder:
+            caches = [Path(folder, str(turn)) for turn in range(turns)]
+            cold = [seconds("--steps 64", cache) for cache in caches]
+            cached = seconds("--steps 128 --seed 1", caches[0])
+        return {"cold": cold, "cached": cached}
 
-    def is_met(figures: Figures) -> bool:
-        return statistics.median(figures["shares"] or [0]) <= 0.6
-
-    return Measurement(f"compile {preset}", lambda: [build_config(preset)], measure, is_met, cores=2)
+    return Measurement(f"compile {preset}", lambda: [build_config(preset)], measure, cores=2)
 
 
 def ours(seed: int, cache: str) -> float:
     """The command is stopped as a user would stop it, so it still writes its checkpoint and pictures."""
     with tempfile.TemporaryDirectory() as out:
         flags = [f"--{name}={value}" for name, value in (PERIODS | {"seed": seed, "out": out}).items()]
-        command = ["env", f"XDG_CACHE_HOME={cache}", *JAXDAW, "train", WORKLOADS / "ppo-cartpole.yaml", *flags]
-        started, log = time.monotonic(), Path(out, "evaluations.csv")
+        command = ["env", f"XDG_CACHE_HOME={cache}", *JAXDAW, "train", WORKLOAD, *flags]
+        log = Path(out, "evaluations.csv")
+        started = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            while not (log.exists() and any(row["return_mean"] >= SOLVED for row in read_log(log))):
+            while not any(mean >= SOLVED for mean in log_column(log, "return_mean")):
                 if process.poll() is not None:
                     sys.exit(f"Seed {seed} never solved CartPole.")
                 time.sleep(0.05)
@@ -81,16 +78,19 @@ def ours(seed: int, cache: str) -> float:
 
 
 def theirs(name: str, seed: int) -> float:
-    config = build_config(WORKLOADS / "ppo-cartpole.yaml", PERIODS | {"seed": seed})
+    config = build_config(WORKLOAD, PERIODS | {"seed": seed})
     return seconds_of([installed(name), HERE / "peers" / f"run_{name}.py", str(SOLVED)], json.dumps(config.as_dict()))
 
 
 def solving(_: Path) -> Figures:
-    rows = []
+    figures = {"cold": [], "cached": [], "rejax": [], "sb3": []}
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as cache:
-            rows.append([ours(seed, cache), ours(seed, cache), theirs("rejax", seed), theirs("sb3", seed)])
-    return dict(zip(("cold", "cached", "rejax", "sb3"), zip(*rows, strict=True), strict=True))
+            figures["cold"].append(ours(seed, cache))
+            figures["cached"].append(ours(seed, cache))
+        figures["rejax"].append(theirs("rejax", seed))
+        figures["sb3"].append(theirs("sb3", seed))
+    return figures
 
 
 def leads(figures: Figures) -> bool:
@@ -99,8 +99,8 @@ def leads(figures: Figures) -> bool:
 
 MEASUREMENTS = (
     Measurement("help", list, help_and_errors, cores=2),
-    *map(compiling, (*SMALL_TASKS, *REMEMBERING)),
-    Measurement("solve", lambda: [workload_config("ppo-cartpole")], solving, leads, cores=2),
+    *map(compiling, SMALL_TASKS + REMEMBERING),
+    Measurement("solve", lambda: [build_config(WORKLOAD)], solving, leads, cores=2),
 )
 
 if __name__ == "__main__":

@@ -23,9 +23,12 @@ def result(*name: object) -> Figures:
 
 
 def number(value: float, decimals: int | None = None) -> str:
-    """By default with three significant digits, or all that stand before the point."""
-    if decimals is None:
-        decimals = max(0, 2 - math.floor(math.log10(abs(float(f"{value:.3g}"))))) if value else 0
+    """By default a number keeps three significant digits, or all that stand before the point."""
+    if decimals is None and value == 0:
+        decimals = 0
+    elif decimals is None:
+        exponent = math.floor(math.log10(abs(float(f"{value:.3g}"))))
+        decimals = max(0, 2 - exponent)
     return f"{value:z,.{decimals}f}"
 
 
@@ -34,7 +37,9 @@ def mean(values: Iterable[float], decimals: int | None = None) -> str:
 
 
 def span(values: Sequence[float], decimals: int | None = None) -> str:
-    return " to ".join(dict.fromkeys(number(each, decimals) for each in (min(values), max(values))))
+    low = number(min(values), decimals)
+    high = number(max(values), decimals)
+    return low if low == high else f"{low} to {high}"
 
 
 def each(values: Iterable[float], decimals: int | None = None) -> str:
@@ -42,7 +47,8 @@ def each(values: Iterable[float], decimals: int | None = None) -> str:
 
 
 def spread(values: Sequence[float], decimals: int | None = None, centre: Any = statistics.fmean) -> str:
-    middle, ends = number(centre(values), decimals), span(values, decimals)
+    middle = number(centre(values), decimals)
+    ends = span(values, decimals)
     return middle if middle == ends else f"{middle} ({ends})"
 
 
@@ -51,7 +57,9 @@ def mean_and_error(values: Sequence[float], decimals: int | None = None) -> str:
 
 
 def seeds(values: Sequence[int]) -> str:
-    return (", " if len(values) == 2 else " to ").join(map(str, dict.fromkeys((values[0], values[-1]))))
+    if len(values) <= 2:
+        return ", ".join(map(str, values))
+    return f"{values[0]} to {values[-1]}"
 
 
 def median_spread(values: Sequence[float], decimals: int | None = None) -> str:

@@ -1,11 +1,12 @@
 """The docs quote the stored results, and a result that is no longer true of the code is noticed."""
 
 import importlib
+import json
 import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, SMALL_DQN
+from helpers import ROOT
 
 from jaxdaw.settings.sources import build_config
 
@@ -25,6 +26,14 @@ def test_the_docs_agree_with_the_stored_results(script):
     assert used == {template.name for template in tables.TEMPLATES.iterdir()}
 
 
+def test_every_stored_result_is_quoted(script, monkeypatch):
+    tables, result_path, quoted = script("tables"), script("measurement").result_path, set()
+    monkeypatch.setattr(tables, "result_path", lambda name: quoted.add(result_path(name)) or result_path(name))
+    for template in tables.TEMPLATES.iterdir():
+        tables.rendered(template.name)
+    assert quoted == set((BENCHMARKS / "results").glob("*.json"))
+
+
 def test_every_result_is_stored_and_has_a_command_whose_settings_are_as_they_were():
     command = [sys.executable, BENCHMARKS / "figures.py", "stale", "--quick"]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -32,21 +41,38 @@ def test_every_result_is_stored_and_has_a_command_whose_settings_are_as_they_wer
     assert (done.stdout, done.stderr, done.returncode) == (f"{stored} of {stored} results are current.\n", "", 0)
 
 
-def test_a_fingerprint_sees_other_settings_and_other_maths(script):
+def test_a_result_is_stale_with_other_settings_other_maths_or_another_task(script, monkeypatch):
     fingerprints = script("fingerprints")
-    config = build_config("dqn", {"env": "CartPole-v1", "steps": 600, "agent": SMALL_DQN})
-    stored, other = fingerprints.basis_of([config]), build_config(config, {"agent.gamma": 0.1})
-    assert fingerprints.change_since(stored, [config]) is None
-    assert fingerprints.change_since(stored, [other]) == "agent.gamma"
-    # As if the code had come to read the same settings differently.
-    stored["settings"] = [fingerprints.settings_of(other)]
-    assert fingerprints.change_since(stored, [other]).startswith("the fingerprint's")
+    config = build_config("dqn/cartpole")
+    stored = json.loads(json.dumps(fingerprints.basis_of([config])))
+    assert fingerprints.changed_setting(stored, [config]) is None
+    assert fingerprints.changed_setting(stored, [build_config(config, {"agent.gamma": 0.1})]) == "agent.gamma"
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fingerprints, "combination_fingerprint", fingerprints.combination_fingerprint.__wrapped__)
+        assert fingerprints.changed_fingerprint(stored, [config]) is None
+        # As if the code had come to read the same settings differently.
+        patch.setitem(fingerprints.TRAINING, "agent.gamma", 0.1)
+        assert fingerprints.changed_fingerprint(stored, [config]).startswith("the fingerprint of dqn (")
+
+    # As if the environment had come to be another one.
+    other = fingerprints.Task("popgym/PositionOnlyCartPoleEasy", "{}", action_masks=True)
+    stored["fingerprints"]["CartPole-v1"] = fingerprints.task_fingerprint(other)
+    assert fingerprints.changed_fingerprint(stored, [config]).startswith("the fingerprint of CartPole-v1 (")
 
 
-def test_the_fingerprint_of_a_search_sees_its_trees_and_its_teacher(script):
-    search = build_config("tree-search", {"env": "Pendulum-v1", "agent.teacher_share": 0.2})
-    totals = script("fingerprints").fingerprint(search)
-    assert totals["agent.search.champions.values"] > 0 and totals["value_loss"] > 0
+def test_results_share_a_fingerprint_unless_their_agent_memory_or_actor_differs(script):
+    presets = ("ppo/cartpole", "ppo/pendulum", "sympol/cartpole", "recurrent-ppo/position-cartpole", "dqn/cartpole")
+    first, second, *others = (script("fingerprints").combination_of(build_config(preset)) for preset in presets)
+    assert first == second and len({first, *others}) == 4
+
+
+@pytest.mark.filterwarnings("ignore::jaxdaw.RunWarning")
+def test_the_fingerprint_of_a_search_sees_its_trees_and_its_teacher(script, tmp_path):
+    fingerprints = script("fingerprints")
+    search = fingerprints.combination_of(build_config("tree-search"))
+    totals = fingerprints.training_totals(search, "Pendulum-v1", tmp_path)
+    assert totals["weights"] > 0 and totals["value_loss"] > 0
 
 
 def test_numbers_keep_three_digits_and_ranges_do_not_repeat_themselves(script):

@@ -11,11 +11,15 @@ import torch
 
 
 def rate(config: dict) -> float:
-    agent, rows = config["agent"], np.loadtxt(config["data"], np.float32, delimiter=",", skiprows=1)
-    episode, observations, (action, reward, terminated) = rows[:, 0], rows[:, 1:-3], rows[:, -3:].T
+    agent = config["agent"]
+    rows = np.loadtxt(config["data"], np.float32, delimiter=",", skiprows=1)
+    episode = rows[:, 0]
+    observations = rows[:, 1:-3]
+    action, reward, terminated = rows[:, -3:].T
     timeouts = (np.diff(episode, append=-1) != 0) & (terminated == 0)
     dataset = d3rlpy.dataset.MDPDataset(observations, action[:, None], reward, terminated, timeouts)
-    actor, critic = (d3rlpy.models.VectorEncoderFactory(agent[part]["hidden"]) for part in ("actor", "critic"))
+    actor = d3rlpy.models.VectorEncoderFactory(agent["actor"]["hidden"])
+    critic = d3rlpy.models.VectorEncoderFactory(agent["critic"]["hidden"])
     learner = d3rlpy.algos.IQLConfig(
         actor_encoder_factory=actor,
         critic_encoder_factory=critic,

@@ -55,7 +55,8 @@ def build(config: dict) -> DQN | PPO:
 
 
 def solve(config: dict, score: float) -> None:
-    model, episodes = build(config), config["eval_episodes"]
+    model = build(config)
+    episodes = config["eval_episodes"]
     copies = make_vec_env(config["env"], episodes, seed=config["seed"] + 1)
     while model.num_timesteps < config["steps"]:
         model.learn(config["eval_steps"], reset_num_timesteps=False)

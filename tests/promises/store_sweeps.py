@@ -21,7 +21,8 @@ SWEEPS = {
 
 if __name__ == "__main__":
     for name, own in SWEEPS.items():
-        if not (out := HOME / f"format-{FORMAT}" / name).exists():
+        out = HOME / f"format-{FORMAT}" / name
+        if not out.exists():
             out.mkdir(parents=True)
             (out / "sweep.yaml").write_text(yaml.safe_dump(FIXED | {"agent": AGENT} | own, sort_keys=False))
             jaxdaw.sweep(out / "sweep.yaml", out=out, callback=lambda x: x.done == 1 and any(x.running.values()))
