@@ -9,15 +9,16 @@ import pytest
 from exported import compiled_c, python_act
 
 from jaxdaw.agents.tree_search.breeding import Breeder
-from jaxdaw.agents.tree_search.grammar import Grammar, depth_of, places
+from jaxdaw.agents.tree_search.grammar import Grammar, depth_of
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.onnx_model import as_onnx
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.networks.trees.features import columns_of
-from jaxdaw.networks.trees.plain import Among, Below, Leaf, Split, walk
-from jaxdaw.networks.trees.sparse import SparseTrees, output_count, size_of
+from jaxdaw.networks.trees.interpreter import nodes_reached
+from jaxdaw.networks.trees.plain import Among, Below, Leaf, Split, size_of, walk
+from jaxdaw.networks.trees.sparse import SparseTrees, output_count
 from jaxdaw.networks.trees.text import as_text
 from jaxdaw.policies.tree import TreePolicy
 
@@ -28,7 +29,7 @@ POWER = Box((2,), "float32", (0.1, -np.inf), (4.3, np.inf))
 
 
 def spaces_of(action, masked=False, action_names=()):
-    return Spaces(OBSERVED, (("x",), ("hour",)), action, masked, NAMES, action_names, names_matched=True)
+    return Spaces(OBSERVED, (("x",), ("hour",)), action, masked, NAMES, action_names)
 
 
 def policy_of(root, spaces):
@@ -46,7 +47,7 @@ def bred(spaces, x):
         tests = [node.test for node in walk(child) if isinstance(node, Split)]
         assert size_of(child) <= 31 and depth_of(child) <= 8
         assert all(len(test.terms) <= 3 and test.terms[0][1] == 1 for test in tests)
-        if size_of(child) >= size_of(tree) and all(len(place.rows) for place in places(child, x)):
+        if size_of(child) >= size_of(tree) and all(len(place.rows) for place in nodes_reached(child, x)):
             tree = child
     return tree
 
@@ -61,7 +62,7 @@ def test_every_form_gives_the_same_bits(action, masked):
     policy = policy_of(bred(spaces, x[:500]), spaces)
     forest = policy.forest(spaces)
     # Each row is moved to within a few bits of a test that it meets, where a fused or wider sum would differ.
-    for _, node, rows in list(places(forest.trees[0], x)):
+    for _, node, rows in list(nodes_reached(forest.trees[0], x)):
         if isinstance(node, Split) and isinstance(node.test, Below) and len(node.test.terms) > 1:
             rows, ((first, _), *others) = rows[rng.random(len(rows)) < 0.3], node.test.terms
             x[rows, first] = node.test.limit - sum(weight * x[rows, column] for column, weight in others)

@@ -6,17 +6,19 @@ from helpers import close, quickly
 
 from jaxdaw import TreeSearch
 from jaxdaw.agents.tree_search.agent import TreeSearchAgent
-from jaxdaw.agents.tree_search.breeding import blended
-from jaxdaw.agents.tree_search.grammar import Grammar, answers, tidied
+from jaxdaw.agents.tree_search.blending import blended
+from jaxdaw.agents.tree_search.grammar import Grammar, tidied
 from jaxdaw.agents.tree_search.imitation import Imitator
 from jaxdaw.agents.tree_search.race import Race
+from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.rounding import rounded
-from jaxdaw.agents.tree_search.search import Phase, Search
-from jaxdaw.agents.tree_search.track import STARTS, Track
+from jaxdaw.agents.tree_search.search import Search
+from jaxdaw.agents.tree_search.state import Phase
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.networks.trees.features import Column
+from jaxdaw.networks.trees.interpreter import answers, nodes_reached
 from jaxdaw.networks.trees.plain import Among, Below, Leaf, Split
 from jaxdaw.networks.trees.sparse import SparseTrees
 
@@ -29,36 +31,49 @@ A, B = Leaf((0.0,)), Leaf((1.0,))
 
 def test_copies_take_jobs_and_their_starts_in_order():
     @quickly
-    def tick(track, rewards, ended):
-        abandoned, seeds = track.restarts(jnp.int32(0), 99)
+    def tick(rollouts, rewards, ended):
+        abandoned, seeds = rollouts.restarts(jnp.int32(0), 99)
         steps = Transition(None, None, Percept((), None, rewards, ended), ended, abandoned)
-        return track.after(steps), abandoned, seeds
+        return rollouts.after(steps), abandoned, seeds
 
-    def step(track, rewards, ended):
-        return jax.device_get(tick(track, np.float32(rewards), np.array(ended, bool)))
+    def step(rollouts, rewards, ended):
+        return jax.device_get(tick(rollouts, np.float32(rewards), np.array(ended, bool)))
 
-    track = jax.device_get(Track.empty(SparseTrees.blank(3, 1, 1, 1, 1), 3, jnp.zeros(STARTS, jnp.uint32)))
+    rollouts = jax.device_get(Rollouts.empty(SparseTrees.blank(3, 1, 1, 1, 1), 3, jnp.zeros(STARTS, jnp.uint32)))
     racing = np.array([True, True, False])
-    track, abandoned, seeds = step(
-        track.entering([A, B], 1000 + np.arange(STARTS, dtype=np.uint32)).queueing(racing), [9, 9, 9], [0, 0, 0]
+    rollouts, abandoned, seeds = step(
+        rollouts.with_candidates([A, B], 1000 + np.arange(STARTS, dtype=np.uint32)).queueing(racing),
+        [9, 9, 9],
+        [0, 0, 0],
     )
-    assert abandoned.all() and seeds.tolist() == [1000, 1000, 1001] and np.isnan(track.returns).all()
-    assert track.jobs.tolist() == [0, STARTS, 1]
-    track, abandoned, seeds = step(track, [1, 2, 3], [0, 1, 1])
-    assert not abandoned.any() and seeds.tolist() == [1001, 1002, 1002] and track.jobs.tolist() == [0, STARTS + 1, 2]
-    track, *_ = step(track, [4, 5, 6], [0, 1, 0])
+    assert abandoned.all() and seeds.tolist() == [1000, 1000, 1001] and np.isnan(rollouts.returns).all()
+    assert rollouts.jobs.tolist() == [0, STARTS, 1]
+    rollouts, abandoned, seeds = step(rollouts, [1, 2, 3], [0, 1, 1])
+    assert not abandoned.any() and seeds.tolist() == [1001, 1002, 1002] and rollouts.jobs.tolist() == [0, STARTS + 1, 2]
+    rollouts, *_ = step(rollouts, [4, 5, 6], [0, 1, 0])
     # The first tree's first episode is still on, so the shorter ones after it do not count yet.
-    assert track.results(racing).size == 0
-    track, *_ = step(track.queueing(racing), [10, 0, 0], [1, 0, 0])
-    assert track.results(racing)[:2].tolist() == [[15, 3], [2, 5]]
-    assert track.jobs.tolist() == [3, STARTS + 2, 2]
-    assert track.queueing(np.array([False, True, False])).jobs.tolist() == [-1, STARTS + 2, -1]
+    assert rollouts.results(racing).size == 0
+    rollouts, *_ = step(rollouts.queueing(racing), [10, 0, 0], [1, 0, 0])
+    assert rollouts.results(racing)[:2].tolist() == [[15, 3], [2, 5]]
+    assert rollouts.jobs.tolist() == [3, STARTS + 2, 2]
+    assert rollouts.queueing(np.array([False, True, False])).jobs.tolist() == [-1, STARTS + 2, -1]
+
+
+def test_rows_are_sent_down_a_tree_in_their_own_precision():
+    tree = Split(Below(((0, 1.0), (1, 1.0)), 1.0), A, Split(Among(1, 2, 3), A, B))
+    x = np.array([[1, -1e-9], [0, 3], [0, 4]])
+
+    def reached(x):
+        return {path: rows.tolist() for path, node, rows in nodes_reached(tree, x) if isinstance(node, Leaf)}
+
+    assert reached(x) == {(True,): [0], (False, True): [1], (False, False): [2]}
+    assert reached(np.float32(x)) == {(True,): [], (False, True): [1], (False, False): [0, 2]}
 
 
 def test_a_race_drops_by_paired_differences():
     luck = np.arange(8) * 100.0
     results = np.array([luck, luck - 1 - 0.1 * (np.arange(8) % 2), luck + [30, -31] * 4, luck - 500, luck * np.nan])
-    race = Race(*np.zeros((2, 5), np.int32), np.zeros(5, np.float32)).of([0, 0, 0, 1]).scored(results)
+    race = Race.empty(5).restarted([0, 0, 0, 1]).scored(results)
     assert race.ranking() == [0, 2, 1, 3]
     assert race.thinned(results, by_group=False).racing.tolist() == [True, False, True, False, False]
     assert race.thinned(results, by_group=True).racing.tolist() == [True, False, True, True, False]
@@ -107,8 +122,8 @@ def test_the_tree_that_is_kept_loses_a_branch_that_many_episodes_never_took(epis
     state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(agent.init, jax.random.key(0)))
     above, below = Below(((0, 1.0),), 5.0), Below(((0, 1.0),), -200.0)
     tree = Split(above, Split(below, B, A), B)
-    track = state.track.entering([tree], state.track.seeds)
-    track.returns[0, :episodes], track.trees.visits[0] = 1, [0, 0, 0, 60, 40]
-    search = state.search._replace(phase=np.int32(Phase.CONFIRMING), race=state.search.race.of([0]))
-    search, _ = Search(search, track, agent.pace, agent._grammar, Clock(100, 2, 100), X[:, :1]).step()
-    assert search.kept.root(-1) == (Split(above, A, B) if pruned else tree)
+    rollouts = state.rollouts.with_candidates([tree], state.rollouts.seeds)
+    rollouts.returns[0, :episodes], rollouts.trees.visits[0] = 1, [0, 0, 0, 60, 40]
+    search = state.search._replace(phase=np.int32(Phase.CONFIRMING), race=state.search.race.restarted([0]))
+    search, _ = Search(search, rollouts, agent.pace, agent.grammar, Clock(100, 2, 100), X[:, :1]).step()
+    assert search.policies.root(-1) == (Split(above, A, B) if pruned else tree)

@@ -181,7 +181,7 @@ class DistilAgent:
             return self.student.learn(carry[0], self.pace.student_clock(clock), key)
 
         is_teaching = clock.tick <= self.pace.stages(clock).teacher_end
-        metrics = dict.fromkeys(self.metrics, jnp.zeros(()))
+        metrics: Metrics = dict.fromkeys(self.metrics, jnp.zeros(()))
         teacher, metrics = when(is_teaching, teach, (state.teacher, metrics))
         student, metrics = when(~is_teaching, refine, (state.student, metrics))
         # The thresholds are in the units of the teacher's statistics, so those stay as they are.

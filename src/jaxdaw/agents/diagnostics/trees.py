@@ -1,4 +1,4 @@
-"""Pictures and text of policies that are trees, and what was lost in making them plain."""
+"""Pictures and text of policies that are trees, and a measure of what was lost in making them plain."""
 
 import math
 
@@ -10,31 +10,44 @@ from jaxdaw.networks.trees.text import as_text
 
 
 def tree_outputs(context: EvalContext) -> Outputs:
-    spaces = context.spaces
+    """Shows the policies that are trees, and compares the plain one with the policy that it was made from."""
     outputs: Outputs = {}
-    plain = ""
+    plain_name = None
     for name, policy in context.policies.items():
         if isinstance(policy.actor.model, SoftTrees):
-            outputs["soft_tree.svg"] = soft_svg(policy.actor.model, policy.normaliser, spaces)
-        if forest := policy.forest(spaces):
+            outputs["soft_tree.svg"] = soft_svg(policy.actor.model, policy.normaliser, context.spaces)
+        forest = policy.forest(context.spaces)
+        if forest is not None:
             outputs |= forest_outputs(forest)
-            plain = name
-    for source in context.policies.keys() - {plain} if plain else ():
+            plain_name = name
+    source_names = [name for name in context.policies if name != plain_name]
+    if plain_name is not None and source_names:
         row = context.evaluations[-1]
-        before, after = ([row[column_of(f"return_{x}", name)] for x in ("mean", "std")] for name in (source, plain))
-        outputs["cohens_d"] = cohens_d(*before, *after, episodes=context.episodes)
+        source_name = source_names[-1]
+        outputs["cohens_d"] = cohens_d(
+            mean=row[column_of("return_mean", source_name)],
+            std=row[column_of("return_std", source_name)],
+            other_mean=row[column_of("return_mean", plain_name)],
+            other_std=row[column_of("return_std", plain_name)],
+            episodes=context.episodes,
+        )
     return outputs
 
 
 def forest_outputs(forest: Forest) -> Outputs:
-    sizes: Outputs = {"tree_nodes": forest.nodes, "tree_numbers": forest.numbers}
-    return sizes | {"tree.txt": as_text(forest), "tree.svg": as_svg(forest)}
+    return {
+        "tree_nodes": forest.nodes,
+        "tree_numbers": forest.numbers,
+        "tree.txt": as_text(forest),
+        "tree.svg": as_svg(forest),
+    }
 
 
 def cohens_d(mean: float, std: float, other_mean: float, other_std: float, *, episodes: int) -> float | None:
-    """The first mean's lead in pooled standard deviations, from two equal samples' population ones.
+    """Gives the first mean's lead in pooled standard deviations.
 
-    Different means with no spread have no finite answer.
+    The two samples have `episodes` each, and their standard deviations are the population ones. Different means with
+    no spread have no finite answer.
     """
     if mean == other_mean:
         return 0.0

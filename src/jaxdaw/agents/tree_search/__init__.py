@@ -1,1 +1,4 @@
-"""Small trees chosen by their return. `agent` plays them, and `search` decides on the host which play next."""
+"""Tree search chooses small trees by their return.
+
+`agent` plays the trees in the compiled program, and `search` decides on the host which of them play next.
+"""

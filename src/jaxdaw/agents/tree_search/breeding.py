@@ -1,99 +1,140 @@
-"""New trees from good ones. Each change is scaled to the observations that reach its node, so units do not matter."""
+"""Breeding makes new trees from good ones.
+
+Each change is scaled to the observations that reach its node, so that their units do not matter.
+"""
 
 import functools
 import random
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxdaw.agents.tree_search.grammar import (
-    FEW_ROWS,
-    Grammar,
-    Path,
-    Place,
-    Rows,
-    depth_of,
-    oblique,
-    places,
-    replaced,
-    share_of,
-    summed,
-    tidied,
-)
+from jaxdaw.agents.tree_search.blending import blended
+from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, depth_of, oblique, replaced, share_of, tidied
 from jaxdaw.core.spaces import Box, Choices
-from jaxdaw.networks.trees.plain import Among, Below, Leaf, Node, Split, Terms, Test
-from jaxdaw.networks.trees.sparse import size_of
+from jaxdaw.networks.trees.interpreter import Path, Reached, Rows, nodes_reached, summed
+from jaxdaw.networks.trees.plain import Among, Below, Leaf, Node, Split, Terms, Test, size_of
 
 _LARGEST = 1e30
 
 
 class _Seen:
-    """The observations at a node."""
+    """The observations that reach a node, and their statistics by column."""
 
     def __init__(self, x: Rows, grammar: Grammar) -> None:
-        self.x, self.mean, self.std = x, x.mean(axis=0).tolist(), x.std(axis=0).tolist()
-        self.varying = np.flatnonzero(np.ptp(x, axis=0)).tolist()
-        self.numbers = [column for column in self.varying if grammar.columns[column].is_number]
+        self.x = x
+        self.mean: list[float] = x.mean(axis=0).tolist()
+        self.std: list[float] = x.std(axis=0).tolist()
+        self.varying: list[int] = np.flatnonzero(np.ptp(x, axis=0)).tolist()
+        self.varying_numbers = [column for column in self.varying if grammar.columns[column].is_number]
+
+    def mean_of(self, terms: Terms) -> float:
+        return sum(weight * self.mean[column] for column, weight in terms)
+
+
+class _Scaling(NamedTuple):
+    """The scale and the bounds of one dimension of a continuous action."""
+
+    centre: float
+    half_width: float
+    low: float
+    high: float
+
+
+class _Pruning(NamedTuple):
+    """One way to shrink a tree: the split at `path` gives way to its branch `kept`."""
+
+    cost: float
+    path: Path
+    kept: Node
 
 
 class Breeder:
+    """A breeder makes trees that follow the grammar and have at most `max_nodes`. `x` holds typical observations."""
+
     def __init__(self, grammar: Grammar, x: Rows, max_nodes: int, rng: random.Random) -> None:
-        self.grammar, self.x, self.max_nodes, self.rng = grammar, x, max_nodes, rng
-        self._everywhere, self._seen = _Seen(x, grammar), {}
-        self._places = functools.cache(lambda root: list(places(root, x)))
+        self.grammar = grammar
+        self.x = x
+        self.max_nodes = max_nodes
+        self.rng = rng
+        self._seen_everywhere = _Seen(x, grammar)
+        self._seen_by_rows: dict[bytes, _Seen] = {}
+        # Trees that differ only in their leaves' shares are equal, so they share an entry.
+        self._nodes_of = functools.cache(lambda root: list(nodes_reached(root, x)))
 
     def generation(self, parents: Sequence[Node], size: int) -> list[Node]:
-        """The two best `parents`, their blend, and children. With no parents, random trees."""
+        """Gives the two best `parents`, the blend of all, and then children. With no parents, the trees are random."""
         if not parents:
             return [self.random_tree() for _ in range(size)]
-        blend = blended(parents, isinstance(self.grammar.action, Box))
-        trees = dict.fromkeys(self.fitted(tree) for tree in (*parents[:2], blend))
+        blend = blended(parents, continuous=isinstance(self.grammar.action, Box))
+        trees = dict.fromkeys(self._pruned(tree) for tree in (*parents[:2], blend))
+        # A child may repeat an earlier tree, so there are more tries than places.
         for _ in range(4 * size):
-            if len(trees) < size:
-                parent = blend if self.rng.random() < 0.25 else parents[int(len(parents) * self.rng.random() ** 2)]
-                trees.setdefault(self.mutated(parent, self.rng.choice(parents)))
-        return [*trees, *(self.random_tree() for _ in range(size - len(trees)))]
+            if len(trees) >= size:
+                break
+            parent = blend if self.rng.random() < 0.25 else self._favouring_the_first(parents)
+            trees.setdefault(self.mutated(parent, mate=self.rng.choice(parents)))
+        fillers = [self.random_tree() for _ in range(size - len(trees))]
+        return [*trees, *fillers]
 
     def random_tree(self) -> Node:
-        tree: Node = self._leaf(self._everywhere)
-        for _ in range(min(self.rng.randint(1, 3), self.max_nodes // 2, self.grammar.depth)):
-            place = self.rng.choice([place for place in places(tree, self.x) if isinstance(place.node, Leaf)])
-            tree = replaced(tree, place.path, self._grown(place.node, self._at(place)))
-        return self.fitted(tree) if depth_of(tree) <= self.grammar.depth else self._leaf(self._everywhere)
+        tree: Node = self._random_leaf(self._seen_everywhere)
+        splits = min(self.rng.randint(1, 3), self.max_nodes // 2, self.grammar.depth)
+        for _ in range(splits):
+            leaf = self.rng.choice([each for each in nodes_reached(tree, self.x) if isinstance(each.node, Leaf)])
+            tree = replaced(tree, leaf.path, self._grown(leaf.node, self._seen_at(leaf)))
+        if depth_of(tree) > self.grammar.depth:
+            return self._random_leaf(self._seen_everywhere)
+        return self._pruned(tree)
 
     def mutated(self, root: Node, mate: Node) -> Node:
-        rng, own = self.rng, self._places(root)
-        kind, step = rng.random(), 10 ** rng.uniform(-1.8, 0)
+        """Nudges all constants of a tree, or else changes one node, perhaps into a part of `mate`."""
+        nodes = self._nodes_of(root)
+        kind = self.rng.random()
+        step = 10 ** self.rng.uniform(-1.8, 0)
         if kind < 0.25:
-            child = self._nudged_all(root, step / 2, {place.path: place for place in own})
+            child = self._nudged_subtree(root, path=(), reached={each.path: each for each in nodes}, step=step / 2)
         else:
-            place = rng.choice(own)
-            donor = rng.choice(self._places(mate)).node
-            child = replaced(root, place.path, self._changed(place.node, self._at(place), step, donor))
-        child = self.fitted(tidied(child, unvisited=False))
-        return child if depth_of(child) <= self.grammar.depth else self.fitted(root)
+            target = self.rng.choice(nodes)
+            donor = self.rng.choice(self._nodes_of(mate)).node
+            child = replaced(root, target.path, self._changed(target.node, self._seen_at(target), step, donor))
+        child = self._pruned(tidied(child, unvisited=False))
+        return child if depth_of(child) <= self.grammar.depth else self._pruned(root)
 
-    def fitted(self, root: Node) -> Node:
-        """Within `max_nodes`, by dropping branches. Those seldom visited are likeliest to go."""
+    def _favouring_the_first(self, parents: Sequence[Node]) -> Node:
+        return parents[int(len(parents) * self.rng.random() ** 2)]
+
+    def _seen_at(self, reached: Reached) -> _Seen:
+        if len(reached.rows) < FEW_ROWS:
+            return self._seen_everywhere
+        key = reached.rows.tobytes()
+        if key not in self._seen_by_rows:
+            self._seen_by_rows[key] = _Seen(self.x[reached.rows], self.grammar)
+        return self._seen_by_rows[key]
+
+    def _std(self, column: int, seen: _Seen) -> float:
+        """Gives a column's scale at a node, which is never zero."""
+        std = max(seen.std[column], self._seen_everywhere.std[column] / 30)
+        return std if std else 1.0
+
+    # Changes of shape.
+
+    def _pruned(self, root: Node) -> Node:
+        """Drops branches until the tree is within `max_nodes`. Those seldom visited are likeliest to go."""
         while size_of(root) > self.max_nodes:
-            *_, path, kept = min(self._prunings(root, ()), key=lambda pruning: pruning[0])
-            root = replaced(root, path, kept)
+            cheapest = min(self._prunings(root, ()), key=lambda pruning: pruning.cost)
+            root = replaced(root, cheapest.path, cheapest.kept)
         return root
 
-    def _prunings(self, node: Node, path: Path) -> list[tuple[float, Path, Node]]:
+    def _prunings(self, node: Node, path: Path) -> Iterator[_Pruning]:
         if isinstance(node, Leaf):
-            return []
-        pairs = (node.yes, node.no), (node.no, node.yes)
-        own = [((share_of(lost) + 1e-4) * self.rng.lognormvariate(0, 1.5), path, kept) for lost, kept in pairs]
-        return own + self._prunings(node.yes, (*path, True)) + self._prunings(node.no, (*path, False))
-
-    def _at(self, place: Place) -> _Seen:
-        if len(place.rows) < FEW_ROWS:
-            return self._everywhere
-        if (key := place.rows.tobytes()) not in self._seen:
-            self._seen[key] = _Seen(self.x[place.rows], self.grammar)
-        return self._seen[key]
+            return
+        for lost, kept in ((node.yes, node.no), (node.no, node.yes)):
+            cost = (share_of(lost) + 1e-4) * self.rng.lognormvariate(0, 1.5)
+            yield _Pruning(cost, path, kept)
+        yield from self._prunings(node.yes, (*path, True))
+        yield from self._prunings(node.no, (*path, False))
 
     def _changed(self, node: Node, seen: _Seen, step: float, donor: Node) -> Node:
         kind = self.rng.random()
@@ -102,179 +143,209 @@ class Breeder:
         if kind < 0.3:
             return self._grown(node, seen)
         if isinstance(node, Leaf):
-            return self._leaf(seen) if kind < 0.5 else self._changed_leaf(node, seen, step)
+            return self._random_leaf(seen) if kind < 0.5 else self._changed_leaf(node, seen, step)
         if kind < 0.45:
-            return self._split(seen, node.yes, node.no) or node
+            return self._random_split(seen, node.yes, node.no) if seen.varying else node
         if kind < 0.55:
             return self.rng.choice([node.yes, node.no])
         if kind < 0.7 and isinstance(node.test, Below) and self.grammar.terms > 1:
-            terms, shift = self._other_terms(node.test.terms, seen, self.grammar.terms, self._spread(node.test, seen))
+            spread = self._spread(node.test, seen)
+            terms, shift = self._other_terms(node.test.terms, seen, most=self.grammar.terms, size=spread)
             return oblique(terms, node.test.limit + shift, node.yes, node.no) if terms else node
-        return Split(self._nudged(node.test, seen, step), node.yes, node.no)
+        return Split(self._nudged_test(node.test, seen, step), node.yes, node.no)
 
     def _grown(self, node: Node, seen: _Seen) -> Node:
-        """A new test above `node`, with a new leaf or, sometimes, with a variant of `node` on its other side."""
-        other: Node = self._leaf(seen)
+        """Puts a new test above `node`. On its other side is a new leaf or, sometimes, a variant of `node`."""
+        other: Node = self._random_leaf(seen)
         if isinstance(node, Leaf) and isinstance(self.grammar.action, Box) and self.rng.random() < 0.5:
-            other = self._changed_leaf(node, seen, 0.5)
+            other = self._changed_leaf(node, seen, step=0.5)
         elif isinstance(node, Split) and self.rng.random() < 0.25:
-            other = Split(self._nudged(node.test, seen, 1.0), node.yes, node.no)
+            other = Split(self._nudged_test(node.test, seen, step=1.0), node.yes, node.no)
         elif self.rng.random() < 0.15:
-            other = self._split(seen, other, self._leaf(seen)) or other
-        return self._split(seen, node, other) or node
+            second_leaf = self._random_leaf(seen)
+            if seen.varying:
+                other = self._random_split(seen, other, second_leaf)
+        return self._random_split(seen, node, other) if seen.varying else node
 
-    def _split(self, seen: _Seen, *branches: Node) -> Split | None:
-        """A random test that parts the observations."""
+    # Tests.
+
+    def _random_split(self, seen: _Seen, one: Node, other: Node) -> Split:
+        """Puts two branches, in either order, under a random test of a column that varies."""
+        index = self.rng.choice(seen.varying)
+        yes, no = self.rng.sample((one, other), 2)
+        column = self.grammar.columns[index]
+        if column.flag:
+            test = self.grammar.flag_is_on(index)
+        elif column.values:
+            test = self._random_range(index, column.values, seen)
+        else:
+            test = self._random_threshold(index, seen)
+        return Split(test, yes, no)
+
+    def _random_range(self, column: int, values: range, seen: _Seen) -> Among:
+        one = float(self.rng.choice(seen.x[:, column]))
+        other = float(self.rng.choice(seen.x[:, column]))
+        low, high = self.rng.choice([(one, one), (values[0], one), (one, values[-1]), sorted((one, other))])
+        return Among(column, low, high)
+
+    def _random_threshold(self, column: int, seen: _Seen) -> Below:
         rng = self.rng
-        if not seen.varying:
-            return None
-        column, (yes, no) = rng.choice(seen.varying), rng.sample(branches, 2)
-        if self.grammar.columns[column].flag:
-            return Split(self.grammar.is_on(column), yes, no)
-        if values := self.grammar.columns[column].values:
-            one, other = (float(rng.choice(seen.x[:, column])) for _ in range(2))
-            ends = rng.choice([(one, one), (values[0], one), (one, values[-1]), sorted((one, other))])
-            return Split(Among(column, *ends), yes, no)
-        others = [other for other in seen.numbers if other != column]
-        others = rng.sample(others, rng.randint(0, min(len(others), self.grammar.terms - 1)))
-        weights = [(other, _bounded(rng.gauss(0, 1) * seen.std[column] / seen.std[other])) for other in others]
-        totals = summed(terms := ((column, 1.0), *weights), seen.x)
+        others = [other for other in seen.varying_numbers if other != column]
+        partners = rng.sample(others, rng.randint(0, min(len(others), self.grammar.terms - 1)))
+        weighted = [(other, _bounded(rng.gauss(0, 1) * seen.std[column] / seen.std[other])) for other in partners]
+        terms = ((column, 1.0), *weighted)
+        totals = summed(terms, seen.x)
         one = float(rng.choice(totals))
-        other = float(rng.choice(rest)) if len(rest := totals[totals != one]) else one
+        rest = totals[totals != one]
+        other = float(rng.choice(rest)) if len(rest) else one
         # Many tasks are symmetric about zero.
-        limit = 0.0 if one * other < 0 and rng.random() < 0.3 else one + (other - one) * rng.uniform(0.05, 0.5) ** 2
-        return Split(Below(terms, limit), yes, no)
+        if one * other < 0 and rng.random() < 0.3:
+            return Below(terms, 0.0)
+        return Below(terms, one + (other - one) * rng.uniform(0.05, 0.5) ** 2)
 
     def _spread(self, test: Below, seen: _Seen) -> float:
+        """Estimates the standard deviation of a test's sum."""
         return sum((weight * self._std(column, seen)) ** 2 for column, weight in test.terms) ** 0.5
 
-    def _std(self, column: int, seen: _Seen) -> float:
-        return max(seen.std[column], self._everywhere.std[column] / 30) or 1.0
-
-    def _nudged(self, test: Test, seen: _Seen, step: float) -> Test:
+    def _nudged_test(self, test: Test, seen: _Seen, step: float) -> Test:
         rng = self.rng
         if isinstance(test, Below):
             size = step * self._spread(test, seen)
             rest, shift = self._nudged_terms(test.terms[1:], seen, size)
             return Below((test.terms[0], *rest), _bounded(test.limit + shift + rng.gauss(0, size)))
-        if not (values := self.grammar.columns[test.column].values):
+        values = self.grammar.columns[test.column].values
+        if not values:
             return test
+        moved = rng.randrange(2)
+        direction = rng.choice([-1, 1])
+        distance = 1 + int(abs(rng.gauss(0, step * seen.std[test.column])))
         ends = [test.low, test.high]
-        ends[rng.randrange(2)] += rng.choice([-1, 1]) * (1 + int(abs(rng.gauss(0, step * seen.std[test.column]))))
-        return Among(test.column, *sorted(min(max(end, values[0]), values[-1]) for end in ends))
+        ends[moved] += direction * distance
+        low, high = sorted(min(max(end, values[0]), values[-1]) for end in ends)
+        return Among(test.column, low, high)
 
-    def _nudged_terms(self, terms: Terms, seen: _Seen, size: float) -> tuple[Terms, float]:
-        """The new terms, and how far they move the mean of the sum."""
-        new = tuple((c, _bounded(weight + self.rng.gauss(0, size / self._std(c, seen)))) for c, weight in terms)
-        return new, _mean(new, seen) - _mean(terms, seen)
-
-    def _other_terms(self, terms: Terms, seen: _Seen, most: int, size: float) -> tuple[Terms, float]:
-        """One feature dropped, added or swapped."""
-        new, unused = list(terms), [column for column in seen.numbers if column not in dict(terms)]
-        adds = unused and (not terms or self.rng.random() < 0.75)
-        if terms and (len(terms) == most or not adds):
-            new.pop(self.rng.randrange(len(new)))
-        if adds:
-            column = self.rng.choice(unused)
-            new.append((column, _bounded(self.rng.gauss(0, size / 2) / self._std(column, seen))))
-        return tuple(new), _mean(tuple(new), seen) - _mean(terms, seen)
-
-    def _nudged_all(self, node: Node, step: float, own: dict[Path, Place], path: Path = ()) -> Node:
-        seen = self._at(own[path])
+    def _nudged_subtree(self, node: Node, path: Path, reached: dict[Path, Reached], step: float) -> Node:
+        """Nudges every threshold and continuous leaf under `node`, which is at `path`."""
+        seen = self._seen_at(reached[path])
         if isinstance(node, Leaf):
             return self._nudged_leaf(node, seen, step)
-        test = self._nudged(node.test, seen, step) if isinstance(node.test, Below) else node.test
-        yes, no = (
-            self._nudged_all(x, step, own, (*path, answer)) for x, answer in ((node.yes, True), (node.no, False))
-        )
+        test = self._nudged_test(node.test, seen, step) if isinstance(node.test, Below) else node.test
+        yes = self._nudged_subtree(node.yes, (*path, True), reached, step)
+        no = self._nudged_subtree(node.no, (*path, False), reached, step)
         return Split(test, yes, no)
 
-    def _leaf(self, seen: _Seen) -> Leaf:
-        rng, space = self.rng, self.grammar.action
-        if isinstance(space, Choices):
-            if self.grammar.masked:
-                return Leaf(tuple(float(rank) for size in space.sizes for rank in rng.sample(range(size), size)))
-            pairs = zip(space.starts, space.sizes, strict=True)
-            return Leaf(tuple(float(start + rng.randrange(size)) for start, size in pairs))
-        values, slopes = [], []
-        for centre, half_width, _, _ in self._scaling:
-            columns = rng.sample(seen.numbers, rng.randint(0, min(self.grammar.leaf_terms, len(seen.numbers))))
-            slopes.append(tuple((c, _bounded(rng.gauss(0, 2 * half_width) / self._std(c, seen))) for c in columns))
-            offset = rng.gauss(0, half_width) * (not columns or rng.random() < 0.5)
-            values.append(centre + offset - _mean(slopes[-1], seen) * rng.randrange(2))
-        return self._continuous(values, slopes, None)
+    # Sums, which are in tests and in linear leaves. Each method gives new terms, and how far they move the mean.
+
+    def _nudged_terms(self, terms: Terms, seen: _Seen, size: float) -> tuple[Terms, float]:
+        new = tuple(
+            (column, _bounded(weight + self.rng.gauss(0, size / self._std(column, seen)))) for column, weight in terms
+        )
+        return new, seen.mean_of(new) - seen.mean_of(terms)
+
+    def _other_terms(self, terms: Terms, seen: _Seen, most: int, size: float) -> tuple[Terms, float]:
+        """Drops, adds or swaps one column."""
+        used = dict(terms)
+        unused = [column for column in seen.varying_numbers if column not in used]
+        adds = bool(unused) and (not terms or self.rng.random() < 0.75)
+        new = terms
+        if terms and (len(terms) == most or not adds):
+            dropped = self.rng.randrange(len(terms))
+            new = terms[:dropped] + terms[dropped + 1 :]
+        if adds:
+            column = self.rng.choice(unused)
+            weight = _bounded(self.rng.gauss(0, size / 2) / self._std(column, seen))
+            new = (*new, (column, weight))
+        return new, seen.mean_of(new) - seen.mean_of(terms)
+
+    # Leaves.
+
+    def _random_leaf(self, seen: _Seen) -> Leaf:
+        rng = self.rng
+        space = self.grammar.action
+        if isinstance(space, Box):
+            return self._random_continuous_leaf(seen)
+        if self.grammar.masked:
+            return Leaf(tuple(float(rank) for size in space.sizes for rank in rng.sample(range(size), size)))
+        components = zip(space.starts, space.sizes, strict=True)
+        return Leaf(tuple(float(start + rng.randrange(size)) for start, size in components))
+
+    def _random_continuous_leaf(self, seen: _Seen) -> Leaf:
+        rng = self.rng
+        values = []
+        slopes = []
+        for scaling in self._scalings:
+            count = rng.randint(0, min(self.grammar.leaf_terms, len(seen.varying_numbers)))
+            terms = tuple(
+                (column, _bounded(rng.gauss(0, 2 * scaling.half_width) / self._std(column, seen)))
+                for column in rng.sample(seen.varying_numbers, count)
+            )
+            value = scaling.centre
+            offset = rng.gauss(0, scaling.half_width)
+            if not terms or rng.random() < 0.5:
+                value += offset
+            is_centred_on_the_observations = rng.randrange(2) == 1
+            if is_centred_on_the_observations:
+                value -= seen.mean_of(terms)
+            values.append(value)
+            slopes.append(terms)
+        return self._continuous_leaf(values, slopes, share=None)
 
     def _changed_leaf(self, leaf: Leaf, seen: _Seen, step: float) -> Leaf:
-        rng, space = self.rng, self.grammar.action
+        space = self.grammar.action
         if isinstance(space, Choices):
-            values, component = list(leaf.values), rng.randrange(len(space.sizes))
-            if self.grammar.masked:
-                one, other = (sum(space.sizes[:component]) + rng.randrange(space.sizes[component]) for _ in range(2))
-                values[one], values[other] = values[other], values[one]
-            else:
-                values[component] = self._leaf(seen).values[component]
-            return Leaf(tuple(values))
-        if not self.grammar.leaf_terms or rng.random() < 0.65:
+            return self._changed_discrete_leaf(leaf, space, seen)
+        if not self.grammar.leaf_terms or self.rng.random() < 0.65:
             return self._nudged_leaf(leaf, seen, step)
-        values, slopes, index = list(leaf.values), self._slopes(leaf), rng.randrange(len(leaf.values))
-        slopes[index], shift = self._other_terms(slopes[index], seen, self.grammar.leaf_terms, self._scaling[index][1])
+        values = list(leaf.values)
+        slopes = _slopes_of(leaf)
+        index = self.rng.randrange(len(values))
+        half_width = self._scalings[index].half_width
+        slopes[index], shift = self._other_terms(slopes[index], seen, most=self.grammar.leaf_terms, size=half_width)
         values[index] -= shift
-        return self._continuous(values, slopes, leaf.share)
+        return self._continuous_leaf(values, slopes, leaf.share)
+
+    def _changed_discrete_leaf(self, leaf: Leaf, space: Choices, seen: _Seen) -> Leaf:
+        """Redraws one component of the action or, under masks, swaps the ranks of two of its choices."""
+        values = list(leaf.values)
+        component = self.rng.randrange(len(space.sizes))
+        if self.grammar.masked:
+            first = sum(space.sizes[:component])
+            one = first + self.rng.randrange(space.sizes[component])
+            other = first + self.rng.randrange(space.sizes[component])
+            values[one], values[other] = values[other], values[one]
+        else:
+            values[component] = self._random_leaf(seen).values[component]
+        return Leaf(tuple(values))
 
     def _nudged_leaf(self, leaf: Leaf, seen: _Seen, step: float) -> Leaf:
         if isinstance(self.grammar.action, Choices):
             return leaf
-        values, slopes = list(leaf.values), self._slopes(leaf)
-        for index, (_, half_width, _, _) in enumerate(self._scaling):
-            size = step * max(half_width, sum(abs(slope) * self._std(c, seen) for c, slope in slopes[index]) / 2)
+        values = list(leaf.values)
+        slopes = _slopes_of(leaf)
+        for index, scaling in enumerate(self._scalings):
+            swing = sum(abs(slope) * self._std(column, seen) for column, slope in slopes[index])
+            size = step * max(scaling.half_width, swing / 2)
             slopes[index], shift = self._nudged_terms(slopes[index], seen, size)
             values[index] += self.rng.gauss(0, size) - shift
-        return self._continuous(values, slopes, leaf.share)
+        return self._continuous_leaf(values, slopes, leaf.share)
 
-    def _continuous(self, values: list[float], slopes: list[Terms], share: float | None) -> Leaf:
-        rows = zip(values, slopes, self._scaling, strict=True)
-        kept = tuple(_bounded(value) if terms else min(max(value, low), high) for value, terms, (*_, low, high) in rows)
-        return Leaf(kept, tuple(slopes) if any(slopes) else (), share)
-
-    def _slopes(self, leaf: Leaf) -> list[Terms]:
-        return list(leaf.slopes) or [()] * len(leaf.values)
+    def _continuous_leaf(self, values: list[float], slopes: list[Terms], share: float | None) -> Leaf:
+        """A constant stays within the action's bounds. The intercept of a sum need not."""
+        limited = [
+            _bounded(value) if terms else min(max(value, scaling.low), scaling.high)
+            for value, terms, scaling in zip(values, slopes, self._scalings, strict=True)
+        ]
+        return Leaf.of(limited, slopes, share)
 
     @functools.cached_property
-    def _scaling(self) -> list[list[float]]:
+    def _scalings(self) -> list[_Scaling]:
         assert isinstance(self.grammar.action, Box)
-        return self.grammar.action.scaling().T.tolist()
+        return [_Scaling._make(dimension) for dimension in self.grammar.action.scaling().T.tolist()]
 
 
-def blended(trees: Sequence[Node], continuous: bool) -> Node:
-    """The first tree, with each constant averaged over those trees that have the same node in its place.
-
-    A mean of good trees keeps what they share, and loses much of the noise that chose each.
-    """
-    first = trees[0]
-    if isinstance(first, Leaf):
-        form = [_columns(terms) for terms in first.slopes]
-        alike = [x for x in trees if isinstance(x, Leaf) and [_columns(terms) for terms in x.slopes] == form]
-        values = tuple(map(fmean, zip(*(leaf.values for leaf in alike), strict=True)))
-        slopes = tuple(map(_mean_terms, zip(*(leaf.slopes for leaf in alike), strict=True)))
-        return Leaf(values, slopes, first.share) if continuous else first
-    test = first.test
-    splits = [x for x in trees if isinstance(x, Split) and _columns(x.test.terms) == _columns(test.terms)]
-    if isinstance(test, Below):
-        tests = [split.test for split in splits if isinstance(split.test, Below)]
-        test = Below(_mean_terms([each.terms for each in tests]), fmean(each.limit for each in tests))
-    return Split(test, blended([x.yes for x in splits], continuous), blended([x.no for x in splits], continuous))
-
-
-def _columns(terms: Terms) -> list[int]:
-    return [column for column, _ in terms]
-
-
-def _mean_terms(alike: Sequence[Terms]) -> Terms:
-    return tuple((pairs[0][0], fmean(weight for _, weight in pairs)) for pairs in zip(*alike, strict=True))
-
-
-def _mean(terms: Terms, seen: _Seen) -> float:
-    return sum(weight * seen.mean[column] for column, weight in terms)
+def _slopes_of(leaf: Leaf) -> list[Terms]:
+    """Gives the terms of each output, which are empty in a constant leaf."""
+    return list(leaf.slopes) if leaf.slopes else [()] * len(leaf.values)
 
 
 def _bounded(value: float) -> float:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, Rows, answers, summed, tidied
+from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, tidied
 from jaxdaw.core.spaces import Box
+from jaxdaw.networks.trees.interpreter import Rows, answers, summed
 from jaxdaw.networks.trees.plain import Below, Leaf, Node, Split, Terms
 
 SLACKS = (0.4, 0.12, 0.03, 0.002)
@@ -15,54 +16,76 @@ SLACKS = (0.4, 0.12, 0.03, 0.002)
 
 
 def rounded(root: Node, grammar: Grammar, x: Rows, slack: float) -> Node:
-    """`x` are observations like those that the tree meets."""
+    """Rounds every constant of a tree. `x` holds observations like those that the tree meets."""
 
     def visit(node: Node, reaching: Rows) -> Node:
         seen = reaching if len(reaching) >= FEW_ROWS else x
         if isinstance(node, Leaf):
-            return _leaf(node, grammar.action, seen, slack) if isinstance(grammar.action, Box) else node
-        test, yes = node.test, answers(node.test, reaching)
-        if isinstance(test, Below):
-            before = summed(test.terms, seen)
-            terms = (test.terms[0], *_terms(test.terms[1:], seen, slack * before.std()))
-            after = summed(terms, seen)
-            test = Below(terms, _limit(test.limit + float(np.mean(after - before)), after, slack))
+            return _rounded_leaf(node, grammar.action, seen, slack) if isinstance(grammar.action, Box) else node
+        test = _rounded_test(node.test, seen, slack) if isinstance(node.test, Below) else node.test
+        yes = answers(node.test, reaching)
         return Split(test, visit(node.yes, reaching[yes]), visit(node.no, reaching[~yes]))
 
     return tidied(visit(root, x), unvisited=False)
 
 
-def roundings(value: float) -> Iterator[float]:
-    """Zero, then `value` to one digit, to two, and so on, until float32 can tell no difference."""
+def _roundings(value: float) -> Iterator[float]:
+    """Yields zero, then `value` to one digit, to two, and so on, until float32 can tell no difference."""
     yield 0.0
-    yield from (float(f"{value:.{digits}g}") for digits in range(1, 10))
+    for digits in range(1, 10):
+        yield float(f"{value:.{digits}g}")
 
 
-def _within(value: float, distance: float) -> float:
-    return next((short for short in roundings(value) if abs(short - value) <= distance), value)
+def _roundest_within(value: float, distance: float) -> float:
+    for short in _roundings(value):
+        if abs(short - value) <= distance:
+            return short
+    return value
 
 
-def _terms(terms: Terms, x: Rows, distance: float) -> Terms:
-    """A weight that may be zero takes its term away."""
-    short = [(column, _within(weight, distance / (x[:, column].std() or math.inf))) for column, weight in terms]
-    return tuple((column, weight) for column, weight in short if weight)
+def _rounded_test(test: Below, x: Rows, slack: float) -> Below:
+    before = summed(test.terms, x)
+    terms = (test.terms[0], *_rounded_terms(test.terms[1:], x, slack * before.std()))
+    after = summed(terms, x)
+    shift = float(np.mean(after - before))
+    return Below(terms, _rounded_limit(test.limit + shift, after, slack))
 
 
-def _limit(limit: float, totals: Float[np.ndarray, " rows"], slack: float) -> float:
-    """It may also move freely within a gap, as between a flag's two values."""
-    for short in roundings(limit):
-        flipped = np.mean((totals < short) != (totals < limit))
-        in_gap = not flipped and totals.min() < short < totals.max() and len(set(totals)) * FEW_ROWS < len(totals)
-        if in_gap or (flipped <= slack / 2 and abs(short - limit) <= slack * (totals.std() or abs(limit))):
+def _rounded_terms(terms: Terms, x: Rows, distance: float) -> Terms:
+    """Each weight may move the sum by about `distance`. A weight that may be zero takes its term away."""
+    kept = []
+    for column, weight in terms:
+        std = x[:, column].std()
+        # Nothing shows how much a constant column matters, so its weight stays exact.
+        short = _roundest_within(weight, distance / (std if std else math.inf))
+        if short:
+            kept.append((column, short))
+    return tuple(kept)
+
+
+def _rounded_limit(limit: float, totals: Float[np.ndarray, " rows"], slack: float) -> float:
+    """A limit may move by the slack, or freely within a gap, as between a flag's two values."""
+    std = totals.std()
+    scale = std if std else abs(limit)
+    has_few_values = len(set(totals)) * FEW_ROWS < len(totals)
+    for short in _roundings(limit):
+        flipped_share = np.mean((totals < short) != (totals < limit))
+        is_in_gap = has_few_values and flipped_share == 0 and totals.min() < short < totals.max()
+        is_near = flipped_share <= slack / 2 and abs(short - limit) <= slack * scale
+        if is_in_gap or is_near:
             return short
     return limit
 
 
-def _leaf(leaf: Leaf, space: Box, x: Rows, slack: float) -> Leaf:
-    values, slopes = [], []
+def _rounded_leaf(leaf: Leaf, space: Box, x: Rows, slack: float) -> Leaf:
+    values = []
+    slopes = []
     for index, (_, half_width, low, high) in enumerate(space.scaling().T.tolist()):
-        terms, distance = leaf.slopes[index] if leaf.slopes else (), slack * half_width / 2
-        slopes.append(short := _terms(terms, x, distance))
-        value = _within(leaf.values[index] + float(np.mean(summed(terms, x) - summed(short, x))), distance)
-        values.append(value if short else min(max(value, low), high))
-    return Leaf(tuple(values), tuple(slopes) if any(slopes) else (), leaf.share)
+        distance = slack * half_width / 2
+        terms = leaf.slopes[index] if leaf.slopes else ()
+        short_terms = _rounded_terms(terms, x, distance)
+        shift = float(np.mean(summed(terms, x) - summed(short_terms, x)))
+        value = _roundest_within(leaf.values[index] + shift, distance)
+        values.append(value if short_terms else min(max(value, low), high))
+        slopes.append(short_terms)
+    return Leaf.of(values, slopes, leaf.share)

@@ -1,4 +1,8 @@
-"""What each part of the budget is for. A stage is `stage_ticks` ticks, after which the host looks at the results."""
+"""The schedule says what each part of a tree search's budget is for.
+
+The budget is cut into stages of `stage_ticks` ticks, and the host looks at the results after each. First come the
+stages in which PPO trains a teacher, if it does. Then come the initial stages, and then one search or more.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,59 +14,73 @@ from jaxdaw.agents.common.pace import Pace
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.settings.tree_search import TreeSearch
 
-# Observations are recorded from this many copies.
-_WATCHED = 8
+_MOST_RECORDED_ENVS = 8
 # Steps past the horizon go to further searches, each this many times shorter than the first.
-_REPEATS = 4
+_SHORTENING = 4
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """It is also the agent's `Pace`: only a teacher learns inside the compiled program."""
+    """The schedule is also the agent's `Pace`, since only a teacher learns inside the compiled program."""
 
     settings: TreeSearch
     teacher: Pace | None
-    """Of the PPO that the run trains, if it does."""
+    """The pace of the PPO that the run trains, if it does."""
     imitates: bool
+    """Whether there is a teacher, be it trained or given."""
     warmup_ticks = 0
 
     @property
-    def watched(self) -> int:
-        return min(self.settings.envs, _WATCHED)
+    def recorded_envs(self) -> int:
+        """How many copies of the environment have their observations recorded."""
+        return min(self.settings.envs, _MOST_RECORDED_ENVS)
+
+    @property
+    def stage_rows(self) -> int:
+        """How many observations are recorded in a stage."""
+        return self.settings.stage_ticks * self.recorded_envs
 
     @property
     def round_stages(self) -> int:
-        settings = self.settings
-        return ticks_in(settings.samples, settings.rounds * settings.stage_ticks * self.watched) if self.imitates else 1
+        """The stages in a round of imitation."""
+        if not self.imitates:
+            return 1
+        return ticks_in(self.settings.samples, self.settings.rounds * self.stage_rows)
 
     @property
-    def opening_stages(self) -> int:
-        """They imitate a teacher. Without one, a stage of random play finds the scale of each feature."""
-        return self.round_stages * (self.settings.rounds if self.imitates else 1)
+    def initial_stages(self) -> int:
+        """The stages that imitate a teacher. Without one, a stage of random play finds the scale of each feature."""
+        if not self.imitates:
+            return 1
+        return self.round_stages * self.settings.rounds
+
+    def stages(self, ticks: Any) -> Any:
+        """Counts the fewest stages that hold `ticks`."""
+        return ticks_in(ticks, self.settings.stage_ticks)
 
     def teacher_clock(self, clock: Clock) -> Clock:
         return clock._replace(horizon=clock.ticks_of(self.settings.teacher_share) + 1)
 
     def teacher_end(self, clock: Clock) -> Any:
-        if self.teacher is None:
-            return 0
-        teaching = self.teacher_clock(clock)
-        return self.teacher.budget(teaching._replace(tick=teaching.horizon))[0]
+        """Gives the tick at which the teacher stops training."""
+        ticks, _ = self._teacher_budget(clock)
+        return ticks
 
-    def opening(self, clock: Clock) -> Any:
-        """The stages that pass before the opening."""
+    def teacher_stages(self, clock: Clock) -> Any:
         return self.stages(self.teacher_end(clock))
 
-    def search(self, clock: Clock, stage: int) -> range:
-        """The stages of the search that `stage` is in, or that it comes before."""
-        start = int(self.opening(clock)) + self.opening_stages
-        end = max(self.stages(clock.horizon), start + 1)
-        length = ticks_in(end, _REPEATS)
-        later = end + (stage - end) // length * length
-        return range(start, end) if stage < end else range(later, later + length)
+    def stages_since_teaching(self, clock: Clock) -> int:
+        return self.stages(clock.tick) - int(self.teacher_stages(clock))
 
-    def stages(self, ticks: Any) -> Any:
-        return ticks_in(ticks, self.settings.stage_ticks)
+    def search_stages(self, clock: Clock, stage: int) -> range:
+        """Gives the stages of the search that `stage` is in, or that it comes before."""
+        start = int(self.teacher_stages(clock)) + self.initial_stages
+        end = max(self.stages(clock.horizon), start + 1)
+        if stage < end:
+            return range(start, end)
+        length = ticks_in(end, _SHORTENING)
+        later_start = end + (stage - end) // length * length
+        return range(later_start, later_start + length)
 
     def learns_at(self, clock: Clock) -> Bool[Array, ""]:
         if self.teacher is None:
@@ -73,6 +91,13 @@ class Schedule:
         return False
 
     def budget(self, clock: Clock) -> tuple[int, int]:
-        stages, taught = self.stages(clock.tick), self.teacher_clock(clock) if self.teacher else clock
-        updates = self.teacher.budget(taught._replace(tick=taught.horizon))[1] if self.teacher else 0
-        return stages * self.settings.stage_ticks, int(updates) + stages
+        """A stage holds at most one generation, which counts as an update."""
+        stages = self.stages(clock.tick)
+        _, teacher_updates = self._teacher_budget(clock)
+        return stages * self.settings.stage_ticks, int(teacher_updates) + stages
+
+    def _teacher_budget(self, clock: Clock) -> tuple[Any, Any]:
+        if self.teacher is None:
+            return 0, 0
+        teaching = self.teacher_clock(clock)
+        return self.teacher.budget(teaching._replace(tick=teaching.horizon))

@@ -1,323 +1,406 @@
-"""Decides at the end of each stage which trees play next. It runs on the host.
+"""The search decides, on the host and at the end of each stage, which trees play next.
 
-After the opening, a search is a series of seasons. In each, the islands evolve under a limit on nodes, and their best
-meet the champion of that size in a final. The first seasons have the full limit, and each later one a smaller.
-A review then rounds every champion, and plays the rounded trees on new starts to choose among them.
+It goes through these phases, and each is a race among its candidates.
+
+| Phase        | The candidates                                    | Next                                            |
+|--------------|---------------------------------------------------|-------------------------------------------------|
+| INITIALISING | The latest imitation of a teacher, if any         | SELECTING among all imitations, or EVOLVING     |
+| EVOLVING     | A generation of every island                      | Another generation, and in the end SELECTING    |
+| SELECTING    | The islands' best, and the elite of this size     | EVOLVING in another epoch, or ROUNDING          |
+| ROUNDING     | Every elite, rounded in several degrees           | CONFIRMING                                      |
+| CONFIRMING   | Each elite's chosen rounding, on new starts       | FINISHED                                        |
+| FINISHED     | None                                              | EVOLVING, if the run is extended                |
+
+An epoch is a spell of evolving and then selecting under one limit on nodes, and its winner becomes the elite of that
+size. The first epochs have the full limit, and each later one a smaller. Rounding and confirming are the validation.
 """
 
 import random
 from collections.abc import Sequence
-from enum import IntEnum
-from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxdaw.agents.tree_search.breeding import Breeder
-from jaxdaw.agents.tree_search.grammar import Grammar, Rows, share_of, tidied
+from jaxdaw.agents.tree_search.grammar import Grammar, tidied
 from jaxdaw.agents.tree_search.imitation import Imitator
 from jaxdaw.agents.tree_search.race import Race
+from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.rounding import SLACKS, rounded
 from jaxdaw.agents.tree_search.schedule import Schedule
-from jaxdaw.agents.tree_search.track import STARTS, Track
+from jaxdaw.agents.tree_search.selection import Scored, best_of_each_size, roundest_of_each_group
+from jaxdaw.agents.tree_search.state import SAMPLE_ROWS, Phase, SearchState, finalists_per_island
 from jaxdaw.core.clock import Clock
-from jaxdaw.networks.trees.plain import Leaf, Node, walk
-from jaxdaw.networks.trees.sparse import SparseTrees, size_of
-from jaxdaw.settings.tree_search import TreeSearch
+from jaxdaw.networks.trees.interpreter import Rows
+from jaxdaw.networks.trees.plain import Node, size_of
 
-SAMPLE_ROWS = 512
-_FULL_SEASONS = 5
-# Shares of a search, of a season, and of the review.
-_REVIEW, _FINAL, _ROUNDING = 0.15, 0.2, 0.6
-
-
-class Phase(IntEnum):
-    OPENING = 0
-    EVOLVING = 1
-    FINAL = 2
-    ROUNDING = 3
-    CONFIRMING = 4
-    RESTING = 5
-
-
-class SearchState(NamedTuple):
-    salt: UInt32[Array, ""]
-    phase: Int[Array, ""]
-    until: Int[Array, "2"]
-    """The stages at which the phase ends, and the season."""
-    season: Int[Array, ""]
-    size: Int[Array, ""]
-    """The limit on nodes, as a place in the settings' `sizes`."""
-    generations: Int[Array, ""]
-    reviews: Int[Array, ""]
-    race: Race
-    champions: SparseTrees
-    """For each limit, if it is `crowned`."""
-    crowned: Bool[Array, " sizes"]
-    kept: SparseTrees
-    """The policies: one for each size, and then the main one."""
-    leader: Float[Array, ""]
-    """The best mean return in the latest generation."""
-    sample: Float[Array, "rows columns"]
-    """Observations from the latest final at the full size."""
-    lessons: tuple[Float[Array, "samples columns"], Float[Array, "samples outputs"]] | None
-
-
-def track_size(settings: TreeSearch) -> int:
-    finalists = settings.islands * _finalists(settings) + 1
-    return max(settings.islands * settings.population, finalists, len(SLACKS) * len(settings.sizes), settings.rounds)
-
-
-def _finalists(settings: TreeSearch) -> int:
-    """From each island."""
-    return min(max(3, 10 // settings.islands), settings.population)
+_FULL_SIZE_EPOCHS = 5
+# The most of a search that validation takes.
+_VALIDATION_SHARE = 0.15
+# The share of an epoch that selecting takes.
+_SELECTING_SHARE = 0.2
+# The share of validation that rounding takes.
+_ROUNDING_SHARE = 0.6
+# A branch that none of this many episodes took is not worth reading.
+_EPISODES_TO_PRUNE = 32
 
 
 class Search:
-    """One stage's end. `step` gives the new state and track."""
+    """The search at the end of one stage. It is built from the stored state, and `step` gives the state to store."""
 
     def __init__(
-        self, state: SearchState, track: Track, schedule: Schedule, grammar: Grammar, clock: Clock, recent: Rows
+        self, state: SearchState, rollouts: Rollouts, schedule: Schedule, grammar: Grammar, clock: Clock, recent: Rows
     ) -> None:
-        self.state: Any = state
-        self.track, self.schedule, self.grammar, self.clock = track, schedule, grammar, clock
-        self.settings, self.sizes = schedule.settings, schedule.settings.sizes
-        self.now, self.rng = schedule.stages(clock.tick), np.random.default_rng([int(state.salt), clock.tick])
+        self.schedule = schedule
+        self.settings = schedule.settings
+        self.sizes = schedule.settings.sizes
+        self.grammar = grammar
+        self.clock = clock
+        self.stage: int = schedule.stages(clock.tick)
+        self.search_stages = schedule.search_stages(clock, self.stage)
+        self.rng = np.random.default_rng([int(state.seed), clock.tick])
         self.x = recent[self.rng.integers(len(recent), size=SAMPLE_ROWS)].astype(float)
 
-    def step(self) -> tuple[SearchState, Track]:
-        state = self.state
+        self.stored = state
+        # These are the fields of the stored state that a step may change. `SearchState` says what they hold.
+        self.phase = Phase(int(state.phase))
+        self.phase_end = int(state.deadlines[0])
+        self.next_phase_end = int(state.deadlines[1])
+        self.epoch = int(state.epoch)
+        self.size_index = int(state.size_index)
+        self.generations = int(state.generations)
+        self.finished_searches = int(state.finished_searches)
+        self.elites = state.elites
+        self.has_elite = np.array(state.has_elite)
+        self.policies = state.policies
+        self.leader_return = float(state.leader_return)
+        self.sample = np.asarray(state.sample, float)
+
+        self.rollouts = rollouts
         self._score(state.race)
-        phases = self._open, self._evolve, self._race_final, self._race_roundings, self._confirm, lambda: None
-        if state.phase != Phase.OPENING and self.schedule.search(self.clock, self.now).start == self.now:
-            self._close()
-            self._set(season=0, size=len(self.sizes) - 1)
-            self._start_season([[self.state.champions.root(-1)]])
-        else:
-            phases[int(state.phase)]()
-        racing = self.state.race.racing & (self.state.phase != Phase.OPENING)
-        return self.state, self.track.queueing(racing)
+
+    def step(self) -> tuple[SearchState, Rollouts]:
+        """Acts on the stage's results, and queues the episodes of the next stage."""
+        if self.phase == Phase.INITIALISING:
+            self._initialise()
+        elif self.stage == self.search_stages.start:
+            self._start_another_search()
+        elif self.phase == Phase.EVOLVING:
+            self._evolve()
+        elif self.phase == Phase.SELECTING:
+            self._select()
+        elif self.phase == Phase.ROUNDING:
+            self._compare_roundings()
+        elif self.phase == Phase.CONFIRMING:
+            self._confirm()
+        # With nothing queued, every copy plays the first tree, which imitation needs.
+        racing = np.zeros_like(self.race.racing) if self.phase == Phase.INITIALISING else self.race.racing
+        return self._state(), self.rollouts.queueing(racing)
+
+    def _state(self) -> SearchState:
+        """Each array keeps its type, so that the program is not compiled again."""
+        return self.stored._replace(
+            phase=np.int32(self.phase),
+            deadlines=np.array([self.phase_end, self.next_phase_end], np.int32),
+            epoch=np.int32(self.epoch),
+            size_index=np.int32(self.size_index),
+            generations=np.int32(self.generations),
+            finished_searches=np.int32(self.finished_searches),
+            race=self.race,
+            elites=self.elites,
+            has_elite=self.has_elite,
+            policies=self.policies,
+            leader_return=np.float32(self.leader_return),
+            sample=self.sample.astype(np.float32),
+        )
+
+    # Races.
+
+    def _start_race(
+        self, phase: Phase, trees: Sequence[Node], groups: Sequence[int], replayed_seeds: Sequence[int] = ()
+    ) -> None:
+        """The trees get new starts. Every other one of the first starts is taken from `replayed_seeds`."""
+        seeds = self.rng.integers(2**32, size=STARTS, dtype=np.uint32)
+        seeds[: 2 * len(replayed_seeds) : 2] = replayed_seeds
+        self.rollouts = self.rollouts.with_candidates(trees, seeds)
+        self.race = self.race.restarted(groups)
+        self.phase = phase
 
     def _score(self, race: Race) -> None:
-        self.results = self.track.results(race.racing)
-        self._set(race=race.scored(self.results))
+        self.results = self.rollouts.results(race.racing)
+        self.race = race.scored(self.results)
 
     def _has_played(self, episodes: int) -> bool:
+        """Whether every candidate that is still racing has played so many episodes, or else all the starts."""
         return self.results.shape[1] >= min(episodes, STARTS)
 
-    # The opening.
+    def _trees(self, candidates: Sequence[int]) -> list[Node]:
+        return [self.rollouts.trees.root(candidate) for candidate in candidates]
 
-    def _open(self) -> None:
-        done, rounds = self.now - int(self.schedule.opening(self.clock)), self.settings.rounds
-        if not self.schedule.imitates:
-            self._set(sample=self.x)
-            self._start_season([[self.state.kept.root(-1)]] if self.state.crowned[-1] else [])
-        elif done % self.schedule.round_stages == 0:
-            earlier = self._roots(range(done // self.schedule.round_stages - 1))
-            students = [self._student(self.sizes[-1], done), *earlier]
-            self._show(students[0])
-            if len(students) < rounds:
-                self._enter(Phase.OPENING, students, [0] * len(students))
-            else:
-                self._set(season=-1, until=[self.now + len(self.schedule.search(self.clock, self.now)) // 40] * 2)
-                self._enter_final(students, [0] * rounds)
+    def _tidied_tree(self, candidate: int) -> Node:
+        return tidied(self.rollouts.trees.root(candidate), unvisited=self._has_played(_EPISODES_TO_PRUNE))
 
-    def _student(self, max_nodes: int, stages: int | None = None) -> Node:
-        rows = None if stages is None else stages * self.settings.stage_ticks * self.schedule.watched
-        x, labels = (np.asarray(array[:rows], float) for array in self.state.lessons)
+    # Initialising.
+
+    def _initialise(self) -> None:
+        if self.schedule.imitates:
+            self._imitate()
+            return
+        self.sample = self.x
+        # Only a run that fine-tunes has an elite yet.
+        self._start_epoch([[self.policies.root(-1)]] if self.has_elite[-1] else [])
+
+    def _imitate(self) -> None:
+        """At the end of each round, a new imitation plays. After the last round, all of them are compared."""
+        stages = self.schedule.stages_since_teaching(self.clock)
+        rounds, stages_into_round = divmod(stages, self.schedule.round_stages)
+        if stages_into_round:
+            return
+        newest = self._imitation(self.sizes[-1], rows=stages * self.schedule.stage_rows)
+        imitations = [newest, *self._trees(range(rounds - 1))]
+        groups = [0] * len(imitations)
+        self._show_until_there_is_an_elite(newest)
+        if rounds < self.settings.rounds:
+            self._start_race(Phase.INITIALISING, imitations, groups)
+        else:
+            self.epoch = -1
+            self._start_selecting(imitations, groups, end=self.stage + len(self.search_stages) // 40)
+
+    def _imitation(self, max_nodes: int, rows: int | None = None) -> Node:
+        """Fits a tree to the first `rows` that the teacher labelled, or to all."""
+        labelled = self.stored.labelled
+        assert labelled is not None
+        x = np.asarray(labelled.x[:rows], float)
+        labels = np.asarray(labelled.labels[:rows], float)
         return Imitator(self.grammar, x, labels, self.rng).fitted(max_nodes)
 
-    # Seasons.
+    # Evolving.
 
-    def _start_season(self, parents: list[list[Node]]) -> None:
-        """`parents` has an entry for each island that does not start afresh."""
-        settings, state, search = self.settings, self.state, self.schedule.search(self.clock, self.now)
-        review = search.stop - self._review_stages(search)
-        if state.size == len(self.sizes) - 1:
-            full_end = review - (review - search.start) * settings.shrink_share * bool(state.size)
-            length = (full_end - self.now) / (_FULL_SEASONS - state.season)
-        else:
-            length = (review - self.now) / (state.size + 1) * (1.5 if state.size else 1)
-        end = self.now + max(2, round(length))
-        if end > review and state.crowned.any():
-            self._start_review()
-        else:
-            self._set(until=[end - max(1, int(_FINAL * length)), end])
-            self._breed(parents + [[]] * (settings.islands - len(parents)))
+    @property
+    def _is_full_size(self) -> bool:
+        return self.size_index == len(self.sizes) - 1
 
-    def _breed(self, parents: Sequence[Sequence[Node]]) -> None:
-        breeder = Breeder(self.grammar, self.x, self.sizes[self.state.size], random.Random(self.rng.bytes(8)))
-        size = self.settings.population
-        trees = [tree for own in parents for tree in breeder.generation(own, size)]
-        self._enter(Phase.EVOLVING, trees, [place // size for place in range(len(trees))], self._hard_starts())
+    def _start_another_search(self) -> None:
+        self._finish()
+        self.epoch = 0
+        self.size_index = len(self.sizes) - 1
+        self._start_epoch([[self.elites.root(-1)]])
 
-    def _hard_starts(self) -> Sequence[int]:
-        """A rare failure would otherwise be in few races, and the tree that mends it would gain nothing by it."""
-        if not (self.results.size and self.state.race.racing.any()):
+    def _start_epoch(self, parents: list[list[Node]]) -> None:
+        """`parents` has an entry for each island that does not start afresh. If time is up, validation starts."""
+        validation_start = self.search_stages.stop - self._validation_stages()
+        length = self._epoch_stages(validation_start)
+        end = self.stage + max(2, round(length))
+        if end > validation_start and self.has_elite.any():
+            self._start_rounding()
+            return
+        self.phase_end = end - max(1, int(_SELECTING_SHARE * length))
+        self.next_phase_end = end
+        fresh_islands = self.settings.islands - len(parents)
+        self._start_generation(parents + [[]] * fresh_islands)
+
+    def _epoch_stages(self, validation_start: int) -> float:
+        """Shares out the stages that are left among the epochs that are left."""
+        if self._is_full_size:
+            shrink_share = self.settings.shrink_share if len(self.sizes) > 1 else 0
+            shrinking_start = validation_start - (validation_start - self.search_stages.start) * shrink_share
+            return (shrinking_start - self.stage) / (_FULL_SIZE_EPOCHS - self.epoch)
+        even_share = (validation_start - self.stage) / (self.size_index + 1)
+        # An elite may be small enough to skip some sizes, so all but the last size get more than an even share.
+        return even_share * 1.5 if self.size_index > 0 else even_share
+
+    def _start_generation(self, parents: Sequence[Sequence[Node]]) -> None:
+        """`parents` has an entry for each island."""
+        breeder = Breeder(self.grammar, self.x, self.sizes[self.size_index], random.Random(self.rng.bytes(8)))
+        population = self.settings.population
+        trees = [tree for own_parents in parents for tree in breeder.generation(own_parents, population)]
+        islands = [candidate // population for candidate in range(len(trees))]
+        self._start_race(Phase.EVOLVING, trees, islands, replayed_seeds=self._hard_starts())
+
+    def _hard_starts(self) -> list[int]:
+        """Gives the seeds of the starts on which the leader did worst.
+
+        A rare failure would otherwise be in few races, and the tree that mends it would gain nothing by it.
+        """
+        if not self.results.size or not self.race.racing.any():
             return []
-        worst = self.results[self.state.race.ranking()[0]].argsort(kind="stable")
-        return self.track.seeds[worst[: self.settings.hard_starts]].tolist()
+        worst_first = self.results[self.race.ranking()[0]].argsort(kind="stable")
+        return self.rollouts.seeds[worst_first[: self.settings.hard_starts]].tolist()
 
     def _evolve(self) -> None:
-        settings, race = self.settings, self.state.race
-        while self._has_played(settings.episodes << race.heat.max()) and race.heat.max() + 1 < settings.heats:
-            # The survivors may already have played the next heat.
-            self._score(race.halved())
-            race = self.state.race
-        if is_run := self._has_played(settings.episodes << race.heat.max()):
-            self._set(generations=self.state.generations + 1, leader=race.score[race.ranking()[0]])
-            self._show(self.track.trees.root(race.ranking()[0]))
-        if self.now >= self.state.until[0]:
-            count, places = _finalists(settings), []
-            for island in range(settings.islands):
-                # The first places hold the last generation's best, which had a whole race.
-                proven = island * settings.population + np.arange(count // 2 + 1)
-                places += list(dict.fromkeys([*proven.tolist(), *race.ranking(island)]))[:count]
-            self._set(until=[self.state.until[1]] * 2)
-            self._enter_final(self._roots(places), race.group[places].tolist())
-        elif is_run:
-            self._breed([self._parents(island) for island in range(settings.islands)])
+        # The survivors of a cut may already have played the next heat.
+        while self._has_played_heat() and self.race.cuts + 1 < self.settings.heats:
+            self._score(self.race.halved())
+        is_generation_over = self._has_played_heat()
+        if is_generation_over:
+            leader = self.race.ranking()[0]
+            self.generations += 1
+            self.leader_return = float(self.race.score[leader])
+            self._show_until_there_is_an_elite(self.rollouts.trees.root(leader))
+        islands = range(self.settings.islands)
+        if self.stage >= self.phase_end:
+            finalists = [candidate for island in islands for candidate in self._finalists(island)]
+            self._start_selecting(self._trees(finalists), self.race.group[finalists].tolist(), end=self.next_phase_end)
+        elif is_generation_over:
+            self._start_generation([self._parents(island) for island in islands])
+
+    def _has_played_heat(self) -> bool:
+        """Each cut doubles the episodes that the survivors must play."""
+        return self._has_played(self.settings.episodes * 2**self.race.cuts)
 
     def _parents(self, island: int) -> list[Node]:
-        """None if all did alike and the island has never done better, since that gives nothing to climb."""
-        race = self.state.race
-        ranking = race.ranking(island)
-        if np.ptp(race.score[ranking]) == 0 and not self.state.crowned[self.state.size] and self.state.season == 0:
+        """Gives the island's best quarter."""
+        ranking = self.race.ranking(island)
+        all_did_alike = np.ptp(self.race.score[ranking]) == 0
+        if all_did_alike and self.epoch == 0 and not self.has_elite[self.size_index]:
+            # The island has never done better and has nothing to climb, so it starts afresh.
             return []
-        return self._roots(ranking[: max(2, len(ranking) // 4)])
+        return self._trees(ranking[: max(2, len(ranking) // 4)])
 
-    def _enter_final(self, trees: list[Node], islands: list[int]) -> None:
-        state = self.state
-        if state.crowned[state.size]:
-            trees, islands = [state.champions.root(state.size), *trees], [self.settings.islands, *islands]
-        self._enter(Phase.FINAL, trees, islands)
+    def _finalists(self, island: int) -> list[int]:
+        count = finalists_per_island(self.settings)
+        # An island's first slots hold the last generation's best, which had a whole race.
+        first_slot = island * self.settings.population
+        proven = range(first_slot, first_slot + count // 2 + 1)
+        without_repeats = dict.fromkeys([*proven, *self.race.ranking(island)])
+        return list(without_repeats)[:count]
 
-    def _race_final(self) -> None:
-        state = self.state
-        is_over = self._has_played(STARTS) or (self.now >= state.until[0] and self._has_played(1))
-        if not is_over and state.race.racing.sum() > 1:
-            self._set(race=state.race.thinned(self.results, by_group=False))
+    # Selecting.
+
+    def _start_selecting(self, trees: list[Node], islands: list[int], end: int) -> None:
+        if self.has_elite[self.size_index]:
+            # The elite comes first, so that it wins a tie. It is a group of its own.
+            trees = [self.elites.root(self.size_index), *trees]
+            islands = [self.settings.islands, *islands]
+        self.phase_end = self.next_phase_end = end
+        self._start_race(Phase.SELECTING, trees, islands)
+
+    def _select(self) -> None:
+        is_time_up = self.stage >= self.phase_end and self._has_played(1)
+        if is_time_up or self._has_played(STARTS) or self.race.racing.sum() <= 1:
+            self._end_epoch()
+        else:
+            self.race = self.race.thinned(self.results, by_group=False)
+
+    def _end_epoch(self) -> None:
+        elite = self._make_leader_the_elite()
+        if self._is_full_size:
+            self.epoch += 1
+            self.sample = self.x
+            if self.epoch < _FULL_SIZE_EPOCHS:
+                self._start_epoch(self._surviving_islands(elite))
+                return
+        smaller = [index for index, size in enumerate(self.sizes) if size < size_of(elite)]
+        if not smaller:
+            self._start_rounding()
             return
-        champion, is_full_size = self._crown(), state.size == len(self.sizes) - 1
-        if is_full_size:
-            self._set(season=state.season + 1, sample=self.x)
-        if is_full_size and self.state.season < _FULL_SEASONS:
-            self._start_season(self._going_on(champion))
-        elif smaller := [place for place, size in enumerate(self.sizes) if size < size_of(champion)]:
-            self._set(size=smaller[-1])
-            students = [self._student(self.sizes[smaller[-1]])] if self.schedule.imitates else []
-            self._start_season([[champion, *students]] * ((self.settings.islands + 1) // 2))
-        else:
-            self._start_review()
+        self.size_index = smaller[-1]
+        parents = [elite]
+        if self.schedule.imitates:
+            parents.append(self._imitation(self.sizes[self.size_index]))
+        half_of_the_islands = (self.settings.islands + 1) // 2
+        self._start_epoch([parents] * half_of_the_islands)
 
-    def _going_on(self, champion: Node) -> list[list[Node]]:
-        """The better half of the islands. The rest start afresh, but in the first and last season from `champion`."""
-        race, islands = self.state.race, self.settings.islands
+    def _surviving_islands(self, elite: Node) -> list[list[Node]]:
+        """Gives the parents of the next epoch at the full size, which are the better half of the islands.
+
+        The other islands start afresh, except in the first and the last epoch, when they start from the elite.
+        """
+        islands = self.settings.islands
+        ranking = self.race.ranking()
         if islands == 1:
-            return [[champion, *self._roots(race.ranking()[1:3])]]
-        order = [island for island in dict.fromkeys(race.group[race.ranking()].tolist()) if island < islands]
-        better = [self._roots(race.ranking(island)) for island in order[: islands // 2]]
-        return better + [[champion]] * (islands - len(better)) * (self.state.season in (0, _FULL_SEASONS - 1))
+            return [[elite, *self._trees(ranking[1:3])]]
+        best_first = [group for group in dict.fromkeys(self.race.group[ranking].tolist()) if group < islands]
+        parents = [self._trees(self.race.ranking(island)) for island in best_first[: islands // 2]]
+        if self.epoch in (0, _FULL_SIZE_EPOCHS - 1):
+            parents += [[elite]] * (islands - len(parents))
+        return parents
 
-    def _crown(self) -> Node:
-        state, winner = self.state, self.state.race.ranking()[0]
-        champion = self._as_visited(winner)
-        champions = [champion if size == state.size else state.champions.root(size) for size in range(len(self.sizes))]
-        self._set(champions=state.champions.holding(champions), crowned=state.crowned | (self._places == state.size))
-        if not state.reviews:
-            self._keep([(tree, size) for size, tree in enumerate(champions) if self.state.crowned[size]], 0)
-        return champion
+    def _make_leader_the_elite(self) -> Node:
+        elite = self._tidied_tree(self.race.ranking()[0])
+        elites = [self.elites.root(index) for index in range(len(self.sizes))]
+        elites[self.size_index] = elite
+        self.elites = self.elites.holding(elites)
+        self.has_elite[self.size_index] = True
+        if self.finished_searches == 0:
+            # Elites of different sizes have not been compared, so the larger is taken to be the better.
+            self._choose_policies([Scored(elites[index], score=index) for index in self._elite_indices()], tolerance=0)
+        return elite
 
-    # The review.
+    def _elite_indices(self) -> list[int]:
+        return np.flatnonzero(self.has_elite).tolist()
 
-    def _review_stages(self, search: range) -> int:
-        """Short episodes finish every start long before a share of the search has passed."""
-        length = self.track.trees.visits.sum() / max(np.isfinite(self.track.returns).sum(), 1) or np.inf
-        steps = (len(SLACKS) + 1) * len(self.sizes) * STARTS * length
-        return max(2, round(min(_REVIEW * len(search), 2 + steps / self.settings.envs / self.settings.stage_ticks)))
+    # Validation.
 
-    def _start_review(self) -> None:
-        state, end = self.state, self.schedule.search(self.clock, self.now).stop
-        trees: dict[Node, int] = {}
-        champions = dict.fromkeys(state.champions.root(size) for size in np.flatnonzero(state.crowned))
-        for group, champion in enumerate(champions):
+    def _validation_stages(self) -> int:
+        """Short episodes finish every start long before validation's share of the search has passed."""
+        episodes = max(np.isfinite(self.rollouts.returns).sum(), 1)
+        episode_steps = self.rollouts.trees.visits.sum() / episodes
+        if episode_steps == 0:
+            episode_steps = np.inf
+        steps = (len(SLACKS) + 1) * len(self.sizes) * STARTS * episode_steps
+        needed = 2 + steps / self.settings.envs / self.settings.stage_ticks
+        return max(2, round(min(_VALIDATION_SHARE * len(self.search_stages), needed)))
+
+    def _start_rounding(self) -> None:
+        distinct_elites = dict.fromkeys(self.elites.root(index) for index in self._elite_indices())
+        groups: dict[Node, int] = {}
+        for group, elite in enumerate(distinct_elites):
             for slack in SLACKS:
-                trees.setdefault(rounded(champion, self.grammar, state.sample.astype(float), slack), group)
-        self._set(until=[self.now + int(_ROUNDING * (end - self.now)), end])
-        self._enter(Phase.ROUNDING, list(trees), list(trees.values()))
+                groups.setdefault(rounded(elite, self.grammar, self.sample, slack), group)
+        self.next_phase_end = self.search_stages.stop
+        self.phase_end = self.stage + int(_ROUNDING_SHARE * (self.next_phase_end - self.stage))
+        self._start_race(Phase.ROUNDING, list(groups), list(groups.values()))
 
-    def _race_roundings(self) -> None:
-        if self._has_played(STARTS) or self.now >= self.state.until[0]:
-            trees = self._roots(self._roundest())
-            self._enter(Phase.CONFIRMING, trees, list(range(len(trees))))
+    def _compare_roundings(self) -> None:
+        if self._has_played(STARTS) or self.stage >= self.phase_end:
+            trees = self._trees(self._roundest())
+            self._start_race(Phase.CONFIRMING, trees, groups=range(len(trees)))
         else:
-            self._set(race=self.state.race.thinned(self.results, by_group=True))
+            self.race = self.race.thinned(self.results, by_group=True)
 
     def _roundest(self) -> list[int]:
-        """For each champion, the roundest version that does as well as the most exact one still racing."""
-        race, chosen = self.state.race, []
-        for group in sorted(set(race.group.tolist()) - {-1}):
-            places = np.flatnonzero((race.group == group) & race.racing).tolist()
-            least = race.score[places[-1]] - self.settings.tolerance * abs(race.score[places[-1]])
-            chosen.append(next(x for x in places if race.score[x] >= least) if self.results.size else places[-1])
-        return chosen
+        return roundest_of_each_group(self.race, self.settings.tolerance, has_scores=self._has_played(1))
 
     def _confirm(self) -> None:
         if self._has_played(STARTS):
-            self._close()
+            self._finish()
 
-    def _close(self) -> None:
-        """Chooses the policies. A search that had too few steps to reach its review is rounded all the same."""
-        state, race = self.state, self.state.race
-        if state.phase == Phase.RESTING:
+    # The policies.
+
+    def _finish(self) -> None:
+        """Ends the search, in whichever phase it is, and chooses its policies."""
+        if self.phase == Phase.FINISHED:
             return
-        if state.phase in (Phase.EVOLVING, Phase.FINAL):
-            if state.phase == Phase.FINAL or not state.crowned.any():
-                self._crown()
-            x, crowned = state.sample.astype(float), np.flatnonzero(self.state.crowned)
-            found = [(rounded(self.state.champions.root(size), self.grammar, x, SLACKS[-1]), size) for size in crowned]
-            self._keep(found, 0)
+        if self.phase == Phase.CONFIRMING:
+            self._choose_validated_policies(self.race.ranking())
+        elif self.phase == Phase.ROUNDING:
+            self._choose_validated_policies(self._roundest())
         else:
-            places = self._roundest() if state.phase == Phase.ROUNDING else race.ranking()
-            scores = [race.score[x] if self.results.size else race.group[x] for x in places]
-            self._keep(list(zip(map(self._as_visited, places), scores, strict=True)), self.settings.tolerance)
-        self._set(reviews=state.reviews + 1)
-        self._enter(Phase.RESTING, [self.state.kept.root(-1)], [])
+            self._choose_unvalidated_policies()
+        self.finished_searches += 1
+        self._start_race(Phase.FINISHED, [self.policies.root(-1)], groups=[])
 
-    def _keep(self, scored: Sequence[tuple[Node, Any]], tolerance: float) -> None:
-        """For each size, the smallest tree that is about as good as any within it."""
-        scored = sorted(scored, key=lambda pair: (size_of(pair[0]), -pair[1]))
-        leaf = max((node for node in walk(scored[0][0]) if isinstance(node, Leaf)), key=share_of)
-        kept: list[Node] = []
-        for size in self.sizes:
-            within = [pair for pair in scored if size_of(pair[0]) <= size] or [(Leaf(leaf.values, leaf.slopes, 1), 0)]
-            best = max(score for _, score in within)
-            kept.append(next(tree for tree, score in within if score >= best - tolerance * abs(best)))
-        self._set(kept=self.state.kept.holding([*kept, kept[-1]]))
+    def _choose_validated_policies(self, candidates: Sequence[int]) -> None:
+        # If no start has been played yet, the later group is taken to be the better, since its tree is the larger.
+        scores = self.race.score if self._has_played(1) else self.race.group
+        scored = [Scored(self._tidied_tree(candidate), scores[candidate]) for candidate in candidates]
+        self._choose_policies(scored, self.settings.tolerance)
 
-    def _show(self, tree: Node) -> None:
-        """Until there is a champion, the policies follow the best so far."""
-        if not self.state.crowned[-1]:
-            self._keep([(tree, 0)], 0)
+    def _choose_unvalidated_policies(self) -> None:
+        """A search that had too few steps to reach its validation rounds its elites by the least slack."""
+        if self.phase == Phase.SELECTING or not self.has_elite.any():
+            self._make_leader_the_elite()
+        scored = [
+            Scored(rounded(self.elites.root(index), self.grammar, self.sample, SLACKS[-1]), score=index)
+            for index in self._elite_indices()
+        ]
+        self._choose_policies(scored, tolerance=0)
 
-    def _enter(self, phase: Phase, trees: Sequence[Node], groups: list[int], replayed: Sequence[int] = ()) -> None:
-        seeds = self.rng.integers(2**32, size=STARTS, dtype=np.uint32)
-        seeds[: 2 * len(replayed) : 2] = replayed
-        self.track = self.track.entering(trees, seeds)
-        self._set(phase=phase, race=self.state.race.of(groups))
+    def _show_until_there_is_an_elite(self, tree: Node) -> None:
+        if not self.has_elite[-1]:
+            self._choose_policies([Scored(tree, score=0)], tolerance=0)
 
-    def _roots(self, places: Sequence[int]) -> list[Node]:
-        return [self.track.trees.root(place) for place in places]
-
-    def _as_visited(self, place: int) -> Node:
-        """A branch that none of many episodes took is not worth reading."""
-        return tidied(self.track.trees.root(place), unvisited=self._has_played(32))
-
-    @property
-    def _places(self) -> np.ndarray:
-        return np.arange(len(self.sizes))
-
-    def _set(self, **changes: Any) -> None:
-        """Each array keeps its type, so that the program is not compiled again."""
-        types = {name: getattr(getattr(self.state, name), "dtype", None) for name in changes}
-        self.state = self.state._replace(**{k: np.asarray(x, types[k]) if types[k] else x for k, x in changes.items()})
+    def _choose_policies(self, candidates: Sequence[Scored], tolerance: float) -> None:
+        trees = best_of_each_size(candidates, self.sizes, tolerance)
+        main = trees[-1]
+        self.policies = self.policies.holding([*trees, main])

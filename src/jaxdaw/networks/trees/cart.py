@@ -1,6 +1,7 @@
-"""Trees of any shape: grown by scikit-learn's CART, then tuned by gradients."""
+"""Trees of any shape, which scikit-learn's CART grows and gradients may then tune."""
 
 import dataclasses
+import functools
 from types import ModuleType
 
 import equinox as eqx
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import parameter
@@ -20,6 +21,7 @@ from jaxdaw.settings.trees import Cart
 
 
 def require_cart() -> ModuleType:
+    """Imports scikit-learn's trees, or says how to install them."""
     return import_extra("sklearn.tree", "distil", "Fitting a tree to a teacher")
 
 
@@ -33,26 +35,42 @@ class CartTrees(eqx.Module):
 
     @staticmethod
     def blank(spaces: tuple[Space, ...], outputs: int, settings: Cart) -> "CartTrees":
-        """Trees that are only a root, with room to grow to the budget."""
-        trees, nodes = outputs if settings.per_action else 1, 2 ** (settings.max_depth + 1) - 1
+        """Makes trees that are only a root, with room to grow to the settings' limits."""
+        trees = outputs if settings.per_action else 1
+        nodes = 2 ** (settings.max_depth + 1) - 1
         if settings.max_nodes is not None:
             nodes = min(nodes, settings.max_nodes // trees)
         if nodes < 3:
             raise InputError(f"max_nodes is {settings.max_nodes}, but {trees} trees need at least {3 * trees}.")
-        arrays = (jnp.zeros((trees, nodes, *shape)) for shape in ((3,), (), (outputs // trees,)))
-        return CartTrees(*arrays, spaces=spaces, depth=min(settings.max_depth, (nodes - 1) // 2))
+        return CartTrees(
+            wiring=jnp.zeros((trees, nodes, 3)),
+            thresholds=jnp.zeros((trees, nodes)),
+            leaves=jnp.zeros((trees, nodes, outputs // trees)),
+            spaces=spaces,
+            depth=min(settings.max_depth, (nodes - 1) // 2),
+        )
 
     def fitted(
         self, features: Float[np.ndarray, "rows features"], labels: Float[np.ndarray, "rows outputs"]
     ) -> "CartTrees":
-        """Leaves hold the mean label. On one-hot labels, squared error is the Gini impurity of a classifier."""
-        wiring, thresholds, leaves = map(np.zeros_like, (self.wiring, self.thresholds, self.leaves))
-        for index, own_labels in enumerate(np.split(labels, len(wiring), axis=1)):
-            limits = {"max_depth": self.depth, "max_leaf_nodes": (wiring.shape[1] + 1) // 2}
-            tree = require_cart().DecisionTreeRegressor(**limits, random_state=0).fit(features, own_labels).tree_
-            nodes, splits = np.arange(tree.node_count), tree.children_left >= 0
-            children = [np.where(splits, child, nodes) for child in (tree.children_left, tree.children_right)]
-            wiring[index, nodes] = np.column_stack([splits * tree.feature, *children])
+        """Grows trees of at most this size, whose leaves hold the mean label.
+
+        CART minimises squared error, which on one-hot labels is the Gini impurity of a classifier.
+        """
+        wiring = np.zeros_like(self.wiring)
+        thresholds = np.zeros_like(self.thresholds)
+        leaves = np.zeros_like(self.leaves)
+        trees, most_nodes = thresholds.shape
+        for index, own_labels in enumerate(np.split(labels, trees, axis=1)):
+            regressor = require_cart().DecisionTreeRegressor(
+                max_depth=self.depth, max_leaf_nodes=(most_nodes + 1) // 2, random_state=0
+            )
+            tree = regressor.fit(features, own_labels).tree_
+            nodes = np.arange(tree.node_count)
+            is_split = tree.children_left >= 0
+            wiring[index, nodes, 0] = np.where(is_split, tree.feature, 0)
+            wiring[index, nodes, 1] = np.where(is_split, tree.children_left, nodes)
+            wiring[index, nodes, 2] = np.where(is_split, tree.children_right, nodes)
             # scikit-learn sends a tie left, and we send it right.
             rounded = tree.threshold.astype(np.float32)
             thresholds[index, nodes] = np.where(rounded > tree.threshold, rounded, np.nextafter(rounded, np.inf))
@@ -60,24 +78,44 @@ class CartTrees(eqx.Module):
         return dataclasses.replace(self, wiring=wiring, thresholds=thresholds, leaves=leaves)
 
     def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
-        samples, wiring = signed_features(self.spaces, observation), self.wiring.astype(jnp.int32)
+        samples = signed_features(self.spaces, observation)
+        wiring = self.wiring.astype(jnp.int32)
 
-        def reach(tested: Array, children: Array, thresholds: Array, leaves: Array) -> Array:
-            """The leaf's value, with SYMPOL's straight-through gradient for the thresholds on the way."""
-            splits = tested, stop_gradient(thresholds), children, samples
-            own, path = descend(*splits, jnp.zeros((len(samples), 1), jnp.int32), self.depth)
+        def reach(
+            tested: Int[Array, " nodes"],
+            children: Int[Array, "nodes 2"],
+            thresholds: Float[Array, " nodes"],
+            leaves: Float[Array, "nodes outputs"],
+        ) -> Float[Array, "batch outputs"]:
+            """Gives the leaf's value, with SYMPOL's straight-through gradient for the thresholds on the way."""
+            descend_from = functools.partial(
+                descend, tested, stop_gradient(thresholds), children, samples, depth=self.depth
+            )
+            own_leaf, path = descend_from(jnp.zeros((len(samples), 1), jnp.int32))
             path = path[..., 0].T
             margins = thresholds[path] - jnp.take_along_axis(samples, tested[path], axis=1)
-            other, _ = descend(*splits, children[path, (margins > 0).astype(jnp.int32)], self.depth)
-            left_minus_right = jnp.where(margins > 0, 1, -1)[..., None] * stop_gradient(leaves[own] - leaves[other])
+            went_left = margins > 0
+            # A threshold matters by how much the value would change if the sample took the other turn there.
+            other_leaves, _ = descend_from(children[path, went_left.astype(jnp.int32)])
+            signs = jnp.where(went_left, 1, -1)[..., None]
+            left_minus_right = signs * stop_gradient(leaves[own_leaf] - leaves[other_leaves])
             gates = jax.nn.soft_sign(margins) / 2
-            return leaves[own[:, 0]] + ((gates - stop_gradient(gates))[..., None] * left_minus_right).sum(axis=1)
+            value = leaves[own_leaf[:, 0]]
+            return value + ((gates - stop_gradient(gates))[..., None] * left_minus_right).sum(axis=1)
 
         reached = jax.vmap(reach)(wiring[..., 0], wiring[..., 1:], self.thresholds, self.leaves)
         return reached.transpose(1, 0, 2).reshape(len(samples), -1)
 
     def hardened(self, normaliser: Normaliser) -> HardTrees:
-        """The same trees in raw units."""
-        wiring, values = self.wiring.astype(jnp.int32), jnp.pad(self.leaves, ((0, 0), (0, 0), (0, 1)))
-        thresholds = raw_thresholds(self.spaces, normaliser, wiring[..., 0], self.thresholds)
-        return HardTrees(wiring[..., 0], thresholds, wiring[..., 1:], values, self.spaces, self.depth, len(wiring) > 1)
+        """Gives the same trees in raw units."""
+        wiring = self.wiring.astype(jnp.int32)
+        tested = wiring[..., 0]
+        return HardTrees(
+            tested=tested,
+            thresholds=raw_thresholds(self.spaces, normaliser, tested, self.thresholds),
+            children=wiring[..., 1:],
+            values=jnp.pad(self.leaves, ((0, 0), (0, 0), (0, 1))),
+            spaces=self.spaces,
+            depth=self.depth,
+            per_action=len(wiring) > 1,
+        )

@@ -9,7 +9,7 @@ _HALVINGS = 24  # As many as a float32 has bits.
 
 @jax.custom_vjp
 def entmax(logits: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
-    """max(0, logits / 2 - tau)^2, with the tau that makes it sum to 1."""
+    """Gives max(0, logits / 2 - tau)^2, with the tau that makes it sum to 1."""
     halves = jnp.maximum((logits - logits.max(axis=-1, keepdims=True)) / 2, -1)
     kept = _above_tau(halves)
     count = kept.sum(axis=-1, keepdims=True)
@@ -19,7 +19,10 @@ def entmax(logits: Float[Array, "*batch n"]) -> Float[Array, "*batch n"]:
 
 
 def _above_tau(halves: Float[Array, "*batch n"]) -> Bool[Array, "*batch n"]:
-    """Sorting is slow. So a few entries are each tried as tau, and for many it is found by bisection."""
+    """Tells which entries lie above tau.
+
+    Sorting is slow. So a few entries are each tried as tau, and for many it is found by bisection.
+    """
 
     def leave_the_sum_short(taus: Float[Array, "*batch tries"]) -> Bool[Array, "*batch tries"]:
         return (jnp.maximum(halves[..., None, :] - taus[..., :, None], 0) ** 2).sum(axis=-1) < 1
@@ -39,4 +42,13 @@ def entmax_gradient(output: Float[Array, "*batch n"], gradient: Float[Array, "*b
     return root * (gradient - (root * gradient).sum(axis=-1, keepdims=True) / root.sum(axis=-1, keepdims=True))
 
 
-entmax.defvjp(lambda logits: (entmax(logits),) * 2, lambda output, gradient: (entmax_gradient(output, gradient),))
+def _forward(logits: Float[Array, "*batch n"]) -> tuple[Float[Array, "*batch n"], Float[Array, "*batch n"]]:
+    output = entmax(logits)
+    return output, output
+
+
+def _backward(output: Float[Array, "*batch n"], gradient: Float[Array, "*batch n"]) -> tuple[Float[Array, "*batch n"]]:
+    return (entmax_gradient(output, gradient),)
+
+
+entmax.defvjp(_forward, _backward)

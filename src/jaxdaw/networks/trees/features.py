@@ -34,6 +34,7 @@ class Column(NamedTuple):
 
 
 def columns_of(spaces: Spaces) -> list[Column]:
+    """Describes each number of a flattened observation, under the environment's name for it if it has one."""
     groups = {column: group for group, members in enumerate(spaces.one_hot_groups) for column in members}
     columns = []
     for space, path in zip(spaces.observation, spaces.paths, strict=True):
@@ -43,7 +44,9 @@ def columns_of(spaces: Spaces) -> list[Column]:
                 start = space.starts[position]
                 column = column._replace(values=range(start, start + space.sizes[position]))
             elif len(columns) in groups:
-                off, on = (bound[position % len(bound)] for bound in (space.low, space.high))
+                # A bound has an entry for each element, or one for all.
+                off = space.low[position % len(space.low)]
+                on = space.high[position % len(space.high)]
                 column = column._replace(flag=Flag(groups[len(columns)], off, on))
             columns.append(column)
     if len(spaces.feature_names) == len(columns):
@@ -52,8 +55,14 @@ def columns_of(spaces: Spaces) -> list[Column]:
 
 
 def feature_sources(columns: list[Column]) -> list[tuple[int, int | None]]:
-    """For each feature, its column, and the value that it flags if that column is a choice."""
-    return [(index, value) for index, column in enumerate(columns) for value in column.values or [None]]
+    """Gives each feature's column, and the value that the feature flags if that column is a choice."""
+    sources: list[tuple[int, int | None]] = []
+    for index, column in enumerate(columns):
+        if column.values:
+            sources += [(index, value) for value in column.values]
+        else:
+            sources.append((index, None))
+    return sources
 
 
 def feature_count(spaces: tuple[Space, ...]) -> int:
@@ -61,22 +70,30 @@ def feature_count(spaces: tuple[Space, ...]) -> int:
 
 
 def features_of(spaces: tuple[Space, ...], observation: Observation) -> Float[Array, "batch features"]:
-    return jnp.concatenate([flat_features(*pair) for pair in zip(spaces, observation, strict=True)], axis=1)
+    """Gives the features that a tree in raw units tests, in which a choice's flags are 0 and 1."""
+    pieces = [flat_features(space, array) for space, array in zip(spaces, observation, strict=True)]
+    return jnp.concatenate(pieces, axis=1)
 
 
 def signed_features(spaces: tuple[Space, ...], observation: Observation) -> Float[Array, "batch features"]:
-    """What trees train on. Thresholds start near zero, so a choice's flags are -1 and 1."""
-    pieces = [(space, flat_features(space, array)) for space, array in zip(spaces, observation, strict=True)]
-    return jnp.concatenate([flat if isinstance(space, Box) else 2 * flat - 1 for space, flat in pieces], axis=1)
+    """Gives the features that trees train on. Thresholds start near zero, so a choice's flags are -1 and 1."""
+    pieces = []
+    for space, array in zip(spaces, observation, strict=True):
+        flat = flat_features(space, array)
+        pieces.append(flat if isinstance(space, Box) else 2 * flat - 1)
+    return jnp.concatenate(pieces, axis=1)
 
 
 def raw_units(spaces: tuple[Space, ...], normaliser: Normaliser) -> Float[Array, "3 features"]:
-    """The centre and width that turn each signed, normalised feature into a raw one, and where it is clipped."""
+    """Gives the centre and width that turn each signed, normalised feature into a raw one, and where it is clipped."""
     pieces = []
     for space, moments in zip(spaces, normaliser.moments, strict=True):
-        rows = (0.5, 0.5, math.inf) if isinstance(space, Choices) else (0, 1, math.inf)
         if moments is not None:
-            rows = moments.mean.ravel(), moments.std.ravel(), CLIP
+            rows = [moments.mean.ravel(), moments.std.ravel(), CLIP]
+        elif isinstance(space, Choices):
+            rows = [0.5, 0.5, math.inf]
+        else:
+            rows = [0, 1, math.inf]
         pieces.append(jnp.stack([jnp.broadcast_to(jnp.float32(row), flat_width(space)) for row in rows]))
     return jnp.concatenate(pieces, axis=1)
 
@@ -84,6 +101,7 @@ def raw_units(spaces: tuple[Space, ...], normaliser: Normaliser) -> Float[Array,
 def raw_thresholds(
     spaces: tuple[Space, ...], normaliser: Normaliser, tested: Int[Array, "*nodes"], thresholds: Float[Array, "*nodes"]
 ) -> Float[Array, "*nodes"]:
+    """Converts thresholds on signed, normalised features into thresholds on raw ones."""
     centre, width, clip = raw_units(spaces, normaliser)[:, tested]
     # A threshold beyond the normaliser's clip sends every sample one way.
     beyond = jnp.where(thresholds > clip, jnp.inf, jnp.where(thresholds <= -clip, -jnp.inf, 0))

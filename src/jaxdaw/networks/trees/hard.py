@@ -29,20 +29,27 @@ class HardTrees(eqx.Module):
         leaves: Float[Array, "trees splits+1 payload"],
         spaces: tuple[Space, ...],
     ) -> "HardTrees":
-        """From complete trees, numbered breadth-first."""
+        """Builds them from complete trees, whose nodes are numbered breadth first."""
         trees, splits = tested.shape
         nodes = jnp.arange(2 * splits + 1)[:, None]
         children = jnp.where(nodes < splits, 2 * nodes + jnp.array([1, 2]), nodes)
-        tested, thresholds = (jnp.pad(array, ((0, 0), (0, splits + 1))) for array in (tested, thresholds))
-        values = jnp.pad(leaves, ((0, 0), (splits, 0), (0, 0)))
-        return HardTrees(tested, thresholds, jnp.stack([children] * trees), values, spaces, depth_of(splits))
+        room_for_leaves = ((0, 0), (0, splits + 1))
+        return HardTrees(
+            tested=jnp.pad(tested, room_for_leaves),
+            thresholds=jnp.pad(thresholds, room_for_leaves),
+            children=jnp.stack([children] * trees),
+            values=jnp.pad(leaves, ((0, 0), (splits, 0), (0, 0))),
+            spaces=spaces,
+            depth=depth_of(splits),
+        )
 
     def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
         samples = features_of(self.spaces, observation)
 
         def reach(tested: Array, thresholds: Array, children: Array, values: Array) -> Array:
             roots = jnp.zeros((len(samples), 1), jnp.int32)
-            return values[descend(tested, thresholds, children, samples, roots, self.depth)[0][:, 0]]
+            leaves, _ = descend(tested, thresholds, children, samples, starts=roots, depth=self.depth)
+            return values[leaves[:, 0]]
 
         reached = jax.vmap(reach)(self.tested, self.thresholds, self.children, self.values)
         return reached[..., 0].T if self.per_action else vote(reached)
@@ -56,7 +63,7 @@ def descend(
     starts: Int[Array, "batch walks"],
     depth: int,
 ) -> tuple[Int[Array, "batch walks"], Int[Array, "depth batch walks"]]:
-    """The leaves reached from `starts`, and the nodes on the way."""
+    """Sends each sample down from each of its `starts`. Gives the leaves reached, and the nodes on the way."""
 
     def step(nodes: Array, _: None) -> tuple[Array, Array]:
         below = jnp.take_along_axis(samples, tested[nodes], axis=1, mode="clip") < thresholds[nodes]
@@ -66,4 +73,5 @@ def descend(
 
 
 def vote(reached: Float[Array, "trees batch payload"]) -> Float[Array, "batch payload-1"]:
+    """Averages the trees' outputs, weighted by the softmax of their votes, which come last in each payload."""
     return (jax.nn.softmax(reached[..., -1:], axis=0) * reached[..., :-1]).sum(axis=0)

@@ -5,6 +5,8 @@ below the threshold. Gates are exactly 0 or 1, so only the nodes on a sample's o
 the straight-through gradient of Marton et al. (2025) cost depth^2 a sample, where the dense form costs 2^depth.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -13,6 +15,7 @@ from jaxdaw.networks.trees.entmax import entmax, entmax_gradient
 
 
 def depth_of(nodes: int) -> int:
+    """Gives the depth of a complete tree that has this many tests."""
     return nodes.bit_length()
 
 
@@ -22,12 +25,14 @@ def leaves_reached(
     samples: Float[Array, "batch features"],
     flips: int,
 ) -> Int[Array, "batch walks"]:
-    """Walk k of each sample takes the wrong turn at level k, for k below `flips`. The last walk takes none."""
+    """Sends each sample down `flips + 1` times. Walk k takes the wrong turn at level k, and the last takes none."""
     flipped_level = jnp.append(jnp.arange(flips), -1)
 
     def descend(level: Array, nodes: Array) -> Array:
         values = jnp.take_along_axis(samples, _at(tested, nodes), axis=1, mode="promise_in_bounds")
-        return 2 * nodes + 1 + ((values < _at(thresholds, nodes)) == (level == flipped_level))
+        left_children = 2 * nodes + 1
+        goes_right = (values < _at(thresholds, nodes)) == (level == flipped_level)
+        return left_children + goes_right
 
     start = jnp.zeros((len(samples), flips + 1), jnp.int32)
     return jax.lax.fori_loop(0, depth_of(len(tested)), descend, start) - len(tested)
@@ -48,40 +53,55 @@ def route(
     leaves: Float[Array, "leaves outputs"],
     samples: Float[Array, "batch features"],
 ) -> Float[Array, "batch outputs"]:
-    """The leaf of each sample. No gradient flows to the samples."""
-    return _at(leaves, leaves_reached(*chosen_splits(logits, thresholds), samples, flips=0)[:, 0])
+    """Gives each sample's leaf. No gradient flows to the samples."""
+    tested, chosen_thresholds = chosen_splits(logits, thresholds)
+    return _at(leaves, leaves_reached(tested, chosen_thresholds, samples, flips=0)[:, 0])
 
 
-def _route_and_remember(logits: Array, thresholds: Array, leaves: Array, samples: Array) -> tuple[Array, tuple]:
-    splits = chosen_splits(logits, thresholds)
-    reached = leaves_reached(*splits, samples, flips=depth_of(len(logits)))
-    return _at(leaves, reached[:, -1]), (logits, thresholds, leaves, samples, splits, reached)
+class _Saved(NamedTuple):
+    """What the forward pass keeps for the backward one."""
+
+    logits: Float[Array, "nodes features"]
+    thresholds: Float[Array, "nodes features"]
+    leaves: Float[Array, "leaves outputs"]
+    samples: Float[Array, "batch features"]
+    tested: Int[Array, " nodes"]
+    chosen_thresholds: Float[Array, " nodes"]
+    reached: Int[Array, "batch depth+1"]
 
 
-def _path_gradient(saved: tuple, gradient: Float[Array, "batch outputs"]) -> tuple:
-    logits, thresholds, leaves, samples, (tested, chosen), reached = saved
-    depth, own = depth_of(len(logits)), reached[:, -1:]
+def _route_and_save(logits: Array, thresholds: Array, leaves: Array, samples: Array) -> tuple[Array, _Saved]:
+    tested, chosen_thresholds = chosen_splits(logits, thresholds)
+    reached = leaves_reached(tested, chosen_thresholds, samples, flips=depth_of(len(logits)))
+    saved = _Saved(logits, thresholds, leaves, samples, tested, chosen_thresholds, reached)
+    return _at(leaves, reached[:, -1]), saved
+
+
+def _path_gradient(saved: _Saved, gradient: Float[Array, "batch outputs"]) -> tuple[Array, Array, Array, None]:
+    logits, thresholds, leaves, samples, tested, chosen_thresholds, reached = saved
+    depth = depth_of(len(logits))
+    # The bits of a leaf's number are the turns that lead to it.
+    own = reached[:, -1:]
     levels = jnp.arange(depth)
     path = 2**levels - 1 + (own >> (depth - levels))
     went_right = (own >> (depth - 1 - levels)) & 1
 
     worth = (gradient[:, None] * _at(leaves, reached)).sum(axis=-1)
     left_minus_right = (1 - 2 * went_right) * (worth[:, -1:] - worth[:, :-1])
-    margin = _at(chosen, path) - jnp.take_along_axis(samples, _at(tested, path), axis=1, mode="promise_in_bounds")
+    limits = _at(chosen_thresholds, path)
+    margin = limits - jnp.take_along_axis(samples, _at(tested, path), axis=1, mode="promise_in_bounds")
     pull = left_minus_right / (2 * (1 + jnp.abs(margin)) ** 2)
 
     # One scatter gathers, for each node, both the sum of pulls and the sum of pulls times features.
     weighted = pull[..., None] * jnp.pad(samples, ((0, 0), (1, 0)), constant_values=1)[:, None]
     sums = jnp.zeros((len(logits), weighted.shape[-1])).at[path].add(weighted, mode="promise_in_bounds")
-    return (
-        entmax_gradient(entmax(logits), sums[:, :1] * thresholds - sums[:, 1:]),
-        sums[:, :1] * jax.nn.one_hot(tested, logits.shape[1]),
-        jnp.zeros_like(leaves).at[own[:, 0]].add(gradient, mode="promise_in_bounds"),
-        None,
-    )
+    logits_gradient = entmax_gradient(entmax(logits), sums[:, :1] * thresholds - sums[:, 1:])
+    thresholds_gradient = sums[:, :1] * jax.nn.one_hot(tested, logits.shape[1])
+    leaves_gradient = jnp.zeros_like(leaves).at[own[:, 0]].add(gradient, mode="promise_in_bounds")
+    return logits_gradient, thresholds_gradient, leaves_gradient, None
 
 
-route.defvjp(_route_and_remember, _path_gradient)
+route.defvjp(_route_and_save, _path_gradient)
 
 
 def _at(array: Array, index: Array) -> Array:

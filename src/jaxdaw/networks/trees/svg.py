@@ -14,8 +14,15 @@ from jaxdaw.networks.trees.plain import Forest, Leaf, Node
 from jaxdaw.networks.trees.soft import SoftTrees
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 
-_ROW, _BOX_HEIGHT, _GAP, _CHARACTER, _PADDING, _DIGITS = 32, 24, 44, 7.9, 8, 4
-_SOFT_TERMS = 4
+# These are in pixels.
+_ROW_HEIGHT = 32
+_BOX_HEIGHT = 24
+_GAP = 44
+_CHARACTER_WIDTH = 7.9
+_PADDING = 8
+
+_DIGITS = 4
+_MOST_SOFT_TERMS = 4
 _STYLE = (
     "text{font:13px monospace;fill:#282c34;white-space:pre}.edge{font-size:10px;fill:#666}"
     "path{fill:none;stroke:#9aa0a8}.split{fill:#e6effb;stroke:#2a78d6}.leaf{fill:#fdeee6;stroke:#eb6834}"
@@ -28,6 +35,8 @@ class _Box(NamedTuple):
 
 
 def as_svg(forest: Forest) -> str:
+    """Draws a forest's trees, one below another."""
+
     def box(node: Node, tree: int) -> _Box:
         if isinstance(node, Leaf):
             return _Box(describe_leaf(forest, node, tree, _DIGITS))
@@ -37,56 +46,69 @@ def as_svg(forest: Forest) -> str:
 
 
 def soft_svg(tree: SoftTrees, normaliser: Normaliser, spaces: Spaces) -> str:
-    """Each node shows, in raw units, where it sends half of a sample each way. Only its heaviest terms appear."""
+    """Draws a soft tree.
+
+    Each node shows, in raw units, where it sends half of a sample each way. Only its heaviest terms appear.
+    """
     columns = columns_of(spaces)
     names = [
         printable(columns[index].name if value is None else f"({columns[index].name} is {value})")
         for index, value in feature_sources(columns)
     ]
-    weights, (centres, widths, _) = jax.device_get(_in_one_call(tree, normaliser))
+    weights, units = jax.device_get(_weights_and_units(tree, normaliser))
+    centres, widths, _ = units
+    splits = len(weights)
 
     def box(node: int) -> _Box:
-        if node >= len(weights):
-            return _Box("scores " + ", ".join(number(x, 3) for x in tree.leaves[node - len(weights)].tolist()))
-        raw, used = weights[node] / widths, np.argsort(-weights[node])[: np.count_nonzero(weights[node])]
-        terms = [f"{number(float(raw[feature]), 2)} {names[feature]}" for feature in used[:_SOFT_TERMS]]
-        left = " + ".join(terms + [f"{len(used) - _SOFT_TERMS} more"] * (len(used) > _SOFT_TERMS))
-        label = f"{left} > {number(float(tree.biases[node] + raw @ centres), 3)}"
-        return _Box(label, (box(2 * node + 1), box(2 * node + 2)))
+        if node >= splits:
+            return _Box("scores " + ", ".join(number(score, 3) for score in tree.leaves[node - splits].tolist()))
+        raw_weights = weights[node] / widths
+        used = np.argsort(-weights[node])[: np.count_nonzero(weights[node])]
+        terms = [f"{number(float(raw_weights[feature]), 2)} {names[feature]}" for feature in used[:_MOST_SOFT_TERMS]]
+        if len(used) > _MOST_SOFT_TERMS:
+            terms.append(f"{len(used) - _MOST_SOFT_TERMS} more")
+        limit = float(tree.biases[node] + raw_weights @ centres)
+        return _Box(f"{' + '.join(terms)} > {number(limit, 3)}", (box(2 * node + 1), box(2 * node + 2)))
 
     return _draw([box(0)])
 
 
 @jax.jit
-def _in_one_call(tree: SoftTrees, normaliser: Normaliser) -> tuple[jax.Array, jax.Array]:
+def _weights_and_units(tree: SoftTrees, normaliser: Normaliser) -> tuple[jax.Array, jax.Array]:
+    """One compiled call is quicker than compiling each operation apart."""
     return tree.weights(), raw_units(tree.spaces, normaliser)
 
 
 def _draw(roots: list[_Box]) -> str:
-    shapes, rows, right_edge = [], 0, 0.0
+    shapes: list[str] = []
+    rows = 0
+    right_edge = 0.0
 
     def place(node: _Box, x: float) -> float:
         """Draws a subtree, and returns the height of its root."""
         nonlocal rows, right_edge
-        end = x + len(node.label) * _CHARACTER + 2 * _PADDING
+        end = x + len(node.label) * _CHARACTER_WIDTH + 2 * _PADDING
         if node.yes_and_no:
+            style = "split"
             heights = [place(child, end + _GAP) for child in node.yes_and_no]
             y = sum(heights) / 2
             for answer, height in zip(("yes", "no"), heights, strict=True):
                 shapes.append(f'<path d="M{end:.1f} {y:.1f}h12V{height:.1f}h{_GAP - 12}"/>')
                 shapes.append(f'<text class="edge" x="{end + 18:.1f}" y="{height - 4:.1f}">{answer}</text>')
         else:
-            rows, right_edge = rows + 1, max(right_edge, end)
-            y = rows * _ROW
+            style = "leaf"
+            rows += 1
+            right_edge = max(right_edge, end)
+            y = rows * _ROW_HEIGHT
         box = f'x="{x:.1f}" y="{y - _BOX_HEIGHT / 2:.1f}" width="{end - x:.1f}" height="{_BOX_HEIGHT}" rx="5"'
-        shapes.append(f'<rect class="{"split" if node.yes_and_no else "leaf"}" {box}/>')
+        shapes.append(f'<rect class="{style}" {box}/>')
         shapes.append(f'<text x="{x + _PADDING:.1f}" y="{y + 4:.1f}">{escape(node.label)}</text>')
         return y
 
     for root in roots:
         place(root, 16)
         rows += 1
-    size = f'width="{right_edge + 16:.0f}" height="{rows * _ROW}"'
+    size = f'width="{right_edge + 16:.0f}" height="{rows * _ROW_HEIGHT}"'
     head = [
         f'<svg xmlns="http://www.w3.org/2000/svg" {size}>',
         f"<style>{_STYLE}</style>",

@@ -18,24 +18,29 @@ _HIDDEN_LOGIT = -1e9
 
 
 class SympolTrees(eqx.Module):
-    """Thresholds and votes do not decay, since for them zero is no simpler than any other value."""
+    """One complete tree, or an ensemble that votes.
+
+    Thresholds and votes do not decay, since for them zero is no simpler than any other value.
+    """
 
     feature_logits: Float[Array, "trees nodes features"] = parameter(rate="feature_rate")
     thresholds: Float[Array, "trees nodes features"] = parameter(rate="threshold_rate", decays=False)
     leaves: Float[Array, "trees leaves outputs"] = parameter(rate="leaf_rate")
     votes: Float[Array, "trees leaves 1"] = parameter(rate="vote_rate", decays=False)
     visible: Float[Array, "trees 1 features"] = parameter(frozen=True)
-    """1 for the features that a tree may test."""
+    """It is 1 for the features that a tree may test."""
     spaces: tuple[Space, ...] = eqx.field(static=True, kw_only=True)
 
     def __init__(self, spaces: tuple[Space, ...], outputs: int, settings: Tree, key: PRNGKeyArray) -> None:
         self.spaces = spaces
-        trees, leaves, features = settings.trees, 2**settings.depth, feature_count(spaces)
-        subset_key, *keys = jax.random.split(key, 5)
-        shapes = [(leaves - 1, features)] * 2 + [(leaves, outputs), (leaves, 1)]
-        self.feature_logits, self.thresholds, self.leaves, self.votes = (
-            _INITIAL_STD * jax.random.normal(key, (trees, *shape)) for key, shape in zip(keys, shapes, strict=True)
-        )
+        trees = settings.trees
+        leaves = 2**settings.depth
+        features = feature_count(spaces)
+        subset_key, logits_key, thresholds_key, leaves_key, votes_key = jax.random.split(key, 5)
+        self.feature_logits = _INITIAL_STD * jax.random.normal(logits_key, (trees, leaves - 1, features))
+        self.thresholds = _INITIAL_STD * jax.random.normal(thresholds_key, (trees, leaves - 1, features))
+        self.leaves = _INITIAL_STD * jax.random.normal(leaves_key, (trees, leaves, outputs))
+        self.votes = _INITIAL_STD * jax.random.normal(votes_key, (trees, leaves, 1))
         ranks = jax.random.uniform(subset_key, (trees, 1, features)).argsort()
         self.visible = (ranks < _subset_size(features, trees)).astype(jnp.float32)
 
@@ -43,10 +48,11 @@ class SympolTrees(eqx.Module):
         samples = signed_features(self.spaces, observation)
         if len(self.leaves) == 1:
             return route(self.feature_logits[0], self.thresholds[0], self.leaves[0], samples)
-        return vote(jax.vmap(route, (0, 0, 0, None))(self._logits(), self.thresholds, self._payloads(), samples))
+        route_each_tree = jax.vmap(route, in_axes=(0, 0, 0, None))
+        return vote(route_each_tree(self._logits(), self.thresholds, self._payloads(), samples))
 
     def hardened(self, normaliser: Normaliser) -> HardTrees:
-        """The same trees in raw units."""
+        """Gives the same trees in raw units."""
         tested, thresholds = chosen_splits(self._logits(), self.thresholds)
         raw = raw_thresholds(self.spaces, normaliser, tested, thresholds)
         return HardTrees.complete(tested, raw, self._payloads(), self.spaces)
@@ -59,6 +65,6 @@ class SympolTrees(eqx.Module):
 
 
 def _subset_size(features: int, trees: int) -> int:
-    """The paper's rule: a share of the features, if the ensemble then sees each about three times."""
+    """By the paper's rule, a tree gets a share of the features if the ensemble then sees each about three times."""
     size = min(features, max(10, min(50, int(0.8 * features))))
     return size if size * trees > 3 * features else features

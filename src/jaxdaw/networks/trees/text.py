@@ -8,77 +8,113 @@ from jaxdaw.core.spaces import Choices
 from jaxdaw.errors import printable
 from jaxdaw.networks.trees.plain import Below, Forest, Leaf, Node, Split, Terms
 
+_INDENT = "    "
+
 
 def as_text(forest: Forest) -> str:
+    """Writes a forest's trees as nested `if` and `else`."""
+
     def lines(node: Node, tree: int, indent: str) -> Iterator[str]:
         if isinstance(node, Leaf):
-            yield indent + describe_leaf(forest, node, tree)
+            yield f"{indent}{describe_leaf(forest, node, tree)}\n"
             return
-        yield f"{indent}if {describe_split(forest, node)}:"
-        yield from lines(node.yes, tree, indent + "    ")
-        yield f"{indent}else:"
-        yield from lines(node.no, tree, indent + "    ")
+        yield f"{indent}if {describe_split(forest, node)}:\n"
+        yield from lines(node.yes, tree, indent + _INDENT)
+        yield f"{indent}else:\n"
+        yield from lines(node.no, tree, indent + _INDENT)
 
     if forest.holds_actions or forest.is_ranked:
-        text = "\n".join("\n".join(lines(tree, index, "")) + "\n" for index, tree in enumerate(forest.trees))
-        return text + "Actions are clipped to their bounds.\n" * forest.has_linear_leaves
-    blocks = ["\n".join([f"tree {index}:", *lines(tree, index, "    ")]) for index, tree in enumerate(forest.trees)]
-    return "\n".join([*blocks, "The trees' scores are averaged, weighted by the softmax of their votes.\n"])
+        text = "\n".join("".join(lines(root, tree, "")) for tree, root in enumerate(forest.trees))
+        if forest.has_linear_leaves:
+            text += "Actions are clipped to their bounds.\n"
+        return text
+    text = ""
+    for tree, root in enumerate(forest.trees):
+        text += f"tree {tree}:\n" + "".join(lines(root, tree, _INDENT))
+    return text + "The trees' scores are averaged, weighted by the softmax of their votes.\n"
 
 
 def describe_split(forest: Forest, split: Split, digits: int | None = None) -> str:
+    """Gives the question that a split asks."""
     test = split.test
     if isinstance(test, Below):
         return f"{_sum(forest, test.terms, digits)} < {number(test.limit, digits)}"
     column = forest.columns[test.column]
-    values = test.low if test.low == test.high else f"{test.low} to {test.high}"
-    return printable(column.name) if column.flag else f"{printable(column.name)} is {values}"
+    name = printable(column.name)
+    if column.flag:
+        return name
+    if test.low == test.high:
+        return f"{name} is {test.low}"
+    return f"{name} is {test.low} to {test.high}"
 
 
 def describe_leaf(forest: Forest, leaf: Leaf, tree: int, digits: int | None = None) -> str:
-    visits = (
-        "" if leaf.share is None else f"  [{'under 1%' if 0 < leaf.share < 0.005 else f'{leaf.share:.0%}'} of steps]"
-    )
-    return (_ranking(forest, leaf) if forest.is_ranked else _action(forest, leaf, tree, digits)) + visits
-
-
-def _action(forest: Forest, leaf: Leaf, tree: int, digits: int | None) -> str:
-    space, names = forest.spaces.action, [printable(name) for name in forest.spaces.action_names]
-    shown = [number(value, digits) for value in leaf.values]
-    for index, terms in enumerate(leaf.slopes):
-        shown[index] = _sum(forest, terms, digits, shown[index] if leaf.values[index] or not terms else "")
-    if not forest.holds_actions:
-        return f"scores {', '.join(shown[:-1])}; vote {shown[-1]}"
-    if forest.per_action:
-        return f"{names[tree] if len(names) == len(forest.trees) else f'action[{tree}]'} = {shown[0]}"
-    if isinstance(space, Choices) and not space.shape:
-        return names[int(leaf.values[0]) - space.starts[0]] if len(names) == space.sizes[0] else f"action {shown[0]}"
-    if isinstance(space, Choices) and len(shown) != len(names) == sum(space.sizes):
-        firsts = np.cumsum([0, *space.sizes[:-1]]) - space.starts
-        return ", ".join(names[first + int(value)] for first, value in zip(firsts, leaf.values, strict=True))
-    if len(names) == len(shown):
-        return ", ".join(f"{name} = {value}" for name, value in zip(names, shown, strict=True))
-    return f"action {', '.join(shown)}"
-
-
-def _ranking(forest: Forest, leaf: Leaf) -> str:
-    space, names = forest.spaces.action, forest.spaces.action_names
-    assert isinstance(space, Choices)
-    if len(names) != sum(space.sizes):
-        names = [str(start + k) for start, size in zip(space.starts, space.sizes, strict=True) for k in range(size)]
-    components = np.split(np.arange(len(names)), np.cumsum(space.sizes)[:-1])
-    orders = (sorted(places, key=lambda place: -leaf.values[place]) for places in components)
-    return "; ".join("first allowed of " + ", ".join(printable(names[place]) for place in order) for order in orders)
-
-
-def _sum(forest: Forest, terms: Terms, digits: int | None, text: str = "") -> str:
-    for column, weight in terms:
-        sign = (" - " if weight < 0 else " + ") if text else "-" * (weight < 0)
-        factor = "" if abs(weight) == 1 else f"{number(abs(weight), digits)} * "
-        text += sign + factor + printable(forest.columns[column].name)
-    return text
+    """Says what a leaf of the forest's tree of this number does, and how often it was visited."""
+    text = _ranking(forest, leaf) if forest.is_ranked else _action(forest, leaf, tree, digits)
+    if leaf.share is None:
+        return text
+    share = "under 1%" if 0 < leaf.share < 0.005 else f"{leaf.share:.0%}"
+    return f"{text}  [{share} of steps]"
 
 
 def number(value: float, digits: int | None = None) -> str:
-    """Without `digits`, the shortest text that reads back as the same float32."""
-    return str(value) if isinstance(value, int) else f"{value:.{digits}g}" if digits else str(np.float32(value))
+    """Writes a number to so many digits, or else as the shortest text that reads back as the same float32."""
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.{digits}g}" if digits else str(np.float32(value))
+
+
+def _action(forest: Forest, leaf: Leaf, tree: int, digits: int | None) -> str:
+    space = forest.spaces.action
+    names = [printable(name) for name in forest.spaces.action_names]
+    outputs = [_output(forest, leaf, index, digits) for index in range(len(leaf.values))]
+    if not forest.holds_actions:
+        *scores, vote = outputs
+        return f"scores {', '.join(scores)}; vote {vote}"
+    if forest.per_action:
+        name = names[tree] if len(names) == len(forest.trees) else f"action[{tree}]"
+        return f"{name} = {outputs[0]}"
+    # The names may be those of the action's dimensions, or those of its choices.
+    is_one_choice = isinstance(space, Choices) and not space.shape
+    if len(names) == len(outputs) and not is_one_choice:
+        return ", ".join(f"{name} = {output}" for name, output in zip(names, outputs, strict=True))
+    if isinstance(space, Choices) and len(names) == sum(space.sizes):
+        offsets = np.cumsum([0, *space.sizes[:-1]]) - space.starts
+        return ", ".join(names[offset + int(value)] for offset, value in zip(offsets, leaf.values, strict=True))
+    return f"action {', '.join(outputs)}"
+
+
+def _output(forest: Forest, leaf: Leaf, index: int, digits: int | None) -> str:
+    """Writes one number of a leaf, or its sum, from which an intercept of zero is left out."""
+    value = leaf.values[index]
+    terms = leaf.slopes[index] if leaf.slopes else ()
+    if terms and value == 0:
+        return _sum(forest, terms, digits)
+    return _sum(forest, terms, digits, start=number(value, digits))
+
+
+def _ranking(forest: Forest, leaf: Leaf) -> str:
+    space = forest.spaces.action
+    assert isinstance(space, Choices)
+    names = forest.spaces.action_names
+    if len(names) != sum(space.sizes):
+        ranges = zip(space.starts, space.sizes, strict=True)
+        names = [str(value) for start, size in ranges for value in range(start, start + size)]
+    sentences = []
+    for choices in np.split(np.arange(len(names)), np.cumsum(space.sizes)[:-1]):
+        best_first = sorted(choices, key=lambda choice: -leaf.values[choice])
+        sentences.append("first allowed of " + ", ".join(printable(names[choice]) for choice in best_first))
+    return "; ".join(sentences)
+
+
+def _sum(forest: Forest, terms: Terms, digits: int | None, start: str = "") -> str:
+    text = start
+    for column, weight in terms:
+        if text:
+            text += " - " if weight < 0 else " + "
+        elif weight < 0:
+            text = "-"
+        if abs(weight) != 1:
+            text += f"{number(abs(weight), digits)} * "
+        text += printable(forest.columns[column].name)
+    return text

@@ -42,51 +42,87 @@ _RENAMES_OF_AGENTS_1 = [
     (r"^agent\.recall\.", "agent.actor_carry."),
     (r"^(agent\.((teacher\.|student\.)?learner|pair\.\w+|groundhog\.morning)\.\w*optimiser)\b", r"\1.inner"),
 ]
+_RENAMES_OF_TREE_SEARCH_2 = [
+    (r"^agent\.track\.gained$", "agent.rollouts.running_returns"),
+    (r"^agent\.track\.", "agent.rollouts."),
+    (r"^agent\.outlasted$", "agent.cut_episodes"),
+    (r"^agent\.search\.salt$", "agent.search.seed"),
+    (r"^agent\.search\.until$", "agent.search.deadlines"),
+    (r"^agent\.search\.season$", "agent.search.epoch"),
+    (r"^agent\.search\.size$", "agent.search.size_index"),
+    (r"^agent\.search\.reviews$", "agent.search.finished_searches"),
+    (r"^agent\.search\.race\.heat$", "agent.search.race.cuts_survived"),
+    (r"^agent\.search\.champions\.", "agent.search.elites."),
+    (r"^agent\.search\.crowned$", "agent.search.has_elite"),
+    (r"^agent\.search\.kept\.", "agent.search.policies."),
+    (r"^agent\.search\.leader$", "agent.search.leader_return"),
+    (r"^agent\.search\.lessons\.0$", "agent.search.labelled.x"),
+    (r"^agent\.search\.lessons\.1$", "agent.search.labelled.labels"),
+]
 
 
 def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
-    config, agent = manifest["config"], manifest["config"]["agent"]
-    # It left out every name that merely began with one of these.
-    left_out = [] if config["checkpoint_replay"] else ["agent.replay*", "envs", "percept"]
-    manifest = manifest | {"layouts": {}, "left_out": left_out, "renames": _RENAMES_OF_RUNS_1}
-    manifest |= {"spaces": manifest["spaces"] | {"rules": 1}, "zeros": ["metrics.largest_reward"]}
-    # It stored a Dict's feature names as they were listed, and not in the order of the flattened observation.
-    manifest |= {"names_as_listed": True}
+    config = manifest["config"]
+    agent = config["agent"]
+    manifest = manifest | {
+        "layouts": {},
+        # Format 1 left out every name that merely began with one of these.
+        "left_out": [] if config["checkpoint_replay"] else ["agent.replay*", "envs", "percept"],
+        "renames": _RENAMES_OF_RUNS_1,
+        "spaces": manifest["spaces"] | {"rules": 1},
+        "zeros": ["metrics.largest_reward"],
+        # It stored a Dict's feature names as they were listed, and not in the order of the flattened observation.
+        "names_as_listed": True,
+    }
     if agent["name"] not in _METRICS_1:
         return manifest
-    activations = _ACTIVATIONS * agent.get("diagnostics", {}).get("activations", False)
+    has_activations = agent.get("diagnostics", {}).get("activations", False)
+    metrics = _METRICS_1[agent["name"]].format(activations=_ACTIVATIONS if has_activations else "")
     return manifest | {
-        "layouts": {"metrics": _METRICS_1[agent["name"]].format(activations=activations).split()},
+        "layouts": {"metrics": metrics.split()},
         "field_order": _FIELD_ORDER_1.split(),
         "renames": _RENAMES_OF_RUNS_1 + _RENAMES_OF_AGENTS_1,
     }
 
 
-CHECKPOINT_FORMATS = Formats((_from_format_1,))
+def _from_format_2(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 has other names for the state of a tree search."""
+    if manifest["config"]["agent"]["name"] != "tree-search":
+        return manifest
+    return manifest | {"renames": [*manifest.get("renames", ()), *_RENAMES_OF_TREE_SEARCH_2]}
+
+
+CHECKPOINT_FORMATS = Formats((_from_format_1, _from_format_2))
 
 
 def renamed(arrays: Arrays, manifest: Mapping[str, Any]) -> Arrays:
-    """One seed's state under today's names, with zeros for the counts that it lacks."""
+    """Gives one seed's state under today's names, with zeros for the counts that it lacks."""
     for old, new in manifest.get("renames", ()):
         arrays = {re.sub(old, new, name): array for name, array in arrays.items()}
     return arrays | {name: np.zeros((), np.float32) for name in manifest.get("zeros", ())}
 
 
 def stored_layout(manifest: Mapping[str, Any], node: str, fields: Sequence[str]) -> Sequence[str]:
-    """The order in which the pytree at the path `node`, which now has `fields`, was packed."""
-    ranks = {name: rank for rank, name in enumerate(manifest.get("field_order", ()))}
-
-    def place(field: str) -> list[int]:
-        """Inside a user's module or memory state, names are not ours, and keep their order."""
-        found = []
-        for part in field.split("."):
-            if not part.isdecimal() and part not in ranks:
-                break
-            found.append(int(part) if part.isdecimal() else ranks[part])
-            if part in ("actor", "critic"):
-                break
-        return found
-
+    """Gives the order in which the pytree at the path `node`, which has `fields` today, was packed."""
     if node in manifest["layouts"]:
         return manifest["layouts"][node]
-    return sorted(fields, key=place) if ranks and ".states." not in node else fields
+    # The fields of a memory's state may be a user's, so they keep their order.
+    if "field_order" not in manifest or ".states." in node:
+        return fields
+    ranks = {name: rank for rank, name in enumerate(manifest["field_order"])}
+    return sorted(fields, key=lambda field: _sort_key(field, ranks))
+
+
+def _sort_key(field: str, ranks: Mapping[str, int]) -> list[int]:
+    """The key stops where the names may be those of a user's module, so that such fields keep their order."""
+    key = []
+    for part in field.split("."):
+        if part.isdecimal():
+            key.append(int(part))
+        elif part in ranks:
+            key.append(ranks[part])
+        else:
+            break
+        if part in ("actor", "critic"):
+            break
+    return key
