@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from dense_tree import dense_route, sorted_entmax
-from helpers import SMALL_PPO, arrays, close
+from helpers import SMALL_PPO, arrays, close, quickly
 from sklearn.tree import DecisionTreeClassifier
 from toy_envs import Quiz
 
@@ -25,8 +25,17 @@ SAMPLES = np.float32(np.random.default_rng(0).normal(size=(200, 3)))
 RAW = Normaliser((None,))
 
 
+def soft_tree(outputs, **settings):
+    return quickly(lambda: SoftTrees(BOX, outputs, jaxdaw.SoftTree(**settings), KEY))()
+
+
+@quickly
+def soft_and_hard_outputs(model, normaliser, samples):
+    return model(normaliser((samples,))), model.hardened(normaliser)((samples,))
+
+
 def test_a_soft_tree_and_its_gradient_follow_the_formula():
-    model = SoftTrees(BOX, 2, jaxdaw.SoftTree(depth=3, temperature=0.5), KEY)
+    model = soft_tree(2, depth=3, temperature=0.5)
 
     def by_formula(model):
         margins = (SAMPLES @ sorted_entmax(model.feature_logits / 0.5).T - model.biases) / 0.5
@@ -45,16 +54,17 @@ def test_a_soft_tree_and_its_gradient_follow_the_formula():
 
 
 def test_a_cold_soft_tree_equals_its_plain_form_in_raw_units():
-    model = SoftTrees(BOX, 2, jaxdaw.SoftTree(depth=4, temperature=1e-6), KEY)
-    normaliser = Normaliser((RunningMeanStd(jnp.float32(9), jnp.array([0.5, -1, 0]), jnp.array([0.25, 4, 1])),))
-    close(model.hardened(normaliser)((SAMPLES,)), model(normaliser((SAMPLES,))))
+    model = soft_tree(2, depth=4, temperature=1e-6)
+    normaliser = Normaliser((RunningMeanStd(np.float32(9), np.float32([0.5, -1, 0]), np.float32([0.25, 4, 1])),))
+    close(*soft_and_hard_outputs(model, normaliser, SAMPLES))
 
 
 def test_hardening_divides_the_bias_by_the_kept_weight():
-    model = SoftTrees(BOX, 1, jaxdaw.SoftTree(depth=1), KEY)
-    weights = [jnp.array([[-9.0, 1, 0]]), jnp.array([0.8307]), jnp.array([[10.0], [20]]), jnp.float32(1)]
-    hard = jax.tree.unflatten(jax.tree.structure(model), weights).hardened(RAW)
-    assert hard((jnp.array([[0, 1.01, 0], [0, 0.99, 0]]),)).ravel().tolist() == [10, 20]
+    shapes = jax.eval_shape(lambda: SoftTrees(BOX, 1, jaxdaw.SoftTree(depth=1), KEY))
+    weights = map(np.float32, [[[-9, 1, 0]], [0.8307], [[10], [20]], 1])
+    model = jax.tree.unflatten(jax.tree.structure(shapes), weights)
+    _, hard = soft_and_hard_outputs(model, RAW, np.float32([[0, 1.01, 0], [0, 0.99, 0]]))
+    assert np.ravel(hard).tolist() == [10, 20]
 
 
 def test_cloning_one_hot_labels_is_scikit_learns_classifier():
@@ -63,8 +73,7 @@ def test_cloning_one_hot_labels_is_scikit_learns_classifier():
     reference = DecisionTreeClassifier(max_depth=2).fit(SAMPLES, labels)
     edges = np.float32(reference.tree_.threshold)[:, None] * np.ones(3, np.float32)
     points = np.concatenate([SAMPLES + np.float32(0.1), edges, np.nextafter(edges, 9), np.nextafter(edges, -9)])
-    model = jax.device_put(model)
-    for outputs in (model((points,)), model.hardened(RAW)((points,))):
+    for outputs in soft_and_hard_outputs(model, RAW, points):
         close(outputs, reference.predict_proba(points))
 
 
@@ -72,13 +81,15 @@ def test_a_fitted_tree_gets_sympols_gradient():
     rng = np.random.default_rng(0)
     logits, thresholds, leaves = (np.float32(rng.normal(size=shape)) for shape in [(7, 3), (7, 3), (8, 2)])
     tested = logits.argmax(axis=1)
-    hard = HardTrees.complete(tested[None], thresholds[None, range(7), tested], leaves[None], BOX)
-    wiring = jnp.concatenate([hard.tested[..., None], hard.children], axis=-1).astype(float)
+    complete = quickly(lambda: HardTrees.complete(tested[None], thresholds[None, range(7), tested], leaves[None], BOX))
+    hard = jax.device_get(complete())
+    wiring = np.concatenate([hard.tested[..., None], hard.children], axis=-1, dtype=np.float32)
     # The walk is allowed more levels than the tree has, as it is for a tree's shorter branches.
-    ours = jax.grad(lambda tree: jnp.sin(tree((SAMPLES,))).mean())(
+    ours = quickly(jax.grad(lambda tree: jnp.sin(tree((SAMPLES,))).mean()))(
         CartTrees(wiring, hard.thresholds, hard.values, spaces=BOX, depth=5)
     )
-    dense = jax.grad(lambda w: jnp.sin(dense_route(logits, *w, SAMPLES)).mean())((thresholds, leaves))
+    dense = quickly(jax.grad(lambda w: jnp.sin(dense_route(logits, *w, SAMPLES)).mean()))((thresholds, leaves))
+    ours, dense = jax.device_get((ours, dense))
     close(ours.thresholds[0], [*dense[0].sum(axis=1), *[0] * 8], 1e-6)
     close(ours.leaves[0, 7:], dense[1], 1e-6)
     assert not ours.wiring.any() and np.abs(ours.thresholds).max() > 1e-3

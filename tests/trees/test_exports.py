@@ -1,16 +1,17 @@
 import dataclasses
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from exported import compiled_c
-from helpers import SMALL_PPO, close
+from helpers import SMALL_PPO, close, quickly
+from promises.store_runs import HOME
 
 import jaxdaw
 from jaxdaw.core.normalisation import Normaliser
@@ -48,14 +49,15 @@ BOX = Box((1, 2), "float32", (0.0, -np.inf), (4.0, np.inf))
 )
 def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
     spaces = Spaces(OBSERVED, (("it's",), ("pair", 0)), action, masked, NAMES, NAMES if action is DISCRETE else ())
-    spaces = dataclasses.replace(spaces, names_matched=True)
-    model = SympolTrees(OBSERVED, flat_width(action), jaxdaw.Tree(depth=6, trees=trees or 1), jax.random.key(1))
-    model = jax.tree.map(lambda weights: 15 * weights, model)
-    if not trees:
+    if trees:
+        settings = jaxdaw.Tree(depth=6, trees=trees)
+        model = quickly(lambda: SympolTrees(OBSERVED, flat_width(action), settings, jax.random.key(1)))()
+        model = jax.tree.map(lambda weights: 15 * np.asarray(weights), model)
+    else:
         noise = np.random.default_rng(0).normal(size=(2, 300, 5))
         model = CartTrees.blank(OBSERVED, 2, jaxdaw.Cart(max_nodes=200, per_action=True))
         model = model.fitted(noise[0], noise[1, :, :2])
-    policy = jax.jit(hardened)(ActorPolicy(Actor(model, action, 1.0), Normaliser.of(spaces, True)))
+    policy = quickly(lambda model: hardened(ActorPolicy(Actor(model, action, 1.0), Normaliser.of(spaces, True))))(model)
 
     rng, thresholds = np.random.default_rng(0), np.ravel(policy.actor.model.thresholds)
     edges = [thresholds, np.nextafter(thresholds, -9), np.nextafter(thresholds, 9), thresholds * np.float64(1 - 1e-9)]
@@ -64,8 +66,8 @@ def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
     )
     choices = rng.integers(-1, 2, count)
     masks = rng.random((count, spaces.mask_size)) < 0.6 if masked else None
-    percept = Percept((jnp.float32(numbers), jnp.int32(choices)), masks, None, None)
-    expected = np.asarray(action.from_agent(policy(None, percept, None)[1]))
+    percept = Percept((np.float32(numbers), np.int32(choices)), masks, None, None)
+    expected = np.asarray(quickly(lambda policy, x: action.from_agent(policy(None, x, None)[1]))(policy, percept))
     assert len(np.unique(expected, axis=0)) > 2
 
     forest, module = policy.forest(spaces), {}
@@ -86,10 +88,13 @@ def test_python_and_c_act_as_the_policy_does(action, trees, masked, count):
     close(found, expected)
 
 
+complete = jax.jit(HardTrees.complete, static_argnums=3)
+
+
 def hand_made(tested, thresholds, actions):
     leaves = np.eye(3, 4, dtype=np.float32)[None, actions]
     spaces = Spaces(OBSERVED, ((0,), (1,)), DISCRETE, False, ("x", "y", "gear"), ("a", "b", "c"))
-    return plain_forest(HardTrees.complete(np.array([tested]), np.float32([thresholds]), leaves, OBSERVED), spaces)
+    return plain_forest(complete(np.array([tested]), np.float32([thresholds]), leaves, OBSERVED), spaces)
 
 
 def test_pruning_drops_implied_tests_and_equal_branches():
@@ -110,12 +115,13 @@ def test_pruning_knows_that_one_flag_of_a_group_is_on_and_changes_no_action():
     spaces = Spaces(flags, ((),), DISCRETE, False, tuple("abcxyz"), (), one_hot_groups=((0, 1, 2), (3, 4, 5)))
     rng, cases = np.random.default_rng(0), 2 * np.eye(4, 3, dtype=np.int8) - 1
     valid = np.array([[*first, *second] for first in cases for second in cases])
+    choose = quickly(lambda hard: 10 + hard((valid,)).argmax(axis=1))
     for _ in range(20):
         splits = rng.integers(6, size=(1, 63)), np.float32(rng.choice([-1.5, -1, 0, 0.3, 1, 1.5], (1, 63)))
-        hard = HardTrees.complete(*splits, np.float32(rng.normal(size=(1, 64, 4))), flags)
+        hard = complete(*splits, np.float32(rng.normal(size=(1, 64, 4))), flags)
         forest, module = plain_forest(hard, spaces), {}
         exec(as_python(forest), module)
-        assert list(map(module["act"], valid)) == (10 + hard((valid,)).argmax(axis=1)).tolist()
+        assert list(map(module["act"], valid)) == choose(hard).tolist()
         # No leaf is left that a valid observation cannot reach.
         module = {}
         exec(re.sub(r"return \d+  #", lambda found: f"return {found.start()}  #", as_python(forest)), module)
@@ -142,7 +148,7 @@ def test_a_trained_tree_is_printed_drawn_and_exported(command):
 
 
 def test_what_cannot_be_a_tree_is_refused(command):
-    jaxdaw.train("ppo", env="CartPole-v1", agent=SMALL_PPO, steps=32, out="network")
+    shutil.copytree(HOME / "format-2/ppo", "network")
     for arguments, message in [
         ("export network --format c", "is a neural network"),
         ("export network --format pyton", "Did you mean 'python'"),

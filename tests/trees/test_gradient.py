@@ -4,7 +4,7 @@ import numpy as np
 import optax
 import pytest
 from dense_tree import dense_route, sorted_entmax
-from helpers import close
+from helpers import close, quickly
 
 import jaxdaw
 from jaxdaw.core.clock import Clock
@@ -22,16 +22,26 @@ def box(size):
     return Box((size,), "float32", (-np.inf,), (3.0,))
 
 
+@quickly
+def trained_and_raw_outputs(model, normaliser, observation):
+    return model(normaliser(observation)), model.hardened(normaliser)(observation)
+
+
+def sympol(spaces, settings):
+    return jax.device_get(quickly(lambda: SympolTrees(spaces, 2, settings, KEY))())
+
+
 @pytest.mark.parametrize("features", [48, 49, 30_000])
 def test_entmax_of_many_features_is_right_and_needs_no_square_of_memory(features):
     logits = np.float32([[0], [0.01], [1], [100]]) * np.random.default_rng(0).normal(size=features).astype(np.float32)
-    close(entmax(logits), sorted_entmax(logits), 1e-6)
-    assert jax.jit(entmax).lower(logits).compile().memory_analysis().temp_size_in_bytes < 100 * logits.nbytes
+    compiled = jax.jit(entmax).lower(logits).compile()
+    close(compiled(logits), quickly(sorted_entmax)(logits), 1e-6)
+    assert compiled.memory_analysis().temp_size_in_bytes < 100 * logits.nbytes
 
 
 def test_entmax_by_hand():
-    close(entmax(jnp.array([[1.0, 0], [2, 0], [5, 5]])), [[0.8307, 0.1693], [1, 0], [0.5, 0.5]], 1e-4)
-    close(entmax(jnp.array([1, 0.5, -1, -2, -1e9])), [0.6740, 0.3260, 0, 0, 0], 1e-4)
+    close(quickly(entmax)(np.float32([[1, 0], [2, 0], [5, 5]])), [[0.8307, 0.1693], [1, 0], [0.5, 0.5]], 1e-4)
+    close(quickly(entmax)(np.float32([1, 0.5, -1, -2, -1e9])), [0.6740, 0.3260, 0, 0, 0], 1e-4)
 
 
 @pytest.mark.parametrize(("depth", "features"), [(1, 1), (3, 6), (7, 4)])
@@ -49,13 +59,13 @@ def test_the_path_gradient_equals_the_dense_one(depth, features):
 
 
 def test_a_tie_goes_right():
-    outputs = route(jnp.zeros((1, 1)), jnp.ones((1, 1)), jnp.array([[10.0], [20.0]]), jnp.array([[0.5], [1], [2]]))
-    assert outputs[:, 0].tolist() == [10, 20, 20]
+    outputs = quickly(route)(*map(np.float32, [[[0]], [[1]], [[10], [20]], [[0.5], [1], [2]]]))
+    assert np.ravel(outputs).tolist() == [10, 20, 20]
 
 
 def test_an_ensemble_votes_and_each_tree_keeps_to_its_features():
-    model = SympolTrees((box(20),), 2, jaxdaw.Tree(depth=3, trees=4), KEY)
-    samples = 0.1 * jax.random.normal(KEY, (50, 20))
+    model = sympol((box(20),), jaxdaw.Tree(depth=3, trees=4))
+    samples = np.float32(np.random.default_rng(0).normal(0, 0.1, (50, 20)))
     assert model.visible.sum(axis=-1).ravel().tolist() == [16] * 4
 
     def dense(model):
@@ -72,37 +82,45 @@ def test_an_ensemble_votes_and_each_tree_keeps_to_its_features():
     jax.tree.map(close, ours, jax.jit(jax.value_and_grad(dense))(model))
 
 
-@pytest.mark.parametrize("spread", [120, 5])
-def test_raw_units_change_no_output(spread):
+def test_raw_units_change_no_output():
     """The wide spread puts some thresholds beyond the normaliser's clip."""
     spaces = (box(2), Choices((), "int64", (3,), (5,)))
-    model = SympolTrees(spaces, 2, jaxdaw.Tree(depth=9), KEY)
-    model = jax.tree.map(lambda weights: spread * weights, model)
-    normaliser = Normaliser((RunningMeanStd(jnp.float32(9), jnp.array([3.0, -1]), jnp.array([0.25, 4])), None))
-    observation = (10 * jax.random.normal(KEY, (2000, 2)), 5 + jnp.arange(2000) % 3)
-    outputs = model(normaliser(observation))
-    close(model.hardened(normaliser)(observation), outputs)
-    assert len(np.unique(outputs, axis=0)) > 3
+    model = sympol(spaces, jaxdaw.Tree(depth=9))
+    normaliser = Normaliser((RunningMeanStd(np.float32(9), np.float32([3, -1]), np.float32([0.25, 4])), None))
+    observation = (np.float32(np.random.default_rng(0).normal(0, 10, (2000, 2))), np.int32(5 + np.arange(2000) % 3))
+    for spread in (120, 5):
+        spread_out = jax.tree.map(lambda weights, spread=spread: spread * weights, model)
+        trained, raw = trained_and_raw_outputs(spread_out, normaliser, observation)
+        close(raw, trained)
+        assert len(np.unique(trained, axis=0)) > 3
 
 
 def test_a_constant_feature_keeps_its_side_in_raw_units():
-    model, observation = SympolTrees((box(1),), 2, jaxdaw.Tree(depth=4), KEY), (jnp.full((1, 1), 5000.0),)
-    normaliser = Normaliser((RunningMeanStd.empty((1,)).including(observation[0]),))
-    assert (model.hardened(normaliser)(observation) == model(normaliser(observation))).all()
-    assert (model(normaliser(observation)) != model.leaves[0, -1]).all()
+    model, observation = sympol((box(1),), jaxdaw.Tree(depth=4)), (np.float32([[5000]]),)
+    normaliser = Normaliser((quickly(lambda rows: RunningMeanStd.empty((1,)).including(rows))(observation[0]),))
+    trained, raw = jax.device_get(trained_and_raw_outputs(model, normaliser, observation))
+    assert (raw == trained).all() and (trained != model.leaves[0, -1]).all()
 
 
 def test_each_group_has_its_own_rate_and_only_some_decay():
     settings = jaxdaw.Tree(depth=2, threshold_rate=0.1, feature_rate=0.2, leaf_rate=0.3, vote_rate=0.4)
-    model = SympolTrees((box(2),), 2, settings, KEY)
+    model = sympol((box(2),), settings)
     optimiser = ScheduledOptimiser.of(jaxdaw.Optimiser(weight_decay=0.5), {}, settings)
-    gradients = jax.tree.map(jnp.sin, model)
-    moved, _ = optimiser.step(model, optimiser.init(model), gradients, Clock(jnp.int32(0), 1, 9))
+
+    @quickly
+    def step(model):
+        return optimiser.step(model, optimiser.init(model), jax.tree.map(jnp.sin, model), Clock(jnp.int32(0), 1, 9))[0]
+
+    @quickly
+    def adamw_step(weights, rate, decay):
+        reference = optax.adamw(rate, weight_decay=decay)
+        return weights + reference.update(jnp.sin(weights), reference.init(weights), weights)[0]
+
+    moved = step(model)
     for name, rate, decay in [
         ("thresholds", 0.1, 0),
         ("feature_logits", 0.2, 0.5),
         ("leaves", 0.3, 0.5),
         ("votes", 0.4, 0),
     ]:
-        weights, reference = getattr(model, name), optax.adamw(rate, weight_decay=decay)
-        close(getattr(moved, name), weights + reference.update(jnp.sin(weights), reference.init(weights), weights)[0])
+        close(getattr(moved, name), adamw_step(getattr(model, name), rate, float(decay)))
