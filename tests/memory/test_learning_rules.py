@@ -13,6 +13,7 @@ from oracles import rlax
 from toy_envs import Password
 
 import jaxdaw
+from jaxdaw.agents.common.sequence_q import StartStates
 from jaxdaw.agents.r2d2 import staleness
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.optimiser import ScheduledOptimiser
@@ -174,7 +175,7 @@ def test_tapes_and_segments_have_one_loss():
     def figures(batch):
         count = batch.real.shape[1]
         blank = state.learner.online.memory.blank(count)
-        return q.update(state, batch, (blank, blank), jnp.ones(count), Clock(30, 2, 99), KEY).metrics
+        return q.update(state, batch, StartStates(blank, blank), jnp.ones(count), Clock(30, 2, 99), KEY).metrics
 
     ours, theirs = map(quickly(figures), (segments, type(segments)(rows, ~rows.inputs.percept.first[1:])))
     jax.tree.map(close, ours, theirs)

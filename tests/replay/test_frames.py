@@ -148,9 +148,10 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
         drawn = jax.device_get(draw_steps(replay, KEY))
         numbers = drawn.transition.action[:, 0]
         assert set(numbers) == set(expected) and np.bincount(numbers).max() < 2 * 2000 / len(expected)
-        close(drawn.outcome, [expected[number] for number in numbers], 1e-4)
+        close(drawn.mc_return, [expected[number] for number in numbers], 1e-4)
         followed = (np.ravel(ticks)[numbers] < TERMINATES) & (numbers + ENVS < ENVS * len(ticks))
-        assert (drawn.followed == followed).all() and (drawn.next_action[followed, 0] == numbers[followed] + ENVS).all()
+        assert (drawn.has_next_action == followed).all()
+        assert (drawn.next_action[followed, 0] == numbers[followed] + ENVS).all()
 
 
 @pytest.mark.parametrize(("preset", "capacity"), [("tandem", "capacity"), ("dqn", "replay.capacity")])

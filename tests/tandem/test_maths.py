@@ -31,9 +31,9 @@ BATCH = Batch(
     reward=np.float32(RNG.normal(size=SIZE)),
     discount=np.float32(0.99 * RNG.integers(2, size=SIZE)),
     after=SIZE + np.arange(SIZE),
-    allowed=None,
+    allowed_after=None,
     next_action=RNG.integers(3, size=SIZE),
-    outcome=np.float32(3 * RNG.normal(size=SIZE)),
+    mc_return=np.float32(3 * RNG.normal(size=SIZE)),
 )
 
 
@@ -61,7 +61,7 @@ def rlax_loss(name, table, own, other):
     if name == "q_regression":
         return rlax.l2_loss(before, other.online(BATCH.before)).mean()
     if name == "mc_return":
-        return rlax.l2_loss(before[np.arange(SIZE), a], BATCH.outcome).mean()
+        return rlax.l2_loss(before[np.arange(SIZE), a], BATCH.mc_return).mean()
     if name == "sarsa":
         errors = jax.vmap(rlax.sarsa)(before, a, r, d, own.target(BATCH.after), BATCH.next_action)
     else:

@@ -13,10 +13,11 @@ from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import GreedyBreaks, RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import (
+    UNSCALED_REWARDS_REMEDY,
     QTrainState,
+    acts_at_random,
     empty_buffer,
     epsilon_schedule,
-    is_random,
     update_target,
     working_bytes,
 )
@@ -42,30 +43,46 @@ class DQNState(NamedTuple):
 
 
 class DQNAgent:
+    """DQN acts epsilon-greedily, stores each step in replay, and regresses on a target network's values."""
+
     metrics = ("loss", "q_value", "epsilon")
 
     def __init__(self, settings: DQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
+        self.settings = settings
+        self.spaces = spaces
+        self.parts = parts
         self.mode = mode
-        self.settings, self.spaces, self.parts = settings, spaces, parts
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
         regular = RegularPace.of(settings, settings.minibatches)
         self.pace = GreedyBreaks(regular, settings.exploring_ticks, settings.greedy_ticks)
 
     def init(self, key: PRNGKeyArray) -> DQNState:
-        settings, sampling, spaces = self.settings, self.settings.replay, self.spaces
-        network = build_values(self.parts.get("network"), spaces, settings, key, self.actions.count, settings.duelling)
-        replay = empty_buffer(spaces, capacity=sampling.capacity, envs=settings.envs, prioritised=sampling.prioritised)
+        settings = self.settings
+        sampling = settings.replay
+        network = build_values(
+            self.parts.get("network"),
+            self.spaces,
+            settings,
+            key,
+            actions=self.actions.count,
+            duelling=settings.duelling,
+        )
+        replay = empty_buffer(
+            self.spaces, capacity=sampling.capacity, envs=settings.envs, prioritised=sampling.prioritised
+        )
         least = 2 * settings.batch_size * settings.minibatches
         if replay.frames is not None and not sampling.replacement and sampling.capacity < least:
             raise InputError(f"replay.capacity must be {least} or more to draw images without replacement.")
-        normaliser = Normaliser.of(spaces, settings.normalise_observations)
+        normaliser = Normaliser.of(self.spaces, settings.normalise_observations)
         return DQNState(QTrainState.of(network, self.optimiser), normaliser, replay)
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
         epsilon = jnp.where(self.pace.is_greedy(clock.tick), 0.0, self.epsilon(clock))
-        epsilon = jnp.where(is_random(clock.tick < self.pace.warmup_ticks, self.mode), 1.0, epsilon)
-        return state, self._policy(state, epsilon)(None, percept, key)[1]
+        warming_up = clock.tick < self.pace.warmup_ticks
+        epsilon = jnp.where(acts_at_random(warming_up, self.mode), 1.0, epsilon)
+        _, action = self._policy(state, epsilon)(None, percept, key)
+        return state, action
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
         moved = state.normaliser.including(transitions.before.observation)
@@ -75,57 +92,78 @@ class DQNAgent:
 
     def learn(self, state: DQNState, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Metrics]:
         """Samples once, then makes one update on each minibatch of the sample in turn."""
-        settings, sampling = self.settings, self.settings.replay
-        count, size, replacement = settings.minibatches, settings.batch_size, sampling.replacement
+        settings = self.settings
+        sampling = settings.replay
         beta = clock.ramp(sampling.importance_start, sampling.importance_end)
-        replay, indices, weights = state.replay.sample(key, count * size, replacement=replacement, importance=beta)
+        count = settings.minibatches * settings.batch_size
+        replay, indices, weights = state.replay.sample(key, count, replacement=sampling.replacement, importance=beta)
         transitions = replay.n_step_transitions(indices, n_step=settings.n_step, gamma=settings.gamma)
-        minibatches = jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), (transitions, weights))
-        learner, (losses, values, errors) = jax.lax.scan(
-            lambda learner, batch: self._update(learner, state.normaliser, clock, *batch), state.learner, minibatches
-        )
-        replay = replay.update_priorities(indices, (jnp.abs(errors.ravel()) + sampling.offset) ** sampling.exponent)
+
+        def in_minibatches(rows: Array) -> Array:
+            return rows.reshape(settings.minibatches, settings.batch_size, *rows.shape[1:])
+
+        def update(learner: QTrainState, minibatch: tuple[NStepTransition, Array]) -> tuple[QTrainState, tuple]:
+            batch, batch_weights = minibatch
+            return self._update(learner, state.normaliser, clock, batch, batch_weights)
+
+        minibatches = jax.tree.map(in_minibatches, (transitions, weights))
+        learner, (losses, values, errors) = jax.lax.scan(update, state.learner, minibatches)
+        priorities = (jnp.abs(errors.ravel()) + sampling.offset) ** sampling.exponent
+        replay = replay.update_priorities(indices, priorities)
         metrics = {"loss": losses.mean(), "q_value": values.mean(), "epsilon": self.epsilon(clock)}
         return DQNState(learner, state.normaliser, replay), metrics
 
     def _update(
-        self, learner: QTrainState, normalise: Normaliser, clock: Clock, batch: NStepTransition, weights: Array
-    ) -> tuple[QTrainState, tuple[Array, Array, Array]]:
+        self,
+        learner: QTrainState,
+        normalise: Normaliser,
+        clock: Clock,
+        batch: NStepTransition,
+        weights: Float[Array, " batch"],
+    ) -> tuple[QTrainState, tuple[Float[Array, ""], Float[Array, "batch quantiles"], Float[Array, " batch"]]]:
+        """Makes one gradient step, and returns its loss, its values and its errors beside the new learner.
+
+        A plain value is treated as a single quantile.
+        """
         settings = self.settings
-        before, after = normalise(batch.before.observation), normalise(batch.after.observation)
-        following = learner.target.quantiles(after)
-        preferences = learner.online(after) if settings.double else following.mean(axis=1)
+        before = normalise(batch.before.observation)
+        after = normalise(batch.after.observation)
+        next_quantiles = learner.target.quantiles(after)
+        preferences = learner.online(after) if settings.double else next_quantiles.mean(axis=1)
         best = best_action(preferences, self.actions.allowed(batch.after.action_mask))
-        targets = quantile_targets(reward=batch.reward, discount=batch.discount, next_quantiles=following, best=best)
+        targets = quantile_targets(
+            reward=batch.reward, discount=batch.discount, next_quantiles=next_quantiles, best=best
+        )
 
         def loss_of(network: ActionValues) -> tuple[Array, tuple[Array, Array]]:
             values = pick(network.quantiles(before), self.actions.index(batch.action)[:, None])
             if settings.loss == "qr":
-                errors = losses = quantile_loss(quantiles=values, targets=targets)
+                losses = quantile_loss(quantiles=values, targets=targets)
+                errors = losses
             else:
                 errors = (targets - values)[:, 0]
                 losses = error_loss(settings.loss, errors)
-            losses *= weights
-            return losses.mean() if settings.reduction == "mean" else losses.sum(), (values, errors)
+            weighted = losses * weights
+            loss = weighted.mean() if settings.reduction == "mean" else weighted.sum()
+            return loss, (values, errors)
 
         (loss, (values, errors)), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
         online, optimiser = self.optimiser.step(learner.online, learner.optimiser, gradients, clock)
-        learner = QTrainState(online, learner.target, optimiser, shared(learner.updates) + 1)
+        learner = learner._replace(online=online, optimiser=optimiser, updates=shared(learner.updates) + 1)
         due = learner.updates % settings.target_updates == 0
         return update_target(learner, due, settings.target_blend, by_seed=False), (loss, values, errors)
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
-        return epsilon_schedule(self.settings, self.parts, clock, clock, self.settings.epsilon_steps)
+        return epsilon_schedule(self.settings, self.parts, clock, decay_steps=self.settings.epsilon_steps)
 
     def start_from(self, state: DQNState, source: DQNState) -> DQNState:
         return DQNState(state.learner.starting_from(source.learner), source.normaliser, state.replay)
 
     def inherits(self, setting: str) -> bool:
-        return is_among(setting, "network duelling quantiles normalise_observations")
+        return is_among(setting, "network", "duelling", "quantiles", "normalise_observations")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
-        remedy = "Scale them in the environment, set agent.rewards.clip, or use ppo."
-        return unscaled_rewards(largest, final, remedy, self.settings.rewards.clip)
+        return unscaled_rewards(largest, final, UNSCALED_REWARDS_REMEDY, self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
         return working_bytes(self.spaces, self.settings.batch_size, self.settings.quantiles)

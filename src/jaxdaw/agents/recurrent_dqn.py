@@ -5,50 +5,76 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import Status
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import QTrainState
-from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState
+from jaxdaw.agents.common.sequence_q import SequenceQ, SequenceState, StartStates
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
-from jaxdaw.replay.sequences import Windows
+from jaxdaw.replay.sequences import Batch, SequenceBuffer, Windows
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 
 
 class Collected(NamedTuple):
+    """Counts of what has been played and replayed, which serve only the logs."""
+
     episodes: Int[Array, ""]
     longest: Int[Array, ""]
     best_return: Float[Array, ""]
     returns: Float[Array, " envs"]
+    """The returns so far of the episodes in flight."""
     sampled: Float[Array, ""]
+    """The steps that have been drawn from replay."""
+
+    @staticmethod
+    def empty(envs: int) -> "Collected":
+        return Collected(
+            episodes=jnp.int32(0),
+            longest=jnp.int32(0),
+            best_return=jnp.float32(-jnp.inf),
+            returns=jnp.zeros(envs),
+            sampled=jnp.float32(0),
+        )
 
     def including(self, transitions: Transition, ages: Int[Array, " envs"]) -> "Collected":
         returns = jnp.where(transitions.before.first, 0, self.returns) + transitions.after.reward
         ended = transitions.terminated | transitions.truncated
-        best = jnp.maximum(self.best_return, jnp.where(ended, returns, -jnp.inf).max())
-        longest = jnp.maximum(self.longest, ages.max())
-        return Collected(self.episodes + ended.sum(), longest, best, returns, self.sampled)
+        return self._replace(
+            best_return=jnp.maximum(self.best_return, jnp.where(ended, returns, -jnp.inf).max()),
+            longest=jnp.maximum(self.longest, ages.max()),
+            episodes=self.episodes + ended.sum(),
+            returns=returns,
+        )
 
 
 class RecurrentDQNAgent:
+    """Recurrent DQN replays a tape of whole episodes or a batch of segments, and `SequenceQ` learns from them."""
+
     def __init__(
         self, settings: RecurrentDQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
     ) -> None:
-        self.settings, self.q = settings, SequenceQ(settings, spaces, parts, mode, rescale=False)
-        self.metrics, self.pace = self.q.metrics, self.q.pace
-        self.updates, self.policies, self.reward_warning = self.q.updates, self.q.policies, self.q.reward_warning
-        self.measurements, self.outputs = self.q.measurements, gradients_through_time.outputs
-        self.start_from, self.inherits = self.q.start_from, self.q.inherits
+        self.settings = settings
+        self.q = SequenceQ(settings, spaces, parts, mode, rescale=False)
+        self.metrics = self.q.metrics
+        self.pace = self.q.pace
+        self.updates = self.q.updates
+        self.policies = self.q.policies
+        self.reward_warning = self.q.reward_warning
+        self.measurements = self.q.measurements
+        self.outputs = gradients_through_time.outputs
+        self.start_from = self.q.start_from
+        self.inherits = self.q.inherits
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
-        steps, zero = self.settings.segment_steps, jnp.int32(0)
-        collected = Collected(zero, zero, jnp.float32(-jnp.inf), jnp.zeros(self.settings.envs), jnp.float32(0))
-        return self.q.init(key, Windows(steps, steps or 1), store_states=False)._replace(collected=collected)
+        steps = self.settings.segment_steps
+        windows = Windows(steps=None) if steps is None else Windows(steps=steps, stride=steps)
+        state = self.q.init(key, windows, store_states=False)
+        return state._replace(collected=Collected.empty(self.settings.envs))
 
     def act(
         self, state: SequenceState, percept: Percept, clock: Clock, key: PRNGKeyArray
@@ -60,24 +86,38 @@ class RecurrentDQNAgent:
         return state._replace(collected=state.collected.including(transitions, state.replay.ages))
 
     def learn(self, state: SequenceState, clock: Clock, key: PRNGKeyArray) -> tuple[SequenceState, Metrics]:
-        settings, replay = self.settings, state.replay
-        count = 1 if settings.segment_steps is None else settings.batch_steps // settings.segment_steps
+        """Makes one update for each minibatch. Every tape or segment starts from a blank memory."""
 
         def update(learner: QTrainState, keys: Key[Array, " keys"]) -> tuple[QTrainState, Metrics]:
-            if settings.segment_steps is None:
-                batch = replay.tape(keys[0], settings.batch_steps)
-            else:
-                batch = replay.read(replay.priorities.sample(keys[0], count))
-            starts = (learner.online.memory.blank(count),) * 2
-            update = self.q.update(state._replace(learner=learner), batch, starts, jnp.ones(count), clock, keys[1])
-            return update.learner, update.metrics
+            batch = self._sample(state.replay, keys[0])
+            sequences = batch.real.shape[1]
+            blank = learner.online.memory.blank(sequences)
+            result = self.q.update(
+                state._replace(learner=learner),
+                batch,
+                starts=StartStates(online=blank, target=blank),
+                weights=jnp.ones(sequences),
+                clock=clock,
+                key=keys[1],
+            )
+            return result.learner, result.metrics
 
-        learner, metrics = jax.lax.scan(update, state.learner, jax.random.split(key, (settings.minibatches, 2)))
+        keys = jax.random.split(key, (self.settings.minibatches, 2))
+        learner, metrics = jax.lax.scan(update, state.learner, keys)
         collected = state.collected._replace(sampled=state.collected.sampled + metrics["batch_steps"].sum())
         return state._replace(learner=learner, collected=collected), jax.tree.map(jnp.mean, metrics)
 
+    def _sample(self, replay: SequenceBuffer, key: PRNGKeyArray) -> Batch:
+        settings = self.settings
+        if settings.segment_steps is None:
+            return replay.tape(key, settings.batch_steps)
+        segments = settings.batch_steps // settings.segment_steps
+        return replay.read(replay.priorities.sample(key, segments))
+
     def status(self, state: SequenceState, clock: Clock) -> Status:
-        settings, replay, collected = self.settings, state.replay, state.collected
+        settings = self.settings
+        replay = state.replay
+        collected = state.collected
         learning_steps = jnp.maximum(jnp.float32(clock.tick - self.pace.warmup_ticks), 0) * settings.envs
         gauges, warnings = self.q.status(state, clock, self.q.falling_epsilon(clock))
         gauges |= {
@@ -88,17 +128,25 @@ class RecurrentDQNAgent:
             "sampled_steps": collected.sampled,
             "sampled_per_step": collected.sampled / learning_steps,
         }
-        if settings.segment_steps is not None:
-            density = replay.lengths.sum(dtype=jnp.float32) / (replay.lengths > 0).sum() / settings.segment_steps
-            return Status(gauges | {"replay_density": density}, warnings)
+        if settings.segment_steps is None:
+            return Status(gauges, warnings | self._tape_warnings(collected.longest, replay.lane))
+        mean_length = replay.lengths.sum(dtype=jnp.float32) / (replay.lengths > 0).sum()
+        return Status(gauges | {"replay_density": mean_length / settings.segment_steps}, warnings)
+
+    def _tape_warnings(self, longest: Int[Array, ""], rows_per_copy: int) -> dict[str, Bool[Array, ""]]:
+        """Returns the warnings about episodes that are too long for a tape, each with whether it applies."""
+        batch_steps = self.settings.batch_steps
         remedy = "or learn from segments with agent.segment_steps. metrics.csv has longest_episode."
-        too_long = {
-            f"An episode is longer than a minibatch (agent.batch_steps = {settings.batch_steps:,}), so its later "
-            f"steps are never learned. Raise that, {remedy}": collected.longest > settings.batch_steps,
-            f"An episode is longer than each copy's share of the tape (agent.capacity / agent.envs = {replay.lane:,}), "
-            f"so it is not learned at all. Raise the capacity, {remedy}": collected.longest >= replay.lane,
-        }
-        return Status(gauges, warnings | too_long)
+        exceeds_minibatch = (
+            f"An episode is longer than a minibatch (agent.batch_steps = {batch_steps:,}), so its later "
+            f"steps are never learned. Raise that, {remedy}"
+        )
+        exceeds_capacity = (
+            "An episode is longer than each copy's share of the tape "
+            f"(agent.capacity / agent.envs = {rows_per_copy:,}), "
+            f"so it is not learned at all. Raise the capacity, {remedy}"
+        )
+        return {exceeds_minibatch: longest > batch_steps, exceeds_capacity: longest >= rows_per_copy}
 
     def working_bytes(self) -> int:
         return self.q.working_bytes(self.settings.batch_steps)

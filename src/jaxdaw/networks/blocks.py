@@ -12,26 +12,32 @@ Features = Float[Array, "*batch _features"]
 
 
 def affine(inputs: int, outputs: int, key: PRNGKeyArray, gain: float = 1.0) -> Dense:
-    return Dense(inputs, outputs, "uniform", gain, key)
+    """Returns a dense layer whose weights and biases are drawn uniformly, as PyTorch's are."""
+    return Dense(inputs, outputs, initialiser="uniform", gain=gain, key=key)
 
 
 def uniform_matrix(inputs: int, outputs: int, key: PRNGKeyArray) -> Float[Array, "inputs outputs"]:
+    """Returns the weights of such a layer, for a product with no bias."""
     return jax.random.uniform(key, (inputs, outputs), minval=-1) * inputs**-0.5
 
 
 def split_key(key: PRNGKeyArray | None, count: int) -> list[PRNGKeyArray | None]:
-    return [None] * count if key is None else list(jax.random.split(key, count))
+    """Splits a key that is there only while learning."""
+    if key is None:
+        return [None] * count
+    return list(jax.random.split(key, count))
 
 
 class Block(eqx.Module):
-    """An affine map, layer normalisation, dropout while learning, and a leaky ReLU."""
+    """A block applies an affine map, layer normalisation, dropout while learning, and a leaky ReLU."""
 
     dense: Dense
     norm: LayerNorm | None = None
     dropout_rate: Float[Array, ""] | None = parameter(frozen=True, default=None)
 
     def __call__(self, features: Features, key: PRNGKeyArray | None = None) -> Features:
-        features = (self.norm or standardise)(self.dense(features))
+        features = self.dense(features)
+        features = standardise(features) if self.norm is None else self.norm(features)
         if key is not None and self.dropout_rate is not None:
             kept = 1 - jax.lax.stop_gradient(self.dropout_rate)
             features = jnp.where(jax.random.uniform(key, features.shape) < kept, features / kept, 0)
@@ -39,4 +45,5 @@ class Block(eqx.Module):
 
 
 def as_rate(dropout: float | None) -> Float[Array, ""] | None:
+    """Returns a dropout rate as the array that a `Block` holds."""
     return None if dropout is None else jnp.float32(dropout)

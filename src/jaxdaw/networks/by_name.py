@@ -1,4 +1,4 @@
-"""A network that meets its features in the order of their names, so that a log's order of columns changes nothing."""
+"""A network that reads its features in the order of their names, so that the order of columns changes nothing."""
 
 import equinox as eqx
 import jax
@@ -12,9 +12,11 @@ from jaxdaw.networks.models import Model
 
 
 class ByName(eqx.Module):
+    """Reorders the features of an observation before `model` reads them."""
+
     model: Model
     order: Float[Array, " features"] = parameter(frozen=True)
-    """It stays with the weights, which may go on where the names differ. Optimisers want floats."""
+    """The order stays with the weights, which may go on where the names differ. It is floats for the optimiser."""
 
     def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
         order = jnp.round(jax.lax.stop_gradient(self.order)).astype(jnp.int32)
@@ -22,9 +24,10 @@ class ByName(eqx.Module):
 
 
 def by_name(model: Model, spaces: Spaces) -> Model:
-    """Only an observation that is one vector can have come from columns in any order."""
+    """Wraps `model` in `ByName` if the observation is one vector, since only that can have come from columns."""
     space, *others = spaces.observation
     if others or not isinstance(space, Box) or len(space.shape) != 1:
         return model
     names = [name.casefold() for name in spaces.feature_names]
-    return ByName(model, jnp.float32(np.argsort(names) if len(names) == spaces.size else np.arange(spaces.size)))
+    order = np.argsort(names) if len(names) == spaces.size else np.arange(spaces.size)
+    return ByName(model, jnp.float32(order))

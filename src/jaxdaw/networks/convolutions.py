@@ -6,7 +6,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
-from jaxdaw.networks.layers import Dense, product
+from jaxdaw.networks.layers import Dense
+from jaxdaw.networks.products import product
 
 Images = Real[Array, "batch height width in"]
 Patches = Real[Array, "batch rows columns patch"]
@@ -17,14 +18,16 @@ _EDGE_GAIN = 4
 
 
 class Convolution(eqx.Module):
+    """A square convolution of images whose channels come last."""
+
     dense: Dense
-    """Its inputs run over the kernel's rows, then its columns, then the channels."""
+    """This layer's inputs run over the kernel's rows, then its columns, then the channels."""
     kernel: int = eqx.field(static=True)
     stride: int = eqx.field(static=True)
     by_patches: bool = eqx.field(static=True, default=False)
-    """Faster where patches are small. Without it, the stride must divide the kernel."""
+    """Cutting out patches is faster where they are small. Without it, the stride must divide the kernel."""
     edges: bool = eqx.field(static=True, default=False)
-    """Each channel's kernel sums to zero, so that a plain background does not drown a small object."""
+    """With this, each channel's kernel sums to zero, so that a plain background does not drown a small object."""
 
     @property
     def weight(self) -> Float[Array, "patch out"]:
@@ -37,48 +40,63 @@ class Convolution(eqx.Module):
         return (side - self.kernel) // self.stride + 1
 
     def __call__(self, images: Images, scale: float = 1.0) -> Maps:
-        """Of `images` times `scale`. Bytes are a quarter of the work to rearrange, so they become floats late."""
+        """Convolves `images` times `scale`. Bytes are a quarter of the work to rearrange, so they turn float late."""
         if not self.by_patches:
-            return self._of_strips(images, scale)
+            return self._by_strips(images, scale)
         patches = self._patches_of_bytes(images) if images.dtype == jnp.uint8 else self._patches(images)
         return product(patches, scale * self.weight, exact=False) + self.dense.bias
 
     def _patches(self, images: Images) -> Patches:
-        """Pixels that the kernel never splits are copied together."""
-        group, (height, width) = math.gcd(self.kernel, self.stride), map(self.output_side, images.shape[1:3])
-        groups = images[:, :, : images.shape[2] // group * group].reshape(
-            *images.shape[:2], -1, group * images.shape[3]
-        )
-        rows = [groups[:, i :: self.stride][:, :height] for i in range(self.kernel)]
-        shifts = [
-            row[:, :, j :: self.stride // group][:, :, :width] for row in rows for j in range(self.kernel // group)
-        ]
-        return jnp.concatenate(shifts, axis=-1)
+        """Cuts out every patch. Neighbouring pixels that the kernel never splits are copied together, as a group."""
+        batch, image_height, image_width, channels = images.shape
+        height = self.output_side(image_height)
+        width = self.output_side(image_width)
+        group = math.gcd(self.kernel, self.stride)
+        groups = images[:, :, : image_width // group * group].reshape(batch, image_height, -1, group * channels)
+        rows = [groups[:, top :: self.stride][:, :height] for top in range(self.kernel)]
+        pieces = []
+        for row in rows:
+            for left in range(self.kernel // group):
+                pieces.append(row[:, :, left :: self.stride // group][:, :, :width])
+        return jnp.concatenate(pieces, axis=-1)
 
     def _patches_of_bytes(self, images: Images) -> Patches:
-        """A column of patches at a time, which XLA copies in whole runs. Its gradient would be slow, but has no use."""
-        (height, width), channels = map(self.output_side, images.shape[1:3]), images.shape[3]
-        rows = [images.reshape(*images.shape[:2], -1)[:, i :: self.stride][:, :height] for i in range(self.kernel)]
+        """Cuts out a column of patches at a time, which XLA copies in whole runs.
 
-        def column(start: int) -> Real[Array, "batch rows patch"]:
-            runs = [row[..., start * channels : (start + self.kernel) * channels] for row in rows]
-            return jnp.stack(runs, axis=2).reshape(len(images), height, -1)
-
-        return jnp.stack([column(self.stride * j) for j in range(width)], axis=2)
-
-    def _of_strips(self, images: Images, scale: float) -> Maps:
-        """Each block of `stride` pixels a side becomes one pixel, which leaves a small kernel of stride 1.
-
-        Its columns are laid side by side before the product and its rows are summed after, so no whole patch is made.
+        The gradient of this form would be slow, but bytes have none.
         """
-        stride, span, outputs = self.stride, self.kernel // self.stride, len(self.dense.bias)
-        height, width = (side // stride for side in images.shape[1:3])
+        batch, image_height, image_width, channels = images.shape
+        height = self.output_side(image_height)
+        width = self.output_side(image_width)
+        rows = [
+            images.reshape(batch, image_height, -1)[:, top :: self.stride][:, :height] for top in range(self.kernel)
+        ]
+
+        def column(left: int) -> Real[Array, "batch rows patch"]:
+            runs = [row[..., left * channels : (left + self.kernel) * channels] for row in rows]
+            return jnp.stack(runs, axis=2).reshape(batch, height, -1)
+
+        return jnp.stack([column(self.stride * index) for index in range(width)], axis=2)
+
+    def _by_strips(self, images: Images, scale: float) -> Maps:
+        """Convolves without ever making a whole patch.
+
+        Each block of `stride` pixels a side becomes one pixel, which leaves a kernel of side `span` and stride 1.
+        Its columns are laid side by side before the product, and its rows are summed after.
+        """
+        stride = self.stride
+        span = self.kernel // stride
+        outputs = len(self.dense.bias)
+        height = images.shape[1] // stride
+        width = images.shape[2] // stride
         blocks = images[:, : height * stride, : width * stride].reshape(len(images), height, stride, width, stride, -1)
-        strips = jnp.stack([blocks.swapaxes(2, 3)[:, :, j : j + width - span + 1] for j in range(span)], axis=3)
+        columns = [blocks.swapaxes(2, 3)[:, :, left : left + width - span + 1] for left in range(span)]
+        strips = jnp.stack(columns, axis=3)
         strips = strips.reshape(*strips.shape[:3], -1)
         weight = scale * self.weight.reshape(span, stride, span, -1, outputs).transpose(2, 1, 3, 0, 4)
         # Added here, the bias has a gradient that is a plain sum of columns, which is many times faster.
         bias = jnp.pad(self.dense.bias, (0, (span - 1) * outputs))
-        terms = jnp.split(product(strips, weight.reshape(-1, span * outputs), exact=False) + bias, span, axis=-1)
-        rows = [term[:, i : i + height - span + 1] for i, term in enumerate(terms)]
-        return sum(rows[1:], rows[0])
+        products = product(strips, weight.reshape(-1, span * outputs), exact=False) + bias
+        terms = jnp.split(products, span, axis=-1)
+        rows = [term[:, top : top + height - span + 1] for top, term in enumerate(terms)]
+        return sum(rows[1:], start=rows[0])

@@ -1,4 +1,4 @@
-"""Holding a user's module."""
+"""A wrapper that lets a user's own module be part of a run's state."""
 
 from typing import Any
 
@@ -17,9 +17,11 @@ class Foreign(eqx.Module):
     def __init__(self, module: Any) -> None:
         self.foreign_weights, rest = eqx.partition(module, eqx.is_inexact_array)
         leaves, structure = jax.tree.flatten(rest)
-        if any(map(eqx.is_array, leaves)):
+        if any(eqx.is_array(leaf) for leaf in leaves):
             raise InputError("Every array in your network must be a float. Make the others static fields.")
-        self.rest = structure, tuple(leaves)
+        self.rest = (structure, tuple(leaves))
 
     def whole(self) -> Any:
-        return eqx.combine(self.foreign_weights, jax.tree.unflatten(*self.rest))
+        """Puts the user's module back together."""
+        structure, leaves = self.rest
+        return eqx.combine(self.foreign_weights, jax.tree.unflatten(structure, leaves))

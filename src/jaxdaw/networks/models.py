@@ -1,4 +1,4 @@
-"""Whole networks from observations to numbers: ours, or one that a user built."""
+"""Whole networks from observations to numbers: jaxdaw's own, or one that a user built."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,10 +27,12 @@ Model = Callable[[Observation], Float[Array, "batch outputs"]]
 """A pytree of weights that can be called on a batch."""
 
 ModelFactory = Callable[[Spaces, int, PRNGKeyArray], Any]
-"""From the spaces, the number of outputs and a key, to a pytree that is called on one observation."""
+"""A user's function from the spaces, the number of outputs and a key to a network for one observation."""
 
 
 class Feedforward(eqx.Module):
+    """An encoder followed by a multi-layer perceptron."""
+
     encoder: Encoder
     mlp: MLP
 
@@ -40,7 +42,14 @@ class Feedforward(eqx.Module):
         encoder_key, mlp_key = jax.random.split(key)
         self.encoder = Encoder(spaces.observation, settings, encoder_key)
         widths = (self.encoder.size, *settings.hidden, outputs)
-        self.mlp = MLP(widths, settings.activation, settings.initialiser, output_gain, mlp_key, settings.layer_norm)
+        self.mlp = MLP(
+            widths,
+            settings.activation,
+            settings.initialiser,
+            output_gain=output_gain,
+            key=mlp_key,
+            layer_norm=settings.layer_norm,
+        )
         if settings.shared_bias:
             self.mlp = eqx.tree_at(lambda mlp: mlp.layers[-1].bias, self.mlp, replace_fn=lambda bias: bias[:1])
 
@@ -48,12 +57,12 @@ class Feedforward(eqx.Module):
         return self.mlp(self.encoder(observation))
 
     def trunk(self, observation: Observation) -> Float[Array, "batch width"]:
-        """What the last layer reads."""
+        """Returns what the last layer reads."""
         return self.mlp.hidden(self.encoder(observation))
 
 
 class UserModel(eqx.Module):
-    """Batches a user's network."""
+    """Applies a user's network, which takes one observation, to a batch."""
 
     inner: Foreign
     spaces: Spaces = eqx.field(static=True)
@@ -63,7 +72,8 @@ class UserModel(eqx.Module):
         result = eqx.filter_eval_shape(network, spaces.nest(blank_percept(spaces).observation))
         if getattr(result, "shape", None) != (outputs,):
             raise InputError(f"Your network must return shape ({outputs},) for one observation, not {result}.")
-        self.inner, self.spaces = Foreign(network), spaces
+        self.inner = Foreign(network)
+        self.spaces = spaces
 
     def __call__(self, observation: Observation) -> Float[Array, "batch outputs"]:
         return jax.vmap(self.inner.whole())(self.spaces.nest(observation))
@@ -72,7 +82,7 @@ class UserModel(eqx.Module):
 def build_model(
     factory: ModelFactory | None, spaces: Spaces, outputs: int, settings: Any, key: PRNGKeyArray, output_gain: float = 1
 ) -> Model:
-    """The user's network if there is a `factory`, and otherwise the one of `settings`."""
+    """Builds the user's network if there is a `factory`, and otherwise the one of `settings`."""
     if factory is not None:
         return UserModel(factory, spaces, outputs, key)
     if isinstance(settings, Tree):
@@ -85,10 +95,13 @@ def build_model(
 
 
 def working_bytes(settings: ModelSettings, spaces: Spaces, batch: int) -> int:
-    """Roughly what an update of a tree needs beyond its weights. That doubles with each level."""
+    """Estimates what an update of a tree needs beyond its weights, which doubles with each level."""
     if not isinstance(settings, Tree | SoftTree):
         return 0
     features = feature_count(spaces.observation)
-    floats_a_leaf = features * (features + 12)
-    floats_a_leaf = floats_a_leaf * settings.trees if isinstance(settings, Tree) else floats_a_leaf + 8 * batch
-    return 4 * floats_a_leaf * 2**settings.depth
+    floats_per_leaf = features * (features + 12)
+    if isinstance(settings, Tree):
+        floats_per_leaf *= settings.trees
+    else:
+        floats_per_leaf += 8 * batch
+    return 4 * floats_per_leaf * 2**settings.depth

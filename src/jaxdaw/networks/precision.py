@@ -11,17 +11,17 @@ T = TypeVar("T")
 
 
 def precision_field() -> Any:
-    """The field that `at_full_precision` puts back. A user's field of the same name is none of its business."""
+    """Declares the field that `at_full_precision` resets. That leaves a user's field of the same name alone."""
     return eqx.field(static=True, default="float32", metadata={"precision": True})
 
 
 def in_precision(module: T, precision: str) -> T:
-    """`module` with its matrices rounded. A `product` with such a matrix is made in that precision."""
+    """Returns `module` with its matrices rounded. A `product` with such a matrix is made in that precision."""
     return jax.tree.map(lambda leaf: leaf.astype(precision) if jnp.ndim(leaf) == 2 else leaf, module)
 
 
 def at_full_precision(tree: T) -> T:
-    """`tree` with every module's `precision` back at float32."""
+    """Returns `tree` with every module's `precision` back at float32."""
 
     def is_lowered(node: Any) -> bool:
         field = getattr(node, "__dataclass_fields__", {}).get("precision")

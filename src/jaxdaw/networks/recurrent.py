@@ -1,6 +1,5 @@
 """Whole networks with a memory: what they read, then an embedding, the memory and a head."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,25 +8,23 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxdaw.core.keys import standard_key
 from jaxdaw.core.spaces import Choices, Space, Spaces
 from jaxdaw.core.steps import RecurrentInput
-from jaxdaw.errors import InputError
-from jaxdaw.networks.blocks import Block, Features, affine, as_rate, split_key
+from jaxdaw.networks.blocks import Features, split_key
 from jaxdaw.networks.encoder import Encoder, flat_features, flat_width
-from jaxdaw.networks.foreign import Foreign
 from jaxdaw.networks.layers import ACTIVATIONS, HIDDEN_GAIN, MLP, Dense, LayerNorm
 from jaxdaw.networks.memory.protocol import Firsts, Memory, build_memory
-from jaxdaw.networks.models import Model, UserModel
+from jaxdaw.networks.models import Model
 from jaxdaw.networks.precision import in_precision, precision_field
 from jaxdaw.settings.groups import Network
-from jaxdaw.settings.recurrent import Inputs, QNetwork
+from jaxdaw.settings.recurrent import Inputs
 
 Stage = Callable[[Features, PRNGKeyArray | None], Features]
+"""A part of a network before or after its memory. It is given a key only while learning, for dropout."""
 
 
 class Reader(eqx.Module):
-    """One vector for each step: the observation, then the previous action, the reward and the first-step marker."""
+    """Makes one vector of each step: the observation, then the previous action, the reward and a first-step marker."""
 
     encoder: Model
     inputs: Inputs = eqx.field(static=True)
@@ -36,31 +33,45 @@ class Reader(eqx.Module):
 
     def __init__(self, encoder: Model, encoded: int, inputs: Inputs, action: Space) -> None:
         if isinstance(action, Choices):
+            # An agent counts its choices from 0, wherever the environment's start.
             action = Choices(action.shape, action.dtype, action.sizes, (0,) * len(action.sizes))
-        self.encoder, self.inputs, self.action = encoder, inputs, action
-        extras = inputs.previous_action * flat_width(action) + inputs.previous_reward + 2 * inputs.first_marker
-        self.size = encoded + extras
+        size = encoded
+        if inputs.previous_action:
+            size += flat_width(action)
+        if inputs.previous_reward:
+            size += 1
+        if inputs.first_marker:
+            size += 2
+        self.encoder = encoder
+        self.inputs = inputs
+        self.action = action
+        self.size = size
 
     def __call__(self, inputs: RecurrentInput) -> Float[Array, "time batch size"]:
-        rows = math.prod(inputs.percept.first.shape)
-        percept, previous = jax.tree.map(lambda leaf: leaf.reshape(rows, *leaf.shape[2:]), inputs)
-        first, pieces = percept.first[:, None], [self.encoder(percept.observation)]
+        time, batch = inputs.percept.first.shape
+        percept, previous_action = jax.tree.map(lambda leaf: leaf.reshape(time * batch, *leaf.shape[2:]), inputs)
+        first = percept.first[:, None]
+        pieces = [self.encoder(percept.observation)]
         if self.inputs.previous_action:
-            pieces.append(jnp.where(first, 0, flat_features(self.action, previous)))
+            pieces.append(jnp.where(first, 0, flat_features(self.action, previous_action)))
         if self.inputs.previous_reward:
             pieces.append(jnp.where(first, 0, percept.reward[:, None]))
         if self.inputs.first_marker:
             pieces += [~first, first]
-        return jnp.concatenate(pieces, axis=1, dtype=jnp.float32).reshape(*inputs.percept.first.shape, -1)
+        return jnp.concatenate(pieces, axis=1, dtype=jnp.float32).reshape(time, batch, -1)
 
 
 class Activations(NamedTuple):
+    """What goes into the memory, what comes out of it, and what the head makes of that."""
+
     embedded: Features
     remembered: Features
     outputs: Array
 
 
 class Recurrent(eqx.Module):
+    """A network with a memory. It is given the memory's state, and returns the next one beside its outputs."""
+
     reader: Reader
     embed: Stage
     memory: Memory
@@ -68,117 +79,73 @@ class Recurrent(eqx.Module):
     precision: str = precision_field()
 
     def __call__(self, state: Any, inputs: RecurrentInput, key: PRNGKeyArray | None = None) -> tuple[Any, Array]:
-        """`inputs` and the outputs have the axes time and batch. A key turns dropout on."""
+        """Runs along sequences. `inputs` and the outputs have the axes time and batch. A key turns dropout on."""
         state, activations = self.activations(state, self.reader(inputs), inputs.percept.first, key)
         return state, activations.outputs
 
     def step(self, state: Any, inputs: RecurrentInput) -> tuple[Any, Array]:
+        """Runs for one step, whose inputs and outputs have no axis of time."""
         state, outputs = self(state, jax.tree.map(lambda leaf: leaf[None], inputs))
         return state, outputs[0]
 
     def activations(
         self, state: Any, features: Features, first: Firsts, key: PRNGKeyArray | None = None
     ) -> tuple[Any, Activations]:
-        (memory_key, head_key), embedded = split_key(key, 2), self.embed(features, None)
-        state, remembered = in_precision(self.memory, self.precision)(state, embedded, first, memory_key)
+        """Runs along sequences of what the reader has made, and keeps the result of each stage."""
+        memory_key, head_key = split_key(key, 2)
+        embedded = self.embed(features, None)
+        memory = in_precision(self.memory, self.precision)
+        state, remembered = memory(state, embedded, first, memory_key)
         return state, Activations(embedded, remembered, self.head(remembered, head_key))
 
 
-class Plain(eqx.Module):
-    """Makes a stage of a layer that needs no key."""
+class Deterministic(eqx.Module):
+    """Makes a `Stage` of a layer that needs no key, with any norm and activation after it."""
 
     layer: Dense | MLP
     activation: str | None = eqx.field(static=True, default=None)
     norm: LayerNorm | None = None
 
     def __call__(self, features: Features, key: PRNGKeyArray | None) -> Features:
-        features = self.norm(self.layer(features)) if self.norm else self.layer(features)
-        return ACTIVATIONS[self.activation](features) if self.activation else features
+        features = self.layer(features)
+        if self.norm is not None:
+            features = self.norm(features)
+        if self.activation is not None:
+            features = ACTIVATIONS[self.activation](features)
+        return features
 
 
 def recurrent_mlp(
-    spaces: Spaces, outputs: int, network: Network, agent: Any, parts: Mapping[str, Any], key: PRNGKeyArray, gain: float
+    spaces: Spaces,
+    outputs: int,
+    network: Network,
+    *,
+    agent: Any,
+    parts: Mapping[str, Any],
+    key: PRNGKeyArray,
+    output_gain: float,
 ) -> Recurrent:
-    """`network` with the agent's memory after its first hidden layer."""
-    (width, *hidden), keys = network.hidden, jax.random.split(key, 4)
-    encoder = Encoder(spaces.observation, network, keys[0])
+    """Builds `network` with a memory after its first hidden layer. The `agent` settings say which, and its inputs."""
+    width, *later_widths = network.hidden
+    encoder_key, embed_key, memory_key, head_key = jax.random.split(key, 4)
+    encoder = Encoder(spaces.observation, network, encoder_key)
     reader = Reader(encoder, encoder.size, agent.inputs, spaces.action)
-    dense = Dense(reader.size, width, network.initialiser, HIDDEN_GAIN, keys[1])
-    embed = Plain(dense, network.activation, LayerNorm(width) if network.layer_norm else None)
-    memory, remembered = build_memory(parts.get("memory"), agent.memory, width, keys[2])
+    dense = Dense(reader.size, width, network.initialiser, gain=HIDDEN_GAIN, key=embed_key)
+    embed = Deterministic(dense, network.activation, LayerNorm(width) if network.layer_norm else None)
+    memory, memory_width = build_memory(parts.get("memory"), agent.memory, width, memory_key)
     head = MLP(
-        (remembered, *hidden, outputs), network.activation, network.initialiser, gain, keys[3], network.layer_norm
+        widths=(memory_width, *later_widths, outputs),
+        activation=network.activation,
+        initialiser=network.initialiser,
+        output_gain=output_gain,
+        key=head_key,
+        layer_norm=network.layer_norm,
     )
-    return Recurrent(reader, embed, memory, Plain(head), network.precision)
-
-
-class QHead(eqx.Module):
-    blocks: list[Block]
-    last: Dense
-    duelling: bool = eqx.field(static=True)
-
-    def __init__(self, inputs: int, actions: int, settings: QNetwork, key: PRNGKeyArray) -> None:
-        widths = [inputs] + [settings.width] * settings.head_layers
-        keys = jax.random.split(key, len(widths))
-        maps = map(affine, widths, widths[1:], keys)
-        self.blocks = [Block(dense, dropout_rate=as_rate(settings.dropout)) for dense in maps]
-        last = affine(widths[-1], actions + settings.duelling, keys[-1], gain=0.1)
-        self.last, self.duelling = eqx.tree_at(lambda dense: dense.bias, last, 0 * last.bias), settings.duelling
-
-    def __call__(self, features: Features, key: PRNGKeyArray | None) -> Float[Array, "*batch actions"]:
-        for block, block_key in zip(self.blocks, split_key(key, len(self.blocks)), strict=True):
-            features = block(features, block_key)
-        outputs = self.last(features)
-        if not self.duelling:
-            return outputs
-        return outputs[..., :1] + outputs[..., 1:] - outputs[..., 1:].mean(axis=-1, keepdims=True)
-
-
-class UserHead(eqx.Module):
-    inner: Foreign
-
-    def __init__(self, factory: Callable[..., Any], inputs: int, actions: int, key: PRNGKeyArray) -> None:
-        head = factory(inputs, actions, standard_key(key))
-        if getattr(result := eqx.filter_eval_shape(head, jnp.zeros(inputs)), "shape", None) != (actions,):
-            raise InputError(f"Your head must return shape ({actions},) for one vector of {inputs}, not {result}.")
-        self.inner = Foreign(head)
-
-    def __call__(self, features: Features, key: PRNGKeyArray | None) -> Float[Array, "time batch actions"]:
-        return jax.vmap(jax.vmap(self.inner.whole()))(features)
-
-
-class Ensemble(eqx.Module):
-    heads: list[Stage]
-
-    def __call__(self, features: Features, key: PRNGKeyArray | None) -> Float[Array, "*batch heads actions"]:
-        pairs = zip(self.heads, split_key(key, len(self.heads)), strict=True)
-        return jnp.stack([head(features, head_key) for head, head_key in pairs], axis=-2)
-
-
-def recurrent_q_network(
-    spaces: Spaces, actions: int, agent: Any, parts: Mapping[str, Any], key: PRNGKeyArray
-) -> Recurrent:
-    """The network of Morad et al. (2024). A user's `network`, `memory` or `head` replaces that part of it."""
-    settings: QNetwork = agent.network
-    keys = jax.random.split(key, 3 + settings.ensemble)
-    if "network" in parts:
-        encoder, encoded = UserModel(parts["network"], spaces, settings.width, keys[0]), settings.width
-    else:
-        images = Network(convolutions=settings.convolutions, cnn=settings.cnn, precision=settings.precision)
-        encoder = Encoder(spaces.observation, images, keys[0])
-        encoded = encoder.size
-    reader = Reader(encoder, encoded, agent.inputs, spaces.action)
-    memory, remembered = build_memory(parts.get("memory"), agent.memory, settings.width, keys[1])
-
-    def head(key: PRNGKeyArray) -> Stage:
-        if "head" in parts:
-            return UserHead(parts["head"], remembered, actions, key)
-        return QHead(remembered, actions, settings, key)
-
-    embed = Block(affine(reader.size, settings.width, keys[2]))
-    return Recurrent(reader, embed, memory, Ensemble([*map(head, keys[3:])]), settings.precision)
+    return Recurrent(reader=reader, embed=embed, memory=memory, head=Deterministic(head), precision=network.precision)
 
 
 def unroll(model: Model | Recurrent, state: Any, inputs: RecurrentInput) -> tuple[Any, Array]:
-    """Calls a model that may have a memory. One without takes a flat batch."""
-    return model(state, inputs) if isinstance(model, Recurrent) else (None, model(inputs.percept.observation))
+    """Calls a model that may have a memory. One without takes a flat batch, and has `None` for its state."""
+    if isinstance(model, Recurrent):
+        return model(state, inputs)
+    return None, model(inputs.percept.observation)

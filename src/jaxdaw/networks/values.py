@@ -10,11 +10,13 @@ from jaxdaw.networks.models import Model, ModelFactory, build_model
 
 
 class ActionValues(eqx.Module):
+    """Reads the outputs of `model` as the values of the actions."""
+
     model: Model
     count: int = eqx.field(static=True)
-    """Of quantiles. One stands for a plain value."""
+    """The number of quantiles. A plain value counts as one."""
     duelling: bool = eqx.field(static=True)
-    """The first output of each quantile is the state's value, and the rest are advantages (Wang et al. 2016)."""
+    """With this, each quantile's outputs are the state's value and then the advantages (Wang et al. 2016)."""
 
     def quantiles(self, observation: Observation) -> Float[Array, "batch quantiles actions"]:
         outputs = self.model(observation)
@@ -27,10 +29,15 @@ class ActionValues(eqx.Module):
         return self.quantiles(observation).mean(axis=1)
 
 
+def head_width(actions: int, duelling: bool) -> int:
+    """Returns the outputs that value this many actions. A duelling head has one more, for the state's value."""
+    return actions + 1 if duelling else actions
+
+
 def build_values(
     factory: ModelFactory | None, spaces: Spaces, settings: Any, key: PRNGKeyArray, actions: int, duelling: bool = False
 ) -> ActionValues:
-    """`settings` has a `network` and its `quantiles`."""
-    count = settings.quantiles or 1
-    model = build_model(factory, spaces, count * (actions + duelling), settings.network, key)
+    """Builds a Q-network from any `settings` that have a `network` and its `quantiles`."""
+    count = 1 if settings.quantiles is None else settings.quantiles
+    model = build_model(factory, spaces, count * head_width(actions, duelling), settings.network, key)
     return ActionValues(model, count, duelling)

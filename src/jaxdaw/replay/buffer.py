@@ -24,15 +24,19 @@ class NStepTransition(NamedTuple):
     action: Shaped[Array, "*batch size"]
     reward: Float[Array, "*batch"]
     discount: Float[Array, "*batch"]
-    """What the value of `after` counts for: 0 after a termination."""
+    """The weight of the value of `after`, which is 0 after a termination."""
     after: Percept
 
 
 class ReplayBuffer(eqx.Module):
+    """The newest transitions of all copies of the environment, in the order of their ticks."""
+
     table: Table
     frames: Frames | None
+    """Large images are kept here, and the table holds their indices."""
     priorities: SumTree | None
     cursor: Int[Array, ""]
+    """The row that is written next."""
     size: Int[Array, ""]
     envs: int = eqx.field(static=True)
 
@@ -40,71 +44,93 @@ class ReplayBuffer(eqx.Module):
     def empty(
         example: Transition, *, capacity: int, envs: int, prioritised: bool, frames: Frames | None = None
     ) -> "ReplayBuffer":
-        priorities = SumTree.empty(capacity) if prioritised else None
         if frames is not None:
             blank = frames.with_indices(example.before, frames.showing[0])
             example = example._replace(before=blank, after=blank)
-        return ReplayBuffer(Table.empty(example, capacity), frames, priorities, jnp.int32(0), jnp.int32(0), envs)
+        return ReplayBuffer(
+            table=Table.empty(example, capacity),
+            frames=frames,
+            priorities=SumTree.empty(capacity) if prioritised else None,
+            cursor=jnp.int32(0),
+            size=jnp.int32(0),
+            envs=envs,
+        )
 
     @property
     def capacity(self) -> int:
         return self.table.rows
 
     def add(self, transitions: Transition) -> "ReplayBuffer":
-        """Stores one transition of each copy, at the largest priority now in the buffer."""
-        cursor, tree = shared(self.cursor), self.priorities
+        """Stores one transition of each copy, at the largest priority that the buffer holds."""
+        cursor = shared(self.cursor)
         indices = (cursor + jnp.arange(self.envs)) % self.capacity
-        if tree is not None:
-            tree = tree.set(indices, jnp.full(self.envs, jnp.where(self.size == 0, 1.0, tree.largest)))
-        frames, transitions = (None, transitions) if self.frames is None else self.frames.add(transitions)
-        table, size = self.table.write(indices, transitions), jnp.minimum(self.size + self.envs, self.capacity)
-        cursor = (cursor + self.envs) % self.capacity
-        return ReplayBuffer(table, frames, tree, cursor, size, self.envs)._without_expiring()
+        priorities = self.priorities
+        if priorities is not None:
+            largest = jnp.where(self.size == 0, 1.0, priorities.largest)
+            priorities = priorities.set(indices, jnp.full(self.envs, largest))
+        frames = self.frames
+        if frames is not None:
+            frames, transitions = frames.add(transitions)
+        buffer = ReplayBuffer(
+            table=self.table.write(indices, transitions),
+            frames=frames,
+            priorities=priorities,
+            size=jnp.minimum(self.size + self.envs, self.capacity),
+            cursor=(cursor + self.envs) % self.capacity,
+            envs=self.envs,
+        )
+        return buffer._without_expiring()
 
     def _without_expiring(self) -> "ReplayBuffer":
         """Drops the oldest transitions before their frames are overwritten. A tick can cost two ticks' worth."""
         if self.frames is None:
             return self
         offsets = jnp.arange(2 * self.envs)
-        indices, tree = (self.cursor - self.size + offsets) % self.capacity, self.priorities
-        dropped = self.frames.expiring(self.table.read(indices)) & (offsets < self.size)
-        if tree is not None:
-            tree, held = tree.take(indices)
-            tree = tree.set(indices, jnp.where(dropped, 0, held))
-        return dataclasses.replace(self, priorities=tree, size=self.size - dropped.sum())
+        oldest = (self.cursor - self.size + offsets) % self.capacity
+        dropped = self.frames.expiring(self.table.read(oldest)) & (offsets < self.size)
+        priorities = self.priorities
+        if priorities is not None:
+            priorities, held = priorities.take(oldest)
+            priorities = priorities.set(oldest, jnp.where(dropped, 0, held))
+        return dataclasses.replace(self, priorities=priorities, size=self.size - dropped.sum())
 
     def indices_back(self, ticks: Int[Array, "*#batch"], copies: Int[Array, "*#batch"]) -> Int[Array, "*batch"]:
-        """Where those copies' transitions are, that many ticks before the newest."""
+        """Returns the rows of those copies' transitions, that many ticks before the newest."""
         return (self.cursor - (ticks + 1) * self.envs + copies) % self.capacity
 
     def sample(
         self, key: PRNGKeyArray, count: int, *, replacement: bool, importance: float | Array
     ) -> tuple["ReplayBuffer", Int[Array, " count"], Float[Array, " count"]]:
-        """Indices, and their importance weights scaled to a largest of 1.
+        """Returns the buffer, `count` indices, and their importance weights scaled to a largest of 1.
 
         Drawing without replacement may take priorities out, so `update_priorities` the indices afterwards.
         """
         if self.priorities is None:
+            return self, self._sample_uniformly(key, count, replacement), jnp.ones(count)
+        tree = self.priorities
+        if replacement:
+            indices = tree.sample(key, count)
+        else:
+            tree, indices = sample_distinct(tree, key, count, draw=SumTree.sample, remove=SumTree.set_aside)
+        tree, priorities = tree.take(indices)
+        weights = (priorities.min() / priorities) ** importance
+        return dataclasses.replace(self, priorities=tree), indices, weights
 
-            def uniform(_: None, key: PRNGKeyArray, count: int) -> Array:
-                # The branch keeps XLA from drawing inside the read, where each row would wait for memory in turn.
-                drawn = jax.lax.cond(
-                    self.size > 0,
-                    lambda: jax.random.randint(key, (count,), 0, self.size),
-                    lambda: jnp.zeros(count, int),
-                )
-                return drawn if self.frames is None else (self.cursor - self.size + drawn) % self.capacity
-
-            if replacement:
-                return self, uniform(None, key, count), jnp.ones(count)
-            return self, sample_distinct(None, key, count, uniform, lambda *_: None)[1], jnp.ones(count)
+    def _sample_uniformly(self, key: PRNGKeyArray, count: int, replacement: bool) -> Int[Array, " count"]:
+        def draw(_pool: None, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+            # The branch keeps XLA from drawing inside the read, where each row would wait for memory in turn.
+            drawn = jax.lax.cond(
+                self.size > 0, lambda: jax.random.randint(key, (count,), 0, self.size), lambda: jnp.zeros(count, int)
+            )
+            if self.frames is None:
+                return drawn
+            # Rows are dropped with their frames, so those in use need not start at row 0.
+            return (self.cursor - self.size + drawn) % self.capacity
 
         if replacement:
-            tree, indices = self.priorities, self.priorities.sample(key, count)
-        else:
-            tree, indices = sample_distinct(self.priorities, key, count, SumTree.sample, SumTree.set_aside)
-        tree, drawn = tree.take(indices)
-        return dataclasses.replace(self, priorities=tree), indices, (drawn.min() / drawn) ** importance
+            return draw(None, key, count)
+        _, indices = sample_distinct(None, key, count, draw=draw, remove=lambda _pool, _chosen: None)
+        return indices
 
     def update_priorities(self, indices: Int[Array, " count"], priorities: Float[Array, " count"]) -> "ReplayBuffer":
         if self.priorities is None:
@@ -112,15 +138,26 @@ class ReplayBuffer(eqx.Module):
         return dataclasses.replace(self, priorities=self.priorities.set(indices, safe_priorities(priorities)))
 
     def n_step_transitions(self, indices: Int[Array, " count"], *, n_step: int, gamma: float) -> NStepTransition:
-        """What followed each index, for `n_step` steps or to the end of its episode or of the data."""
+        """Reads what followed each index, for `n_step` steps or to the end of its episode or of the data."""
         start: Transition = self.table.read(indices)
-        end, reward, length = start, start.after.reward, 1
-        if n_step > 1:
+        if n_step == 1:
+            end = start
+            reward = start.after.reward
+            length = 1
+        else:
             ahead = jnp.arange(n_step)[:, None] * self.envs
             window: Transition = self.table.read((indices + ahead) % self.capacity)
             written = ahead <= (self.cursor - 1 - indices) % self.capacity
             continues = written & ~window.before.first & ~jnp.roll(window.terminated, 1, axis=0)
             reward, length = n_step_return(rewards=window.after.reward, continues=continues, gamma=gamma)
             end = self.table.read((indices + (length - 1) * self.envs) % self.capacity)
-        before, after = (x if self.frames is None else self.frames.with_images(x) for x in (start.before, end.after))
-        return NStepTransition(before, start.action, reward, jnp.where(end.terminated, 0, gamma**length), after)
+        return NStepTransition(
+            before=self._with_images(start.before),
+            after=self._with_images(end.after),
+            action=start.action,
+            reward=reward,
+            discount=jnp.where(end.terminated, 0, gamma**length),
+        )
+
+    def _with_images(self, percept: Percept) -> Percept:
+        return percept if self.frames is None else self.frames.with_images(percept)

@@ -7,6 +7,7 @@ Of a stack of images, a row keeps only the newest.
 """
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,13 +20,19 @@ from jaxdaw.replay.frames import frame_of, stacked
 from jaxdaw.replay.sum_tree import SumTree, safe_priorities
 from jaxdaw.replay.table import Table
 
+PerCopy = Int[Array, " envs"]
+
 
 @dataclass(frozen=True)
 class Windows:
+    """How episodes are cut into the runs that can be drawn."""
+
     steps: int | None
-    """Unset for whole episodes."""
+    """The steps of a full window, or `None` for whole episodes."""
     stride: int = 1
+    """The steps from one window's start to the next one's."""
     burn_in: int = 0
+    """The rows before a window that are read with it."""
 
 
 class Row(NamedTuple):
@@ -47,6 +54,8 @@ class Batch(NamedTuple):
 
 
 class SequenceBuffer(eqx.Module):
+    """The lanes of all copies, end to end. The last row of each table is spare, and takes the unwanted writes."""
+
     table: Table
     priorities: SumTree
     lengths: Int[Array, " rows"]
@@ -58,6 +67,7 @@ class SequenceBuffer(eqx.Module):
     ages: Int[Array, " envs"]
     """The steps so far of the episodes in flight."""
     filled: Int[Array, " envs"]
+    """How many rows of each lane have been written."""
     windows: Windows = eqx.field(static=True)
     stack: int = eqx.field(static=True)
 
@@ -65,53 +75,116 @@ class SequenceBuffer(eqx.Module):
     def empty(
         example: RecurrentInput, state: Any, *, capacity: int, envs: int, windows: Windows, stack: int = 1
     ) -> "SequenceBuffer":
-        """`state` is one copy's memory, or `None` to store none."""
+        """Returns a buffer for rows like `example`. `state` is one copy's memory, or `None` to store none."""
         lane = capacity // envs + stack - 1
-        rows, zeros = lane * envs, jnp.zeros(envs, jnp.int32)
-        # The last row of each table takes the writes that are not wanted.
-        table = Table.of(_stored(repeated(Row(example, jnp.array(False)), 1), zeros[:1], stack)).blank(rows + 1)
-        states = None if state is None else (Table.empty(state, envs * -(-lane // windows.stride) + 1),) * 3
-        lengths = jnp.zeros(rows + 1, jnp.int32)
-        return SequenceBuffer(table, SumTree.empty(rows + 1), lengths, states, zeros - 1, zeros, zeros, windows, stack)
+        rows = lane * envs + 1
+        zeros = jnp.zeros(envs, jnp.int32)
+        one_row = _stored(repeated(Row(example, jnp.array(False)), 1), zeros[:1], stack)
+        states = None
+        if state is not None:
+            blank_states = Table.empty(state, envs * math.ceil(lane / windows.stride) + 1)
+            states = (blank_states, blank_states, blank_states)
+        return SequenceBuffer(
+            table=Table.of(one_row).blank(rows),
+            priorities=SumTree.empty(rows),
+            lengths=jnp.zeros(rows, jnp.int32),
+            states=states,
+            cursors=zeros - 1,
+            ages=zeros,
+            filled=zeros,
+            windows=windows,
+            stack=stack,
+        )
 
     @property
     def lane(self) -> int:
+        """The number of rows that each copy has."""
         return (self.table.rows - 1) // len(self.cursors)
+
+    @property
+    def _spare_row(self) -> int:
+        return self.table.rows - 1
 
     def add(self, steps: Transition, state: Any = None) -> "SequenceBuffer":
         """Stores one step of each copy. `state` is the actor's memory before it saw `steps.before`."""
-        windows, first, spare = self.windows, steps.before.first, self.table.rows - 1
-        at, age = self.cursors + first, jnp.where(first, 0, self.ages)
-        opening = Row(RecurrentInput(steps.before, jnp.zeros_like(steps.action)), jnp.zeros_like(first))
-        opened = jnp.where(first, self._indices(at), spare)
-        table = self.table.write(opened, _stored(opening, age, self.stack), unique=False)
-        reached = Row(RecurrentInput(steps.after, steps.action), steps.terminated)
-        table = table.write(self._indices(at + 1), _stored(reached, age + 1, self.stack))
+        first = steps.before.first
+        # The step goes from the row `at` to the next. The first of an episode needs a new row to go from.
+        at = self.cursors + first
+        age = jnp.where(first, 0, self.ages)
+        table = self._with_rows(steps, at, age)
 
         length, complete = self._completed(age + 1, steps.terminated | steps.truncated)
-        starts, states = jnp.where(complete, self._indices(at + 1 - length), spare), self.states
-        if states is not None:
-            here, unwanted = self._state_indices(self._indices(at)), states[0].rows - 1
-            indices = (
-                jnp.where(((age + windows.burn_in) % windows.stride == 0) & ~first, here, unwanted),
-                jnp.where((age % windows.stride == 0) & ~first, here, unwanted),
-                jnp.where(length == windows.steps, self._state_indices(starts), unwanted),
-            )
-            states = tuple(kept.write(index, state, unique=False) for kept, index in zip(states, indices, strict=True))
+        starts = jnp.where(complete, self._indices(at + 1 - length), self._spare_row)
+        states = self._with_states(state, first=first, at=at, age=age, length=length, starts=starts)
 
-        clear = windows.burn_in + (0 if states is None else windows.stride) + (self.stack - 1) * bool(windows.steps)
-        dropped = jnp.concatenate([jnp.where(first, self._indices(at + clear), spare), self._indices(at + 1 + clear)])
-        fresh = jnp.where(complete, jnp.where(self.priorities.largest > 0, self.priorities.largest, 1), 0)
+        dropped = self._expiring_starts(first, at)
+        largest = self.priorities.largest
+        fresh = jnp.where(complete, jnp.where(largest > 0, largest, 1), 0)
+        # One write gives zeros to the runs that are dropped, and their values to those that are complete.
         changed = jnp.concatenate([dropped, starts])
-        priorities = self.priorities.set(changed, jnp.pad(fresh, (len(dropped), 0)))
-        lengths = self.lengths.at[changed].set(jnp.pad(length * complete, (len(dropped), 0)))
-        counts = (at + 1) % self.lane, age + 1, jnp.minimum(self.filled + first + 1, self.lane)
-        return SequenceBuffer(table, priorities, lengths, states, *counts, windows, self.stack)
+        zeros_first = (len(dropped), 0)
+        return SequenceBuffer(
+            table=table,
+            priorities=self.priorities.set(changed, jnp.pad(fresh, zeros_first)),
+            lengths=self.lengths.at[changed].set(jnp.pad(length * complete, zeros_first)),
+            states=states,
+            cursors=(at + 1) % self.lane,
+            ages=age + 1,
+            filled=jnp.minimum(self.filled + first + 1, self.lane),
+            windows=self.windows,
+            stack=self.stack,
+        )
+
+    def _with_rows(self, steps: Transition, at: PerCopy, age: PerCopy) -> Table:
+        """Writes the row that each step reached, after the opening row of any episode that it starts."""
+        first = steps.before.first
+        opening = Row(RecurrentInput(steps.before, jnp.zeros_like(steps.action)), terminated=jnp.zeros_like(first))
+        opening_indices = jnp.where(first, self._indices(at), self._spare_row)
+        table = self.table.write(opening_indices, _stored(opening, age, self.stack), unique=False)
+        reached = Row(RecurrentInput(steps.after, steps.action), terminated=steps.terminated)
+        return table.write(self._indices(at + 1), _stored(reached, age + 1, self.stack))
+
+    def _completed(self, age: PerCopy, ended: Bool[Array, " envs"]) -> tuple[PerCopy, Bool[Array, " envs"]]:
+        """Returns the steps of the oldest run that is still open, and whether this step closes it."""
+        steps = self.windows.steps
+        stride = self.windows.stride
+        if steps is None:
+            return age, ended & (age < self.lane)
+        earlier_windows = jnp.maximum(-((steps - age) // stride), 0)
+        length = age - earlier_windows * stride
+        return length, ended | (length == steps)
+
+    def _with_states(
+        self, state: Any, *, first: Bool[Array, " envs"], at: PerCopy, age: PerCopy, length: PerCopy, starts: PerCopy
+    ) -> tuple[Table, ...] | None:
+        """Keeps the actor's memory if this step is the first of a burn-in, or the first or last of a window."""
+        if self.states is None:
+            return None
+        windows = self.windows
+        here = self._state_indices(self._indices(at))
+        spare = self.states[0].rows - 1
+        indices = (
+            jnp.where(((age + windows.burn_in) % windows.stride == 0) & ~first, here, spare),
+            jnp.where((age % windows.stride == 0) & ~first, here, spare),
+            jnp.where(length == windows.steps, self._state_indices(starts), spare),
+        )
+        return tuple(table.write(index, state, unique=False) for table, index in zip(self.states, indices, strict=True))
+
+    def _expiring_starts(self, first: Bool[Array, " envs"], at: PerCopy) -> Int[Array, " 2*envs"]:
+        """Returns the first rows of the runs that the writer has come too near, one for each row that it wrote."""
+        # A window also needs the rows of its burn-in, its stored states, and the earlier frames of its first stack.
+        margin = self.windows.burn_in
+        if self.states is not None:
+            margin += self.windows.stride
+        if self.windows.steps is not None:
+            margin += self.stack - 1
+        for_opening = jnp.where(first, self._indices(at + margin), self._spare_row)
+        return jnp.concatenate([for_opening, self._indices(at + 1 + margin)])
 
     def sample(
         self, key: PRNGKeyArray, count: int
     ) -> tuple["SequenceBuffer", Int[Array, " count"], Float[Array, " count"]]:
-        """The first rows of runs, drawn with replacement, and their priorities. With none stored, those are 0."""
+        """Draws the first rows of runs with replacement, and gives their priorities, which are 0 if none is stored."""
         indices = self.priorities.sample(key, count)
         tree, priorities = self.priorities.take(indices)
         return dataclasses.replace(self, priorities=tree), indices, priorities
@@ -121,7 +194,7 @@ class SequenceBuffer(eqx.Module):
         return dataclasses.replace(self, priorities=self.priorities.set(indices, priorities))
 
     def read(self, indices: Int[Array, " count"]) -> Batch:
-        """Windows side by side, each after the rows of its burn-in.
+        """Reads windows side by side, each after the rows of its burn-in.
 
         Where those reach back past the episode's start, they are whatever the lane holds. The reset hides them.
         """
@@ -131,54 +204,56 @@ class SequenceBuffer(eqx.Module):
         return Batch(self._rows(self._shifted(indices, offsets)), real)
 
     def stored_states(self, indices: Int[Array, " count"]) -> list[Any]:
-        """The three of `states`. Where a reset follows, or the window is not full, they may be any others."""
+        """Reads each window's three `states`. One that a reset follows, or that a short window lacks, is arbitrary."""
         assert self.states is not None
-        rows = self._shifted(indices, -self.windows.burn_in), indices, indices
-        return [kept.read(self._state_indices(row)) for kept, row in zip(self.states, rows, strict=True)]
+        rows = (self._shifted(indices, -self.windows.burn_in), indices, indices)
+        return [table.read(self._state_indices(row)) for table, row in zip(self.states, rows, strict=True)]
 
     def tape(self, key: PRNGKeyArray, steps: int) -> Batch:
-        """Episodes end to end, drawn with equal chances, as a batch of one. Only the last loses its tail."""
+        """Draws episodes with equal chances and lays them end to end, as a batch of one. The last loses its tail."""
+        # An episode has two rows or more, so this many always fill the tape.
         indices = self.priorities.sample(key, steps // 2 + 1)
-        lengths, places = self.lengths[indices], jnp.arange(steps + 1)
+        lengths = self.lengths[indices]
+        places = jnp.arange(steps + 1)
         ends = jnp.cumsum(jnp.maximum(lengths, 1) + 1)
         episode = jnp.searchsorted(ends, places, side="right")
         offsets = places - jnp.where(episode > 0, ends[episode - 1], 0)
         rows = self._rows(self._shifted(indices[episode], offsets)[:, None])
-        return Batch(rows, (offsets < lengths[episode])[:-1, None])
+        real = offsets < lengths[episode]
+        return Batch(rows, real[:-1, None])
 
     def _rows(self, indices: Int[Array, "time batch"]) -> Row:
+        """Reads rows, and rebuilds their stacks of images from the rows before them."""
         row, newest = self.table.read(indices)
         if newest is None:
             return row
         back = newest[..., None] - jnp.arange(self.stack)
         (frames,) = self.table.read(self._shifted(indices[..., None], -back)).row.inputs.percept.observation
-        return _showing(row, stacked(frames, back >= 0))
+        return _with_images(row, stacked(frames, back >= 0))
 
-    def _completed(self, age: Array, ended: Array) -> tuple[Int[Array, " envs"], Bool[Array, " envs"]]:
-        """The steps of the oldest run that is still open, and whether this step closes it."""
-        steps, stride = self.windows.steps, self.windows.stride
-        if steps is None:
-            return age, ended & (age < self.lane)
-        length = age - jnp.maximum(-((steps - age) // stride), 0) * stride
-        return length, ended | (length == steps)
-
-    def _indices(self, rows: Int[Array, " envs"]) -> Int[Array, " envs"]:
+    def _indices(self, rows: PerCopy) -> PerCopy:
+        """Turns a row of each lane into an index of the table."""
         return jnp.arange(len(rows)) * self.lane + rows % self.lane
 
-    def _shifted(self, indices: Array, offsets: Array | int) -> Array:
-        return indices - indices % self.lane + (indices % self.lane + offsets) % self.lane
+    def _shifted(self, indices: Int[Array, "..."], offsets: Int[Array, "..."] | int) -> Int[Array, "..."]:
+        """Moves indices round their own lanes."""
+        lane_starts = indices - indices % self.lane
+        return lane_starts + (indices % self.lane + offsets) % self.lane
 
-    def _state_indices(self, indices: Array) -> Array:
-        """Two states that windows need are never within one stride of each other, so each gets its own index."""
-        return indices // self.lane * -(-self.lane // self.windows.stride) + indices % self.lane // self.windows.stride
+    def _state_indices(self, indices: Int[Array, " count"]) -> Int[Array, " count"]:
+        """Returns where these rows' states are kept. No two states that are needed lie within one stride."""
+        states_per_lane = math.ceil(self.lane / self.windows.stride)
+        return indices // self.lane * states_per_lane + indices % self.lane // self.windows.stride
 
 
-def _stored(rows: Row, ages: Int[Array, " envs"], stack: int) -> _Stored:
+def _stored(rows: Row, ages: PerCopy, stack: int) -> _Stored:
+    """Returns rows as they are stored, with only the newest image of a stack."""
     if stack == 1:
         return _Stored(rows, None)
     newest = jnp.minimum(ages, stack - 1)
-    return _Stored(_showing(rows, frame_of(rows.inputs.percept.observation[0], newest)), newest)
+    return _Stored(_with_images(rows, frame_of(rows.inputs.percept.observation[0], newest)), newest)
 
 
-def _showing(rows: Row, images: Array) -> Row:
-    return rows._replace(inputs=rows.inputs._replace(percept=rows.inputs.percept._replace(observation=(images,))))
+def _with_images(rows: Row, images: Array) -> Row:
+    percept = rows.inputs.percept._replace(observation=(images,))
+    return rows._replace(inputs=rows.inputs._replace(percept=percept))

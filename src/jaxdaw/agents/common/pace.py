@@ -1,4 +1,4 @@
-"""When an agent learns. It depends on the clock alone, so that all seeds keep step."""
+"""A pace says at which ticks an agent learns. It depends on the clock alone, so that all seeds keep step."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -12,25 +12,29 @@ from jaxdaw.settings.ppo import PPO
 
 
 class Pace(Protocol):
+    """What the run loop asks about an agent's timing."""
+
     @property
     def warmup_ticks(self) -> Any:
-        """Ticks to collect before the agent can learn."""
+        """The ticks to collect before the agent can learn."""
         ...
 
-    def learns_at(self, clock: Clock) -> Bool[Array, ""]: ...
+    def learns_at(self, clock: Clock) -> Bool[Array, ""]:
+        """Says whether a round of learning follows this tick."""
+        ...
 
     def restarts_at(self, clock: Clock) -> Bool[Array, ""] | bool:
-        """Whether to truncate the episodes in flight at this tick."""
+        """Says whether to truncate the episodes in flight at this tick."""
         ...
 
     def budget(self, clock: Clock) -> tuple[Any, Any]:
-        """The clock's ticks rounded up to whole rounds of learning, and the most updates that they can hold."""
+        """Returns the clock's ticks rounded up to whole rounds of learning, and the most updates that they can hold."""
         ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegularPace:
-    """After a warm-up, a round of `round_updates` updates every `round_ticks` ticks."""
+    """After a warm-up, this pace has a round of `round_updates` updates every `round_ticks` ticks."""
 
     warmup_ticks: Any = 0
     round_ticks: Any = 1
@@ -38,7 +42,7 @@ class RegularPace:
 
     @staticmethod
     def of(settings: Any, round_updates: int) -> "RegularPace":
-        """For settings with `envs`, `prefill_steps` and `update_ticks`."""
+        """Returns the pace of any settings that have `envs`, `prefill_steps` and `update_ticks`."""
         warmup_ticks = ticks_in(settings.prefill_steps, settings.envs)
         return RegularPace(warmup_ticks=warmup_ticks, round_ticks=settings.update_ticks, round_updates=round_updates)
 
@@ -55,7 +59,7 @@ class RegularPace:
 
 @dataclass(frozen=True)
 class GreedyBreaks:
-    """A regular pace that pauses, if `greedy_ticks` is set, to collect fresh episodes greedily."""
+    """This is a regular pace that pauses, if `greedy_ticks` is set, to collect fresh episodes greedily."""
 
     regular: RegularPace
     exploring_ticks: Any
@@ -68,7 +72,8 @@ class GreedyBreaks:
     def is_greedy(self, tick: Int[Array, ""]) -> Bool[Array, ""]:
         if self.greedy_ticks is None:
             return jnp.array(False)
-        since_warmup, cycle = tick - self.warmup_ticks, self.exploring_ticks + self.greedy_ticks
+        since_warmup = tick - self.warmup_ticks
+        cycle = self.exploring_ticks + self.greedy_ticks
         return (since_warmup >= 0) & (since_warmup % cycle >= self.exploring_ticks)
 
     def learns_at(self, clock: Clock) -> Bool[Array, ""]:
@@ -83,12 +88,13 @@ class GreedyBreaks:
 
 @dataclass(frozen=True)
 class RolloutPace:
-    """A round of updates at the end of each rollout."""
+    """This pace has a round of updates at the end of each rollout."""
 
     settings: PPO
     warmup_ticks = 0
 
     def rollout_at(self, clock: Clock) -> Span:
+        """Returns the start and the blocks of the rollout that the next tick belongs to."""
         return rollout_at(clock, self.settings.rollout_ticks, self.settings.rollout_doublings)
 
     def learns_at(self, clock: Clock) -> Bool[Array, ""]:
@@ -98,6 +104,8 @@ class RolloutPace:
         return False
 
     def budget(self, clock: Clock) -> tuple[Any, Any]:
-        settings, (start, blocks) = self.settings, self.rollout_at(clock.back(1))
+        settings = self.settings
+        start, blocks = self.rollout_at(clock.back(1))
         ticks = start + blocks * settings.rollout_ticks
-        return ticks, ticks * settings.envs // settings.minibatch_steps * settings.epochs
+        minibatches = ticks * settings.envs // settings.minibatch_steps
+        return ticks, minibatches * settings.epochs

@@ -1,4 +1,4 @@
-"""What these agents share: where batches come from, and how they are scaled. Each adds a `Learner`."""
+"""SAC, IQL, CQL and behaviour cloning are one agent, which finds and scales batches, around four `Learner`s."""
 
 from typing import Any, NamedTuple, Protocol
 
@@ -22,13 +22,15 @@ from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
 
 
 class Learner(Protocol):
+    """An algorithm that learns from batches of steps, wherever they come from."""
+
     @property
     def metrics(self) -> tuple[str, ...]: ...
 
     def init(self, key: PRNGKeyArray) -> Any: ...
 
     def update(self, state: Any, batch: NStepTransition, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Metrics]:
-        """The batch is already scaled, and so is any `q_value` among the metrics."""
+        """Learns from one scaled batch. Any `q_value` among the metrics is in the same scaled units."""
         ...
 
     def policy(self, state: Any, normaliser: Normaliser) -> Policy: ...
@@ -42,59 +44,85 @@ class OffPolicyState(NamedTuple):
     normaliser: Normaliser
     rewards: RunningMeanStd
     replay: ReplayBuffer | None
-    """There is none beside a log."""
+    """A run that learns from a dataset has no replay."""
 
 
 class OffPolicyAgent:
+    """Feeds a `Learner` with batches from its own replay or, offline, from a dataset."""
+
     def __init__(self, learner: Learner, settings: Any, spaces: Spaces, mode: RunMode) -> None:
-        self.learner, self.settings, self.spaces, self.mode = learner, settings, spaces, mode
-        self.metrics, self.offline = learner.metrics, mode.offline
-        self.pace = RegularPace() if self.offline else RegularPace.of(settings, 1)
+        self.learner = learner
+        self.settings = settings
+        self.spaces = spaces
+        self.mode = mode
+        self.metrics = learner.metrics
+        self.offline = mode.offline
+        self.pace = RegularPace() if self.offline else RegularPace.of(settings, round_updates=1)
         self.normalises_rewards = getattr(settings, "normalise_rewards", True)
         self.optional_state = () if self.offline else ("replay",)
 
     def init(self, key: PRNGKeyArray) -> OffPolicyState:
-        settings, spaces = self.settings, self.spaces
+        settings = self.settings
+        spaces = self.spaces
         replay = None if self.offline else empty_buffer(spaces, capacity=settings.capacity, envs=settings.envs)
         normaliser = Normaliser.of(spaces, settings.normalise_observations)
-        return OffPolicyState(self.learner.init(key), jnp.int32(0), normaliser, RunningMeanStd.empty(), replay)
+        return OffPolicyState(
+            learner=self.learner.init(key),
+            updates=jnp.int32(0),
+            normaliser=normaliser,
+            rewards=RunningMeanStd.empty(),
+            replay=replay,
+        )
 
     def act(self, state: OffPolicyState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Array]:
-        return state, self.policies(state)[MAIN_POLICY](None, percept, key)[1]
+        policy = self.policies(state)[MAIN_POLICY]
+        _, action = policy(None, percept, key)
+        return state, action
 
     def observe(self, state: OffPolicyState, transitions: Transition, clock: Clock) -> OffPolicyState:
         moved = state.normaliser.including(transitions.before.observation)
-        return state._replace(
+        state = state._replace(
             normaliser=held_until_learning(state.normaliser, moved, state.updates, self.mode),
             rewards=state.rewards.including(transitions.after.reward),
-            replay=state.replay and state.replay.add(transitions._replace(lost_life=None)),
         )
+        if state.replay is None:
+            return state
+        return state._replace(replay=state.replay.add(transitions._replace(lost_life=None)))
 
     def learn(self, state: OffPolicyState, clock: Clock, key: PRNGKeyArray) -> tuple[OffPolicyState, Metrics]:
+        """Makes one update on a batch from replay."""
         assert state.replay is not None
-        draw_key, key = keys_at(key, 0, 2)
-        indices = state.replay.sample(draw_key, self.settings.batch_size, replacement=True, importance=0.0)[1]
-        horizon = {"n_step": getattr(self.settings, "n_step", 1), "gamma": self.settings.gamma}
-        return self._update(state, state.replay.n_step_transitions(indices, **horizon), clock, key)
+        sample_key, update_key = keys_at(key, 0, 2)
+        _, indices, _ = state.replay.sample(sample_key, self.settings.batch_size, replacement=True, importance=0.0)
+        n_step = getattr(self.settings, "n_step", 1)
+        batch = state.replay.n_step_transitions(indices, n_step=n_step, gamma=self.settings.gamma)
+        return self._update(state, batch, clock, update_key)
 
     def learn_from(
         self, state: OffPolicyState, steps: Transition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[OffPolicyState, Metrics]:
+        """Makes one update on a batch from a dataset."""
         discount = jnp.where(steps.terminated, 0, self.settings.gamma)
-        batch = NStepTransition(steps.before, steps.action, steps.after.reward, discount, steps.after)
-        return self._update(self.observe(state, steps, clock), batch, clock, key)
+        batch = NStepTransition(
+            before=steps.before, action=steps.action, reward=steps.after.reward, discount=discount, after=steps.after
+        )
+        state = self.observe(state, steps, clock)
+        return self._update(state, batch, clock, key)
 
     def _update(
         self, state: OffPolicyState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[OffPolicyState, Metrics]:
         unit = self.reward_unit(state)
-        before, after = (x._replace(observation=state.normaliser(x.observation)) for x in (batch.before, batch.after))
+        before = batch.before._replace(observation=state.normaliser(batch.before.observation))
+        after = batch.after._replace(observation=state.normaliser(batch.after.observation))
         batch = batch._replace(before=before, reward=batch.reward / unit, after=after)
         learner, metrics = self.learner.update(state.learner, batch, clock, key)
-        metrics = {name: unit * value if name == "q_value" else value for name, value in metrics.items()}
+        if "q_value" in metrics:
+            metrics = metrics | {"q_value": unit * metrics["q_value"]}
         return state._replace(learner=learner, updates=state.updates + 1), metrics
 
     def reward_unit(self, state: OffPolicyState) -> Float[Array, ""]:
+        """Returns what rewards are divided by: their root mean square if they are normalised, and otherwise 1."""
         size = jnp.sqrt(state.rewards.mean**2 + state.rewards.variance)
         return jnp.where(self.normalises_rewards & (size > 0), size, 1)
 
@@ -103,13 +131,15 @@ class OffPolicyAgent:
         return state._replace(learner=learner, normaliser=source.normaliser, rewards=source.rewards)
 
     def inherits(self, setting: str) -> bool:
-        return is_among(setting, "actor critic network normalise_observations normalise_rewards")
+        return is_among(setting, "actor", "critic", "network", "normalise_observations", "normalise_rewards")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
-        return None if self.normalises_rewards else unscaled_rewards(largest, final, "Turn agent.normalise_rewards on.")
+        if self.normalises_rewards:
+            return None
+        return unscaled_rewards(largest, final, "Turn agent.normalise_rewards on.")
 
     def working_bytes(self) -> int:
-        return 4 * working_bytes(self.spaces, self.settings.batch_size, None)
+        return 4 * working_bytes(self.spaces, self.settings.batch_size, quantiles=None)
 
     def updates(self, state: OffPolicyState) -> Int[Array, ""]:
         return state.updates

@@ -1,4 +1,4 @@
-"""Behaviour cloning: the actor that makes the logged actions most likely."""
+"""Behaviour cloning trains an actor to make a dataset's actions as likely as it can."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
-from jaxdaw.agents.off_policy.descent import Trained
+from jaxdaw.agents.off_policy.train_state import TrainState
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
@@ -21,43 +21,52 @@ from jaxdaw.policies.actor import Actor, ActorPolicy
 from jaxdaw.replay.buffer import NStepTransition
 from jaxdaw.settings.off_policy import BC, IQL
 
-_FIRST_STD, _LEAST_LOG_STD = 0.5, -3.0
+_INITIAL_STD = 0.5
+_LEAST_LOG_STD = -3.0
 
 
 class BCState(NamedTuple):
-    actor: Trained
+    actor: TrainState
 
 
 class BCLearner:
     metrics = ("loss",)
 
     def __init__(self, settings: BC | IQL, spaces: Spaces, parts: Mapping[str, Any]) -> None:
-        self.settings, self.spaces, self.parts = settings, spaces, parts
+        self.settings = settings
+        self.spaces = spaces
+        self.parts = parts
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
 
     def init(self, key: PRNGKeyArray) -> BCState:
-        spaces, own = self.spaces, self.parts.get("actor")
-        model = build_model(own, spaces, flat_width(spaces.action), self.settings.actor, key, 0.01)
-        actor = Actor(model if own else by_name(model, spaces), spaces.action, _FIRST_STD)
-        return BCState(Trained.of(actor, self.optimiser))
+        spaces = self.spaces
+        factory = self.parts.get("actor")
+        model = build_model(factory, spaces, flat_width(spaces.action), self.settings.actor, key, output_gain=0.01)
+        if factory is None:
+            model = by_name(model, spaces)
+        actor = Actor(model, spaces.action, _INITIAL_STD)
+        return BCState(TrainState.of(actor, self.optimiser))
 
     def update(
         self, state: BCState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[BCState, Metrics]:
-        actor, loss = self.clone(state.actor, batch, 1.0, clock)
+        actor, loss = self.clone(state.actor, batch, weights=1.0, clock=clock)
         return BCState(actor), {"loss": loss}
 
     def clone(
-        self, actor: Trained, batch: NStepTransition, weights: Float[Array, " batch"] | float, clock: Clock
-    ) -> tuple[Trained, Float[Array, ""]]:
+        self, actor: TrainState, batch: NStepTransition, weights: Float[Array, " batch"] | float, clock: Clock
+    ) -> tuple[TrainState, Float[Array, ""]]:
+        """Makes one step towards a higher weighted log-likelihood of the batch's actions."""
+
         def loss_of(actor: Any) -> tuple[Array, None]:
             distribution = actor.distribution(actor.model(batch.before.observation), batch.before.action_mask)
             if actor.log_std is not None:
-                # A log with no noise would otherwise drive the spread to zero, and the gradients up without end.
+                # A dataset with no noise would drive the spread to zero, and the gradients up without end.
                 distribution = distribution._replace(log_std=actor.log_std.clip(_LEAST_LOG_STD))
             return -(weights * distribution.log_prob(batch.action)).mean(), None
 
-        return actor.descending(loss_of, self.optimiser, clock)[:2]
+        actor, loss, _ = actor.gradient_step(loss_of, self.optimiser, clock)
+        return actor, loss
 
     def policy(self, state: Any, normaliser: Normaliser) -> ActorPolicy:
         return ActorPolicy(state.actor.weights, normaliser)

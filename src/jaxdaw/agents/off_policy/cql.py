@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
-from jaxdaw.agents.off_policy.descent import Trained, blended
+from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import conservative_loss, error_loss, pick, q_target
 from jaxdaw.core.normalisation import Normaliser
@@ -18,14 +18,14 @@ from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.errors import InputError
 from jaxdaw.networks.by_name import by_name
 from jaxdaw.networks.models import build_model
-from jaxdaw.networks.values import ActionValues
+from jaxdaw.networks.values import ActionValues, head_width
 from jaxdaw.policies.q_policy import JointActions, QPolicy
 from jaxdaw.replay.buffer import NStepTransition
 from jaxdaw.settings.off_policy import CQL
 
 
 class CQLState(NamedTuple):
-    online: Trained
+    online: TrainState
     target: ActionValues
 
 
@@ -35,19 +35,27 @@ class CQLLearner:
     def __init__(self, settings: CQL, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         if not isinstance(spaces.action, Choices):
             raise InputError("cql needs discrete actions, but these are continuous, a Box. Use iql.")
-        self.settings, self.spaces, self.parts, self.actions = settings, spaces, parts, JointActions(spaces.action)
+        self.settings = settings
+        self.spaces = spaces
+        self.parts = parts
+        self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
 
     def init(self, key: PRNGKeyArray) -> CQLState:
-        own = self.parts.get("network")
-        model = build_model(own, self.spaces, self.actions.count + 1, self.settings.network, key, 0.01)
-        network = ActionValues(model if own else by_name(model, self.spaces), 1, duelling=True)
-        return CQLState(Trained.of(network, self.optimiser), network)
+        factory = self.parts.get("network")
+        outputs = head_width(self.actions.count, duelling=True)
+        model = build_model(factory, self.spaces, outputs, self.settings.network, key, output_gain=0.01)
+        if factory is None:
+            model = by_name(model, self.spaces)
+        network = ActionValues(model, count=1, duelling=True)
+        return CQLState(TrainState.of(network, self.optimiser), network)
 
     def update(
         self, state: CQLState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[CQLState, Metrics]:
-        before, after, taken = batch.before, batch.after, self.actions.index(batch.action)
+        before = batch.before
+        after = batch.after
+        taken = self.actions.index(batch.action)
         target = q_target(
             reward=batch.reward,
             discount=batch.discount,
@@ -62,9 +70,9 @@ class CQLLearner:
             error = error_loss("squared", target - pick(values, taken)).mean()
             return error + self.settings.conservatism * gap, (gap, pick(values, taken).mean())
 
-        online, loss, figures = state.online.descending(loss_of, self.optimiser, clock)
-        moved = blended(state.target, online.weights, self.settings.target_blend)
-        return CQLState(online, moved), dict(zip(self.metrics, (loss, *figures), strict=True))
+        online, loss, (gap, q_value) = state.online.gradient_step(loss_of, self.optimiser, clock)
+        target_network = polyak_average(state.target, online.weights, self.settings.target_blend)
+        return CQLState(online, target_network), {"loss": loss, "conservative_loss": gap, "q_value": q_value}
 
     def policy(self, state: CQLState, normaliser: Normaliser) -> QPolicy:
         return QPolicy(state.online.weights, normaliser, self.actions, jnp.float32(self.settings.epsilon))

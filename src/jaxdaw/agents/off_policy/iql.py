@@ -11,7 +11,7 @@ from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.bc import BCLearner, BCState
-from jaxdaw.agents.off_policy.descent import Trained, blended
+from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import expectile_loss
 from jaxdaw.core.spaces import Spaces
@@ -25,9 +25,9 @@ _LARGEST_WEIGHT = 100
 
 
 class IQLState(NamedTuple):
-    actor: Trained
-    value: Trained
-    critics: Trained
+    actor: TrainState
+    value: TrainState
+    critics: TrainState
     targets: Critics
 
 
@@ -35,46 +35,69 @@ class IQLLearner:
     metrics = ("loss", "actor_loss", "value_loss", "critic_loss", "q_value")
 
     def __init__(self, settings: IQL, spaces: Spaces, parts: Mapping[str, Any]) -> None:
-        self.settings, self.spaces, self.cloning = settings, spaces, BCLearner(settings, spaces, parts)
-        self.optimiser, self.policy = self.cloning.optimiser, self.cloning.policy
+        self.settings = settings
+        self.spaces = spaces
+        self.cloning = BCLearner(settings, spaces, parts)
+        self.optimiser = self.cloning.optimiser
+        self.policy = self.cloning.policy
 
     def init(self, key: PRNGKeyArray) -> IQLState:
-        shape, keys = self.settings.critic, jax.random.split(key, 3)
-        value = by_name(Feedforward(self.spaces, 1, shape, keys[0]), self.spaces)
-        critics = Critics(self.spaces, 2, shape, keys[1])
-        trained = (Trained.of(each, self.optimiser) for each in (value, critics))
-        return IQLState(self.cloning.init(keys[2]).actor, next(trained), next(trained), critics)
+        value_key, critics_key, actor_key = jax.random.split(key, 3)
+        value = by_name(Feedforward(self.spaces, 1, self.settings.critic, value_key), self.spaces)
+        critics = Critics(self.spaces, 2, self.settings.critic, critics_key)
+        return IQLState(
+            actor=self.cloning.init(actor_key).actor,
+            value=TrainState.of(value, self.optimiser),
+            critics=TrainState.of(critics, self.optimiser),
+            targets=critics,
+        )
 
     def update(
         self, state: IQLState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[IQLState, Metrics]:
-        settings, before = self.settings, batch.before.observation
-        taken = state.targets(before, batch.action).min(axis=0)
+        """Fits the value to an expectile of Q, clones the actions that beat it, and fits Q to the new value."""
+        settings = self.settings
+        before = batch.before.observation
+        q_values = state.targets(before, batch.action).min(axis=0)
 
-        def value_loss(value: Model) -> tuple[Array, Array]:
-            advantages = taken - value(before)[:, 0]
+        def value_loss_of(value: Model) -> tuple[Array, Array]:
+            advantages = q_values - value(before)[:, 0]
             return expectile_loss(advantages, settings.expectile).mean(), advantages
 
-        value, value_error, advantages = state.value.descending(value_loss, self.optimiser, clock)
-        # In units of their own spread, one setting suits every scale of reward.
-        standard = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        weights = jnp.minimum(jnp.exp(settings.inverse_temperature * standard), _LARGEST_WEIGHT)
+        value, value_loss, advantages = state.value.gradient_step(value_loss_of, self.optimiser, clock)
+
+        # In units of the advantages' own spread, one temperature suits every scale of reward.
+        standardised = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+        weights = jnp.minimum(jnp.exp(settings.inverse_temperature * standardised), _LARGEST_WEIGHT)
         actor, actor_loss = self.cloning.clone(state.actor, batch, weights / weights.mean(), clock)
+
         target = batch.reward + batch.discount * value.weights(batch.after.observation)[:, 0]
 
-        def critic_loss(critics: Critics) -> tuple[Array, None]:
+        def critic_loss_of(critics: Critics) -> tuple[Array, None]:
             return ((critics(before, batch.action) - target) ** 2).mean(), None
 
-        critics, critic_error, _ = state.critics.descending(critic_loss, self.optimiser, clock)
-        targets = blended(state.targets, critics.weights, settings.target_blend)
-        figures = actor_loss + value_error + critic_error, actor_loss, value_error, critic_error, taken.mean()
-        return IQLState(actor, value, critics, targets), dict(zip(self.metrics, figures, strict=True))
+        critics, critic_loss, _ = state.critics.gradient_step(critic_loss_of, self.optimiser, clock)
+        targets = polyak_average(state.targets, critics.weights, settings.target_blend)
+        metrics = {
+            "loss": actor_loss + value_loss + critic_loss,
+            "actor_loss": actor_loss,
+            "value_loss": value_loss,
+            "critic_loss": critic_loss,
+            "q_value": q_values.mean(),
+        }
+        return IQLState(actor=actor, value=value, critics=critics, targets=targets), metrics
 
     def start_from(self, state: IQLState, source: IQLState | BCState) -> IQLState:
+        """Takes all the networks of an IQL run, or the actor of a run of behaviour cloning."""
+        actor = state.actor.starting_from(source.actor)
         if isinstance(source, BCState):
-            return state._replace(actor=state.actor.starting_from(source.actor))
-        actor, value, critics = map(Trained.starting_from, state[:3], source[:3])
-        return IQLState(actor, value, critics, source.targets)
+            return state._replace(actor=actor)
+        return IQLState(
+            actor=actor,
+            value=state.value.starting_from(source.value),
+            critics=state.critics.starting_from(source.critics),
+            targets=source.targets,
+        )
 
 
 def iql(settings: IQL, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:

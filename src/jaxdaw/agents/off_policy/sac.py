@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent
-from jaxdaw.agents.off_policy.descent import Trained, blended
+from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.distributions import SquashedGaussian
 from jaxdaw.core.normalisation import Normaliser
@@ -27,10 +27,10 @@ from jaxdaw.settings.off_policy import SAC
 
 
 class SACState(NamedTuple):
-    actor: Trained
-    critics: Trained
+    actor: TrainState
+    critics: TrainState
     targets: Critics
-    log_temperature: Trained
+    log_temperature: TrainState
 
 
 class SACLearner:
@@ -44,48 +44,78 @@ class SACLearner:
         _, half_width, low, high = spaces.action.scaling().astype(float)
         if not np.allclose(high - low, 2 * half_width, rtol=1e-3):
             raise InputError("SAC needs an action between two bounds. Give the action space both, or use ppo.")
-        self.settings, self.spaces, self.parts, self.size = settings, spaces, parts, flat_width(spaces.action)
+        self.settings = settings
+        self.spaces = spaces
+        self.parts = parts
+        self.action_size = flat_width(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
 
     def init(self, key: PRNGKeyArray) -> SACState:
-        settings, keys = self.settings, jax.random.split(key)
-        actor = build_model(self.parts.get("actor"), self.spaces, 2 * self.size, settings.actor, keys[0], 0.01)
-        critics, log_temperature = Critics(self.spaces, 2, settings.critic, keys[1]), jnp.log(settings.temperature)
-        actor, *rest = (Trained.of(each, self.optimiser) for each in (actor, critics, log_temperature[None]))
-        return SACState(actor, rest[0], critics, rest[1])
+        settings = self.settings
+        actor_key, critics_key = jax.random.split(key)
+        # The actor gives a mean and a spread for each dimension of the action.
+        outputs = 2 * self.action_size
+        actor = build_model(self.parts.get("actor"), self.spaces, outputs, settings.actor, actor_key, output_gain=0.01)
+        critics = Critics(self.spaces, 2, settings.critic, critics_key)
+        log_temperature = jnp.log(settings.temperature)[None]
+        return SACState(
+            actor=TrainState.of(actor, self.optimiser),
+            critics=TrainState.of(critics, self.optimiser),
+            targets=critics,
+            log_temperature=TrainState.of(log_temperature, self.optimiser),
+        )
 
     def update(
         self, state: SACState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[SACState, Metrics]:
-        before, after = batch.before.observation, batch.after.observation
-        noise, temperature = jax.random.normal(key, (2, *batch.action.shape)), jnp.exp(state.log_temperature.weights[0])
+        """Steps the critics, then the actor against the new critics, then the temperature."""
+        before = batch.before.observation
+        after = batch.after.observation
+        noise = jax.random.normal(key, (2, *batch.action.shape))
+        temperature = jnp.exp(state.log_temperature.weights[0])
+
         next_action, next_log_prob = SquashedGaussian.of(state.actor.weights(after)).draw(noise[0])
         soft_value = state.targets(after, next_action).min(axis=0) - temperature * next_log_prob
         target = batch.reward + batch.discount * soft_value
 
-        def critic_loss(critics: Critics) -> tuple[Array, Array]:
+        def critic_loss_of(critics: Critics) -> tuple[Array, Array]:
             values = critics(before, batch.action)
             return ((values - target) ** 2).mean(), values.mean()
 
-        critics, error, value = state.critics.descending(critic_loss, self.optimiser, clock)
+        critics, critic_loss, q_value = state.critics.gradient_step(critic_loss_of, self.optimiser, clock)
 
-        def actor_loss(actor: Model) -> tuple[Array, Array]:
+        def actor_loss_of(actor: Model) -> tuple[Array, Array]:
             action, log_prob = SquashedGaussian.of(actor(before)).draw(noise[1])
-            return (temperature * log_prob - critics.weights(before, action).min(axis=0)).mean(), -log_prob.mean()
+            losses = temperature * log_prob - critics.weights(before, action).min(axis=0)
+            return losses.mean(), -log_prob.mean()
 
-        actor, loss, entropy = state.actor.descending(actor_loss, self.optimiser, clock)
-        excess = entropy - self.settings.target_entropy * self.size
-        log_temperature = state.log_temperature.descending(lambda x: (x[0] * excess, None), self.optimiser, clock)[0]
-        targets = blended(state.targets, critics.weights, self.settings.target_blend)
-        figures = loss + error, error, value, entropy, temperature
-        return SACState(actor, critics, targets, log_temperature), dict(zip(self.metrics, figures, strict=True))
+        actor, actor_loss, entropy = state.actor.gradient_step(actor_loss_of, self.optimiser, clock)
+        excess_entropy = entropy - self.settings.target_entropy * self.action_size
+
+        def temperature_loss_of(log_temperature: Float[Array, " 1"]) -> tuple[Array, None]:
+            return log_temperature[0] * excess_entropy, None
+
+        log_temperature, _, _ = state.log_temperature.gradient_step(temperature_loss_of, self.optimiser, clock)
+        targets = polyak_average(state.targets, critics.weights, self.settings.target_blend)
+        metrics = {
+            "loss": actor_loss + critic_loss,
+            "critic_loss": critic_loss,
+            "q_value": q_value,
+            "entropy": entropy,
+            "temperature": temperature,
+        }
+        return SACState(actor=actor, critics=critics, targets=targets, log_temperature=log_temperature), metrics
 
     def policy(self, state: SACState, normaliser: Normaliser) -> SquashedPolicy:
         return SquashedPolicy(state.actor.weights, normaliser)
 
     def start_from(self, state: SACState, source: SACState) -> SACState:
-        actor, critics = state.actor.starting_from(source.actor), state.critics.starting_from(source.critics)
-        return SACState(actor, critics, source.targets, state.log_temperature.starting_from(source.log_temperature))
+        return SACState(
+            actor=state.actor.starting_from(source.actor),
+            critics=state.critics.starting_from(source.critics),
+            targets=source.targets,
+            log_temperature=state.log_temperature.starting_from(source.log_temperature),
+        )
 
 
 def sac(settings: SAC, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:

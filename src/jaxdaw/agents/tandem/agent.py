@@ -5,14 +5,21 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import OBSERVATION_SCALE, held_until_learning, is_among
 from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.common.q_learning import QTrainState, empty_buffer, epsilon_schedule, update_target, working_bytes
+from jaxdaw.agents.common.q_learning import (
+    UNSCALED_REWARDS_REMEDY,
+    QTrainState,
+    empty_buffer,
+    epsilon_schedule,
+    update_target,
+    working_bytes,
+)
 from jaxdaw.agents.tandem.forks import Forking, Groundhog, Pair
 from jaxdaw.agents.tandem.losses import Batch, LossAndGradients, loss_and_gradients
 from jaxdaw.agents.tandem.results import STATISTICS, results_row
@@ -25,89 +32,136 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, preprocess_transition, select
 from jaxdaw.errors import InputError
 from jaxdaw.networks.tying import check_ties, tied
-from jaxdaw.networks.values import build_values
+from jaxdaw.networks.values import ActionValues, build_values
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions, QPolicy
 from jaxdaw.replay.episodes import Experience, FinishedEpisodes
-from jaxdaw.settings.tandem import Tandem
+from jaxdaw.settings.tandem import Tandem, TandemLearner
 
 
 class TandemState(NamedTuple):
     pair: Pair
     normaliser: Normaliser
     replay: tuple[FinishedEpisodes, ...]
-    """The active learner's, and then the passive one's if it plays too."""
+    """The active learner's replay, and then the passive one's if it plays too."""
     rounds: Int[Array, ""]
+    """The rounds of learning so far."""
     groundhog: Groundhog | None
 
 
 class TandemAgent:
+    """Two Q-learners with one replay. The passive one acts only in the experiment that mixes in its own data."""
+
     metrics = ("loss", *STATISTICS, "q_value_active", "q_value_passive")
 
     def __init__(
         self, settings: Tandem, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
     ) -> None:
+        self.settings = settings
+        self.spaces = spaces
+        self.parts = parts
         self.mode = mode
-        self.settings, self.spaces, self.parts = settings, spaces, parts
-        self.actions, self.roles = JointActions(spaces.action), (settings.active, settings.passive)
-        self.optimisers = [ScheduledOptimiser.of(role.optimiser, parts) for role in self.roles]
-        self.fork, self.pace = Forking(settings.fork), RegularPace.of(settings, settings.passive_updates)
+        self.actions = JointActions(spaces.action)
+        self.active_optimiser = ScheduledOptimiser.of(settings.active.optimiser, parts)
+        self.passive_optimiser = ScheduledOptimiser.of(settings.passive.optimiser, parts)
+        self.fork = Forking(settings.fork)
+        self.pace = RegularPace.of(settings, settings.passive_updates)
+
+    @property
+    def _passive_capacity(self) -> int:
+        """How many of the newest transitions the passive learner draws from."""
+        settings = self.settings
+        return settings.capacity if settings.passive_capacity is None else settings.passive_capacity
 
     def init(self, key: PRNGKeyArray) -> TandemState:
-        settings, factory, count = self.settings, self.parts.get("network"), self.actions.count
-        keys = (key, key if settings.same_start else jax.random.fold_in(key, 2**31))
-        active, passive = (
-            build_values(factory, self.spaces, role, own, count, settings.duelling)
-            for role, own in zip(self.roles, keys, strict=True)
-        )
+        settings = self.settings
+        passive_key = key if settings.same_start else jax.random.fold_in(key, 2**31)
+        active = self._build_network(settings.active, key)
+        passive = self._build_network(settings.passive, passive_key)
         check_ties(passive, active, settings.tied_layers)
-        pair, groundhog = self.fork.init(Pair(*map(QTrainState.of, (active, passive), self.optimisers)))
+        pair = Pair(QTrainState.of(active, self.active_optimiser), QTrainState.of(passive, self.passive_optimiser))
+        pair, groundhog = self.fork.init(pair)
 
-        def replay(capacity: int) -> FinishedEpisodes:
-            room = capacity + settings.envs * settings.episode_steps
-            buffer = empty_buffer(self.spaces, capacity=room, envs=settings.envs)
-            return FinishedEpisodes.of(buffer, settings.episode_steps)
+        replays = [self._empty_replay(max(settings.capacity, self._passive_capacity))]
+        if settings.own_data_share is not None:
+            replays.append(self._empty_replay(self._passive_capacity))
+        return TandemState(
+            pair=pair,
+            normaliser=Normaliser.of_settings(self.spaces, settings),
+            replay=tuple(replays),
+            rounds=jnp.int32(0),
+            groundhog=groundhog,
+        )
 
-        own = [] if settings.own_data_share is None else [replay(settings.passive_capacity or settings.capacity)]
-        replays = (replay(max(settings.capacity, settings.passive_capacity or 0)), *own)
-        return TandemState(pair, Normaliser.of_settings(self.spaces, settings), replays, jnp.int32(0), groundhog)
+    def _build_network(self, learner: TandemLearner, key: PRNGKeyArray) -> ActionValues:
+        factory = self.parts.get("network")
+        duelling = self.settings.duelling
+        return build_values(factory, self.spaces, learner, key, actions=self.actions.count, duelling=duelling)
+
+    def _empty_replay(self, capacity: int) -> FinishedEpisodes:
+        """Returns a replay with room for `capacity` transitions, and for the episodes in flight beside them."""
+        settings = self.settings
+        in_flight = settings.envs * settings.episode_steps
+        buffer = empty_buffer(self.spaces, capacity=capacity + in_flight, envs=settings.envs)
+        return FinishedEpisodes.of(buffer, settings.episode_steps)
 
     def act(self, state: TandemState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[TandemState, Array]:
-        players = zip(state.pair, self._by_player(percept), (key, jax.random.fold_in(key, 1)), strict=False)
-        actions = [self._policy(state, who, self.epsilon(clock))(None, seen, key)[1] for who, seen, key in players]
+        """The active learner acts in its copies of the environment, and the passive one in its own if it has any."""
+        keys = (key, jax.random.fold_in(key, 1))
+        actions = []
+        for learner, seen, own_key in zip(state.pair, self._by_player(percept), keys, strict=False):
+            _, action = self._policy(state, learner, self.epsilon(clock))(None, seen, own_key)
+            actions.append(action)
         return state, jnp.concatenate(actions)
 
     def observe(self, state: TandemState, transitions: Transition, clock: Clock) -> TandemState:
-        settings, played, forked = self.settings, self._by_player(transitions), self.fork.passed(clock.back(-1))
+        settings = self.settings
+        played = self._by_player(transitions)
+        forked = self._next_tick_is_forked(clock)
 
         def store(replays: tuple[FinishedEpisodes, ...]) -> tuple[FinishedEpisodes, ...]:
-            steps = [(preprocess_transition(x, settings.rewards), x.terminated | x.truncated) for x in played]
-            return tuple(replay.add(*own, settings.gamma) for replay, own in zip(replays, steps, strict=True))
+            stored = []
+            for replay, steps in zip(replays, played, strict=True):
+                ended = steps.terminated | steps.truncated
+                stored.append(replay.add(preprocess_transition(steps, settings.rewards), ended, settings.gamma))
+            return tuple(stored)
 
-        # Statistics that still moved would change a policy that is meant to be fixed.
         moved = state.normaliser.including(played[0].before.observation)
         moved = held_until_learning(state.normaliser, moved, state.rounds, self.mode)
+        # After a fork, statistics that still moved would change a policy that is meant to be fixed.
         normaliser = select(forked | settings.scales_observations, state.normaliser, moved)
         storing = ~forked if settings.freezes_replay else True
         return state._replace(normaliser=normaliser, replay=when(storing, store, state.replay))
 
     def learn(self, state: TandemState, clock: Clock, key: PRNGKeyArray) -> tuple[TandemState, Metrics]:
-        """Both gradients are taken at the weights from before the update."""
-        settings, (shared_key, *passive_keys) = self.settings, jax.random.split(key, 3)
+        """Updates both learners. Both gradients are taken at the weights from before the update."""
+        settings = self.settings
+        active_key, passive_key, extra_key = jax.random.split(key, 3)
         old, groundhog = self.fork.before_update(state.pair, state.groundhog, clock)
-        (active, passive), drawn = old, self._sample(state.replay[0], shared_key, settings.capacity)
-        draws = drawn, self._passive_sample(state, passive_keys[0], drawn)
-        batches = [self._batch(draw, state.normaliser, active) for draw in draws]
-        results = list(map(loss_and_gradients, self.roles, old, reversed(old), batches))
-        metrics = self._statistics(passive, batches, results, drawn.transition.before.action_mask)
+        active, passive = old
+
+        active_sample = self._sample(state.replay[0], active_key, settings.capacity)
+        passive_sample = self._passive_sample(state, passive_key, active_sample)
+        active_batch = self._batch(active_sample, state.normaliser, active)
+        passive_batch = self._batch(passive_sample, state.normaliser, active)
+        active_result = loss_and_gradients(settings.active, own=active, other=passive, batch=active_batch)
+        passive_result = loss_and_gradients(settings.passive, own=passive, other=active, batch=passive_batch)
+        metrics = {
+            "frac_diff_argmax": _disagreement(active_result.values, passive, active_batch),
+            "loss": active_result.loss + passive_result.loss,
+            **_learner_metrics("active", active_batch, active_result),
+            **_learner_metrics("passive", passive_batch, passive_result),
+        }
 
         if settings.training != "passive":
-            active = self._step(0, active, results[0], clock)
+            active = _step(self.active_optimiser, active, active_result.gradients, clock)
         if settings.training != "active":
-            passive = self._step(1, passive, results[1], clock)
-        pair = self._extra_updates(state._replace(pair=Pair(active, passive)), clock, passive_keys[1])
-        pair, rounds = self._tied(self.fork.after_update(old, pair, clock)), state.rounds + 1
-        pair = Pair(*(update_target(each, rounds % settings.target_updates == 0, by_seed=True) for each in pair))
+            passive = _step(self.passive_optimiser, passive, passive_result.gradients, clock)
+        pair = self._extra_passive_updates(state, Pair(active, passive), clock, extra_key)
+        pair = self._tied(self.fork.after_update(old, pair, clock))
+        rounds = state.rounds + 1
+        due = rounds % settings.target_updates == 0
+        pair = Pair(update_target(pair.active, due, by_seed=True), update_target(pair.passive, due, by_seed=True))
         groundhog = self.fork.remember(pair, groundhog, clock)
 
         # Whether an episode has ended yet differs by seed, so it is a mask.
@@ -121,98 +175,118 @@ class TandemAgent:
         return replay.sample(key, settings.batch_size, newest=newest, gamma=settings.gamma, n_step=settings.n_step)
 
     def _passive_sample(self, state: TandemState, key: PRNGKeyArray, offered: Experience | None) -> Experience:
-        """The batch that the active learner `offered`, unless an experiment changes it."""
-        settings, keys = self.settings, jax.random.split(key, 3)
-        capacity = settings.passive_capacity or settings.capacity
+        """Returns the sample that the active learner `offered`, unless there is none or an experiment changes it."""
+        settings = self.settings
+        capacity = self._passive_capacity
+        shared_key, mixing_key, own_key = jax.random.split(key, 3)
         if offered is None or settings.passive_capacity is not None:
-            offered = self._sample(state.replay[0], keys[0], capacity)
+            offered = self._sample(state.replay[0], shared_key, capacity)
         if settings.own_data_share is None:
             return offered
-        share = jnp.where(state.replay[1].counts(capacity).any(), settings.own_data_share, 0)
-        own = jax.random.uniform(keys[1], (settings.batch_size,)) < share
-        return jax.vmap(select)(own, self._sample(state.replay[1], keys[2], capacity), offered)
+        own_replay = state.replay[1]
+        share = jnp.where(own_replay.counts(capacity).any(), settings.own_data_share, 0)
+        takes_own = jax.random.uniform(mixing_key, (settings.batch_size,)) < share
+        return jax.vmap(select)(takes_own, self._sample(own_replay, own_key, capacity), offered)
 
-    def _batch(self, drawn: Experience, normaliser: Normaliser, active: QTrainState) -> Batch:
-        (percept, action, reward, discount, reached), actions = drawn.transition, self.actions
-        before, after = normaliser(percept.observation), normaliser(reached.observation)
-        allowed = actions.allowed(reached.action_mask)
+    def _batch(self, sample: Experience, normaliser: Normaliser, active: QTrainState) -> Batch:
+        steps = sample.transition
+        before = normaliser(steps.before.observation)
+        after = normaliser(steps.after.observation)
+        allowed_after = self.actions.allowed(steps.after.action_mask)
+        taken = self.actions.index(sample.next_action)
         # No action follows a time limit, so the active learner is asked what it would do.
-        taken, greedy = actions.index(drawn.next_action), best_action(active.online(after), allowed)
-        following = jnp.where(drawn.followed, taken, greedy)
-        rest = following, drawn.outcome, actions.allowed(percept.action_mask)
-        return Batch(before, actions.index(action), reward, discount, after, allowed, *rest)
+        greedy = best_action(active.online(after), allowed_after)
+        return Batch(
+            before=before,
+            action=self.actions.index(steps.action),
+            reward=steps.reward,
+            discount=steps.discount,
+            after=after,
+            allowed_after=allowed_after,
+            next_action=jnp.where(sample.has_next_action, taken, greedy),
+            mc_return=sample.mc_return,
+            allowed_before=self.actions.allowed(steps.before.action_mask),
+        )
 
-    def _step(self, role: int, learner: QTrainState, result: LossAndGradients, clock: Clock) -> QTrainState:
-        online, optimiser = self.optimisers[role].step(learner.online, learner.optimiser, result.gradients, clock)
-        return QTrainState(online, learner.target, optimiser, learner.updates + 1)
+    def _extra_passive_updates(self, state: TandemState, pair: Pair, clock: Clock, key: PRNGKeyArray) -> Pair:
+        """Makes the passive learner's updates after its first of the round, each on a fresh sample."""
+        settings = self.settings
+        if settings.training == "active" or settings.passive_updates == 1:
+            return pair
 
-    def _extra_updates(self, state: TandemState, clock: Clock, key: PRNGKeyArray) -> Pair:
         def update(pair: Pair, key: PRNGKeyArray) -> tuple[Pair, None]:
             active, passive = self._tied(pair)
-            batch = self._batch(self._passive_sample(state, key, None), state.normaliser, active)
-            result = loss_and_gradients(self.roles[1], passive, active, batch)
-            return Pair(active, self._step(1, passive, result, clock)), None
+            batch = self._batch(self._passive_sample(state, key, offered=None), state.normaliser, active)
+            result = loss_and_gradients(settings.passive, own=passive, other=active, batch=batch)
+            return Pair(active, _step(self.passive_optimiser, passive, result.gradients, clock)), None
 
-        extra = 0 if self.settings.training == "active" else self.settings.passive_updates - 1
-        return jax.lax.scan(update, state.pair, jax.random.split(key, extra))[0] if extra else state.pair
+        pair, _ = jax.lax.scan(update, pair, jax.random.split(key, settings.passive_updates - 1))
+        return pair
 
     def _tied(self, pair: Pair) -> Pair:
+        """Gives the passive network the first `tied_layers` layers of the active one."""
         online = tied(pair.passive.online, pair.active.online, self.settings.tied_layers)
         return pair._replace(passive=pair.passive._replace(online=online))
 
-    def _statistics(
-        self, passive: QTrainState, batches: list[Batch], results: list[LossAndGradients], mask: Array | None
-    ) -> Metrics:
-        allowed, watched = self.actions.allowed(mask), passive.online(batches[0].before)
-        differ = best_action(results[0].values, allowed) != best_action(watched, allowed)
-        metrics = {"loss": results[0].loss + results[1].loss, "frac_diff_argmax": differ.mean()}
-        for role, batch, (loss, _, values) in zip(Pair._fields, batches, results, strict=True):
-            errors = batch.outcome - pick(values, batch.action)
-            metrics |= {f"loss_{role}": loss, f"mc_error_{role}": errors.mean()}
-            metrics[f"mc_error_abs_{role}"] = jnp.abs(errors).mean()
-            metrics[f"q_value_{role}"] = pick(values, batch.action).mean()
-        return metrics
-
     def _by_player(self, rows: Any) -> list[Any]:
+        """Splits the copies of the environment into the active learner's and, if it has any, the passive one's."""
         envs = self.settings.envs
-        return [jax.tree.map(lambda x, at=at: x[at : at + envs], rows) for at in range(0, self.settings.copies, envs)]
+
+        def copies_from(start: int) -> Any:
+            return jax.tree.map(lambda leaf: leaf[start : start + envs], rows)
+
+        return [copies_from(start) for start in range(0, self.settings.copies, envs)]
+
+    def _next_tick_is_forked(self, clock: Clock) -> Bool[Array, ""]:
+        return self.fork.passed(clock.back(-1))
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
-        settings, since_warmup = self.settings, clock.back(jnp.minimum(self.pace.warmup_ticks, clock.tick))
-        epsilon = epsilon_schedule(settings, self.parts, clock, since_warmup)
+        settings = self.settings
+        since_warmup = clock.back(jnp.minimum(self.pace.warmup_ticks, clock.tick))
+        epsilon = epsilon_schedule(settings, self.parts, clock, decay_clock=since_warmup)
         if settings.fork.epsilon is not None:
-            epsilon = jnp.where(self.fork.passed(clock.back(-1)), settings.fork.epsilon, epsilon)
+            epsilon = jnp.where(self._next_tick_is_forked(clock), settings.fork.epsilon, epsilon)
         return epsilon
 
     def start_from(self, state: TandemState, source: TandemState) -> TandemState:
-        """If this run has a fork, the passive learner starts as a copy of the active one, as it always does."""
-        pair, groundhog = self.fork.init(Pair(*map(QTrainState.starting_from, state.pair, source.pair)))
+        """Takes the source's two networks. In a run with a fork, the passive one starts as a copy of the active."""
+        active = state.pair.active.starting_from(source.pair.active)
+        passive = state.pair.passive.starting_from(source.pair.passive)
+        pair, groundhog = self.fork.init(Pair(active, passive))
         return state._replace(pair=pair, groundhog=groundhog, normaliser=source.normaliser)
 
     def inherits(self, setting: str) -> bool:
-        return is_among(setting, f"*.network *.quantiles duelling {OBSERVATION_SCALE}")
+        return is_among(setting, "*.network", "*.quantiles", "duelling", *OBSERVATION_SCALE)
 
     def check(self, clock: Clock) -> None:
         fork = self.settings.fork
-        if fork.kind != "none" and (due := clock.ticks_of(fork.share)) <= self.pace.warmup_ticks:
+        if fork.kind == "none":
+            return
+        fork_tick = clock.ticks_of(fork.share)
+        if fork_tick <= self.pace.warmup_ticks:
             raise InputError(
-                f"fork.share is {fork.share}, which is step {due * clock.envs:,}, before anything is learned. "
+                f"fork.share is {fork.share}, which is step {fork_tick * clock.envs:,}, before anything is learned. "
                 "Raise it or steps, or lower prefill_steps."
             )
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
-        remedy = "Scale them in the environment, set agent.rewards.clip, or use ppo."
-        return unscaled_rewards(largest, final, remedy, self.settings.rewards.clip)
+        return unscaled_rewards(largest, final, UNSCALED_REWARDS_REMEDY, self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
-        return sum(working_bytes(self.spaces, self.settings.batch_size, role.quantiles) for role in self.roles)
+        settings = self.settings
+        active = working_bytes(self.spaces, settings.batch_size, settings.active.quantiles)
+        passive = working_bytes(self.spaces, settings.batch_size, settings.passive.quantiles)
+        return active + passive
 
     def updates(self, state: TandemState) -> Int[Array, ""]:
         return state.rounds
 
     def policies(self, state: TandemState) -> dict[str, Policy]:
-        active, passive = (self._policy(state, who, jnp.float32(self.settings.eval_epsilon)) for who in state.pair)
-        return {MAIN_POLICY: active, "passive": passive}
+        epsilon = jnp.float32(self.settings.eval_epsilon)
+        return {
+            MAIN_POLICY: self._policy(state, state.pair.active, epsilon),
+            "passive": self._policy(state, state.pair.passive, epsilon),
+        }
 
     def _policy(self, state: TandemState, learner: QTrainState, epsilon: Float[Array, ""]) -> QPolicy:
         return QPolicy(learner.online, state.normaliser, self.actions, epsilon)
@@ -221,8 +295,8 @@ class TandemAgent:
         idle = (clock.tick >= clock.horizon) & (clock.tick > self.pace.warmup_ticks) & (state.rounds == 0)
         stored = state.replay[0].counts(self.settings.capacity).sum(dtype=jnp.float32)
         gauges = {"epsilon": self.epsilon(clock), "replay_fill": stored / self.settings.capacity}
-        long = "An episode was longer than agent.episode_steps, which cuts its Monte-Carlo returns short. Raise that."
         never_ended = "Nothing was learned: no episode ever ended. Raise steps."
+        long = "An episode was longer than agent.episode_steps, which cuts its Monte-Carlo returns short. Raise that."
         return Status(gauges, {never_ended: idle, long: state.replay[0].overran})
 
     def results(self, iteration: Iteration) -> dict[str, float | None]:
@@ -231,3 +305,27 @@ class TandemAgent:
     def outputs(self, context: EvalContext) -> Outputs:
         last = context.evaluations[-1]
         return {"gap": last["return_mean"] - last["return_mean_passive"]}
+
+
+def _step(optimiser: ScheduledOptimiser, learner: QTrainState, gradients: ActionValues, clock: Clock) -> QTrainState:
+    online, optimiser_state = optimiser.step(learner.online, learner.optimiser, gradients, clock)
+    return learner._replace(online=online, optimiser=optimiser_state, updates=learner.updates + 1)
+
+
+def _disagreement(active_values: Float[Array, "batch actions"], passive: QTrainState, batch: Batch) -> Float[Array, ""]:
+    """Returns the share of the active learner's batch on which the two learners prefer different actions."""
+    passive_values = passive.online(batch.before)
+    differ = best_action(active_values, batch.allowed_before) != best_action(passive_values, batch.allowed_before)
+    return differ.mean()
+
+
+def _learner_metrics(role: str, batch: Batch, result: LossAndGradients) -> Metrics:
+    """Returns one learner's loss, its values, and their errors against the returns that really followed."""
+    values = pick(result.values, batch.action)
+    errors = batch.mc_return - values
+    return {
+        f"loss_{role}": result.loss,
+        f"mc_error_{role}": errors.mean(),
+        f"mc_error_abs_{role}": jnp.abs(errors).mean(),
+        f"q_value_{role}": values.mean(),
+    }

@@ -1,4 +1,4 @@
-"""The forked experiments of Tandem DQN. The tick says which side of the fork a run is on."""
+"""The forked experiments of Tandem DQN, in which the two learners are one until a given tick."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +18,8 @@ class Pair(NamedTuple):
 
 
 class Groundhog(NamedTuple):
+    """The state of the groundhog-day experiment, which puts the active learner back at the start of each "day"."""
+
     morning: QTrainState
     """The active learner as it was at the fork."""
     day: Int[Array, ""]
@@ -25,17 +27,22 @@ class Groundhog(NamedTuple):
 
 @dataclass(frozen=True)
 class Forking:
+    """Applies a fork's rules around each update. The tick says which side of the fork a run is on."""
+
     settings: Fork
 
     def init(self, pair: Pair) -> tuple[Pair, Groundhog | None]:
+        """Starts the passive learner as a copy of the active one, if there is a fork."""
         if self.settings.kind == "none":
             return pair, None
         groundhog = Groundhog(pair.active, jnp.int32(0)) if self.settings.kind == "groundhog_day" else None
         return Pair(pair.active, pair.active), groundhog
 
     def passed(self, clock: Clock) -> Bool[Array, ""]:
-        """Whether the latest tick came after the fork."""
-        return jnp.array(False) if self.settings.kind == "none" else self._ticks_since(clock) > 0
+        """Says whether the latest tick came after the fork."""
+        if self.settings.kind == "none":
+            return jnp.array(False)
+        return self._ticks_since(clock) > 0
 
     def before_update(self, pair: Pair, groundhog: Groundhog | None, clock: Clock) -> tuple[Pair, Groundhog | None]:
         """The first update of a groundhog day puts the active learner back."""
@@ -49,11 +56,15 @@ class Forking:
         """Until the fork, the passive learner takes the active one's weights, target and optimiser state."""
         if self.settings.kind == "none":
             return new
+        # After the fork the active learner is frozen, except on a groundhog day.
         forked = new if self.settings.kind == "groundhog_day" else Pair(old.active, new.passive)
         return select(self.passed(clock), forked, Pair(new.active, new.active))
 
     def remember(self, pair: Pair, groundhog: Groundhog | None, clock: Clock) -> Groundhog | None:
-        return groundhog and groundhog._replace(morning=select(self.passed(clock), groundhog.morning, pair.active))
+        """Keeps a copy of the active learner up to date until the fork."""
+        if groundhog is None:
+            return None
+        return groundhog._replace(morning=select(self.passed(clock), groundhog.morning, pair.active))
 
     def _ticks_since(self, clock: Clock) -> Int[Array, ""]:
         return clock.tick - clock.ticks_of(self.settings.share)

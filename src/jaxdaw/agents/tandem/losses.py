@@ -21,16 +21,16 @@ from jaxdaw.settings.tandem import Loss, TandemLearner
 
 
 class Batch(NamedTuple):
-    """Observations are normalised, and actions are indices."""
+    """A batch as the losses take it, with normalised observations and with actions as indices."""
 
     before: Observation
     action: Int[Array, " batch"]
     reward: Float[Array, " batch"]
     discount: Float[Array, " batch"]
     after: Observation
-    allowed: Bool[Array, "batch actions"] | None
+    allowed_after: Bool[Array, "batch actions"] | None
     next_action: Int[Array, " batch"]
-    outcome: Float[Array, " batch"]
+    mc_return: Float[Array, " batch"]
     allowed_before: Bool[Array, "batch actions"] | None = None
 
 
@@ -41,6 +41,7 @@ class LossAndGradients(NamedTuple):
 
 
 def loss_and_gradients(settings: TandemLearner, own: QTrainState, other: QTrainState, batch: Batch) -> LossAndGradients:
+    """Differentiates the loss of the learner `own`, whose targets may come from the `other`."""
     targets = targets_of(settings.loss, own, other, batch)
 
     def loss_of(network: ActionValues) -> tuple[Array, Array]:
@@ -64,19 +65,27 @@ def loss_and_gradients(settings: TandemLearner, own: QTrainState, other: QTrainS
 
 
 def targets_of(loss: Loss, own: QTrainState, other: QTrainState, batch: Batch) -> Float[Array, "batch *each"]:
+    """Returns a target for each step, or for each of its actions or quantiles where the loss needs those."""
     match loss:
         case "q_regression":
             return other.online(batch.before)
         case "mc_return":
-            return batch.outcome
+            return batch.mc_return
         case "sarsa":
             return batch.reward + batch.discount * pick(own.target(batch.after), batch.next_action)
         case "qr":
-            following = own.target.quantiles(batch.after)
-            best = best_action(following.mean(axis=1), batch.allowed)
-            return quantile_targets(reward=batch.reward, discount=batch.discount, next_quantiles=following, best=best)
+            next_quantiles = own.target.quantiles(batch.after)
+            best = best_action(next_quantiles.mean(axis=1), batch.allowed_after)
+            return quantile_targets(
+                reward=batch.reward, discount=batch.discount, next_quantiles=next_quantiles, best=best
+            )
+    # In these names, p takes the policy from the other learner, and v the values.
     chooser = other if loss in ("double_q_p", "double_q_pv") else own
     valuer = other if loss in ("double_q_v", "double_q_pv") else own
-    values, preferences = valuer.target(batch.after), chooser.online(batch.after)
-    known = {"reward": batch.reward, "discount": batch.discount, "allowed": batch.allowed}
-    return q_target(next_values=values, next_preferences=preferences, **known)
+    return q_target(
+        reward=batch.reward,
+        discount=batch.discount,
+        next_values=valuer.target(batch.after),
+        next_preferences=chooser.online(batch.after),
+        allowed=batch.allowed_after,
+    )

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.networks.blocks import affine
 from jaxdaw.networks.layers import Dense, LayerNorm
-from jaxdaw.networks.memory.chunks import Fading, Forgetting, from_chunks, times, to_chunks, unit
+from jaxdaw.networks.memory.chunks import Fading, Forgetting, from_chunks, matmul, to_chunks, unit_length
 from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
 from jaxdaw.networks.memory.stack import FeedForward, ShortConvolution, Stack
 from jaxdaw.settings.memory import CHUNK_STEPS, GatedDeltaNet
@@ -27,46 +27,62 @@ Squares = Float[Array, "*batch size size"]
 
 @jax.custom_jvp
 def unit_lower_inverse(lower: Squares) -> Squares:
-    """Of the identity plus a strictly lower triangle, by blocks that double. A power series overflows on equal keys."""
+    """Inverts the identity plus a strictly lower triangle, by diagonal blocks that double in size.
+
+    A power series would be simpler, but it overflows when keys are equal.
+    """
     size = lower.shape[-1]
     rows, columns = np.indices((size, size))
     inverse = np.eye(size, dtype=np.float32) - lower * (rows // 2 == columns // 2)
     for level in range(1, (size - 1).bit_length()):
-        inverse -= times(times(inverse, lower * ((rows ^ columns) >> level == 1)), inverse)
+        joins_two_blocks = (rows ^ columns) >> level == 1
+        inverse -= matmul(matmul(inverse, lower * joins_two_blocks), inverse)
     return inverse
 
 
-unit_lower_inverse.defjvps(lambda tangent, inverse, _: -times(times(inverse, tangent), inverse))
+unit_lower_inverse.defjvps(lambda tangent, inverse, _: -matmul(matmul(inverse, tangent), inverse))
 
 
 def recall(
     state: Matrices, queries: Keys, keys: Keys, values: Values, rate: Gates, log_decay: Gates, first: Firsts, chunk: int
 ) -> tuple[Matrices, Values]:
-    if (time := len(first)) == 1:
+    """Runs the recurrence, and returns its last state and what each step's query recalls."""
+    time = len(first)
+    if time == 1:
         kept = jnp.where(first[0, :, None, None, None], 0, state) * jnp.exp(log_decay[0, ..., None, None])
         correction = rate[0, ..., None] * (values[0] - (keys[0, ..., None] * kept).sum(axis=-2))
         state = kept + keys[0, ..., None] * correction[..., None, :]
         return state, (queries[..., None] * state).sum(axis=-2)
+
     fading = Fading.within_chunks(log_decay, first, chunk)
-    queries, keys, values, rate = (to_chunks(each, chunk) for each in (queries, keys, values, rate[..., None]))
+    queries = to_chunks(queries, chunk)
+    keys = to_chunks(keys, chunk)
+    values = to_chunks(values, chunk)
+    rate = to_chunks(rate[..., None], chunk)
     # Each correction depends on those before it in the chunk, which makes a triangular system.
-    solve = unit_lower_inverse(jnp.tril(rate * fading.of_step * times(keys, keys.mT), -1)) * rate.mT
+    dependence = jnp.tril(rate * fading.of_step * matmul(keys, keys.mT), -1)
+    solver = unit_lower_inverse(dependence) * rate.mT
 
-    def advance(state: Matrices, own: tuple) -> tuple[Matrices, tuple[Matrices, Array]]:
-        solve, values, reading, writing, kept = own
-        corrections = times(solve, values - times(reading, state))
-        return kept * state + times(writing, corrections), (state, corrections)
+    def advance(state: Matrices, one_chunk: tuple) -> tuple[Matrices, tuple[Matrices, Array]]:
+        solver, values, reading_keys, writing_keys, kept = one_chunk
+        corrections = matmul(solver, values - matmul(reading_keys, state))
+        return kept * state + matmul(writing_keys, corrections), (state, corrections)
 
-    by_chunk = solve, values, fading.of_state * keys, (fading.at_end * keys).mT, fading.of_state[..., -1:, :]
-    state, (starts, corrections) = jax.lax.scan(advance, state, by_chunk)
-    within = times(times(queries, keys.mT) * fading.of_step, corrections)
-    return state, from_chunks(fading.of_state * times(queries, starts) + within, time)
+    reading_keys = fading.of_state * keys
+    writing_keys = (fading.at_end * keys).mT
+    kept = fading.of_state[..., -1:, :]
+    state, (starts, corrections) = jax.lax.scan(advance, state, (solver, values, reading_keys, writing_keys, kept))
+    from_this_chunk = matmul(matmul(queries, keys.mT) * fading.of_step, corrections)
+    from_earlier_chunks = fading.of_state * matmul(queries, starts)
+    return state, from_chunks(from_earlier_chunks + from_this_chunk, time)
 
 
 class Layer(eqx.Module):
+    """One residual layer. Its state is the convolution's recent inputs, and a matrix for each head."""
+
     norm: LayerNorm
     write: Dense
-    """Each head's query, key and value."""
+    """This gives each head's query, key and value."""
     gate: Dense
     clock_and_rate: Dense
     convolution: ShortConvolution
@@ -76,31 +92,50 @@ class Layer(eqx.Module):
     chunk_steps: int = eqx.field(static=True)
 
     def __init__(self, settings: GatedDeltaNet, width: int, key: PRNGKeyArray) -> None:
-        heads, inner, keys = settings.heads, settings.heads * settings.values, jax.random.split(key, 6)
-        # The triangular system grows with the square of a chunk, and soon costs more than small keys do.
-        self.chunk_steps = settings.chunk_steps or min(max(settings.keys, CHUNK_STEPS // 2), CHUNK_STEPS)
+        heads = settings.heads
+        inner = heads * settings.values
+        keys = jax.random.split(key, 6)
         self.norm = LayerNorm(width)
-        self.write, self.gate = affine(width, 2 * heads * settings.keys + inner, keys[0]), affine(width, inner, keys[1])
-        self.clock_and_rate, self.read = affine(width, 2 * heads, keys[2]), affine(inner, width, keys[3])
+        self.write = affine(width, 2 * heads * settings.keys + inner, keys[0])
+        self.gate = affine(width, inner, keys[1])
+        self.clock_and_rate = affine(width, 2 * heads, keys[2])
+        self.read = affine(inner, width, keys[3])
         self.convolution = ShortConvolution(len(self.write.bias), keys[4])
-        self.forgetting, self.feed_forward = Forgetting(heads, settings.longest_steps), FeedForward(width, keys[5])
+        self.forgetting = Forgetting(heads, settings.longest_steps)
+        self.feed_forward = FeedForward(width, keys[5])
+        # The triangular system grows with the square of a chunk, and soon costs more than small keys do.
+        default_chunk = min(max(settings.keys, CHUNK_STEPS // 2), CHUNK_STEPS)
+        self.chunk_steps = default_chunk if settings.chunk_steps is None else settings.chunk_steps
 
     def blank(self, batch: int) -> tuple[Array, Matrices]:
-        heads, inner = len(self.forgetting.log_rate), len(self.gate.bias)
-        shape = batch, heads, (len(self.write.bias) - inner) // (2 * heads), inner // heads
-        return self.convolution.blank(batch), jnp.zeros(shape)
+        heads = len(self.forgetting.log_rate)
+        inner = len(self.gate.bias)
+        key_size = (len(self.write.bias) - inner) // (2 * heads)
+        return self.convolution.blank(batch), jnp.zeros((batch, heads, key_size, inner // heads))
 
     def __call__(self, state: tuple[Array, Matrices], inputs: Inputs, first: Firsts) -> tuple[tuple, Outputs]:
-        (recent, matrices), normed = state, self.norm(inputs)
-        _, heads, size, outputs = matrices.shape
+        recent, matrices = state
+        _, heads, key_size, value_size = matrices.shape
+        normed = self.norm(inputs)
         recent, mixed = self.convolution(recent, self.write(normed), first)
-        queries, keys, values = jnp.split(mixed.reshape(*first.shape, heads, -1), [size, 2 * size], axis=-1)
+        queries, keys, values = jnp.split(mixed.reshape(*first.shape, heads, -1), [key_size, 2 * key_size], axis=-1)
         clock, rate = jnp.split(self.clock_and_rate(normed), 2, axis=-1)
-        gates, chunk = (jax.nn.sigmoid(rate), self.forgetting(clock)[1]), min(self.chunk_steps, len(first))
-        matrices, recalled = recall(matrices, unit(queries), unit(keys), values, *gates, first, chunk)
-        recalled = (unit(recalled) * math.sqrt(outputs)).reshape(*first.shape, -1)
-        return (recent, matrices), self.feed_forward(inputs + self.read(recalled * jax.nn.silu(self.gate(normed))))
+        rate = jax.nn.sigmoid(rate)
+        _, log_decay = self.forgetting(clock)
+        matrices, recalled = recall(
+            matrices,
+            queries=unit_length(queries),
+            keys=unit_length(keys),
+            values=values,
+            rate=rate,
+            log_decay=log_decay,
+            first=first,
+            chunk=min(self.chunk_steps, len(first)),
+        )
+        recalled = (unit_length(recalled) * math.sqrt(value_size)).reshape(*first.shape, -1)
+        gated = recalled * jax.nn.silu(self.gate(normed))
+        return (recent, matrices), self.feed_forward(inputs + self.read(gated))
 
 
 def gated_deltanet(settings: GatedDeltaNet, width: int, key: PRNGKeyArray) -> Stack:
-    return Stack([Layer(settings, width, own) for own in jax.random.split(key, settings.layers)])
+    return Stack([Layer(settings, width, layer_key) for layer_key in jax.random.split(key, settings.layers)])

@@ -8,13 +8,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.networks.blocks import Block, affine, as_rate, split_key, uniform_matrix
-from jaxdaw.networks.layers import Dense, LayerNorm, product, standardise
-from jaxdaw.networks.memory.complex_state import spiral
+from jaxdaw.networks.layers import Dense, LayerNorm, standardise
+from jaxdaw.networks.memory.complex_state import complex_scan
 from jaxdaw.networks.memory.protocol import Firsts, Inputs, Outputs
+from jaxdaw.networks.products import product
 from jaxdaw.settings import memory as settings_of
 
 
 class Traces(eqx.Module):
+    """A complex state for each pair of a rate of fading and a period of turning."""
+
     fading: Float[Array, " traces"]
     turning: Float[Array, " contexts"]
 
@@ -24,21 +27,27 @@ class Traces(eqx.Module):
     def __call__(self, state: Array, written: Float[Array, "time batch contexts traces"], first: Firsts) -> Array:
         decay = jnp.exp(-jnp.abs(self.fading) + 1j * self.turning[:, None]).ravel()
         real = written.reshape(*first.shape, -1)
-        return spiral(decay, jnp.concatenate([real, jnp.zeros_like(real)], axis=-1), first, state)
+        return complex_scan(decay, jnp.concatenate([real, jnp.zeros_like(real)], axis=-1), first, state)
 
 
 class FFM(eqx.Module):
+    """The published form, which writes a gated value to its traces and mixes what it reads with its input."""
+
     traces: Traces
     write: Dense
-    """A value and its gate."""
+    """This gives a value and its gate."""
     read: Dense
     bypass: Dense
-    """A skip connection and the gate between it and the memory."""
+    """This gives a skip connection, and the gate between it and the memory."""
 
     def __init__(self, settings: settings_of.FFM, width: int, key: PRNGKeyArray) -> None:
-        traces, contexts, outputs = settings.traces, settings.contexts, settings.outputs or width
+        traces = settings.traces
+        contexts = settings.contexts
+        outputs = width if settings.outputs is None else settings.outputs
         keys = jax.random.split(key, 3)
-        self.traces = Traces(jnp.linspace(1e-6, 0.5, traces), 2 * math.pi / jnp.linspace(1, 1000, contexts))
+        self.traces = Traces(
+            fading=jnp.linspace(1e-6, 0.5, traces), turning=2 * math.pi / jnp.linspace(1, 1000, contexts)
+        )
         self.write = affine(width, 2 * traces, keys[0])
         self.read = affine(2 * traces * contexts, outputs, keys[1])
         self.bypass = affine(width, 2 * outputs, keys[2])
@@ -62,38 +71,44 @@ class SFFM(eqx.Module):
     read: list[Block]
 
     def __init__(self, settings: settings_of.SFFM | settings_of.NSFFM, width: int, key: PRNGKeyArray) -> None:
-        traces, contexts, keys = settings.traces, settings.contexts, jax.random.split(key, 5)
+        traces = settings.traces
+        contexts = settings.contexts
+        keys = jax.random.split(key, 5)
         periods = 10_000 ** jax.random.uniform(keys[0], (contexts,))
-        self.traces = Traces(jax.random.uniform(keys[1], (traces,), maxval=0.1), 2 * math.pi / periods)
+        self.traces = Traces(fading=jax.random.uniform(keys[1], (traces,), maxval=0.1), turning=2 * math.pi / periods)
         self.write = uniform_matrix(width, traces + contexts, keys[2])
-        maps = affine(2 * traces * contexts, width, keys[3], gain=0.1), affine(width, width, keys[4])
-        self.read = [Block(dense, LayerNorm(width), as_rate(settings.dropout)) for dense in maps]
+        layers = [affine(2 * traces * contexts, width, keys[3], gain=0.1), affine(width, width, keys[4])]
+        self.read = [Block(dense, LayerNorm(width), as_rate(settings.dropout)) for dense in layers]
 
     def blank(self, batch: int) -> Array:
         return self.traces.blank(batch)
 
     def __call__(self, state: Array, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[Array, Outputs]:
         by_trace, by_context = jnp.split(product(inputs, self.write), [self.traces.fading.size], axis=-1)
-        outputs = states = self.traces(state, by_context[..., None] * by_trace[..., None, :], first)
+        states = self.traces(state, by_context[..., None] * by_trace[..., None, :], first)
+        outputs = states
         for block, block_key in zip(self.read, split_key(key, 2), strict=True):
             outputs = block(outputs, block_key)
         return states[-1], outputs
 
 
 class NSFFM(eqx.Module):
-    """Each layer reads the input plus the outputs of those before it. The output is the last layer's alone."""
+    """Layers of SFFM. Each reads the input plus the outputs of those before it, and the last gives the output."""
 
     layers: list[SFFM]
 
     def __init__(self, settings: settings_of.NSFFM, width: int, key: PRNGKeyArray) -> None:
-        self.layers = [SFFM(settings, width, key) for key in jax.random.split(key, settings.layers)]
+        self.layers = [SFFM(settings, width, layer_key) for layer_key in jax.random.split(key, settings.layers)]
 
     def blank(self, batch: int) -> list[Array]:
         return [layer.blank(batch) for layer in self.layers]
 
     def __call__(self, state: list, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[list, Outputs]:
-        states, outputs = [], inputs
-        for layer, own, layer_key in zip(self.layers, state, split_key(key, len(state)), strict=True):
-            own, outputs = layer(own, inputs, first, layer_key)
-            states, inputs = [*states, own], inputs + outputs
+        states = []
+        stream = inputs
+        outputs = inputs
+        for layer, layer_state, layer_key in zip(self.layers, state, split_key(key, len(state)), strict=True):
+            layer_state, outputs = layer(layer_state, stream, first, layer_key)
+            states.append(layer_state)
+            stream = stream + outputs
         return states, outputs

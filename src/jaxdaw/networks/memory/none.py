@@ -11,11 +11,13 @@ from jaxdaw.settings.memory import NoMemory
 
 
 class Stateless(eqx.Module):
+    """A memory that passes its inputs on unchanged."""
+
     def __init__(self, settings: NoMemory, width: int, key: PRNGKeyArray) -> None:
-        """It has no weights."""
+        """There are no weights to draw."""
 
     def blank(self, batch: int) -> Float[Array, "batch 1"]:
-        """Replay and exports need a state to hold."""
+        """Returns one unused number, because replay and exports need a state to hold."""
         return jnp.zeros((batch, 1))
 
     def __call__(self, state: Any, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[Any, Outputs]:

@@ -1,4 +1,4 @@
-"""What a memory model provides, and building one."""
+"""What a memory model provides, and how one is built and checked."""
 
 import pkgutil
 from collections.abc import Callable
@@ -22,11 +22,11 @@ class Memory(Protocol):
     """A pytree of weights, built as `Model(settings, width, key)`. Acting is a call with one step of time."""
 
     def blank(self, batch: int) -> Any:
-        """The state before an episode: a pytree of arrays whose first axis is the batch."""
+        """Returns the state before an episode: a pytree of arrays whose first axis is the batch."""
         ...
 
     def __call__(self, state: Any, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[Any, Outputs]:
-        """The last state, and an output for each step. Nothing may pass into a step that is `first`.
+        """Returns the last state, and an output for each step. Nothing may pass into a step that is `first`.
 
         There is a key only while learning, for noise such as dropout.
         """
@@ -34,36 +34,54 @@ class Memory(Protocol):
 
 
 class _ForeignMemory(eqx.Module):
+    """A memory model from outside the package, which is given JAX's standard kind of key."""
+
     inner: Foreign
 
     def blank(self, batch: int) -> Any:
         return self.inner.whole().blank(batch)
 
     def __call__(self, state: Any, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[Any, Outputs]:
-        return self.inner.whole()(state, inputs, first, None if key is None else standard_key(key))
+        if key is not None:
+            key = standard_key(key)
+        return self.inner.whole()(state, inputs, first, key)
 
 
 def build_memory(
     factory: Callable[[int, PRNGKeyArray], Any] | None, settings: Any, width: int, key: PRNGKeyArray
 ) -> tuple[Memory, int]:
-    """The user's model if there is a `factory`, or else the one of `settings`, and the width of its outputs."""
+    """Returns the user's model if there is a `factory`, or else the one of `settings`, and the width of its outputs."""
     if factory is not None:
         memory = _ForeignMemory(Foreign(factory(width, standard_key(key))))
     else:
-        kind, ours = pkgutil.resolve_name(settings.implementation), settings.implementation.startswith("jaxdaw.")
-        made = kind(settings, width, key if ours else standard_key(key))
-        memory = made if ours else _ForeignMemory(Foreign(made))
+        constructor = pkgutil.resolve_name(settings.implementation)
+        if settings.implementation.startswith("jaxdaw."):
+            memory = constructor(settings, width, key)
+        else:
+            memory = _ForeignMemory(Foreign(constructor(settings, width, standard_key(key))))
+    return memory, _checked_output_width(memory, width)
+
+
+def _checked_output_width(memory: Memory, width: int) -> int:
+    """Traces one step on a batch of two, refuses wrong shapes, and returns the width of the outputs."""
 
     def one_step(memory: Memory) -> tuple:
-        return memory.blank(2), *memory(memory.blank(2), jnp.zeros((1, 2, width)), jnp.ones((1, 2), bool), None)
+        blank = memory.blank(2)
+        state, outputs = memory(memory.blank(2), jnp.zeros((1, 2, width)), jnp.ones((1, 2), bool), None)
+        return blank, state, outputs
+
+    def shapes_of(state: Any) -> Any:
+        return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype.name), state)
 
     blank, state, outputs = jax.eval_shape(one_step, memory)
-    shapes = [jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype.name), each) for each in (blank, state)]
-    if shapes[0] != shapes[1] or any(x.shape[:1] != (2,) or x.dtype.kind == "c" for x in jax.tree.leaves(blank)):
+    leaves = jax.tree.leaves(blank)
+    batched = all(leaf.shape[:1] == (2,) for leaf in leaves)
+    real = all(leaf.dtype.kind != "c" for leaf in leaves)
+    if not batched or not real or shapes_of(blank) != shapes_of(state):
         raise InputError(
             f"A memory's state must be real arrays that start with the batch axis and keep their shapes. For a batch "
-            f"of 2, `blank` gave {shapes[0]} and a step gave {shapes[1]}."
+            f"of 2, `blank` gave {shapes_of(blank)} and a step gave {shapes_of(state)}."
         )
     if outputs.shape[:-1] != (1, 2):
         raise InputError(f"A memory's outputs must be (time, batch, any), here (1, 2, any), not {outputs.shape}.")
-    return memory, outputs.shape[-1]
+    return outputs.shape[-1]

@@ -17,6 +17,8 @@ Recent = Float[Array, "batch taps channels"]
 
 
 class Stack(eqx.Module):
+    """A memory of several layers, each of which reads the outputs of the one before."""
+
     layers: list[Any]
     """Each is a `Memory` that takes no key."""
 
@@ -25,9 +27,9 @@ class Stack(eqx.Module):
 
     def __call__(self, state: list, inputs: Inputs, first: Firsts, key: PRNGKeyArray | None) -> tuple[list, Outputs]:
         states = []
-        for layer, own in zip(self.layers, state, strict=True):
-            own, inputs = layer(own, inputs, first)
-            states.append(own)
+        for layer, layer_state in zip(self.layers, state, strict=True):
+            layer_state, inputs = layer(layer_state, inputs, first)
+            states.append(layer_state)
         return states, inputs
 
 
@@ -39,9 +41,10 @@ class FeedForward(eqx.Module):
     narrow: Dense
 
     def __init__(self, width: int, key: PRNGKeyArray) -> None:
-        keys = jax.random.split(key)
+        widen_key, narrow_key = jax.random.split(key)
         self.norm = LayerNorm(width)
-        self.widen, self.narrow = affine(width, 2 * width, keys[0]), affine(width, width, keys[1])
+        self.widen = affine(width, 2 * width, widen_key)
+        self.narrow = affine(width, width, narrow_key)
 
     def __call__(self, inputs: Inputs) -> Inputs:
         value, gate = jnp.split(self.widen(self.norm(inputs)), 2, axis=-1)
@@ -64,6 +67,11 @@ class ShortConvolution(eqx.Module):
     ) -> tuple[Recent, Float[Array, "time batch channels"]]:
         delayed = [inputs]
         for lag in range(_TAPS - 1):
-            delayed.append(jnp.where(first[..., None], 0, jnp.concatenate([recent[None, :, lag], delayed[-1][:-1]])))
-        mixed = sum((tap * each for tap, each in zip(self.taps[1:], delayed[1:], strict=True)), self.taps[0] * inputs)
-        return jnp.stack([each[-1] for each in delayed[:-1]], axis=1), jax.nn.silu(mixed)
+            one_step_later = jnp.concatenate([recent[None, :, lag], delayed[-1][:-1]])
+            delayed.append(jnp.where(first[..., None], 0, one_step_later))
+        later_taps = zip(self.taps[1:], delayed[1:], strict=True)
+        mixed = self.taps[0] * inputs
+        for tap, values in later_taps:
+            mixed = mixed + tap * values
+        recent = jnp.stack([values[-1] for values in delayed[:-1]], axis=1)
+        return recent, jax.nn.silu(mixed)

@@ -1,0 +1,1 @@
+"""What PPO needs only for its options: a memory, and accumulated gradients."""
