@@ -30,11 +30,17 @@ def test_the_ratio_is_one_on_the_first_minibatch(env):
     """The log-probabilities that learning starts from are those of the policy that really acted."""
     trainer = Trainer(PPO(**SMALL, epochs=1, minibatches=1, actor_optimiser={"learning_rate": 0.05}), env=env)
     agent, train = trainer._plan.agent, jax.jit(trainer.train)
-    before = train(trainer.init(0), 3 * 128)
+    before = train(jax.jit(trainer.init)(0), 3 * 128)
     after = train(before, 128)
-    rollout, acting = after.agent.rollout.read(), agent.policies(before.agent)["main"]
-    acted = acting.actor.distribution(acting.scores(rollout.before), None).log_prob(rollout.action)
-    close(after.agent.samples.read().log_prob, acted)
+    acting = agent.policies(before.agent)["main"]
+
+    @jax.jit
+    def learned_and_acted(acting, state):
+        rollout = state.rollout.read()
+        acted = acting.actor.distribution(acting.scores(rollout.before), None).log_prob(rollout.action)
+        return state.samples.read().log_prob, acted
+
+    close(*learned_and_acted(acting, after.agent))
     metrics = after.metrics.means(agent.metrics)
     assert abs(metrics["approx_kl"]) < 1e-7 and metrics["clip_fraction"] == 0
     assert (jax.tree.leaves(after.agent.learner.actor)[0] != jax.tree.leaves(acting.actor)[0]).any()
@@ -49,7 +55,7 @@ def test_the_kl_stop_halts_the_actor_but_not_the_critic():
 def test_rewards_are_scaled_by_the_spread_of_discounted_returns():
     trainer, state = trained(Steady(), 5 * 128, gamma=0.5, gae_lambda=0)
     close(state.agent.reward_scale.moments.std, np.std([1, 1.5, 1.75, 1.875, 1.9375]))
-    assessed = trainer._plan.agent.compute_advantages(state.agent, 1)
+    assessed = jax.jit(lambda state: trainer._plan.agent.compute_advantages(state, 1))(state.agent)
     scale, samples = assessed.reward_scale, assessed.samples.read()
     close(samples.advantage, 1 / scale.moments.std - 0.5 * samples.value)
 

@@ -45,7 +45,7 @@ def test_the_published_cartpole_run_has_the_originals_steps_and_minibatches():
 def test_each_epoch_reads_each_live_row_at_most_once(blocks, size):
     shuffle = Shuffle.sample(KEY, 2, 12, blocks)
     count = 12 * blocks // size
-    epochs = jax.vmap(lambda index: shuffle.rows(index, size))(jnp.arange(2 * count)).reshape(2, -1).tolist()
+    epochs = jax.jit(jax.vmap(lambda index: shuffle.rows(index, size)))(jnp.arange(2 * count)).reshape(2, -1).tolist()
     assert all(len(set(rows)) == count * size and set(rows) <= set(range(12 * blocks)) for rows in epochs)
     assert epochs[0] != epochs[1] and len({row // 12 for row in epochs[0][:size]}) >= min(blocks, 2)
 
@@ -62,12 +62,17 @@ def test_a_grown_rollout_is_assessed_as_one_long_one():
     assert grown.learner.updates == fixed.learner.updates == 2 * 384 // 8
 
 
+def actor_before_and_after(trainer):
+    state = trainer.init(0)
+    return state.agent.learner.actor, trainer.train(state).agent.learner.actor
+
+
 def test_accumulating_two_halves_equals_one_step_on_the_whole():
     plain = {"epochs": 1, "normalise_advantages": False, "actor_optimiser": {"kind": "sgd", "learning_rate": 0.5}}
     trainers = trainer_of(32, minibatches=2, accumulate=2, **plain), trainer_of(32, minibatches=1, **plain)
-    halves, whole = (flat(jax.jit(lambda t=t: t.train(t.init(0)))().agent.learner.actor) for t in trainers)
+    (_, halves), (start, whole) = (map(flat, jax.jit(lambda t=t: actor_before_and_after(t))()) for t in trainers)
     close(halves, whole)
-    assert np.abs(whole - flat(trainers[1].init(0).agent.learner.actor)).max() > 0.01
+    assert np.abs(whole - start).max() > 0.01
 
 
 def test_the_batch_grows_and_its_count_runs_on_across_rounds():
@@ -103,7 +108,7 @@ def test_the_plateau_rule_waits_for_returns_to_stop_rising(returns, scales):
 def twenty_rounds(**settings):
     steady = {"final_rate_share": 1}
     trainer = trainer_of(20 * 32, actor_optimiser=steady, critic_optimiser=steady, **settings)
-    train, states = jax.jit(trainer.train), [trainer.init(0)]
+    train, states = jax.jit(trainer.train), [jax.jit(trainer.init)(0)]
     for _ in range(20):
         states.append(train(states[-1], 32))
     actors, critics = (np.stack([flat(getattr(s.agent.learner, name)) for s in states]) for name in ("actor", "critic"))

@@ -9,6 +9,7 @@ from toy_envs import Quiz, Tempting
 
 import jaxdaw
 
+QUIETLY = {"eval_steps": 10**6, "log_steps": 10**6}
 AGENTS = {
     "dqn": jaxdaw.DQN(prefill_steps=200, batch_size=32, network={"hidden": [16]}, optimiser={"learning_rate": 0.01}),
     "ppo": jaxdaw.PPO(
@@ -28,7 +29,7 @@ AGENTS = {
     ],
 )
 def test_the_loaded_policy_answers_the_quiz(agent, shown, answered):
-    jaxdaw.train(AGENTS[agent], env=functools.partial(Quiz, shown, answered), steps=4000, out="run")
+    jaxdaw.train(AGENTS[agent], env=functools.partial(Quiz, shown, answered), steps=4000, out="run", **QUIETLY)
     policy, quiz = jaxdaw.load("run").policy(), Quiz(shown, answered)
     for bit in (0, 1):
         action = policy(quiz.show(bit))
@@ -38,7 +39,7 @@ def test_the_loaded_policy_answers_the_quiz(agent, shown, answered):
 
 @pytest.mark.parametrize(("agent", "given"), [("dqn", "info"), ("ppo", "observation")])
 def test_masks_hold_in_training_and_after_loading(agent, given):
-    run = jaxdaw.train(AGENTS[agent], env=Tempting, env_options={"given": given}, steps=3000, seeds=2)
+    run = jaxdaw.train(AGENTS[agent], env=Tempting, env_options={"given": given}, steps=3000, seeds=2, **QUIETLY)
     close(run.evaluate(300).returns.mean(axis=1), [5 / 3] * 2, 0.05)
     mask, policy = np.array([1, 1, 0], np.int8), run.policy(1)
     if given == "observation":

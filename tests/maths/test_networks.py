@@ -16,13 +16,23 @@ from jaxdaw.networks.values import ActionValues
 KEY = jax.random.key(0)
 
 
+def normal(*shape):
+    return np.float32(np.random.default_rng(shape).normal(size=shape))
+
+
+def random_dense(inputs, outputs):
+    """NumPy draws the weights, since JAX would compile a program for each shape."""
+    shapes = jax.eval_shape(lambda: Dense(inputs, outputs, "lecun", 1, KEY))
+    return jax.tree.map(lambda leaf: jnp.asarray(normal(*leaf.shape) * inputs**-0.5), shapes)
+
+
 def box(*shape, dtype="float32", high=1.0):
     return Box(shape, dtype, (0.0,), (high,))
 
 
 @pytest.mark.parametrize(("kernel", "stride", "by_patches"), [(3, 1, False), (4, 2, False), (4, 2, True), (3, 2, True)])
 def test_convolution_and_its_gradients_match_xla(kernel, stride, by_patches):
-    images, dense = jax.random.normal(KEY, (2, 9, 12, 3)), Dense(kernel**2 * 3, 5, "lecun", 1, KEY)
+    images, dense = jnp.asarray(normal(2, 9, 12, 3)), random_dense(kernel**2 * 3, 5)
 
     def ours(dense, images):
         return jnp.sin(Convolution(dense, kernel, stride, by_patches)(images)).sum()
@@ -42,7 +52,8 @@ def test_convolution_and_its_gradients_match_xla(kernel, stride, by_patches):
 
 
 def test_the_maze_network_has_the_published_size():
-    assert sum(leaf.size for leaf in jax.tree.leaves(MLP((2, 100, 100, 4), "relu", "lecun", 1, KEY))) == 10_804
+    network = jax.eval_shape(lambda: MLP((2, 100, 100, 4), "relu", "lecun", 1, KEY))
+    assert sum(leaf.size for leaf in jax.tree.leaves(network)) == 10_804
 
 
 def test_choices_are_one_hot_from_their_start():
@@ -61,9 +72,13 @@ def test_images_get_convolutions_in_either_layout(shape, size):
 
 def test_bytes_are_scaled_to_one():
     pixels = np.random.default_rng(0).integers(256, size=(2, 10, 10, 4), dtype=np.uint8)
-    for settings in (Network(), Network(convolutions=False)):
+
+    def both(settings):
         whole = Encoder((box(10, 10, 4, dtype="uint8", high=255.0),), settings, KEY)((jnp.asarray(pixels),))
-        close(whole, Encoder((box(10, 10, 4),), settings, KEY)((jnp.float32(pixels / 255),)))
+        return whole, Encoder((box(10, 10, 4),), settings, KEY)((jnp.float32(pixels / 255),))
+
+    for pair in quickly(lambda: [both(Network()), both(Network(convolutions=False))])():
+        close(*pair)
 
 
 def test_fourier_features_are_fixed_waves():
@@ -82,18 +97,16 @@ def test_duelling_centres_the_advantages():
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (8, 8), (40, 9), (256, 260)])
 def test_each_form_of_a_dense_layers_gradient_equals_autodiff(inputs, outputs):
-    layer = Dense(inputs, outputs, "lecun", 1.0, jax.random.key(0))
-    batch = jax.random.normal(jax.random.key(1), (5, inputs))
-    ours = jax.grad(lambda layer, x: jnp.sin(layer(x)).sum(), (0, 1))(layer, batch)
-    jax.tree.map(
-        close, ours, jax.grad(lambda layer, x: jnp.sin(x @ layer.weight + layer.bias).sum(), (0, 1))(layer, batch)
-    )
+    layer, batch = random_dense(inputs, outputs), normal(5, inputs)
+    ours = jax.grad(lambda layer, x: jnp.sin(layer(x)).sum(), (0, 1))
+    theirs = jax.grad(lambda layer, x: jnp.sin(x @ layer.weight + layer.bias).sum(), (0, 1))
+    jax.tree.map(close, *quickly(lambda *at: (ours(*at), theirs(*at)))(layer, batch))
 
 
 def test_layer_norm_follows_every_hidden_layer():
     """Scaling a layer that is normalised changes nothing."""
     spaces, images = Spaces((box(10, 10, 2),), ((),), box(1)), (jax.random.uniform(KEY, (2, 10, 10, 2)),)
-    network = Feedforward(spaces, 3, Network(hidden=(8, 8), layer_norm=True), KEY)
+    network = quickly(lambda: Feedforward(spaces, 3, Network(hidden=(8, 8), layer_norm=True), KEY))()
 
     def hidden(each):
         return [x.weight for x in (*(layer.dense for layer in each.encoder.images[0].layers), *each.mlp.layers[:2])]
@@ -103,7 +116,7 @@ def test_layer_norm_follows_every_hidden_layer():
 
 
 def test_the_small_cnn_sees_a_ball_and_not_the_shade_behind_it():
-    encoder = Encoder((box(42, 42, 2, dtype="uint8", high=255),), Network(cnn="small"), KEY)
+    encoder = quickly(lambda: Encoder((box(42, 42, 2, dtype="uint8", high=255),), Network(cnn="small"), KEY))()
     images = np.zeros((3, 42, 42, 2), np.uint8)
     images[:2, 20, 30, 1] = 60
     images[1:] += np.uint8([87, 150])

@@ -63,9 +63,12 @@ def warmed():
     return trainer, state._replace(agent=state.agent._replace(learner=state.agent.learner._replace(target=target)))
 
 
+read_table = quickly(lambda table: table.read())
+
+
 def episodes_of(replay):
     """Each finished episode's first slot and rows. The lanes have not yet wrapped."""
-    rows = jax.device_get(replay.table.read().row)
+    rows = jax.device_get(read_table(replay.table).row)
     for lane in range(2):
         starts = [at for at in np.flatnonzero(rows.inputs.percept.first[:-1]) if at // replay.lane == lane]
         yield from ((a, jax.tree.map(lambda x, a=a, b=b: x[a:b], rows)) for a, b in itertools.pairwise(starts))
@@ -89,10 +92,11 @@ def from_the_start(network, rows):
 
 def test_stored_states_are_the_actors_even_in_the_random_warm_up():
     state, checked = warmed()[1].agent, 0
+    stored_states, lengths = quickly(type(state.replay).stored_states), np.asarray(state.replay.lengths)
     for slot, rows in episodes_of(state.replay):
         states = from_the_start(state.learner.online, rows)[0]
-        for age in [age for age in range(4, len(states), 2) if state.replay.lengths[slot + age]]:
-            close(np.vstack(state.replay.stored_states(jnp.array([slot + age]))[:2]), states[[age - 2, age]])
+        for age in [age for age in range(4, len(states), 2) if lengths[slot + age]]:
+            close(np.vstack(stored_states(state.replay, np.int32([slot + age]))[:2]), states[[age - 2, age]])
             checked += 1
     assert checked > 1 and state.learner.updates == 0
 
@@ -170,7 +174,7 @@ def test_tapes_and_segments_have_one_loss():
     state, q = quickly(lambda: trainer.warmup(trainer.init(0)))().agent, trainer._plan.agent.q
     (slot, first), (_, second), *_ = episodes_of(state.replay)
     rows = jax.tree.map(lambda *x: np.concatenate(x)[:, None], first, second)
-    segments = state.replay.read(jnp.array([slot, slot + len(first.terminated)]))
+    segments = quickly(type(state.replay).read)(state.replay, np.int32([slot, slot + len(first.terminated)]))
 
     def figures(batch):
         count = batch.real.shape[1]
