@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Clock(NamedTuple):
-    """Its counts are arrays in the compiled program, and ints on the host."""
+    """A clock says how far a run has come. Its counts are arrays in the compiled program, and ints on the host."""
 
     tick: Any
     """Ticks completed. A tick is one step of every parallel copy."""
@@ -23,7 +23,7 @@ class Clock(NamedTuple):
 
     @property
     def steps(self) -> Float[Array, ""]:
-        """Steps completed, as schedules see them: they hold still past the horizon."""
+        """The steps completed, as schedules see them: the count holds still past the horizon."""
         return jnp.minimum(self.tick, self.horizon).astype(jnp.float32) * self.envs
 
     @property
@@ -31,17 +31,21 @@ class Clock(NamedTuple):
         return jnp.float32(self.horizon) * self.envs
 
     def ramp(self, start: Any, end: Any, steps: Any = None) -> Float[Array, ""]:
-        """A line from `start` to `end` over `steps`, or else over the horizon."""
-        share = jnp.minimum(self.steps / (self.horizon_steps if steps is None else steps), 1)
+        """Returns the current point on a line that goes from `start` to `end` over `steps`, or over the horizon."""
+        done = self.steps
+        length = self.horizon_steps if steps is None else steps
+        share = jnp.minimum(done / length, 1)
         return (1 - share) * start + share * end
 
     def ticks_of(self, share: Any) -> Any:
-        """A share of the horizon. One float32 product, so that the host and the compiled program agree on it."""
+        """Returns the ticks in a share of the horizon."""
+        # Both forms take one float32 product, so that the host and the compiled program agree on it.
         if isinstance(self.horizon, int):
             return int(np.float32(share) * np.float32(self.horizon))
         return (jnp.float32(share) * jnp.float32(self.horizon)).astype(jnp.int32)
 
     def back(self, ticks: Any) -> "Clock":
+        """Returns the clock as it stood `ticks` ticks ago."""
         return self._replace(tick=self.tick - ticks)
 
 
@@ -57,20 +61,28 @@ def shared(value: Array) -> Array:
 
 @shared.def_vmap
 def _share(_size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
-    return shared(value.max(axis=0) if batched[0] else value), False
+    if batched[0]:
+        value = value.max(axis=0)
+    return shared(value), False
 
 
 def when(due: Bool[Array, ""] | bool, change: Callable[[T], T], state: T) -> T:
-    """`change(state)` if `due`, else `state`. A loop of zero or one turns, since `cond` may copy."""
+    """Returns `change(state)` if `due`, else `state`. It is a loop of zero or one turns, since `cond` may copy."""
     if isinstance(due, bool):
         return change(state) if due else state
 
-    def turn(carry: tuple[Array, T]) -> tuple[Array, T]:
-        return jnp.array(False), change(carry[1])
+    def is_due(carry: tuple[Array, T]) -> Array:
+        still_due, _ = carry
+        return still_due
 
-    return jax.lax.while_loop(lambda carry: carry[0], turn, (due, state))[1]
+    def turn(carry: tuple[Array, T]) -> tuple[Array, T]:
+        _, current = carry
+        return jnp.array(False), change(current)
+
+    _, state = jax.lax.while_loop(is_due, turn, (due, state))
+    return state
 
 
 def ticks_in(steps: Any, envs: int) -> Any:
-    """The fewest ticks that hold `steps`."""
+    """Returns the fewest ticks that hold `steps`."""
     return -(-steps // envs)

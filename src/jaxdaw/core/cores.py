@@ -4,7 +4,10 @@ import os
 
 
 def core_count() -> int:
-    """PJRT_NPROC limits XLA's threads, and so ours too."""
-    if (limit := os.environ.get("PJRT_NPROC", "")).isdecimal() and int(limit):
+    """Returns the number of cores that this process may use. PJRT_NPROC limits XLA's threads, and so ours too."""
+    limit = os.environ.get("PJRT_NPROC", "")
+    if limit.isdecimal() and int(limit) > 0:
         return int(limit)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -12,17 +12,18 @@ T = TypeVar("T")
 
 
 def split_hyperparams(settings: T) -> tuple[T, dict[str, Any]]:
-    """Settings with their floats and periods blanked, and those values by dotted name."""
-    hyperparams = {
-        name: np.float32(value) if isinstance(value, float) else np.int32(value)
-        for name, field, value in walk(settings)
-        if isinstance(value, float) or (field.metadata["traced"] and value is not None)
-    }
+    """Returns `settings` with their floats and periods set to zero, and those values by dotted name."""
+    hyperparams: dict[str, Any] = {}
+    for name, field, value in walk(settings):
+        if isinstance(value, float):
+            hyperparams[name] = np.float32(value)
+        elif field.metadata["traced"] and value is not None:
+            hyperparams[name] = np.int32(value)
     return with_hyperparams(settings, dict.fromkeys(hyperparams, 0)), hyperparams
 
 
 def with_hyperparams(settings: T, hyperparams: Mapping[str, Any]) -> T:
-    """A copy of `settings` that holds `hyperparams`. It skips the checks, which tracers could not pass."""
+    """Returns a copy of `settings` that holds `hyperparams`. It skips the checks, which tracers could not pass."""
     result = copy.copy(settings)
     for name, value in hyperparams.items():
         *groups, last = name.split(".")

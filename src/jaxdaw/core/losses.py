@@ -9,15 +9,17 @@ PerAction = Float[Array, "batch n"]
 
 
 def pick(values: Float[Array, "*batch n"], index: Int[Array, "*#batch"]) -> Float[Array, "*batch"]:
-    """One entry of each row. Unlike indexing, its gradient needs no scatter."""
+    """Returns the entry at `index` of each row. Unlike indexing, its gradient needs no scatter."""
     return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0).sum(-1)
 
 
 def best_action(
     values: Float[Array, "*batch n"], allowed: Bool[Array, "*batch n"] | None = None
 ) -> Int[Array, "*batch"]:
-    """The first allowed action of the highest value."""
-    return jnp.argmax(values if allowed is None else jnp.where(allowed, values, -jnp.inf), axis=-1)
+    """Returns the allowed action of the highest value, or the first of several that tie."""
+    if allowed is not None:
+        values = jnp.where(allowed, values, -jnp.inf)
+    return jnp.argmax(values, axis=-1)
 
 
 def q_target(
@@ -28,31 +30,36 @@ def q_target(
     next_preferences: PerAction,
     allowed: Bool[Array, "batch n"] | None = None,
 ) -> PerSample:
-    """The Q-learning target. Preferences from the online network make it double (van Hasselt 2016)."""
+    """Returns the Q-learning target. With the online network's preferences, that is double DQN (van Hasselt 2016)."""
     return reward + discount * pick(next_values, best_action(next_preferences, allowed))
 
 
 def error_loss(kind: str, error: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    size = jnp.abs(error)
+    """Returns the loss of each error. `kind` is `huber`, `squared` or `l1`."""
     if kind == "huber":
+        size = jnp.abs(error)
         return jnp.where(size < 1, error**2 / 2, size - 0.5)
-    return {"squared": error**2 / 2, "l1": size}[kind]
+    if kind == "squared":
+        return error**2 / 2
+    if kind == "l1":
+        return jnp.abs(error)
+    raise KeyError(kind)
 
 
 def expectile_loss(error: Float[Array, "*batch"], expectile: float) -> Float[Array, "*batch"]:
-    """The squared error, weighted by `expectile` where the target is above the estimate, and by the rest below."""
+    """Returns the squared errors, weighted by `expectile` where they are positive and by 1 - `expectile` elsewhere."""
     return jnp.abs(expectile - (error < 0)) * error**2
 
 
 def conservative_loss(
     values: PerAction, taken: Int[Array, " batch"], allowed: Bool[Array, "batch n"] | None = None
 ) -> PerSample:
-    """How far the soft maximum of the values is above that of the action taken (Kumar et al. 2020)."""
+    """Returns CQL's penalty: the soft maximum of the values, less that of the action taken (Kumar et al. 2020)."""
     return jax.nn.logsumexp(values, axis=-1, where=allowed) - pick(values, taken)
 
 
 def clipped_squares(error: PerSample, clip: float | None) -> PerSample:
-    """Half the squared errors, but with the gradient of a Huber loss whose threshold is `clip`."""
+    """Returns half the squared errors, but with the gradient of a Huber loss whose threshold is `clip`."""
     if clip is None:
         return error**2 / 2
     held = jax.lax.stop_gradient(error)
@@ -66,11 +73,12 @@ def quantile_targets(
     next_quantiles: Float[Array, "batch quantiles n"],
     best: Int[Array, " batch"],
 ) -> Float[Array, "batch quantiles"]:
+    """Returns the Q-learning target for each quantile of the `best` next action."""
     return reward[:, None] + discount[:, None] * pick(next_quantiles, best[:, None])
 
 
 def quantile_loss(*, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"]) -> PerSample:
-    """The quantile Huber loss (Dabney et al. 2018), at the middles of equal slices of probability."""
+    """Returns the quantile Huber loss (Dabney et al. 2018), at the middles of equal slices of probability."""
     levels = (jnp.arange(quantiles.shape[1])[:, None] + 0.5) / quantiles.shape[1]
     errors = targets[:, None, :] - quantiles[:, :, None]
     return (jnp.abs(levels - (errors < 0)) * error_loss("huber", errors)).mean(axis=2).sum(axis=1)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import equinox as eqx
 import jax
@@ -18,17 +18,25 @@ from jaxdaw.errors import InputError
 CLIP = 10.0
 VARIANCE_FLOOR = 1e-8
 # Statistics that are this many times wider than all of a rollout owe that to outliers which are past.
-_STALE_RETURNS, _STALE_OBSERVATIONS = 3000, 1e4
-# For rewards that must hold through two episodes of each copy, where this many ticks count as one too.
+_STALE_RETURNS = 3000
+_STALE_OBSERVATIONS = 1e4
+# The scale of rewards starts afresh once it has been stale for this many episodes of each copy.
+_STALE_EPISODES = 2
+# This many ticks count as an episode too, since some episodes never end.
 _LONG_EPISODE = 2500
+# Rewards get a unit of their own when their binary exponent is further than this from zero.
+_MOST_EXPONENT = 30
+# A reward of more units than this needs a new unit.
+_MOST_UNITS = 2.0**40
 # An observation this many standard deviations away is an outlier, once there are enough samples to tell.
-_OUTLIER, _LEAST_SAMPLES = 1e4, 16
+_OUTLIER = 1e4
+_LEAST_SAMPLES = 16
 # SYMPOL's limit on the bounds that observations are scaled by.
 _WIDEST_BOUND = 10
 
 
 class Mean(NamedTuple):
-    """The mean of `size` pytrees. At size 0 the value counts for nothing."""
+    """A running mean of `size` pytrees. At size 0 its value counts for nothing."""
 
     value: Any
     size: Int[Array, ""]
@@ -43,6 +51,8 @@ class Mean(NamedTuple):
 
 
 class RunningMeanStd(eqx.Module):
+    """The mean and variance of all samples so far. `rules` is the version of the scaling rules that a run keeps."""
+
     samples: Float[Array, ""]
     mean: Float[Array, "*shape"]
     variance: Float[Array, "*shape"]
@@ -53,35 +63,42 @@ class RunningMeanStd(eqx.Module):
         return RunningMeanStd(jnp.float32(0), jnp.zeros(shape), jnp.ones(shape), rules)
 
     def including(self, batch: Real[Array, "batch *shape"]) -> "RunningMeanStd":
-        """The moments of all data so far (the pairwise formula of Chan, Golub and LeVeque)."""
+        """Returns the moments with `batch` taken in, by the pairwise formula of Chan, Golub and LeVeque."""
         batch = batch.astype(jnp.float32)
         count = self.samples + len(batch)
-        share, shift = len(batch) / count, batch.mean(0) - self.mean
+        share = len(batch) / count
+        shift = batch.mean(0) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(0)
         return RunningMeanStd(count, self.mean + share * shift, variance, self.rules)
 
     def including_robustly(self, batch: Real[Array, "batch *shape"], *, whole_rollout: bool) -> "RunningMeanStd":
-        """An outlier counts as what the network sees of it. One that came before there was a scale is forgotten."""
+        """Returns the moments with `batch` taken in, where an outlier counts as the clipped value that a network sees.
+
+        An outlier that came before there was a scale to judge it by is forgotten, once a whole rollout shows it up.
+        """
         if self.rules == 1:
             return self.including(batch)
         deviation = batch - self.mean
         outlier = self.varies & (self.samples >= _LEAST_SAMPLES) & (jnp.abs(deviation) > _OUTLIER * self.std)
-        new = self.including(jnp.where(outlier, self.mean + CLIP * jnp.sign(deviation) * self.std, batch))
+        clipped = jnp.where(outlier, self.mean + CLIP * jnp.sign(deviation) * self.std, batch)
+        updated = self.including(clipped)
         if not whole_rollout:
-            return new
-        own, size = RunningMeanStd.empty(self.mean.shape).including(batch), jnp.abs(batch.astype(float)).max(0)
-        stale = own.varies & (self.samples > 0) & (self.std > _STALE_OBSERVATIONS * size)
-        mean, variance = jnp.where(stale, own.mean, new.mean), jnp.where(stale, own.variance, new.variance)
-        return RunningMeanStd(new.samples, mean, variance)
+            return updated
+        of_batch = RunningMeanStd.empty(self.mean.shape).including(batch)
+        largest = jnp.abs(batch.astype(float)).max(0)
+        stale = of_batch.varies & (self.samples > 0) & (self.std > _STALE_OBSERVATIONS * largest)
+        mean = jnp.where(stale, of_batch.mean, updated.mean)
+        variance = jnp.where(stale, of_batch.variance, updated.variance)
+        return RunningMeanStd(updated.samples, mean, variance)
 
     @property
     def varies(self) -> Bool[Array, "*shape"]:
-        """By more than rounding would make a constant seem to."""
+        """Whether the data varies by more than rounding would make a constant seem to."""
         return self.variance > (1e-6 * self.mean) ** 2
 
     @property
     def std(self) -> Float[Array, "*shape"]:
-        """The floor keeps a constant from being divided by zero, and gives way to data that is really that small."""
+        """The standard deviation, with a floor against dividing by zero that gives way to data that is really tiny."""
         if self.rules == 1:
             return jnp.sqrt(self.variance + VARIANCE_FLOOR)
         floor = jnp.where(self.varies, jnp.minimum(self.variance, VARIANCE_FLOOR), VARIANCE_FLOOR)
@@ -89,89 +106,122 @@ class RunningMeanStd(eqx.Module):
 
 
 class RewardScale(NamedTuple):
+    """The running spread of discounted returns, which rewards are divided by."""
+
     moments: RunningMeanStd
     returns: Float[Array, " envs"]
+    """The discounted return so far of each copy's episode."""
     unit: Float[Array, ""] | None
-    """The others count in this power of two. It is 1, unless the squares of returns would leave float32."""
+    """The power of two that `moments` and `returns` count in: 1, unless squared returns would leave float32."""
     calm: Any
-    """Episodes for each copy since the last reward that bore the scale out."""
+    """The episodes of each copy since the last reward that was large enough to bear the scale out."""
 
     @staticmethod
     def start(envs: int, rules: int = RULES) -> "RewardScale":
-        unit, calm = (None, None) if rules == 1 else (jnp.float32(1), jnp.float32(0))
-        return RewardScale(RunningMeanStd.empty((), rules), jnp.zeros(envs), unit, calm)
+        unit = None if rules == 1 else jnp.float32(1)
+        calm = None if rules == 1 else jnp.float32(0)
+        return RewardScale(moments=RunningMeanStd.empty((), rules), returns=jnp.zeros(envs), unit=unit, calm=calm)
 
     def normalise(
         self, rewards: Float[Array, "time envs"], first: Bool[Array, "time envs"], gamma: float
     ) -> tuple["RewardScale", Float[Array, "time envs"]]:
-        """Divides rewards by the running spread of discounted returns, these included."""
-        old = self if self.unit is None else self._suited_to(rewards, first, self.unit)
-        rewards = rewards if old.unit is None else rewards / old.unit
-        returns = returns_so_far(carried=old.returns, rewards=rewards, first=first, gamma=gamma)
-        moments = old.moments.including(returns.ravel())
-        return old._replace(moments=moments, returns=returns[-1]), jnp.clip(rewards / moments.std, -CLIP, CLIP)
+        """Takes `rewards` into the scale. Returns the new scale, and the rewards divided by it."""
+        scale = self if self.unit is None else self._restarted_if_due(rewards, first, self.unit)
+        if scale.unit is not None:
+            rewards = rewards / scale.unit
+        returns = returns_so_far(carried=scale.returns, rewards=rewards, first=first, gamma=gamma)
+        moments = scale.moments.including(returns.ravel())
+        scale = scale._replace(moments=moments, returns=returns[-1])
+        return scale, jnp.clip(rewards / moments.std, -CLIP, CLIP)
 
-    def _suited_to(self, rewards: Array, first: Array, unit: Array) -> "RewardScale":
-        """Starts afresh once rewards have long been nothing beside the scale, or are beyond its unit."""
-        largest, moments = jnp.abs(rewards).max(), self.moments
+    def _restarted_if_due(self, rewards: Array, first: Array, unit: Array) -> "RewardScale":
+        """Starts the scale afresh if rewards have long been tiny beside it, or if they need another unit."""
+        moments = self.moments
+        largest = jnp.abs(rewards).max()
         stale = (moments.samples > 0) & (moments.std > _STALE_RETURNS * largest / unit)
         calm = jnp.where(stale, self.calm + first.sum(axis=0).mean() + len(first) / _LONG_EPISODE, 0)
         blank = (moments.samples == 0) | ((moments.variance == 0) & (moments.mean == 0))
-        exponent = jnp.frexp(largest)[1]
-        own_unit = jnp.where(jnp.abs(exponent) > 30, jnp.ldexp(1.0, exponent - 1), 1)
-        restart = (stale & (self.calm >= 2) & ~blank) | (largest / unit > 2.0**40) | (blank & (own_unit != unit))
-        fresh = RewardScale.start(len(self.returns))._replace(unit=own_unit)
+        _, exponent = jnp.frexp(largest)
+        fitting_unit = jnp.where(jnp.abs(exponent) > _MOST_EXPONENT, jnp.ldexp(1.0, exponent - 1), 1)
+
+        long_stale = stale & (self.calm >= _STALE_EPISODES) & ~blank
+        beyond_unit = largest / unit > _MOST_UNITS
+        restart = long_stale | beyond_unit | (blank & (fitting_unit != unit))
+        fresh = RewardScale.start(len(self.returns))._replace(unit=fitting_unit)
         return select(restart & (largest > 0), fresh, self._replace(calm=calm))
 
 
 class Normaliser(NamedTuple):
-    """Standardises the Box arrays of an observation, but not images or choices."""
+    """A normaliser standardises the Box arrays of an observation, and leaves images and choices as they are."""
 
     moments: tuple[RunningMeanStd | None, ...]
+    """One entry for each array of the observation, which is `None` if that array is left alone."""
 
     @staticmethod
     def of(spaces: Spaces, enabled: bool) -> "Normaliser":
-        return Normaliser(
-            tuple(
-                RunningMeanStd.empty(space.shape, spaces.rules)
-                if enabled and isinstance(space, Box) and not space.is_image
-                else None
-                for space in spaces.observation
-            )
-        )
+        """Returns a normaliser that has seen nothing yet. Unless `enabled`, it leaves every array alone."""
+        moments = []
+        for space in spaces.observation:
+            if enabled and _is_scaled(space):
+                moments.append(RunningMeanStd.empty(space.shape, spaces.rules))
+            else:
+                moments.append(None)
+        return Normaliser(tuple(moments))
 
     @staticmethod
     def of_settings(spaces: Spaces, settings: Any) -> "Normaliser":
-        """For an agent that offers a fixed scale in place of running statistics."""
+        """Returns the normaliser of an agent whose settings offer a fixed scale in place of running statistics."""
         if settings.scales_observations:
             return Normaliser.fixed(spaces, settings.observation_centres, settings.observation_widths)
         return Normaliser.of(spaces, settings.normalise_observations)
 
     @staticmethod
     def fixed(spaces: Spaces, centres: Sequence[float], widths: Sequence[float]) -> "Normaliser":
-        """Subtracts `centres` and divides by `widths`. Where none are given, they are those of the bounds."""
-        empty = Normaliser.of(spaces, True).moments
-        boxes = [space for space, moments in zip(spaces.observation, empty, strict=True) if moments]
-        ends = np.cumsum([0, *(math.prod(box.shape) for box in boxes)])
+        """Returns a normaliser that subtracts `centres` and divides by `widths`, by default those of the bounds."""
+        total = sum(math.prod(space.shape) for space in spaces.observation if _is_scaled(space))
         for name, values in {"observation_centres": centres, "observation_widths": widths}.items():
-            if values and len(values) != ends[-1]:
-                raise InputError(f"agent.{name} has {len(values)} numbers, but there are {ends[-1]} to scale.")
+            if values and len(values) != total:
+                raise InputError(f"agent.{name} has {len(values)} numbers, but there are {total} to scale.")
 
-        def moments(box: Any, start: int, end: int) -> RunningMeanStd:
-            low, high = (np.clip(bound, -_WIDEST_BOUND, _WIDEST_BOUND) for bound in (box.low, box.high))
-            pair = centres[start:end] or (low + high) / 2, widths[start:end] or np.where(high > low, high - low, 1)
-            centre, width = (jnp.float32(np.broadcast_to(x, end - start).reshape(box.shape)) for x in pair)
-            return RunningMeanStd(jnp.float32(0), centre, width**2, spaces.rules)
-
-        filled = map(moments, boxes, ends, ends[1:])
-        return Normaliser(tuple(each and next(filled) for each in empty))
+        moments = []
+        start = 0
+        for space in spaces.observation:
+            if _is_scaled(space):
+                end = start + math.prod(space.shape)
+                moments.append(_fixed_moments(space, centres[start:end], widths[start:end], spaces.rules))
+                start = end
+            else:
+                moments.append(None)
+        return Normaliser(tuple(moments))
 
     def including(self, batch: Observation, *, whole_rollout: bool = False) -> "Normaliser":
-        pairs = zip(self.moments, batch, strict=True)
-        return Normaliser(tuple(m and m.including_robustly(x, whole_rollout=whole_rollout) for m, x in pairs))
+        """Returns the normaliser with a batch of observations taken into its statistics."""
+        return Normaliser(
+            tuple(
+                None if moments is None else moments.including_robustly(array, whole_rollout=whole_rollout)
+                for moments, array in zip(self.moments, batch, strict=True)
+            )
+        )
 
     def __call__(self, observation: Observation) -> Observation:
         return tuple(
             array if moments is None else jnp.clip((array - moments.mean) / moments.std, -CLIP, CLIP)
             for moments, array in zip(self.moments, observation, strict=True)
         )
+
+
+def _is_scaled(space: Any) -> TypeGuard[Box]:
+    return isinstance(space, Box) and not space.is_image
+
+
+def _fixed_moments(box: Box, centres: Sequence[float], widths: Sequence[float], rules: int) -> RunningMeanStd:
+    """Returns the moments that scale one Box. Where `centres` or `widths` is empty, its bounds give them."""
+
+    def shaped(values: Any) -> Array:
+        return jnp.float32(np.broadcast_to(values, math.prod(box.shape)).reshape(box.shape))
+
+    low = np.clip(box.low, -_WIDEST_BOUND, _WIDEST_BOUND)
+    high = np.clip(box.high, -_WIDEST_BOUND, _WIDEST_BOUND)
+    centre = shaped(centres if centres else (low + high) / 2)
+    width = shaped(widths if widths else np.where(high > low, high - low, 1))
+    return RunningMeanStd(samples=jnp.float32(0), mean=centre, variance=width**2, rules=rules)

@@ -21,13 +21,15 @@ _MOST_FLAT_WEIGHTS = 500_000
 
 
 class _Group(NamedTuple):
+    """How the optimiser treats a weight. See `parameter`."""
+
     frozen: bool = False
     decays: bool = True
     rate: str | None = None
 
 
 def parameter(*, frozen: bool = False, decays: bool = True, rate: str | None = None, **field: Any) -> Any:
-    """A module's field whose arrays are never moved, get no weight decay, or have a learning rate of their own.
+    """Declares a module's field whose arrays are never moved, get no weight decay, or have their own learning rate.
 
     `rate` names that rate in the settings of the model. The rest is passed to `equinox.field`.
     """
@@ -35,9 +37,11 @@ def parameter(*, frozen: bool = False, decays: bool = True, rate: str | None = N
 
 
 class OptimiserState(eqx.Module):
+    """An Optax state. For a small network it is flat: all weights lie end to end in each of its vectors."""
+
     inner: optax.OptState
     sizes: tuple[tuple[str, int], ...] = eqx.field(static=True)
-    """The weights that lie end to end in its vectors, if it is flat."""
+    """The name and size of each weight in those vectors. It is empty unless the state is flat."""
 
     def field_names(self) -> list[str]:
         return [name for name, _ in self.sizes]
@@ -48,6 +52,8 @@ class OptimiserState(eqx.Module):
 
 @dataclass(frozen=True)
 class ScheduledOptimiser:
+    """An optimiser whose `transform` gives a direction, and whose settings and clock give the length of the step."""
+
     transform: optax.GradientTransformation
     settings: Optimiser | None = None
     """Unset when the transform is a user's whole optimiser, which has its own rate."""
@@ -57,7 +63,7 @@ class ScheduledOptimiser:
 
     @staticmethod
     def of(settings: Optimiser, parts: Mapping[str, Any], model: Any = None) -> "ScheduledOptimiser":
-        """The optimiser of `settings`, unless `parts` holds a user's `optimiser` or `learning_rate`."""
+        """Returns the optimiser of `settings`, unless `parts` holds a user's `optimiser` or `learning_rate`."""
         if "optimiser" in parts:
             if "learning_rate" in parts:
                 raise InputError("An Optax optimiser has its own rate. Pass optimiser or learning_rate.")
@@ -71,12 +77,10 @@ class ScheduledOptimiser:
         }[settings.kind]
         if settings.max_gradient_norm is not None:
             direction = optax.chain(_clipping(settings.max_gradient_norm), direction)
-        return ScheduledOptimiser(direction, settings, parts.get("learning_rate"), model)
+        return ScheduledOptimiser(direction, settings, schedule=parts.get("learning_rate"), model=model)
 
     def init(self, weights: Any) -> OptimiserState:
-        # Plain SGD has no operations to save.
-        ours = self.settings and (self.settings.kind != "sgd" or self.settings.max_gradient_norm is not None)
-        if not (ours and 0 < optax.tree.size(weights) <= _MOST_FLAT_WEIGHTS):
+        if not self._is_flat(weights):
             return OptimiserState(self.transform.init(weights), ())
         sizes = tuple((name, leaf.size) for name, leaf in named_leaves(weights).items())
         return OptimiserState(optax.flatten(self.transform).init(weights), sizes)
@@ -84,27 +88,44 @@ class ScheduledOptimiser:
     def step(
         self, weights: T, state: OptimiserState, gradients: T, clock: Clock, scale: Any = 1.0
     ) -> tuple[T, OptimiserState]:
-        """`scale` multiplies every learning rate."""
-        settings, transform = self.settings, optax.flatten(self.transform) if state.sizes else self.transform
-        declared = _groups(weights, _Group())
-        groups = jax.tree.unflatten(jax.tree.structure(weights), declared)
+        """Returns the weights and the state after one step of descent. `scale` multiplies every learning rate."""
+        settings = self.settings
+        transform = optax.flatten(self.transform) if state.sizes else self.transform
+        leaf_groups = _groups(weights, _Group())
+        groups = jax.tree.unflatten(jax.tree.structure(weights), leaf_groups)
         gradients = jax.tree.map(lambda x, group: jnp.zeros_like(x) if group.frozen else x, gradients, groups)
         updates, inner = transform.update(gradients, state.inner, weights)  # pyright: ignore[reportArgumentType]
         if settings is not None and settings.halving_share is not None:
-            scale *= 0.5 ** (clock.steps // (settings.halving_share * clock.horizon_steps))
-        rates = {name: self._rate(name, clock) for name in dict.fromkeys(group.rate for group in declared)}
+            halvings = clock.steps // (settings.halving_share * clock.horizon_steps)
+            scale *= 0.5**halvings
+        rate_names = dict.fromkeys(group.rate for group in leaf_groups)
+        rates = {name: self._rate(name, clock) for name in rate_names}
 
         def move(weight: Any, update: Any, group: _Group) -> Any:
-            if group.frozen or settings is None:
-                return weight if group.frozen else weight + scale * update
+            if group.frozen:
+                return weight
+            if settings is None:
+                # A user's whole optimiser has already applied its rate and the sign.
+                return weight + scale * update
             if settings.weight_decay is not None and group.decays:
                 update += settings.weight_decay * weight
             return weight - scale * rates[group.rate] * update
 
         return jax.tree.map(move, weights, updates, groups), OptimiserState(inner, state.sizes)
 
+    def _is_flat(self, weights: Any) -> bool:
+        """Says whether to lay the weights end to end. A user's optimiser may need their structure."""
+        if self.settings is None:
+            return False
+        # Plain SGD has no operations to save.
+        if self.settings.kind == "sgd" and self.settings.max_gradient_norm is None:
+            return False
+        return 0 < optax.tree.size(weights) <= _MOST_FLAT_WEIGHTS
+
     def _rate(self, name: str | None, clock: Clock) -> Any:
-        if (settings := self.settings) is None:
+        """Returns the current value of the model's learning rate `name`, or for `None` of the main one."""
+        settings = self.settings
+        if settings is None:
             return None
         if name is not None and not hasattr(self.model, name):
             raise InputError(f"A parameter asks for the rate {name!r}, but its model has no such setting.")
@@ -119,20 +140,24 @@ class ScheduledOptimiser:
 
 
 def _groups(node: Any, inherited: _Group) -> list[_Group]:
-    """For each leaf, the group of the innermost field that declares one."""
-    fields, found = getattr(node, "__dataclass_fields__", {}), []
+    """Returns the group of each leaf of `node`, which is that of the innermost field that declares one."""
+    fields = getattr(node, "__dataclass_fields__", {})
+    groups = []
     for path, child in jax.tree.leaves_with_path(node, is_leaf=lambda each: each is not node):
-        field = fields.get(getattr(path[0], "name", None)) if path else None
-        group = field.metadata.get("optimiser_group", inherited) if field else inherited
-        found += _groups(child, group) if path else [group]
-    return found
+        if not path:  # The node is itself a leaf.
+            return [inherited]
+        field = fields.get(getattr(path[0], "name", None))
+        group = inherited if field is None else field.metadata.get("optimiser_group", inherited)
+        groups += _groups(child, group)
+    return groups
 
 
 def _clipping(longest: float) -> optax.GradientTransformation:
-    """Optax's clip by the global norm, in two fewer passes over the gradient."""
+    """Returns a clip by the global norm like Optax's, which takes two fewer passes over the gradient."""
 
     def clip(gradients: Any, _: Any) -> Any:
-        scale = longest / jnp.maximum(jnp.sqrt(optax.tree.vdot(gradients, gradients)), longest)
+        norm = jnp.sqrt(optax.tree.vdot(gradients, gradients))
+        scale = longest / jnp.maximum(norm, longest)
         return jax.tree.map(lambda gradient: scale * gradient, gradients)
 
     return optax.stateless(clip)

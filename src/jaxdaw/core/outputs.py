@@ -18,16 +18,17 @@ Outputs = dict[str, float | str | Picture | None]
 Tables = dict[str, list[dict[str, float]]]
 """Rows to add to CSV files, by the files' names."""
 
-MAIN_POLICY, BEST_POLICY = "main", "best"
+MAIN_POLICY = "main"
+BEST_POLICY = "best"
 
 
 def column_of(name: str, policy: str) -> str:
-    """The name of a figure about one of an agent's policies."""
+    """Returns the name that the figure `name` has in logs and summaries, when it is about `policy`."""
     return name if policy == MAIN_POLICY else f"{name}_{policy}"
 
 
 class Trial(NamedTuple):
-    """One policy's evaluation."""
+    """The episodes of one policy's evaluation, and the time that they took."""
 
     episodes: Episodes
     seconds: float
@@ -52,7 +53,7 @@ class EvalContext:
     policies: Mapping[str, Any]
     clock: Clock
     episodes: int
-    """How many were played in each evaluation."""
+    """The number of episodes in each evaluation."""
     evaluations: Sequence[dict[str, float]]
     """This seed's rows of `evaluations.csv`, oldest first."""
     spaces: Spaces
@@ -67,11 +68,11 @@ class EvalContext:
     """Plays a policy greedily for so many episodes, which are the same for each policy."""
 
     def play(self) -> list[Any]:
-        """The raw observations of a greedy episode, from first to last."""
+        """Returns the raw observations of a greedy episode, from first to last."""
         return [self.spaces.nest(percept.observation) for percept in self.percepts(sys.maxsize)]
 
 
 class HasOutputs(Protocol):
     def outputs(self, context: EvalContext, /) -> Outputs:
-        """An agent's or a JAX environment's own numbers, text and pictures about a policy."""
+        """Returns an agent's or a JAX environment's own numbers, text and pictures about a policy."""
         ...

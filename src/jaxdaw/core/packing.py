@@ -14,6 +14,8 @@ Arrays = dict[str, np.ndarray]
 Packed = list[Array]
 """A matrix of 32-bit words with a row for each item, then the arrays that were left out."""
 
+_PACKABLE = tuple(map(np.dtype, ("float32", "int32", "uint32", "bool", "uint8", "int8")))
+
 
 @runtime_checkable
 class PacksFields(Protocol):
@@ -22,82 +24,115 @@ class PacksFields(Protocol):
     def field_names(self) -> list[str]: ...
 
     def repacked(self, arrays: Arrays, stored: Sequence[str]) -> Arrays:
-        """Those of its `arrays` that change when fields go from the `stored` order to its own. Seeds are axis 0."""
+        """Returns those of `arrays` that change when fields go from the `stored` order to its own.
+
+        The first axis of each array counts the seeds.
+        """
         ...
 
 
 def named_leaves(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> dict[str, Any]:
-    """By their dotted paths."""
+    """Returns the leaves of `tree` by their dotted paths."""
     leaves = jax.tree.leaves_with_path(tree, is_leaf=is_leaf)
     return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
 def reordered(array: np.ndarray, widths: Mapping[str, int], stored: Sequence[str]) -> np.ndarray:
-    """`array`, whose last axis holds fields in the `stored` order, with them in the order of `widths`."""
-    order = [name for name in stored if name in widths]
-    starts = dict(zip(order, np.cumsum([0, *(widths[name] for name in order)]), strict=False))
+    """Moves the fields on the last axis of `array` from the `stored` order to that of `widths`."""
     if array.shape[-1] != sum(widths.values()):  # The check of shapes will refuse it.
         return array
-    return array[..., [starts[name] + place for name, width in widths.items() for place in range(width)]]
+    starts = {}
+    start = 0
+    for name in stored:
+        if name in widths:
+            starts[name] = start
+            start += widths[name]
+    columns = [starts[name] + offset for name, width in widths.items() for offset in range(width)]
+    return array[..., columns]
 
 
 @dataclass(frozen=True)
 class Packing:
+    """A packing says how pytrees of one structure become rows of words. Its tuples have an entry for each leaf."""
+
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
     dtypes: tuple[Any, ...]
     small: tuple[bool, ...]
+    """Whether the leaf goes in the words. The others stay arrays of their own."""
 
     @staticmethod
     def of(items: Any, limit: int) -> "Packing":
-        """For pytrees like `items`, whose first axis counts them. Arrays of `limit` elements or fewer pack."""
+        """Returns the packing of `items`, whose first axis counts them. Leaves of `limit` elements or fewer pack."""
         leaves, structure = jax.tree.flatten(items)
-        small = tuple(math.prod(x.shape[1:]) <= limit and x.dtype in _PACKABLE for x in leaves)
-        return Packing(structure, tuple(x.shape[1:] for x in leaves), tuple(x.dtype for x in leaves), small)
+        return Packing(
+            structure=structure,
+            shapes=tuple(leaf.shape[1:] for leaf in leaves),
+            dtypes=tuple(leaf.dtype for leaf in leaves),
+            small=tuple(math.prod(leaf.shape[1:]) <= limit and leaf.dtype in _PACKABLE for leaf in leaves),
+        )
 
     def pack(self, items: Any, xp: Any = jnp) -> Packed:
-        """`xp` is `numpy` on the host."""
-        words, others = [], []
+        """Packs `items` with the array library `xp`, which is `numpy` on the host."""
+        words = []
+        others = []
         for leaf, small in zip(jax.tree.leaves(items), self.small, strict=True):
             if small:
                 flat = xp.asarray(leaf).reshape(len(leaf), -1)
-                words.append(flat.view(np.int32) if flat.dtype.itemsize == 4 else flat.astype(np.int32))
+                words.append(flat.view(np.int32) if _fills_a_word(flat.dtype) else flat.astype(np.int32))
             else:
                 others.append(leaf)
-        return [xp.concatenate(words or [xp.zeros((len(others[0]), 0), np.int32)], axis=1), *others]
+        if not words:
+            words.append(xp.zeros((len(others[0]), 0), np.int32))
+        return [xp.concatenate(words, axis=1), *others]
 
     def host_packer(self, rows: int) -> Callable[[Any], list[np.ndarray]]:
-        """A quicker `pack` for NumPy arrays. Each call overwrites the words of the one before."""
-        sizes = [math.prod(shape) * small for shape, small in zip(self.shapes, self.small, strict=True)]
-        words = np.zeros((rows, sum(sizes)), np.int32)
-        pieces = zip(np.split(words, np.cumsum(sizes)[:-1], axis=1), self.shapes, self.dtypes, self.small, strict=True)
-        slots = [
-            (piece.view(dtype) if dtype.itemsize == 4 else piece).reshape(rows, *shape) if small else None
-            for piece, shape, dtype, small in pieces
-        ]
+        """Returns a quicker `pack` for NumPy arrays. Each call of it overwrites the words of the one before."""
+        width = sum(math.prod(shape) for shape, small in zip(self.shapes, self.small, strict=True) if small)
+        words = np.zeros((rows, width), np.int32)
+        # Each small leaf is written through a view of its own columns.
+        views: list[np.ndarray | None] = []
+        start = 0
+        for shape, dtype, small in zip(self.shapes, self.dtypes, self.small, strict=True):
+            if small:
+                end = start + math.prod(shape)
+                columns = words[:, start:end]
+                if _fills_a_word(dtype):
+                    columns = columns.view(dtype)
+                views.append(columns.reshape(rows, *shape))
+                start = end
+            else:
+                views.append(None)
 
         def pack(items: Any) -> list[np.ndarray]:
             packed = [words]
-            for slot, leaf in zip(slots, self.structure.flatten_up_to(items), strict=True):
-                if slot is None:
+            for view, leaf in zip(views, self.structure.flatten_up_to(items), strict=True):
+                if view is None:
                     packed.append(leaf)
                 else:
-                    slot[...] = leaf
+                    view[...] = leaf
             return packed
 
         return pack
 
     def unpack(self, packed: Packed) -> Any:
-        words, others, start, leaves = packed[0], iter(packed[1:]), 0, []
+        """Returns the pytree that `pack` was given. The rows may have any leading axes."""
+        words = packed[0]
+        others = iter(packed[1:])
+        leaves = []
+        start = 0
         for shape, dtype, small in zip(self.shapes, self.dtypes, self.small, strict=True):
             if small:
-                flat = words[..., start : start + math.prod(shape)]
-                flat = flat.view(dtype) if dtype.itemsize == 4 else flat.astype(dtype)
+                end = start + math.prod(shape)
+                flat = words[..., start:end]
+                flat = flat.view(dtype) if _fills_a_word(dtype) else flat.astype(dtype)
                 leaves.append(flat.reshape((*words.shape[:-1], *shape)))
-                start += math.prod(shape)
+                start = end
             else:
                 leaves.append(next(others))
         return jax.tree.unflatten(self.structure, leaves)
 
 
-_PACKABLE = tuple(map(np.dtype, ("float32", "int32", "uint32", "bool", "uint8", "int8")))
+def _fills_a_word(dtype: Any) -> bool:
+    """Says whether a type is stored by its bits. A narrower one is widened to a word by its value."""
+    return dtype.itemsize == 4

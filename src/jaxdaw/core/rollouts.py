@@ -15,35 +15,46 @@ from jaxdaw.core.keys import permutations
 
 
 class Span(NamedTuple):
+    """The tick at which a rollout starts, and its length in blocks."""
+
     start: Any
     blocks: Any
 
 
 def phase_at(clock: Clock, doublings: int) -> Any:
-    """Which of `doublings + 1` equal parts of the horizon the clock is in, from 0."""
+    """Returns which of `doublings + 1` equal parts of the horizon the clock is in, counting from 0."""
     return sum(clock.tick >= start for start in _phase_starts(clock, doublings))
 
 
 def _phase_starts(clock: Clock, doublings: int) -> list[Any]:
+    """Returns the first tick of each phase after the first."""
     phases = doublings + 1
+    # The quotient and the remainder are scaled apart, since the horizon times k may not fit in an int32.
     return [clock.horizon // phases * k + ticks_in(clock.horizon % phases * k, phases) for k in range(1, phases)]
 
 
 def rollout_at(clock: Clock, block_ticks: int, doublings: int) -> Span:
-    """The rollout that the tick after `clock` belongs to. One that starts in phase k has 2^k blocks."""
-    origin, blocks, boundary = 0, 1, 0
-    for phase, due in enumerate(_phase_starts(clock, doublings)):
+    """Returns the rollout that the tick after `clock` belongs to. One that starts in phase k has 2^k blocks."""
+    origin = 0  # The tick at which rollouts of the current length began.
+    blocks = 1
+    boundary = 0  # The end of the last rollout that starts in the phase.
+    for phase, next_phase_start in enumerate(_phase_starts(clock, doublings)):
         length = block_ticks << phase
-        boundary += ticks_in((due - boundary) * (due > boundary), length) * length
+        # Products with flags stand for branches, so that this serves both ints and traced arrays.
+        ticks_left = (next_phase_start - boundary) * (next_phase_start > boundary)
+        boundary += ticks_in(ticks_left, length) * length
         reached = clock.tick >= boundary
-        origin, blocks = origin + reached * (boundary - origin), blocks + reached * blocks
-    return Span(clock.tick - (clock.tick - origin) % (blocks * block_ticks), blocks)
+        origin = origin + reached * (boundary - origin)
+        blocks = blocks + reached * blocks
+    ticks_into_rollout = (clock.tick - origin) % (blocks * block_ticks)
+    return Span(start=clock.tick - ticks_into_rollout, blocks=blocks)
 
 
 class Shuffle(NamedTuple):
-    """For each epoch, a permutation of the rows of any number of blocks."""
+    """A shuffle holds, for each epoch, a permutation of the rows of any number of blocks."""
 
     places: Int[Array, "epochs block_rows"]
+    """The order in which the places within a block are visited."""
     turns: Int[Array, "epochs block_rows"] | None
     """For each place, how far its rows are rotated through the blocks."""
     blocks: Any
@@ -52,18 +63,21 @@ class Shuffle(NamedTuple):
     def sample(key: PRNGKeyArray, epochs: int, block_rows: int, blocks: Any) -> "Shuffle":
         places = permutations(key, epochs, block_rows)
         if isinstance(blocks, int) and blocks == 1:
-            return Shuffle(places, None, 1)
-        return Shuffle(places, jax.random.randint(jax.random.fold_in(key, 1), places.shape, 0, blocks), blocks)
+            return Shuffle(places, turns=None, blocks=1)
+        turns = jax.random.randint(jax.random.fold_in(key, 1), places.shape, 0, blocks)
+        return Shuffle(places, turns, blocks)
 
     def minibatches(self, size: int) -> Any:
-        """How many there are in each epoch. Rows that do not fill one are left out of that epoch."""
+        """Returns the number of minibatches in each epoch. Rows that do not fill one are left out of that epoch."""
         return self.blocks * self.places.shape[1] // size
 
     def rows(self, index: Int[Array, ""], size: int) -> Int[Array, " size"]:
-        """The rows of minibatch `index`, which counts on across epochs."""
-        count, block_rows = self.minibatches(size), self.places.shape[1]
+        """Returns the rows of minibatch `index`, which counts on across epochs."""
+        count = self.minibatches(size)
+        block_rows = self.places.shape[1]
         if self.turns is None:
             return self.places[:, : count * size].reshape(-1, size)[index]
         epoch = index // count
         lap, place = jnp.divmod(index % count * size + jnp.arange(size), block_rows)
-        return (lap + self.turns[epoch, place]) % self.blocks * block_rows + self.places[epoch, place]
+        block = (lap + self.turns[epoch, place]) % self.blocks
+        return block * block_rows + self.places[epoch, place]

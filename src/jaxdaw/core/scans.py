@@ -21,7 +21,10 @@ def linear_scan(
     start: Inexact[Array, "*shape"],
     reverse: bool = False,
 ) -> Steps:
-    """`decay` broadcasts against `inputs`, and `resets` covers its first axes. `reverse` starts from the end."""
+    """Returns the state after each step, where `start` is the state before the first.
+
+    `decay` broadcasts against `inputs`, and `resets` covers their first axes. With `reverse`, time runs from the end.
+    """
     decay = jnp.asarray(decay, inputs.dtype)
     decay = decay.reshape((1,) * (inputs.ndim - decay.ndim) + decay.shape)
     resets = resets.reshape(resets.shape + (1,) * (inputs.ndim - resets.ndim))
@@ -31,27 +34,42 @@ def linear_scan(
 
 
 def in_sequence(decay: Array, inputs: Steps, resets: Array, start: Array, reverse: bool) -> Steps:
-    def step(state: Array, each: tuple) -> tuple[Array, Array]:
-        own_decay, given, reset = each
-        state = given + (decay[0] if own_decay is None else own_decay) * jnp.where(reset, 0, state)
+    """Scans one step after another."""
+
+    def step(state: Array, row: tuple) -> tuple[Array, Array]:
+        step_decay, step_input, reset = row
+        if step_decay is None:
+            step_decay = decay[0]
+        state = step_input + step_decay * jnp.where(reset, 0, state)
         return state, state
 
-    return jax.lax.scan(step, start, (decay if len(decay) > 1 else None, inputs, resets), reverse=reverse)[1]
+    varying_decay = decay if len(decay) > 1 else None
+    _, states = jax.lax.scan(step, start, (varying_decay, inputs, resets), reverse=reverse)
+    return states
 
 
 def in_parallel(decay: Array, inputs: Steps, resets: Array, start: Array, reverse: bool) -> Steps:
-    def join(earlier: tuple, later: tuple) -> tuple:
-        return earlier[0] * later[0], later[1] + later[0] * jnp.where(later[2], 0, earlier[1]), earlier[2] | later[2]
+    """Scans by joining neighbouring stretches of steps, in a depth that grows with the logarithm of their number."""
 
-    decay, opening = jnp.broadcast_to(decay, (len(inputs), *decay.shape[1:])), -1 if reverse else 0
-    inputs = inputs.at[opening].add(decay[opening] * jnp.where(resets[opening], 0, start))
-    return jax.lax.associative_scan(join, (decay, inputs, resets), reverse=reverse)[1]
+    def join(earlier: tuple, later: tuple) -> tuple:
+        earlier_decay, earlier_state, earlier_reset = earlier
+        later_decay, later_state, later_reset = later
+        joined_decay = earlier_decay * later_decay
+        joined_state = later_state + later_decay * jnp.where(later_reset, 0, earlier_state)
+        return joined_decay, joined_state, earlier_reset | later_reset
+
+    decay = jnp.broadcast_to(decay, (len(inputs), *decay.shape[1:]))
+    first = -1 if reverse else 0
+    inputs = inputs.at[first].add(decay[first] * jnp.where(resets[first], 0, start))
+    _, states, _ = jax.lax.associative_scan(join, (decay, inputs, resets), reverse=reverse)
+    return states
 
 
 @functools.partial(jax.jit, static_argnums=4)
 def _by_platform(decay: Array, inputs: Steps, resets: Array, start: Array, reverse: bool) -> Steps:
-    cpu, other = (functools.partial(form, reverse=reverse) for form in (in_sequence, in_parallel))
-    return jax.lax.platform_dependent(decay, inputs, resets, start, cpu=cpu, default=other)
+    on_cpu = functools.partial(in_sequence, reverse=reverse)
+    elsewhere = functools.partial(in_parallel, reverse=reverse)
+    return jax.lax.platform_dependent(decay, inputs, resets, start, cpu=on_cpu, default=elsewhere)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -66,17 +84,18 @@ def _scan_and_remember(decay: Array, inputs: Steps, resets: Array, start: Array,
 
 def _scan_backward(reverse: bool, saved: tuple, gradient: Steps) -> tuple:
     decay, resets, start, states = saved
-    ahead, opening = (1, -1) if reverse else (-1, 0)
-    later_decay, later_resets = (jnp.roll(array, ahead, axis=0) for array in (decay, resets))
-    totals = _by_platform(later_decay, gradient, later_resets, jnp.zeros_like(start), not reverse)
+    first = -1 if reverse else 0
+    # A state's gradient comes back through the next step, and so under that step's decay and reset.
+    shift = 1 if reverse else -1
+    next_decay = jnp.roll(decay, shift, axis=0)
+    next_resets = jnp.roll(resets, shift, axis=0)
+    input_gradient = _by_platform(next_decay, gradient, next_resets, jnp.zeros_like(start), not reverse)
+
     previous = jnp.concatenate([states[1:], start[None]] if reverse else [start[None], states[:-1]])
     shared_axes = tuple(axis for axis, size in enumerate(decay.shape) if size == 1)
-    return (
-        jnp.where(resets, 0, totals * previous).sum(axis=shared_axes, keepdims=True),
-        totals,
-        None,
-        jnp.where(resets[opening], 0, decay[opening] * totals[opening]),
-    )
+    decay_gradient = jnp.where(resets, 0, input_gradient * previous).sum(axis=shared_axes, keepdims=True)
+    start_gradient = jnp.where(resets[first], 0, decay[first] * input_gradient[first])
+    return decay_gradient, input_gradient, None, start_gradient
 
 
 _scan.defvjp(_scan_and_remember, _scan_backward)

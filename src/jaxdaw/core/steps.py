@@ -25,7 +25,7 @@ class RecurrentInput(NamedTuple):
 
     percept: Percept
     action: Shaped[Array, "*batch size"]
-    """The one that led to `percept`. It means nothing at an episode's start."""
+    """The action that led to `percept`. It means nothing at an episode's start."""
 
 
 class Step(NamedTuple):
@@ -38,11 +38,13 @@ class Step(NamedTuple):
     following: Percept
     """What to act on next: `reached`, or the start of a new episode."""
     info: Float[Array, "*batch names"] | None = None
-    """Only for logs. NaN marks an entry that this step did not have."""
+    """Entries of the environment's info, for logs only. NaN marks an entry that this step did not have."""
     lost_life: Bool[Array, "*batch"] | None = None
 
 
 class Transition(NamedTuple):
+    """One step as an agent learns from it. At an episode's end, `after` is the true final observation."""
+
     before: Percept
     action: Shaped[Array, "*batch size"]
     after: Percept
@@ -60,41 +62,54 @@ class Episodes(NamedTuple):
 
 
 def preprocess_transition(steps: Transition, rewards: Rewards) -> Transition:
-    """Steps as a learner is to take them. `terminated` then means only that nothing later counts."""
+    """Clips rewards and ends at lost lives, if `rewards` asks. `terminated` then means that nothing later counts."""
     if rewards.clip is not None:
-        steps = steps._replace(after=steps.after._replace(reward=steps.after.reward.clip(-rewards.clip, rewards.clip)))
+        clipped = steps.after.reward.clip(-rewards.clip, rewards.clip)
+        steps = steps._replace(after=steps.after._replace(reward=clipped))
     if rewards.end_at_lost_life and steps.lost_life is not None:
         steps = steps._replace(terminated=steps.terminated | steps.lost_life)
     return steps._replace(lost_life=None)
 
 
 def blank_percept(spaces: Spaces) -> Percept:
+    """Returns a percept of zeros at an episode's start, with the shapes and types of a real one."""
     observation = tuple(jnp.zeros(space.shape, space.stored_dtype) for space in spaces.observation)
     mask = jnp.ones(spaces.mask_size, bool) if spaces.masked else None
-    return Percept(observation, mask, jnp.float32(0), jnp.array(True))
+    return Percept(observation, mask, reward=jnp.float32(0), first=jnp.array(True))
 
 
 def blank_step(spaces: Spaces) -> Step:
-    percept, info = blank_percept(spaces), jnp.zeros(len(spaces.info_names)) if spaces.info_names else None
-    return Step(percept, percept.first, percept.first, percept, info, percept.first if spaces.lives else None)
+    """Returns a step with the shapes and types of a real one."""
+    percept = blank_percept(spaces)
+    flag = percept.first
+    info = jnp.zeros(len(spaces.info_names)) if spaces.info_names else None
+    lost_life = flag if spaces.lives else None
+    return Step(reached=percept, terminated=flag, truncated=flag, following=percept, info=info, lost_life=lost_life)
 
 
 def blank_transition(spaces: Spaces) -> Transition:
-    """In the form that `preprocess_transition` gives."""
+    """Returns a transition with the shapes and types of those that `preprocess_transition` gives."""
     percept = blank_percept(spaces)
-    return Transition(percept, spaces.blank_action(), percept, jnp.array(False), jnp.array(False))
+    return Transition(
+        before=percept,
+        action=spaces.blank_action(),
+        after=percept,
+        terminated=jnp.array(False),
+        truncated=jnp.array(False),
+    )
 
 
 def repeated(tree: Any, count: int) -> Any:
-    """`tree` with a new leading axis of `count` copies."""
+    """Returns `tree` with a new leading axis of `count` copies."""
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), tree)
 
 
 def select(condition: Bool[Array, ""], if_true: Any, if_false: Any) -> Any:
-    """`jnp.where` over two pytrees of one structure."""
+    """Applies `jnp.where` to two pytrees of one structure."""
     return jax.tree.map(lambda yes, no: jnp.where(condition, yes, no), if_true, if_false)
 
 
 def all_finite(tree: Any) -> Bool[Array, ""]:
+    """Says whether no array of floats in `tree` holds NaN or infinity."""
     floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in floats]))

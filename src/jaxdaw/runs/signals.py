@@ -19,26 +19,37 @@ def in_main_thread() -> bool:
 
 
 def stopping_signals() -> list[int]:
-    """A notice is left alone if it is ignored, as under `nohup`, or handled, perhaps by a simulator's runtime."""
+    """Returns the signals that ask a run to stop.
+
+    A notice is left out if it is ignored, as under `nohup`, or handled, perhaps by a simulator's runtime.
+    """
     # `signal.getsignal` does not see the handlers of native code.
     handler_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
-    return [*INSISTING, *(number for number in _NOTICES if not handler_of(number))]
+    free_notices = [number for number in _NOTICES if not handler_of(number)]
+    return [*INSISTING, *free_notices]
 
 
 @contextlib.contextmanager
 def stop_requests() -> Iterator[threading.Event]:
-    """An event that the first signal sets. A later Ctrl-C or SIGTERM interrupts at once. Old handlers come back."""
-    requested, first_at = threading.Event(), 0.0
+    """Yields an event that the first signal sets. A later Ctrl-C or SIGTERM interrupts at once.
+
+    The earlier handlers come back afterwards. Outside the main thread, Python allows none to be set.
+    """
+    requested = threading.Event()
+    first_at: float | None = None
 
     def handle(number: int, _frame: object) -> None:
         nonlocal first_at
-        if not first_at:
+        if first_at is None:
             first_at = time.monotonic()
             requested.set()
         elif number in INSISTING and time.monotonic() - first_at > ECHO_SECONDS:
             raise KeyboardInterrupt
 
-    previous = {number: signal.signal(number, handle) for number in (stopping_signals() if in_main_thread() else ())}
+    previous = {}
+    if in_main_thread():
+        for number in stopping_signals():
+            previous[number] = signal.signal(number, handle)
     try:
         yield requested
     finally:

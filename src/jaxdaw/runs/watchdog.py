@@ -15,20 +15,32 @@ from collections.abc import Iterator
 from jaxdaw.runs.signals import ECHO_SECONDS, INSISTING, in_main_thread, stopping_signals
 
 GRACE_SECONDS = 5.0
-_PAUSE, _GO_ON = 254, 255
+# These bytes share the pipe with the numbers of signals, which are all lower.
+_PAUSE = 254
+_GO_ON = 255
+# The listener is a bare interpreter, so that it starts at once. It leaves its loop only when the grace has run out.
 _LISTENER = f"""
 import os, select, signal, sys, time
-parent, grace = int(sys.argv[1]), float(sys.argv[2])
-stopping, insisting = map(bytes.fromhex, sys.argv[3:])
-first, insisted, paused = None, False, False
-while select.select([0], [], [], grace if insisted and not paused else None)[0]:
-    if not (byte := os.read(0, 1)):
+parent = int(sys.argv[1])
+grace = float(sys.argv[2])
+stopping = bytes.fromhex(sys.argv[3])
+insisting = bytes.fromhex(sys.argv[4])
+first_at = None
+insisted = False
+paused = False
+while True:
+    timeout = grace if insisted and not paused else None
+    readable, _, _ = select.select([0], [], [], timeout)
+    if not readable:
+        break
+    byte = os.read(0, 1)
+    if not byte:
         sys.exit()
     if byte[0] in ({_PAUSE}, {_GO_ON}):
         paused = byte[0] == {_PAUSE}
-    elif byte in stopping and first is None:
-        first = time.monotonic()
-    elif byte in insisting and time.monotonic() - first > {ECHO_SECONDS}:
+    elif byte in stopping and first_at is None:
+        first_at = time.monotonic()
+    elif byte in insisting and time.monotonic() - first_at > {ECHO_SECONDS}:
         insisted = True
 if os.getppid() == parent:
     try:
@@ -41,21 +53,16 @@ _pipes: list[int] = []
 
 
 class Watchdog:
+    """A watchdog keeps a listening process until `cleanup` closes. Unless it is `needed`, it does nothing."""
+
     def __init__(self, cleanup: contextlib.ExitStack, *, needed: bool) -> None:
-        """It must start before `stop_requests`, whose handlers hide which signals are free."""
+        """Make it before entering `stop_requests`, whose handlers hide which signals are free."""
         self.pipe = None
         if not needed or not in_main_thread():
             return
-        # Ctrl-C must not cost a notebook or a prompt its variables.
-        insisting = [signal.SIGTERM] if hasattr(sys, "ps1") else INSISTING
-        arguments = [str(os.getpid()), str(GRACE_SECONDS), bytes(stopping_signals()).hex(), bytes(insisting).hex()]
-        command = [sys.executable, "-I", "-S", "-c", _LISTENER, *arguments]
-        listener = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
-        cleanup.enter_context(listener)
-        cleanup.callback(listener.kill)
-        assert listener.stdin is not None
-        os.set_blocking(pipe := listener.stdin.fileno(), False)
-        if (earlier := signal.set_wakeup_fd(pipe, warn_on_full_buffer=False)) != -1:
+        pipe = _start_listener(cleanup)
+        earlier = signal.set_wakeup_fd(pipe, warn_on_full_buffer=False)
+        if earlier != -1:
             signal.set_wakeup_fd(earlier)  # An event loop needs it.
             return
         self.pipe = pipe
@@ -65,7 +72,7 @@ class Watchdog:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For a checkpoint, which may take longer than the grace."""
+        """Holds off the kill during a block that may take longer than the grace, such as writing a checkpoint."""
         self._tell(_PAUSE)
         try:
             yield
@@ -78,6 +85,22 @@ class Watchdog:
                 os.write(self.pipe, bytes([word]))
 
 
+def _start_listener(cleanup: contextlib.ExitStack) -> int:
+    """Starts the listening process, and returns the descriptor of the pipe that it reads."""
+    # Ctrl-C must not cost a notebook or a prompt its variables.
+    is_interactive = hasattr(sys, "ps1")
+    insisting = [signal.SIGTERM] if is_interactive else INSISTING
+    arguments = [str(os.getpid()), str(GRACE_SECONDS), bytes(stopping_signals()).hex(), bytes(insisting).hex()]
+    command = [sys.executable, "-I", "-S", "-c", _LISTENER, *arguments]
+    listener = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+    cleanup.enter_context(listener)
+    cleanup.callback(listener.kill)
+    assert listener.stdin is not None
+    pipe = listener.stdin.fileno()
+    os.set_blocking(pipe, False)
+    return pipe
+
+
 def _stop_reporting() -> None:
     if _pipes:
         _pipes.clear()
@@ -86,5 +109,5 @@ def _stop_reporting() -> None:
 
 @functools.cache
 def _silence_forks() -> None:
-    """Signals to a process that an environment has forked would otherwise count as ours."""
+    """Keeps the signals of a process that an environment has forked from counting as ours."""
     os.register_at_fork(after_in_child=_stop_reporting)

@@ -13,20 +13,26 @@ _COUNTS = ("step", "seed", "updates", "episodes", "iteration")
 
 
 class Log:
+    """A log that is open for appending. `last_line` is the last row as it was written, for `read_log` to check."""
+
     def __init__(
         self, path: Path, columns: Sequence[str], keep_until: int, key: str = "step", ending: str = ""
     ) -> None:
         """Opens the log, and drops the rows whose `key` is past `keep_until`. No column is dropped."""
         rows = in_order(read_log(path, key, ending=ending), key)
-        self.path, self.columns = path, list(dict.fromkeys([*columns, *(rows[0] if rows else ())]))
+        stored_columns = list(rows[0]) if rows else []
+        self.path = path
+        self.columns = list(dict.fromkeys([*columns, *stored_columns]))
         text = self._text(row for row in rows if (row[key] or 0) <= keep_until)
         write_atomically(path, _lines([self.columns]) + text)
-        self.last_line = text[:-1].rpartition("\n")[2]
+        self.last_line = _last_line(text)
 
     def append(self, rows: Iterable[Mapping[str, float | None]]) -> None:
+        text = self._text(rows)
         with self.path.open("a", encoding="utf-8", newline="") as file:
-            file.write(text := self._text(rows))
-        self.last_line = text[:-1].rpartition("\n")[2] or self.last_line
+            file.write(text)
+        if text:
+            self.last_line = _last_line(text)
 
     def sync(self) -> None:
         sync(self.path)
@@ -41,47 +47,64 @@ def _lines(rows: Iterable[Sequence[str]]) -> str:
     return text.getvalue()
 
 
-def read_log(path: Path, key: str = "step", needed: Sequence[str] = (), ending: str = "") -> Iterator[Row]:
-    """Empty cells are `None`. A last line that a kill left unfinished is skipped, as are empty rows.
+def _last_line(text: str) -> str:
+    return text.removesuffix("\n").rpartition("\n")[2]
 
-    A cut in the very last cell looks like a lost newline. `ending` is that line as it was written, if it is known.
+
+def read_log(path: Path, key: str = "step", needed: Sequence[str] = (), ending: str = "") -> Iterator[Row]:
+    """Yields the rows of a log, which must have the column `key` and those that are `needed`.
+
+    Empty cells are `None`. Empty rows are skipped, as is a last line that a kill left unfinished.
+    `ending` is the last line as it was written, if that is known.
     """
     if not path.exists():
         return
     lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    if lines[-1] and ending.startswith(lines[-1]) and ending.count(",") == lines[-1].count(","):
+    if _is_cut_in_last_cell(lines[-1], ending):
         lines[-1] = ending
-    reader, names = csv.reader(lines, skipinitialspace=True), []
+    reader = csv.reader(lines, skipinitialspace=True)
+    names: list[str] = []
     try:
-        for cells in ([cell.strip() for cell in line] for line in reader):
-            if any(cells) and names:
+        for line in reader:
+            cells = [cell.strip() for cell in line]
+            if not any(cells):
+                continue
+            if names:
                 yield _row(names, cells, key)
-            elif any(cells):
+            else:
                 names = _header(cells, (key, *needed))
     except (ValueError, csv.Error) as error:
         # Only a line without its newline is the last piece of the split.
-        if reader.line_num < len(lines) or (not names and reader.line_num > 1):
-            remedy = "Mend or remove that line" if names else "Save it as UTF-8, with commas and one line of names"
-            raise InputError(f"{path} is damaged at line {reader.line_num}: {error}. {remedy}.") from None
+        is_unfinished = reader.line_num >= len(lines)
+        is_late_header = not names and reader.line_num > 1
+        if is_unfinished and not is_late_header:
+            return
+        remedy = "Mend or remove that line" if names else "Save it as UTF-8, with commas and one line of names"
+        raise InputError(f"{path} is damaged at line {reader.line_num}: {error}. {remedy}.") from None
 
 
 def in_order(rows: Iterable[Row], key: str = "step") -> list[Row]:
-    """As they were written, whatever a spreadsheet has sorted them by."""
+    """Returns the rows in the order in which they were written, whatever a spreadsheet has sorted them by."""
     return sorted(rows, key=lambda row: (row[key], row.get("seed") or 0))
+
+
+def _is_cut_in_last_cell(line: str, written: str) -> bool:
+    """Says whether `line` is `written` but for the end of its last cell. It would read as a row with another value."""
+    return line != "" and written.startswith(line) and written.count(",") == line.count(",")
 
 
 def _header(names: list[str], needed: Sequence[str]) -> list[str]:
     for name in needed:
         if name not in names:
             raise ValueError(f"{','.join(names)[:40]!r} has no column {name!r}")
-    for name in filter(None, names):
-        if names.count(name) > 1:
+    for name in names:
+        if name and names.count(name) > 1:
             raise ValueError(f"the column {name!r} comes twice")
     return names
 
 
 def _row(names: list[str], cells: list[str], key: str) -> Row:
-    """A column with no name is pandas's index, or a spreadsheet's padding."""
+    """Parses one line. A column with no name is dropped, since it is pandas's index or a spreadsheet's padding."""
     if len(cells) < len(names) or any(cells[len(names) :]):
         raise ValueError(f"it has {len(cells)} cells for {len(names)} columns")
     row = {name: _number(name, cell) for name, cell in zip(names, cells, strict=False) if name}
@@ -91,13 +114,23 @@ def _row(names: list[str], cells: list[str], key: str) -> Row:
 
 
 def _cell(value: float | None) -> str:
-    return "" if value is None else str(value) if isinstance(value, int) else f"{value:.7g}"
+    if value is None:
+        return ""
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.7g}"
 
 
 def _number(name: str, cell: str) -> float | None:
+    if cell == "":
+        return None
     try:
-        number = None if cell == "" else int(cell) if cell.isdigit() else float(cell)
+        if cell.isdigit():
+            return int(cell)
+        number = float(cell)
     except ValueError:
         raise ValueError(f"{name} is {cell[:40]!r}, which is not a number such as 1234.5") from None
     # As a float, a count would be written back with seven digits.
-    return int(number) if name in _COUNTS and isinstance(number, float) and number.is_integer() else number
+    if name in _COUNTS and number.is_integer():
+        return int(number)
+    return number

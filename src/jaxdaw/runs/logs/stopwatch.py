@@ -8,6 +8,8 @@ _PURPOSES = ("compile", "train", "eval")
 
 
 class Stopwatch:
+    """A stopwatch totals the seconds that a run has spent compiling, training and evaluating."""
+
     def __init__(self, earlier: Mapping[str, float], started: float) -> None:
         """Continues from the `earlier` seconds of a resumed run. `started` is a `time.monotonic`."""
         self._seconds = {purpose: earlier.get(purpose, 0.0) for purpose in _PURPOSES}
@@ -22,5 +24,6 @@ class Stopwatch:
             self._seconds[purpose] += time.monotonic() - started
 
     def read(self) -> dict[str, float]:
+        """Returns the seconds so far for each purpose, and their `total` with everything else."""
         seconds = self._seconds | {"total": time.monotonic() - self._started}
         return {purpose: round(value, 4) for purpose, value in seconds.items()}

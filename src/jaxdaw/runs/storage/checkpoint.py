@@ -33,6 +33,8 @@ from jaxdaw.settings.sources import config_from_dict
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run at one step: the policies of all its seeds in one file, and each seed's whole state in another."""
+
     path: Path
     config: Config
     spaces: Spaces
@@ -40,28 +42,30 @@ class Checkpoint:
     failed: dict[int, int]
     """The step at which each failed seed diverged."""
     manifest: dict[str, Any] = field(repr=False, compare=False)
-    """It has the `layouts` of packed fields, and the paths that are `left_out` of the states. It may also
-    say how the `best` policies were chosen, and what the run's `origin` was."""
+    """The manifest has the `layouts` of packed fields, and the paths that are `left_out` of the states.
+    It may also say how the `best` policies were chosen, and what the run's `origin` was."""
     held_policies: Arrays | None = field(default=None, repr=False, compare=False)
-    """For a reader without the lock, since a run that is training may delete this checkpoint at any moment."""
+    """The policies, read at once for a reader without the lock. A run in training may delete their file."""
 
     def policies(self) -> Arrays:
-        """Each array has a row for each seed."""
-        return safetensors.numpy.load_file(self.path / POLICIES) if self.held_policies is None else self.held_policies
+        """Returns the arrays of the policies, each with a row for each seed."""
+        if self.held_policies is not None:
+            return self.held_policies
+        return safetensors.numpy.load_file(self.path / POLICIES)
 
     def has_state(self, seed: int) -> bool:
-        """Whether its state is there and whole. A reader of policies alone has not checked."""
+        """Says whether the seed's state is there and whole, which a reader of the policies alone has not checked."""
         path = self.path / _state_name(seed)
         return path.exists() and _fingerprint(path) == self.manifest["files"][path.name]
 
     def state(self, seed: int, leaving_out: Sequence[str] = ()) -> Arrays:
-        """What lies under the paths in `leaving_out` is not even read."""
+        """Returns one seed's state. What lies under the paths in `leaving_out` is not even read."""
         with safetensors.safe_open(self.path / _state_name(seed), "numpy") as file:
             names = [name for name in file.keys() if not is_under(name, leaving_out)]  # noqa: SIM118
             return renamed({name: file.get_tensor(name) for name in names}, self.manifest)
 
     def states(self, seeds: Iterable[int], template: Any) -> Arrays:
-        """With a row for each seed, and laid out as `template` is."""
+        """Returns the states of `seeds`, with a row for each seed, and with packed fields in `template`'s order."""
         arrays = stacked([self.state(seed) for seed in seeds])
         return repacked(template, arrays, functools.partial(stored_layout, self.manifest))
 
@@ -71,25 +75,17 @@ class Checkpoint:
         parent.mkdir(exist_ok=True)
         partial = parent / PARTIAL
         shutil.rmtree(partial, ignore_errors=True)
+        # A checkpoint of this very step waits under a leading zero, where it is still found after a kill.
         replaced = self.path.with_name(f"0{self.path.name}")
         if self.path.exists():
             _discard(replaced)
         partial.mkdir()
         try:
             files = {POLICIES: _save(policies, partial / POLICIES)}
-            files |= {_state_name(seed): _save(arrays, partial / _state_name(seed)) for seed, arrays in states}
-            manifest = {
-                **CHECKPOINT_FORMATS.stamp,
-                **{name: value for name, value in self.manifest.items() if name not in CHECKPOINT_FORMATS.stamp},
-                "step": self.step,
-                "failed": {str(seed): step for seed, step in self.failed.items()},
-                "config": self.config.as_dict(),
-                "spaces": self.spaces.as_dict(),
-                "files": files,
-            }
-            write_json(partial / MANIFEST, manifest | {"crc32": _checksum(manifest)})
+            for seed, arrays in states:
+                files[_state_name(seed)] = _save(arrays, partial / _state_name(seed))
+            write_json(partial / MANIFEST, self._whole_manifest(files))
             sync(partial)
-            # A checkpoint of this very step waits under a leading zero, where it is still found after a kill.
             if self.path.exists():
                 self.path.rename(replaced)
             partial.rename(self.path)
@@ -99,30 +95,47 @@ class Checkpoint:
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
+    def _whole_manifest(self, files: dict[str, dict[str, int]]) -> dict[str, Any]:
+        """Returns the manifest as it is stored. `files` has the fingerprint of each file by its name."""
+        stamp = CHECKPOINT_FORMATS.stamp
+        manifest = {
+            **stamp,
+            **{name: value for name, value in self.manifest.items() if name not in stamp},
+            "step": self.step,
+            "failed": {str(seed): step for seed, step in self.failed.items()},
+            "config": self.config.as_dict(),
+            "spaces": self.spaces.as_dict(),
+            "files": files,
+        }
+        return manifest | {"crc32": _checksum(manifest)}
+
 
 def latest_checkpoint(parent: Path, *, with_states: bool) -> Checkpoint | None:
-    """The newest whole checkpoint, or `None` if there never was one."""
-    problems, waiting = [], newest_first(parent)
-    while waiting:
-        path = waiting.pop(0)
+    """Returns the newest whole checkpoint in `parent`, or `None` if there never was one.
+
+    Unless `with_states`, only the policies are held to their checksum, and they are read at once.
+    """
+    problems: list[str] = []
+    candidates = newest_first(parent)
+    while candidates:
+        path = candidates.pop(0)
         try:
             manifest = _verified_manifest(path, with_states)
             policies = None if with_states else safetensors.numpy.load((path / POLICIES).read_bytes())
         except InputError:
             raise
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            if path in (present := newest_first(parent)):
+            present = newest_first(parent)
+            if path in present:
                 problems.append(f"{path} is damaged ({error})")
-            else:  # A run that is training has replaced it.
-                problems, waiting = [], present
+            else:
+                # A run that is training has replaced it, so the search starts again.
+                problems = []
+                candidates = present
             continue
         if problems:
             warnings.warn(f"{'; '.join(problems)}. Falling back to {path}.", RunWarning, stacklevel=2)
-        failed = {int(seed): step for seed, step in manifest["failed"].items()}
-        config, spaces = config_from_dict(manifest["config"]), Spaces.from_dict(manifest["spaces"])
-        if manifest.get("names_as_listed"):
-            spaces = with_matched_names(spaces)
-        return Checkpoint(path, config, spaces, manifest["step"], failed, manifest, policies)
+        return _from_manifest(path, manifest, policies)
     if problems:
         raise InputError(f"No checkpoint is whole: {'; '.join(problems)}. Restore a copy, or train again.")
     return None
@@ -138,12 +151,29 @@ def tidy(checkpoint: Checkpoint) -> None:
     remove_old(parent)
 
 
+def _from_manifest(path: Path, manifest: dict[str, Any], policies: Arrays | None) -> Checkpoint:
+    config = config_from_dict(manifest["config"])
+    spaces = Spaces.from_dict(manifest["spaces"])
+    if manifest.get("names_as_listed"):
+        spaces = with_matched_names(spaces)
+    return Checkpoint(
+        path=path,
+        config=config,
+        spaces=spaces,
+        step=manifest["step"],
+        failed={int(seed): step for seed, step in manifest["failed"].items()},
+        manifest=manifest,
+        held_policies=policies,
+    )
+
+
 def _discard(path: Path) -> None:
     if path.exists():
         remove_checkpoint(path)
 
 
 def _verified_manifest(path: Path, with_states: bool) -> dict[str, Any]:
+    """Returns a checkpoint's manifest in the current format, and raises if it or a file that it lists is damaged."""
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
     except ValueError:
@@ -163,14 +193,17 @@ def _verified_manifest(path: Path, with_states: bool) -> dict[str, Any]:
 
 
 def _save(arrays: Arrays, path: Path) -> dict[str, int]:
+    """Writes `arrays` through to the disk, and returns the file's fingerprint."""
     try:
         # safetensors silently scrambles an array that is not contiguous.
         safetensors.numpy.save_file({name: np.asarray(x, order="C") for name, x in arrays.items()}, path)
     except safetensors.SafetensorError as error:
         # It gives the system's error only as text.
         if found := re.search(r"os error (\d+)", str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
+            number = int(found[1])
+            raise OSError(number, os.strerror(number), str(path)) from error
         raise OSError(errno.EIO, str(error), str(path)) from error
+    # safetensors makes a file that only its owner can read, whatever the umask.
     path.chmod(path.parent.stat().st_mode & 0o666)
     sync(path)
     return _fingerprint(path)

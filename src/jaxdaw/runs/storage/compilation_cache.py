@@ -17,11 +17,14 @@ _UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for 
 
 @contextlib.contextmanager
 def repairing_cache() -> Iterator[None]:
+    """Within this context, a warning about a damaged entry deletes that entry, and is not shown."""
     with warnings.catch_warnings():
         show = warnings.showwarning
 
         def repair_or_show(message: Any, *arguments: Any, **keywords: Any) -> None:
-            if not ((unreadable := _UNREADABLE.match(str(message))) and _delete_damaged(unreadable[1])):
+            unreadable = _UNREADABLE.match(str(message))
+            repaired = unreadable is not None and _delete_damaged(unreadable[1])
+            if not repaired:
                 show(message, *arguments, **keywords)
 
         warnings.filterwarnings("always", _UNREADABLE.pattern)
@@ -30,12 +33,14 @@ def repairing_cache() -> Iterator[None]:
 
 
 def _delete_damaged(program: str) -> bool:
-    """The warning names only the function, which has an entry for each shape."""
+    """Deletes the damaged entries of a function, which has one for each shape, and says whether there were any."""
+    # The command imports this module before it has chosen JAX's configuration.
     import jax
     from jax._src.compilation_cache import decompress_executable
 
     deleted = False
-    for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{glob.escape(program)}-*-cache"):
+    cache = Path(jax.config.values["jax_compilation_cache_dir"])
+    for entry in cache.glob(f"{glob.escape(program)}-*-cache"):
         try:
             decompress_executable(entry.read_bytes())
         except Exception:  # Each of its codecs has its own error.

@@ -8,12 +8,26 @@ from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted
 
 TASK = ("env", "env_options")
-FIXED = ("agent", *TASK, "env_info", "action_masks", "teacher", "init_from", "init_seed", "seed", "seeds")
-FIXED += ("held_out_share",)
-"""These cannot change once a run has a checkpoint."""
+FIXED = (
+    "agent",
+    *TASK,
+    "env_info",
+    "action_masks",
+    "teacher",
+    "init_from",
+    "init_seed",
+    "seed",
+    "seeds",
+    "held_out_share",
+)
+"""The settings that cannot change once a run has a checkpoint."""
+
+_MOST_OTHERS_NAMED = 3
 
 
 class Edit(NamedTuple):
+    """One setting whose value in `config.yaml` is not the one that was trained with."""
+
     name: str
     now: Any
     trained: Any
@@ -23,13 +37,28 @@ class Edit(NamedTuple):
 
 
 def edits(config: Config, trained: Config, groups: Iterable[str]) -> list[Edit]:
-    """The differences in those settings, and in all that lie within them."""
-    now, before = (dict(dotted(each.as_dict(), whole="env_options")) for each in (config, trained))
-    found = [Edit(name, now.get(name), before.get(name)) for name in now | before if name.partition(".")[0] in groups]
-    # NaN differs from itself.
-    return [edit for edit in found if edit.now != edit.trained and repr(edit.now) != repr(edit.trained)]
+    """Returns the differences in the settings named by `groups`, and in all that lie within those."""
+    now = _by_dotted_name(config)
+    before = _by_dotted_name(trained)
+    names = [name for name in now | before if name.partition(".")[0] in groups]
+    return [Edit(name, now.get(name), before.get(name)) for name in names if _differ(now.get(name), before.get(name))]
 
 
 def listed(found: list[Edit]) -> str:
-    others = f" (and {', '.join(edit.name for edit in found[1:4])}{', ...' * bool(found[4:])} changed too)"
-    return f"{found[0]}{others * bool(found[1:])}."
+    """Returns a sentence that gives the first edit in full, and names a few of the others."""
+    first, *others = found
+    if not others:
+        return f"{first}."
+    names = [edit.name for edit in others[:_MOST_OTHERS_NAMED]]
+    if len(others) > _MOST_OTHERS_NAMED:
+        names.append("...")
+    return f"{first} (and {', '.join(names)} changed too)."
+
+
+def _by_dotted_name(config: Config) -> dict[str, Any]:
+    return dict(dotted(config.as_dict(), whole="env_options"))
+
+
+def _differ(first: Any, second: Any) -> bool:
+    # NaN is unequal to itself, but prints the same.
+    return first != second and repr(first) != repr(second)

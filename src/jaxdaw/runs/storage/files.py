@@ -19,12 +19,12 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def is_full(error: OSError) -> bool:
-    """Whether a disk, a quota or a limit on a file's size left no room."""
+    """Says whether a disk, a quota or a limit on a file's size left no room."""
     return error.errno in _FULL
 
 
 def cannot_write(path: Path, error: OSError, remedy: str) -> InputError | RunError:
-    """A full disk is a failure, and any other place that takes no writes is bad input, which `remedy` mends."""
+    """Returns the error to raise. A full disk is a failure, and anything else is bad input, which `remedy` mends."""
     if is_full(error):
         return RunError(f"Cannot write {path}: {error.strerror}. Once there is room, run the same command again.")
     return InputError(f"Cannot write {path}: {error.strerror}. {remedy}")
@@ -40,9 +40,10 @@ def sync(path: Path) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    """Writes a hidden file beside `path`, and renames it once it is on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.write_bytes(_as_bytes(content))
         sync(partial)
         partial.replace(path)
     finally:
@@ -51,6 +52,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def refuse_records(path: Path) -> None:
+    """Raises if writing to `path` would replace a file that a run or a sweep keeps."""
     if is_record(path):
         raise InputError(
             f"{path} is the place of a run's own log, checkpoint or result, or of a sweep's. Choose another name."
@@ -58,11 +60,10 @@ def refuse_records(path: Path) -> None:
 
 
 def write_requested(path: Path, content: str | bytes) -> None:
-    """Writes a file that the user named."""
-    content = content.encode() if isinstance(content, str) else content
+    """Writes a file that the user named, unless it would replace one of a run's own."""
     try:
         # An export of a tree may be the very file that its run wrote.
-        if path.is_file() and is_record(path) and path.read_bytes() == content:
+        if path.is_file() and is_record(path) and path.read_bytes() == _as_bytes(content):
             return
         refuse_records(path)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,3 +80,7 @@ def write_picture(path: Path, picture: UInt8[np.ndarray, "height width 3"]) -> N
     encoded = io.BytesIO()
     Image.fromarray(picture).save(encoded, "PNG")
     write_atomically(path, encoded.getvalue())
+
+
+def _as_bytes(content: str | bytes) -> bytes:
+    return content.encode() if isinstance(content, str) else content

@@ -1,7 +1,6 @@
 """The run folder, and who may write it."""
 
 import contextlib
-import itertools
 import json
 import os
 import re
@@ -37,35 +36,56 @@ from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.yaml_files import dump_yaml, read_mapping
 
-_KEPT = 2
+_CHECKPOINTS_KEPT = 2
 
 
 def newest_first(checkpoints: Path) -> list[Path]:
+    """Returns the checkpoints by falling step. One that was being replaced, under a leading zero, follows its step."""
     found = [path for path in checkpoints.glob("*") if path.name.isdecimal()]
     return sorted(found, key=lambda path: (-int(path.name), len(path.name)))
 
 
 def remove_old(checkpoints: Path) -> None:
-    for old in newest_first(checkpoints)[_KEPT:]:
+    """Removes all but the newest two checkpoints."""
+    for old in newest_first(checkpoints)[_CHECKPOINTS_KEPT:]:
         remove_checkpoint(old)
 
 
 def remove_checkpoint(old: Path) -> None:
-    """Keeps any file that the user put in it."""
-    if theirs := [path for path in old.glob("[!.]*") if not CHECKPOINT_FILE.fullmatch(path.name)]:
+    """Removes a checkpoint, after moving aside any file that the user put in it."""
+    users_files = [path for path in old.glob("[!.]*") if not CHECKPOINT_FILE.fullmatch(path.name)]
+    if users_files:
         aside = Path(tempfile.mkdtemp(prefix=f"from-{int(old.name)}-", dir=old.parent))
-        for path in theirs:
+        for path in users_files:
             path.rename(aside / path.name)
     # The rename means that a kill cannot leave half a checkpoint under a proper name.
     shutil.rmtree(old.rename(old.parent / PARTIAL))
 
 
+def _make_unique_folder(label: str) -> Path:
+    """Makes a folder under `runs/` whose name has the label and the time, and a number if another has those too."""
+    parent = Path("runs")
+    parent.mkdir(exist_ok=True)
+    stem = re.sub(r"[^a-z0-9]+", "-", label.lower())[:60] + time.strftime("-%Y%m%d-%H%M%S")
+    candidate = parent / stem
+    number = 1
+    while True:
+        with contextlib.suppress(FileExistsError):
+            candidate.mkdir()
+            return candidate
+        number += 1
+        candidate = parent / f"{stem}-{number}"
+
+
 @dataclass(frozen=True)
 class Folder:
+    """The folder of one run. `folder / name` is the path of a file in it."""
+
     path: Path
 
     @staticmethod
     def existing(path: str | os.PathLike) -> "Folder":
+        """Returns the run folder at `path`, and raises if there is none."""
         folder = Folder(Path(path).expanduser())
         if not folder.path.is_dir():
             raise InputError(f"There is no run folder {folder.path}.")
@@ -75,21 +95,15 @@ class Folder:
 
     @staticmethod
     def create(path: str | os.PathLike | None, label: str) -> "Folder":
-        """Makes `path`, or else a folder under `runs/` whose name no other has."""
+        """Makes the folder `path`, or for `None` a new one under `runs/` that is named after `label`."""
         if path is not None and is_record(Path(path).expanduser()):
             raise InputError(f"{path} is among the records of another run. Choose another folder with --out.")
         try:
-            if path is not None:
-                Path(path).expanduser().mkdir(parents=True, exist_ok=True)
-                return Folder(Path(path).expanduser())
-            Path("runs").mkdir(exist_ok=True)
-            stem = re.sub(r"[^a-z0-9]+", "-", label.lower())[:60] + time.strftime("-%Y%m%d-%H%M%S")
-            for number in itertools.count(1):
-                candidate = Path("runs", stem if number == 1 else f"{stem}-{number}")
-                with contextlib.suppress(FileExistsError):
-                    candidate.mkdir()
-                    return Folder(candidate)
-            raise AssertionError
+            if path is None:
+                return Folder(_make_unique_folder(label))
+            chosen = Path(path).expanduser()
+            chosen.mkdir(parents=True, exist_ok=True)
+            return Folder(chosen)
         except OSError as error:
             raise cannot_write(Path(path or "runs"), error, "Choose another folder with --out.") from None
 
@@ -101,8 +115,9 @@ class Folder:
         return f"jaxdaw resume {shlex.quote(str(self.path))}"
 
     def require_unused(self, further: Iterable[str] = ()) -> None:
-        """`further` are files that this run will write, and others do not."""
-        if (self / CONFIG).exists() and ((self / SUMMARY).exists() or (self / CHECKPOINTS).exists()):
+        """Raises if a new run would overwrite a file here. `further` names files that only this run will write."""
+        has_started = (self / SUMMARY).exists() or (self / CHECKPOINTS).exists()
+        if (self / CONFIG).exists() and has_started:
             raise InputError(
                 f"{self.path} already holds a run. Continue it with `{self.resume_command}`, "
                 "or choose another folder with --out."
@@ -116,7 +131,7 @@ class Folder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process dies, so a kill leaves none behind."""
+        """Keeps other processes from writing here. The system releases the lock of a process that is killed."""
         lock = filelock.FileLock(self / LOCK, timeout=0)
         try:
             lock.acquire()
@@ -130,13 +145,13 @@ class Folder:
             lock.release()
 
     def cannot_write(self, error: OSError) -> Exception:
-        """The error for a folder that refuses writes before any training."""
+        """Returns the error for a folder that refuses writes before any training."""
         if (self / CONFIG).exists():
             return cannot_write(self.path, error, "Make it writable, or copy it elsewhere and resume the copy.")
         return cannot_write(self.path, error, "Choose another folder with --out.")
 
     def copy_records(self) -> Path:
-        """Copies the logs and the summary to a new folder inside this one."""
+        """Copies the logs and the summary to a new folder inside this one, and returns that folder."""
         aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=self.path))
         logs = [self / name for name in (SUMMARY, METRICS, EVALUATIONS, TIMING)]
         for path in (*logs, *self.path.glob("results*.csv")):
@@ -145,7 +160,8 @@ class Folder:
         return aside
 
     def require_no_lost_checkpoint(self) -> None:
-        """For a run without one. The summary leaves step 0 only once a checkpoint is written."""
+        """Raises if this run, which has no checkpoint, once had one."""
+        # The summary leaves step 0 only once a checkpoint is written.
         if steps := self.read_summary().get("steps"):
             raise InputError(
                 f"{self.path} made {steps:,} steps, but its {CHECKPOINTS}/ is missing or empty. Restore it, or train "
@@ -163,9 +179,11 @@ class Folder:
         write_atomically(self / CONFIG, dump_yaml(config.as_dict()))
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty if the summary is missing or damaged. `resume` writes it again."""
+        """Returns the summary, or an empty one if it is missing or damaged. `resume` writes it again."""
         try:
             summary = json.loads((self / SUMMARY).read_bytes())
         except (OSError, ValueError):
             return {}
-        return summary if isinstance(summary, dict) and isinstance(summary.get("steps", 0), int) else {}
+        if not isinstance(summary, dict) or not isinstance(summary.get("steps", 0), int):
+            return {}
+        return summary

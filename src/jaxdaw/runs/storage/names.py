@@ -4,43 +4,73 @@ import os
 import re
 from pathlib import Path
 
-CONFIG, SUMMARY, CHECKPOINTS, LOCK = "config.yaml", "summary.json", "checkpoint", ".lock"
-METRICS, EVALUATIONS, TIMING = "metrics.csv", "evaluations.csv", "timing.csv"
+# In a run's folder.
+CONFIG = "config.yaml"
+SUMMARY = "summary.json"
+CHECKPOINTS = "checkpoint"
+LOCK = ".lock"
+METRICS = "metrics.csv"
+EVALUATIONS = "evaluations.csv"
+TIMING = "timing.csv"
 RESULTS = "results.csv"
-CURVE, OUTPUTS = "learning_curve.png", "outputs"
-MANIFEST, POLICIES, PARTIAL = "manifest.json", "policies.safetensors", ".partial"
-SWEEP, POINTS, STUDY, BEST, ERROR = "sweep.json", "points.csv", "study.db", "best.yaml", "error.txt"
+CURVE = "learning_curve.png"
+OUTPUTS = "outputs"
+ERROR = "error.txt"
 
+# Among its checkpoints.
+MANIFEST = "manifest.json"
+POLICIES = "policies.safetensors"
+PARTIAL = ".partial"
+
+# In a sweep's folder.
+SWEEP = "sweep.json"
+POINTS = "points.csv"
+STUDY = "study.db"
+BEST = "best.yaml"
+
+_OF_EVERY_RUN = (CONFIG, SUMMARY, CHECKPOINTS, LOCK, METRICS, EVALUATIONS, TIMING, CURVE, ERROR)
+_OF_EVERY_SWEEP = (SWEEP, POINTS, STUDY, BEST, LOCK)
+_IN_CHECKPOINT = re.compile(rf"(?P<checkpoint>{CHECKPOINTS}/\d+)/?(?P<file>.*)")
 CHECKPOINT_FILE = re.compile(r"manifest\.json|policies\.safetensors|state-\d+\.safetensors")
 # Not every run has these, so the names are free until they are taken.
 _OPTIONAL = re.compile(r"results(-\d+)?\.csv|outputs/(\d+/)?[^/]+-\d+\.(png|svg|txt|csv)|(tensorboard|wandb)/.+")
 
 
 def results_name(seed: int, seeds: int) -> str:
+    """Returns the name of one seed's table of results, in a run of `seeds` seeds."""
     return RESULTS if seeds == 1 else RESULTS.replace(".", f"-{seed}.")
 
 
 def is_record(path: Path) -> bool:
-    """Whether a file or a folder at `path` would take the place of one that a run or a sweep keeps."""
+    """Says whether a file or a folder at `path` would take the place of one that a run or a sweep keeps."""
     path = Path(os.path.realpath(path.parent), path.name)
     for folder in path.parents:
         # Some file systems ignore case.
         name = path.relative_to(folder).as_posix().lower()
-        if name in (SWEEP, POINTS, STUDY, BEST, LOCK) and os.path.lexists(folder / SWEEP):
+        if name in _OF_EVERY_SWEEP and os.path.lexists(folder / SWEEP):
             return True
-        if _is_of_run(folder, name, os.path.lexists(path)) and _holds_run(folder):
+        if _is_of_run(folder, name, exists=os.path.lexists(path)) and _holds_run(folder):
             return True
     return False
 
 
-def _is_of_run(folder: Path, name: str, exists: bool) -> bool:
-    if inside := re.fullmatch(rf"({CHECKPOINTS}/\d+)/?(.*)", name):
-        return not inside[2] or bool(CHECKPOINT_FILE.fullmatch(inside[2])) or not os.path.lexists(folder / inside[1])
-    always = (CONFIG, SUMMARY, CHECKPOINTS, LOCK, METRICS, EVALUATIONS, TIMING, CURVE, ERROR)
-    return name in always or (exists and bool(_OPTIONAL.fullmatch(name)))
+def _is_of_run(folder: Path, name: str, *, exists: bool) -> bool:
+    """Says whether a run in `folder` would claim the relative path `name`."""
+    if inside := _IN_CHECKPOINT.fullmatch(name):
+        if not inside["file"] or CHECKPOINT_FILE.fullmatch(inside["file"]):
+            return True
+        # A user's file may go in a checkpoint, but must not make a folder that looks like one.
+        return not os.path.lexists(folder / inside["checkpoint"])
+    if name in _OF_EVERY_RUN:
+        return True
+    return exists and _OPTIONAL.fullmatch(name) is not None
 
 
 def _holds_run(folder: Path) -> bool:
-    """Any project may have a config, a summary or metrics, so these alone do not make a run."""
+    """Says whether `folder` is a run's. Any project may have a config, a summary or metrics, so two are not enough."""
     found = {name for name in (CONFIG, SUMMARY, METRICS, EVALUATIONS, TIMING, LOCK) if os.path.lexists(folder / name)}
-    return len(found) > 2 or {CONFIG, LOCK} <= found or (CONFIG in found and any(folder.glob(f"*/*/{POLICIES}")))
+    if len(found) > 2:
+        return True
+    if CONFIG not in found:
+        return False
+    return LOCK in found or any(folder.glob(f"*/*/{POLICIES}"))

@@ -17,29 +17,27 @@ from jaxdaw.settings.fields import walk
 
 
 class TensorBoard:
-    """Events are written in the caller's thread. `SummaryWriter` hands them to one of its own, which `flush` does
-    not wait for, and whose death on a full disk would block training for ever. Its `EventsWriter` leaves the file
-    open if the disk is full."""
+    """A tracker that writes TensorBoard's event files itself, in the caller's thread.
+
+    tensorboardX's `SummaryWriter` hands events to a thread of its own, which `flush` does not wait for, and whose
+    death on a full disk would block training for ever. Its `EventsWriter` leaves the file open if the disk is full.
+    """
 
     def __init__(self, path: Path, config: Config, step: int) -> None:
-        """Events past `step`, left by a killed run, are hidden."""
-        self.summary, self.events, self.records = (
-            importlib.import_module(f"tensorboardX.{name}") for name in ("summary", "proto.event_pb2", "record_writer")
-        )
-        values = {name: value for name, _, value in walk(config)} | {"agent.name": config.agent.name}
-        values = {name: v if isinstance(v, int | float | str) else json.dumps(v) for name, v in values.items()}
+        """Opens a new event file for each seed. Events past `step`, left by a killed run, are hidden."""
+        self.summary = importlib.import_module("tensorboardX.summary")
+        self.events = importlib.import_module("tensorboardX.proto.event_pb2")
+        self.records = importlib.import_module("tensorboardX.record_writer")
         self.files = {}
+        settings = _hyperparameters(config)
         with contextlib.ExitStack() as opened:
             for seed in config.seed_values:
-                (folder := path / f"seed-{seed}").mkdir(parents=True, exist_ok=True)
+                folder = path / f"seed-{seed}"
+                folder.mkdir(parents=True, exist_ok=True)
                 # TensorBoard reads files in the order of their names.
                 file = folder / f"events.out.tfevents.{time.time_ns()}"
                 self.files[seed] = opened.enter_context(file.open("xb"))
-                self._write(seed, 0, file_version="brain.Event:2")
-                self._write(seed, step + 1, session_log={"status": "START"})
-                settings = values | {"seed": seed, "run": path.parent.name}
-                for summary in self.summary.hparams(settings, {"eval/return_mean": 0, "eval/length_mean": 0}):
-                    self._write(seed, 0, summary=summary)
+                self._write_header(seed, step, settings | {"seed": seed, "run": path.parent.name})
             self.opened = opened.pop_all()
 
     def scalars(self, seed: int, step: int, values: Mapping[str, float]) -> None:
@@ -59,9 +57,11 @@ class TensorBoard:
             self._write(seed, step, summary=summary)
 
     def table(self, seed: int, step: int, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
-        cells = [list(rows[0]), ["---"] * len(rows[0])]
-        cells += [["" if value is None else f"{value:.6g}" for value in row.values()] for row in rows]
-        text = "\n".join(f"| {' | '.join(row)} |" for row in cells)
+        header = list(rows[0])
+        lines = [header, ["---"] * len(header)]
+        for row in rows:
+            lines.append(["" if value is None else f"{value:.6g}" for value in row.values()])
+        text = "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
         self._write(seed, step, summary=self.summary.text(f"tables/{name}", text))
 
     def flush(self) -> None:
@@ -71,8 +71,23 @@ class TensorBoard:
     def close(self, failed: Container[int]) -> None:
         self.opened.close()
 
+    def _write_header(self, seed: int, step: int, settings: Mapping[str, Any]) -> None:
+        self._write(seed, 0, file_version="brain.Event:2")
+        # TensorBoard drops the earlier files' events from the step of a start on.
+        self._write(seed, step + 1, session_log={"status": "START"})
+        for summary in self.summary.hparams(settings, {"eval/return_mean": 0, "eval/length_mean": 0}):
+            self._write(seed, 0, summary=summary)
+
     def _write(self, seed: int, step: int, **content: Any) -> None:
         event = self.events.Event(wall_time=time.time(), step=step, **content).SerializeToString()
         # A TFRecord is a length and then the data, each followed by its checksum.
         for part in (struct.pack("<Q", len(event)), event):
             self.files[seed].write(part + struct.pack("<I", self.records.masked_crc32c(part)))
+
+
+def _hyperparameters(config: Config) -> dict[str, Any]:
+    """Returns the settings by dotted name, as the numbers and strings that TensorBoard takes."""
+    values = {name: value for name, _, value in walk(config)} | {"agent.name": config.agent.name}
+    return {
+        name: value if isinstance(value, int | float | str) else json.dumps(value) for name, value in values.items()
+    }

@@ -16,8 +16,9 @@ from jaxdaw.runs.storage.files import write_atomically
 from jaxdaw.settings.config import Config
 
 # Finishing waits for the upload, which with no network would be for ever. The seeds upload side by side.
-_SECONDS_TO_FINISH, _LEAST_SECONDS_A_SEED = 300, 10
-# It gets the run's own results, and nothing about the machine or the console.
+_SECONDS_TO_FINISH = 300
+_LEAST_SECONDS_A_SEED = 10
+# The service gets the run's own results, and nothing about the machine or the console.
 _SETTINGS = {
     "console": "off",
     "quiet": True,
@@ -31,13 +32,14 @@ _SETTINGS = {
 
 
 class Wandb:
+    """A tracker that logs to Weights & Biases. A resumed run continues the same record there."""
+
     def __init__(self, path: Path, config: Config, step: int) -> None:
-        self.library, self.runs = importlib.import_module("wandb"), {}
-        path.mkdir(exist_ok=True)
-        if not (path / "id").exists():
-            write_atomically(path / "id", secrets.token_hex(6))
-        identity, name = (path / "id").read_text().strip(), config.wandb_name or path.parent.resolve().name
-        own = {
+        self.library = importlib.import_module("wandb")
+        self.runs = {}
+        identity = _identity(path)
+        name = config.wandb_name or path.parent.resolve().name
+        settings = _SETTINGS | {
             "host": os.environ.get("WANDB_HOST", ""),
             "finish_timeout": max(_SECONDS_TO_FINISH / config.seeds, _LEAST_SECONDS_A_SEED),
         }
@@ -55,7 +57,7 @@ class Wandb:
                     config=config.as_dict() | {"seed": seed},
                     allow_val_change=True,
                     dir=path.parent,
-                    settings=self.library.Settings(**_SETTINGS, **own),
+                    settings=self.library.Settings(**settings),
                 )
                 # Its own step counter cannot go back, as a resumed run does.
                 self.runs[seed].define_metric("*", step_metric="step")
@@ -69,23 +71,20 @@ class Wandb:
         self.scalars(seed, step, {name: self.library.Histogram(values.astype(float), num_bins=30)})
 
     def media(self, seed: int, step: int, outputs: Outputs) -> None:
-        def wrapped(name: str, value: Any) -> Any:
-            if isinstance(value, np.ndarray):
-                return self.library.Image(value)
-            page = value if name.endswith(".svg") else f"<pre>{html.escape(value)}</pre>"
-            return self.library.Html(page, inject=False, data_is_not_path=True)
-
-        self.scalars(seed, step, {name.replace(".", "_"): wrapped(name, value) for name, value in outputs.items()})
+        wrapped = {name.replace(".", "_"): self._as_media(name, value) for name, value in outputs.items()}
+        self.scalars(seed, step, wrapped)
 
     def table(self, seed: int, step: int, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
         table = self.library.Table(columns=list(rows[0]), data=[list(row.values()) for row in rows])
         self.scalars(seed, step, {f"tables/{name}": table})
 
     def flush(self) -> None:
-        """Its own process writes as it goes."""
+        """Does nothing, since wandb's own process writes as it goes."""
 
     def close(self, failed: Container[int]) -> None:
-        runs, self.runs, late = self.runs, {}, False
+        runs = self.runs
+        self.runs = {}
+        late = False
         for seed, run in runs.items():
             with contextlib.suppress(Exception):  # A run that has already failed was reported then.
                 try:
@@ -94,3 +93,18 @@ class Wandb:
                     late = True
         if late:
             raise TimeoutError("its upload is unfinished, and `wandb sync` can complete it")
+
+    def _as_media(self, name: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return self.library.Image(value)
+        page = value if name.endswith(".svg") else f"<pre>{html.escape(value)}</pre>"
+        return self.library.Html(page, inject=False, data_is_not_path=True)
+
+
+def _identity(folder: Path) -> str:
+    """Returns the id that the run's records begin with, which is made once and kept in `folder`."""
+    folder.mkdir(exist_ok=True)
+    file = folder / "id"
+    if not file.exists():
+        write_atomically(file, secrets.token_hex(6))
+    return file.read_text().strip()
