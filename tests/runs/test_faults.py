@@ -157,7 +157,7 @@ def test_signals_stop_a_run_cleanly_and_a_second_process_cannot_write_to_it(comm
         assert status_of(process) == 130 and "`jaxdaw resume 'my run'`" in Path("said.txt").read_text()
         assert (summary_of("my run")["finished"], summary_of("my run")["steps"]) == (False, step_of("my run"))
         arguments = ["resume", "my run"]
-    jaxdaw.resume("my run")
+    jaxdaw.resume("my run", checkpoint_seconds=60)
     assert_same_run("my run", jaxdaw.train(config, checkpoint_seconds=60).path)
 
 
