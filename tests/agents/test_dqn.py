@@ -20,13 +20,28 @@ def trained(env, steps=8000, **settings):
     return jax.jit(lambda: trainer.train(trainer.init(0)))()
 
 
+def first_rows(replay, count):
+    return jax.device_get(jax.jit(lambda table: table.read(jnp.arange(count)))(replay.table))
+
+
 def q_values(state, *observations):
-    return state.agent.learner.online(state.agent.normaliser((jnp.array(observations, float)[:, None],)))
+    values = jax.jit(lambda network, normaliser, seen: network(normaliser(seen)))
+    return values(state.agent.learner.online, state.agent.normaliser, (np.float32(observations)[:, None],))
 
 
-@pytest.mark.parametrize(("ends", "value"), [(False, 10), (True, 1)])
-def test_time_limits_bootstrap_and_terminations_do_not(ends, value):
-    close(q_values(trained(Steady(ends), gamma=0.9, normalise_observations=False), 1), [[value, value]], 0.02)
+class Either(Steady):
+    """Half of its episodes show 1 and terminate at once. The others show 0, and reach the time limit."""
+
+    def reset(self, key):
+        ends = jax.random.bernoulli(key)
+        return ends, jnp.float32([ends])
+
+    def step(self, key, ends, action):
+        return ends, jnp.float32([ends]), 1.0, ends
+
+
+def test_time_limits_bootstrap_and_terminations_do_not():
+    close(q_values(trained(Either(), gamma=0.9, normalise_observations=False), 0, 1), [[10, 10], [1, 1]], 0.02)
 
 
 @pytest.mark.parametrize(
@@ -44,7 +59,7 @@ def test_a_chain_gets_its_optimal_values(settings):
 def test_forbidden_actions_are_neither_taken_nor_bootstrapped_from():
     state = trained(MaskedChain, n_step=1, gamma=1)
     close(q_values(state, 0), [[0, 10]], 0.05)
-    stored = state.agent.replay.table.read(jnp.arange(8000))
+    stored = first_rows(state.agent.replay, 8000)
     assert not stored.action[~stored.before.first].any()
 
 
@@ -122,11 +137,12 @@ def test_greedy_collection_restarts_acts_greedily_and_pauses_learning():
     changes = {"exploring_ticks": 10, "greedy_ticks": 6, "prefill_steps": 8, "batch_size": 2}
     trainer = Trainer("dqn/maze-paper", agent=changes)
     state = jax.jit(lambda: trainer.train(trainer.init(0), 8 + 2 * 16))().agent
-    stored = state.replay.table.read(jnp.arange(40))
+    stored = first_rows(state.replay, 40)
     assert np.flatnonzero(stored.before.first).tolist() == [0, 18, 24, 34]
     assert not stored.terminated.any()
     assert state.learner.updates == 2 * 10 * 4
-    greedy = state.learner.online(stored.before.observation).argmax(axis=1) == stored.action[:, 0]
+    values = jax.jit(lambda network: network(stored.before.observation))(state.learner.online)
+    greedy = np.argmax(np.asarray(values), axis=1) == stored.action[:, 0]
     assert greedy[34:].all() and not greedy[24:34].all()
 
 

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,9 +77,14 @@ def test_accumulating_two_halves_equals_one_step_on_the_whole():
     assert np.abs(whole - start).max() > 0.01
 
 
+@functools.cache
+def with_a_growing_batch_and_fixed_scales():
+    trainer = trainer_of(8 * 32, epochs=1, minibatches=2, accumulate=3, batch_doublings=1, scale_by_bounds=True)
+    return jax.jit(lambda: trainer.train(trainer.init(0)))().agent
+
+
 def test_the_batch_grows_and_its_count_runs_on_across_rounds():
-    trainer = trainer_of(8 * 32, epochs=1, minibatches=2, accumulate=3, batch_doublings=1)
-    learner = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.learner
+    learner = with_a_growing_batch_and_fixed_scales().learner
     # Of 16 minibatches, the first 8 count in threes: steps at 3 and 6, then at 12, and 4 are left waiting.
     assert (learner.actor_optimiser.inner[1].count, learner.pending.size, learner.critic_optimiser.inner[1].count) == (
         3,
@@ -142,6 +149,5 @@ def test_fixed_scaling_by_hand():
     close(Normaliser.fixed(spaces, (0, 1, 2), (2, 7, 0.5))(observation)[1], [[2, 2, -2]])
     with pytest.raises(jaxdaw.InputError, match="observation_widths has 2 numbers, but there are 3 to scale"):
         Normaliser.fixed(spaces, (), (1, 2))
-    trainer = trainer_of(64, scale_by_bounds=True)
-    moments = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.normaliser.moments[0]
+    moments = with_a_growing_batch_and_fixed_scales().normaliser.moments[0]
     close(moments.std, [9.6, 20, 0.8378, 20], 1e-4)

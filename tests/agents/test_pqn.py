@@ -14,8 +14,13 @@ QUICK = {"envs": 8, "rollout_ticks": 5, "epochs": 2, "minibatches": 2, "network"
 
 def values_after_training(env, observations, **settings):
     trainer = Trainer("pqn", env=env, steps=20_000, agent=QUICK | {"optimiser.learning_rate": 0.02} | settings)
-    state = jax.jit(lambda: trainer.train(trainer.init(0)))().agent
-    return state.learner.network(state.normaliser((jnp.array(observations, float)[:, None],))), state
+
+    @jax.jit
+    def run():
+        state = trainer.train(trainer.init(0)).agent
+        return state.learner.network(state.normaliser((jnp.array(observations, float)[:, None],))), state
+
+    return run()
 
 
 def test_returns_stop_at_a_termination_and_bootstrap_at_a_time_limit():

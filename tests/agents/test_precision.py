@@ -42,7 +42,14 @@ def test_the_whole_of_training_has_low_products_only_if_asked(agent):
 
 
 def test_a_memory_learns_and_is_stored_in_float32():
-    agent = LOW | {"network.width": 16, "memory.size": 8, "batch_steps": 64, "gamma": 0.8, "prefill_steps": 400}
+    agent = LOW | {
+        "network.width": 16,
+        "memory.size": 8,
+        "memory.layers": 1,
+        "batch_steps": 64,
+        "gamma": 0.8,
+        "prefill_steps": 400,
+    }
     agent |= {"diagnostics.gradients_through_time": False}
     run = jaxdaw.train("recurrent-dqn", env=Password, agent=agent, steps=24_000, out="run", **QUIETLY)
     assert run.summary["eval_return"] == [1]
@@ -51,7 +58,7 @@ def test_a_memory_learns_and_is_stored_in_float32():
 
 def test_convolutions_learn_and_export():
     agent = LOW | {"prefill_steps": 200, "batch_size": 32, "network.hidden": [16], "optimiser.learning_rate": 0.01}
-    run = jaxdaw.train("dqn", env=functools.partial(Quiz, "image", "discrete"), agent=agent, steps=3000, **QUIETLY)
+    run = jaxdaw.train("dqn", env=functools.partial(Quiz, "image", "discrete"), agent=agent, steps=1500, **QUIETLY)
     images = np.float32([Quiz("image", "discrete").show(bit) for bit in (0, 1)])
     session = onnxruntime.InferenceSession(jaxdaw.export(run, "onnx"))
     assert session.run(None, {"observation": images})[0].tolist() == [-1, 1]

@@ -49,8 +49,11 @@ def test_sac_finds_the_soft_optimum_and_bootstraps_through_time_limits():
     state = jax.jit(lambda: trainer.train(trainer.init(0)))()
     learner, seen = state.agent.learner, (jnp.zeros((1, 1)),)
     close(jnp.exp(learner.log_temperature.weights), 2 * std**2, 0.05)
-    close(2 + 2 * jnp.tanh(learner.actor.weights(seen)[0, 0]), 3, 0.03)
-    close(learner.critics.weights(seen, jnp.full((1, 1), 0.5)), 1 + (1 - std**2 + 2 * std**2 * entropy), 0.03)
+    outputs, values = jax.jit(
+        lambda: (learner.actor.weights(seen), learner.critics.weights(seen, jnp.full((1, 1), 0.5)))
+    )()
+    close(2 + 2 * np.tanh(np.asarray(outputs)[0, 0]), 3, 0.03)
+    close(values, 1 + (1 - std**2 + 2 * std**2 * entropy), 0.03)
 
 
 def test_sac_needs_bounds():

@@ -29,7 +29,7 @@ AGENTS = {
     ],
 )
 def test_the_loaded_policy_answers_the_quiz(agent, shown, answered):
-    jaxdaw.train(AGENTS[agent], env=functools.partial(Quiz, shown, answered), steps=4000, out="run", **QUIETLY)
+    jaxdaw.train(AGENTS[agent], env=functools.partial(Quiz, shown, answered), steps=2500, out="run", **QUIETLY)
     policy, quiz = jaxdaw.load("run").policy(), Quiz(shown, answered)
     for bit in (0, 1):
         action = policy(quiz.show(bit))
@@ -39,7 +39,7 @@ def test_the_loaded_policy_answers_the_quiz(agent, shown, answered):
 
 @pytest.mark.parametrize(("agent", "given"), [("dqn", "info"), ("ppo", "observation")])
 def test_masks_hold_in_training_and_after_loading(agent, given):
-    run = jaxdaw.train(AGENTS[agent], env=Tempting, env_options={"given": given}, steps=3000, seeds=2, **QUIETLY)
+    run = jaxdaw.train(AGENTS[agent], env=Tempting, env_options={"given": given}, steps=2000, seeds=2, **QUIETLY)
     close(run.evaluate(300).returns.mean(axis=1), [5 / 3] * 2, 0.05)
     mask, policy = np.array([1, 1, 0], np.int8), run.policy(1)
     if given == "observation":

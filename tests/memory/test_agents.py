@@ -16,6 +16,7 @@ from jaxdaw.settings.fields import kinds_of
 from jaxdaw.settings.sources import build_config
 
 Q = {"envs": 4, "prefill_steps": 400, "capacity": 3000, "update_ticks": 4, "gamma": 0.8, "network": {"width": 16}}
+QUIETLY = {"eval_steps": 10**6, "log_steps": 10**6}
 AGENTS = {
     "recurrent-dqn": Q
     | {"batch_steps": 64, "memory": {"size": 8}, "network": {"width": 16, "ensemble": 2, "dropout": 0.02}},
@@ -51,8 +52,8 @@ def test_an_agent_remembers(name):
 
 
 def test_a_run_whose_replay_was_not_saved_collects_anew_and_goes_on():
-    agent = Q | {"batch_steps": 64, "memory": "mingru", "diagnostics.gradients_through_time": False}
-    options = {"env": "toy_envs:Password", "agent": agent, "checkpoint_replay": False}
+    """It has the settings of the agent that remembers, so that the two can share compiled programs."""
+    options = {"env": "toy_envs:Password", "agent": AGENTS["recurrent-dqn"], "checkpoint_replay": False, **QUIETLY}
     first = jaxdaw.train("recurrent-dqn", steps=2000, schedule_steps=4000, out="run", **options)
     assert not any("replay" in name for _, name in arrays("run"))
     with pytest.warns(jaxdaw.RunWarning, match="empty replay"):
@@ -70,10 +71,15 @@ def test_segments_learn_the_value_of_a_time_limited_task():
         "inputs.previous_action": False,
     }
     trainer = jaxdaw.Trainer("recurrent-dqn", env=Steady(), agent=agent, steps=12_000)
-    state = quickly(lambda: trainer.train(trainer.init(0)))()
     percept = Percept((jnp.ones((1, 1)),), None, jnp.zeros(1), jnp.ones(1, bool))
-    close(trainer._plan.agent.policies(state.agent)["main"].scores(percept), [[3, 3]], 0.03)
-    gauges = trainer._plan.agent.status(state.agent, trainer._plan.clock(3000)).gauges
+
+    @quickly
+    def scores_and_gauges():
+        agent, state = trainer._plan.agent, trainer.train(trainer.init(0)).agent
+        return agent.policies(state)["main"].scores(percept), agent.status(state, trainer._plan.clock(3000)).gauges
+
+    scores, gauges = scores_and_gauges()
+    close(scores, [[3, 3]], 0.03)
     close(
         [gauges[name] for name in ("replay_density", "best_episode_return", "total_episodes")], [5 / 6, 5, 2400], 0.01
     )
@@ -81,7 +87,10 @@ def test_segments_learn_the_value_of_a_time_limited_task():
 
 def test_images_and_several_actions_on_the_host_with_every_log():
     agent = Q | {"batch_steps": 32, "memory": "ffm", "diagnostics": {"parameters": True, "activations": True}}
-    run = jaxdaw.train("recurrent-dqn", env=lambda: Quiz("image", "multi"), agent=agent, steps=4000, eval_steps=4000)
+    agent |= {"capacity": 1500}
+    run = jaxdaw.train(
+        "recurrent-dqn", env=lambda: Quiz("image", "multi"), agent=agent, steps=3000, eval_steps=3000, log_steps=300
+    )
     row = run.metrics()[-1]
     assert run.summary["eval_return"] == [0] and (row["epsilon"], row["progress"], row["replay_fill"]) == (0.03, 1, 1)
     close(row["params.embed.dense.weight.norm"], np.linalg.norm(run.policy()._policy.network.embed.dense.weight))
@@ -94,7 +103,9 @@ def test_images_and_several_actions_on_the_host_with_every_log():
 
 @pytest.mark.parametrize("env", [Password(), HostPassword], ids=["compiled", "host"])
 def test_environment_info_is_logged_on_request(env):
-    run = jaxdaw.train("ppo", env=env, agent=SMALL_PPO, steps=64, log_steps=64, env_info=["two", 'say "hi", =1'])
+    run = jaxdaw.train(
+        "ppo", env=env, agent=SMALL_PPO, steps=64, log_steps=64, eval_steps=64, env_info=["two", 'say "hi", =1']
+    )
     assert (run.metrics()[0]["info.two"], run.metrics()[0]['info.say "hi", =1']) == (2, 7)
     with pytest.raises(jaxdaw.InputError, match="Did you mean 'two'"):
         jaxdaw.train("ppo", env=Password(), env_info=["too"])
@@ -104,7 +115,11 @@ def test_long_episodes_are_reported():
     agent = Q | {"batch_steps": 4, "capacity": 20, "prefill_steps": 0, "memory": "mingru"}
     with pytest.warns(jaxdaw.RunWarning) as caught:
         run = jaxdaw.train(
-            "recurrent-dqn", env=Steady(), agent=agent | {"diagnostics.gradients_through_time": False}, steps=64
+            "recurrent-dqn",
+            env=Steady(),
+            agent=agent | {"diagnostics.gradients_through_time": False},
+            steps=64,
+            **QUIETLY,
         )
     assert [str(each.message) for each in caught] == run.summary["warnings"] and not run.failed_seeds
     assert all(

@@ -16,6 +16,7 @@ import jaxdaw
 from jaxdaw.agents.common.sequence_q import StartStates
 from jaxdaw.agents.r2d2 import staleness
 from jaxdaw.core.clock import Clock
+from jaxdaw.core.compiling import quick_jit
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, value_rescale
 from jaxdaw.policies.recurrent import normalised
@@ -54,11 +55,15 @@ def test_the_cosine_schedule_is_optaxs():
     close(moved, [-optax.cosine_decay_schedule(2, 10, 0.1)(tick) for tick in (0, 3, 10)])
 
 
+init = quick_jit(static_argnums=0)(lambda trainer: trainer.init(0))
+train = quick_jit(static_argnums=0)(jaxdaw.Trainer.train)
+
+
 @functools.cache
 def warmed():
     """R2D2 after its random steps, on episodes that end both ways, with a target unlike the online network."""
     trainer = jaxdaw.Trainer("r2d2", env=Password(), agent=R2D2, steps=400)
-    state = quickly(lambda: trainer.warmup(trainer.init(0)))()
+    state = train(trainer, init(trainer), SMALL["prefill_steps"])
     target = jax.tree.map(lambda x: np.float32(-1.5 * np.roll(x, 1)), state.agent.learner.target)
     return trainer, state._replace(agent=state.agent._replace(learner=state.agent.learner._replace(target=target)))
 
@@ -116,7 +121,7 @@ def test_an_update_agrees_with_rlax_on_whole_episodes():
         }
     assert metrics["staleness_first"] < 1e-5 > metrics["staleness_last"]
 
-    empty = quickly(trainer.init)(0).agent
+    empty = init(trainer).agent
     assert all(map(np.array_equal, *map(jax.tree.leaves, (learn(empty, KEY)[0], empty))))
 
     seen = set()
@@ -139,19 +144,21 @@ def test_nothing_of_the_last_episode_is_read_at_a_start():
     state = warmed()[1].agent
     cue = state.replay.table.read(jnp.array([[0, 1]])).row.inputs
     other = cue._replace(action=1 - cue.action, percept=cue.percept._replace(reward=cue.percept.reward + 5))
-    read, changed = (state.learner.online.reader(normalised(each, state.normaliser))[0] for each in (cue, other))
+    read, changed = map(
+        quickly(lambda each: state.learner.online.reader(normalised(each, state.normaliser))[0]), (cue, other)
+    )
     assert (read[0] == changed[0]).all() and (read[1] != changed[1]).sum() == 3
 
 
 def test_the_target_moves_by_updates_and_evaluating_changes_nothing():
     trainer, state = warmed()
-    train, moves = quickly(trainer.train), []
+    moves = []
     for _ in range(7):
-        before, state = state, train(state, 8)
+        before, state = state, train(trainer, state, 8)
         moves.append(not np.array_equal(*(s.agent.learner.target.embed.dense.weight for s in (before, state))))
     assert moves == [False, False, True, False, False, True, False]
     quickly(trainer.evaluate)(state)
-    assert train(before, 8).agent.learner.online.embed.dense.weight.tolist() == (
+    assert train(trainer, before, 8).agent.learner.online.embed.dense.weight.tolist() == (
         state.agent.learner.online.embed.dense.weight.tolist()
     )
     means = state.metrics.means(trainer._plan.agent.metrics)

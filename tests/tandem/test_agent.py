@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import functools
 from pathlib import Path
 
@@ -26,12 +25,15 @@ SMALL = jaxdaw.Tandem(
 )
 
 
+def trainer_of(**changes):
+    settings = updated(SMALL, {name.replace("__", "."): value for name, value in changes.items()})
+    return jaxdaw.Trainer(settings, "CartPole-v1", steps=240)
+
+
 @functools.cache
 def history(ticks=(60,), **changes):
     """The agent's state at the start, and after each of `ticks`, in a run of 120."""
-    trainer = jaxdaw.Trainer(
-        updated(SMALL, {k.replace("__", "."): v for k, v in changes.items()}), "CartPole-v1", steps=240
-    )
+    trainer = trainer_of(**changes)
     states, train = [quickly(trainer.init)(0)], quickly(trainer.train)
     for tick in ticks:
         states.append(train(states[-1], 2 * (tick - states[-1].tick)))
@@ -55,11 +57,15 @@ def test_learners_that_start_equal_stay_equal_and_others_start_apart():
     assert not near(start.active.online, start.passive.online) and equal(start.passive.online, start.passive.target)
 
 
+OTHER_PASSIVE = {"passive__loss": "qr", "passive__quantiles": 3, "passive__optimiser__kind": "centred_rmsprop"}
+OTHER_PASSIVE |= {"passive_updates": 3, "passive_capacity": 200, "own_data_share": 0.25}
+
+
 def test_the_active_learner_never_depends_on_the_passive_one():
-    changes = {"passive__loss": "qr", "passive__quantiles": 3, "passive__optimiser__kind": "centred_rmsprop"}
-    other = history(**changes, passive_updates=3, own_data_share=0.5)[1]
+    other = history((60, 200), **OTHER_PASSIVE)[1]
     plain = history()[1]
-    assert near((plain.pair.active, plain.replay[0].outcomes), (other.pair.active, other.replay[0].outcomes))
+    returns = plain.replay[0].outcomes
+    assert near((plain.pair.active, returns), (other.pair.active, other.replay[0].outcomes[: len(returns)]))
     assert other.pair.passive.updates == 3 * other.pair.active.updates == 3 * other.rounds > 100
     assert not equal(*(replay.buffer.table.read().action for replay in other.replay))
 
@@ -93,12 +99,10 @@ def test_each_groundhog_day_starts_from_the_fork():
 
 
 def test_passive_batches_mix_in_its_own_data_and_reach_further_back():
-    agent = jaxdaw.Trainer(
-        dataclasses.replace(SMALL, batch_size=60, passive_capacity=200, own_data_share=0.25), "CartPole-v1"
-    )
-    state = quickly(lambda: agent.train(agent.init(0), 400))().agent
-    draws = quickly(jax.vmap(lambda key: agent._plan.agent._passive_sample(state, key, None)))
-    seen = draws(jax.random.split(jax.random.key(0), 100)).transition.before.observation[0][..., 0].ravel()
+    agent = trainer_of(**OTHER_PASSIVE)._plan.agent
+    state = jax.device_put(history((60, 200), **OTHER_PASSIVE)[2])
+    draws = quickly(jax.vmap(lambda key: agent._passive_sample(state, key, None)))
+    seen = draws(jax.random.split(jax.random.key(0), 750)).transition.before.observation[0][..., 0].ravel()
     own = np.isin(seen, state.replay[1].buffer.table.read().before.observation[0][:, 0])
     close(own.mean(), 0.25, 0.02)
     assert len(set(seen[~own].tolist())) == 200 and state.replay[0].counts(SMALL.capacity).sum() == 60
@@ -118,9 +122,14 @@ def test_duelling_learners_find_the_two_step_values_of_random_play():
     """The second reward is that of a random action, and only the value after it is the best action's."""
     learner = {"network": {"hidden": [16]}, "optimiser": {"learning_rate": 0.01, "final_rate_share": 0}}
     agent = {"gamma": 0.5, "n_step": 2, "duelling": True, "epsilon_end": 1, "target_updates": 10}
-    run = jaxdaw.train("tandem", Chain, steps=8000, agent=agent | {"active": learner, "passive": learner})
-    for name in ("active", "passive"):
-        close(run.policy(name=name).scores([[0], [1], [2]]), [[2.5, 2.5], [2, 3], [1, 3]], 0.06)
+    trainer = jaxdaw.Trainer("tandem", Chain, steps=8000, agent=agent | {"active": learner, "passive": learner})
+
+    @quickly
+    def values_of_both():
+        state = trainer.train(trainer.init(0)).agent
+        return [each.online(state.normaliser((jnp.arange(3.0)[:, None],))) for each in state.pair]
+
+    close(values_of_both(), [[[2.5, 2.5], [2, 3], [1, 3]]] * 2, 0.06)
 
 
 def test_quantiles_spread_over_a_random_reward():
@@ -134,7 +143,9 @@ def test_quantiles_spread_over_a_random_reward():
     )
     trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000)
     network = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.learner.online
-    np.testing.assert_allclose(network.quantiles((jnp.zeros((1, 1)),))[0].T, [[5, 15, 25, 35]] * 2, atol=1.5)
+    np.testing.assert_allclose(
+        quickly(lambda: network.quantiles((jnp.zeros((1, 1)),))[0].T)(), [[5, 15, 25, 35]] * 2, atol=1.5
+    )
 
 
 @pytest.mark.parametrize("preset", ["dqn", "ppo"])
@@ -146,7 +157,7 @@ def test_values_stop_at_a_lost_life_but_returns_stay_raw(preset):
         agent |= {"prefill_steps": 40, "target_updates": 10, "optimiser": optimiser, "network.hidden": []}
     else:
         agent |= {"normalise_rewards": False, "rollout_ticks": 12, "critic_optimiser": optimiser, "critic.hidden": []}
-    run = jaxdaw.train(preset, Lives, steps=4000, agent=agent, out="run")
+    run = jaxdaw.train(preset, Lives, steps=4000, agent=agent, out="run", eval_steps=4000, log_steps=2000)
     assert run.summary["eval_return"] == [15] and run.metrics()[-1]["episode_return"] == 15
     if preset == "dqn":
         close(run.policy().scores([0, 1, 2]).mean(axis=1), [1.5, 1, 1], 0.02)
