@@ -1,1 +1,1 @@
-"""Policies in forms that need no JAX."""
+"""Writes policies in forms that need no JAX, and checks that those act as the policies do."""

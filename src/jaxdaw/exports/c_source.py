@@ -1,18 +1,21 @@
-"""A plain tree as C99."""
+"""Writes a plain tree as C99."""
 
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces, name_of
 from jaxdaw.errors import InputError, printable
-from jaxdaw.exports.legend import action_legend, part_places
-from jaxdaw.networks.trees.plain import Among, Below, Forest, Leaf, Node, Split, Test, walk
+from jaxdaw.exports.legend import action_legend, choice_blocks, has_whole_actions, part_places
+from jaxdaw.networks.trees.plain import Among, Below, Forest, Leaf, Node, Split, Terms, Test, walk
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 from jaxdaw.policies.validity import whole_limits
+
+_COMMENT_DIGITS = 4
+_LARGEST_EXACT_INTEGER = 2**24
 
 _INCLUDES = "#include <limits.h>\n#include <math.h>\n#include <stdint.h>\n\n"
 
@@ -23,8 +26,8 @@ _FINITE = """    int valid = 1;
     }}
 """
 
-_WHOLE = """    for (int i = {}; i < {}; i++)
-        valid = valid && x[i] >= {} && x[i] <= {} && x[i] == (float)(long)x[i];
+_WHOLE = """    for (int i = {start}; i < {stop}; i++)
+        valid = valid && x[i] >= {low} && x[i] <= {high} && x[i] == (float)(long)x[i];
 """
 
 _SUMS = """    /* Volatile, so that each product and sum is rounded to float32, whatever the optimiser. */
@@ -34,7 +37,7 @@ _SUMS = """    /* Volatile, so that each product and sum is rounded to float32, 
 """
 
 _OWN_MASK = """    unsigned char own[SCORES];
-    for (int k = 0; k < SCORES; k++) own[k] = x[{} + k] != 0;
+    for (int k = 0; k < SCORES; k++) own[k] = x[{start} + k] != 0;
     if (!mask) mask = own;
 """
 
@@ -56,32 +59,26 @@ _BEST = """static int best(const float *scores, const unsigned char *mask, int f
 
 
 def as_c(forest: Forest) -> str:
-    """`int act(x)` for a Discrete action, and `void act(x, action)` for others. Masks add an argument."""
-    space = forest.spaces.action
-    discrete = isinstance(space, Choices)
-    parameters = ["const float *x", *(["const unsigned char *mask"] if forest.spaces.masked else [])]
-    parameters += [] if _returns_action(forest) else [f"{'int' if discrete else 'float'} *action"]
-    signature = f"{'int' if _returns_action(forest) else 'void'} act({', '.join(parameters)})"
+    """Writes `int act(x)` for a Discrete action, and `void act(x, action)` for others. Masks add an argument."""
     _refuse_inexact_choices(forest)
-    head = "".join(f"/* {_comment(printable(line))} */\n" for line in _legend(forest)) + "\n" + _INCLUDES
+    legend = "".join(f"/* {_escaped(printable(line))} */\n" for line in _legend(forest))
     if forest.holds_actions:
-        return f"{head}{signature} {{\n{_guard(forest)}{_branches(forest, range(len(forest.trees)))}}}\n"
-
-    count = len(forest.trees)
-    scores = sum(space.sizes) if isinstance(space, Choices) else space.scaling().shape[1]
-    head += f"enum {{ TREES = {count}, SCORES = {scores} }};\n\n"
-    for index, tree in enumerate(forest.trees):
-        unused = "    (void)x;\n" if isinstance(tree, Leaf) else ""
-        head += f"static void tree_{index}(const float *x, float *leaf) {{\n{unused}{_branches(forest, [index])}}}\n\n"
-    calls = "".join(f"    tree_{index}(x, leaves[{index}]);\n" for index in range(count))
-    body = f"    float leaves[TREES][SCORES + 1];\n{calls}{_VOTE}    {_deliver(forest, _from_scores(forest))}\n"
-    return f"{head}{_BEST if discrete else ''}{signature} {{\n{_guard(forest)}{_own_mask(forest.spaces)}{body}}}\n"
+        definitions = ""
+        body = _sum_declarations(forest)
+        body += "".join(_branches(forest, index) for index in range(len(forest.trees)))
+    else:
+        definitions = _voting_definitions(forest)
+        body = _voting_body(forest)
+    return f"{legend}\n{_INCLUDES}{definitions}{_signature(forest)} {{\n{_validation(forest)}{body}}}\n"
 
 
 def _refuse_inexact_choices(forest: Forest) -> None:
-    for split in (node for tree in forest.trees for node in walk(tree) if isinstance(node, Split)):
-        test = split.test
-        if isinstance(test, Among) and (column := forest.columns[test.column]).values and abs(test.low) >= 2**24:
+    tests = [node.test for tree in forest.trees for node in walk(tree) if isinstance(node, Split)]
+    for test in tests:
+        if not isinstance(test, Among):
+            continue
+        column = forest.columns[test.column]
+        if column.values and abs(test.low) >= _LARGEST_EXACT_INTEGER:
             raise InputError(
                 f"The tree asks whether {column.name} is {test.low}, which C's float cannot tell from its "
                 "neighbours. Export it as Python or ONNX, or let that space start nearer to 0."
@@ -89,12 +86,16 @@ def _refuse_inexact_choices(forest: Forest) -> None:
 
 
 def _legend(forest: Forest) -> Iterator[str]:
+    """Yields the lines of the comment at the top of the file."""
     spaces = forest.spaces
     yield "A decision-tree policy exported by jaxdaw. x is a raw observation."
-    yield from (f"x[{index}] is {column.name}" for index, column in enumerate(forest.columns))
+    for index, column in enumerate(forest.columns):
+        yield f"x[{index}] is {column.name}"
     for path, places in zip(spaces.paths, part_places(spaces), strict=True):
-        span = f"entry {places[0]}" if len(places) == 1 else f"entries {places[0]} to {places[-1]}"
-        yield f"{name_of(path)} fills {span} of x{', row by row' * (len(places) > 1)}."
+        if len(places) == 1:
+            yield f"{name_of(path)} fills entry {places[0]} of x."
+        else:
+            yield f"{name_of(path)} fills entries {places[0]} to {places[-1]} of x, row by row."
     yield from action_legend(spaces)
     if spaces.masked:
         default = "the observation's own" if spaces.mask_in_observation else "none"
@@ -102,96 +103,170 @@ def _legend(forest: Forest) -> Iterator[str]:
     yield f"If x holds NaN, infinity or a value that a discrete part cannot take, the action is {_no_action(forest)}."
 
 
-def _guard(forest: Forest) -> str:
-    """It stays inside `act`, so that a program that includes two policies has no more names to keep apart."""
-    spaces, checks = forest.spaces, _FINITE.format(size=forest.spaces.size)
+def _signature(forest: Forest) -> str:
+    parameters = ["const float *x"]
+    if forest.spaces.masked:
+        parameters.append("const unsigned char *mask")
+    if _returns_action(forest):
+        return f"int act({', '.join(parameters)})"
+    parameters.append("int *action" if isinstance(forest.spaces.action, Choices) else "float *action")
+    return f"void act({', '.join(parameters)})"
+
+
+def _validation(forest: Forest) -> str:
+    """Writes the statements that refuse an invalid observation.
+
+    They stay inside `act`, so that a program that includes two policies has no more names to keep apart.
+    """
+    spaces = forest.spaces
+    checks = _FINITE.format(size=spaces.size)
     for space, places in zip(spaces.observation, part_places(spaces), strict=True):
-        if (limits := whole_limits(space)) is not None:
-            start, pairs = places.start, np.broadcast_to(limits.T, (len(places), 2)).astype(float).tolist()
-            for pair, alike in itertools.groupby(pairs):
-                checks += _WHOLE.format(start, start := start + len(list(alike)), *map(_literal, pair))
-    refusal = _deliver(forest, [_no_action(forest)] * math.prod(spaces.action.shape))
-    return f"{checks}    if (!valid) {refusal if _returns_action(forest) else f'{{ {refusal} return; }}'}\n\n"
+        limits = whole_limits(space)
+        if limits is None:
+            continue
+        entry_limits = np.broadcast_to(limits.T, (len(places), 2)).astype(float).tolist()
+        start = places.start
+        # Neighbouring entries with the same limits share one loop.
+        for (low, high), entries in itertools.groupby(entry_limits):
+            stop = start + len(list(entries))
+            checks += _WHOLE.format(start=start, stop=stop, low=_literal(low), high=_literal(high))
+            start = stop
+    refusal = _give_action(forest, [_no_action(forest)] * math.prod(spaces.action.shape))
+    if not _returns_action(forest):
+        refusal = f"{{ {refusal} return; }}"
+    return f"{checks}    if (!valid) {refusal}\n\n"
 
 
 def _no_action(forest: Forest) -> str:
     return "INT_MIN" if isinstance(forest.spaces.action, Choices) else "NAN"
 
 
-def _own_mask(spaces: Spaces) -> str:
+def _voting_definitions(forest: Forest) -> str:
+    """Writes what comes before `act` when leaves hold scores: the sizes, and a function for each tree."""
+    space = forest.spaces.action
+    scores = sum(space.sizes) if isinstance(space, Choices) else space.scaling().shape[1]
+    definitions = f"enum {{ TREES = {len(forest.trees)}, SCORES = {scores} }};\n\n"
+    for index, tree in enumerate(forest.trees):
+        body = _sum_declarations(forest) + _branches(forest, index)
+        if isinstance(tree, Leaf):
+            # Compilers warn of a parameter that is not used.
+            body = "    (void)x;\n" + body
+        definitions += f"static void tree_{index}(const float *x, float *leaf) {{\n{body}}}\n\n"
+    if isinstance(space, Choices):
+        definitions += _BEST
+    return definitions
+
+
+def _voting_body(forest: Forest) -> str:
+    """Writes the statements of `act` that call each tree, weigh their scores, and pick the action."""
+    body = _mask_from_observation(forest.spaces)
+    body += "    float leaves[TREES][SCORES + 1];\n"
+    for index in range(len(forest.trees)):
+        body += f"    tree_{index}(x, leaves[{index}]);\n"
+    body += _VOTE
+    return body + f"    {_give_action(forest, _action_from_scores(forest.spaces))}\n"
+
+
+def _mask_from_observation(spaces: Spaces) -> str:
     if not (spaces.masked and spaces.mask_in_observation):
         return ""
-    return _OWN_MASK.format(part_places(spaces)[spaces.paths.index((MASK_KEY,))].start)
+    places = part_places(spaces)[spaces.paths.index((MASK_KEY,))]
+    return _OWN_MASK.format(start=places.start)
 
 
-def _from_scores(forest: Forest) -> list[str]:
-    space = forest.spaces.action
+def _action_from_scores(spaces: Spaces) -> list[str]:
+    """Returns an expression for each element of the action."""
+    space = spaces.action
     if isinstance(space, Choices):
-        mask, firsts = "mask" if forest.spaces.masked else "0", np.cumsum([0, *space.sizes]).tolist()
-        triples = zip(space.starts, firsts, space.sizes, strict=False)
-        return [f"{start} + best(scores, {mask}, {first}, {size})" for start, first, size in triples]
-    rounded = "" if np.issubdtype(space.dtype, np.floating) else "rintf"
-    return [
-        f"{rounded}(fminf(fmaxf({centre} + {half} * scores[{index}], {low}), {high}))"
-        for index, (centre, half, low, high) in enumerate(map(_literal, row) for row in space.scaling().T.tolist())
-    ]
+        mask = "mask" if spaces.masked else "0"
+        return [f"{start} + best(scores, {mask}, {first}, {size})" for start, first, size in choice_blocks(space)]
+    rounding = "rintf" if has_whole_actions(space) else ""
+    expressions = []
+    for index, scaling in enumerate(space.scaling().T.tolist()):
+        centre, half_range, low, high = map(_literal, scaling)
+        expressions.append(f"{rounding}(fminf(fmaxf({centre} + {half_range} * scores[{index}], {low}), {high}))")
+    return expressions
 
 
-def _branches(forest: Forest, trees: Sequence[int]) -> str:
-    body = "".join(line for tree in trees for line in _lines(forest, forest.trees[tree], tree, 1))
-    return _SUMS * forest.has_sums + body
+def _sum_declarations(forest: Forest) -> str:
+    return _SUMS if forest.has_sums else ""
 
 
-def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
-    indent = "    " * depth
-    if isinstance(node, Leaf) and node.slopes:
-        yield f"{indent}/* {_comment(describe_leaf(forest, node, tree, 4))} */\n"
-        yield from (f"{indent}{statement}\n" for statement in _linear(forest, node))
-        return
+def _branches(forest: Forest, tree_index: int) -> str:
+    """Writes one tree as nested `if` statements."""
+    lines = _node_lines(forest, forest.trees[tree_index], tree_index)
+    return "".join(f"    {line}\n" for line in lines)
+
+
+def _node_lines(forest: Forest, node: Node, tree_index: int) -> list[str]:
     if isinstance(node, Leaf):
-        values = list(map(_literal, node.values))
-        statement = _deliver(forest, values) if forest.holds_actions else _assign("leaf", values)
-        if forest.per_action:
-            statement = f"action[{tree}] = {values[0]};"
-        yield f"{indent}{statement} /* {_comment(describe_leaf(forest, node, tree, 4))} */\n"
-        return
-    (column, _), *others = node.test.terms
-    if others:
-        yield f"{indent}{_sum(f'x[{column}]', others)}\n"
-    question = _question(node.test, "sum" if others else f"x[{column}]")
-    yield f"{indent}if ({question}) {{ /* {_comment(describe_split(forest, node, 4))} */\n"
-    yield from _lines(forest, node.yes, tree, depth + 1)
-    yield f"{indent}}} else {{\n"
-    yield from _lines(forest, node.no, tree, depth + 1)
-    yield f"{indent}}}\n"
+        return _leaf_lines(forest, node, tree_index)
+    lines = []
+    (first_column, _), *other_terms = node.test.terms
+    subject = f"x[{first_column}]"
+    if other_terms:
+        lines.append(_sum(subject, tuple(other_terms)))
+        subject = "sum"
+    comment = _escaped(describe_split(forest, node, _COMMENT_DIGITS))
+    lines.append(f"if ({_condition(node.test, subject)}) {{ /* {comment} */")
+    lines += [f"    {line}" for line in _node_lines(forest, node.yes, tree_index)]
+    lines.append("} else {")
+    lines += [f"    {line}" for line in _node_lines(forest, node.no, tree_index)]
+    lines.append("}")
+    return lines
 
 
-def _question(test: Test, subject: str) -> str:
-    if isinstance(test, Below):
-        return f"{subject} < {_literal(test.limit)}"
-    low, high = _literal(test.low), _literal(test.high)
-    return f"{subject} == {low}" if low == high else f"{subject} >= {low} && {subject} <= {high}"
+def _leaf_lines(forest: Forest, leaf: Leaf, tree_index: int) -> list[str]:
+    comment = f"/* {_escaped(describe_leaf(forest, leaf, tree_index, _COMMENT_DIGITS))} */"
+    if leaf.slopes:
+        return [comment, *_linear_leaf_lines(forest, leaf)]
+    values = [_literal(value) for value in leaf.values]
+    if forest.per_action:
+        statement = f"action[{tree_index}] = {values[0]};"
+    elif forest.holds_actions:
+        statement = _give_action(forest, values)
+    else:
+        statement = _assign("leaf", values)
+    return [f"{statement} {comment}"]
 
 
-def _linear(forest: Forest, leaf: Leaf) -> Iterator[str]:
+def _linear_leaf_lines(forest: Forest, leaf: Leaf) -> Iterator[str]:
     space = forest.spaces.action
     assert isinstance(space, Box)
-    rounded = "{}" if np.issubdtype(space.dtype, np.floating) else "rintf({})"
-    for index, (low, high) in enumerate(map(_literal, pair) for pair in space.scaling()[2:].T.tolist()):
+    for index, bounds in enumerate(space.scaling()[2:].T.tolist()):
+        low, high = map(_literal, bounds)
+        value = f"sum > {low} ? (sum < {high} ? sum : {high}) : {low}"
+        if has_whole_actions(space):
+            value = f"rintf({value})"
         yield _sum(_literal(leaf.values[index]), leaf.slopes[index])
-        yield f"action[{index}] = {rounded.format(f'sum > {low} ? (sum < {high} ? sum : {high}) : {low}')};"
+        yield f"action[{index}] = {value};"
 
 
-def _sum(start: str, terms: Sequence[tuple[int, float]]) -> str:
-    return " ".join([f"sum = {start};", *(f"JAXDAW_ADD({_literal(w)}, x[{column}]);" for column, w in terms)])
+def _condition(test: Test, subject: str) -> str:
+    if isinstance(test, Below):
+        return f"{subject} < {_literal(test.limit)}"
+    low = _literal(test.low)
+    high = _literal(test.high)
+    if low == high:
+        return f"{subject} == {low}"
+    return f"{subject} >= {low} && {subject} <= {high}"
+
+
+def _sum(start: str, terms: Terms) -> str:
+    """Writes the statements that leave `start` plus the weighted columns in the variable `sum`."""
+    additions = [f"JAXDAW_ADD({_literal(weight)}, x[{column}]);" for column, weight in terms]
+    return " ".join([f"sum = {start};", *additions])
 
 
 def _returns_action(forest: Forest) -> bool:
+    """Says whether the action is one integer, which `act` returns. Any other is written through a pointer."""
     return isinstance(forest.spaces.action, Choices) and not forest.spaces.action.shape
 
 
-def _deliver(forest: Forest, values: list[str]) -> str:
-    return f"return {values[0]};" if _returns_action(forest) else _assign("action", values)
+def _give_action(forest: Forest, values: list[str]) -> str:
+    if _returns_action(forest):
+        return f"return {values[0]};"
+    return _assign("action", values)
 
 
 def _assign(array: str, values: list[str]) -> str:
@@ -199,9 +274,11 @@ def _assign(array: str, values: list[str]) -> str:
 
 
 def _literal(value: float) -> str:
-    return str(int(value)) if isinstance(value, int) else number(value) + "f"
+    if isinstance(value, int):
+        return str(int(value))
+    return number(value) + "f"
 
 
-def _comment(text: str) -> str:
-    """Spaces out the pairs that would open or close a comment, or start a trigraph."""
-    return re.sub(r"(\*(?=/)|/(?=\*)|\?(?=\?))", r"\1 ", text)
+def _escaped(comment: str) -> str:
+    """Spaces out the pairs of characters that would open or close a comment, or start a trigraph."""
+    return re.sub(r"(\*(?=/)|/(?=\*)|\?(?=\?))", r"\1 ", comment)

@@ -1,31 +1,49 @@
-"""Says which name belongs to which place, for those who wire an export into their own program."""
+"""Says which name and place belong to each number of an export, for those who wire it into their own program."""
 
 import itertools
 import math
 
-from jaxdaw.core.spaces import Choices, Spaces
+import numpy as np
+
+from jaxdaw.core.spaces import Choices, Space, Spaces
 from jaxdaw.errors import printable
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions
 
 NO_ACTION = -(2**31)
-"""What ONNX and C give for an invalid observation. No space has this choice."""
+"""The action that ONNX and C give for an invalid observation. No space has this choice."""
 
 
 def part_places(spaces: Spaces) -> list[range]:
-    """Where each part lies in the flattened observation."""
-    edges = itertools.accumulate((math.prod(space.shape) for space in spaces.observation), initial=0)
-    return [range(*pair) for pair in itertools.pairwise(edges)]
+    """Returns where each part lies in the flattened observation."""
+    sizes = [math.prod(space.shape) for space in spaces.observation]
+    edges = itertools.accumulate(sizes, initial=0)
+    return [range(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def choice_blocks(space: Choices) -> list[tuple[int, int, int]]:
+    """Returns, for each component of an action, its lowest value, the place of its first score, and their number."""
+    firsts = itertools.accumulate(space.sizes, initial=0)
+    return list(zip(space.starts, firsts, space.sizes, strict=False))
+
+
+def has_whole_actions(space: Space) -> bool:
+    return not np.issubdtype(space.dtype, np.floating)
 
 
 def action_labels(spaces: Spaces) -> dict[str, str]:
-    """The name of each value of a Discrete action, as `action 3`, or of each element of another, as `action[3]`."""
-    space, names = spaces.action, spaces.action_names
+    """Maps each value of a Discrete action, as `action 3`, or each element of another, as `action[3]`, to its name.
+
+    The result is empty unless the environment names them all.
+    """
+    space = spaces.action
     if isinstance(space, Choices) and not space.shape:
-        labels = [f"action {space.starts[0] + index}" for index in range(space.sizes[0])]
+        labels = [f"action {value}" for value in _values_by_component(space)[0]]
     else:
-        labels = [f"action[{index}]" for index in range(math.prod(space.shape))]
-    return dict(zip(labels, names, strict=True)) if len(labels) == len(names) else {}
+        labels = _element_labels(space)
+    if len(labels) != len(spaces.action_names):
+        return {}
+    return dict(zip(labels, spaces.action_names, strict=True))
 
 
 def action_legend(spaces: Spaces) -> list[str]:
@@ -33,22 +51,37 @@ def action_legend(spaces: Spaces) -> list[str]:
 
 
 def scores_combinations(policy: Policy) -> bool:
-    """Whether it has a score for each combination of an action's components, and not for each choice of each."""
+    """Says whether a policy scores each combination of an action's components, and not each choice of each."""
     return isinstance(getattr(policy, "actions", None), JointActions)
 
 
 def score_names(policy: Policy, spaces: Spaces, count: int) -> list[str]:
-    """What each of `count` scores is for. Another package's policy may have a number that says nothing."""
-    space, labels = spaces.action, action_labels(spaces)
-    parts = [f"action[{index}]" for index in range(math.prod(space.shape))]
-    names = parts = [labels.get(part, part) for part in parts]
-    if isinstance(space, Choices):
-        values = [range(start, start + size) for start, size in zip(space.starts, space.sizes, strict=True)]
-        choices = [[f"{part} = {value}" for value in own] for part, own in zip(parts, values, strict=True)]
-        if not space.shape:
-            names = [labels.get(f"action {value}", f"action {value}") for value in values[0]]
-        elif scores_combinations(policy):
-            names = [", ".join(combination) for combination in itertools.product(*choices)]
-        else:
-            names = list(itertools.chain(*choices))
+    """Says what each of a policy's `count` scores is for. Another package's policy may have scores with no names."""
+    names = _usual_score_names(policy, spaces)
     return names if len(names) == count else []
+
+
+def _usual_score_names(policy: Policy, spaces: Spaces) -> list[str]:
+    space = spaces.action
+    names = action_labels(spaces)
+    elements = [names.get(label, label) for label in _element_labels(space)]
+    if not isinstance(space, Choices):
+        return elements
+    components = _values_by_component(space)
+    if not space.shape:
+        labels = [f"action {value}" for value in components[0]]
+        return [names.get(label, label) for label in labels]
+    choices = [
+        [f"{element} = {value}" for value in values] for element, values in zip(elements, components, strict=True)
+    ]
+    if scores_combinations(policy):
+        return [", ".join(combination) for combination in itertools.product(*choices)]
+    return list(itertools.chain.from_iterable(choices))
+
+
+def _element_labels(space: Space) -> list[str]:
+    return [f"action[{index}]" for index in range(math.prod(space.shape))]
+
+
+def _values_by_component(space: Choices) -> list[range]:
+    return [range(start, start + size) for start, size in zip(space.starts, space.sizes, strict=True)]

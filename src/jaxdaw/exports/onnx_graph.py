@@ -1,7 +1,7 @@
-"""An ONNX graph under construction. Code is traced for one sample, and every tensor here has a batch axis in front."""
+"""Builds an ONNX graph. Code is traced for one sample, and every tensor of the graph has a batch axis in front."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,35 +11,58 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 @dataclass(frozen=True)
 class Tensor:
+    """A value that the graph computes."""
+
     name: str
     shape: tuple[int, ...]
-    """One sample's."""
+    """The shape of one sample, without the batch axis."""
     dtype: np.dtype
 
 
 Value = Tensor | np.ndarray
-"""An array is a constant, which is the same for every sample."""
+"""A tensor, or a constant that is the same for every sample."""
 
 
 class Graph:
-    def __init__(self, batched: str) -> None:
-        """`batched` names the input from which the batch size is read."""
-        self.nodes: list[NodeProto] = []
-        self.constants: dict[tuple, TensorProto] = {}
-        self._made: dict[bytes, str] = {}
-        self._batch = self.node("Shape", batched, start=0, end=1)
+    """The nodes and constants of a graph under construction. Operations on constants are done at once, in NumPy."""
+
+    def __init__(self, first_input: str) -> None:
+        """The graph reads its batch size from the input named `first_input`."""
+        self._nodes: list[NodeProto] = []
+        self._constants: dict[tuple, TensorProto] = {}
+        self._outputs_by_node: dict[bytes, str] = {}
+        self._batch_size = self.node("Shape", first_input, start=0, end=1)
 
     def node(self, kind: str, *inputs: Value | str | list[int], **attributes: Any) -> str:
-        """Returns the name of its output. A list is a constant of int64.
+        """Adds a node, and returns the name of its output. An input that is a list is a constant of int64.
 
         Asking twice makes one node, so the action and the scores share a pass through the network.
         """
-        node = helper.make_node(kind, list(map(self._name, inputs)), [], **attributes)
-        if (key := node.SerializeToString()) not in self._made:
-            self._made[key] = f"{kind.lower()}_{len(self.nodes)}"
-            node.output.append(self._made[key])
-            self.nodes.append(node)
-        return self._made[key]
+        node = helper.make_node(kind, [self._name(value) for value in inputs], [], **attributes)
+        key = node.SerializeToString()
+        if key not in self._outputs_by_node:
+            output = f"{kind.lower()}_{len(self._nodes)}"
+            node.output.append(output)
+            self._nodes.append(node)
+            self._outputs_by_node[key] = output
+        return self._outputs_by_node[key]
+
+    def output(self, name: str, value: Value, dtype: Any) -> Tensor:
+        """Gives a value the name and the type under which the model returns it."""
+        tensor = self.batched(self.cast(value, dtype))
+        self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+        return Tensor(name, value.shape, np.dtype(dtype))
+
+    def needed_for(self, outputs: Iterable[Tensor]) -> tuple[list[NodeProto], list[TensorProto]]:
+        """Returns the nodes and the constants on which the outputs depend, in the order in which they were made."""
+        needed = {output.name for output in outputs}
+        nodes = []
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                nodes.append(node)
+                needed.update(node.input)
+        nodes.reverse()
+        return nodes, [constant for constant in self._constants.values() if constant.name in needed]
 
     def cast(self, value: Value, dtype: Any) -> Value:
         if isinstance(value, np.ndarray):
@@ -53,6 +76,7 @@ class Graph:
             return value.reshape(shape)
         if value.shape == tuple(shape):
             return value
+        # To ONNX, a size of 0 keeps the axis as it is.
         return Tensor(self.node("Reshape", value, [0, *shape]), tuple(shape), value.dtype)
 
     def flat(self, value: Value) -> Value:
@@ -67,19 +91,24 @@ class Graph:
         return Tensor(name, tuple(value.shape[axis] for axis in order), value.dtype)
 
     def batched(self, value: Value) -> Tensor:
+        """Repeats a constant for each sample of the batch. A tensor is returned as it is."""
         if isinstance(value, Tensor):
             return value
-        shape = self.node("Concat", self._batch, [1] * value.ndim, axis=0) if value.ndim else self._batch
+        shape = self._batch_size
+        if value.ndim > 0:
+            shape = self.node("Concat", self._batch_size, [1] * value.ndim, axis=0)
         return Tensor(self.node("Expand", value, shape), value.shape, value.dtype)
 
     def _name(self, value: Value | str | list[int]) -> str:
-        if isinstance(value, Tensor | str):
-            return value if isinstance(value, str) else value.name
+        if isinstance(value, str):
+            return value
+        if isinstance(value, Tensor):
+            return value.name
         array = np.array(value, np.int64) if isinstance(value, list) else np.asarray(value)
-        key = array.dtype, array.shape, array.tobytes()
-        if key not in self.constants:
-            self.constants[key] = numpy_helper.from_array(array, f"constant_{len(self.constants)}")
-        return self.constants[key].name
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            self._constants[key] = numpy_helper.from_array(array, f"constant_{len(self._constants)}")
+        return self._constants[key].name
 
 
 def element_type(dtype: Any) -> int:

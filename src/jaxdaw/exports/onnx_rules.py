@@ -1,7 +1,10 @@
-"""The ONNX nodes for each of JAX's primitives, where an operand is not constant."""
+"""Writes each of JAX's primitives as ONNX nodes, for when an operand is not constant.
+
+A tensor's first axis is the batch, so JAX's axis `n` is ONNX's axis `n + 1`.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,57 +13,108 @@ import numpy as np
 from jaxdaw.exports.onnx_graph import Graph, Tensor, Value
 
 Rule = Callable[..., str]
-"""Called with the graph, the output's shape and type, the operands, and the parameters. It returns a name."""
+"""A function of the graph, the result's shape and type, the operands and the parameters. It names the result."""
 
-_DIRECT = {
-    **{name: name.title() for name in ("add", "sub", "div", "neg", "abs", "sign", "exp", "log", "sqrt", "pow", "erf")},
-    **{name: name.title() for name in ("sin", "cos", "tanh", "max", "min", "floor", "ceil", "mul")},
-    "eq": "Equal",
-    "lt": "Less",
-    "le": "LessOrEqual",
-    "gt": "Greater",
-    "ge": "GreaterOrEqual",
-    "logistic": "Sigmoid",
-    "add_any": "Add",
-    **dict.fromkeys(("copy", "copy_p", "stop_gradient"), "Identity"),
-}
-_REDUCTIONS = {"sum": "ReduceSum", "max": "ReduceMax", "min": "ReduceMin", "or": "ReduceMax", "and": "ReduceMin"}
 _ONE = np.ones((), np.float32)
 
 
-def _aligned(graph: Graph, out: Any, *operands: Value) -> list[Value]:
-    """JAX lets a scalar meet an array, but a batch of scalars would meet the wrong axis."""
-    return [x if x.shape or isinstance(x, np.ndarray) else graph.reshape(x, [1] * len(out.shape)) for x in operands]
+# Shapes and types
+
+
+def _aligned(graph: Graph, out: Any, operands: Sequence[Value]) -> list[Value]:
+    """Gives scalar tensors the result's rank, since a batch of scalars would broadcast along the wrong axis."""
+    aligned = []
+    for x in operands:
+        is_scalar_tensor = isinstance(x, Tensor) and not x.shape
+        aligned.append(graph.reshape(x, [1] * len(out.shape)) if is_scalar_tensor else x)
+    return aligned
 
 
 def _widened(graph: Graph, x: Value) -> Value:
-    """Runtimes lack many operations for flags, and for integers that are small or unsigned."""
+    """Casts flags, and integers that are small or unsigned, for which runtimes lack many operations."""
     if x.dtype.kind not in "biu":
         return x
     return graph.cast(x, np.int32 if np.can_cast(x.dtype, np.int32) else np.int64)
 
 
-def _as_output(graph: Graph, out: Any, name: str, dtype: np.dtype) -> str:
-    return graph.batched(graph.cast(Tensor(name, out.shape, dtype), out.dtype)).name
+def _as_result(graph: Graph, out: Any, name: str, dtype: np.dtype) -> str:
+    """Casts the node `name`, which has the result's shape and the type `dtype`, to the result's type."""
+    return _convert(graph, out, Tensor(name, out.shape, dtype))
+
+
+def _convert(graph: Graph, out: Any, x: Value, **_: Any) -> str:
+    return graph.batched(graph.cast(x, out.dtype)).name
+
+
+# Elementwise operations
 
 
 def _elementwise(build: Callable[..., str]) -> Rule:
-    return lambda graph, out, *operands, **_: build(graph, *_aligned(graph, out, *operands))
+    """Makes a rule from a function of the graph and the operands."""
+
+    def rule(graph: Graph, out: Any, *operands: Value, **_: Any) -> str:
+        return build(graph, *_aligned(graph, out, operands))
+
+    return rule
 
 
-def _select(graph: Graph, out: Any, which: Value, *cases: Value) -> str:
-    which, chosen, *others = _aligned(graph, out, which, *(_widened(graph, case) for case in cases))
-    for index, case in enumerate(others, 1):
-        wanted = which if which.dtype == bool else graph.node("Equal", which, np.array(index, which.dtype))
-        chosen = Tensor(graph.node("Where", wanted, case, chosen), out.shape, case.dtype)
-    return graph.batched(graph.cast(chosen, out.dtype)).name
+def _direct(kind: str) -> Rule:
+    """Makes the rule for a primitive that ONNX has as one node."""
+    return _elementwise(lambda graph, *operands: graph.node(kind, *operands))
 
 
 def _logical(kind: str) -> Rule:
     def rule(graph: Graph, out: Any, *operands: Value) -> str:
-        return graph.node(kind if out.dtype == bool else f"Bitwise{kind}", *_aligned(graph, out, *operands))
+        operator = kind if out.dtype == bool else f"Bitwise{kind}"
+        return graph.node(operator, *_aligned(graph, out, operands))
 
     return rule
+
+
+def _not_equal(graph: Graph, x: Value, y: Value) -> str:
+    return graph.node("Not", graph.node("Equal", x, y))
+
+
+def _remainder(graph: Graph, x: Value, y: Value) -> str:
+    return graph.node("Mod", x, y, fmod=1)
+
+
+def _square(graph: Graph, x: Value) -> str:
+    return graph.node("Mul", x, x)
+
+
+def _rsqrt(graph: Graph, x: Value) -> str:
+    return graph.node("Reciprocal", graph.node("Sqrt", x))
+
+
+def _log1p(graph: Graph, x: Value) -> str:
+    plain = graph.node("Log", graph.node("Add", x, _ONE))
+    return _with_series_near_zero(graph, x, plain, quadratic=-1 / 2, cubic=1 / 3)
+
+
+def _expm1(graph: Graph, x: Value) -> str:
+    plain = graph.node("Sub", graph.node("Exp", x), _ONE)
+    return _with_series_near_zero(graph, x, plain, quadratic=1 / 2, cubic=1 / 6)
+
+
+def _with_series_near_zero(graph: Graph, x: Value, plain: str, *, quadratic: float, cubic: float) -> str:
+    """Uses a Taylor series in place of `plain` where adding 1 would round `x` away."""
+    slope = graph.node("Add", graph.node("Mul", x, _ONE * cubic), _ONE * quadratic)
+    series = graph.node("Mul", x, graph.node("Add", graph.node("Mul", x, slope), _ONE))
+    is_small = graph.node("Less", graph.node("Abs", x), _ONE / 100)
+    return graph.node("Where", is_small, series, plain)
+
+
+def _erfc(graph: Graph, x: Value) -> str:
+    return graph.node("Sub", _ONE, graph.node("Erf", x))
+
+
+def _is_finite(graph: Graph, x: Value) -> str:
+    return graph.node("Less", graph.node("Abs", x), _ONE * np.inf)
+
+
+def _clamp(graph: Graph, low: Value, x: Value, high: Value) -> str:
+    return graph.node("Min", graph.node("Max", x, low), high)
 
 
 def _round(graph: Graph, _: Any, x: Tensor, *, rounding_method: Any) -> str:
@@ -69,50 +123,77 @@ def _round(graph: Graph, _: Any, x: Tensor, *, rounding_method: Any) -> str:
     return graph.node("Round", x)
 
 
-def _near_zero(graph: Graph, x: Tensor, plain: str, second: float, third: float) -> str:
-    """A series in place of `plain` where adding 1 would round `x` away."""
-    slope = graph.node("Add", graph.node("Mul", x, _ONE * third), _ONE * second)
-    series = graph.node("Mul", x, graph.node("Add", graph.node("Mul", x, slope), _ONE))
-    return graph.node("Where", graph.node("Less", graph.node("Abs", x), _ONE / 100), series, plain)
-
-
 def _integer_pow(graph: Graph, _: Any, x: Tensor, *, y: int) -> str:
-    return graph.node("Mul", x, x) if y == 2 else graph.node("Pow", x, np.array(y, x.dtype))
+    if y == 2:
+        return _square(graph, x)
+    return graph.node("Pow", x, np.array(y, x.dtype))
 
 
-def _reduction(name: str) -> Rule:
+def _select(graph: Graph, out: Any, which: Value, *cases: Value) -> str:
+    wide_cases = [_widened(graph, case) for case in cases]
+    which, chosen, *other_cases = _aligned(graph, out, [which, *wide_cases])
+    for index, case in enumerate(other_cases, start=1):
+        is_wanted = which if which.dtype == bool else graph.node("Equal", which, np.array(index, which.dtype))
+        chosen = Tensor(graph.node("Where", is_wanted, case, chosen), out.shape, case.dtype)
+    return _convert(graph, out, chosen)
+
+
+# Reductions
+
+
+def _reduction(kind: str, *, flags_only: bool = False) -> Rule:
     def rule(graph: Graph, out: Any, x: Tensor, *, axes: tuple[int, ...], **_: Any) -> str:
         if not axes:
             return x.name
-        if name in ("or", "and") and x.dtype != bool:
+        if flags_only and x.dtype != bool:
             raise NotImplementedError
-        wide, shifted = _widened(graph, x), [axis + 1 for axis in axes]
-        return _as_output(graph, out, graph.node(_REDUCTIONS[name], wide, shifted, keepdims=0), wide.dtype)
+        wide = _widened(graph, x)
+        reduced = graph.node(kind, wide, [axis + 1 for axis in axes], keepdims=0)
+        return _as_result(graph, out, reduced, wide.dtype)
 
     return rule
 
 
-def _extreme(kind: str) -> Rule:
+def _index_of_extreme(kind: str) -> Rule:
     def rule(graph: Graph, out: Any, x: Tensor, *, axes: tuple[int], **_: Any) -> str:
         index = graph.node(kind, _widened(graph, x), axis=axes[0] + 1, keepdims=0)
-        return _as_output(graph, out, index, np.dtype(np.int64))
+        return _as_result(graph, out, index, np.dtype(np.int64))
 
     return rule
+
+
+def _cumsum(graph: Graph, _: Any, x: Tensor, *, axis: int, reverse: bool) -> str:
+    return graph.node("CumSum", x, np.array(axis + 1), reverse=int(reverse))
+
+
+# Rearranging
 
 
 def _reshape(graph: Graph, out: Any, x: Value, dimensions: Any = None, **_: Any) -> str:
-    return graph.batched(graph.reshape(graph.transpose(x, dimensions) if dimensions else x, out.shape)).name
+    if dimensions:
+        x = graph.transpose(x, dimensions)
+    return graph.batched(graph.reshape(x, out.shape)).name
+
+
+def _squeeze(graph: Graph, out: Any, x: Value, **_: Any) -> str:
+    return _reshape(graph, out, x)
+
+
+def _transpose(graph: Graph, _: Any, x: Value, *, permutation: Sequence[int]) -> str:
+    return graph.batched(graph.transpose(x, permutation)).name
 
 
 def _broadcast(graph: Graph, out: Any, x: Tensor, *, broadcast_dimensions: tuple[int, ...], **_: Any) -> str:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
-    placed = graph.batched(graph.reshape(x, [sizes.get(axis, 1) for axis in range(len(out.shape))]))
-    return placed.name if placed.shape == out.shape else graph.node("Expand", placed, [1, *out.shape])
+    shape = [sizes.get(axis, 1) for axis in range(len(out.shape))]
+    reshaped = graph.batched(graph.reshape(x, shape))
+    if reshaped.shape == out.shape:
+        return reshaped.name
+    return graph.node("Expand", reshaped, [1, *out.shape])
 
 
-def _slice(graph: Graph, _: Any, x: Tensor, *, start_indices: Any, limit_indices: Any, strides: Any) -> str:
-    axes = list(range(1, len(x.shape) + 1))
-    return graph.node("Slice", x, list(start_indices), list(limit_indices), axes, list(strides or [1] * len(axes)))
+def _tile(graph: Graph, _: Any, x: Tensor, *, reps: Sequence[int]) -> str:
+    return graph.node("Tile", x, [1, *reps])
 
 
 def _pad(graph: Graph, _: Any, x: Tensor, filler: Value, *, padding_config: Any) -> str:
@@ -127,33 +208,20 @@ def _concatenate(graph: Graph, _: Any, *pieces: Value, dimension: int) -> str:
 
 
 def _stack(graph: Graph, out: Any, *pieces: Value, axis: int) -> str:
-    shape = [1 if each == axis else size for each, size in enumerate(out.shape)]
-    return _concatenate(graph, out, *(graph.reshape(piece, shape) for piece in pieces), dimension=axis)
+    shape = list(out.shape)
+    shape[axis] = 1
+    reshaped = [graph.reshape(piece, shape) for piece in pieces]
+    return _concatenate(graph, out, *reshaped, dimension=axis)
 
 
-def _dot(graph: Graph, out: Any, left: Value, right: Value, *, dimension_numbers: Any, **_: Any) -> str:
-    def as_matrices(x: Value, summed: Any, paired: Any, flip: bool) -> Value:
-        free = [axis for axis in range(len(x.shape)) if axis not in (*summed, *paired)]
-        groups = [paired] * bool(paired) + ([summed, free] if flip else [free, summed])
-        ordered = graph.transpose(x, [axis for group in groups for axis in group])
-        return graph.reshape(ordered, [math.prod(x.shape[axis] for axis in group) for group in groups])
-
-    # The operands' types may differ from each other and from the product's.
-    left, right = (_widened(graph, graph.cast(x, out.dtype)) for x in (left, right))
-    product = graph.node("MatMul", *map(as_matrices, (left, right), *dimension_numbers, (False, True)))
-    return _as_output(graph, out, graph.node("Reshape", product, [0, *out.shape]), left.dtype)
+# Indexing
 
 
-def _convolution(graph: Graph, out: Any, x: Tensor, kernel: Value, **params: Any) -> str:
-    if isinstance(kernel, Tensor) or set(params["lhs_dilation"]) != {1} or params["batch_group_count"] > 1:
-        raise NotImplementedError
-    inputs, kernels, outputs = params["dimension_numbers"]
-    images, (low, high) = graph.transpose(x, inputs), zip(*params["padding"], strict=True)
-    shape, merged = tuple(out.shape[axis] for axis in outputs), graph.node("Reshape", images, [-1, *images.shape[1:]])
-    options = {"strides": params["window_strides"], "dilations": params["rhs_dilation"], "pads": [*low, *high]}
-    convolved = graph.node("Conv", merged, kernel.transpose(kernels), group=params["feature_group_count"], **options)
-    result = Tensor(graph.node("Reshape", convolved, [-1, *shape]), shape, out.dtype)
-    return graph.batched(graph.transpose(result, np.argsort(outputs).tolist())).name
+def _slice(graph: Graph, _: Any, x: Tensor, *, start_indices: Any, limit_indices: Any, strides: Any) -> str:
+    axes = list(range(1, len(x.shape) + 1))
+    if not strides:
+        strides = [1] * len(axes)
+    return graph.node("Slice", x, list(start_indices), list(limit_indices), axes, list(strides))
 
 
 def _gather(
@@ -161,68 +229,163 @@ def _gather(
 ) -> str:
     """Reads the flattened operand at the places that indices of 0 would give, plus each index times its stride."""
     numbered = np.arange(math.prod(x.shape), dtype=np.int32).reshape(x.shape)
-    places = np.asarray(jax.lax.gather(numbered, np.zeros(indices.shape, np.int32), dimension_numbers, slice_sizes))
-    axes = dimension_numbers.start_index_map
-    last = np.array([x.shape[axis] - slice_sizes[axis] for axis in axes], np.int32)
-    strides = np.array([math.prod(x.shape[axis + 1 :]) for axis in axes], np.int32)
+    zero_indices = np.zeros(indices.shape, np.int32)
+    base_places = np.asarray(jax.lax.gather(numbered, zero_indices, dimension_numbers, slice_sizes))
+
+    indexed_axes = dimension_numbers.start_index_map
+    last_starts = np.array([x.shape[axis] - slice_sizes[axis] for axis in indexed_axes], np.int32)
+    strides = np.array([math.prod(x.shape[axis + 1 :]) for axis in indexed_axes], np.int32)
     starts = graph.batched(graph.cast(indices, np.int32))
-    clipped = graph.node("Min", graph.node("Max", starts, np.zeros_like(last)), last)
-    shape = [1 if axis in dimension_numbers.offset_dims else size for axis, size in enumerate(out.shape)]
+    clipped = graph.node("Min", graph.node("Max", starts, np.zeros_like(last_starts)), last_starts)
+    # One number for each slice has this shape, which broadcasts over the slice's elements.
+    per_slice = [1 if axis in dimension_numbers.offset_dims else size for axis, size in enumerate(out.shape)]
 
-    def summed(by_axis: str) -> str:
-        return graph.node("Reshape", graph.node("ReduceSum", by_axis, [-1]), [0, *shape])
+    def sum_over_indexed_axes(by_axis: str) -> str:
+        return graph.node("Reshape", graph.node("ReduceSum", by_axis, [-1]), [0, *per_slice])
 
-    shifted = graph.node("Add", summed(graph.node("Mul", clipped, strides)), places)
+    offsets = sum_over_indexed_axes(graph.node("Mul", clipped, strides))
+    places = graph.node("Add", offsets, base_places)
     if isinstance(x, np.ndarray):
-        found = graph.node("Gather", x.ravel(), shifted)
+        gathered = graph.node("Gather", x.ravel(), places)
     else:
-        found = graph.node("GatherElements", graph.flat(x), graph.node("Reshape", shifted, [0, places.size]), axis=1)
-        found = graph.node("Reshape", found, [0, *out.shape])
+        flat = graph.flat(x)
+        flat_places = graph.node("Reshape", places, [0, base_places.size])
+        gathered = graph.node("Reshape", graph.node("GatherElements", flat, flat_places, axis=1), [0, *out.shape])
     if params.get("mode") != jax.lax.GatherScatterMode.FILL_OR_DROP:
-        return found
-    moved = summed(graph.node("Abs", graph.node("Sign", graph.node("Sub", starts, clipped))))
-    outside = graph.cast(Tensor(moved, tuple(shape), starts.dtype), bool)
-    return _select(graph, out, outside, Tensor(found, out.shape, x.dtype), np.array(params["fill_value"], x.dtype))
+        return gathered
+
+    was_clipped = graph.node("Abs", graph.node("Sign", graph.node("Sub", starts, clipped)))
+    is_outside = graph.cast(Tensor(sum_over_indexed_axes(was_clipped), tuple(per_slice), starts.dtype), bool)
+    fill = np.array(params["fill_value"], x.dtype)
+    return _select(graph, out, is_outside, Tensor(gathered, out.shape, x.dtype), fill)
 
 
 def _dynamic_slice(graph: Graph, out: Any, x: Value, *starts: Value, slice_sizes: Any) -> str:
-    axes, kind = tuple(range(len(starts))), starts[0].dtype
-    index = _concatenate(graph, None, *(graph.reshape(start, [1]) for start in starts), dimension=0)
+    """Writes the slice as a gather with one index."""
+    axes = tuple(range(len(starts)))
+    pieces = [graph.reshape(start, [1]) for start in starts]
+    index = Tensor(_concatenate(graph, None, *pieces, dimension=0), (len(axes),), starts[0].dtype)
     numbers = jax.lax.GatherDimensionNumbers(offset_dims=axes, collapsed_slice_dims=(), start_index_map=axes)
-    return _gather(graph, out, x, Tensor(index, (len(axes),), kind), dimension_numbers=numbers, slice_sizes=slice_sizes)
+    return _gather(graph, out, x, index, dimension_numbers=numbers, slice_sizes=slice_sizes)
+
+
+# Products
+
+
+def _dot(graph: Graph, out: Any, left: Value, right: Value, *, dimension_numbers: Any, **_: Any) -> str:
+    """Writes a general product as one of matrices, or of stacks of matrices if it pairs axes."""
+    (left_summed, right_summed), (left_paired, right_paired) = dimension_numbers
+    # The operands' types may differ from each other and from the product's.
+    left = _widened(graph, graph.cast(left, out.dtype))
+    right = _widened(graph, graph.cast(right, out.dtype))
+    left_free = [axis for axis in range(len(left.shape)) if axis not in (*left_summed, *left_paired)]
+    right_free = [axis for axis in range(len(right.shape)) if axis not in (*right_summed, *right_paired)]
+    left_matrices = _as_matrices(graph, left, stack=left_paired, rows=left_free, columns=left_summed)
+    right_matrices = _as_matrices(graph, right, stack=right_paired, rows=right_summed, columns=right_free)
+    product = graph.node("MatMul", left_matrices, right_matrices)
+    return _as_result(graph, out, graph.node("Reshape", product, [0, *out.shape]), left.dtype)
+
+
+def _as_matrices(graph: Graph, x: Value, *, stack: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Value:
+    """Merges each group of axes into one axis. Without axes to stack, the result is a single matrix."""
+    groups = [stack, rows, columns] if stack else [rows, columns]
+    ordered = graph.transpose(x, [axis for group in groups for axis in group])
+    return graph.reshape(ordered, [math.prod(x.shape[axis] for axis in group) for group in groups])
+
+
+def _convolution(graph: Graph, out: Any, x: Tensor, kernel: Value, **params: Any) -> str:
+    if isinstance(kernel, Tensor) or set(params["lhs_dilation"]) != {1} or params["batch_group_count"] > 1:
+        raise NotImplementedError
+    input_order, kernel_order, output_order = params["dimension_numbers"]
+    low_padding, high_padding = zip(*params["padding"], strict=True)
+    images = graph.transpose(x, input_order)
+    # A sample has a batch axis of its own, which is merged with the graph's.
+    merged = graph.node("Reshape", images, [-1, *images.shape[1:]])
+    convolved = graph.node(
+        "Conv",
+        merged,
+        kernel.transpose(kernel_order),
+        group=params["feature_group_count"],
+        strides=params["window_strides"],
+        dilations=params["rhs_dilation"],
+        pads=[*low_padding, *high_padding],
+    )
+    shape = tuple(out.shape[axis] for axis in output_order)
+    result = Tensor(graph.node("Reshape", convolved, [-1, *shape]), shape, out.dtype)
+    return graph.batched(graph.transpose(result, np.argsort(output_order).tolist())).name
 
 
 RULES: dict[str, Rule] = {
-    **{name: _elementwise(lambda g, *xs, kind=kind: g.node(kind, *xs)) for name, kind in _DIRECT.items()},
-    **{f"reduce_{name}": _reduction(name) for name in _REDUCTIONS},
-    "ne": _elementwise(lambda g, x, y: g.node("Not", g.node("Equal", x, y))),
-    "rem": _elementwise(lambda g, x, y: g.node("Mod", x, y, fmod=1)),
-    "square": _elementwise(lambda g, x: g.node("Mul", x, x)),
-    "rsqrt": _elementwise(lambda g, x: g.node("Reciprocal", g.node("Sqrt", x))),
-    "log1p": _elementwise(lambda g, x: _near_zero(g, x, g.node("Log", g.node("Add", x, _ONE)), -1 / 2, 1 / 3)),
-    "expm1": _elementwise(lambda g, x: _near_zero(g, x, g.node("Sub", g.node("Exp", x), _ONE), 1 / 2, 1 / 6)),
-    "erfc": _elementwise(lambda g, x: g.node("Sub", _ONE, g.node("Erf", x))),
-    "is_finite": _elementwise(lambda g, x: g.node("Less", g.node("Abs", x), _ONE * np.inf)),
-    "clamp": _elementwise(lambda g, low, x, high: g.node("Min", g.node("Max", x, low), high)),
-    **{name: _logical(name.title()) for name in ("and", "or", "not", "xor")},
-    "round": _round,
+    # Elementwise operations
+    "abs": _direct("Abs"),
+    "add": _direct("Add"),
+    "add_any": _direct("Add"),
+    "and": _logical("And"),
+    "ceil": _direct("Ceil"),
+    "clamp": _elementwise(_clamp),
+    "convert_element_type": _convert,
+    "copy": _direct("Identity"),
+    "copy_p": _direct("Identity"),
+    "cos": _direct("Cos"),
+    "div": _direct("Div"),
+    "eq": _direct("Equal"),
+    "erf": _direct("Erf"),
+    "erfc": _elementwise(_erfc),
+    "exp": _direct("Exp"),
+    "expm1": _elementwise(_expm1),
+    "floor": _direct("Floor"),
+    "ge": _direct("GreaterOrEqual"),
+    "gt": _direct("Greater"),
     "integer_pow": _integer_pow,
+    "is_finite": _elementwise(_is_finite),
+    "le": _direct("LessOrEqual"),
+    "log": _direct("Log"),
+    "log1p": _elementwise(_log1p),
+    "logistic": _direct("Sigmoid"),
+    "lt": _direct("Less"),
+    "max": _direct("Max"),
+    "min": _direct("Min"),
+    "mul": _direct("Mul"),
+    "ne": _elementwise(_not_equal),
+    "neg": _direct("Neg"),
+    "not": _logical("Not"),
+    "or": _logical("Or"),
+    "pow": _direct("Pow"),
+    "rem": _elementwise(_remainder),
+    "round": _round,
+    "rsqrt": _elementwise(_rsqrt),
     "select_n": _select,
-    "convert_element_type": lambda g, out, x, **_: g.batched(g.cast(x, out.dtype)).name,
-    "argmax": _extreme("ArgMax"),
-    "argmin": _extreme("ArgMin"),
-    "cumsum": lambda g, _, x, axis, reverse: g.node("CumSum", x, np.array(axis + 1), reverse=int(reverse)),
-    "reshape": _reshape,
-    "squeeze": lambda g, out, x, **_: _reshape(g, out, x),
-    "transpose": lambda g, _, x, permutation: g.batched(g.transpose(x, permutation)).name,
+    "sign": _direct("Sign"),
+    "sin": _direct("Sin"),
+    "sqrt": _direct("Sqrt"),
+    "square": _elementwise(_square),
+    "stop_gradient": _direct("Identity"),
+    "sub": _direct("Sub"),
+    "tanh": _direct("Tanh"),
+    "xor": _logical("Xor"),
+    # Reductions
+    "argmax": _index_of_extreme("ArgMax"),
+    "argmin": _index_of_extreme("ArgMin"),
+    "cumsum": _cumsum,
+    "reduce_and": _reduction("ReduceMin", flags_only=True),
+    "reduce_max": _reduction("ReduceMax"),
+    "reduce_min": _reduction("ReduceMin"),
+    "reduce_or": _reduction("ReduceMax", flags_only=True),
+    "reduce_sum": _reduction("ReduceSum"),
+    # Rearranging
     "broadcast_in_dim": _broadcast,
-    "tile": lambda g, _, x, reps: g.node("Tile", x, [1, *reps]),
-    "slice": _slice,
+    "concatenate": _concatenate,
+    "pad": _pad,
+    "reshape": _reshape,
+    "squeeze": _squeeze,
+    "stack": _stack,
+    "tile": _tile,
+    "transpose": _transpose,
+    # Indexing
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,
-    "pad": _pad,
-    "concatenate": _concatenate,
-    "stack": _stack,
-    "dot_general": _dot,
+    "slice": _slice,
+    # Products
     "conv_general_dilated": _convolution,
+    "dot_general": _dot,
 }

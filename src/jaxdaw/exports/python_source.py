@@ -1,17 +1,18 @@
-"""A plain tree as Python that needs only the standard library."""
+"""Writes a plain tree as Python that needs only the standard library."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from jaxdaw.core.spaces import MASK_KEY, Choices
+from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces
 from jaxdaw.errors import printable
-from jaxdaw.exports.legend import action_legend
+from jaxdaw.exports.legend import action_legend, choice_blocks, has_whole_actions
 from jaxdaw.networks.trees.plain import Below, Forest, Leaf, Node, Terms, Test
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 from jaxdaw.policies.validity import OVERFLOW, whole_limits
+
+_COMMENT_DIGITS = 4
 
 _HEAD = '''"""A decision-tree policy exported by jaxdaw. Call act(observation) with a raw observation.
 
@@ -66,6 +67,8 @@ def _read(observation):
 
 '''
 
+_READ = "    x = _read(observation)\n"
+
 _MASK = """    mask = {fallback} if action_mask is None else _flat(action_mask)[0]
     if mask is not None and len(mask) != {size}:
         raise ValueError("the action mask has %d flags, but there are {size} choices" % len(mask))
@@ -103,88 +106,132 @@ _BEST = """def _best(scores, mask, first, count):
 
 
 def as_python(forest: Forest) -> str:
-    spaces, head, read = forest.spaces, _head(forest), "    x = _read(observation)\n"
-    bodies = ["".join(_lines(forest, tree, index, 1)) for index, tree in enumerate(forest.trees)]
-    trees = [f"def _tree_{index}(x):\n{body}\n\n" for index, body in enumerate(bodies)]
-    calls = [f"_tree_{index}(x)" for index in range(len(trees))]
-    if forest.holds_actions:
-        joined = f"    return {_nested(calls, spaces.action.shape)}\n" if forest.per_action else bodies[0]
-        helpers = "".join(trees) if forest.per_action else ""
-        return head + helpers + "def act(observation):\n" + read + joined
+    """Writes a module with the function `act(observation)`. Where trees vote on choices, it also takes a mask."""
+    head = _head(forest)
+    if forest.holds_actions and not forest.per_action:
+        return f"{head}def act(observation):\n{_READ}{_branches(forest, 0)}"
 
-    body = read + f"    leaves = [{', '.join(calls)}]\n" + _VOTE
-    space = spaces.action
+    indices = range(len(forest.trees))
+    trees = "".join(f"def _tree_{index}(x):\n{_branches(forest, index)}\n\n" for index in indices)
+    calls = [f"_tree_{index}(x)" for index in indices]
+    space = forest.spaces.action
+    if forest.per_action:
+        return f"{head}{trees}def act(observation):\n{_READ}    return {_nested(calls, space.shape)}\n"
+    vote = f"{_READ}    leaves = [{', '.join(calls)}]\n{_VOTE}"
     if isinstance(space, Choices):
-        fallback = f"_flat(observation[{MASK_KEY!r}])[0]" if spaces.masked and spaces.mask_in_observation else None
-        body += _MASK.format(fallback=fallback, size=spaces.mask_size)
-        firsts = np.cumsum([0, *space.sizes]).tolist()
-        triples = zip(space.starts, firsts, space.sizes, strict=False)
-        values = [f"{start} + _best(scores, mask, {first}, {size})" for start, first, size in triples]
-        trees.append(_BEST)
-    else:
-        rounded = "" if np.issubdtype(space.dtype, np.floating) else "round"
-        values = [
-            f"{rounded}(min(max({centre!r} + {half!r} * scores[{index}], {low!r}), {high!r}))"
-            for index, (centre, half, low, high) in enumerate(space.scaling().T.tolist())
-        ]
-    signature = "observation, action_mask=None" if isinstance(space, Choices) else "observation"
-    ending = f"def act({signature}):\n{body}    return {_nested(values, space.shape)}\n"
-    return head + "".join(trees) + ending
+        return f"{head}{trees}{_BEST}def act(observation, action_mask=None):\n{vote}{_choose(forest.spaces, space)}"
+    return f"{head}{trees}def act(observation):\n{vote}{_scale(space)}"
 
 
 def _head(forest: Forest) -> str:
-    spaces, parts = forest.spaces, []
+    """Writes the legend, the code that reads an observation, and the helpers that the trees call."""
+    spaces = forest.spaces
+    parts = ""
     for space, path in zip(spaces.observation, spaces.paths, strict=True):
-        limits, sides = whole_limits(space), [side for side in space.shape if side > 1]
-        pairs = [] if limits is None else limits.T.tolist()
-        parts.append(f"    {(list(path), math.prod(space.shape), sides, pairs)!a},\n")
+        sides = [side for side in space.shape if side > 1]
+        limits = whole_limits(space)
+        entry_limits = [] if limits is None else limits.T.tolist()
+        parts += f"    {(list(path), math.prod(space.shape), sides, entry_limits)!a},\n"
     names = [f"x[{index}] is {printable(column.name)}" for index, column in enumerate(forest.columns)]
-    legend = "".join(f"# {line}\n" for line in (*names, *action_legend(spaces)))
-    helpers = _SUM * forest.has_sums + _CLIP * forest.has_linear_leaves
-    return _HEAD.format(legend=legend, parts="".join(parts), overflow=OVERFLOW) + helpers
+    legend = "".join(f"# {line}\n" for line in names + action_legend(spaces))
+    head = _HEAD.format(legend=legend, parts=parts, overflow=OVERFLOW)
+    if forest.has_sums:
+        head += _SUM
+    if forest.has_linear_leaves:
+        head += _CLIP
+    return head
 
 
-def _lines(forest: Forest, node: Node, tree: int, depth: int) -> Iterator[str]:
-    indent = "    " * depth
-    if isinstance(node, Leaf):
-        shape = forest.spaces.action.shape if forest.holds_actions else (len(node.values),)
-        value = _nested(_values(forest, node), () if forest.per_action else shape)
-        yield f"{indent}return {value}  # {describe_leaf(forest, node, tree, 4)}\n"
-        return
-    yield f"{indent}if {_question(node.test)}:  # {describe_split(forest, node, 4)}\n"
-    yield from _lines(forest, node.yes, tree, depth + 1)
-    yield from _lines(forest, node.no, tree, depth)
+def _choose(spaces: Spaces, space: Choices) -> str:
+    """Writes the statements that return the allowed choices with the highest scores."""
+    fallback = "None"
+    if spaces.masked and spaces.mask_in_observation:
+        fallback = f"_flat(observation[{MASK_KEY!r}])[0]"
+    values = [f"{start} + _best(scores, mask, {first}, {size})" for start, first, size in choice_blocks(space)]
+    return _MASK.format(fallback=fallback, size=spaces.mask_size) + f"    return {_nested(values, space.shape)}\n"
 
 
-def _question(test: Test) -> str:
-    def exactly(limit: float) -> str:
-        # A flag's value is its Box's bound, which may be a float64.
-        return repr(limit if isinstance(limit, int) else float(np.float32(limit)))
-
-    subject = f"x[{test.terms[0][0]}]"
-    if isinstance(test, Below):
-        return f"{_sum(subject, test.terms[1:])} < {exactly(test.limit)}"
-    low, high = exactly(test.low), exactly(test.high)
-    return f"{subject} == {low}" if low == high else f"{low} <= {subject} <= {high}"
-
-
-def _values(forest: Forest, leaf: Leaf) -> list[str]:
-    space = forest.spaces.action
-    if not leaf.slopes or isinstance(space, Choices):
-        return list(map(repr, leaf.values))
-    rounded = "{}" if np.issubdtype(space.dtype, np.floating) else "round({})"
-    return [
-        rounded.format(f"_clip({_sum(number(value) if terms else repr(value), terms)}, {low!r}, {high!r})")
-        for value, terms, low, high in zip(leaf.values, leaf.slopes, *space.scaling()[2:].tolist(), strict=True)
+def _scale(space: Box) -> str:
+    """Writes the statement that returns the scores in the action's own units."""
+    rounding = "round" if has_whole_actions(space) else ""
+    values = [
+        f"{rounding}(min(max({centre!r} + {half_range!r} * scores[{index}], {low!r}), {high!r}))"
+        for index, (centre, half_range, low, high) in enumerate(space.scaling().T.tolist())
     ]
+    return f"    return {_nested(values, space.shape)}\n"
+
+
+def _branches(forest: Forest, tree_index: int) -> str:
+    """Writes one tree as the body of a function."""
+    lines = _node_lines(forest, forest.trees[tree_index], tree_index)
+    return "".join(f"    {line}\n" for line in lines)
+
+
+def _node_lines(forest: Forest, node: Node, tree_index: int) -> list[str]:
+    if isinstance(node, Leaf):
+        comment = describe_leaf(forest, node, tree_index, _COMMENT_DIGITS)
+        return [f"return {_leaf_expression(forest, node)}  # {comment}"]
+    lines = [f"if {_condition(node.test)}:  # {describe_split(forest, node, _COMMENT_DIGITS)}"]
+    lines += [f"    {line}" for line in _node_lines(forest, node.yes, tree_index)]
+    # Every path above has returned, so no `else` is needed.
+    return lines + _node_lines(forest, node.no, tree_index)
+
+
+def _condition(test: Test) -> str:
+    first_column, _ = test.terms[0]
+    subject = f"x[{first_column}]"
+    if isinstance(test, Below):
+        return f"{_sum(subject, test.terms[1:])} < {_exactly(test.limit)}"
+    low = _exactly(test.low)
+    high = _exactly(test.high)
+    if low == high:
+        return f"{subject} == {low}"
+    return f"{low} <= {subject} <= {high}"
+
+
+def _exactly(limit: float) -> str:
+    if isinstance(limit, int):
+        return repr(limit)
+    # A flag's value is its Box's bound, which may be a float64.
+    return repr(float(np.float32(limit)))
+
+
+def _leaf_expression(forest: Forest, leaf: Leaf) -> str:
+    space = forest.spaces.action
+    if leaf.slopes and isinstance(space, Box):
+        values = _linear_values(leaf, space)
+    else:
+        values = [repr(value) for value in leaf.values]
+    if forest.per_action:
+        return _nested(values, ())
+    if forest.holds_actions:
+        return _nested(values, space.shape)
+    return _nested(values, (len(values),))
+
+
+def _linear_values(leaf: Leaf, space: Box) -> list[str]:
+    lows, highs = space.scaling()[2:].tolist()
+    values = []
+    for intercept, terms, low, high in zip(leaf.values, leaf.slopes, lows, highs, strict=True):
+        total = _sum(number(intercept), terms) if terms else repr(intercept)
+        value = f"_clip({total}, {low!r}, {high!r})"
+        values.append(f"round({value})" if has_whole_actions(space) else value)
+    return values
 
 
 def _sum(start: str, terms: Terms) -> str:
-    return f"_sum({start}, {', '.join(f'({number(w)}, x[{column}])' for column, w in terms)})" if terms else start
+    if not terms:
+        return start
+    pairs = ", ".join(f"({number(weight)}, x[{column}])" for column, weight in terms)
+    return f"_sum({start}, {pairs})"
 
 
 def _nested(expressions: list[str], shape: tuple[int, ...]) -> str:
+    """Writes flat expressions as nested lists of that shape."""
+
     def join(items: Any) -> str:
-        return items if isinstance(items, str) else f"[{', '.join(map(join, items))}]"
+        if isinstance(items, str):
+            return items
+        return f"[{', '.join(map(join, items))}]"
 
     return join(np.array(expressions).reshape(shape).tolist())

@@ -1,6 +1,5 @@
 """Runs an export as its user would: C through a compiler, Python without any package, and ONNX in onnxruntime."""
 
-import importlib
 import json
 import math
 import os
@@ -49,101 +48,151 @@ for line in sys.stdin:
 """
 
 
+_COMPILERS = ("cc", "gcc", "clang")
+
+
 class Answer(NamedTuple):
+    """What an export gave for one observation."""
+
     action: Float[np.ndarray, " size"] | None
-    """Flat, in the environment's units. Unset if the observation was refused."""
+    """The flattened action, in the environment's units, or `None` if the observation was refused."""
     scores: Float[np.ndarray, " outputs"] | None = None
 
 
 def require_runnable(format: str) -> None:
+    """Raises `InputError` unless this machine can run an export of that format."""
     if format in ("text", "svg"):
         raise InputError(f"The format {format} is for reading, so it cannot be verified. Use c, python or onnx.")
     if format == "onnx":
-        _runtime()
+        _onnxruntime()
     if format == "c":
         _compiler()
 
 
 def run_c(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:
-    discrete, flags = isinstance(spaces.action, Choices), 0 if cases[0].mask is None else spaces.mask_size
-    kind, parameters, arguments = "int" if discrete else "float", "const float *", "x"
-    if spaces.masked:
-        parameters, arguments = f"{parameters}, const unsigned char *", f"x, {'mask' if flags else 'NULL'}"
-    prototype, call = f"void act({parameters}, {kind} *)", f"act({arguments}, action)"
-    if discrete and not spaces.action.shape:
-        prototype, call = f"int act({parameters})", f"action[0] = act({arguments})"
-    sizes = {"size": spaces.size, "flags": flags, "count": math.prod(spaces.action.shape)}
-    given = b"".join(np.float32(c.x).tobytes() + (b"" if c.mask is None else c.mask.tobytes()) for c in cases)
+    """Compiles the source with a `main` that reads each case as bytes, and prints its action."""
+    given = []
+    for case in cases:
+        given.append(np.float32(case.x).tobytes())
+        if case.mask is not None:
+            given.append(case.mask.tobytes())
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "policy.c").write_text(source, encoding="utf-8")
-        Path(folder, "main.c").write_text(_C_MAIN.format(prototype=prototype, call=call, kind=kind, **sizes))
+        Path(folder, "main.c").write_text(_c_main(spaces, has_masks=cases[0].mask is not None))
         command = [*_compiler(), "-std=c99", "-O2", "policy.c", "main.c", "-o", "policy", "-lm"]
-        _run(command, folder, b"", "Compiling the exported C")
-        lines = _run([str(Path(folder, "policy"))], folder, given, "The exported C")
+        _run(command, folder, stdin=b"", what="Compiling the exported C")
+        lines = _run([str(Path(folder, "policy"))], folder, stdin=b"".join(given), what="The exported C")
     return [Answer(_action([float(word) for word in line.split()])) for line in lines]
 
 
 def run_python(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:
-    def arguments(case: Case) -> str:
-        given = [spaces.nest(case.parts(spaces)), *([] if case.mask is None else [case.mask])]  # pyright: ignore
-        return json.dumps(given, default=np.ndarray.tolist) + "\n"
-
+    """Runs the source in an interpreter with no packages, which reads each case as JSON and prints its action."""
+    given = []
+    for case in cases:
+        arguments = [spaces.nest(case.parts(spaces))]  # pyright: ignore
+        if case.mask is not None:
+            arguments.append(case.mask)
+        given.append(json.dumps(arguments, default=np.ndarray.tolist) + "\n")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "policy.py").write_text(source, encoding="utf-8")
         command = [sys.executable, "-I", "-S", "-c", _PYTHON_MAIN]
-        lines = _run(command, folder, "".join(map(arguments, cases)).encode(), "The exported Python")
-    return [Answer(None if line == "null" else np.ravel(json.loads(line)).astype(float)) for line in lines]
+        lines = _run(command, folder, stdin="".join(given).encode(), what="The exported Python")
+    actions = map(json.loads, lines)
+    return [Answer(None if action is None else np.ravel(action).astype(float)) for action in actions]
 
 
 def run_onnx(model: bytes, spaces: Spaces, cases: list[Case]) -> list[Answer]:
-    """A model with a memory is given its own last state, so that errors add up as they would in use."""
-    runtime, answers = _runtime(), []
+    """Runs the model on each case. One with a memory gets its own last state, so that errors add up as in use."""
+    runtime = _onnxruntime()
+    answers = []
     try:
         session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
-        inputs, names = session.get_inputs(), [output.name for output in session.get_outputs()]
-        blank = state = next((np.zeros(each.shape[1], np.float32) for each in inputs if each.name == "state"), None)
-        kinds = [np.int64 if isinstance(space, Choices) else np.float32 for space in spaces.observation]
+        input_shapes = {tensor.name: tensor.shape for tensor in session.get_inputs()}
+        output_names = [tensor.name for tensor in session.get_outputs()]
+        blank_state = np.zeros(input_shapes["state"][1], np.float32) if "state" in input_shapes else None
+        state = blank_state
         for case in cases:
-            others = {"state": blank if case.first else state, "reward": np.float32(case.reward), MASK_KEY: case.mask}
-            given: list[Any] = [part.astype(kind) for part, kind in zip(case.parts(spaces), kinds, strict=True)]
-            given += [others[each.name] for each in inputs[len(given) :]]
-            results = session.run(None, {each.name: np.asarray(x)[None] for each, x in zip(inputs, given, strict=True)})
-            found = {name: result[0] for name, result in zip(names, results, strict=True)}
-            state = found.get("next_state")
-            answers.append(Answer(_action(found["action"]), found.get("scores")))
+            if case.first:
+                state = blank_state
+            results = session.run(None, _onnx_inputs(list(input_shapes), spaces, case, state))
+            outputs = {name: batch[0] for name, batch in zip(output_names, results, strict=True)}
+            state = outputs.get("next_state")
+            answers.append(Answer(_action(outputs["action"]), outputs.get("scores")))
     except Exception as error:  # onnxruntime's errors share no class of their own.
         raise RunError(f"onnxruntime cannot run the exported model: {error}") from error
     return answers
 
 
+def _c_main(spaces: Spaces, *, has_masks: bool) -> str:
+    parameters = "const float *"
+    arguments = "x"
+    if spaces.masked:
+        parameters += ", const unsigned char *"
+        arguments += ", mask" if has_masks else ", NULL"
+    is_discrete = isinstance(spaces.action, Choices)
+    kind = "int" if is_discrete else "float"
+    if is_discrete and not spaces.action.shape:
+        prototype = f"int act({parameters})"
+        call = f"action[0] = act({arguments})"
+    else:
+        prototype = f"void act({parameters}, {kind} *)"
+        call = f"act({arguments}, action)"
+    return _C_MAIN.format(
+        prototype=prototype,
+        call=call,
+        kind=kind,
+        size=spaces.size,
+        flags=spaces.mask_size if has_masks else 0,
+        count=math.prod(spaces.action.shape),
+    )
+
+
+def _onnx_inputs(
+    names: list[str], spaces: Spaces, case: Case, state: Float[np.ndarray, " state"] | None
+) -> dict[str, np.ndarray]:
+    """Returns a case as a batch of one. A model's first inputs are the parts of the observation, in order."""
+    inputs: dict[str, Any] = {"state": state, "reward": np.float32(case.reward), MASK_KEY: case.mask}
+    for name, space, part in zip(names, spaces.observation, case.parts(spaces), strict=False):
+        inputs[name] = part.astype(np.int64 if isinstance(space, Choices) else np.float32)
+    return {name: np.asarray(inputs[name])[None] for name in names}
+
+
 def _action(numbers: Any) -> Float[np.ndarray, " size"] | None:
     action = np.ravel(numbers).astype(float)
-    return None if (np.isnan(action) | (action == NO_ACTION)).all() else action
+    is_refusal = (np.isnan(action) | (action == NO_ACTION)).all()
+    return None if is_refusal else action
 
 
-def _runtime() -> ModuleType:
-    """No extra names it, since its builds for CPUs and GPUs exclude one another."""
+def _onnxruntime() -> ModuleType:
+    # No extra names it, since its builds for CPUs and GPUs exclude one another.
     try:
-        return importlib.import_module("onnxruntime")
+        import onnxruntime
     except ImportError as error:
         raise InputError("Verifying an ONNX export needs a runtime: pip install onnxruntime") from error
+    return onnxruntime
 
 
 def _compiler() -> list[str]:
-    named = shlex.split(os.environ.get("CC", ""))
-    for program, *options in [named] if named else (["cc"], ["gcc"], ["clang"]):
-        if found := shutil.which(program):
-            return [str(Path(found).absolute()), *options]
-    missing = f"CC is {named[0]!r}, which was not found" if named else "none of cc, gcc and clang was found"
-    raise InputError(f"Verifying C needs a compiler, but {missing}. Install one, or name it in CC.")
+    """Returns the command of the compiler that `CC` names, or else of the first usual one that is installed."""
+    if named := shlex.split(os.environ.get("CC", "")):
+        candidates = [named]
+        problem = f"CC is {named[0]!r}, which was not found"
+    else:
+        candidates = [[program] for program in _COMPILERS]
+        problem = "none of cc, gcc and clang was found"
+    for program, *options in candidates:
+        if path := shutil.which(program):
+            return [str(Path(path).absolute()), *options]
+    raise InputError(f"Verifying C needs a compiler, but {problem}. Install one, or name it in CC.")
 
 
-def _run(command: list[str], folder: str, given: bytes, what: str) -> list[str]:
+def _run(command: list[str], folder: str, *, stdin: bytes, what: str) -> list[str]:
+    """Runs a command and returns the lines that it printed. `what` names it in an error."""
     try:
-        done = subprocess.run(command, cwd=folder, input=given, capture_output=True, check=False)
+        process = subprocess.run(command, cwd=folder, input=stdin, capture_output=True, check=False)
     except OSError as error:
         raise RunError(f"{what} could not be started: {error.strerror}.") from error
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[-1000:]
-        raise RunError(f"{what} failed with status {done.returncode}. {said}".strip())
-    return done.stdout.decode().splitlines()
+    if process.returncode != 0:
+        stderr = process.stderr.decode(errors="replace").strip()[-1000:]
+        raise RunError(f"{what} failed with status {process.returncode}. {stderr}".strip())
+    return process.stdout.decode().splitlines()
