@@ -19,15 +19,17 @@ with socket.socket() as handle:
 from ray.cluster_utils import Cluster  # noqa: E402
 
 said = {}
-with socket.create_server(("127.0.0.1", 0)) as silent:
-    address = f"127.0.0.1:{silent.getsockname()[1]}"
-    ignored = start("sweep", "project/study.yaml", "--ray", address)
-    small = {"num_cpus": 1, "object_store_memory": 100_000_000}
-    cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
-    said["silent"] = ignored.communicate()[1], ignored.returncode
-with start("sweep", "project/study.yaml", "--ray", address) as refused:
+with socket.create_server(("127.0.0.1", 0)) as closed:
+    closed_address = f"127.0.0.1:{closed.getsockname()[1]}"
+with start("sweep", "project/study.yaml", "--ray", closed_address) as refused:
     said["closed"] = refused.communicate()[1], refused.returncode
 
+# This command waits for a server that never answers, while the rest goes on.
+silent = socket.create_server(("127.0.0.1", 0))
+ignored = start("sweep", "project/study.yaml", "--ray", f"127.0.0.1:{silent.getsockname()[1]}")
+
+small = {"num_cpus": 1, "object_store_memory": 100_000_000}
+cluster = Cluster(initialize_head=True, head_node_args=small | {"include_dashboard": False})
 try:
     # The nodes start outside the project's folder, so they find its module only if it is sent.
     Path("gate").touch()
@@ -51,7 +53,9 @@ try:
         Path("gate").unlink()
         said["sweep"] = driver.communicate()[1], driver.returncode
         said["train"] = trainer.communicate()[1], trainer.returncode
+    said["silent"] = ignored.communicate()[1], ignored.returncode
 finally:
+    silent.close()
     cluster.shutdown()
     for child in psutil.Process().children(recursive=True):
         child.kill()

@@ -13,7 +13,7 @@ from helpers import ROOT, SMALL_DQN, arrays, same
 
 import jaxdaw
 from jaxdaw.envs.host.modules import pack_module
-from jaxdaw.studies.sweeps.cluster import _Outpost
+from jaxdaw.studies.sweeps.node_actor import NodeActor
 from jaxdaw.studies.sweeps.shipping import unpack
 
 # Ray contacts outside addresses as it starts, so it gets a network namespace that has only loopback.
@@ -29,7 +29,9 @@ def run_isolated(*arguments):
     with tempfile.TemporaryDirectory() as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        environment = os.environ | quiet | {"HOME": home, "RAY_TMPDIR": home}
+        # Ray would take many seconds to notice that a node has gone.
+        prompt = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "200"}
+        environment = os.environ | quiet | prompt | {"HOME": home, "RAY_TMPDIR": home}
         subprocess.run([*ISOLATED, sys.executable, *arguments], env=environment, check=True, timeout=400)
 
 
@@ -43,8 +45,6 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
     values |= {"log_steps": 100, "eval_steps": 200, "outputs_at_evaluations": True}
     monkeypatch.setenv("GATE", str(Path("gate").resolve()))
     Path("project/study.yaml").write_text(yaml.safe_dump(values | {"grid": {"agent.gamma": [0.5, 0.6, 0.7]}}))
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", os.environ["XDG_CACHE_HOME"] + "/jaxdaw")
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     with monkeypatch.context() as inside:
         inside.chdir("project")
         local = jaxdaw.sweep("study.yaml", out="../local", cpus=1)
@@ -72,9 +72,9 @@ def test_a_callers_own_connection_is_used_and_left_open():
 @pytest.mark.parametrize(("gpus", "platforms"), [(0, "cpu"), (0.5, "")])
 def test_a_point_that_asks_for_no_gpu_takes_none(monkeypatch, gpus, platforms):
     monkeypatch.setenv("JAX_PLATFORMS", "")
-    outpost = _Outpost(1, gpus)
-    outpost.close()
-    assert outpost.workers.environment["JAX_PLATFORMS"] == platforms
+    actor = NodeActor(1, gpus)
+    actor.close()
+    assert actor.workers.environment["JAX_PLATFORMS"] == platforms
 
 
 @pytest.mark.parametrize("gpus", [1.5, 1e-5])

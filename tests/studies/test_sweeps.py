@@ -13,8 +13,6 @@ from jaxdaw.settings.sweeps import read_sweep
 from jaxdaw.studies.sweeps.grid import Grid
 from jaxdaw.studies.sweeps.search import Search
 
-pytestmark = pytest.mark.usefixtures("shared_programs")
-
 RATE = "agent.optimiser.learning_rate"
 TINY = {"base": "dqn", "env": "CartPole-v1", "steps": 400, "log_steps": 100, "eval_steps": 100, "agent": SMALL_DQN}
 

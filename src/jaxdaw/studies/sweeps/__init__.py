@@ -1,1 +1,1 @@
-"""Many runs from one file: grids and searches, on this machine or a Ray cluster."""
+"""Trains many runs from one file: grids and searches, on this machine or a Ray cluster."""

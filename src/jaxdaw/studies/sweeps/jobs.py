@@ -1,4 +1,4 @@
-"""What passes between a sweep's driver and whatever does its work. The driver itself never starts JAX."""
+"""Defines what passes between a sweep's driver and whatever does its work. The driver itself never starts JAX."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 
 class Job(NamedTuple):
+    """A request to train one config, or to check several."""
+
     name: str
     configs: list[dict[str, Any]]
     folder: Path | None = None
@@ -17,14 +19,18 @@ class Job(NamedTuple):
 
 
 class Advanced(NamedTuple):
+    """The event that a job has trained this share of its steps."""
+
     name: str
     share: float
 
 
 class Ended(NamedTuple):
+    """The event that a job is over, whether or not it succeeded."""
+
     name: str
     errors: dict[int, str]
-    """By the index of the config."""
+    """The message for each config that failed, by its index."""
     lost: bool = False
     """Whether the process or the machine died, so that another try may do better."""
     inert: Mapping[int, dict[str, str]] = {}
@@ -35,14 +41,16 @@ Event = Advanced | Ended
 
 
 class Runner(Protocol):
+    """Whatever does a sweep's jobs: local processes, or a Ray cluster."""
+
     def has_room(self) -> bool:
-        """Whether a job would start now. It is asked only when there may be one, and may then begin to make room."""
+        """Says whether a job would start now. It is asked only when there may be one, so it may begin to make room."""
         ...
 
     def start(self, job: Job) -> None: ...
 
     def poll(self, seconds: float) -> list[Event]:
-        """Waits for at most that long. A job's folder is up to date by the time that it has `Ended`."""
+        """Waits at most that long for events. A job's folder is up to date by the time that it has `Ended`."""
         ...
 
     def close(self) -> None: ...

@@ -1,74 +1,110 @@
-"""One point of a sweep, and what its run folder says of it."""
+"""Defines a point of a sweep, which is one run, and the schedules that choose points."""
 
 import re
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import ERROR
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sweeps import Values, shown
 
+_MOST_NAME_CHARACTERS = 80
+
 
 @dataclass(frozen=True)
 class Point:
+    """One run of a sweep."""
+
     folder: Path
     values: Values
     until: float = 1.0
-    """The share of its steps to train next."""
+    """The share of its steps after which training next pauses."""
     changes: tuple[tuple[str, Any], ...] = ()
     """Settings that the sweep itself decides, such as the winner's seeds."""
 
     @property
     def is_over(self) -> bool:
+        """Whether the run has finished, or all its seeds have diverged."""
         summary = Folder(self.folder).read_summary()
-        return bool(summary) and (summary["finished"] or summary["failed_seeds"] == summary["seeds"])
+        if not summary:
+            return False
+        return summary["finished"] or summary["failed_seeds"] == summary["seeds"]
 
     def row(self, stopped: str = "unfinished") -> dict[str, Any]:
-        """Scores and the agent's other numbers are means over the seeds. `stopped` is the word for an early end."""
-        summary, error = Folder(self.folder).read_summary(), self.folder / ERROR
-        status = "diverged" if summary.get("failed_seeds") else "finished" if summary.get("finished") else stopped
-        if status not in ("finished", "diverged") and error.exists():
-            status = f"failed: {error.read_text(encoding='utf-8').strip()}"
-        means = {}
-        for name in ("eval_return", *summary.get("outputs", ())):
-            known = [value for value in summary.get(name, ()) if value is not None]
-            means["score" if name == "eval_return" else name] = statistics.fmean(known) if known else None
-        seconds = summary.get("seconds", {}).get("total")
-        return {"point": self.folder.name, **self.values, **means, "seconds": seconds, "status": status}
+        """Returns the point's row of the sweep's table. `stopped` is the status of a run that ended early.
+
+        The score and the agent's other numbers are means over the seeds.
+        """
+        summary = Folder(self.folder).read_summary()
+        row = {"point": self.folder.name, **self.values}
+        row["score"] = _mean_over_seeds(summary, "eval_return")
+        for name in summary.get("outputs", ()):
+            row[name] = _mean_over_seeds(summary, name)
+        row["seconds"] = summary.get("seconds", {}).get("total")
+        row["status"] = self._status(summary, stopped)
+        return row
+
+    def _status(self, summary: dict[str, Any], stopped: str) -> str:
+        if summary.get("failed_seeds"):
+            return "diverged"
+        if summary.get("finished"):
+            return "finished"
+        error_file = self.folder / ERROR
+        if error_file.exists():
+            return f"failed: {error_file.read_text(encoding='utf-8').strip()}"
+        return stopped
+
+
+class Example(NamedTuple):
+    """Settings that are checked before any training."""
+
+    values: Values
+    config: Config
 
 
 class Schedule(Protocol):
-    """Which points to train: a grid, or a search."""
+    """A grid or a search, which says which points to train."""
 
     total: int
 
-    def examples(self) -> list[list[tuple[Values, Config]]]:
-        """What to check before any training, in groups of which each needs one member that works."""
+    def examples(self) -> list[list[Example]]:
+        """Returns what to check before any training, in groups of which each needs one member that works."""
         ...
 
     def begin(self) -> int:
-        """Looks at the folder, and returns how many points are already done."""
+        """Looks at the sweep's folder, and returns how many points are already done."""
         ...
 
     def next(self) -> Point | None:
-        """`None` if there is nothing to start until another point ends."""
+        """Returns the point to train next, or `None` if there is nothing to start until another point ends."""
         ...
 
     def ended(self, point: Point, *, failed: bool) -> bool:
-        """Whether the point is now done with."""
+        """Takes note that a point has stopped training, and says whether it is done. If not, `next` gives it again."""
         ...
 
     def rows(self) -> list[dict[str, Any]]: ...
 
 
-def name_of(number: int, total: int, values: Values) -> str:
-    """The number makes it unique, and the values readable."""
-    parts = [f"{key.split(',')[0].rpartition('.')[2]}-{shown(value)}" for key, value in values.items()]
-    return re.sub(r"[^a-z0-9._]+", "-", "-".join([f"{number:0{len(str(total - 1))}}", *parts]).lower())[:80].strip("-.")
+def folder_name(number: int, total: int, values: Values) -> str:
+    """Names a grid point's folder. The number makes the name unique, and the values make it readable."""
+    digits = len(str(total - 1))
+    parts = [f"{number:0{digits}}"]
+    for key, value in values.items():
+        first_setting = key.partition(",")[0]
+        last_word = first_setting.rpartition(".")[2]
+        parts.append(f"{last_word}-{shown(value)}")
+    name = re.sub(r"[^a-z0-9._]+", "-", "-".join(parts).lower())
+    return name[:_MOST_NAME_CHARACTERS].strip("-.")
 
 
 def describe(values: Values) -> str:
     return ", ".join(f"{key} = {shown(value)}" for key, value in values.items())
+
+
+def _mean_over_seeds(summary: dict[str, Any], name: str) -> float | None:
+    known = [value for value in summary.get(name, ()) if value is not None]
+    return statistics.fmean(known) if known else None

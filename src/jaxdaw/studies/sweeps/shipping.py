@@ -1,4 +1,4 @@
-"""Run folders as bytes, for machines that share no disk."""
+"""Packs run folders as bytes and unpacks them, for machines that share no disk."""
 
 import shutil
 from pathlib import Path
@@ -10,33 +10,47 @@ from jaxdaw.runs.storage.folder import newest_first, remove_old
 from jaxdaw.runs.storage.names import CHECKPOINTS, SUMMARY
 
 
-def pack_run(run: Path, checkpoints: int) -> Files:
-    """With that many of the newest checkpoints. The run may be training, so the order of reading matters.
+def pack_run(run: Path, *, checkpoints: int) -> Files:
+    """Reads a run's files, with that many of its newest checkpoints.
 
-    Logs that are ahead of a checkpoint are cut back on resuming. A summary must never be ahead of it.
+    The run may be training, so the order of reading matters. Logs that are ahead of a checkpoint are cut back on
+    resuming, but a summary must never be ahead of it.
     """
-    files = read_files(run, [run / SUMMARY])
+    summary = read_files(run, [run / SUMMARY])
+    checkpoint_files = {}
     for checkpoint in newest_first(run / CHECKPOINTS)[:checkpoints]:
-        files |= {path.relative_to(run).as_posix(): path.read_bytes() for path in list(checkpoint.iterdir())}
-    return read_files(run, [path for path in run.rglob("*") if path.relative_to(run).parts[0] != CHECKPOINTS]) | files
+        for path in list(checkpoint.iterdir()):
+            checkpoint_files[path.relative_to(run).as_posix()] = path.read_bytes()
+    other_paths = [path for path in run.rglob("*") if path.relative_to(run).parts[0] != CHECKPOINTS]
+    return read_files(run, other_paths) | summary | checkpoint_files
 
 
 def unpack(files: Files, folder: Path) -> None:
-    """A kill at any moment leaves a run that can be resumed: logs land first, then checkpoints, then the summary."""
+    """Writes the logs, then the checkpoints, then the summary, so that a kill leaves a run that can be resumed."""
     if any(not (folder / name).resolve().is_relative_to(folder.resolve()) for name in files):
         raise RunError(f"A file for {folder} would land outside it.")
-    partial, saved = folder / CHECKPOINTS / ".partial", sorted(n for n in files if n.startswith(f"{CHECKPOINTS}/"))
-    for name in sorted(files.keys() - {*saved, SUMMARY}):
-        _write(folder / name, files[name])
-    for step in sorted({Path(name).parts[1] for name in saved}, key=int):
-        shutil.rmtree(partial, ignore_errors=True)
-        for name in [name for name in saved if Path(name).parts[1] == step]:
-            _write(partial / Path(name).name, files[name])
-        shutil.rmtree(partial.with_name(step), ignore_errors=True)
-        partial.rename(partial.with_name(step))
+    by_step: dict[str, Files] = {}
+    for name in sorted(files):
+        if name.startswith(f"{CHECKPOINTS}/"):
+            step = Path(name).parts[1]
+            by_step.setdefault(step, {})[Path(name).name] = files[name]
+        elif name != SUMMARY:
+            _write(folder / name, files[name])
+    for step in sorted(by_step, key=int):
+        _write_checkpoint(folder / CHECKPOINTS / step, by_step[step])
     remove_old(folder / CHECKPOINTS)
     if SUMMARY in files:
         _write(folder / SUMMARY, files[SUMMARY])
+
+
+def _write_checkpoint(checkpoint: Path, files: Files) -> None:
+    """Fills another folder and renames it, so that a checkpoint is whole or absent."""
+    partial = checkpoint.with_name(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    for name, content in files.items():
+        _write(partial / name, content)
+    shutil.rmtree(checkpoint, ignore_errors=True)
+    partial.rename(checkpoint)
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -1,4 +1,4 @@
-"""A worker's life: it does one job after another in one process, so that they share compiled programs."""
+"""The main loop of a worker, which does one job after another in one process so that they share compiled programs."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import jax
 
@@ -27,8 +28,9 @@ _MOST_PROGRAMS = 16
 
 
 def serve() -> None:
+    """Does the jobs that arrive on the connection whose file descriptor is the first argument, until it closes."""
     threading.Thread(target=_end_with_driver, daemon=True).start()
-    programs = set()
+    programs: set[object] = set()
     with (
         Connection(int(sys.argv[1])) as driver,
         reusing_envs(),
@@ -36,46 +38,60 @@ def serve() -> None:
         contextlib.suppress(EOFError, OSError, KeyboardInterrupt),
     ):
         while True:
-            job, errors, inert = driver.recv(), {}, {}
-            for index, values in enumerate(job.configs):
-                try:
-                    plan = make_plan(config_from_dict(values), {})
-                    if len(programs := programs | {jax.tree.structure(plan.program)}) > _MOST_PROGRAMS:
-                        programs.clear()
-                        jax.clear_caches()
-                    _do(job, plan, driver.send)
-                    if job.folder is None:
-                        inert[index] = inert_in(plan, {})
-                except (Exception, SystemExit) as error:
-                    errors[index] = str(error) if isinstance(error, InputError | RunError) else repr(error)
-            driver.send(Ended(job.name, errors, inert=inert))
+            job = driver.recv()
+            driver.send(_do(job, programs, driver.send))
 
 
-def _do(job: Job, plan: Plan, send: Callable[[Event], None]) -> None:
-    if job.folder is None:
-        require_trackers(plan.config)
-        return check_fits(plan, job.at_once)
+def _do(job: Job, programs: set[object], send: Callable[[Event], None]) -> Ended:
+    errors = {}
+    inert = {}
+    for index, values in enumerate(job.configs):
+        try:
+            plan = make_plan(config_from_dict(values), {})
+            _count_program(plan, programs)
+            if job.folder is None:
+                require_trackers(plan.config)
+                check_fits(plan, job.at_once)
+                inert[index] = inert_in(plan, {})
+            else:
+                _train(job, job.folder, plan, send)
+        except (InputError, RunError) as error:
+            errors[index] = str(error)
+        except (Exception, SystemExit) as error:
+            errors[index] = repr(error)
+    return Ended(job.name, errors, inert=inert)
 
-    def advance(progress: Progress) -> bool:
+
+def _count_program(plan: Plan, programs: set[object]) -> None:
+    """Adds the plan's program to those seen, and drops all compiled programs once they are too many."""
+    programs.add(jax.tree.structure(plan.program))
+    if len(programs) > _MOST_PROGRAMS:
+        programs.clear()
+        jax.clear_caches()
+
+
+def _train(job: Job, folder: Path, plan: Plan, send: Callable[[Event], None]) -> None:
+    def report_progress(progress: Progress) -> bool:
+        """Tells the driver how far the run is, and says whether it should pause."""
         tick = progress.steps // plan.config.agent.envs
         send(Advanced(job.name, tick / plan.ticks))
         return tick >= job.until * plan.ticks and plan.evaluates_at(tick)
 
-    def show(message: object, *_: object, **__: object) -> None:
+    def show_warning(message: object, *_: object, **__: object) -> None:
         with contextlib.suppress(OSError):  # The terminal may have closed.
             print(f"warning: {job.name}: {message}", file=sys.stderr)
 
     with warnings.catch_warnings(action="always", category=RunWarning):
-        warnings.showwarning = show
+        warnings.showwarning = show_warning
         with repairing_cache():
-            if (job.folder / CONFIG).exists():
-                resume(job.folder, callback=advance)
+            if (folder / CONFIG).exists():
+                resume(folder, callback=report_progress)
             else:
-                train(plan.config, out=job.folder, callback=advance)
-    return None
+                train(plan.config, out=folder, callback=report_progress)
 
 
 def _end_with_driver() -> None:
-    """Standard input closes when the driver dies, however it dies. Checkpoints are safe at any moment."""
+    """Ends this process when standard input closes, which it does however the driver dies."""
     os.read(0, 1)
+    # Checkpoints are written atomically, so no moment is a bad one.
     os._exit(1)

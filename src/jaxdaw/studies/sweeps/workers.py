@@ -23,45 +23,62 @@ class _Worker:
 
 
 class Workers:
-    def __init__(self, count: int, cpus: int, home: Path | None = None, *, share_gpu: bool = False) -> None:
-        """Each uses `cpus` threads, and starts in the folder `home`, where it looks for a user's modules."""
-        self.count, self.home, self.workers = count, home, []
+    """A `Runner` with up to `count` worker processes, which it starts as they are needed."""
+
+    def __init__(self, count: int, cpus: int, *, home: Path | None = None, share_gpu: bool = False) -> None:
+        """Each worker uses `cpus` threads, and starts in the folder `home`, where it looks for a user's modules."""
+        self.count = count
+        self.home = home
+        self.workers: list[_Worker] = []
         self.environment = os.environ | {"PJRT_NPROC": str(cpus)}
         if count > 1 or share_gpu:
             self.environment.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     def has_room(self) -> bool:
-        return sum(worker.job is not None for worker in self.workers) < self.count
+        busy = [worker for worker in self.workers if worker.job is not None]
+        return len(busy) < self.count
 
     def start(self, job: Job) -> None:
-        worker = next((worker for worker in self.workers if worker.job is None), None) or self._spawn()
+        idle = [worker for worker in self.workers if worker.job is None]
+        worker = idle[0] if idle else self._spawn()
         worker.job = job
-        with contextlib.suppress(OSError):  # `poll` finds that it is dead.
+        with contextlib.suppress(OSError):  # If the worker is dead, `poll` will find that out.
             worker.connection.send(job._replace(at_once=min(self.count, len(job.configs))))
 
     def poll(self, seconds: float) -> list[Event]:
-        events, ready = [], wait([worker.connection for worker in self.workers], seconds)
-        for worker in [worker for worker in self.workers if worker.connection in ready or worker.process.poll()]:
-            try:
-                while worker.connection.poll():
-                    events.append(worker.connection.recv())
-                    if isinstance(events[-1], Ended):
-                        worker.job = None
-                if worker.process.poll() is not None:
-                    raise EOFError
-            except (EOFError, OSError):
-                self._end(worker)
-                if worker.job:
-                    problem = f"Its process died with status {worker.process.returncode}."
-                    events.append(Ended(worker.job.name, {0: problem}, lost=True))
+        ready = wait([worker.connection for worker in self.workers], seconds)
+        events = []
+        for worker in list(self.workers):
+            has_crashed = worker.process.poll() not in (None, 0)
+            if worker.connection in ready or has_crashed:
+                events += self._receive(worker)
         return events
 
     def close(self) -> None:
-        """Runs in progress get a moment to write a checkpoint."""
+        """Ends the workers. Runs in progress get a moment to write a checkpoint."""
         for worker in self.workers:
             worker.process.terminate()
         while self.workers:
             self._end(self.workers[0])
+
+    def _receive(self, worker: _Worker) -> list[Event]:
+        """Returns the events that a worker has sent. If it has died, it is removed, and its job is reported lost."""
+        events = []
+        try:
+            while worker.connection.poll():
+                event = worker.connection.recv()
+                events.append(event)
+                if isinstance(event, Ended):
+                    worker.job = None
+            is_alive = worker.process.poll() is None
+        except (EOFError, OSError):
+            is_alive = False
+        if not is_alive:
+            self._end(worker)
+            if worker.job is not None:
+                problem = f"Its process died with status {worker.process.returncode}."
+                events.append(Ended(worker.job.name, errors={0: problem}, lost=True))
+        return events
 
     def _spawn(self) -> _Worker:
         ours, theirs = multiprocessing.Pipe()
@@ -75,8 +92,9 @@ class Workers:
                 env=self.environment,
                 start_new_session=True,  # Ctrl-C goes to the driver alone.
             )
-        self.workers.append(_Worker(process, ours))
-        return self.workers[-1]
+        worker = _Worker(process, ours)
+        self.workers.append(worker)
+        return worker
 
     def _end(self, worker: _Worker) -> None:
         self.workers.remove(worker)

@@ -1,0 +1,95 @@
+format: 1
+release: 0.2.0
+env: CartPole-v1
+env_options: {}
+data: null
+columns:
+  episode: episode
+  step: step
+  features: []
+  action: []
+  reward: reward
+  terminated: terminated
+  truncated: truncated
+data_actions: auto
+data_ends: auto
+held_out_share: 0.2
+estimate_updates: 15000
+teacher: null
+init_from: null
+init_seed: null
+steps: 64
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: 32
+eval_steps: 32
+eval_episodes: 1
+eval_episode_steps: 20
+eval_least_steps: 0
+eval_greedy: true
+keep_best: false
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: null
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+python_objects: []
+agent:
+  name: iql
+  envs: 1
+  gamma: 0.99
+  expectile: 0.8
+  greed: 1.0
+  batch_size: 4
+  capacity: 32
+  update_ticks: 1
+  prefill_steps: 16
+  target_blend: 0.02
+  normalise_observations: true
+  normalise_rewards: true
+  actor:
+    hidden:
+    - 4
+    activation: relu
+    initialiser: lecun
+    shared_bias: false
+    convolutions: true
+    cnn: auto
+    layer_norm: false
+    precision: float32
+    fourier_features: 0
+    fourier_scale: 20.0
+  critic:
+    hidden:
+    - 4
+    activation: relu
+    initialiser: lecun
+    shared_bias: false
+    convolutions: true
+    cnn: auto
+    layer_norm: false
+    precision: float32
+    fourier_features: 0
+    fourier_scale: 20.0
+  optimiser:
+    kind: adam
+    learning_rate: 0.001
+    final_rate_share: 0.05
+    curve: line
+    halving_share: null
+    max_gradient_norm: null
+    weight_decay: null
+    epsilon: 1.0e-08
+    square_decay: 0.999
