@@ -29,8 +29,10 @@ def test_values_agree_with_scipy():
 
 
 @pytest.mark.parametrize(("seeds", "tasks"), [(5, 1), (10, 1), (3, 5), (5, 3)])
-def test_intervals_cover_the_truth_at_about_their_rate(seeds, tasks):
+def test_intervals_cover_the_truth_at_about_their_rate(monkeypatch, seeds, tasks):
     """The tasks lie evenly about 0, so the true IQM is 0 and half of all scores are above it."""
+    monkeypatch.setattr("jaxdaw.studies.statistics.RESAMPLES", 1000)
+    truths = 0, stats.norm.cdf(0.5 / 2**0.5), 0.5
     rng, centres, covered = np.random.default_rng(1), np.linspace(-0.5, 0.5, tasks) * (tasks > 1), []
     for _ in range(TRIALS):
         scores, rival = (rng.normal(centres + shift, size=(seeds, tasks)) for shift in (0, -0.5))
@@ -39,7 +41,6 @@ def test_intervals_cover_the_truth_at_about_their_rate(seeds, tasks):
             probability_of_improvement(scores, rival),
             *performance_profile(scores, [0]),
         )
-        truths = 0, stats.norm.cdf(0.5 / 2**0.5), 0.5
         covered.append([low <= truth <= high for (_, low, high), truth in zip(estimates, truths, strict=True)])
     rates = np.mean(covered, axis=0)
     # A share of five seeds is so coarse that an honest interval for it nearly always covers.
