@@ -38,10 +38,10 @@ def run_isolated(*arguments):
 @pytest.mark.skipif(not can_isolate(), reason="needs network namespaces")
 def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
     Path("project").mkdir()
-    Path("project/mine.py").write_text("from helper import Task\n")
+    Path("project/shipped.py").write_text("from helper import Task\n")
     Path("project/helper.py").write_text("from toy_envs import Gated as Task\n")
     Path("project/slow.py").write_text("import toy_envs\nclass Slow(toy_envs.Dawdling): pass\n")
-    values = {"base": "dqn", "env": "mine:Task", "steps": 1000, "agent": SMALL_DQN, "checkpoint_seconds": 0}
+    values = {"base": "dqn", "env": "shipped:Task", "steps": 1000, "agent": SMALL_DQN, "checkpoint_seconds": 0}
     values |= {"log_steps": 100, "eval_steps": 200, "outputs_at_evaluations": True}
     monkeypatch.setenv("GATE", str(Path("gate").resolve()))
     Path("project/study.yaml").write_text(yaml.safe_dump(values | {"grid": {"agent.gamma": [0.5, 0.6, 0.7]}}))

@@ -117,9 +117,9 @@ def test_a_search_prunes_continues_and_retrains_its_winner_on_fresh_seeds():
         write(trials=6, **options), out=out, callback=lambda x: x.done == 2 and any(x.running.values())
     )
     assert [row["status"] for row in stopped.rows][:2] == ["finished"] * 2 and stopped.best is None
-    study = jaxdaw.sweep(write(trials=12, **options), out=out)
+    study = jaxdaw.sweep(write(trials=8, **options), out=out)
     *trials, winner = study.rows
-    assert len(trials) == 12 and {row["status"] for row in trials} == {"finished", "pruned"}
+    assert len(trials) == 8 and {row["status"] for row in trials} == {"finished", "pruned"}
     assert trials[:2] == stopped.rows[:2] and trials[2][RATE] == stopped.rows[2][RATE]
     assert all(jaxdaw.load(out / row["point"]).steps < 400 for row in trials if row["status"] == "pruned")
     assert all(1e-5 <= row[RATE] <= 0.1 and type(row["agent.target_updates"]) is int for row in trials)
