@@ -16,10 +16,11 @@ os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 # OpenBLAS's idle threads would spin on the cores that other tests need.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 gc.set_threshold(50_000, 20, 20)
+XLA_FLAGS = ["backend_optimization_level=0"]
 if metadata.version("jaxlib").startswith("0.10."):
     # The older code generator compiles far sooner. XLA aborts at a flag that it does not know.
-    SOONER = ("use_fusion_emitters=false", "parallel_codegen_split_count=1", "opt_preset=FAST_COMPILE")
-    os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_cpu_{flag}" for flag in SOONER))
+    XLA_FLAGS += ["cpu_use_fusion_emitters=false", "cpu_parallel_codegen_split_count=1", "cpu_opt_preset=FAST_COMPILE"]
+os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in XLA_FLAGS))
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "ORT_DISABLE_TELEMETRY": "1"}
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
@@ -86,13 +87,6 @@ def within_the_limit_of_mappings():
         import jax
 
         jax.clear_caches()
-
-
-@pytest.fixture
-def shared_programs(monkeypatch):
-    """Gives a sweep's workers the compilation cache."""
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", os.environ["XDG_CACHE_HOME"] + "/jaxdaw")
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
 @pytest.fixture

@@ -122,5 +122,9 @@ class Pole(CartPoleEnv):
         return observation, self.prize, fallen, self.steps == 30, {HOSTILE: action}
 
 
+def if_positive(seen):
+    return int(seen[0] > 0)
+
+
 def lean(seen):
     return int(seen[2] + seen[3] > 0)

@@ -17,7 +17,7 @@ from jaxdaw.core.hyperparams import split_hyperparams, with_hyperparams
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import blank_step, repeated
 from jaxdaw.runs.execution.program import Program
-from jaxdaw.runs.inert import task_of
+from jaxdaw.runs.inert import facts_of
 from jaxdaw.settings.fields import updated, walk
 from jaxdaw.settings.inert import inert_settings
 from jaxdaw.settings.sources import build_config
@@ -63,7 +63,7 @@ class Case(NamedTuple):
         return build_config(self.preset, own)
 
     def declared(self):
-        found = inert_settings(self.config(), task_of(SPACES[self.spaces]))
+        found = inert_settings(self.config(), facts_of(SPACES[self.spaces]))
         return {name.removeprefix("agent.") for name in found if name.startswith("agent.")}
 
 

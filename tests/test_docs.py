@@ -23,7 +23,8 @@ import jaxdaw
 from jaxdaw import InputError
 from jaxdaw.cli.flags import normalised, respelt_flags
 from jaxdaw.cli.main import _named_config, _parser
-from jaxdaw.runs.execution.plan import make_plan, read_request
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.objects import read_request
 
 MANUAL = Path(os.environ.get("JAXDAW_TEST_MANUAL", ROOT)).resolve()
 PAGES = [MANUAL / "README.md", *MANUAL.glob("CHANGELOG.md"), *sorted((MANUAL / "docs").glob("*.md"))]

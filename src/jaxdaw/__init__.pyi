@@ -37,7 +37,7 @@ from .networks.memory.protocol import Memory as Memory
 from .policies.protocol import Policy as Policy
 from .policies.protocol import ReadsReward as ReadsReward
 from .runs.baselines import baseline as baseline
-from .runs.loop import Progress as Progress
+from .runs.progress import Progress as Progress
 from .runs.progress import SeedEvaluation as SeedEvaluation
 from .runs.stored import Run as Run
 from .runs.stored import load as load

@@ -19,9 +19,9 @@ from jaxdaw.envs.registry import open_env
 from jaxdaw.networks.encoder import Encoder, describe_encoders
 from jaxdaw.runs.execution.health import divergence
 from jaxdaw.runs.execution.metrics import MetricAccumulator
-from jaxdaw.runs.execution.plan import as_trained
 from jaxdaw.runs.execution.seed_batch import Report
 from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+from jaxdaw.runs.task import as_trained
 
 INF = float("inf")
 

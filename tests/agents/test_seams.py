@@ -23,7 +23,7 @@ from jaxdaw.networks.foreign import Foreign
 from jaxdaw.networks.layers import Dense
 from jaxdaw.networks.precision import at_full_precision
 from jaxdaw.networks.trees.sympol import SympolTrees
-from jaxdaw.runs.execution.plan import as_trained
+from jaxdaw.runs.task import as_trained
 
 KEY, START = jax.random.key(0), jaxdaw.Clock(jnp.int32(0), 1, 10)
 
@@ -40,31 +40,29 @@ def having(*names, base=object):
         (["workingBytes"], "Did you mean `working_bytes`"),
         (["next_episode"], "Did you mean `next_episodes`"),
         (["learn_form"], "Did you mean `learn_from`"),
-        (["stage_ends"], "also needs `on_stage_end`"),
-        (["hand_overs", "hand_over"], "Rename it to `stage_ends`"),
     ],
 )
-def test_an_agents_near_miss_is_an_error(names, message):
+def test_an_agents_near_miss_is_named(names, message):
+    with pytest.warns(jaxdaw.RunWarning, match=message):
+        check_hooks(having(*names))
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [(["stage_ends"], "also needs `on_stage_end`"), (["hand_overs", "hand_over"], "Rename it to `stage_ends`")],
+)
+def test_stages_that_would_never_run_are_refused(names, message):
     with pytest.raises(jaxdaw.InputError, match=message):
         check_hooks(having(*names))
 
 
-def test_helpers_are_accepted():
-    class Own:
-        def learn(self):
-            return lambda: self.output()
-
-        def output(self): ...
-        def stage_ends(self, clock):
-            return [3]
-
-        def on_stage_end(self, state, clock): ...
-
-    check_hooks(Own())
+def test_private_helpers_and_whole_hooks_pass_in_silence(recwarn):
+    check_hooks(having("_output", "stage_ends", "on_stage_end"))
+    assert not recwarn
 
 
-def test_an_environments_near_miss_is_an_error():
-    with pytest.raises(jaxdaw.InputError, match="Did you mean `truncated`"):
+def test_an_environments_near_miss_is_named():
+    with pytest.warns(jaxdaw.RunWarning, match="Did you mean `truncated`"):
         open_env(having("truncate", base=CartPole))
 
 

@@ -12,7 +12,6 @@ from onnx import helper, numpy_helper
 import jaxdaw
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.policies.outside import open_outside
-from jaxdaw.runs.stored import raw_policy
 
 PAIR = Box((2,), "float32", (-0.1,), (0.1,))
 DISCRETE = Spaces((PAIR,), ((),), Choices((), "int64", (3,), (1,)))
@@ -118,7 +117,7 @@ def test_a_model_for_other_spaces_is_refused():
 def test_an_export_with_a_memory_acts_as_its_policy():
     run = jaxdaw.load(next(STORED.rglob("recurrent-ppo/config.yaml")).parent)
     jaxdaw.export(run, out="own.onnx")
-    spaces, rng = raw_policy(run, run.seeds[0], "main")[1], np.random.default_rng(0)
+    spaces, rng = run.contents.spaces, np.random.default_rng(0)
     own, exported = run.policy(), open_outside("own.onnx", spaces)
     assert exported.stateful
     actions = []

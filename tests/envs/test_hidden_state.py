@@ -20,15 +20,15 @@ from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.registry import open_env
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.evaluator import Evaluator
-from jaxdaw.runs.execution.plan import make_plan, read_request
-from jaxdaw.runs.execution.vetting import under_rules
-from jaxdaw.runs.stored import raw_policy
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.objects import read_request
+from jaxdaw.runs.task import as_trained
 
 STORED = Path(__file__).parents[1] / "promises/stored_runs/format-1"
 
 
 def planned(env, preset="ppo", **options):
-    return make_plan(*read_request(preset, {"env": env, **options})).env
+    return make_plan(*read_request(preset, {"env": env, **options})).task.env
 
 
 def counted(env):
@@ -63,7 +63,7 @@ def test_wrappers_leave_observations_raw_and_scores_true(wrap, message, rewards,
 def test_an_older_run_keeps_its_wrappers():
     env = open_env(lambda: usual_stack(HostCounting()))
     with pytest.warns(jaxdaw.RunWarning, match="goes on with them as it was trained"):
-        observations, _, scores = counted(under_rules(env, 1))
+        observations, _, scores = counted(as_trained(env, env.spaces.under_rules(1)))
     assert max(observations) < 2 and scores == [0.5] * 3
 
 
@@ -82,7 +82,7 @@ def test_a_score_is_that_of_the_bare_environment_and_of_fresh_copies():
             self.drift += 0.01
             return observation + self.drift
 
-    policy, _ = raw_policy(run := jaxdaw.load(STORED / "ppo"), run.seeds[0], "main")
+    policy = jaxdaw.load(STORED / "ppo").contents.weights(0, "main")
 
     def returns(wrap):
         with contextlib.closing(Evaluator(open_env(lambda: wrap(CartPoleEnv())), 2, 50)) as evaluator:
@@ -199,7 +199,6 @@ jax.config.update("jax_num_cpu_devices", 2)
 import jaxdaw
 from jaxdaw.envs.registry import open_env
 from jaxdaw.runs.evaluation import evaluator
-from jaxdaw.runs.stored import raw_policy
 
 sys.modules["ale_py"] = None
 for name in ("ALE/Pong-v5", "Pong-v4", "PongNoFrameskip-v4"):
@@ -212,7 +211,7 @@ print(open_env("ALE/Pong-v5").spaces.action.sizes, open_env("Pong-v4").spaces.ac
 
 play = evaluator._play_seeded
 evaluator._play_seeded = lambda *args, **kw: print((found := play(*args, **kw)).returns.device.id) or found
-policy, _ = raw_policy(run := jaxdaw.load({str(STORED / "ppo")!r}), run.seeds[0], "main")
+policy = jaxdaw.load({str(STORED / "ppo")!r}).contents.weights(0, "main")
 evaluator.Evaluator(open_env("CartPole-v1"), 1, 5, device=jax.devices()[1])(policy, 0, 2)
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
@@ -221,6 +220,6 @@ evaluator.Evaluator(open_env("CartPole-v1"), 1, 5, device=jax.devices()[1])(poli
 
 @pytest.mark.parametrize("env", ["popgym-PositionOnlyPendulumMedium-v0", "popgym-NoisyPositionOnlyCartPoleHard-v0"])
 def test_an_environment_that_takes_no_render_mode_can_still_draw(env):
-    policy, _ = raw_policy(run := jaxdaw.load(STORED / "ppo"), run.seeds[0], "main")
+    policy = jaxdaw.load(STORED / "ppo").contents.weights(0, "main")
     with contextlib.closing(play_episode(open_env(env), policy, 0)) as moments:
         assert next(moments).draw().std() > 0

@@ -16,7 +16,8 @@ from jaxdaw.envs.registry import open_env
 from jaxdaw.networks.trees.features import columns_of
 from jaxdaw.networks.trees.plain import Forest, Leaf
 from jaxdaw.networks.trees.text import as_text
-from jaxdaw.runs.execution.plan import make_plan, read_request
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.objects import read_request
 
 ONE, TWO = Box(0, 1, (1,)), Box(0, 1, (2,))
 HOME = dict.fromkeys(("price", "solar", "load", "charge", "hour"), ONE)
@@ -45,7 +46,7 @@ def task(written, dict_type=dict, **members):
 
 
 def planned(env, preset="ppo", **options):
-    return make_plan(*read_request(preset, {"env": env, **options})).env.spaces
+    return make_plan(*read_request(preset, {"env": env, **options})).task.env.spaces
 
 
 @pytest.mark.parametrize(

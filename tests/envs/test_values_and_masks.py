@@ -11,8 +11,9 @@ from toy_envs import Counting, HostCounting
 import jaxdaw
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import open_env
-from jaxdaw.runs.execution.plan import make_plan, read_request
-from jaxdaw.runs.execution.vetting import under_rules
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.objects import read_request
+from jaxdaw.runs.task import as_trained
 
 BYTE, SHOWN, RAGGED = Box(0, 9, (1,), np.uint8), np.zeros(1, np.float32), MultiDiscrete([2, 3])
 
@@ -27,7 +28,7 @@ def host(first=(SHOWN, {}), later=(SHOWN, {}), **members):
 
 
 def planned(env, **options):
-    return make_plan(*read_request("ppo", {"env": env, **options})).env
+    return make_plan(*read_request("ppo", {"env": env, **options})).task.env
 
 
 def played(env):
@@ -55,7 +56,7 @@ def test_whole_numbers_are_never_cut_in_silence(space, fits, value):
     with pytest.raises(jaxdaw.EnvError, match="observation holds"):
         played(env)
     with pytest.warns(jaxdaw.RunWarning, match="is cut to"):
-        played(under_rules(env, 1))
+        played(as_trained(env, env.spaces.under_rules(1)))
 
 
 def test_a_bright_image_may_lose_its_fractions():

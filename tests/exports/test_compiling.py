@@ -64,7 +64,7 @@ def test_feed_forward_layers_learn_at_the_precision_that_jax_is_given():
 def test_loaded_policies_and_evaluation_use_exact_products(parts):
     agent = build_agent(jaxdaw.PPO(), SPACES, parts)
     policy = jax.eval_shape(lambda: policies_of(agent, agent.init(KEY))["main"])
-    assert exactness(loaded.act, policy, None, PERCEPT, None, SPACES) == {True}
+    assert exactness(loaded.act_compiled, policy, None, PERCEPT, None, SPACES) == {True}
     assert exactness(loaded._scores, policy, PERCEPT) == {True}
     for jit in (compiling.light_jit, compiling.quick_jit):
         assert exactness(jit()(lambda policy: policy.scores(PERCEPT)).jitted, policy) == {True}

@@ -16,10 +16,11 @@ from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.exports import exporting, verifying
 from jaxdaw.exports.c_source import as_c
-from jaxdaw.exports.cases import at_tests, drawn
+from jaxdaw.exports.cases import drawn
 from jaxdaw.exports.onnx_model import as_onnx
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.runners import Answer
+from jaxdaw.exports.tree_cases import at_tests
 from jaxdaw.exports.verifying import compare
 from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.hard import HardTrees
@@ -38,7 +39,7 @@ THREE = Choices((), "int64", (3,), (-1,))
 @pytest.fixture(autouse=True)
 def few_cases(monkeypatch):
     monkeypatch.setattr("jaxdaw.exports.cases._EPISODES", 2)
-    monkeypatch.setattr("jaxdaw.exports.cases._DRAWN", 20)
+    monkeypatch.setattr("jaxdaw.exports.cases._MOST_DRAWN", 20)
 
 
 def stored(name):
@@ -121,7 +122,7 @@ def test_a_run_is_played_and_a_wrong_export_is_not_written(monkeypatch, caplog):
         assert jaxdaw.export(run, out="tree.c", verify=True) == Path("tree.c").read_text()
     assert re.search(r"The compiled C agrees .* steps of \d+ episodes", caplog.text)
     monkeypatch.setitem(
-        exporting._WRITERS, "c", lambda forest: re.sub(r"return (\d);", r"return 1 - \1;", as_c(forest))
+        exporting._TREE_WRITERS, "c", lambda forest: re.sub(r"return (\d);", r"return 1 - \1;", as_c(forest))
     )
     with pytest.raises(jaxdaw.RunError, match="episode 0, step 0"):
         jaxdaw.export(run, out="wrong.c", verify=True)

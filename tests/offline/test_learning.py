@@ -13,9 +13,9 @@ from slope import Slope, exact_value, logged_rows, write_log
 import jaxdaw
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.registry import open_env
-from jaxdaw.runs.execution.teacher import GivenTeacher
 from jaxdaw.runs.offline.estimating import estimate
 from jaxdaw.runs.offline.opening import open_dataset
+from jaxdaw.runs.teacher import GivenTeacher
 from jaxdaw.settings.sources import build_config
 
 ROWS, STATES, NARROW = logged_rows(300, 0.4), [[height, (4 - height) ** 2] for height in range(4)], {"hidden": [16]}
@@ -61,10 +61,9 @@ def test_iql_improves_on_the_log_whatever_the_order_of_its_columns():
         other.evaluate(env=type("Renamed", (Slope,), {"feature_names": ("height", "width")}))
     with pytest.raises(jaxdaw.InputError, match="come in the order"):
         jaxdaw.train("iql", type("Loud", (Slope,), {"feature_names": ("Height", "Depth")}), init_from=other)
-    teacher = GivenTeacher("other", open_env(Slope).spaces)
+    teacher = GivenTeacher("other", open_env(Slope).spaces, "Slope")
     seen = Percept((np.float32(STATES)[:, None],), None, np.zeros((4, 1), np.float32), np.ones((4, 1), bool))
-    close(teacher._opened[0].scores(STATES), run.policy().scores(STATES))
-    assert teacher.labels(seen)[:, 0].tolist() == [[0, 1]] * 4
+    assert teacher.labels(seen)[:, 0].tolist() == [[0, 1]] * 4 and teacher._opened.player.match.features == (1, 0)
 
 
 def test_cql_is_judged_by_playing_and_by_the_log_and_teaches_a_tree(command):

@@ -166,7 +166,6 @@ def test_a_newer_format_is_refused_with_its_release(command, file, arguments):
     assert status == 2 and "format 99, written by jaxdaw 7.1.0" in said
 
 
-@pytest.mark.usefixtures("shared_programs")
 @pytest.mark.parametrize("stored", sorted(SWEEPS.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_stored_sweep_goes_on_with_the_base_that_it_began_with(stored):
     out = shutil.copytree(stored, Path("sweep"))

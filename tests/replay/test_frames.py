@@ -157,8 +157,8 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
 @pytest.mark.parametrize(("preset", "capacity"), [("tandem", "capacity"), ("dqn", "replay.capacity")])
 def test_a_host_tick_of_one_copy_changes_replay_in_place(preset, capacity):
     plan = make_plan(build_config(preset, {"env": "toy_envs:HostCounting", "agent": {"envs": 1, capacity: 10**6}}), {})
-    driver = HostDriver(SeedBatch(plan.program, [0], jax.devices()[0]), Placement(plan.env))
-    step = driver.wire.step.pack(repeated(blank_step(plan.env.spaces), 1), np)
+    driver = HostDriver(SeedBatch(plan.program, [0], jax.devices()[0]), Placement(plan.task.env))
+    step = driver.wire.step.pack(repeated(blank_step(plan.task.env.spaces), 1), np)
     for tick in (driver.plain_tick, driver.learning_tick):
         assert (
             tick.lower(driver.hyperparams, *driver._packed(), step).compile().memory_analysis().temp_size_in_bytes < 3e6

@@ -14,8 +14,7 @@ from jaxdaw.core.keys import Stream
 from jaxdaw.runs.evaluation.evaluator import EvaluationStopped, Evaluator
 from jaxdaw.runs.execution import drivers
 from jaxdaw.runs.execution.best import VALIDATION_TICK, mean_return
-from jaxdaw.runs.execution.seed_pool import SeedPool
-from jaxdaw.runs.stored import raw_policy
+from jaxdaw.runs.execution.seed_evaluators import SeedEvaluators
 
 OPTIONS = {"env": "CartPole-v1", "steps": 600, "eval_steps": 100, "log_steps": 40, "seeds": 2, "agent": SMALL_DQN}
 # Learning this fast is erratic, so the last policy is not the best.
@@ -25,7 +24,7 @@ PROBES = list(np.random.default_rng(0).normal(size=(5, 4)))
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("jaxdaw.runs.logs.recorder.learning_curve", lambda *_, **__: b"")
+    monkeypatch.setattr("jaxdaw.runs.recorder.learning_curve", lambda *_, **__: b"")
 
 
 def train(out, **changes):
@@ -40,8 +39,8 @@ def whole(tmp_path_factory):
 
 
 def validated(run, seed, name, longest=30_000):
-    evaluator = Evaluator(run._env(None), 20, longest)
-    return mean_return(evaluator(raw_policy(run, seed, name)[0], seed, Stream.EVALUATION, VALIDATION_TICK))
+    evaluator = Evaluator(run.contents.open_env(), 20, longest)
+    return mean_return(evaluator(run.contents.weights(seed, name), seed, Stream.EVALUATION, VALIDATION_TICK))
 
 
 def best_of(run):
@@ -77,15 +76,15 @@ def test_keeping_it_changes_no_weight_or_log_and_compiles_nothing(caplog, monkey
 
 @pytest.mark.parametrize("step", [300, 600])
 def test_it_outlives_a_signal_in_validation_and_a_kill_before_the_next_checkpoint(whole, monkeypatch, step):
-    validate = SeedPool.validate
+    validate = SeedEvaluators.validate
 
-    def interrupted(pool):
-        if pool.plan.steps_at(pool.tick) == step:
+    def interrupted(evaluators):
+        if evaluators.pool.plan.steps_at(evaluators.pool.tick) == step:
             raise EvaluationStopped
-        return validate(pool)
+        return validate(evaluators)
 
     with monkeypatch.context() as patch:
-        patch.setattr(SeedPool, "validate", interrupted)
+        patch.setattr(SeedEvaluators, "validate", interrupted)
         assert not train("run", callback=lambda progress: progress.steps == step).summary["finished"]
     shutil.copytree("run/checkpoint", "early")
     for _ in range(2):

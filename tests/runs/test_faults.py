@@ -23,7 +23,7 @@ from safetensors.numpy import load_file
 import jaxdaw
 from jaxdaw.runs.execution.plan import make_plan
 from jaxdaw.runs.execution.seed_batch import state_shapes
-from jaxdaw.runs.logs.recorder import Recorder
+from jaxdaw.runs.recorder import Recorder
 from jaxdaw.runs.storage import checkpoint as checkpoint_module
 from jaxdaw.runs.storage.checkpoint import latest_checkpoint
 from jaxdaw.runs.storage.files import write_requested

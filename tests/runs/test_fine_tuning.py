@@ -16,7 +16,6 @@ from jaxdaw.agents.dqn import DQNAgent
 from jaxdaw.core.steps import blank_step, repeated
 from jaxdaw.envs.builtin.cartpole import CartPole
 from jaxdaw.runs.storage.arrays import to_arrays
-from jaxdaw.runs.stored import raw_policy
 
 STORED = ROOT / "tests/promises/stored_runs/format-1"
 OPTIONS = {"env": "CartPole-v1", "steps": 200, "eval_steps": 100, "log_steps": 20, "seeds": 2, "agent": SMALL_DQN}
@@ -24,7 +23,7 @@ OPTIONS = {"env": "CartPole-v1", "steps": 200, "eval_steps": 100, "log_steps": 2
 
 @pytest.fixture(autouse=True)
 def no_pictures(monkeypatch):
-    monkeypatch.setattr("jaxdaw.runs.logs.recorder.learning_curve", lambda *_, **__: b"")
+    monkeypatch.setattr("jaxdaw.runs.recorder.learning_curve", lambda *_, **__: b"")
 
 
 def train(out, **changes):
@@ -37,7 +36,7 @@ def source(tmp_path_factory):
 
 
 def weights(run, seed, name="main"):
-    return to_arrays(raw_policy(run, seed, name)[0])
+    return to_arrays(run.contents.weights(seed, name))
 
 
 @pytest.mark.parametrize("name", ["dqn", "pqn", "ppo", "tandem", "r2d2", "recurrent-dqn-mingru"])
@@ -106,8 +105,8 @@ def cartpole(**members):
         ({"agent.network.activation": "tanh"}, "agent.network.activation is 'tanh'"),
         ({"agent.normalise_observations": False}, "agent.normalise_observations is False"),
         ({"agent": {"name": "tandem"}}, "is a run of dqn, and this one of tandem"),
-        ({"env": "Acrobot-v1"}, r"observation is a Box of shape \(6,\) .* but a Box of shape \(4,\)"),
-        ({"env": cartpole(action_space=Discrete(3), action_names=())}, r"action is .* \[3\] choices"),
+        ({"env": "Acrobot-v1"}, r"observation is Box\(.*\(6,\).*, not Box\(.*\(4,\)"),
+        ({"env": cartpole(action_space=Discrete(3), action_names=())}, r"action is Discrete\(3\), not Discrete\(2\)"),
         ({"env": cartpole(feature_names=CartPole.feature_names[::-1])}, "feature_names .* in the order"),
         ({"network": lambda *_: Box}, "not trained with your own `network`"),
         ({"seeds": 3}, "has seeds 0 to 1, so nothing can start from its seed 2"),

@@ -123,7 +123,7 @@ from jaxdaw.runs.execution import seed_batch, seed_pool
 jax.config.update("jax_num_cpu_devices", 2)
 def as_if_gpus(seeds, devices, on_host):
     posing = [types.SimpleNamespace(platform="gpu", real=device) for device in devices]
-    shares = [(share, device.real) for share, device in seed_batch.split_seeds(seeds, posing, on_host=False)]
+    shares = [x._replace(device=x.device.real) for x in seed_batch.split_seeds(seeds, posing, on_host=False)]
     print([(share, device.id) for share, device in shares])
     return shares
 seed_pool.split_seeds = as_if_gpus

@@ -10,8 +10,9 @@ import pytest
 from setting_effects import PARTS, Case, disagreements
 
 import jaxdaw
-from jaxdaw.runs.execution.plan import make_plan, read_request
+from jaxdaw.runs.execution.plan import make_plan
 from jaxdaw.runs.inert import warn_of_inert_settings
+from jaxdaw.runs.objects import read_request
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.effects import inert_inside
 from jaxdaw.settings.fields import setting, settings_class, walk

@@ -148,7 +148,7 @@ def test_cloning_fits_the_teachers_greedy_actions_on_a_host_environment():
 
 def test_rounding_up_the_teacher_leaves_imitation_its_share():
     plan = make_plan(build_config("sa-dt/pendulum-paper", {"steps": 200_000}), {})
-    assert [plan.steps_at(tick) for tick in (*plan.stage_ends, plan.ticks)] == [49 * 4096 + 2472] * 2
+    assert [plan.steps_at(tick) for tick in (*plan.budget.stage_ends, plan.ticks)] == [49 * 4096 + 2472] * 2
 
 
 @pytest.mark.parametrize(

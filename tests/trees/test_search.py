@@ -15,7 +15,7 @@ from helpers import SMALL_PPO, assert_same_run, close
 from toy_envs import Tempting
 
 import jaxdaw
-from jaxdaw.runs.execution.plan import read_request
+from jaxdaw.runs.objects import read_request
 
 pytestmark = pytest.mark.filterwarnings("ignore:The search had under")
 SMALL = {"max_nodes": 5, "envs": 32, "islands": 2, "population": 16, "episodes": 16, "stage_ticks": 16, "rounds": 2}
@@ -142,7 +142,7 @@ def raises(observation):
         ("tree-search", raises, TARIFF["env"], "Cannot use the teacher: .*raises.* ZeroDivisionError"),
         ("distil", lambda _: 2, TARIFF["env"], "it returned 2, but action must be from 0 to 1"),
         ("tree-search", lambda _: 1, lambda: Tempting("info"), "which the action mask .* forbids"),
-        ("tree-search", None, "gymnasium/CartPole-v1", r"was trained on .* it gives observation, and the run takes"),
+        ("tree-search", None, "gymnasium/CartPole-v1", r"was trained on: it gives observation, and the run takes"),
         ("tree-search", "nowhere", "CartPole-v1", "give module:function, FILE.onnx"),
         ("ppo", "trees.test_search:rule", "CartPole-v1", "ppo takes none"),
     ],

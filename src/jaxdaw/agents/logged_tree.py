@@ -4,7 +4,6 @@ CART is fitted once, to the dataset's actions or, if there is a teacher, to its 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -12,8 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import DATASET
-from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher
 from jaxdaw.agents.common.tree_fitting import check_tree_fits_actions, tree_features, with_fitted_tree
 from jaxdaw.agents.diagnostics.trees import forest_outputs
@@ -21,7 +18,7 @@ from jaxdaw.core.clock import Clock
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Outputs
 from jaxdaw.core.spaces import Choices, Spaces
-from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.core.steps import Percept
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.cart import CartTrees, require_cart
@@ -35,29 +32,14 @@ from jaxdaw.settings.trees import Cart
 _ACTION_STD = 0.1
 
 
-@dataclass(frozen=True)
-class OneTick:
-    warmup_ticks = 0
-
-    def learns_at(self, clock: Clock) -> Any:
-        return False
-
-    restarts_at = learns_at
-
-    def budget(self, clock: Clock) -> tuple[int, int]:
-        return 1, 0
-
-
 class LoggedTreeAgent:
-    """This agent stands for both `distil` and `tree-search` when a run has a dataset. Its state is its policy."""
+    """What `distil` and `tree-search` both do when a run has a dataset. Its state is its policy."""
 
-    metrics = ("loss",)
-    pace = OneTick()
+    metrics = ()
 
     def __init__(self, settings: Distil | TreeSearch, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings = settings
         self.spaces = spaces
-        self.parts = parts
         self.teacher: Teacher | None = parts.get("teacher")
         if isinstance(settings, Distil):
             self.tree_settings = settings.tree
@@ -70,7 +52,7 @@ class LoggedTreeAgent:
         tree = CartTrees.blank(spaces.observation, flat_width(spaces.action), self.tree_settings)
         return ActorPolicy(Actor(tree, spaces.action, _ACTION_STD), Normaliser.of(spaces, enabled=True))
 
-    def fit(self, state: ActorPolicy, dataset: Dataset) -> ActorPolicy:
+    def fit_dataset(self, state: ActorPolicy, dataset: Dataset) -> ActorPolicy:
         """Fits the tree, on the host, to at most `samples` of the dataset's steps that are not held out."""
         rows = dataset.spread(dataset.acted & ~dataset.held_out, self.settings.samples)
         percepts = dataset.percepts(rows)
@@ -89,16 +71,6 @@ class LoggedTreeAgent:
         if isinstance(self.spaces.action, Choices):
             return self.spaces.action.one_hot(logged_actions)
         return logged_actions
-
-    def learn_from(self, state: Any, steps: Transition, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Metrics]:
-        """All its work is done on the host, at the end of the stage."""
-        return state, {"loss": jnp.float32(0), "ready": jnp.float32(0)}
-
-    def stage_ends(self, clock: Clock) -> list[int]:
-        return [1]
-
-    def on_stage_end(self, state: ActorPolicy, clock: Clock) -> ActorPolicy:
-        return self.fit(state, self.parts[DATASET]())
 
     def check(self, clock: Clock) -> None:
         require_cart()

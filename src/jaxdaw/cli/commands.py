@@ -107,7 +107,6 @@ def evaluate(parsed: argparse.Namespace) -> int:
 def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     from jaxdaw.cli.results import episodes_json, task_name
     from jaxdaw.cli.tables import print_episodes
-    from jaxdaw.runs.stored import task_of
 
     run, policy = _run_and_policy(parsed)
     options["name"] = policy
@@ -117,7 +116,7 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     if parsed.json:
         print(episodes_json(run.seeds, episodes))
         return
-    env, env_options = task_of(run, parsed.env, options.get("env_options"))
+    env, env_options = run.contents.env_source(parsed.env, options.get("env_options"))
     is_elsewhere = env != run.config.env or env_options != run.config.env_options
     print_episodes(run, episodes, task_name(env, env_options) if is_elsewhere else None)
 
@@ -155,7 +154,7 @@ def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
 
 def _run_and_policy(parsed: argparse.Namespace) -> tuple["jaxdaw.Run", str]:
     """The one run that `eval` was given, and the policy that `DIR:NAME` or else `--policy` names."""
-    from jaxdaw.studies.records import with_policy
+    from jaxdaw.studies.folders import with_policy
 
     folder, policy = with_policy(parsed.folders[0])
     if not policy:

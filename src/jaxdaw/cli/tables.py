@@ -115,7 +115,7 @@ def print_paired(comparison: "Comparison") -> None:
 
 
 def _print_measure(comparison: "Comparison", measure: str) -> None:
-    from jaxdaw.studies.decisions.verdict import form_of, span
+    from jaxdaw.studies.decisions.precision import form_of, span
 
     def cells(estimate: Any, form: Any, *, signed: bool) -> list[str]:
         if estimate is None:

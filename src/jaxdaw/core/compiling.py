@@ -1,6 +1,7 @@
 """`jax.jit` with the compiler options that suit a program: one that runs rarely, evaluation, or the training itself."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -80,8 +81,8 @@ class _LazyJit:
     @functools.cached_property
     def jitted(self) -> Any:
         options = dict(_accepted(self._options))
-        if jax.config.values.get("jax_disable_most_optimizations"):
-            # The user has asked for the lowest level, which an option of ours would override.
+        if f"--{_OPTIMISATION_LEVEL}=" in os.environ.get("XLA_FLAGS", ""):
+            # The user has chosen a level, which an option of ours would override.
             options.pop(_OPTIMISATION_LEVEL, None)
         return jax.jit(self._function, compiler_options=options, **self._jit_options)
 

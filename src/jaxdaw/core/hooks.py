@@ -18,7 +18,7 @@ def implements(owner: Any, hook: type[T]) -> TypeGuard[T]:
     return all(hasattr(owner, name) for name in _member_names(hook))
 
 
-def refuse_near_misses(owner: Any, hooks: Sequence[type]) -> None:
+def warn_of_near_misses(owner: Any, hooks: Sequence[type]) -> None:
     """Warns of each public member of `owner` whose name is nearly that of a hook which it lacks.
 
     Such a member may be a misspelt hook or a helper. Nothing tells the two apart, so it is not an error.

@@ -4,13 +4,14 @@ Gymnasium sorts the keys of a Dict that is made from a plain dict, so a place in
 """
 
 import dataclasses
+import math
 import re
 import warnings
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxdaw.core.spaces import MASK_KEY, Path, Spaces, name_of
+from jaxdaw.core.spaces import MASK_KEY, Box, Path, Spaces, name_of
 from jaxdaw.errors import RunWarning
 
 Parts = dict[Path, list[str]]
@@ -45,12 +46,18 @@ def by_key(names: Sequence[str], parts: Parts) -> Parts | None:
     owners = [_spelt(name, parts) for name in names]
     unnamed = [path for path in parts if path not in owners]
     guesses = [owner or _mentioned(name, unnamed) for name, owner in zip(names, owners, strict=True)]
-    if len(last := [path for path in unnamed if path != (MASK_KEY,)]) == 1:
-        guesses = [last[0] if guess is None else guess for guess in guesses]
+    remaining = [path for path in unnamed if path != (MASK_KEY,)]
+    if len(remaining) == 1:
+        guesses = [remaining[0] if guess is None else guess for guess in guesses]
     found = {path: [name for name, owner in zip(names, guesses, strict=True) if owner == path] for path in parts}
-    complete = len(names) == sum(map(len, parts.values()))
-    fits = all(len(found[path]) in (len(parts[path]), *(() if complete else (0, 1))) for path in parts)
-    return found if fits and None not in guesses else None
+    if None in guesses:
+        return None
+    names_every_number = len(names) == sum(map(len, parts.values()))
+    for path, places in parts.items():
+        count = len(found[path])
+        if count != len(places) and (names_every_number or count > 1):
+            return None
+    return found
 
 
 def by_position(names: Sequence[str], parts: Parts) -> Parts | None:
@@ -65,17 +72,21 @@ def by_position(names: Sequence[str], parts: Parts) -> Parts | None:
 
 def contradicts(found: Parts, parts: Parts) -> bool:
     """Whether a name sits on one key, but speaks of another."""
-    return any(
-        (_spelt(name, parts) or _mentioned(name, parts) or path) != path for path in found for name in found[path]
-    )
+    for path, names in found.items():
+        for name in names:
+            meant = _spelt(name, parts) or _mentioned(name, parts)
+            if meant and meant != path:
+                return True
+    return False
 
 
 def in_order(found: Parts, parts: Parts) -> tuple[str, ...]:
     """A name for every number of the flattened observation."""
 
     def filled(given: list[str], places: list[str]) -> list[str]:
-        spread = len(given) == 1 < len(places)
-        return [f"{given[0]}[{index}]" for index in range(len(places))] if spread else given or places
+        if len(given) == 1 and len(places) > 1:
+            return [f"{given[0]}[{index}]" for index in range(len(places))]
+        return given or places
 
     return tuple(name for path, places in parts.items() for name in filled(found.get(path, []), places))
 
@@ -104,18 +115,50 @@ def _spelt(name: str, paths: Iterable[Path]) -> Path | None:
     letters = "".join(_words(name))
     literal = [path for path in paths if path[-1:] == (name,)]
     alike = [path for path in paths if letters and letters in ("".join(_words(path[n:])) for n in range(len(path)))]
-    return next((found[0] for found in (literal, alike) if len(found) == 1), None)
+    if len(literal) == 1:
+        return literal[0]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _mentioned(name: str, paths: Iterable[Path]) -> Path | None:
     """The one key of which `name` has the most words."""
     text = f" {' '.join(_words(name))} "
-    scores = {path: sum(len(w) for w in map(_words, path) if f" {' '.join(w)} " in text) for path in paths}
+    scores = {}
+    for path in paths:
+        mentioned_keys = [words for words in map(_words, path) if f" {' '.join(words)} " in text]
+        scores[path] = sum(map(len, mentioned_keys))
     best = [path for path, score in scores.items() if score == max(scores.values()) > 0]
     return best[0] if len(best) == 1 else None
 
 
 def are_reordered(ours: Sequence[str], theirs: Sequence[str]) -> bool:
-    """Letter case does not count, since a log's names lose theirs."""
-    here, there = ([name.casefold() for name in names] for names in (ours, theirs))
+    """Whether the names are the same, in another order. Letter case does not count, since a log's names lose theirs."""
+    here = [name.casefold() for name in ours]
+    there = [name.casefold() for name in theirs]
     return here != there and sorted(here) == sorted(there)
+
+
+def named_features(spaces: Spaces, largest_image: int) -> dict[int, str]:
+    """A name for each place in the flattened observation, but for images of over `largest_image` numbers.
+
+    Without `feature_names`, a Dict's keys name them.
+    """
+    has_names = len(spaces.feature_names) == spaces.size
+    names = {}
+    start = 0
+    for space, path in zip(spaces.observation, spaces.paths, strict=True):
+        size = math.prod(space.shape)
+        is_left_out = isinstance(space, Box) and space.is_image and size > largest_image
+        if not is_left_out:
+            for place, name in enumerate(_names_by_key(path, space.shape), start):
+                names[place] = spaces.feature_names[place] if has_names else name
+        start += size
+    return names
+
+
+def _names_by_key(path: Path, shape: tuple[int, ...]) -> list[str]:
+    starts_with_key = bool(path) and isinstance(path[0], str)
+    stem = ".".join(map(str, path if starts_with_key else ("observation", *path)))
+    if math.prod(shape) == 1:
+        return [stem]
+    return [stem + "".join(f"[{each}]" for each in index) for index in np.ndindex(shape)]

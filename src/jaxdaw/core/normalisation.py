@@ -89,7 +89,7 @@ class RunningMeanStd(eqx.Module):
         stale = of_batch.varies & (self.samples > 0) & (self.std > _STALE_OBSERVATIONS * largest)
         mean = jnp.where(stale, of_batch.mean, updated.mean)
         variance = jnp.where(stale, of_batch.variance, updated.variance)
-        return RunningMeanStd(updated.samples, mean, variance)
+        return RunningMeanStd(updated.samples, mean, variance, self.rules)
 
     @property
     def varies(self) -> Bool[Array, "*shape"]:

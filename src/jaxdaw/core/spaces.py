@@ -10,10 +10,11 @@ import functools
 import math
 import operator
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped
@@ -25,12 +26,18 @@ Path = tuple[str | int, ...]
 
 MASK_KEY = "action_mask"
 RULES = 2
-"""Numbers the ways in which spaces become networks and scales. A stored run keeps those that it was trained under."""
+"""The version of the rules by which spaces are checked, and become networks and scales.
+
+A stored run keeps the version that it was trained under.
+"""
 # Some environments write "unbounded" as the largest float, and some as a million or more either way.
-_HUGE, _ENDLESS = 1e6, 1e30
+_HUGE = 1e6
+_ENDLESS = 1e30
 
 
-class RawAction(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class RawAction:
     """A continuous action that is already in the environment's units. Scaling it there and back would round it."""
 
     values: Float[Array, "*batch size"]
@@ -51,18 +58,19 @@ class Box:
 
     @property
     def is_image(self) -> bool:
-        """A stack of images counts too, with its frames as further channels."""
+        """Whether the Box is read by convolutions. A stack of images counts, with its frames as further channels."""
         sides = sorted(self.shape[-3:])
-        shaped = (len(sides) == 3 and sides[1] >= 5) or (len(sides) == 2 and sides[0] >= 20)
+        has_channels = len(sides) == 3 and sides[1] >= 5
+        is_large_grid = len(sides) == 2 and sides[0] >= 20
+        if not (has_channels or is_large_grid) or max(map(abs, self.low + self.high)) >= _HUGE:
+            return False
         if self.rules == 1:
-            shaped &= len(self.shape) <= 3
-        elif shaped:
-            shaped = min(self.shape[axis] for axis in self.image_axes) >= 3
-        return shaped and max(map(abs, self.low + self.high)) < _HUGE
+            return len(self.shape) <= 3
+        return min(self.shape[axis] for axis in self.image_axes) >= 3
 
     @property
     def image_axes(self) -> tuple[int, int]:
-        """Height and width, from the end. Of two layouts, the one with equal sides, or else fewer channels."""
+        """The axes of height and width. The layout is the one with equal sides, or else with fewer channels."""
         first, middle, last = (0, *self.shape)[-3:]
         channels_first = len(self.shape) == 2 or (first != middle and (middle == last or first < last))
         return (-2, -1) if channels_first else (-3, -2)
@@ -80,9 +88,11 @@ class Box:
 
     def scaling(self) -> Float[np.ndarray, "4 size"]:
         """For each element of an action: the centre and half-width that scale it, and the bounds that clip it."""
-        low, high = (np.broadcast_to(bound, math.prod(self.shape)) for bound in (self.low, self.high))
+        low = np.broadcast_to(self.low, math.prod(self.shape))
+        high = np.broadcast_to(self.high, math.prod(self.shape))
         bounded = (np.abs(low) < _HUGE) & (np.abs(high) < _HUGE)
-        lowest, highest = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        lowest = np.where(bounded, low, -1)
+        highest = np.where(bounded, high, 1)
         if self.rules > 1:
             endless = _ENDLESS if np.dtype(self.dtype).kind == "f" else 2**31 - 1
             bounded |= (np.abs(low) < endless) & (np.abs(high) < endless) & (low != -high)
@@ -90,9 +100,11 @@ class Box:
             near = np.clip(0, low, high)
             far = near + 2 * np.sign(near) * np.maximum(np.abs(near), 1)
             cases = [bounded, near > 0, near < 0]
-            lowest, highest = np.select(cases, [low, near, far], -1), np.select(cases, [high, far, near], 1)
-        rows = [(highest + lowest) / 2, (highest - lowest) / 2, _inward(low, high), _inward(high, low)]
-        return np.array(rows, np.float32)
+            lowest = np.select(cases, [low, near, far], -1)
+            highest = np.select(cases, [high, far, near], 1)
+        centre = (highest + lowest) / 2
+        half_width = (highest - lowest) / 2
+        return np.array([centre, half_width, _inward(low, high), _inward(high, low)], np.float32)
 
     def from_agent(self, action: Shaped[Array, "*batch size"] | RawAction) -> Array:
         if isinstance(action, RawAction):
@@ -121,7 +133,8 @@ class Choices:
     def stored_dtype(self) -> np.dtype:
         return np.dtype(np.int32)
 
-    def from_agent(self, action: Shaped[Array, "*batch size"]) -> Array:
+    def from_agent(self, action: Shaped[Array, "*batch size"] | RawAction) -> Array:
+        assert not isinstance(action, RawAction)
         return (action + np.array(self.starts, np.int32)).reshape((*action.shape[:-1], *self.shape))
 
     def to_agent(self, action: Shaped[Array, "*batch size"]) -> Int[Array, "*batch size"]:
@@ -163,11 +176,11 @@ class Spaces:
         return self.rules > 1
 
     def under_rules(self, rules: int) -> "Spaces":
-        *observation, action = (
-            dataclasses.replace(space, rules=rules) if isinstance(space, Box) else space
-            for space in (*self.observation, self.action)
-        )
-        return dataclasses.replace(self, observation=tuple(observation), action=action, rules=rules)
+        def converted(space: Space) -> Space:
+            return dataclasses.replace(space, rules=rules) if isinstance(space, Box) else space
+
+        observation = tuple(converted(space) for space in self.observation)
+        return dataclasses.replace(self, observation=observation, action=converted(self.action), rules=rules)
 
     @property
     def size(self) -> int:
@@ -181,15 +194,6 @@ class Spaces:
     @property
     def mask_in_observation(self) -> bool:
         return (MASK_KEY,) in self.paths
-
-    def matches(self, other: "Spaces") -> bool:
-        """Whether one policy fits both. Names and the bounds of observations may differ."""
-
-        def essence(spaces: Spaces) -> tuple:
-            arrays = [(s.shape, s.stored_dtype) if isinstance(s, Box) else s for s in spaces.observation]
-            return arrays, spaces.paths, spaces.action, spaces.masked
-
-        return essence(self) == essence(other)
 
     def human_normalised(self, score: float) -> float | None:
         """0 for random play and 1 for a human's."""
@@ -206,9 +210,9 @@ class Spaces:
         arrays = []
         for space, path in zip(self.observation, self.paths, strict=True):
             try:
-                given = functools.reduce(operator.getitem, path, observation)
-                checks = xp is np and space.stored_dtype.kind != "f"
-                array = _whole(np.asarray(given), space, path, self.strict) if checks else given
+                array = part_at(observation, path)
+                if xp is np and space.stored_dtype.kind != "f":
+                    array = _whole(np.asarray(array), space, path, self.strict)
                 array = xp.asarray(array, space.stored_dtype)
             except InputError:
                 raise
@@ -224,23 +228,24 @@ class Spaces:
         remedy = "Give a flag of 0 or 1 for each choice"
         if isinstance(mask, set | frozenset | dict | str):
             raise InputError(f"the action mask is a {type(mask).__name__}. {remedy}, in an array or a list")
-        listed = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.dtype(object)
-        nested = listed and len(mask) > 0 and (isinstance(mask[0], tuple | list) or np.ndim(mask[0]) > 0)
-        pieces = [xp.ravel(xp.asarray(piece)) for piece in (mask if nested else [mask])]
-        flat, sizes = xp.concatenate(pieces), getattr(self.action, "sizes", ())
+        pieces = [xp.ravel(xp.asarray(piece)) for piece in _mask_pieces(mask)]
+        flat = xp.concatenate(pieces)
+        sizes = getattr(self.action, "sizes", ())
         if flat.shape != (self.mask_size,):
-            binary = ", which is two for each MultiBinary element (may be 0, may be 1)" * (set(sizes[1:]) == {2})
+            if set(sizes[1:]) == {2}:
+                remedy += ", which is two for each MultiBinary element (may be 0, may be 1)"
             raise InputError(
                 f"the action mask has {flat.size} flags, but there are {self.mask_size} choices. "
-                f"{remedy}{binary}, not a list of the allowed actions"
+                f"{remedy}, not a list of the allowed actions"
             )
-        if len(pieces) == len(sizes) and (found := tuple(piece.size for piece in pieces)) != sizes:
+        found = tuple(piece.size for piece in pieces)
+        if len(found) == len(sizes) and found != sizes:
             raise InputError(f"the action mask's parts have {found} flags, but the components have {sizes}. {remedy}")
         if xp is np and flat.dtype != bool and (flat.dtype.kind not in "iufO" or not (flat >= 0).all()):
             raise InputError(f"the action mask holds {flat!s:.60}. {remedy}, with 1 where it is allowed")
         return flat.astype(bool)
 
-    def nest(self, observation: Observation) -> Any:
+    def nest(self, observation: Sequence[Any]) -> Any:
         """The inverse of `flatten`."""
         return _nest(list(zip(self.paths, observation, strict=True)))
 
@@ -256,7 +261,8 @@ class Spaces:
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Spaces":
         def space(entry: dict[str, Any]) -> Space:
-            shape, dtype = tuple(entry["shape"]), entry["dtype"]
+            shape = tuple(entry["shape"])
+            dtype = entry["dtype"]
             if "sizes" in entry:
                 return Choices(shape, dtype, tuple(entry["sizes"]), tuple(entry["starts"]))
             return Box(shape, dtype, tuple(map(float, entry["low"])), tuple(map(float, entry["high"])))
@@ -266,7 +272,8 @@ class Spaces:
 
         # A run stored before a field existed takes its default.
         given = {field.name: frozen(stored[field.name]) for field in dataclasses.fields(Spaces) if field.name in stored}
-        given["observation"], given["action"] = tuple(map(space, stored["observation"])), space(stored["action"])
+        given["observation"] = tuple(map(space, stored["observation"]))
+        given["action"] = space(stored["action"])
         return Spaces(**given).under_rules(stored.get("rules", RULES))
 
 
@@ -278,13 +285,26 @@ def name_of(path: Path) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
+def part_at(observation: Any, path: Path) -> Any:
+    """One array of an observation that is nested as the environment gives it."""
+    return functools.reduce(operator.getitem, path, observation)
+
+
+def _mask_pieces(mask: Any) -> Any:
+    """A mask's own list of a piece for each action component, or else a list of the whole mask."""
+    is_list = isinstance(mask, tuple | list) or getattr(mask, "dtype", None) == np.dtype(object)
+    if is_list and len(mask) > 0 and (isinstance(mask[0], tuple | list) or np.ndim(mask[0]) > 0):
+        return mask
+    return [mask]
+
+
 def _inward(bound: np.ndarray, other: np.ndarray) -> np.ndarray:
     """`bound` in float32, rounded toward `other`, so that a clipped action is inside a float64 space too."""
     limit = np.finfo(np.float32).max
-    rounded, toward = (np.clip(values, -limit, limit).astype(np.float32) for values in (bound, other))
-    return np.where(
-        np.sign(rounded - bound) * np.sign(other / 2 - rounded / 2) < 0, np.nextafter(rounded, toward), rounded
-    )
+    rounded = np.clip(bound, -limit, limit).astype(np.float32)
+    toward = np.clip(other, -limit, limit).astype(np.float32)
+    moved_outward = np.sign(rounded - bound) * np.sign(other / 2 - rounded / 2) < 0
+    return np.where(moved_outward, np.nextafter(rounded, toward), rounded)
 
 
 def _whole(given: np.ndarray, space: Space, path: Path, strict: bool) -> np.ndarray:
@@ -293,7 +313,8 @@ def _whole(given: np.ndarray, space: Space, path: Path, strict: bool) -> np.ndar
         return given
     with np.errstate(invalid="ignore"):
         array = given.astype(space.stored_dtype)
-    if (cut := given != array).any():
+    cut = given != array
+    if cut.any():
         # An image loses nothing that matters with its fractions, unless fractions are all that it has.
         rounded = isinstance(space, Box) and space.is_image and array.max() > 1 and abs(given - array).max() < 1
         remedy = "Declare it as a Box of float32, or return whole numbers that fit"

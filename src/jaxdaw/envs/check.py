@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray, Shaped
 
 from jaxdaw.core.distributions import Categorical
-from jaxdaw.core.hooks import refuse_near_misses
+from jaxdaw.core.hooks import warn_of_near_misses
 from jaxdaw.core.outputs import HasOutputs
 from jaxdaw.core.spaces import Box, Choices, Path, Space, Spaces, name_of
 from jaxdaw.envs.compiled import CompiledEnv, mask_of
@@ -44,7 +44,7 @@ def check_members(env: Any) -> None:
             "its step(action) is a Gym environment's, but it does not derive from gymnasium.Env. Make it do so, with "
             "reset returning (observation, info) and step (observation, reward, terminated, truncated, info)"
         )
-    refuse_near_misses(env, (EnvironmentHooks, HasOutputs))
+    warn_of_near_misses(env, (EnvironmentHooks, HasOutputs))
     limit = getattr(env, "max_steps", None)
     if limit is not None and not (isinstance(limit, int | np.integer) and 0 < limit < 2**31):
         raise InputError(f"max_steps is {limit!r}, but must be a positive whole number or None")

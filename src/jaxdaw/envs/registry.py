@@ -23,10 +23,10 @@ from jaxdaw.envs.atari.scores import RANDOM_AND_HUMAN
 from jaxdaw.envs.atari.single import Atari
 from jaxdaw.envs.atari.vector import FastAtari
 from jaxdaw.envs.check import FirstReset, check_members, check_shapes, check_values, trace_first_reset
+from jaxdaw.envs.check_host import check_host_env, no_global_draws
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.gymnax import GymnaxEnv, make_gymnax
-from jaxdaw.envs.host.check import check_host_env, no_global_draws
 from jaxdaw.envs.host.probe import probe_host_env
 from jaxdaw.envs.host.source import HostEnv, describe
 from jaxdaw.envs.minigrid import make_minigrid

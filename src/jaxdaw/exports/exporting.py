@@ -1,6 +1,5 @@
 """Writes one seed's policy in a chosen format."""
 
-import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -10,14 +9,15 @@ from jaxdaw.errors import InputError, import_extra, unknown
 from jaxdaw.exports.c_source import as_c
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.runners import require_runnable
-from jaxdaw.exports.verifying import forest_in, verify_export
+from jaxdaw.exports.verifying import verify_export
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
+from jaxdaw.policies.protocol import forest_in
 from jaxdaw.runs.storage.files import write_requested
-from jaxdaw.runs.stored import Run, load, raw_policy
+from jaxdaw.runs.stored import Run, load
 
-_WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
+_TREE_WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
 _BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".onnx": "onnx"}
 
 
@@ -38,7 +38,9 @@ def export(
     `RunError` and writes nothing.
     """
     path = None if out is None else Path(out).expanduser()
-    format = (format or _BY_SUFFIX.get(path.suffix.lower() if path else "", "text")).lower()
+    if not format:
+        format = "text" if path is None else _BY_SUFFIX.get(path.suffix.lower(), "text")
+    format = format.lower()
     if format not in _BY_SUFFIX.values():
         raise unknown("format", format, _BY_SUFFIX.values())
     if verify:
@@ -55,21 +57,24 @@ def export(
 
 def _onnx(run: Run, seed: int, name: str) -> bytes:
     import_extra("onnx", "onnx", "An ONNX export")
+    from jaxdaw.exports.onnx_model import as_onnx  # It needs the extra.
+
     about = f"The greedy {name} policy of {run.config.agent.name}, seed {seed}, after {run.steps:,} steps."
-    return importlib.import_module("jaxdaw.exports.onnx_model").as_onnx(*raw_policy(run, seed, name), about)
+    return as_onnx(run.contents.weights(seed, name), run.contents.spaces, about)
 
 
 def _forest(run: Run, seed: int, name: str) -> Forest | None:
-    return forest_in(*raw_policy(run, seed, name))
+    return forest_in(run.contents.weights(seed, name), run.contents.spaces)
 
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:
     forest = _forest(run, seed, name)
-    if forest is None:
-        for other in [other for other in run.policy_names if _forest(run, seed, other)]:
-            raise InputError(f"The policy {name!r} is not a plain tree, but {other!r} is. Add --policy {other}.")
-        raise InputError(
-            f"The format {format} is for trees, and the policy in {run.path} is a neural network. "
-            "Use --format onnx, or train a tree with a sympol preset."
-        )
-    return _WRITERS[format](forest)
+    if forest is not None:
+        return _TREE_WRITERS[format](forest)
+    trees = [other for other in run.policy_names if _forest(run, seed, other)]
+    if trees:
+        raise InputError(f"The policy {name!r} is not a plain tree, but {trees[0]!r} is. Add --policy {trees[0]}.")
+    raise InputError(
+        f"The format {format} is for trees, and the policy in {run.path} is a neural network. "
+        "Use --format onnx, or train a tree with a sympol preset."
+    )

@@ -12,8 +12,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 from jaxdaw.core.spaces import MASK_KEY, Space, Spaces
 from jaxdaw.core.steps import Percept, select
 from jaxdaw.exports.legend import NO_ACTION, has_whole_actions
-from jaxdaw.policies.protocol import Policy
-from jaxdaw.policies.scoring import scores_given
+from jaxdaw.policies.protocol import Policy, scores_given
 from jaxdaw.policies.validity import whole_limits
 
 

@@ -28,7 +28,8 @@ class Actor(eqx.Module):
     space: Space = eqx.field(static=True)
 
     def __init__(self, model: Model | Recurrent, space: Space, std: float) -> None:
-        self.model, self.space = model, space
+        self.model = model
+        self.space = space
         self.log_std = None if isinstance(space, Choices) else jnp.zeros(flat_width(space)) + jnp.log(std)
 
     def distribution(self, outputs: Float[Array, "*batch outputs"], mask: Array | None) -> Distribution:
@@ -59,16 +60,23 @@ class ActorPolicy(eqx.Module):
     def scores(self, percept: Percept) -> Float[Array, "batch outputs"]:
         return self._step(self.blank_memory(len(percept.first)), percept)[1]
 
+    def scores_with_memory(self, memory: ActorCarry, percept: Percept) -> Float[Array, "batch outputs"]:
+        return self._step(memory, percept)[1]
+
     def __call__(self, memory: ActorCarry | None, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Array]:
         state, outputs = self._step(memory, percept)
         distribution = self.actor.distribution(outputs, percept.action_mask)
         action = distribution.mode() if key is None else distribution.sample(key)
-        return memory and ActorCarry(state, action), action
+        if memory is None:
+            return None, action
+        return ActorCarry(state, action), action
 
     def preference(self, outputs: Float[Array, " outputs"], action: Array) -> Float[Array, ""]:
-        """The log-probability of a discrete action. A greedy continuous one is at its peak, so that gives its sum."""
-        discrete = isinstance(self.actor.space, Choices)
-        return self.actor.distribution(outputs, None).log_prob(action) if discrete else outputs.sum()
+        """How strongly the outputs favour a greedy action, for measuring gradients through time."""
+        if isinstance(self.actor.space, Choices):
+            return self.actor.distribution(outputs, None).log_prob(action)
+        # A greedy continuous action is at the density's peak, where the log-probability has no gradient.
+        return outputs.sum()
 
     def _step(self, memory: ActorCarry | None, percept: Percept) -> tuple[Any, Array]:
         if not isinstance(self.network, Recurrent):
@@ -78,7 +86,7 @@ class ActorPolicy(eqx.Module):
 
 
 def hardened(policy: ActorPolicy) -> ActorPolicy:
-    """A tree in raw units, so that what is evaluated is exactly what is exported. A network stays as it is."""
+    """The policy with its tree in raw units, so that what is evaluated is what is exported. A network is unchanged."""
     model: Any = policy.actor.model
     if not hasattr(model, "hardened"):
         return policy

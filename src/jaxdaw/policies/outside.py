@@ -1,11 +1,9 @@
-"""A policy that jaxdaw did not train: a function, an ONNX model or random play. Each of its actions is checked."""
+"""A policy that jaxdaw did not train: a function, an ONNX model or random play."""
 
 import contextlib
 import copy
 import functools
 import inspect
-import math
-import operator
 import os
 import sys
 import traceback
@@ -14,37 +12,39 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, PRNGKeyArray
 
-from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
+from jaxdaw.core.spaces import MASK_KEY, Choices, RawAction, Spaces, part_at
+from jaxdaw.core.steps import Percept
 from jaxdaw.envs.host.sync import random_action
 from jaxdaw.envs.registry import import_from_here
 from jaxdaw.errors import InputError, unknown
-from jaxdaw.policies.onnx_player import OnnxPlayer
+from jaxdaw.policies.checked_action import checked_action
+from jaxdaw.policies.onnx_rule import OnnxRule
 from jaxdaw.policies.validity import refuse_invalid
 
 RANDOM = "random"
-_OPTIONAL = ("reward", "action_mask")
+_OPTIONAL_PARAMETERS = ("reward", "action_mask")
 
 
 def open_outside(
     source: str | os.PathLike | Callable[..., Any], spaces: Spaces, seed: int = 0, *, model: bytes | None = None
 ) -> "OutsidePolicy":
-    """From `module:function`, `FILE.onnx`, `random` or a callable. Each that is opened has a state of its own.
+    """Opens `module:function`, `FILE.onnx`, `random` or a callable. Each policy that is opened has its own state.
 
     `seed` is for `random`, and `model` is a stored copy of the ONNX file.
     """
     name = source_name(source)
     with _blaming(f"Cannot use the policy {name}:"):
         if not isinstance(source, str | os.PathLike):
-            player = _own_copy(source)
+            rule = _own_copy(source)
         elif name == RANDOM:
-            player = functools.partial(_random, spaces, np.random.default_rng(seed))
+            rule = functools.partial(_random, spaces, np.random.default_rng(seed))
         elif is_onnx(name):
-            player = OnnxPlayer(model or Path(name).expanduser(), spaces)
+            rule = OnnxRule(model or Path(name).expanduser(), spaces)
         else:
-            player = _own_copy(_imported(name))
-        return OutsidePolicy(name, player, spaces)
+            rule = _own_copy(_imported(name))
+        return OutsidePolicy(name, rule, spaces)
 
 
 def source_name(source: Any) -> str:
@@ -60,18 +60,20 @@ def is_onnx(source: str) -> bool:
 class OutsidePolicy:
     """Call `reset` at each episode's start, then call the policy on each observation.
 
-    The player is also given `reward` and `action_mask` if it has parameters of those names.
+    The rule is also given `reward` and `action_mask` if it has parameters of those names. Each action is checked.
     """
 
-    def __init__(self, name: str, player: Any, spaces: Spaces) -> None:
-        self.name, self._spaces = name, spaces
-        act = player if callable(player) else getattr(player, "act", None)
+    def __init__(self, name: str, rule: Any, spaces: Spaces) -> None:
+        self.name = name
+        self.spaces = spaces
+        act = rule if callable(rule) else getattr(rule, "act", None)
         if not callable(act):
-            raise InputError(f"it is a {type(player).__name__}, which cannot be called and has no method `act`")
-        self._act, self._takes = act, _optional_parameters(act)
-        self._reset = _reset_of(player)
-        self.stateful = self._reset is not None and getattr(player, "stateful", True)
-        """Whether an action may depend on the episode so far, so that episodes must be played one at a time."""
+            raise InputError(f"it is a {type(rule).__name__}, which cannot be called and has no method `act`")
+        self._act = act
+        self._is_required = _optional_parameters(act)
+        self._reset = _reset_of(rule)
+        self.stateful = self._reset is not None and getattr(rule, "stateful", True)
+        """Whether an action may depend on the episode so far."""
         self.reset()
 
     def reset(self) -> None:
@@ -82,23 +84,52 @@ class OutsidePolicy:
 
     def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
         """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
-        refuse_invalid(self._spaces, observation)
-        return self.answer(observation, reward, action_mask)
+        refuse_invalid(self.spaces, observation)
+        parts = [part_at(observation, path) for path in self.spaces.paths]
+        return self.answer(parts, reward, action_mask)
 
-    def answer(self, observation: Any, reward: float | None, action_mask: Any) -> Any:
-        """The same, for an observation that has been checked."""
-        spaces = self._spaces
+    def answer(self, parts: list[Any], reward: float | None, action_mask: Any) -> Any:
+        """The action for a valid observation, which is given as its arrays."""
+        spaces = self.spaces
         if action_mask is None and spaces.masked and spaces.mask_in_observation:
-            action_mask = observation[MASK_KEY]
-        mask = None if action_mask is None else _usable(spaces, np.asarray(spaces.flatten_mask(action_mask, np)))
-        offered = {"reward": 0.0 if self._first else reward, "action_mask": None if mask is None else mask.copy()}
-        if offered["reward"] is None and self._takes.get("reward"):
-            raise InputError(f"The policy {self.name} reads the reward. Call it as policy(observation, reward=reward).")
-        given = {key: offered[key] for key, needed in self._takes.items() if needed or offered[key] is not None}
+            action_mask = parts[spaces.paths.index((MASK_KEY,))]
+        mask = None if action_mask is None else _usable_mask(spaces, action_mask)
+        keywords = self._keywords(0.0 if self._first else reward, mask)
         with _blaming(f"The policy {self.name} failed:"):
-            action = _valid(spaces, self._act(_as_declared(spaces, observation), **given), mask)
+            given = self._act(_as_declared(spaces, parts), **keywords)
+            action = checked_action(spaces.action, given, mask)
         self._first = False
         return action
+
+    def _keywords(self, reward: float | None, mask: Bool[np.ndarray, " choices"] | None) -> dict[str, Any]:
+        """The optional arguments that the rule takes. One that is unknown keeps the rule's default, if it has one."""
+        if reward is None and self._is_required.get("reward"):
+            raise InputError(f"The policy {self.name} reads the reward. Call it as policy(observation, reward=reward).")
+        values = {"reward": reward, "action_mask": None if mask is None else mask.copy()}
+        return {
+            name: values[name] for name, required in self._is_required.items() if required or values[name] is not None
+        }
+
+
+class OutsidePlayer:
+    """An outside policy as a `Player`. The rule keeps its own state, so the memory is always `None`."""
+
+    runs_on_host = True
+
+    def __init__(self, policy: OutsidePolicy) -> None:
+        self.policy = policy
+
+    def blank_memory(self, batch: int) -> None:
+        self.policy.reset()
+
+    def __call__(self, memory: None, percept: Percept, key: PRNGKeyArray | None) -> tuple[None, Any]:
+        parts = [part[0] for part in percept.observation]
+        mask = None if percept.action_mask is None else percept.action_mask[0]
+        action: Any = np.reshape(self.policy.answer(parts, float(percept.reward[0]), mask), (1, -1))
+        space = self.policy.spaces.action
+        if isinstance(space, Choices):
+            return None, space.to_agent(action)
+        return None, RawAction(action)
 
 
 def _imported(name: str) -> Any:
@@ -111,34 +142,35 @@ def _imported(name: str) -> Any:
     found = import_from_here(module_name)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
-            public = [key for key in dir(found) if key[0] != "_" and callable(getattr(found, key, None))]
+            public = [key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None))]
             raise unknown("function", attribute, public)
         found = getattr(found, attribute)
     return found
 
 
-def _own_copy(player: Any) -> Any:
-    if isinstance(player, type):
-        return player()
-    if _reset_of(player) is not None:
+def _own_copy(rule: Any) -> Any:
+    if isinstance(rule, type):
+        return rule()
+    if _reset_of(rule) is not None:
         # One that holds a file or a connection cannot be copied, and is shared.
         with contextlib.suppress(Exception):
-            return copy.deepcopy(player)
-    return player
+            return copy.deepcopy(rule)
+    return rule
 
 
-def _reset_of(player: Any) -> Callable[[], Any] | None:
-    reset = getattr(player.__self__ if inspect.ismethod(player) else player, "reset", None)
+def _reset_of(rule: Any) -> Callable[[], Any] | None:
+    owner = rule.__self__ if inspect.ismethod(rule) else rule
+    reset = getattr(owner, "reset", None)
     return reset if callable(reset) else None
 
 
 def _optional_parameters(act: Callable[..., Any]) -> dict[str, bool]:
-    """Those that it has after the observation, and whether each must be given."""
+    """Which of `reward` and `action_mask` the function takes after the observation, and whether it requires each."""
     try:
         parameters = list(inspect.signature(act).parameters.values())[1:]
     except (TypeError, ValueError):
         return {}
-    return {each.name: each.default is each.empty for each in parameters if each.name in _OPTIONAL}
+    return {each.name: each.default is each.empty for each in parameters if each.name in _OPTIONAL_PARAMETERS}
 
 
 def _random(spaces: Spaces, rng: np.random.Generator, _observation: Any, action_mask: Any = None) -> np.ndarray:
@@ -150,85 +182,41 @@ def _random(spaces: Spaces, rng: np.random.Generator, _observation: Any, action_
     return drawn.clip(low, high).reshape(space.shape)
 
 
-def _as_declared(spaces: Spaces, observation: Any) -> Any:
-    """A copy in the types of the environment's own spaces, so that a Discrete part can be a key or an index."""
-    parts = []
-    for space, path in zip(spaces.observation, spaces.paths, strict=True):
-        array = np.array(functools.reduce(operator.getitem, path, observation), space.dtype)
-        parts.append((path, int(array) if isinstance(space, Choices) and not space.shape else array))
-    return _nested(parts)
+def _as_declared(spaces: Spaces, parts: list[Any]) -> Any:
+    """A copy of the observation in the environment's own types, so that a Discrete part can be a key or an index."""
+    declared = []
+    for space, part in zip(spaces.observation, parts, strict=True):
+        array = np.array(part, space.dtype)
+        is_single_choice = isinstance(space, Choices) and not space.shape
+        declared.append(int(array) if is_single_choice else array)
+    return spaces.nest(declared)
 
 
-def _nested(parts: list[tuple[tuple, Any]]) -> Any:
-    if parts[0][0] == ():
-        return parts[0][1]
-    keys = dict.fromkeys(path[0] for path, _ in parts)
-    children = {key: _nested([(path[1:], part) for path, part in parts if path[0] == key]) for key in keys}
-    return tuple(children.values()) if isinstance(parts[0][0][0], int) else children
-
-
-def _usable(spaces: Spaces, mask: Bool[np.ndarray, " choices"]) -> Bool[np.ndarray, " choices"]:
-    """As for trained policies, a mask that forbids every choice forbids none."""
-    parts = np.split(mask, np.cumsum(getattr(spaces.action, "sizes", ()), dtype=int)[:-1])
-    return np.concatenate([part | ~part.any() for part in parts])
-
-
-def _valid(spaces: Spaces, given: Any, mask: Bool[np.ndarray, " choices"] | None) -> Any:
-    space, size = spaces.action, math.prod(spaces.action.shape)
-    # The checks below cost more than a step of most environments, and the usual answer needs none of them.
-    if isinstance(given, int | np.integer) and isinstance(space, Choices) and not space.shape:
-        place = int(given) - space.starts[0]
-        if 0 <= place < space.sizes[0] and (mask is None or mask[place]):
-            return int(given)
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        array = np.asarray(None)
-
-    def refuse(problem: str) -> InputError:
-        return InputError(f"it returned {array.tolist() if array.dtype != object else given!r:.80}, {problem}")
-
-    if array.dtype.kind not in "biuf":
-        raise refuse("but an action is a number or an array of numbers")
-    if array.shape != space.shape and not array.size == size == 1:
-        raise refuse(f"which has shape {array.shape}, but the action space has {space.shape}")
-    numbers = array.astype(np.float64).ravel()
-    if not np.isfinite(numbers).all():
-        raise refuse("but an action cannot be NaN or infinite")
-    if np.dtype(space.dtype).kind != "f" and (numbers != np.floor(numbers)).any():
-        raise refuse("but this environment's actions are whole numbers")
-    if isinstance(space, Choices):
-        low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
-    else:
-        low, high = np.broadcast_to(space.low, size), np.broadcast_to(space.high, size)
-    nearest = numbers.clip(low, high)
-    # A bound such as 0.1 is a different number in float32 and in float64.
-    slack = np.abs(nearest) * 2.0**-23 * (np.dtype(space.dtype).kind == "f")
-    if (outside := np.abs(numbers - nearest) > slack).any():
-        place = int(outside.argmax())
-        raise refuse(f"but action{f'[{place}]' * (size > 1)} must be from {low[place]:g} to {high[place]:g}")
-    if isinstance(space, Choices):
-        places = np.cumsum((0, *space.sizes[:-1])) + (numbers - low).astype(int)
-        if mask is not None and not mask[places].all():
-            raise refuse(f"which the action mask {mask.astype(int).tolist()!s:.80} forbids")
-        if not space.shape:
-            return int(numbers[0])
-    return nearest.astype(space.dtype).reshape(space.shape)
+def _usable_mask(spaces: Spaces, action_mask: Any) -> Bool[np.ndarray, " choices"]:
+    """The mask as one vector. As for trained policies, one that forbids every choice forbids none."""
+    mask = np.asarray(spaces.flatten_mask(action_mask, np))
+    boundaries = np.cumsum(getattr(spaces.action, "sizes", ()), dtype=int)[:-1]
+    return np.concatenate([component | ~component.any() for component in np.split(mask, boundaries)])
 
 
 @contextlib.contextmanager
 def _blaming(opening: str) -> Iterator[None]:
+    """Puts `opening` before whatever goes wrong in the user's code."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{opening} {str(error).rstrip('.')}{'.' * (str(error)[-1:] != '?')}") from error.__cause__
+        problem = str(error).rstrip(".")
+        if not problem.endswith("?"):
+            problem += "."
+        raise InputError(f"{opening} {problem}") from error.__cause__
     except (Exception, SystemExit) as error:
         raise InputError(f"{opening} it raised {type(error).__name__}: {error}{_place_of(error)}.") from error
 
 
 def _place_of(error: BaseException) -> str:
     """The innermost line of the user's own code."""
-    ours = str(Path(__file__).parent.parent)
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith((ours, "<"))]
-    frames = [each for each in frames if not each.filename.startswith((sys.prefix, sys.base_prefix))]
-    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    not_the_users = (str(Path(__file__).parent.parent), "<", sys.prefix, sys.base_prefix)
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(not_the_users):
+            return f" ({Path(frame.filename).name}, line {frame.lineno})"
+    return ""

@@ -1,9 +1,10 @@
-"""What evaluation, loading, watching and exporting ask of a policy."""
+"""What a trained policy has, beyond being a `Player`, so that it can be saved and exported."""
 
 from typing import Any, Protocol
 
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.networks.trees.plain import Forest
@@ -12,7 +13,8 @@ from jaxdaw.networks.trees.plain import Forest
 class Policy(Protocol):
     """A pytree with all that acting needs. Evaluation, loading and watching use nothing else."""
 
-    def blank_memory(self, batch: int) -> Any: ...
+    def blank_memory(self, batch: int) -> Any:
+        """What it remembers at the start of `batch` episodes, or `None` if it has no memory."""
 
     def __call__(
         self, memory: Any, percept: Percept, key: PRNGKeyArray | None
@@ -33,3 +35,26 @@ class ReadsReward(Protocol):
 class HasForest(Protocol):
     def forest(self, spaces: Spaces) -> Forest | None:
         """The policy as plain trees, if that is what it is."""
+
+
+class ScoresWithMemory(Protocol):
+    def scores_with_memory(self, memory: Any, percept: Percept) -> Float[Array, "batch outputs"]:
+        """The scores in the middle of an episode. `Policy.scores` takes each step for an episode's first."""
+        ...
+
+
+def reads_reward(policy: Any) -> bool:
+    return implements(policy, ReadsReward) and policy.reads_reward
+
+
+def forest_in(policy: Any, spaces: Spaces) -> Forest | None:
+    return policy.forest(spaces) if implements(policy, HasForest) else None
+
+
+def scores_given(policy: Policy, memory: Any, percept: Percept) -> Float[Array, "batch outputs"] | None:
+    """The scores behind the policy's next action, or `None` if it does not show them."""
+    if memory is None:
+        return policy.scores(percept) if hasattr(policy, "scores") else None
+    if implements(policy, ScoresWithMemory):
+        return policy.scores_with_memory(memory, percept)
+    return None

@@ -63,7 +63,9 @@ class JointActions(eqx.Module):
         if key is not None:
             noise = jax.random.uniform(key, (len(values), self.count + 1))
             best = values == values.max(axis=1, keepdims=True, where=allowed, initial=-jnp.inf)
-            values = jnp.where(best | (noise[:, :1] < epsilon[..., None]), noise[:, 1:], -1)
+            explores = noise[:, :1] < epsilon[..., None]
+            # The candidate with the highest noise is a uniform choice among the candidates.
+            values = jnp.where(best | explores, noise[:, 1:], -1)
         return self.action(best_action(values, allowed))
 
     def _strides(self) -> Int[np.ndarray, " size"]:

@@ -15,7 +15,7 @@ from jaxdaw.policies.q_policy import JointActions
 class ActorCarry(NamedTuple):
     state: Any
     action: Shaped[Array, "batch size"]
-    """The latest one."""
+    """The action that was taken last."""
 
     @staticmethod
     def blank(network: Recurrent, batch: int) -> "ActorCarry":
@@ -27,7 +27,8 @@ class ActorCarry(NamedTuple):
 
 
 def normalised(inputs: RecurrentInput, normaliser: Normaliser) -> RecurrentInput:
-    return inputs._replace(percept=inputs.percept._replace(observation=normaliser(inputs.percept.observation)))
+    observation = normaliser(inputs.percept.observation)
+    return inputs._replace(percept=inputs.percept._replace(observation=observation))
 
 
 class RecurrentQPolicy(eqx.Module):
@@ -44,7 +45,11 @@ class RecurrentQPolicy(eqx.Module):
         return ActorCarry.blank(self.network, batch)
 
     def scores(self, percept: Percept) -> Float[Array, "batch actions"]:
-        return self.blank_memory(len(percept.first)).step(self.network, self.normaliser, percept)[1].mean(axis=1)
+        return self.scores_with_memory(self.blank_memory(len(percept.first)), percept)
+
+    def scores_with_memory(self, memory: ActorCarry, percept: Percept) -> Float[Array, "batch actions"]:
+        _, values = memory.step(self.network, self.normaliser, percept)
+        return values.mean(axis=1)
 
     def __call__(self, memory: ActorCarry, percept: Percept, key: PRNGKeyArray | None) -> tuple[ActorCarry, Array]:
         state, values = memory.step(self.network, self.normaliser, percept)

@@ -1,4 +1,4 @@
-"""SAC's policy: a Gaussian whose spread depends on the observation, pressed between the bounds by tanh."""
+"""SAC's policy: a Gaussian whose spread depends on the observation, squashed into the bounds by tanh."""
 
 from typing import Any
 

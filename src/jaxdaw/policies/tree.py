@@ -16,7 +16,7 @@ from jaxdaw.networks.trees.sparse import SparseTrees, clipped, raw_columns
 
 
 class TreePolicy(eqx.Module):
-    """It has no randomness of its own, so it plays alike with a key and without."""
+    """A tree has no randomness of its own, so it plays alike with a key and without."""
 
     tree: SparseTrees
     space: Space = eqx.field(static=True)
@@ -28,15 +28,19 @@ class TreePolicy(eqx.Module):
 
     def __call__(self, memory: None, percept: Percept, key: PRNGKeyArray | None) -> tuple[None, Any]:
         action = leaf_action(self._outputs(percept), self.space, self.masked, percept.action_mask)
-        return None, RawAction(action) if isinstance(self.space, Box) else action
+        if isinstance(self.space, Box):
+            return None, RawAction(action)
+        return None, action
 
     def scores(self, percept: Percept) -> Float[Array, "batch outputs"]:
         """The leaf's scores under masks, and otherwise a flag for each choice, or the continuous action."""
-        outputs, space = self._outputs(percept), self.space
+        outputs = self._outputs(percept)
+        space = self.space
         if isinstance(space, Box) or self.masked:
             return outputs
-        pairs = enumerate(zip(space.starts, space.sizes, strict=True))
-        flags = [outputs[:, i : i + 1] == start + np.arange(size) for i, (start, size) in pairs]
+        flags = []
+        for component, (start, size) in enumerate(zip(space.starts, space.sizes, strict=True)):
+            flags.append(outputs[:, component : component + 1] == start + np.arange(size))
         return jnp.concatenate(flags, axis=1).astype(jnp.float32)
 
     def forest(self, spaces: Spaces) -> Forest:

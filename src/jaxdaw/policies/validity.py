@@ -4,14 +4,12 @@ Each number must be finite in float32. Choices, and Boxes of bytes or flags, mus
 A Box's bounds play no part, since environments do leave them.
 """
 
-import functools
-import operator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
-from jaxdaw.core.spaces import Choices, Space, Spaces, name_of
+from jaxdaw.core.spaces import Choices, Space, Spaces, name_of, part_at
 from jaxdaw.errors import InputError
 
 OVERFLOW = 2.0**128 - 2.0**103
@@ -28,21 +26,25 @@ def whole_limits(space: Space) -> Int[np.ndarray, "2 #size"] | None:
 
 
 def refuse_invalid(spaces: Spaces, observation: Any) -> None:
-    """It reads the raw numbers, since converting them to their stored type would cut or wrap those that do not fit."""
+    """Checks the raw numbers, since converting them to their stored type would cut or wrap those that do not fit."""
     for space, path in zip(spaces.observation, spaces.paths, strict=True):
         try:
-            numbers = np.asarray(functools.reduce(operator.getitem, path, observation), np.float64)
+            numbers = np.asarray(part_at(observation, path), np.float64)
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"{name_of(path)} does not fit its space: {error!r}") from None
         if numbers.shape != space.shape:
             raise InputError(f"{name_of(path)} has shape {numbers.shape}, but its space has {space.shape}")
-        flat, limits = numbers.ravel(), whole_limits(space)
+        flat = numbers.ravel()
+        limits = whole_limits(space)
         valid = np.abs(flat) < OVERFLOW if limits is None else flat == np.floor(flat).clip(*limits)
         if valid.all():
             continue
         place = int(valid.argmin())
         name = name_of(path) + "".join(f"[{index}]" for index in np.unravel_index(place, space.shape))
-        wanted = "finite in float32: not NaN or infinity"
-        if limits is not None:
-            wanted = "a whole number from {} to {}".format(*limits[:, place % limits.shape[1]])
-        raise InputError(f"{name} is {'NaN' if np.isnan(flat[place]) else flat[place]}, but must be {wanted}.")
+        if limits is None:
+            wanted = "finite in float32: not NaN or infinity"
+        else:
+            low, high = limits[:, place % limits.shape[1]]
+            wanted = f"a whole number from {low} to {high}"
+        value = "NaN" if np.isnan(flat[place]) else flat[place]
+        raise InputError(f"{name} is {value}, but must be {wanted}.")

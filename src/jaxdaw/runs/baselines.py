@@ -6,18 +6,17 @@ import pkgutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.problems import report_problems
-from jaxdaw.errors import InputError
-from jaxdaw.policies.outside import open_outside, source_name
+from jaxdaw.policies.outside import OutsidePlayer, open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Request, record
-from jaxdaw.runs.execution.plan import open_config_env
-from jaxdaw.runs.logs import recorder
 from jaxdaw.runs.logs.csv_log import Log
+from jaxdaw.runs.logs.evaluation_rows import HUMAN_NORMALISED, figures_of
+from jaxdaw.runs.logs.versions import package_versions
 from jaxdaw.runs.storage import names
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.runs.storage.files import write_json
@@ -25,6 +24,7 @@ from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.stored_baseline import POLICY_OBJECT, stored_form
 from jaxdaw.runs.systems import require_posix
+from jaxdaw.runs.task import open_config_env
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.migrations import SUMMARIES
@@ -50,10 +50,22 @@ def baseline(
     `seed` picks the episodes of the stored score, and `env_info` names the quantities that reports show.
     """
     require_posix()
-    started, source, quantities = time.monotonic(), _by_name(source), read_quantities(env_info)
-    objects = {name: x for name, x in (("env", env), (POLICY_OBJECT, source)) if not isinstance(x, str | None)}
-    changes = {"env": None if "env" in objects else env, "env_options": env_options, "env_info": keys_of(quantities)}
-    changes |= {"eval_episodes": episodes, "eval_episode_steps": episode_steps, "action_masks": action_masks}
+    started = time.monotonic()
+    source = _by_name(source)
+    quantities = read_quantities(env_info)
+    objects = {}
+    if not isinstance(env, str | None):
+        objects["env"] = env
+    if not isinstance(source, str):
+        objects[POLICY_OBJECT] = source
+    changes = {
+        "env": None if "env" in objects else env,
+        "env_options": env_options,
+        "env_info": keys_of(quantities),
+        "eval_episodes": episodes,
+        "eval_episode_steps": episode_steps,
+        "action_masks": action_masks,
+    }
     config = build_config(
         Config(agent=Baseline(source=source_name(source)), steps=1, seed=seed, python_objects=tuple(sorted(objects))),
         {name: value for name, value in changes.items() if value is not None},
@@ -62,10 +74,10 @@ def baseline(
         Folder(Path(out).expanduser()).require_unused()
     opened = open_config_env(config, objects)
     report_problems(opened.name, opened.problems)
-    policy = open_outside(source, opened.spaces, config.seed)
+    player = OutsidePlayer(open_outside(source, opened.spaces, config.seed))
     arrays, manifest = stored_form(source)
     request = Request(config.eval_episodes, config.eval_episode_steps, config.seed, quantities=quantities)
-    played = record(opened, policy, request)
+    played = record(opened, player, request)
     require_offered(quantities, played.offered, opened.name)
 
     folder = Folder.create(out, f"{Baseline.name}-{opened.name}")
@@ -81,14 +93,6 @@ def baseline(
     return load(folder.path, **objects)
 
 
-def refuse_training(settings: Baseline, *_: Any) -> NoReturn:
-    """It stands where an agent's class would, so that `train`, `resume` and `sweep` all end here."""
-    raise InputError(
-        f"{settings.source} is a baseline, which has nothing to train or resume. "
-        "`jaxdaw eval` plays it, and `--teacher` teaches a tree with it."
-    )
-
-
 def _by_name(source: Any) -> Any:
     """A function that can be imported is stored by its name, so that the command can play it too."""
     if isinstance(source, str | os.PathLike):
@@ -101,8 +105,7 @@ def _by_name(source: Any) -> Any:
 
 
 def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, played: Episodes, seconds: float) -> None:
-    columns = (*recorder._EVALUATION_COLUMNS, "human_normalised")
-    row = {"step": 0, "seed": config.seed, **dict(zip(columns, recorder._statistics(played, spaces), strict=False))}
+    row = {"step": 0, "seed": config.seed, **figures_of(played, spaces)}
     logs = {
         names.EVALUATIONS: row,
         names.METRICS: {"step": 0, "seed": config.seed, "episode_return": None},
@@ -110,7 +113,7 @@ def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, pla
     }
     for name, values in logs.items():
         Log(folder / name, list(values), keep_until=-1).append([values])
-    outputs = {name: [row[name]] for name in ("human_normalised",) if name in row}
+    outputs = {HUMAN_NORMALISED: [row[HUMAN_NORMALISED]]} if HUMAN_NORMALISED in row else {}
     summary = {
         **SUMMARIES.stamp,
         "agent": Baseline.name,
@@ -123,6 +126,6 @@ def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, pla
         "failed_seeds": [],
         "eval_return": [row["return_mean"]],
         "seconds": {"compile": 0.0, "train": 0.0, "eval": round(seconds, 3), "total": round(seconds, 3)},
-        "versions": recorder._versions(),
+        "versions": package_versions(),
     }
     write_json(folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})

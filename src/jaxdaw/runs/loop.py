@@ -14,17 +14,20 @@ import jax
 import numpy as np
 
 from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import EnvError, Interrupted, RunError
 from jaxdaw.runs.evaluation.evaluator import EvaluationStopped
-from jaxdaw.runs.execution.best import mean_return
+from jaxdaw.runs.execution.announcing import announce_resume, announce_start
+from jaxdaw.runs.execution.best import Candidate, mean_return
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
+from jaxdaw.runs.execution.seed_evaluators import SeedEvaluators
 from jaxdaw.runs.execution.seed_pool import BrokenStep, SeedPool
 from jaxdaw.runs.logs.holes import CheckedLog
-from jaxdaw.runs.logs.recorder import Recorder
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.progress import Callback, Progress, SeedEvaluation
+from jaxdaw.runs.recorder import Recorder
 from jaxdaw.runs.signals import stop_requests
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.files import is_full
@@ -36,13 +39,15 @@ CHUNK_SECONDS = 1.0
 # Each batch of seeds costs some milliseconds a chunk, however short. With hundreds, that alone would fill the second.
 _GROUP_SECONDS = 0.05
 # Each call may have to fault its scratch memory in, which at this many bytes a second takes about 3% of the time.
-_SCRATCH_RATE, _MOST_SCRATCH_SECONDS = 2**25, 4.0
+_SCRATCH_RATE = 2**25
+_MOST_SCRATCH_SECONDS = 4.0
 _log = logging.getLogger("jaxdaw")
 
 
 def run_loop(
     plan: Plan,
     folder: Folder,
+    *,
     checkpoint: Checkpoint | None,
     logs: Mapping[str, CheckedLog],
     callback: Callback | None,
@@ -54,14 +59,20 @@ def run_loop(
     stopwatch = Stopwatch(folder.read_summary().get("seconds", {}), started)
     with contextlib.ExitStack() as cleanup:
         # Waiting for a local worker can always be interrupted.
-        watchdog = Watchdog(cleanup, needed=not (plan.config.env_workers and isinstance(plan.env, HostEnv)))
+        steps_in_workers = plan.config.env_workers and isinstance(plan.task.env, HostEnv)
+        watchdog = Watchdog(cleanup, needed=not steps_in_workers)
         stop = cleanup.enter_context(stop_requests())
         if plan.config.debug:
             cleanup.enter_context(jax.disable_jit())
         try:
             with stopwatch.timing("compile"):
                 pool = SeedPool(plan, checkpoint, cleanup, origin)
-            _Loop(pool, Recorder(folder, pool, stopwatch, cleanup, logs), stop, watchdog, callback).run(ray)
+            if checkpoint is None:
+                announce_start(pool)
+            elif pool.has_steps_to_make:
+                announce_resume(pool)
+            recorder = Recorder(folder, pool, stopwatch, cleanup, logs)
+            _Loop(pool, recorder, stop, watchdog, callback).run(ray)
         except _CallbackFailed as wrapper:
             raise wrapper.error from wrapper.error.__cause__
         except OSError as error:
@@ -94,14 +105,21 @@ class _Loop:
     def __init__(
         self, pool: SeedPool, recorder: Recorder, stop: threading.Event, watchdog: Watchdog, callback: Callback | None
     ) -> None:
-        self.pool, self.recorder, self.stop, self.callback = pool, recorder, stop, callback
-        self.plan, self.folder, self.stopwatch = pool.plan, recorder.folder, recorder.stopwatch
-        self.watchdog, self.chunk_ticks, self.speed = watchdog, 1, None
+        self.pool = pool
+        self.plan = pool.plan
+        self.recorder = recorder
+        self.folder = recorder.folder
+        self.stopwatch = recorder.stopwatch
+        self.stop = stop
+        self.watchdog = watchdog
+        self.callback = callback
+        self.chunk_ticks = 1
+        self.speed: float | None = None
         self.unseen: list[SeedEvaluation] = []
-        """Those that the callback has yet to be shown."""
+        """The evaluations that the callback has yet to be shown."""
 
     def run(self, ray: Any) -> None:
-        pool, recorder = self.pool, self.recorder
+        recorder = self.recorder
         recorder.write_summary(finished=False)
         try:
             self._train(ray)
@@ -111,10 +129,10 @@ class _Loop:
             if not _came_in_host_env(interruption):
                 raise
             self._save()
-            raise self._interrupted(f", without waiting for {self.plan.env.name}") from interruption
+            raise self._interrupted(f", without waiting for {self.plan.task.name}") from interruption
         self._save()
         finished = self._is_at_end() and not self._owes_evaluation()
-        if recorder.has_reached_return and pool.tick < self.plan.ticks:
+        if recorder.has_reached_return and self.pool.tick < self.plan.ticks:
             target = self.plan.config.stop_at_return
             _log.info(f"Every seed has reached stop_at_return = {target:g}, so the run ends at step {recorder.step:,}.")
         if finished:
@@ -130,11 +148,12 @@ class _Loop:
         )
 
     def _train(self, ray: Any) -> None:
-        pool, plan = self.pool, self.plan
+        pool = self.pool
+        plan = self.plan
         if self._is_at_end() and not self._owes_evaluation():
             return
         with self.stopwatch.timing("compile"):
-            pool.start(self.stop, ray)
+            self._start(ray)
         # A signal or a failing environment may have cut short the evaluation at this checkpoint.
         self._evaluate_if_due()
         if pool.origin:
@@ -152,38 +171,60 @@ class _Loop:
                 self._save()
                 saved_at = time.monotonic()
 
+    def _start(self, ray: Any) -> None:
+        """Opens environments and compiles. The evaluations' programs compile while that of training still does."""
+        config = self.plan.config
+        env = self.plan.task.env
+        placement = None
+        if isinstance(env, HostEnv):
+            steps = 0 if config.debug else config.steps * config.seeds
+            placement = Placement(env, config.env_workers, steps, ray)
+        self.pool.open_environments(placement)
+        if env is not None:
+            self.evaluators = SeedEvaluators(self.pool, env, placement, self.stop)
+        self.pool.finish_compiling()
+
     def _chunk(self) -> None:
-        """Advances for about `CHUNK_SECONDS`, but never past a log row, an evaluation, a stage or the end."""
-        tick, plan = self.pool.tick, self.plan
-        ticks = min(self.chunk_ticks, plan.ticks - tick, *(p - tick % p for p in (plan.log_ticks, plan.eval_ticks)))
-        ticks = min([ticks, *(due - tick for due in plan.stage_ends if due > tick)])
-        # Ticks before learning starts are far cheaper, so they say nothing about those after.
-        if (warmup := plan.agent.pace.warmup_ticks - tick) > 0:
-            ticks = min(ticks, warmup)
+        """Advances for about `CHUNK_SECONDS`."""
+        pool = self.pool
+        budget = self.plan.budget
+        ticks = min(self.chunk_ticks, self._next_stop() - pool.tick)
         started = time.monotonic()
         with self.stopwatch.timing("train"):
             try:
-                self.pool.advance(ticks)
+                pool.advance(ticks)
             except KeyboardInterrupt as interruption:
                 if _came_in_host_env(interruption):
-                    self.pool.advance(0)  # The pool takes in the ticks that were completed.
+                    pool.advance(0)  # The pool takes in the ticks that were completed.
                 raise
-            if self.pool.tick in plan.stage_ends:
-                self.pool.end_stage()
+            if pool.tick in budget.stage_ends:
+                pool.end_stage()
         seconds = max(time.monotonic() - started, 1e-6)
-        self.speed = plan.steps_at(ticks) * plan.config.seeds / seconds
-        scratch_seconds = min(self.pool.scratch_bytes / _SCRATCH_RATE, _MOST_SCRATCH_SECONDS)
-        aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(self.pool.batches), scratch_seconds)
-        fitting = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
-        self.chunk_ticks = 1 if ticks == warmup else fitting
+        self.speed = self.plan.steps_at(ticks) * self.plan.config.seeds / seconds
+        if pool.tick == budget.warmup_ticks:
+            # Ticks before learning starts are far cheaper, so they say nothing about those after.
+            self.chunk_ticks = 1
+            return
+        scratch_seconds = min(pool.scratch_bytes / _SCRATCH_RATE, _MOST_SCRATCH_SECONDS)
+        aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(pool.batches), scratch_seconds)
+        self.chunk_ticks = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
+
+    def _next_stop(self) -> int:
+        """The next tick that has a log row or an evaluation, or that ends the warm-up, a stage or the run."""
+        tick = self.pool.tick
+        budget = self.plan.budget
+        stops = [budget.ticks, budget.warmup_ticks, *budget.stage_ends]
+        stops += [(tick // period + 1) * period for period in (budget.log_ticks, budget.eval_ticks)]
+        return min(stop for stop in stops if stop > tick)
 
     def _is_at_end(self) -> bool:
         return self.pool.tick >= self.plan.ticks or self.recorder.has_reached_return
 
     def _owes_evaluation(self) -> bool:
         """Inherited weights are evaluated before they change, so the best policy is never worse than they were."""
-        config, tick = self.plan.config, self.pool.tick
-        due = self.plan.evaluates_at(tick) or (tick == 0 and config.init_from is not None and config.has_env)
+        tick = self.pool.tick
+        has_inherited = tick == 0 and self.plan.config.init_from is not None and self.plan.task.env is not None
+        due = has_inherited or self.plan.evaluates_at(tick)
         return due and (not self.recorder.is_evaluated or self._owes_validation())
 
     def _owes_validation(self) -> bool:
@@ -191,19 +232,30 @@ class _Loop:
 
     def _evaluate(self) -> None:
         """Nothing is recorded until all has been played, since a signal may cut either part short."""
-        pool, step, validates = self.pool, self.recorder.step, self._owes_validation()
-        trials = pool.evaluate()
-        validations = pool.validate() if validates else {}
+        pool = self.pool
+        step = self.recorder.step
+        validates = self._owes_validation()
+        trials = self.evaluators.evaluate()
+        validations = self.evaluators.validate() if validates else {}
         self.recorder.log_evaluation(trials)
         episodes = {seed: by_policy[MAIN_POLICY].episodes for seed, by_policy in trials.items()}
-        means = {seed: mean_return(own) for seed, own in episodes.items()}
         if validates:
-            pool.best.consider(step, {s: (pool.policies[s][MAIN_POLICY], x, means[s]) for s, x in validations.items()})
-        for seed, own in episodes.items():
-            score = validations[seed].current if seed in validations else None
-            is_best = seed in pool.best.records and pool.best.records[seed].step == step
-            figures = own, means[seed], score, is_best
-            self.unseen.append(SeedEvaluation(seed, step, *figures, pool.policies[seed], self.plan.env.spaces))
+            candidates = {}
+            for seed, validation in validations.items():
+                candidates[seed] = Candidate(pool.policies[seed][MAIN_POLICY], validation, mean_return(episodes[seed]))
+            pool.best.consider(step, candidates)
+        for seed, played in episodes.items():
+            evaluation = SeedEvaluation(
+                seed=seed,
+                step=step,
+                episodes=played,
+                return_mean=mean_return(played),
+                validation_return=validations[seed].current if seed in validations else None,
+                is_best=seed in pool.best.records and pool.best.records[seed].step == step,
+                _policies=pool.policies[seed],
+                _spaces=self.plan.task.spaces,
+            )
+            self.unseen.append(evaluation)
 
     def _evaluate_if_due(self) -> None:
         if self._owes_evaluation():
@@ -223,9 +275,15 @@ class _Loop:
             self.recorder.write_summary(finished=False)
 
     def _asked_to_stop(self) -> bool:
-        steps, total = self.recorder.step, self.plan.steps_at(self.plan.ticks)
-        evaluations, self.unseen = tuple(self.unseen), []
-        progress = Progress(self.folder.path, steps, total, self.speed, self.recorder.episode_return, evaluations)
+        progress = Progress(
+            folder=self.folder.path,
+            steps=self.recorder.step,
+            total_steps=self.plan.steps_at(self.plan.ticks),
+            steps_per_second=self.speed,
+            episode_return=self.recorder.episode_return,
+            evaluations=tuple(self.unseen),
+        )
+        self.unseen = []
         try:
             answer = self.callback(progress) if self.callback else None
         except BaseException as error:
@@ -235,13 +293,13 @@ class _Loop:
 
     def _after_env_failure(self, error: EnvError) -> EnvError:
         """Leaves a checkpoint from before the failure, and words the error."""
-        failed_tick = self.pool.tick + (not self._owes_evaluation())
+        failed_tick = self.pool.tick if self._owes_evaluation() else self.pool.tick + 1
         if isinstance(error, BrokenStep):
             failed_tick = error.tick
             self.pool.roll_back(latest_checkpoint(self.folder / CHECKPOINTS, with_states=True))
         self._save()
         return EnvError(
-            f"The environment {self.plan.env.name} failed at step {self.plan.steps_at(failed_tick):,}: {error}. "
+            f"The environment {self.plan.task.name} failed at step {self.plan.steps_at(failed_tick):,}: {error}. "
             f"Mend the environment, then continue from step {self.recorder.step:,} with "
             f"`{self.folder.resume_command}`."
         )

@@ -19,7 +19,7 @@ class SeedEvaluation:
     seed: int
     step: int
     episodes: Episodes
-    """The main policy's, which make its row of `evaluations.csv`."""
+    """The main policy's episodes, which make its row of `evaluations.csv`."""
     return_mean: float
     validation_return: float | None
     """The mean on the fixed episodes that choose the best policy, if they were played."""
@@ -40,7 +40,7 @@ class Progress:
     steps: int
     total_steps: int
     steps_per_second: float | None
-    """Over all seeds, in the latest chunk."""
+    """The speed of all seeds together, in the latest chunk."""
     episode_return: float | None
     """The mean over seeds, in the latest log rows that had a finished episode."""
     evaluations: tuple[SeedEvaluation, ...] = ()

@@ -13,13 +13,13 @@ from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.errors import InputError
-from jaxdaw.runs.evaluation.evaluator import play_compiled
+from jaxdaw.runs.evaluation.compiled_loop import play_compiled
 from jaxdaw.runs.execution.devices import check_fits
-from jaxdaw.runs.execution.plan import read_request
 from jaxdaw.runs.execution.program import State
 from jaxdaw.runs.execution.seed_batch import inheriting
-from jaxdaw.runs.fine_tuning import plan_with_origin, with_source_as_text
+from jaxdaw.runs.fine_tuning import plan_with_origin
 from jaxdaw.runs.inert import warn_of_inert_settings
+from jaxdaw.runs.objects import read_request
 from jaxdaw.settings.sources import Source
 
 
@@ -35,17 +35,18 @@ class Trainer:
     """
 
     def __init__(self, source: Source, /, env: Any = None, **options: Any) -> None:
-        config, objects = read_request(source, {"env": env, **with_source_as_text(options)})
+        config, objects = read_request(source, {"env": env, **options})
         self._plan, self._origin = plan_with_origin(config, objects, one_source=True)
-        if config.data is not None:
+        task = self._plan.task
+        if task.dataset is not None:
             raise InputError("Trainer does not read logs. Use jaxdaw.train.")
-        if not isinstance(self._plan.env, CompiledEnv):
-            raise InputError(f"Trainer needs a JAX environment, and {self._plan.env.name} is not. Use jaxdaw.train.")
-        if self._plan.stage_ends:
+        if not isinstance(task.source, CompiledEnv):
+            raise InputError(f"Trainer needs a JAX environment, and {task.name} is not. Use jaxdaw.train.")
+        if self._plan.budget.stage_ends:
             raise InputError(f"{self._plan.config.agent.name} works on the host between stages. Use jaxdaw.train.")
         check_fits(self._plan)
         warn_of_inert_settings(self._plan, objects, trainer=True)
-        self._env = self._plan.env
+        self._env = task.source
         self.config = self._plan.config
 
     def init(self, seed: Any) -> State:
@@ -57,7 +58,7 @@ class Trainer:
 
     def warmup(self, state: State) -> State:
         """Collects what the agent needs before it can learn. `train` does so too, if this is skipped."""
-        ticks = min(self._plan.agent.pace.warmup_ticks, self._plan.ticks)
+        ticks = min(self._plan.budget.warmup_ticks, self._plan.ticks)
         return self._plan.program.advance(state, jnp.maximum(ticks - state.tick, 0))
 
     def train(self, state: State, steps: Int[Array, ""] | int | None = None) -> State:
@@ -67,6 +68,11 @@ class Trainer:
 
     def evaluate(self, state: State, seed: Any = 0, *, episodes: int | None = None, greedy: bool = True) -> Episodes:
         """Plays fresh episodes, seeded by a whole number or a JAX key."""
-        policy, config = policies_of(self._plan.agent, state.agent)[MAIN_POLICY], self.config
-        key, episodes = stream_key(seed, Stream.PLAY), episodes or config.eval_episodes
-        return play_compiled(policy, key, config.eval_episode_steps, env=self._env, episodes=episodes, greedy=greedy)
+        return play_compiled(
+            policies_of(self._plan.agent, state.agent)[MAIN_POLICY],
+            stream_key(seed, Stream.PLAY),
+            self.config.eval_episode_steps,
+            env=self._env,
+            episodes=episodes or self.config.eval_episodes,
+            greedy=greedy,
+        )

@@ -18,12 +18,13 @@ from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.best import has_reached
 from jaxdaw.runs.execution.devices import check_fits
 from jaxdaw.runs.execution.origin import Origin
-from jaxdaw.runs.execution.plan import Plan, keeping_periods, read_request, respelt_objects
-from jaxdaw.runs.fine_tuning import plan_with_origin, with_source_as_text
+from jaxdaw.runs.execution.plan import Plan, keeping_periods
+from jaxdaw.runs.fine_tuning import plan_with_origin
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.runs.logs.holes import LOGS, CheckedLog, check_log
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import run_loop
+from jaxdaw.runs.objects import read_request, respelt_objects
 from jaxdaw.runs.progress import Callback
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
@@ -37,8 +38,19 @@ from jaxdaw.settings.fields import dotted, updated, walk
 from jaxdaw.settings.sources import Source
 
 _MANY_EVALUATIONS = 1000
-_RECORDING = ("eval_episodes", "eval_episode_steps", "eval_least_steps", "eval_greedy", "checkpoint_replay")
-_RECORDING += ("log_steps", "eval_steps", "outputs_at_evaluations", "tensorboard", "wandb")
+# Settings that change what is recorded of a run, and not what it learns.
+_RECORDING = (
+    "eval_episodes",
+    "eval_episode_steps",
+    "eval_least_steps",
+    "eval_greedy",
+    "checkpoint_replay",
+    "log_steps",
+    "eval_steps",
+    "outputs_at_evaluations",
+    "tensorboard",
+    "wandb",
+)
 _log = logging.getLogger("jaxdaw")
 
 
@@ -61,21 +73,22 @@ def train(
     """
     require_posix()
     started = time.monotonic()
-    config, objects = read_request(source, {"env": env, **with_source_as_text(options)})
+    config, objects = read_request(source, {"env": env, **options})
     if out is not None:
         Folder(Path(out).expanduser()).require_unused()
     plan, origin = _checked_plan(config, objects)
     warn_of_inert_settings(plan, objects)
     if config.steps > config.horizon:
         _warn_of_zero_rates(config)
-    with (
-        _cluster(ray, plan) as cluster,
-        (folder := Folder.create(out, f"{config.agent.name}-{plan.env.name}")).locked(),
-    ):
-        tabulated = config.seed_values if implements(plan.agent, Tabulated) else ()
-        folder.require_unused(results_name(seed, config.seeds) for seed in tabulated)
-        _prepare(folder, config, None)
-        run_loop(plan, folder, None, {}, callback, started, origin, cluster)
+    with _cluster(ray, plan) as cluster:
+        folder = Folder.create(out, f"{config.agent.name}-{plan.task.name}")
+        with folder.locked():
+            tabulated = config.seed_values if implements(plan.agent, Tabulated) else ()
+            folder.require_unused(results_name(seed, config.seeds) for seed in tabulated)
+            _prepare(folder, config, None)
+            run_loop(
+                plan, folder, checkpoint=None, logs={}, callback=callback, started=started, origin=origin, ray=cluster
+            )
     return load(folder.path, **objects)
 
 
@@ -96,52 +109,70 @@ def resume(
     not stored.
     """
     require_posix()
-    started, folder = time.monotonic(), Folder.existing(path)
+    started = time.monotonic()
+    folder = Folder.existing(path)
+    changes = {"steps": steps, "device": device, "checkpoint_seconds": checkpoint_seconds}
     with folder.locked():
         stored = folder.read_config()
         checkpoint = latest_checkpoint(folder / CHECKPOINTS, with_states=True)
         if checkpoint is None:
             folder.require_no_lost_checkpoint()
-        changes = {"steps": steps, "device": device, "checkpoint_seconds": checkpoint_seconds}
         config = updated(stored, {name: value for name, value in changes.items() if value is not None})
-        earlier = checkpoint.config if checkpoint else stored
-        horizon = earlier.horizon
-        if config.horizon != horizon:
-            config = dataclasses.replace(config, schedule_steps=horizon)
-        if checkpoint is not None:
-            _require_same_settings(config, checkpoint)
-            _warn_of_idle_edits(stored, config, checkpoint)
         objects = respelt_objects(objects, config)
-        if checkpoint is not None and config.steps > earlier.steps and has_reached(config, checkpoint):
+        plan, origin = _resumed_plan(folder, stored, config, objects, checkpoint)
+        logs = _checked_logs(folder, checkpoint) if checkpoint else {}
+        with _cluster(ray, plan) as cluster:
+            _prepare(folder, plan.config, checkpoint)
+            run_loop(
+                plan,
+                folder,
+                checkpoint=checkpoint,
+                logs=logs,
+                callback=callback,
+                started=started,
+                origin=origin,
+                ray=cluster,
+            )
+    return load(folder.path, **objects)
+
+
+def _resumed_plan(
+    folder: Folder, stored: Config, config: Config, objects: dict[str, Any], checkpoint: Checkpoint | None
+) -> tuple[Plan, Origin | None]:
+    """`stored` is what the run's file says, and `config` is that with the changes that `resume` was given."""
+    earlier = checkpoint.config if checkpoint else stored
+    steps_made = checkpoint.step if checkpoint else 0
+    if config.horizon != earlier.horizon:
+        config = dataclasses.replace(config, schedule_steps=earlier.horizon)
+    if checkpoint is not None:
+        _require_same_settings(config, checkpoint)
+        _warn_of_idle_edits(stored, config, checkpoint)
+        if config.steps > earlier.steps and has_reached(config, checkpoint):
             raise InputError(
                 f"The run has reached stop_at_return = {config.stop_at_return:g}, so it would make no more steps. "
                 f"To go on, raise that in {folder / CONFIG}, or set it to null."
             )
-        plan, origin = _checked_plan(config, objects, checkpoint)
-        if checkpoint is not None and plan.steps_at(plan.ticks) < checkpoint.step:
-            raise InputError(
-                f"steps is {config.steps:,}, but the run has already made {checkpoint.step:,}. "
-                "Give the new total, not the steps to add."
-            )
-        if config.steps != earlier.steps:
-            plan = keeping_periods(plan, earlier)
-        if config.steps > stored.steps and stored.eval_steps is None:
-            _warn_of_many_evaluations(plan)
-        if config.steps > max(stored.steps, horizon):
-            _warn_of_zero_rates(config, folder, config.steps - (checkpoint.step if checkpoint else 0))
-        logs = _checked_logs(folder, checkpoint) if checkpoint else {}
-        with _cluster(ray, plan) as cluster:
-            _prepare(folder, plan.config, checkpoint)
-            run_loop(plan, folder, checkpoint, logs, callback, started, origin, cluster)
-    return load(folder.path, **objects)
+    plan, origin = _checked_plan(config, objects, checkpoint)
+    if plan.steps_at(plan.ticks) < steps_made:
+        raise InputError(
+            f"steps is {config.steps:,}, but the run has already made {steps_made:,}. "
+            "Give the new total, not the steps to add."
+        )
+    if config.steps != earlier.steps:
+        plan = keeping_periods(plan, earlier)
+    if config.steps > stored.steps and stored.eval_steps is None:
+        _warn_of_many_evaluations(plan)
+    if config.steps > max(stored.steps, earlier.horizon):
+        _warn_of_zero_rates(config, folder, extra_steps=config.steps - steps_made)
+    return plan, origin
 
 
 def _cluster(address: str | None, plan: Plan) -> contextlib.AbstractContextManager[Any]:
     if address is None:
         return contextlib.nullcontext()
-    if not isinstance(plan.env, HostEnv):
+    if not isinstance(plan.task.env, HostEnv):
         raise InputError(
-            f"ray spreads the copies of a Gymnasium environment, and {plan.env.name} is not one. "
+            f"ray spreads the copies of a Gymnasium environment, and {plan.task.name} is not one. "
             "To spread whole runs, use `jaxdaw sweep`."
         )
     if plan.config.env_workers == 0 and plan.config.chosen.get("env_workers"):
@@ -169,7 +200,8 @@ def _loses_records(folder: Folder, checkpoint: Checkpoint | None) -> bool:
 
 
 def _checked_logs(folder: Folder, checkpoint: Checkpoint) -> dict[str, CheckedLog]:
-    summary, settings = folder.read_summary(), dict(dotted(checkpoint.config.as_dict()))
+    summary = folder.read_summary()
+    settings = dict(dotted(checkpoint.config.as_dict()))
     if summary.get("steps") != checkpoint.step:
         kept = {name: summary.get(name, {}) for name in ("periods", "last_lines")}
         summary = {"steps": checkpoint.step, "failed_seeds": checkpoint.failed, **kept}
@@ -185,16 +217,17 @@ def _checked_plan(
 ) -> tuple[Plan, Origin | None]:
     require_trackers(config)
     plan, origin = plan_with_origin(config, objects, checkpoint)
-    if checkpoint and checkpoint.manifest.get("data") != (plan.dataset and plan.dataset.fingerprint):
+    if checkpoint and checkpoint.manifest.get("data") != plan.task.fingerprint:
         raise InputError(
             f"The log {config.data or checkpoint.config.data} is not the one that this run has learned from. Put that "
             "back, or start a new run on this one with --init-from."
         )
     check_fits(plan)
-    if plan.ticks <= plan.agent.pace.warmup_ticks:
+    if plan.ticks <= plan.budget.warmup_ticks:
         message = f"steps is {config.steps:,}, and all of them are random. Raise it, or shorten the agent's prefill."
         warnings.warn(message, RunWarning, stacklevel=3)
-    if (steps := plan.steps_at(plan.ticks)) > max(1.25 * config.steps, config.steps + 20_000):
+    steps = plan.steps_at(plan.ticks)
+    if steps > max(1.25 * config.steps, config.steps + 20_000):
         message = f"steps is {config.steps:,}, but whole rounds of updates take {steps:,}. Try shorter rollouts."
         warnings.warn(message, RunWarning, stacklevel=3)
     return plan, origin
@@ -213,13 +246,15 @@ def _warn_of_idle_edits(stored: Config, config: Config, checkpoint: Checkpoint) 
             f"with, so it is {trained.horizon:,} again. For another, start a new run from the file."
         )
         warnings.warn(message, RunWarning, stacklevel=3)
-    if config.steps == trained.steps <= checkpoint.step and (found := edits(config, trained, _RECORDING)):
+    found = edits(config, trained, _RECORDING)
+    if found and config.steps == trained.steps <= checkpoint.step:
         message = f"{listed(found)} The run has made all its steps, so resuming changes no log or score."
         warnings.warn(message, RunWarning, stacklevel=3)
 
 
 def _warn_of_many_evaluations(plan: Plan) -> None:
-    if (count := plan.ticks // plan.eval_ticks) > _MANY_EVALUATIONS:
+    count = plan.ticks // plan.budget.eval_ticks
+    if count > _MANY_EVALUATIONS:
         message = (
             f"The run keeps its eval_steps of {plan.config.eval_steps:,}, which now makes {count:,} evaluations. "
             f"For fewer, stop it, raise eval_steps and log_steps in its {CONFIG}, and resume."
@@ -227,18 +262,23 @@ def _warn_of_many_evaluations(plan: Plan) -> None:
         warnings.warn(message, RunWarning, stacklevel=3)
 
 
-def _warn_of_zero_rates(config: Config, folder: Folder | None = None, extra: int = 0) -> None:
+def _warn_of_zero_rates(config: Config, folder: Folder | None = None, extra_steps: int = 0) -> None:
     if {"optimiser", "learning_rate"} & set(config.python_objects) or traits(config.agent).searches_on:
         return
-    if zero := [name for name, _, value in walk(config) if name.endswith("final_rate_share") and value == 0]:
-        remedy = "start a longer run instead."
-        if folder is not None:
-            file, path = shlex.quote(str(folder / CONFIG)), shlex.quote(str(folder.path))
-            command = f"jaxdaw train {file} --init-from {path} --steps {extra} --schedule-steps {extra}"
-            command += " --init-seed none" * (config.init_seed is not None)
-            remedy = f"fine-tune them under a fresh schedule instead, with `{command}`."
-        message = (
-            f"Past schedule_steps = {config.horizon:,}, schedules hold their last value, which is a learning rate of "
-            f"zero ({', '.join(zero)}). The extra steps will not improve those weights: {remedy}"
+    zero = [name for name, _, value in walk(config) if name.endswith("final_rate_share") and value == 0]
+    if not zero:
+        return
+    remedy = "start a longer run instead."
+    if folder is not None:
+        command = (
+            f"jaxdaw train {shlex.quote(str(folder / CONFIG))} --init-from {shlex.quote(str(folder.path))} "
+            f"--steps {extra_steps} --schedule-steps {extra_steps}"
         )
-        warnings.warn(message, RunWarning, stacklevel=3)
+        if config.init_seed is not None:
+            command += " --init-seed none"
+        remedy = f"fine-tune them under a fresh schedule instead, with `{command}`."
+    message = (
+        f"Past schedule_steps = {config.horizon:,}, schedules hold their last value, which is a learning rate of "
+        f"zero ({', '.join(zero)}). The extra steps will not improve those weights: {remedy}"
+    )
+    warnings.warn(message, RunWarning, stacklevel=3)

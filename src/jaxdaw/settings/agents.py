@@ -56,17 +56,17 @@ class Traits(NamedTuple):
     """Whether more steps still help once the learning rates have fallen to zero."""
     learns_from_data: bool = False
     offline_implementation: str | None = None
-    """The agent that takes the usual one's place in a run with a log."""
+    """The agent that takes the usual one's place in a run on a dataset."""
     also_starts_from: tuple[str, ...] = ()
     """Other agents whose runs it can be fine-tuned from."""
 
 
-def traits(settings: AgentSettings) -> Traits:
+def traits(settings: AgentSettings | Baseline) -> Traits:
     return Traits(**{name: getattr(settings, name) for name in Traits._fields if hasattr(settings, name)})
 
 
 _BUILT_IN: dict[str, type[AgentSettings]] = {
-    x.name: x for x in (DQN, PQN, PPO, SAC, BC, IQL, CQL, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
+    agent.name: agent for agent in (DQN, PQN, PPO, SAC, BC, IQL, CQL, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
 }
 
 
@@ -74,14 +74,16 @@ def agent_names() -> list[str]:
     return [*_BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]
 
 
-def default_agent(name: object) -> AgentSettings:
-    """The default settings of the agent called `name`."""
+def default_agent(name: object) -> AgentSettings | Baseline:
+    """The default settings of what a config names under `agent`."""
     wanted = canonical(name).replace("_", "-")
     if wanted == Baseline.name:
         return Baseline()
-    wanted = wanted if wanted in _BUILT_IN else respelt(wanted, agent_names())
+    if wanted not in _BUILT_IN:
+        wanted = respelt(wanted, agent_names())
     if wanted in _BUILT_IN:
         return _BUILT_IN[wanted]()
-    for entry in entry_points(group=ENTRY_POINT_GROUP, name=str(name)):
-        return entry.load()()
-    raise unknown("agent", name, agent_names())
+    registered = entry_points(group=ENTRY_POINT_GROUP)
+    if str(name) not in registered.names:
+        raise unknown("agent", name, agent_names())
+    return registered[str(name)].load()()

@@ -1,4 +1,4 @@
-"""What a baseline's run folder holds in place of an agent's settings."""
+"""What a baseline's config holds under `agent`. A baseline is no agent: it has no implementation, and never trains."""
 
 from typing import ClassVar
 
@@ -10,11 +10,5 @@ class Baseline:
     """A policy that was not trained here."""
 
     name: ClassVar[str] = "baseline"
-    implementation: ClassVar[str] = "jaxdaw.runs.baselines:refuse_training"
-    policy_parts: ClassVar[tuple[str, ...]] = ("policy",)
 
     source: str = setting("random", "module:function, FILE.onnx or random.")
-
-    @property
-    def envs(self) -> int:
-        return 1

@@ -3,12 +3,12 @@
 import dataclasses
 import numbers
 import re
-import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.agents import traits
+from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.columns import Columns
 from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings_class
 from jaxdaw.settings.migrations import CONFIGS
@@ -23,7 +23,7 @@ class Config:
     agent: Any = setting(None, "The agent's settings.")
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
-    data: str | None = setting(None, "A log to learn from: FILE.csv, FILE.parquet or a Minari id.")
+    data: str | None = setting(None, "A log to learn from offline: FILE.csv, FILE.parquet or a Minari id.")
     columns: Columns = setting(Columns(), "What a table's columns are called.")
     data_actions: Literal["auto", "discrete", "continuous"] = setting(
         "auto", "With no env, what a table's actions are. auto is discrete for whole numbers that span under 32."
@@ -35,7 +35,11 @@ class Config:
     estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
     teacher: str | None = setting(None, "What a tree imitates: a run folder, FILE.onnx or module:function.")
     init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of this run folder.")
-    init_seed: int | None = setting(None, "Its seed that all start from. Unset, each takes its namesake.", at_least=0)
+    init_seed: int | None = setting(
+        None,
+        "The seed of init_from that every seed starts from. Unset, seed 3 starts from its seed 3, and so on.",
+        at_least=0,
+    )
     steps: int = setting(100_000, "Environment steps for each seed, over all parallel copies.", at_least=1)
     schedule_steps: int | None = setting(None, "Steps that schedules span. Extending a run sets it.", at_least=1)
     seed: int = setting(0, "The first seed.", at_least=0, at_most=MAX_SEED)
@@ -59,10 +63,10 @@ class Config:
     outputs_at_evaluations: bool = setting(False, "Write pictures, such as the tree's, at every evaluation too.")
     tensorboard: bool = setting(False, "Also write TensorBoard events in the run folder.")
     wandb: bool = setting(False, "Also log to Weights & Biases, a run for each seed.")
-    wandb_project: str = setting("jaxdaw", "Its project.")
-    wandb_name: str | None = setting(None, "Its runs' name, before the seed. Unset takes the run folder's.")
-    wandb_group: str | None = setting(None, "Their group. Unset takes the name.")
-    wandb_tags: tuple[str, ...] = setting((), "Their tags.")
+    wandb_project: str = setting("jaxdaw", "The Weights & Biases project.")
+    wandb_name: str | None = setting(None, "The name of its runs, before the seed. Unset takes the run folder's name.")
+    wandb_group: str | None = setting(None, "The group of those runs. Unset takes their name.")
+    wandb_tags: tuple[str, ...] = setting((), "The tags of those runs.")
     debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
     on_host: Mapping[str, Any] = setting({}, "In a file, settings that replace others on a Gymnasium environment.")
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
@@ -97,6 +101,14 @@ class Config:
         return self.env is not None or "env" in self.python_objects
 
     @property
+    def has_teacher(self) -> bool:
+        return self.teacher is not None or "teacher" in self.python_objects
+
+    @property
+    def is_baseline(self) -> bool:
+        return isinstance(self.agent, Baseline)
+
+    @property
     def seed_values(self) -> range:
         return range(self.seed, self.seed + self.seeds)
 
@@ -118,9 +130,12 @@ def _storable(value: Any, name: str) -> Any:
         return [_storable(item, name) for item in value]
     if value is None or isinstance(value, bool):
         return value
-    for abstract, kind in ((str, str), (numbers.Integral, int), (numbers.Real, float)):
-        if isinstance(value, abstract):
-            return kind(typing.cast(Any, value))
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real):
+        return float(value)
     raise InputError(
         f"{name} is {value!r}, but a run can store only numbers, text, lists and mappings with text keys. "
         "Pass a function that makes the environment instead."

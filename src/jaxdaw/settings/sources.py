@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.settings.agents import ENTRY_POINT_GROUP, AgentSettings, agent_names, default_agent, traits
+from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.choices import as_given, as_listed, values_of, with_choices
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import convert, dotted, once_each, take, updated
@@ -211,7 +212,7 @@ def _shrunk(config: Config) -> Config:
     return dataclasses.replace(tiny, chosen=chosen, on_host={})
 
 
-def _take_agent(changes: dict[str, Any]) -> AgentSettings | None:
+def _take_agent(changes: dict[str, Any]) -> AgentSettings | Baseline | None:
     """Removes the agent's name from `changes`, and returns that agent's defaults."""
     names = []
     for key, value in list(changes.items()):

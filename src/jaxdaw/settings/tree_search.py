@@ -136,4 +136,4 @@ class TreeSearch:
 
     @property
     def memory_hints(self) -> dict[str, str]:
-        return {"lessons": "agent.samples", "recent": "agent.stage_ticks", "track": "agent.population"}
+        return {"labelled": "agent.samples", "recent": "agent.stage_ticks", "rollouts": "agent.population"}

@@ -1,6 +1,5 @@
 """Reads what a report needs of a run: its logs and its settings. Of a checkpoint, it reads only the manifest."""
 
-import contextlib
 import json
 import os
 from collections.abc import Sequence
@@ -116,18 +115,6 @@ def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], di
         problems = " ".join(f"{name}: {problem}" for name, problem in damaged.items())
         raise InputError(f"No run can be read. {problems}")
     return records, damaged
-
-
-def with_policy(given: Any) -> tuple[Any, str | None]:
-    """Splits `DIR:NAME` or a pair into a run and the name of one of its policies. Anything else names no policy."""
-    if isinstance(given, tuple):
-        return given
-    with contextlib.suppress(OSError, RuntimeError):
-        if isinstance(given, str) and not Path(given).expanduser().exists():
-            folder, _, policy = given.rpartition(":")
-            if folder and Path(folder).expanduser().is_dir():
-                return folder, policy
-    return given, None
 
 
 def _read_record(name: str, path: Path) -> Record:

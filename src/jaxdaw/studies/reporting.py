@@ -13,8 +13,8 @@ from jaxdaw.runs.storage.files import refuse_records, write_requested
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.findings import Findings
+from jaxdaw.studies.folders import with_policy
 from jaxdaw.studies.page import page, require_plotly
-from jaxdaw.studies.records import with_policy
 from jaxdaw.studies.tables import as_csv
 
 PathLike = str | os.PathLike
@@ -60,7 +60,7 @@ def report(
     names_a_policy = any(given != with_policy(given)[0] for given in folders)
     if scenarios is not None or episodes is not None or playing or names_a_policy:
         # A report of logs alone needs no JAX, and runs no code of an environment or a baseline.
-        from jaxdaw.studies.decisions.opening import compare_runs, opening_of
+        from jaxdaw.studies.opening import compare_runs, opening_of
 
         comparison = compare_runs(findings, folders, scenarios=scenarios, episodes=episodes, **playing)
         opening = opening_of(comparison, findings)

@@ -6,12 +6,11 @@ from jaxtyping import Array, Bool, PRNGKeyArray, Real, UInt32
 
 from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.hooks import refuse_near_misses
+from jaxdaw.core.hooks import warn_of_near_misses
 from jaxdaw.core.outputs import EvalContext, HasOutputs, Iteration, Tables
 from jaxdaw.core.steps import Transition
+from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.errors import InputError
-
-DATASET = "dataset"
 
 
 class Status(NamedTuple):
@@ -76,11 +75,18 @@ class Staged(Protocol):
 
 
 class LearnsFromData(Protocol):
-    """With a log, this takes the place of `act`, `observe` and `learn`. The settings have `learns_from_data`."""
+    """With a dataset, this takes the place of `act`, `observe` and `learn`. The settings have `learns_from_data`."""
 
     def learn_from(self, state: Any, steps: Transition, clock: Clock, key: PRNGKeyArray) -> tuple[Any, dict]:
-        """Called on every tick, with the settings' `batch_size` of steps drawn evenly from the log."""
+        """Called on every tick, with the settings' `batch_size` of steps drawn evenly from the dataset."""
         ...
+
+
+class FitsDataset(Protocol):
+    """An offline method that is one fit on the host. It has no pace, no metrics and no updates."""
+
+    def fit_dataset(self, state: Any, dataset: Dataset) -> Any:
+        """The fitted state, in the shapes of the fresh one."""
 
 
 class Restarts(NamedTuple):
@@ -99,13 +105,24 @@ class ChoosesEpisodes(Protocol):
 
 
 _HOOKS = (
-    *(ReportsStatus, ChecksBudget, ChecksRewards, NeedsWorkingMemory, HasOptionalState, Measures, HasOutputs),
-    *(Tabulated, TrainsPoliciesLate, Staged, LearnsFromData, ChoosesEpisodes, FineTunes),
+    ReportsStatus,
+    ChecksBudget,
+    ChecksRewards,
+    NeedsWorkingMemory,
+    HasOptionalState,
+    Measures,
+    HasOutputs,
+    Tabulated,
+    TrainsPoliciesLate,
+    Staged,
+    LearnsFromData,
+    ChoosesEpisodes,
+    FineTunes,
 )
 
 
 def check_hooks(agent: Any) -> None:
-    refuse_near_misses(agent, _HOOKS)
+    warn_of_near_misses(agent, _HOOKS)
     for old, new in (("hand_overs", "stage_ends"), ("hand_over", "on_stage_end")):
         if hasattr(agent, old) and not hasattr(agent, new):
             raise InputError(f"{type(agent).__name__} has `{old}`, which jaxdaw would ignore. Rename it to `{new}`.")
@@ -115,8 +132,9 @@ def check_hooks(agent: Any) -> None:
 
 
 def unscaled_rewards(largest: float, final: bool, remedy: str, clip: float | None = None) -> str | None:
-    """For a learner whose values start near 1 and move by a learning rate at a time."""
-    largest = min(largest, clip or largest)
+    """The warning, if one is due, of a learner whose values start near 1 and move by a learning rate at a time."""
+    if clip:
+        largest = min(largest, clip)
     if largest > 1e4 or (final and 0 < largest < 1e-4):
         return (
             f"The largest reward has size {largest:.3g}, but this agent learns well only from those nearer 1. {remedy}"

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from jaxdaw.settings.config import Config
+
 
 class RunMode(NamedTuple):
     """An agent whose constructor has a parameter `mode` is given this."""
@@ -10,6 +12,10 @@ class RunMode(NamedTuple):
     """The run learns from a dataset, and steps no environment to do so."""
     fine_tuning: bool = False
     """The run started from the weights of a stored one."""
+
+    @staticmethod
+    def of(config: Config) -> "RunMode":
+        return RunMode(offline=config.data is not None, fine_tuning=config.init_from is not None)
 
 
 FROM_SCRATCH = RunMode()

@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import dataclasses
+import math
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +26,8 @@ from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.errors import InputError, RunWarning
 
 _TRIAL_STEPS = 32
+# Looking for a mask that nothing points to must not make a slow simulator wait. One that is missed stops the run.
+_MOST_SECONDS_ON_A_GUESS = 0.5
 
 
 def probe_host_env(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks: bool) -> HostEnv:
@@ -47,7 +51,8 @@ def _probe(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks
     mask = copy.deepcopy(masks.find_mask(env, member, observation, info))
     seeks_mask = use_masks and mask is None and _may_give_mask_later(env, spaces, member)
     if names.needs_play or seeks_mask:
-        later_masks = _play_trial(env, spaces, mask)
+        is_guess = member is None and not names.needs_play
+        later_masks = _play_trial(env, spaces, mask, _MOST_SECONDS_ON_A_GUESS if is_guess else math.inf)
         member = masks.mask_member(env)
         if mask is None and later_masks:
             mask = later_masks[0]
@@ -122,7 +127,7 @@ def _may_give_mask_later(env: gymnasium.Env, spaces: Spaces, member: str | None)
     return any(map(is_foreign, layers_of(env)))
 
 
-def _play_trial(env: gymnasium.Env, spaces: Spaces, first_mask: Any) -> list[Any]:
+def _play_trial(env: gymnasium.Env, spaces: Spaces, first_mask: Any, most_seconds: float) -> list[Any]:
     """Plays a few random steps, and returns the masks that they gave. A failure is left for the run to report."""
     found = []
     is_discrete = isinstance(spaces.action, Choices) and not spaces.action.shape
@@ -143,8 +148,11 @@ def _play_trial(env: gymnasium.Env, spaces: Spaces, first_mask: Any) -> list[Any
 
     with contextlib.suppress(Exception, SystemExit):
         play = play_randomly(spaces, flattened(first_mask), take)
+        deadline = time.monotonic() + most_seconds
         for _ in range(_TRIAL_STEPS):
             next(play)
+            if time.monotonic() > deadline:
+                break
     return found
 
 

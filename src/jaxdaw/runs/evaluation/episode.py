@@ -1,28 +1,26 @@
-"""Plays one greedy episode a step at a time, for pictures and films."""
+"""Plays a seed's one greedy episode to be looked at: in a GIF, a picture, a measurement or the check of an export."""
 
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Generator
+import sys
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
 import jax
-import numpy as np
 
-from jaxdaw.core.compiling import quick_jit
-from jaxdaw.core.keys import Stream, host_seeds, stream_key
 from jaxdaw.core.outputs import Picture
-from jaxdaw.core.steps import Percept, repeated
-from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.core.pytrees import row_of
+from jaxdaw.core.steps import Percept
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import Env
-from jaxdaw.policies.loaded import act
-from jaxdaw.policies.outside import OutsidePolicy
-from jaxdaw.policies.protocol import Policy
-from jaxdaw.runs.evaluation.players import Heard, Player, blank_memory, chosen
-from jaxdaw.runs.execution.seed_batch import row_of
+from jaxdaw.policies.player import Player, runs_on_host
+from jaxdaw.runs.evaluation.host_copies import HostCopies, RawResults
+from jaxdaw.runs.evaluation.jax_copies import JaxCopies
+from jaxdaw.runs.evaluation.keys import ShowcaseKeys
+from jaxdaw.runs.evaluation.stepwise_loop import Copies, batches_for, play_stepwise
 
 
 class Moment(NamedTuple):
@@ -33,57 +31,25 @@ class Moment(NamedTuple):
     """Call it before asking for the next moment. It gives `None` if the environment cannot draw."""
 
 
-def play_episode(env: Env, policy: Player, seed: int, device: Any = None) -> Generator[Moment, None, None]:
+def play_episode(env: Env, player: Player, seed: int) -> Generator[Moment, None, None]:
     """Every moment from the first observation to the final one."""
-    start = jax.device_put(np.uint32(seed), device)
-    policy = policy if isinstance(policy, OutsidePolicy) else jax.device_put(policy, device)
-    return _on_host(env, policy, seed) if isinstance(env, HostEnv) else _compiled(env, policy, start)
+    if not runs_on_host(player):
+        player = jax.device_put(player)
+    with _one_copy(env, seed) as copy:
+        batch = next(batches_for(player, copy))
+        yield Moment(row_of(batch.start, 0), 0.0, copy.draw)
+        for tick in play_stepwise(player, copy, batch, max_steps=sys.maxsize):
+            yield Moment(row_of(tick.move.step.reached, 0), tick.move.scores[0], copy.draw)
 
 
-@quick_jit(static_argnames="env")
-def _start(env: CompiledEnv, seed: Any) -> tuple:
-    key, reset_key = jax.random.split(stream_key(seed, Stream.PLAY))
-    return key, *env.reset(reset_key)
-
-
-@quick_jit(static_argnames="env")
-def _move(env: CompiledEnv, policy: Policy, memory: Any, key: Any, state: Any, percept: Percept) -> tuple:
-    key, move_key = jax.random.split(key)
-    memory, action = policy(memory, repeated(percept, 1), None)
-    state, step = env.move(move_key, state, action[0])
-    return memory, key, state, step.reached, step.terminated | step.truncated
-
-
-def _compiled(env: CompiledEnv, player: Player, seed: Any) -> Generator[Moment, None, None]:
-    def draw() -> Picture | None:
-        return env.env.draw(jax.device_get(state.inner)) if hasattr(env.env, "draw") else None
-
-    (key, state, percept), memory, ended = _start(env, seed), blank_memory(player, 1), False
-    yield Moment(percept, 0.0, draw)
-    while not ended:
-        policy = chosen(player, env.spaces, jax.device_get(percept)) if isinstance(player, OutsidePolicy) else player
-        memory, key, state, percept, ended = _move(env, policy, memory, key, state, percept)
-        yield Moment(percept, percept.reward, draw)
-
-
-def _on_host(env: HostEnv, player: Player, seed: int) -> Generator[Moment, None, None]:
+@contextlib.contextmanager
+def _one_copy(env: Env, seed: int) -> Iterator[Copies]:
+    if not isinstance(env, HostEnv):
+        yield JaxCopies(env, ShowcaseKeys.of(seed), greedy=True)
+        return
     drawable = dataclasses.replace(env, make=functools.partial(_make_drawable, env))
-    with contextlib.closing(SyncVectorEnv(drawable, 1)) as copies:
-        heard = Heard(copies)
-
-        def draw() -> Picture | None:
-            return copies.envs[0].render() if copies.envs[0].render_mode == "rgb_array" else None
-
-        percept, memory, ended = copies.reset(host_seeds(seed, Stream.PLAY, 0, 1)), blank_memory(player, 1), False
-        yield Moment(row_of(percept, 0), 0.0, draw)
-        while not ended:
-            if isinstance(player, OutsidePolicy):
-                action = [heard.ask(player, percept, 0)]
-            else:
-                memory, action, _ = act(player, memory, percept, None, env.spaces)
-            step = copies.move(np.asarray(action), np.ones(1, bool))
-            percept, ended = step.reached, step.terminated[0] or step.truncated[0]
-            yield Moment(row_of(percept, 0), copies.scores()[0], draw)
+    with contextlib.closing(SyncVectorEnv(drawable, 1)) as vector:
+        yield HostCopies(env, vector, width=1, episodes=1, seed=seed, raw=RawResults(vector.envs))
 
 
 def _make_drawable(env: HostEnv) -> gymnasium.Env:

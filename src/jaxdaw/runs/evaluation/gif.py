@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import math
 from collections.abc import Generator
 
 import gymnasium
@@ -15,13 +16,18 @@ from jaxdaw.errors import EnvError, InputError, missing_extra
 from jaxdaw.runs.evaluation.episode import Moment
 
 MAX_FRAMES = 1000
-_MIN_WIDTH, _BANNER = 320, 26
-_FRAME_MILLISECONDS, _LAST_FRAME_MILLISECONDS = 40, 1000
+_MIN_WIDTH = 320
+_BANNER_HEIGHT = 26
+_FRAME_MILLISECONDS = 40
+_LAST_FRAME_MILLISECONDS = 1000
 
 
 def make_gif(env_name: str, moments: Generator[Moment, None, None], max_steps: int) -> bytes:
     """A long episode is thinned evenly to at most `MAX_FRAMES`, which bounds the memory that it needs."""
-    frames, stride, total, frame = [], 1, 0.0, None
+    frames = []
+    stride = 1
+    total = 0.0
+    frame = None
     with contextlib.closing(moments):
         for step, moment in enumerate(itertools.islice(moments, max_steps + 1)):
             total += float(moment.score)
@@ -29,7 +35,8 @@ def make_gif(env_name: str, moments: Generator[Moment, None, None], max_steps: i
             if step % stride == 0:
                 frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
             if len(frames) >= MAX_FRAMES:
-                frames, stride = frames[::2], 2 * stride
+                frames = frames[::2]
+                stride *= 2
     assert frame is not None
     frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
     durations = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [_LAST_FRAME_MILLISECONDS]
@@ -55,8 +62,8 @@ def _draw(env_name: str, moment: Moment) -> Picture:
 
 def _captioned(picture: Picture, caption: str) -> Image.Image:
     image = Image.fromarray(np.asarray(picture, np.uint8))
-    zoom = -(-_MIN_WIDTH // image.width)
-    frame = Image.new("RGB", (image.width * zoom, image.height * zoom + _BANNER), (24, 26, 31))
-    frame.paste(image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST), (0, _BANNER))
+    zoom = math.ceil(_MIN_WIDTH / image.width)
+    frame = Image.new("RGB", (image.width * zoom, image.height * zoom + _BANNER_HEIGHT), (24, 26, 31))
+    frame.paste(image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST), (0, _BANNER_HEIGHT))
     ImageDraw.Draw(frame).text((8, 4), caption, "white", ImageFont.load_default(15))
     return frame

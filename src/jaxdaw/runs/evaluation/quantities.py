@@ -17,19 +17,23 @@ class Quantity(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As it is asked for."""
+        """The quantity as the user writes it."""
         return self.key if self.figure == "total" else f"{self.key}:{self.figure}"
 
     def of_episode(self, by_step: Float[np.ndarray, " steps"]) -> float:
         """Steps that lack the entry do not count. An episode with none has a total of 0, and no other figure."""
         given = by_step[~np.isnan(by_step)]
-        return float(_FIGURES[self.figure](given)) if given.size or self.figure == "total" else np.nan
+        if not given.size and self.figure != "total":
+            return np.nan
+        return float(_FIGURES[self.figure](given))
 
 
 def read_quantities(names: str | Iterable[str]) -> list[Quantity]:
-    """From `cost`, `level:mean` and the like, in a list or with commas between."""
+    """Reads `cost`, `level:mean` and the like, from a list or from text with commas between them."""
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",")]
     quantities = []
-    for name in [each.strip() for each in names.split(",")] if isinstance(names, str) else names:
+    for name in names:
         if not isinstance(name, str):
             raise InputError(f"env_info has {name!r}, but takes names of the environment's info.")
         key, _, figure = name.rpartition(":")
@@ -44,7 +48,9 @@ def keys_of(quantities: Sequence[Quantity]) -> tuple[str, ...]:
 def require_offered(quantities: Sequence[Quantity], offered: Collection[str], env_name: str) -> None:
     """Gymnasium declares no names, and some come only at an episode's end, so this waits until all is played."""
     for key in keys_of(quantities):
-        if key not in offered:
-            hint = f" After a colon may come {', '.join(_FIGURES)}." * (":" in key)
-            problem = unknown("env_info", key, offered) if offered else f"Unknown env_info {key!r}. It was empty."
-            raise InputError(f"No step of {env_name} had that in its info. {problem}{hint}")
+        if key in offered:
+            continue
+        problem = str(unknown("env_info", key, offered)) if offered else f"Unknown env_info {key!r}. It was empty."
+        if ":" in key:
+            problem += f" After a colon may come {', '.join(_FIGURES)}."
+        raise InputError(f"No step of {env_name} had that in its info. {problem}")

@@ -23,9 +23,9 @@ _TERMS = ("eval_episodes", "eval_episode_steps", "eval_greedy")
 class Record(NamedTuple):
     step: int
     validation_return: float
-    """It won, so it flatters the policy."""
+    """The policy was chosen for this return, so it tends to be higher than the true one."""
     eval_return: float | None
-    """On that step's evaluation episodes, which had no say."""
+    """The return on that step's evaluation episodes, which played no part in the choice."""
 
 
 class Validation(NamedTuple):
@@ -34,45 +34,61 @@ class Validation(NamedTuple):
     """The kept policy's return, if the validation episodes have changed since it was chosen."""
 
 
+class Candidate(NamedTuple):
+    policy: Policy
+    validation: Validation
+    eval_return: float
+
+
 class BestPolicies:
     def __init__(self, config: Config, checkpoint: Checkpoint | None) -> None:
-        self.config, self.wanted_terms = config, [getattr(config, name) for name in _TERMS]
-        # A run that was stored without them owes no validation for steps that it has made.
-        blank = {"step": checkpoint.step if checkpoint else -1, "terms": self.wanted_terms, "seeds": {}}
-        stored = checkpoint.manifest.get("best", blank) if checkpoint else blank
+        self.config = config
+        self.wanted_terms = [getattr(config, name) for name in _TERMS]
+        stored = {"step": -1, "terms": self.wanted_terms, "seeds": {}}
+        if checkpoint is not None:
+            # A run that was stored without best policies owes no validation for the steps that it has made.
+            stored = checkpoint.manifest.get("best", stored | {"step": checkpoint.step})
         self.step: int = stored["step"]
-        """That of the latest validation."""
-        self.terms, self.unsaved = stored["terms"], False
+        """The step of the latest validation."""
+        self.terms = stored["terms"]
+        """The settings of evaluation under which the kept policies were scored."""
+        self.unsaved = False
         self.records = {int(seed): Record(**record) for seed, record in stored["seeds"].items()}
-        arrays = inside(checkpoint.policies(), BEST_POLICY) if checkpoint and self.records else {}
-        self.arrays: dict[int, Arrays] = {seed: rows(arrays, seed - config.seed) for seed in self.records}
+        self.arrays: dict[int, Arrays] = {}
+        if checkpoint is not None and self.records:
+            arrays = inside(checkpoint.policies(), BEST_POLICY)
+            self.arrays = {seed: rows(arrays, seed - config.seed) for seed in self.records}
 
     def is_stale(self, seed: int) -> bool:
         return seed in self.records and self.terms != self.wanted_terms
 
     def have_reached(self, seeds: list[int]) -> bool:
         """Whether each of `seeds` has had a policy as good as `stop_at_return`."""
-        target, records = self.config.stop_at_return, [self.records.get(seed) for seed in seeds]
+        target = self.config.stop_at_return
+        records = [self.records.get(seed) for seed in seeds]
         if target is None or not records or self.terms != self.wanted_terms:
             return False
         return all(record is not None and record.validation_return >= target for record in records)
 
-    def consider(self, step: int, candidates: Mapping[int, tuple[Policy, Validation, float]]) -> None:
-        """Each candidate comes with its evaluation's mean return. Of equals, the later has trained more, and wins."""
+    def consider(self, step: int, candidates: Mapping[int, Candidate]) -> None:
+        """Keeps each candidate that validates at least as well as its seed's best. Of equals, it has trained more."""
         for seed, (policy, validation, eval_return) in candidates.items():
             if validation.kept is not None and math.isfinite(validation.kept):
                 self.records[seed] = self.records[seed]._replace(validation_return=validation.kept)
-            record = self.records.get(seed)
-            if math.isfinite(validation.current) and (not record or validation.current >= record.validation_return):
-                self.records[seed] = Record(
-                    step, validation.current, eval_return if math.isfinite(eval_return) else None
-                )
+            to_beat = self.records[seed].validation_return if seed in self.records else -math.inf
+            if math.isfinite(validation.current) and validation.current >= to_beat:
+                score = eval_return if math.isfinite(eval_return) else None
+                self.records[seed] = Record(step, validation.current, score)
                 self.arrays[seed] = to_arrays(policy)
-        self.step, self.terms, self.unsaved = step, self.wanted_terms, True
+        self.step = step
+        self.terms = self.wanted_terms
+        self.unsaved = True
 
     def stored_arrays(self, seed: int, main: Policy) -> Arrays:
         """Every seed needs a row, so one that diverged before its first validation has its last good policy."""
-        arrays = (self.arrays.get(seed) or to_arrays(main)) if self.records else {}
+        if not self.records:
+            return {}
+        arrays = self.arrays.get(seed) or to_arrays(main)
         return {f"{BEST_POLICY}.{name}": array for name, array in arrays.items()}
 
     def manifest(self) -> dict[str, Any]:
@@ -82,7 +98,7 @@ class BestPolicies:
     def summary(self) -> dict[str, list]:
         records = [self.records.get(seed) for seed in self.config.seed_values]
         keys = {"eval_return_best": "eval_return", "best_step": "step", "best_validation_return": "validation_return"}
-        return {key: [record and getattr(record, field) for record in records] for key, field in keys.items()}
+        return {key: [getattr(record, field, None) for record in records] for key, field in keys.items()}
 
 
 def has_reached(config: Config, checkpoint: Checkpoint) -> bool:
@@ -95,5 +111,5 @@ def has_reached(config: Config, checkpoint: Checkpoint) -> bool:
 
 
 def mean_return(episodes: Episodes) -> float:
-    """To the digits that the logs keep."""
+    """The mean, to the digits that the logs keep."""
     return float(f"{np.asarray(episodes.returns, float).mean():.7g}")

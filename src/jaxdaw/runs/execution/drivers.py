@@ -1,12 +1,15 @@
-"""Drivers advance batches of seeds. These run compiled environments, and `host_driver` the others."""
+"""Drivers advance batches of seeds. These run compiled programs and fits, and `host_driver` steps host environments."""
 
 import contextlib
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from jaxdaw.agents.common.hooks import FitsDataset
 from jaxdaw.core.cores import core_count
+from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.runs.execution.lanes import borrowed_lane
 from jaxdaw.runs.execution.seed_batch import SeedBatch
 
@@ -15,7 +18,7 @@ _ENOUGH_TO_TIME_SECONDS = 0.1
 
 class Driver(Protocol):
     tick: int
-    """The last that every seed completed."""
+    """The last tick that every seed completed."""
 
     def advance(self, ticks: int) -> None:
         """Leaves each batch's `states` whole and at `tick`, even when an environment raises."""
@@ -30,7 +33,9 @@ class CompiledDriver:
     """A chunk is one compiled call for each batch. `each` maps a function over them, on threads."""
 
     def __init__(self, batches: Sequence[SeedBatch], tick: int, each: Callable[..., Any]) -> None:
-        self.batches, self.tick, self.each = batches, tick, each
+        self.batches = batches
+        self.tick = tick
+        self.each = each
         self.advance(0)
 
     def advance(self, ticks: int) -> None:
@@ -44,14 +49,48 @@ class CompiledDriver:
         """It holds nothing open."""
 
 
+class FitDriver:
+    """Fits each seed to a dataset on the host. That is the whole of the run, and counts as its one tick."""
+
+    def __init__(
+        self, batches: Sequence[SeedBatch], tick: int, each: Callable[..., Any], agent: FitsDataset, dataset: Dataset
+    ) -> None:
+        self.batches = batches
+        self.tick = tick
+        self.each = each
+        self.fit = functools.partial(agent.fit_dataset, dataset=dataset)
+
+    def advance(self, ticks: int) -> None:
+        def fit_batch(batch: SeedBatch) -> None:
+            batch.change_agents(self.fit, batch.seeds)
+            batch.set_tick(self.tick + ticks)
+
+        if ticks:
+            self.each(fit_batch, self.batches)
+            self.tick += ticks
+
+    def make_way(self) -> None:
+        """It holds no environment open."""
+
+    def close(self) -> None:
+        """It holds nothing open."""
+
+
 class CoreDriver:
     """Gives each core its own seeds, in a lane. All start in one, since each lane must load the program anew."""
 
     def __init__(self, batches: Sequence[SeedBatch], tick: int, each: Callable[..., Any], lane_seconds: float) -> None:
-        self.batches, self.tick, self.each, self.lane_seconds = batches, tick, each, lane_seconds
-        self.lanes, self.groups, self.borrowed = [batches[0].device], [batches], contextlib.ExitStack()
+        """`lane_seconds` is what opening another lane costs."""
+        self.batches = batches
+        self.tick = tick
+        self.each = each
+        self.lane_seconds = lane_seconds
+        self.lanes = [batches[0].device]
+        self.groups = [batches]
+        self.borrowed = contextlib.ExitStack()
+        self.timed_since = tick
+        self.seconds = 0.0
         self.advance(0)
-        self.timed_since, self.seconds = tick, 0.0
 
     def advance(self, ticks: int) -> None:
         def advance_lane(group: Sequence[SeedBatch]) -> None:
@@ -70,7 +109,8 @@ class CoreDriver:
         if self.seconds < _ENOUGH_TO_TIME_SECONDS:
             return
         in_one_lane = self.seconds / (self.tick - self.timed_since) * ticks_left * len(self.lanes)
-        self.timed_since, self.seconds = self.tick, 0.0
+        self.timed_since = self.tick
+        self.seconds = 0.0
         # With n lanes the rest takes in_one_lane / n + n * lane_seconds.
         repaid = max(1, round(math.sqrt(in_one_lane / self.lane_seconds)))
         groups = grouped(self.batches, min(repaid, core_count()))

@@ -16,11 +16,14 @@ def divergence(report: Report, largest_reward: float, main: str | None) -> str:
     sums = zip(report.metrics.names, np.asarray(report.metrics.metric_sums), strict=False)
     losses = [name for name, total in sums if "loss" in name and not np.isfinite(total)]
     what = "its loss or weights are not finite"
-    if len(report.policies) > 1:
-        policies = dict.fromkeys(name.partition(".")[0] for name in broken)
-        parts = [f"the {main or name if name == MAIN_POLICY else name} policy" for name in policies]
-        if parts := parts + [name for name in losses if name != "loss"]:
-            what = f"{' and '.join(parts)} {'are' if parts[1:] else 'is'} not finite"
+    culprits = []
+    for policy in dict.fromkeys(name.partition(".")[0] for name in broken):
+        shown = main if main and policy == MAIN_POLICY else policy
+        culprits.append(f"the {shown} policy")
+    culprits += [name for name in losses if name != "loss"]
+    if len(report.policies) > 1 and culprits:
+        verb = "are" if len(culprits) > 1 else "is"
+        what = f"{' and '.join(culprits)} {verb} not finite"
     if largest_reward > _TOO_LARGE:
         remedy = f"A reward of size {largest_reward:.3g} is too large for float32. Scale or clip the rewards."
     elif report.largest_observation > _TOO_LARGE or any(".normaliser." in name for name in broken):

@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 import jax
 from jaxlib.xla_client import make_cpu_client
@@ -24,6 +23,7 @@ from jaxdaw.runs.execution.seed_batch import lower_advance, state_shapes
 _MOST_OPERATIONS = 250e6
 # A seed that changes lanes is copied.
 _MOST_BYTES = 2**28
+_POOL_SIZE = "PJRT_NPROC"
 
 _lanes: list[Any] = []
 _taken: set[Any] = set()
@@ -37,17 +37,29 @@ class FirstLane(NamedTuple):
 
 @contextlib.contextmanager
 def borrowed_lane() -> Iterator[Any]:
-    """The first that is free. JAX's caches never let a device go, and hold its programs, so lanes are used again."""
+    """Lends the first free lane. JAX's caches never let a device go, so lanes are used again."""
     with _lock:
         if len(_taken) == len(_lanes):
-            # XLA reads the size of a new client's pool from here alone.
-            with mock.patch.dict(os.environ, PJRT_NPROC="1"):
-                _lanes.append(make_cpu_client(num_devices=1).devices()[0])
-        _taken.add(lane := next(lane for lane in _lanes if lane not in _taken))
+            _lanes.append(_new_lane())
+        lane = next(lane for lane in _lanes if lane not in _taken)
+        _taken.add(lane)
     try:
         yield lane
     finally:
         _taken.remove(lane)
+
+
+def _new_lane() -> Any:
+    """XLA reads the size of a new client's pool from the environment alone, so the variable is set for a moment."""
+    before = os.environ.get(_POOL_SIZE)
+    os.environ[_POOL_SIZE] = "1"
+    try:
+        return make_cpu_client(num_devices=1).devices()[0]
+    finally:
+        if before is None:
+            del os.environ[_POOL_SIZE]
+        else:
+            os.environ[_POOL_SIZE] = before
 
 
 @functools.cache
@@ -57,14 +69,17 @@ def inline_cpu() -> Any:
 
 
 def lane_for(program: Program, cleanup: contextlib.ExitStack) -> FirstLane | None:
-    """None if the pool suits the program better.
+    """A lane for the program, or `None` if the shared pool suits it better.
 
     The pool may split a large sum, and so round differently. Hence this looks at the program alone, and never at the
     clock or the number of seeds.
     """
-    started, lane = time.monotonic(), cleanup.enter_context(borrowed_lane())
+    started = time.monotonic()
+    lane = cleanup.enter_context(borrowed_lane())
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state_shapes(program, 1, lane)))
     if size > _MOST_BYTES:
         return None
     costs = lower_advance(program, 1, lane).cost_analysis()
-    return FirstLane(lane, time.monotonic() - started) if costs and costs["flops"] <= _MOST_OPERATIONS else None
+    if not costs or costs["flops"] > _MOST_OPERATIONS:
+        return None
+    return FirstLane(lane, time.monotonic() - started)

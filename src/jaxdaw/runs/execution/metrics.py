@@ -21,6 +21,7 @@ class MetricAccumulator(eqx.Module):
     rounds: Int[Array, ""]
     """Calls of the agent's `learn`."""
     episode_sums: Float[Array, "envs 3"]
+    """The count, the total return and the total length of the episodes that each copy has finished."""
     metric_sums: Float[Array, " metrics+1"]
     """The last counts the calls that had something to learn from."""
     rewards: Float[Array, " window"]
@@ -33,10 +34,17 @@ class MetricAccumulator(eqx.Module):
 
     @staticmethod
     def empty(envs: int, names: Sequence[str], infos: int) -> "MetricAccumulator":
-        zero, window = jnp.int32(0), jnp.zeros(WINDOW)
-        info_sums = jnp.zeros((2, infos)) if infos else None
-        sums = jnp.zeros((envs, 3)), jnp.zeros(len(names) + 1)
-        return MetricAccumulator(zero, zero, *sums, window, window, info_sums, jnp.float32(0), tuple(names))
+        return MetricAccumulator(
+            ticks=jnp.int32(0),
+            rounds=jnp.int32(0),
+            episode_sums=jnp.zeros((envs, 3)),
+            metric_sums=jnp.zeros(len(names) + 1),
+            rewards=jnp.zeros(WINDOW),
+            losses=jnp.zeros(WINDOW),
+            info_sums=jnp.zeros((2, infos)) if infos else None,
+            largest_reward=jnp.float32(0),
+            names=tuple(names),
+        )
 
     def field_names(self) -> list[str]:
         return list(self.names)
@@ -52,24 +60,27 @@ class MetricAccumulator(eqx.Module):
         self, step: Step, episodes: Float[Array, "envs 2"]
     ) -> tuple["MetricAccumulator", Float[Array, "envs 2"]]:
         """Also advances `episodes`: the return and length so far of those in flight."""
-        reward, ended = step.reached.reward, (step.terminated | step.truncated)[:, None]
+        reward = step.reached.reward
+        ended = (step.terminated | step.truncated)[:, None]
         episodes = episodes + jnp.stack([reward, jnp.ones_like(reward)], axis=1)
-        finished = jnp.where(ended, jnp.pad(episodes, ((0, 0), (1, 0)), constant_values=1), 0)
-        rewards = self.rewards.at[shared(self.ticks) % WINDOW].set(reward[0], mode="promise_in_bounds")
-        sums, info_sums = self.episode_sums + finished, self.info_sums
-        if step.info is not None and self.info_sums is not None:
+        counted = jnp.pad(episodes, ((0, 0), (1, 0)), constant_values=1)
+        info_sums = self.info_sums
+        if step.info is not None and info_sums is not None:
             given = ~jnp.isnan(step.info)
-            info_sums = self.info_sums + jnp.stack([jnp.where(given, step.info, 0), given]).sum(1)
-        new = dataclasses.replace(self, ticks=self.ticks + 1, episode_sums=sums, rewards=rewards, info_sums=info_sums)
-        new = dataclasses.replace(new, largest_reward=jnp.maximum(self.largest_reward, jnp.abs(reward).max()))
-        return new, jnp.where(ended, 0, episodes)
+            info_sums = info_sums + jnp.stack([jnp.where(given, step.info, 0), given]).sum(1)
+        accumulated = dataclasses.replace(
+            self,
+            ticks=self.ticks + 1,
+            episode_sums=self.episode_sums + jnp.where(ended, counted, 0),
+            rewards=self.rewards.at[shared(self.ticks) % WINDOW].set(reward[0], mode="promise_in_bounds"),
+            info_sums=info_sums,
+            largest_reward=jnp.maximum(self.largest_reward, jnp.abs(reward).max()),
+        )
+        return accumulated, jnp.where(ended, 0, episodes)
 
     def with_update(self, metrics: Float[Array, " sums"], loss: Float[Array, ""]) -> "MetricAccumulator":
-        rounds, losses = (
-            self.rounds + 1,
-            self.losses.at[shared(self.rounds) % WINDOW].set(loss, mode="promise_in_bounds"),
-        )
-        return dataclasses.replace(self, rounds=rounds, metric_sums=self.metric_sums + metrics, losses=losses)
+        losses = self.losses.at[shared(self.rounds) % WINDOW].set(loss, mode="promise_in_bounds")
+        return dataclasses.replace(self, rounds=self.rounds + 1, metric_sums=self.metric_sums + metrics, losses=losses)
 
     def means(self, metrics: Sequence[str]) -> dict[str, float | None]:
         """One seed's log row. `metrics` names the agent's, then any info. A mean over nothing is missing, never 0."""
@@ -77,10 +88,11 @@ class MetricAccumulator(eqx.Module):
         *sums, rounds = np.asarray(self.metric_sums).tolist()
         values = [int(episodes), *(total / episodes if episodes else None for total in totals)]
         values += [total / rounds if rounds and not np.isnan(total) else None for total in sums]
-        for total, count in [] if self.info_sums is None else np.asarray(self.info_sums).T.tolist():
-            values.append(total / count if count else None)
+        if self.info_sums is not None:
+            values += [total / count if count else None for total, count in np.asarray(self.info_sums).T.tolist()]
         return dict(zip((*EPISODE_COLUMNS, *metrics), values, strict=True))
 
     def samples(self) -> dict[str, np.ndarray]:
-        rewards, losses = np.asarray(self.rewards), np.asarray(self.losses)
+        rewards = np.asarray(self.rewards)
+        losses = np.asarray(self.losses)
         return {"reward": rewards[: int(self.ticks)], "loss": losses[: int(self.rounds)]}

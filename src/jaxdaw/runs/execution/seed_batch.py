@@ -15,10 +15,16 @@ from jaxdaw.agents.common.protocol import policies_of
 from jaxdaw.core.compiling import quick_jit, tuned_jit
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.packing import named_leaves
+from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import all_finite
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.execution.metrics import MetricAccumulator
 from jaxdaw.runs.execution.program import Program, State
+
+
+class Share(NamedTuple):
+    seeds: list[int]
+    device: Any
 
 
 class Report(NamedTuple):
@@ -41,10 +47,6 @@ def over_seeds(function: Callable[..., Any], *batched: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), function(*row_of(batched, 0)))
 
 
-def row_of(tree: Any, row: int) -> Any:
-    return jax.tree.map(lambda leaf: leaf[row], tree)
-
-
 @quick_jit()
 def _init(program: Program, seeds: Array) -> State:
     return over_seeds(program.init, seeds)
@@ -61,8 +63,7 @@ def inheriting(program: Program, state: State, source: Any) -> State:
     leaves = named_leaves(agent.start_from(state.agent, source))
     # The source's modules carry their own bounds and precision, which this run does not inherit.
     own = jax.tree.unflatten(jax.tree.structure(state.agent), [leaves[name] for name in named_leaves(state.agent)])
-    state = state._replace(agent=own)
-    return state if program.env is None else program.begin(state, state.percept)
+    return program.begin_own_episodes(state._replace(agent=own))
 
 
 @quick_jit(donate_argnames="states")
@@ -78,12 +79,22 @@ def _advance(program: Program, states: State, ticks: Array) -> State:
 @quick_jit()
 def _report(program: Program, states: State) -> Report:
     def report(state: State) -> Report:
-        agent, troubles = program.agent, (state.diverged_at, state.env_broke_at)
-        policies, updates = policies_of(agent, state.agent), agent.updates(state.agent)
-        clock = program.clock(state.tick)
-        status = Status(*agent.status(state.agent, clock)) if implements(agent, ReportsStatus) else Status({}, {})
-        largest = jnp.array([jnp.abs(array.astype(float)).max() for array in state.percept.observation]).max()
-        return Report(policies, all_finite(policies), updates, state.metrics, *troubles, status, largest)
+        agent = program.agent
+        policies = policies_of(agent, state.agent)
+        status = Status({}, {})
+        if implements(agent, ReportsStatus):
+            status = Status(*agent.status(state.agent, program.clock(state.tick)))
+        largest_of_parts = [jnp.abs(array.astype(float)).max() for array in state.percept.observation]
+        return Report(
+            policies=policies,
+            finite=all_finite(policies),
+            updates=program.agent.updates(state.agent),
+            metrics=state.metrics,
+            diverged_at=state.diverged_at,
+            env_broke_at=state.env_broke_at,
+            status=status,
+            largest_observation=jnp.array(largest_of_parts).max(),
+        )
 
     return over_seeds(report, states)
 
@@ -104,23 +115,27 @@ def lower_advance(program: Program, seeds: int, device: Any) -> jax.stages.Lower
 class Compiled(NamedTuple):
     seconds: float
     scratch_bytes: int
-    """Of the host's memory, which each call takes anew."""
+    """The host's memory that each call takes anew."""
 
 
 def compile_advance(program: Program, seeds: int, device: Any) -> Compiled:
     started = time.monotonic()
     memory: Any = lower_advance(program, seeds, device).compile().memory_analysis()
-    return Compiled(time.monotonic() - started, memory.temp_size_in_bytes if device.platform == "cpu" else 0)
+    scratch_bytes = memory.temp_size_in_bytes if device.platform == "cpu" else 0
+    return Compiled(time.monotonic() - started, scratch_bytes)
 
 
 class SeedBatch:
     def __init__(self, program: Program, seeds: Sequence[int], device: Any, states: State | None = None) -> None:
         """Starts from `states`, or afresh."""
-        self.program, self.seeds, self.device = jax.device_put(program, device), list(seeds), device
+        self.program = jax.device_put(program, device)
+        self.seeds = list(seeds)
+        self.device = device
         if states is None:
             states = _init(self.program, jax.device_put(np.array(seeds, np.uint32), device))
         self.states: State = jax.device_put(states, device)
-        self._reported: tuple[State | None, dict[int, Report]] = None, {}
+        self._reports: dict[int, Report] = {}
+        self._reported_states: State | None = None
 
     def advance(self, ticks: int) -> None:
         count = jax.device_put(np.int32(ticks), self.device)
@@ -139,10 +154,11 @@ class SeedBatch:
         self.states = _inherit(self.program, self.states, jax.device_put(stacked, self.device))
 
     def reports(self) -> dict[int, Report]:
-        if self._reported[0] is not self.states:
+        if self._reported_states is not self.states:
             reports = jax.device_get(_report(self.program, self.states))
-            self._reported = self.states, {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
-        return self._reported[1]
+            self._reports = {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
+            self._reported_states = self.states
+        return self._reports
 
     def change_agents(self, change: Callable[[Any], Any], seeds: Collection[int]) -> None:
         """Replaces the agent's state of each of `seeds` by a function of it, on the host."""
@@ -152,6 +168,10 @@ class SeedBatch:
         agents = jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
         self.states = self.states._replace(agent=jax.device_put(agents, self.device))
 
+    def set_tick(self, tick: int) -> None:
+        ticks = np.full(len(self.seeds), tick, np.int32)
+        self.states = self.states._replace(tick=jax.device_put(ticks, self.device))
+
     def clear_metrics(self) -> None:
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.states.metrics)
         self.states = self.states._replace(metrics=jax.device_put(zeros, self.device))
@@ -159,18 +179,18 @@ class SeedBatch:
 
 def _stack(leaves: Sequence[Any]) -> Any:
     """Random keys have no NumPy form."""
-    return (jnp if isinstance(leaves[0], jax.Array) else np).stack(leaves)
+    return jnp.stack(leaves) if isinstance(leaves[0], jax.Array) else np.stack(leaves)
 
 
-def split_seeds(seeds: Sequence[int], devices: Sequence[Any], *, on_host: bool) -> list[tuple[list[int], Any]]:
+def split_seeds(seeds: Sequence[int], devices: Sequence[Any], *, on_host: bool) -> list[Share]:
     """Each batch's seeds and device.
 
     On a CPU each seed is a batch, run from a thread: it then uses any free core, and its result does not
     depend on its company. An accelerator needs a batch to be busy, and a host environment one call a tick.
     """
     if on_host:
-        return [(list(seeds), devices[0])]
+        return [Share(list(seeds), devices[0])]
     if devices[0].platform == "cpu":
-        return [([seed], devices[index % len(devices)]) for index, seed in enumerate(seeds)]
+        return [Share([seed], devices[index % len(devices)]) for index, seed in enumerate(seeds)]
     shares = np.array_split(np.array(seeds), min(len(devices), len(seeds)))
-    return [(share.tolist(), device) for share, device in zip(shares, devices, strict=False)]
+    return [Share(share.tolist(), device) for share, device in zip(shares, devices, strict=False)]

@@ -74,7 +74,7 @@ def _plot(axes: Any, rows: Iterable[Row], column: str, *, label: str, colour: st
     by_seed = defaultdict(list)
     by_step = defaultdict(list)
     for row in rows:
-        if row[column] is not None:
+        if row.get(column) is not None:
             by_seed[row["seed"]].append((row["step"], row[column]))
             by_step[row["step"]].append(row[column])
     if len(by_seed) > 1:

@@ -1,1 +1,1 @@
-"""Runs that learn from a log: opening it, and judging a policy by it."""
+"""Offline RL: opening the dataset of a run, and estimating the value of a policy from it."""

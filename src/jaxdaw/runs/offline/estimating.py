@@ -1,7 +1,7 @@
-"""Fitted Q evaluation (Le et al. 2019): a policy's value from a log alone, and how far the log bears it out."""
+"""Fitted Q evaluation (Le et al. 2019): a policy's value from a dataset alone."""
 
 import dataclasses
-import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -18,16 +18,18 @@ from jaxdaw.core.steps import Percept
 from jaxdaw.datasets.dataset import Dataset, Steps
 from jaxdaw.errors import InputError
 from jaxdaw.networks.critics import Critics
-from jaxdaw.networks.encoder import flat_features
-from jaxdaw.policies.outside import OutsidePolicy
-from jaxdaw.runs.evaluation.players import Player
+from jaxdaw.policies.player import Player, greedy_actions, is_memoryless, runs_on_host
+from jaxdaw.runs.offline.support import unsupported_share
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.groups import Network
 
-_NETWORK, _BATCH, _RATE, _TARGET_BLEND = Network(hidden=(64, 64), layer_norm=True), 128, 2e-3, 0.1
-_MOST_STEPS, _BLOCK = 200_000, 1024
-# An action is in the log if one like it was taken at one of the nearest observations.
-_PROBES, _NEIGHBOURS, _ALIKE, _MOST_NUMBERS, _WORRYING = 500, 30, 0.2, 2**24, 0.1
+_NETWORK = Network(hidden=(64, 64), layer_norm=True)
+_BATCH_SIZE = 128
+_LEARNING_RATE = 2e-3
+_TARGET_BLEND = 0.1
+_MOST_STEPS = 200_000
+_ROWS_PER_CALL = 1024
+_WORRYING_SHARE = 0.1
 
 
 class Estimate(NamedTuple):
@@ -36,21 +38,26 @@ class Estimate(NamedTuple):
     logged_value: float
     """What those episodes themselves earned, discounted alike."""
     logged_return: float
-    """And with no discount."""
+    """What they earned with no discount."""
     outside_log: float
-    """The share of observations at which the policy does what the log never did, beyond the log's own such share."""
+    """The share of observations at which the policy does what the log never did, less that of the logged actions."""
     gamma: float
     episodes: int
 
     def warnings(self, updates: int) -> list[str]:
+        found = []
+        if self.outside_log >= _WORRYING_SHARE:
+            found.append(
+                f"At {self.outside_log:.0%} of the logged observations, the policy does something that the log never "
+                "did there. Its estimated value is a guess, and may be far too high."
+            )
         # A value has come within 1% of its limit after five horizons of moves of the target.
         needed = round(5 / (1 - self.gamma) / _TARGET_BLEND)
-        outside = (
-            f"At {self.outside_log:.0%} of the logged observations, the policy does something that the log never did "
-            "there. Its estimated value is a guess, and may be far too high."
-        )
-        unsettled = f"At gamma {self.gamma:g}, its value may not have settled. Raise estimate_updates to {needed:,}."
-        return [outside] * (self.outside_log >= _WORRYING) + [unsettled] * (updates < needed)
+        if updates < needed:
+            found.append(
+                f"At gamma {self.gamma:g}, its value may not have settled. Raise estimate_updates to {needed:,}."
+            )
+        return found
 
 
 def discount_of(config: Config) -> float:
@@ -60,98 +67,84 @@ def discount_of(config: Config) -> float:
 def estimate(
     player: Player, dataset: Dataset, chosen: Bool[np.ndarray, " rows"], gamma: float, updates: int
 ) -> Estimate:
-    """From the `chosen` episodes alone."""
+    """Estimates the player's value from the `chosen` episodes alone."""
     if not 0 <= gamma < 1:
         raise InputError(f"gamma is {gamma:g}, but fitted Q evaluation needs a discount from 0 to below 1.")
     if not chosen.any():
         raise InputError(f"{dataset.name} has too few episodes to hold any out.")
     rows = dataset.spread(chosen, _MOST_STEPS)
-    own = dataset.only(rows)
-    if not own.whole.any():
+    used = dataset.only(rows)
+    if not used.whole.any():
         raise InputError(f"No held-out step of {dataset.name} shows what followed it.")
-    actions, unit = _greedy_actions(player, own), float(np.sqrt(np.mean(own.reward.astype(float) ** 2))) or 1.0
+    actions = _actions_at_rows(player, used)
+    reward_size = float(np.sqrt(np.mean(used.reward.astype(float) ** 2))) or 1.0
     # Values come out near 10, whatever the rewards and the discount.
-    scale = 10 * (1 - gamma) / unit
-    steps = dataclasses.replace(own, reward=own.reward * scale).steps(own.acted)
-    value = float(_fitted_values(steps, actions, own.starts, gamma, updates, spaces=dataset.spaces).mean()) / scale
-    logged = (float(dataset.returns(discount)[np.isin(dataset.starts, rows)].mean()) for discount in (gamma, 1))
-    outside = _outside_log(dataset, rows[own.acted], actions[own.acted])
-    return Estimate(value, next(logged), next(logged), outside, gamma, len(own.starts))
+    scale = 10 * (1 - gamma) / reward_size
+    steps = dataclasses.replace(used, reward=used.reward * scale).steps(used.acted)
+    values = _fitted_values(steps, actions, used.starts, gamma, updates, spaces=dataset.spaces)
+    used_episodes = np.isin(dataset.starts, rows)
+    return Estimate(
+        estimated_value=float(values.mean()) / scale,
+        logged_value=float(dataset.returns(gamma)[used_episodes].mean()),
+        logged_return=float(dataset.returns()[used_episodes].mean()),
+        outside_log=unsupported_share(dataset, rows[used.acted], actions[used.acted]),
+        gamma=gamma,
+        episodes=len(used.starts),
+    )
 
 
-def _greedy_actions(player: Player, dataset: Dataset) -> Shaped[np.ndarray, "rows size"]:
-    spaces, rows = dataset.spaces, np.arange(len(dataset.first))
-    if isinstance(player, OutsidePolicy):
-        raw: Any = np.reshape(
-            [_answer(player, spaces, dataset.percepts(np.array([row]))) for row in rows], (len(rows), -1)
-        )
-        if isinstance(spaces.action, Choices):
-            return (raw - spaces.action.starts).astype(np.int32)
-        return np.asarray(spaces.action.to_agent(raw), np.float32)
-    if player.blank_memory(1) is not None:
+def _actions_at_rows(player: Player, dataset: Dataset) -> Shaped[np.ndarray, "rows size"]:
+    """The player's greedy actions, in an agent's units."""
+    spaces = dataset.spaces
+    rows = np.arange(len(dataset.first))
+    if runs_on_host(player):
+        as_one_copy = jax.tree.map(lambda leaf: leaf[:, None], dataset.percepts(rows))
+        raw: Any = greedy_actions(player, as_one_copy, spaces)[:, 0]
+        return np.asarray(spaces.action.to_agent(raw), spaces.blank_action().dtype)
+    if not is_memoryless(player):
         raise InputError("Fitted Q evaluation needs a policy with no memory.")
-    blocks = np.resize(rows, (-(-len(rows) // _BLOCK), _BLOCK))
-    return np.concatenate([_act(player, dataset.percepts(block), spaces=spaces) for block in blocks])[: len(rows)]
-
-
-def _answer(policy: OutsidePolicy, spaces: Spaces, percept: Percept) -> Any:
-    if percept.first[0]:
-        policy.reset()
-    return policy.answer(spaces.nest(tuple(array[0] for array in percept.observation)), float(percept.reward[0]), None)
+    # The last block is filled up from the start, so that all have one shape.
+    blocks = np.resize(rows, (math.ceil(len(rows) / _ROWS_PER_CALL), _ROWS_PER_CALL))
+    actions = [_clipped_actions(player, dataset.percepts(block), spaces=spaces) for block in blocks]
+    return np.concatenate(actions)[: len(rows)]
 
 
 @light_jit(static_argnames="spaces")
-def _act(policy: Any, percept: Percept, *, spaces: Spaces) -> Shaped[Array, "rows size"]:
+def _clipped_actions(player: Any, percept: Percept, *, spaces: Spaces) -> Shaped[Array, "rows size"]:
     """A continuous action is clipped, as it would be on its way to the environment."""
-    action, space = policy(None, percept, None)[1], spaces.action
-    return action if isinstance(space, Choices) else space.to_agent(space.from_agent(action).reshape(action.shape))
+    _, action = player(None, percept, None)
+    if isinstance(spaces.action, Choices):
+        return action
+    raw = spaces.action.from_agent(action)
+    return spaces.action.to_agent(raw.reshape(len(raw), -1))
 
 
 @tuned_jit(static_argnames="spaces")
 def _fitted_values(
     steps: Steps, actions: Array, starts: Int[Array, " episodes"], gamma: Any, updates: Any, *, spaces: Spaces
 ) -> Float[Array, " episodes"]:
-    key, normalise = stream_key(0, Stream.EVALUATION), Normaliser.of(spaces, True).including(steps.observation)
+    key = stream_key(0, Stream.EVALUATION)
+    normalise = Normaliser.of(spaces, True).including(steps.observation)
     critic: Any = Critics(spaces, 1, _NETWORK, key)
     optimiser = optax.flatten(optax.scale_by_adam())
     # No policy can be worth more or less, and holding the targets to that keeps a guess from running away.
-    lowest, highest = (extreme(steps.reward, initial=0) / (1 - gamma) for extreme in (jnp.min, jnp.max))
+    lowest = jnp.min(steps.reward, initial=0) / (1 - gamma)
+    highest = jnp.max(steps.reward, initial=0) / (1 - gamma)
 
     def update(count: Array, carry: tuple) -> tuple:
         critic, target, moments = carry
-        rows, batch = steps.sample(keys_at(key, count, 1)[0], _BATCH)
-        following = target(normalise(batch.after.observation), actions[rows + ~batch.terminated])[0]
-        wanted = batch.after.reward + gamma * jnp.where(batch.terminated, 0, following.clip(lowest, highest))
-        before = normalise(batch.before.observation)
-        gradients = jax.grad(lambda critic: ((critic(before, batch.action)[0] - wanted) ** 2).mean())(critic)
-        directions, moments = optimiser.update(gradients, moments)
-        critic = optax.tree.add_scale(critic, -_RATE * (1 - count / updates), directions)
+        rows, batch = steps.sample(keys_at(key, count, 1)[0], _BATCH_SIZE)
+        next_value = target(normalise(batch.after.observation), actions[rows + ~batch.terminated])[0]
+        wanted = batch.after.reward + gamma * jnp.where(batch.terminated, 0, next_value.clip(lowest, highest))
+        observation = normalise(batch.before.observation)
+
+        def loss(critic: Any) -> Float[Array, ""]:
+            return ((critic(observation, batch.action)[0] - wanted) ** 2).mean()
+
+        directions, moments = optimiser.update(jax.grad(loss)(critic), moments)
+        critic = optax.tree.add_scale(critic, -_LEARNING_RATE * (1 - count / updates), directions)
         return critic, optax.incremental_update(critic, target, _TARGET_BLEND), moments
 
-    target = jax.lax.fori_loop(0, updates, update, (critic, critic, optimiser.init(critic)))[1]
-    return target(normalise(tuple(array[starts] for array in steps.observation)), actions[starts])[0].clip(
-        lowest, highest
-    )
-
-
-def _outside_log(dataset: Dataset, rows: Int[np.ndarray, " rows"], actions: Shaped[np.ndarray, "rows size"]) -> float:
-    """The log's own actions are put to the same test, since in a wide space even they have few like them."""
-    rng, spaces, acted = np.random.default_rng(0), dataset.spaces, np.flatnonzero(dataset.acted)
-    probes = rng.permutation(len(rows))[:_PROBES]
-    pool = rng.choice(acted, min(len(acted), 50_000, _MOST_NUMBERS // spaces.size), replace=False)
-
-    def features(rows: np.ndarray) -> Float[np.ndarray, "rows features"]:
-        return np.hstack(list(map(flat_features, spaces.observation, dataset.percepts(rows).observation)))
-
-    known = features(pool)
-    centre, spread = known.mean(axis=0), known.std(axis=0)
-    known, asked = ((each - centre) / np.where(spread > 0, spread, 1) for each in (known, features(rows[probes])))
-    distances = np.where(rows[probes, None] == pool, np.inf, (known**2).sum(axis=1) - 2 * asked @ known.T)
-    count = min(_NEIGHBOURS, len(pool))
-    nearby = dataset.action[pool[distances.argpartition(count - 1, axis=1)[:, :count]]]
-    unlike = functools.partial(_share_unlike, nearby, 0.0 if isinstance(spaces.action, Choices) else _ALIKE)
-    return max(unlike(actions[probes]) - unlike(dataset.action[rows[probes]]), 0.0)
-
-
-def _share_unlike(nearby: np.ndarray, tolerance: float, actions: np.ndarray) -> float:
-    return float((np.sqrt(((nearby - actions[:, None]) ** 2).mean(axis=2)).min(axis=1) > tolerance).mean())
+    _, target, _ = jax.lax.fori_loop(0, updates, update, (critic, critic, optimiser.init(critic)))
+    at_starts = normalise(tuple(array[starts] for array in steps.observation))
+    return target(at_starts, actions[starts])[0].clip(lowest, highest)

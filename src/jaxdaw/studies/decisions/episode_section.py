@@ -46,7 +46,11 @@ def _note(comparison: Comparison) -> Markup:
         notes.append("A grey line is the same for every policy.")
     if any(len(seeds) > 1 for seeds in comparison.seeds.values()):
         notes.append("A run of several seeds shows its first.")
-    lengths = [len(track.rewards) for example in comparison.examples.values() for track in example.tracks.values()]
+    lengths = [
+        len(trajectory.rewards)
+        for example in comparison.examples.values()
+        for trajectory in example.trajectories.values()
+    ]
     if any(length > _MOST_STEPS for length in lengths):
         notes.append(f"Only the first {_MOST_STEPS} steps are shown.")
     notes.append("“jaxdaw eval --trace” writes every step of every episode.")
@@ -74,12 +78,12 @@ def _episode(example: Example, runs: Sequence[str], ranks: Mapping[str, int]) ->
 
 def _columns(example: Example, run: str) -> list[_Column]:
     """Returns a run's actions, then its return so far, what it observed, and the quantities from `info`."""
-    track = example.tracks[run]
+    trajectory = example.trajectories[run]
     columns = [
-        *zip(_action_names(example.spaces)[:_MOST_ACTIONS], track.actions.T, strict=False),
-        ("return so far", np.cumsum(track.rewards, dtype=float)),
-        *zip(example.features, track.features.T, strict=False),
-        *zip(example.keys, track.info.T, strict=True),
+        *zip(_action_names(example.spaces)[:_MOST_ACTIONS], trajectory.actions.T, strict=False),
+        ("return so far", np.cumsum(trajectory.rewards, dtype=float)),
+        *zip(example.features, trajectory.features.T, strict=False),
+        *zip(example.keys, trajectory.info.T, strict=True),
     ]
     return [_Column(name, values[:_MOST_STEPS]) for name, values in columns]
 

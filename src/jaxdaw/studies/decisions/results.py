@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import unknown
 from jaxdaw.networks.trees.plain import Forest
-from jaxdaw.runs.evaluation.recording import EpisodesWithInfo, Track
+from jaxdaw.runs.evaluation.recording import EpisodesWithInfo, Trajectory
 from jaxdaw.studies.statistics import Estimate, paired_difference, worst_tenth
 
 RETURN = "return"
@@ -40,7 +40,7 @@ class Example(NamedTuple):
     spaces: Spaces
     features: list[str]
     keys: tuple[str, ...]
-    tracks: dict[str, Track]
+    trajectories: dict[str, Trajectory]
 
 
 @dataclass(frozen=True, repr=False)

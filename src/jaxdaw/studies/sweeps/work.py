@@ -13,12 +13,13 @@ import jax
 
 from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.runs.execution.devices import check_fits
-from jaxdaw.runs.execution.plan import Plan, make_plan, reusing_envs
+from jaxdaw.runs.execution.plan import Plan, make_plan
 from jaxdaw.runs.inert import inert_in
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
-from jaxdaw.runs.loop import Progress
+from jaxdaw.runs.progress import Progress
 from jaxdaw.runs.storage.compilation_cache import repairing_cache
 from jaxdaw.runs.storage.names import CONFIG
+from jaxdaw.runs.task import reusing_envs
 from jaxdaw.runs.training import resume, train
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Event, Job

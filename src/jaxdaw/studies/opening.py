@@ -10,9 +10,8 @@ from jaxdaw.studies.decisions.comparing import compare
 from jaxdaw.studies.decisions.results import Comparison
 from jaxdaw.studies.decisions.sections import METHOD, decision_sections
 from jaxdaw.studies.findings import Findings
-from jaxdaw.studies.folders import find_runs
+from jaxdaw.studies.folders import find_runs, with_policy
 from jaxdaw.studies.page import Opening
-from jaxdaw.studies.records import with_policy
 
 
 def compare_runs(findings: Findings, given: Sequence[Any], **options: Any) -> Comparison:

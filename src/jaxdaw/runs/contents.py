@@ -1,0 +1,158 @@
+"""What a run folder holds that can be played: its policies, and the environment that they play in.
+
+This is the inside of a `Run`, for the code that evaluates, compares, teaches from and exports one.
+"""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.envs.registry import Env, open_env
+from jaxdaw.errors import InputError, RunWarning
+from jaxdaw.policies.loaded import LoadedPolicy
+from jaxdaw.policies.matching import Match, match_spaces
+from jaxdaw.policies.outside import OutsidePolicy
+from jaxdaw.policies.player import Player
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.translated import translated
+from jaxdaw.runs.evaluation.recording import Request
+from jaxdaw.runs.objects import require_objects, respelt_objects
+from jaxdaw.runs.storage.checkpoint import Checkpoint
+from jaxdaw.runs.storage.edits import FIXED, TASK, edits, listed
+from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.stored_agent import AgentPolicies
+from jaxdaw.runs.stored_baseline import BaselinePolicies
+from jaxdaw.runs.task import as_trained, open_config_env
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.fields import updated
+from jaxdaw.settings.numerals import check_option
+
+_EVALUATION = ("eval_episodes", "eval_episode_steps", "eval_greedy", "eval_least_steps")
+
+
+class StoredPolicies(Protocol):
+    """The policies of a checkpoint, by seed and name: an agent's, or a baseline's one."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def player(self, seed: int, name: str, playing_seed: int) -> Player:
+        """`playing_seed` is for a player that draws its own random numbers."""
+        ...
+
+    def loaded(self, seed: int, name: str, *, greedy: bool) -> LoadedPolicy | OutsidePolicy:
+        """The policy as a user calls it, on raw observations."""
+        ...
+
+    def weights(self, seed: int, name: str) -> Policy:
+        """The policy as a pytree, which an export is made from."""
+        ...
+
+
+class EnvSource(NamedTuple):
+    env: Any
+    """An id, a factory or an object."""
+    options: dict[str, Any]
+
+
+class Contents:
+    def __init__(self, folder: Folder, checkpoint: Checkpoint, objects: Mapping[str, Any]) -> None:
+        self.path = folder.path
+        self.checkpoint = checkpoint
+        self.config = checkpoint.config
+        self.spaces = checkpoint.spaces
+        self.objects = respelt_objects(objects, self.config)
+        require_objects(self.config, self.objects, needed=())
+        self.playing = _as_edited(folder, self.config)
+        """The config with which the run plays."""
+        kind = BaselinePolicies if self.config.is_baseline else AgentPolicies
+        self._policies: StoredPolicies = kind(checkpoint, self.objects)
+
+    @property
+    def policy_names(self) -> list[str]:
+        return self._policies.names
+
+    def loaded(self, seed: int, name: str, *, greedy: bool) -> LoadedPolicy | OutsidePolicy:
+        self._require_seed(seed)
+        return self._policies.loaded(seed, name, greedy=greedy)
+
+    def weights(self, seed: int, name: str) -> Policy:
+        self._require_seed(seed)
+        return self._policies.weights(seed, name)
+
+    def player(self, seed: int, name: str, playing_seed: int) -> Player:
+        """One seed's policy, for the spaces that it was trained on."""
+        self._require_seed(seed)
+        return self._policies.player(seed, name, playing_seed)
+
+    def match(self, spaces: Spaces, found_in: str) -> Match:
+        """Refuses spaces in which the run's policies cannot act."""
+        from_table = self.config.data is not None and not self.config.has_env
+        return match_spaces(spaces, self.spaces, found_in=found_in, trained_in=str(self.path), inferred=from_table)
+
+    def in_env(self, player: Player, env: Env) -> Player:
+        """One of the run's players, for an environment that `fitted` gave."""
+        return translated(player, self.match(env.spaces, env.name))
+
+    def fitted(self, env: Env) -> Env:
+        """The environment as the run saw its own, if the run can play in it."""
+        self.match(env.spaces, env.name)
+        return as_trained(env, self.spaces)
+
+    def open_env(self, other: Any = None, options: Mapping[str, Any] | None = None) -> Env:
+        """The run's own environment or `other`, ready to be played."""
+        source = self.env_source(other, options)
+        if other is None and source.options == self.playing.env_options:
+            return self.fitted(open_config_env(self.playing, {"env": source.env}))
+        return self.fitted(open_env(source.env, source.options, use_masks=self.config.action_masks))
+
+    def env_source(self, other: Any = None, options: Mapping[str, Any] | None = None) -> EnvSource:
+        """`options` go on top of the run's own, but another environment takes none of those."""
+        options = options or {}
+        if not isinstance(options, Mapping):
+            raise InputError(f"env_options is {options!r}, but must map names to values.")
+        check_option(dict(options), "env_options")
+        # They reach the environment in the form that they would in training.
+        options = dict(dataclasses.replace(self.playing, env_options=options).env_options)
+        if other is not None:
+            return EnvSource(other, options)
+        if self.config.data is not None and not self.playing.has_env:
+            raise InputError(
+                f"{self.path} learned from a log alone. Name an environment to play in with --env, or estimate its "
+                "value with `jaxdaw eval --data`."
+            )
+        env = self.playing.env
+        if env == self.config.env:
+            require_objects(self.config, self.objects, ("env",))
+            env = self.objects.get("env", env)
+        return EnvSource(env, {**self.playing.env_options, **options})
+
+    def request(self, episodes: Any, episode_steps: Any, seed: Any, **rest: Any) -> Request:
+        """The numbers may be text, and are checked as settings are. The run's own stand in for any that is `None`."""
+        given = {"eval_episodes": episodes, "eval_episode_steps": episode_steps, "seed": seed, "seeds": 1}
+        config = updated(self.playing, {name: value for name, value in given.items() if value is not None})
+        return Request(config.eval_episodes, config.eval_episode_steps, config.seed, **rest)
+
+    def _require_seed(self, seed: int) -> None:
+        seeds = self.config.seed_values
+        if seed not in list(seeds):
+            trained = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else seeds[0]
+            raise InputError(f"seed is {seed!r}, but this run trained {trained}.")
+
+
+def _as_edited(folder: Folder, trained: Config) -> Config:
+    """What was trained, with the environment and the evaluation settings that the run's `config.yaml` has now."""
+    try:
+        config = folder.read_config()
+    except InputError as error:
+        warnings.warn(f"{error} The checkpoint's own settings are used.", RunWarning, stacklevel=5)
+        return trained
+    if found := edits(config, trained, TASK):
+        message = f"{listed(found)} Evaluating and watching play the edited task, with the policy as it was trained."
+        warnings.warn(message, RunWarning, stacklevel=5)
+    if found := edits(config, trained, set(FIXED) - set(TASK)):
+        message = f"{listed(found)} The edit has no effect on this run. To use it, train a new one from the file."
+        warnings.warn(message, RunWarning, stacklevel=5)
+    return dataclasses.replace(trained, **{name: getattr(config, name) for name in (*TASK, *_EVALUATION)})

@@ -1,0 +1,53 @@
+"""Plays whole episodes of a JAX environment in one compiled call.
+
+Every episode has a copy of the environment to itself. Keeping the first to finish would favour short ones.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxdaw.core.steps import Episodes, Percept
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.policies.player import Player
+from jaxdaw.runs.evaluation.keys import play_key, reset_keys, tick_keys
+from jaxdaw.runs.evaluation.totals import blank_totals, still_running, with_step
+
+
+class _Carry(NamedTuple):
+    tick: Int[Array, ""] | int
+    running: Bool[Array, " episodes"]
+    totals: Episodes
+    states: Any
+    percept: Percept
+    memory: Any
+
+
+def play_compiled(
+    player: Player, key: PRNGKeyArray, max_steps: Array | int, *, env: CompiledEnv, episodes: int, greedy: bool
+) -> Episodes:
+    """A pure function, for `jit` and `vmap`."""
+    key_of_ticks = play_key(key)
+
+    def is_unfinished(carry: _Carry) -> Array:
+        return carry.running.any() & (carry.tick < max_steps)
+
+    def play_tick(carry: _Carry) -> _Carry:
+        keys = tick_keys(key_of_ticks, carry.tick, episodes)
+        memory, action = player(carry.memory, carry.percept, None if greedy else keys.act)
+        states, step = jax.vmap(env.move)(keys.move, carry.states, action)
+        totals = with_step(carry.totals, carry.running, step, step.reached.reward, jnp)
+        return _Carry(carry.tick + 1, still_running(carry.running, step), totals, states, step.reached, memory)
+
+    states, percept = jax.vmap(env.reset)(reset_keys(key, episodes))
+    start = _Carry(
+        tick=0,
+        running=jnp.ones(episodes, bool),
+        totals=blank_totals(episodes, jnp.float32, jnp),
+        states=states,
+        percept=percept,
+        memory=player.blank_memory(episodes),
+    )
+    return jax.lax.while_loop(is_unfinished, play_tick, start).totals

@@ -1,0 +1,111 @@
+"""The random keys of episodes in a JAX environment. Both loops take them from here, and so play the same episodes."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Key, PRNGKeyArray, UInt32
+
+from jaxdaw.core.compiling import quick_jit
+from jaxdaw.core.keys import GENERATOR, Stream, stream_key
+
+
+class TickKeys(NamedTuple):
+    act: PRNGKeyArray
+    move: Key[Array, " episodes"]
+
+
+def evaluation_key(seed: Any, stream: Stream, tick: Any) -> PRNGKeyArray:
+    """The key of the set of episodes that is played at a tick of training."""
+    return jax.random.fold_in(stream_key(seed, stream), tick)
+
+
+def reset_keys(key: PRNGKeyArray, episodes: int) -> Key[Array, " episodes"]:
+    reset_key, _ = jax.random.split(key)
+    return jax.random.split(reset_key, episodes)
+
+
+def play_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    _, key = jax.random.split(key)
+    return key
+
+
+def tick_keys(play_key: PRNGKeyArray, tick: Any, episodes: int) -> TickKeys:
+    act_key, move_key = jax.random.split(jax.random.fold_in(play_key, tick))
+    return TickKeys(act_key, jax.random.split(move_key, episodes))
+
+
+class KeySchedule(Protocol):
+    """A pytree that deals out keys to the stepwise loop. It holds one array, since each costs time in every call."""
+
+    @property
+    def episodes(self) -> int: ...
+
+    def starting_at(self, episode: int) -> Self:
+        """The schedule at the start of a batch of episodes, of which this is the first."""
+        ...
+
+    def resets(self) -> Key[Array, " episodes"]: ...
+
+    def deal(self, width: int) -> tuple[Self, TickKeys]:
+        """The schedule after a tick, and that tick's keys for a batch of `width` episodes."""
+        ...
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class EvaluationKeys:
+    """The episodes that the compiled loop plays for a seed."""
+
+    counters: UInt32[Array, "3"] | UInt32[np.ndarray, "3"]
+    """The seed, the tick, and the first episode of the batch."""
+    episodes: int = field(metadata={"static": True})
+
+    @staticmethod
+    def of(seed: int, episodes: int) -> "EvaluationKeys":
+        return EvaluationKeys(np.array([seed, 0, 0], np.uint32), episodes)
+
+    def starting_at(self, episode: int) -> "EvaluationKeys":
+        return EvaluationKeys(np.array([self.counters[0], 0, episode], np.uint32), self.episodes)
+
+    def resets(self) -> Key[Array, " episodes"]:
+        return reset_keys(evaluation_key(self.counters[0], Stream.PLAY, 0), self.episodes)
+
+    def deal(self, width: int) -> tuple["EvaluationKeys", TickKeys]:
+        seed, tick, first = self.counters
+        keys = tick_keys(play_key(evaluation_key(seed, Stream.PLAY, 0)), tick, self.episodes)
+        own = keys.move[first + jnp.arange(width, dtype=jnp.uint32)]
+        return EvaluationKeys(jnp.stack([seed, tick + 1, first]), self.episodes), keys._replace(move=own)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ShowcaseKeys:
+    """The one episode of a seed that its GIF, its pictures and its measurements show. No score depends on it."""
+
+    words: UInt32[Array, "2 2"]
+    """Two keys: one that is split again at each tick, and the one that resets the environment."""
+    episodes = 1
+
+    @staticmethod
+    def of(seed: int) -> "ShowcaseKeys":
+        return ShowcaseKeys(_showcase_words(np.uint32(seed)))
+
+    def starting_at(self, episode: int) -> "ShowcaseKeys":
+        return self
+
+    def resets(self) -> Key[Array, "1"]:
+        return jax.random.wrap_key_data(self.words[1:], impl=GENERATOR)
+
+    def deal(self, width: int) -> tuple["ShowcaseKeys", TickKeys]:
+        following, key = jax.random.split(jax.random.wrap_key_data(self.words[0], impl=GENERATOR))
+        words = self.words.at[0].set(jax.random.key_data(following))
+        # The episode is greedy, so nothing reads the key for acting.
+        return ShowcaseKeys(words), TickKeys(act=key, move=key[None])
+
+
+@quick_jit()
+def _showcase_words(seed: UInt32[Array, ""]) -> UInt32[Array, "2 2"]:
+    return jax.random.key_data(jax.random.split(stream_key(seed, Stream.PLAY)))

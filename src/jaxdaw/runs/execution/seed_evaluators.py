@@ -1,0 +1,88 @@
+"""Evaluates the seeds of a run in training, each on its own device."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from jaxdaw.agents.common.hooks import TrainsPoliciesLate
+from jaxdaw.core.hooks import implements
+from jaxdaw.core.keys import Stream
+from jaxdaw.core.outputs import MAIN_POLICY, Trial
+from jaxdaw.envs.host.placement import Placement
+from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.envs.registry import Env
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.execution.best import VALIDATION_TICK, Validation, mean_return
+from jaxdaw.runs.execution.seed_pool import SeedPool
+from jaxdaw.runs.storage.arrays import from_arrays
+
+T = TypeVar("T")
+
+
+class SeedEvaluators:
+    def __init__(self, pool: SeedPool, env: Env, placement: Placement | None, stop: threading.Event) -> None:
+        """Opens host environments and compiles, so that an evaluation only has to run."""
+        self.pool = pool
+        self.env = env
+        config = pool.plan.config
+        by_device = {}
+        for device in dict.fromkeys(share.device for share in pool.shares):
+            evaluator = Evaluator(
+                env,
+                config.eval_episodes,
+                config.eval_episode_steps,
+                greedy=config.eval_greedy,
+                placement=placement,
+                stop=stop,
+                device=device,
+            )
+            pool.cleanup.callback(evaluator.close)
+            for policy in pool.evaluated(config.seed).values():
+                evaluator.compile(policy, Stream.EVALUATION)
+            by_device[device] = evaluator
+        self._by_seed = {seed: by_device[share.device] for share in pool.shares for seed in share.seeds}
+
+    def evaluate(self) -> dict[int, dict[str, Trial]]:
+        """Plays all of each seed's policies, from the same starts."""
+        pool = self.pool
+
+        def trial(policy: Policy, seed: int) -> Trial:
+            started = time.perf_counter()
+            least_steps = pool.plan.config.eval_least_steps
+            episodes = self._by_seed[seed](policy, seed, Stream.EVALUATION, pool.tick, least_steps)
+            return Trial(episodes, time.perf_counter() - started)
+
+        def play(seed: int) -> dict[str, Trial]:
+            return {name: trial(policy, seed) for name, policy in pool.evaluated(seed).items()}
+
+        pool.driver.make_way()
+        return self._for_healthy_seeds(play)
+
+    def validate(self) -> dict[int, Validation]:
+        """Plays each main policy on its seed's fixed episodes, unless it is not yet meant to be any good."""
+        pool = self.pool
+        agent = pool.plan.agent
+        if implements(agent, TrainsPoliciesLate):
+            trained_at = agent.untrained_until(pool.plan.clock(pool.tick)).get(MAIN_POLICY, 0)
+            if pool.tick < trained_at:
+                return {}
+
+        def mean(policy: Policy, seed: int) -> float:
+            return mean_return(self._by_seed[seed](policy, seed, Stream.EVALUATION, VALIDATION_TICK))
+
+        def play(seed: int) -> Validation:
+            main = pool.policies[seed][MAIN_POLICY]
+            kept = None
+            if pool.best.is_stale(seed):
+                kept = mean(from_arrays(main, pool.best.arrays[seed]), seed)
+            return Validation(mean(main, seed), kept)
+
+        return self._for_healthy_seeds(play)
+
+    def _for_healthy_seeds(self, play: Callable[[int], T]) -> dict[int, T]:
+        seeds = self.pool.healthy
+        # Seeds share the copies of a host environment, so they take turns.
+        results = map(play, seeds) if isinstance(self.env, HostEnv) else self.pool.on_threads(play, seeds)
+        return dict(zip(seeds, results, strict=True))

@@ -1,0 +1,110 @@
+"""Sorts the keyword arguments of a run into settings, and the Python objects that a config can only name."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.errors import InputError
+from jaxdaw.runs.task import open_config_env
+from jaxdaw.settings.agents import traits
+from jaxdaw.settings.config import Config
+from jaxdaw.settings.fields import once_each, walk
+from jaxdaw.settings.on_host import settled
+from jaxdaw.settings.sources import Source, build_config
+from jaxdaw.settings.spellings import respelt
+
+
+def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, dict[str, Any]]:
+    """The config that `train` was asked for, and its Python objects by name."""
+    base = build_config(source)
+    settings = respelt_objects(options, base)
+    if settings.get("env") is None:
+        settings.pop("env", None)
+    objects = _take_objects(settings, base)
+    for name in settings.keys() & {"teacher", "data", "init_from"}:
+        settings[name] = _as_text(settings[name])
+    config = build_config(base, settings)
+    config = dataclasses.replace(config, teacher=teacher_name(config.teacher), data=data_name(config.data))
+    if config.on_host:
+        on_host = config.data is None and isinstance(open_config_env(config, objects), HostEnv)
+        config = settled(config, on_host=on_host)
+    # A stored config may list an object, and the environment is the one that an id can replace.
+    names = set(config.python_objects)
+    if config.env is not None:
+        names.discard("env")
+    return dataclasses.replace(config, python_objects=tuple(sorted(names | objects.keys()))), objects
+
+
+def respelt_objects(objects: Mapping[str, Any], config: Config) -> dict[str, Any]:
+    parts = traits(config.agent).parts
+    return once_each((respelt(name, parts), value) for name, value in objects.items())
+
+
+def require_objects(config: Config, objects: Mapping[str, Any], needed: tuple[str, ...]) -> None:
+    """Checks that the `needed` ones of the config's Python objects were passed, and none that it never had."""
+    missing = [name for name in config.python_objects if name in needed and name not in objects]
+    if missing:
+        raise InputError(
+            f"This run was given Python objects that it cannot store. Pass them again from Python: "
+            f"{', '.join(f'{name}=...' for name in missing)}."
+        )
+    unexpected = objects.keys() - set(config.python_objects)
+    if unexpected:
+        raise InputError(f"This run was not started with {', '.join(sorted(unexpected))}, so it cannot take it.")
+
+
+def teacher_name(name: str | None) -> str | None:
+    """A run or a file by its whole path, so that `resume` finds it from any folder."""
+    return _whole_path(name) if name is not None and os.path.exists(Path(name).expanduser()) else name  # noqa: PTH110
+
+
+def data_name(given: str | os.PathLike | None) -> str | None:
+    """A file by its whole path, so that `resume` finds it from any folder. Anything else may be a Minari id."""
+    name = _as_text(given)
+    if isinstance(name, str) and os.path.isfile(Path(name).expanduser()):  # noqa: PTH113
+        return _whole_path(name)
+    return name
+
+
+def _whole_path(name: str) -> str:
+    return str(Path(name).expanduser().resolve())
+
+
+def _as_text(given: Any) -> Any:
+    """From Python, a setting that names a file or a folder may be a path or a `Run`, but a config holds text."""
+    given = getattr(given, "path", given)
+    return os.fspath(given) if isinstance(given, os.PathLike) else given
+
+
+def _take_objects(settings: dict[str, Any], base: Config) -> dict[str, Any]:
+    """Moves the Python objects out of `settings`."""
+    objects = {}
+    for name in traits(base.agent).parts:
+        is_named_teacher = name == "teacher" and not callable(settings.get(name))
+        if name in settings and not is_named_teacher:
+            objects[name] = settings.pop(name)
+            _require_kind(name, objects[name], base)
+    if "teacher" in objects:
+        settings["teacher"] = None
+    if not isinstance(settings.get("env", ""), str):
+        objects["env"] = settings["env"]
+        settings["env"] = None
+    return objects
+
+
+def _require_kind(name: str, value: Any, base: Config) -> None:
+    if name == "optimiser":
+        kind = "an Optax optimiser"
+        fits = hasattr(value, "update") and hasattr(value, "init")
+    else:
+        kind = "a function"
+        fits = callable(value)
+    if not fits:
+        alike = [path for path, _, _ in walk(base.agent) if name in path][:4]
+        raise InputError(
+            f"{name} is {value!r}, but must be {kind}. "
+            f"To change a setting, pass agent={{NAME: value}}, with a name such as {', '.join(alike)}."
+        )

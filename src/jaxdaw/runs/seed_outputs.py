@@ -1,0 +1,133 @@
+"""What an agent or an environment has to show of a seed beyond its scores: tables, numbers, text and pictures."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jaxdaw.agents.common.hooks import Measures
+from jaxdaw.core.hooks import implements
+from jaxdaw.core.keys import Stream
+from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, HasOutputs, Outputs, Tables
+from jaxdaw.core.steps import Episodes, Percept
+from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.errors import InputError
+from jaxdaw.policies.loaded import LoadedPolicy
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.evaluation.episode import play_episode
+from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.execution.seed_pool import SeedPool
+from jaxdaw.runs.logs.csv_log import Log, Row, in_order, read_log
+from jaxdaw.runs.offline.estimating import discount_of, estimate
+from jaxdaw.runs.storage.files import write_atomically, write_picture
+
+
+class SeedOutputs:
+    def __init__(
+        self, folder: Path, pool: SeedPool, evaluations: Mapping[int, Sequence[Row]], evaluated: Mapping[int, set[int]]
+    ) -> None:
+        """`evaluations` are each seed's rows so far, and `evaluated` their steps. The caller keeps both up to date."""
+        self.folder = folder
+        self.pool = pool
+        self.plan = pool.plan
+        self.evaluations = evaluations
+        self.evaluated = evaluated
+        self.tables: dict[Path, Log] = {}
+
+    def measure(self, seed: int) -> Tables:
+        """Adds the agent's measurements to its tables, and returns the new rows."""
+        agent = self.plan.agent
+        if not implements(agent, Measures):
+            return {}
+        measured = agent.measurements(self._context(seed, final=False)) or {}
+        step = self.plan.steps_at(self.pool.tick)
+        for name, rows in measured.items():
+            path = self._table_path(name, seed)
+            if path not in self.tables:
+                path.parent.mkdir(exist_ok=True)
+                # Only a table that the agent names is cut back, since the user's own files may lie beside it.
+                self.tables[path] = Log(path, ("step", *rows[0]), self._last_evaluated(seed))
+            self.tables[path].append({"step": step, **row} for row in rows)
+        return measured
+
+    def gather(self, seed: int, *, final: bool) -> Outputs:
+        """The outputs of the agent, and then those of a JAX environment."""
+        owners = [self.plan.agent]
+        if isinstance(self.plan.task.env, CompiledEnv):
+            owners.append(self.plan.task.env.env)
+        context = self._context(seed, final=final)
+        outputs: Outputs = {}
+        for owner in owners:
+            if implements(owner, HasOutputs):
+                outputs |= owner.outputs(context) or {}
+        return outputs
+
+    def estimate(self, seed: int) -> Outputs:
+        """The main policy's value on the held-out part of the run's dataset, if it has one."""
+        config = self.plan.config
+        dataset = self.plan.task.dataset
+        if dataset is None or not (config.estimate_updates and config.held_out_share):
+            return {}
+        policy = self.pool.policies[seed][MAIN_POLICY]
+        try:
+            found = estimate(policy, dataset, dataset.held_out, discount_of(config), config.estimate_updates)
+        except InputError as error:
+            self.pool.warn([f"The policy's value is not estimated. {error}"])
+            return {}
+        self.pool.warn(f"Seed {seed}: {message}" for message in found.warnings(config.estimate_updates))
+        names = ("estimated_value", "logged_value", "logged_return", "outside_log")
+        return {name: getattr(found, name) for name in names}
+
+    def _context(self, seed: int, *, final: bool) -> EvalContext:
+        config = self.plan.config
+        task = self.plan.task
+        policies = self.pool.policies[seed]
+
+        def percepts(steps: int) -> list[Percept]:
+            assert task.env is not None
+            with contextlib.closing(play_episode(task.env, policies[MAIN_POLICY], seed)) as moments:
+                wanted = itertools.islice(moments, min(steps, config.eval_episode_steps) + 1)
+                return [moment.percept for moment in wanted]
+
+        def evaluate(policy: Policy, episodes: int) -> Episodes:
+            assert task.env is not None
+            with contextlib.closing(Evaluator(task.env, episodes, config.eval_episode_steps)) as evaluator:
+                return evaluator(policy, seed, Stream.EVALUATION, self.pool.tick)
+
+        return EvalContext(
+            policies=policies,
+            clock=self.plan.clock(self.pool.tick),
+            episodes=config.eval_episodes,
+            evaluations=self.evaluations[seed],  # pyright: ignore[reportArgumentType]
+            spaces=task.spaces,
+            percepts=percepts,
+            table=lambda name: self._table(name, seed),
+            score_actions=lambda seen: LoadedPolicy(policies[MAIN_POLICY], task.spaces).scores(seen),
+            final=final,
+            evaluate=evaluate,
+        )
+
+    def _table(self, name: str, seed: int) -> list[Row]:
+        rows = in_order(read_log(self._table_path(name, seed)))
+        return [row for row in rows if (row["step"] or 0) <= self._last_evaluated(seed)]
+
+    def _table_path(self, name: str, seed: int) -> Path:
+        return self.folder / f"{name}-{seed}.csv"
+
+    def _last_evaluated(self, seed: int) -> int:
+        return max(self.evaluated[seed], default=-1)
+
+
+def write_files(folder: Path, seed: int, outputs: Outputs) -> None:
+    """Writes the outputs that are text or pictures. Numbers go in the summary."""
+    for name, value in outputs.items():
+        if not isinstance(value, np.ndarray | str):
+            continue
+        folder.mkdir(parents=True, exist_ok=True)
+        stem = f"{Path(name).stem}-{seed}"
+        if isinstance(value, str):
+            write_atomically(folder / f"{stem}{Path(name).suffix or '.txt'}", value)
+        else:
+            write_picture(folder / f"{stem}.png", value)

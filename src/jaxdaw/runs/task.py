@@ -1,0 +1,130 @@
+"""A task is what a run trains on, an environment or a dataset, and perhaps where it is evaluated."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.datasets.dataset import Dataset
+from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.envs.registry import Env, open_env, with_info
+from jaxdaw.errors import InputError, RunWarning
+from jaxdaw.policies.matching import require_same_spaces
+from jaxdaw.runs.offline.opening import open_dataset
+from jaxdaw.runs.storage.checkpoint import latest_checkpoint
+from jaxdaw.runs.storage.names import CHECKPOINTS
+from jaxdaw.settings.config import Config
+
+_open_reused: ContextVar[Callable[[str], Env] | None] = ContextVar("open_reused", default=None)
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Env | Dataset
+    """What the run trains on."""
+    env: Env | None
+    """Where it is evaluated. A run on a dataset may have nowhere."""
+
+    @property
+    def name(self) -> str:
+        return (self.env or self.source).name
+
+    @property
+    def spaces(self) -> Spaces:
+        return (self.env or self.source).spaces
+
+    @property
+    def dataset(self) -> Dataset | None:
+        return self.source if isinstance(self.source, Dataset) else None
+
+    @property
+    def fingerprint(self) -> str | None:
+        """The dataset's, by which a resumed run knows that it has not changed."""
+        return None if self.dataset is None else self.dataset.fingerprint
+
+    @property
+    def trains_on_host(self) -> bool:
+        return isinstance(self.source, HostEnv)
+
+
+def open_task(config: Config, objects: Mapping[str, Any], trained: Spaces | None = None) -> Task:
+    """`trained` are the spaces of the weights that the run goes on from, if it does."""
+    if config.data is not None and not config.has_env:
+        if config.stop_at_return is not None or config.env_info:
+            raise InputError("stop_at_return and env_info need episodes to be played, not only a log. Add --env.")
+        # With no environment to say what the columns are, a teacher or inherited weights do.
+        spaces = trained or _spaces_of_run(config.teacher) or _spaces_of_run(config.init_from)
+        return Task(source=open_dataset(config, spaces), env=None)
+    env = open_config_env(config, objects)
+    if trained is not None:
+        env = as_trained(env, trained)
+        require_same_spaces(env.spaces, trained, found_in=env.name, trained_in="this run")
+    if config.data is not None:
+        return Task(source=open_dataset(config, env.spaces), env=env)
+    return Task(source=env, env=env)
+
+
+def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
+    source = objects.get("env", config.env)
+    if source is None:
+        raise InputError("No environment is named. Give one, such as --env CartPole-v1 or env='CartPole-v1'.")
+    open_reused = _open_reused.get()
+    if isinstance(source, str) and open_reused is not None:
+        env = open_reused(json.dumps([source, config.env_options, config.action_masks]))
+    else:
+        env = open_env(source, config.env_options, use_masks=config.action_masks)
+    return with_info(env, config.env_info)
+
+
+@contextlib.contextmanager
+def reusing_envs() -> Iterator[None]:
+    """Runs that name one environment get one object, and so can share a program. Nothing may change it meanwhile."""
+
+    @functools.lru_cache(maxsize=16)
+    def open_reused(request: str) -> Env:
+        name, options, use_masks = json.loads(request)
+        return open_env(name, options, use_masks=use_masks)
+
+    token = _open_reused.set(open_reused)
+    try:
+        yield
+    finally:
+        _open_reused.reset(token)
+
+
+def as_trained(env: Env, trained: Spaces) -> Env:
+    """The environment as a stored run saw it: under that run's rules, and without masks if it had none."""
+    spaces = env.spaces.under_rules(trained.rules)
+    if (
+        not spaces.strict
+        and isinstance(env, HostEnv)
+        and (env.wrapper_effects.bypassed or env.wrapper_effects.scored_at)
+    ):
+        message = (
+            f"{env.name} has wrappers that keep statistics or scale rewards. This run goes on with them as it was "
+            "trained: scores are in their units, and their statistics were not saved. A new run has neither fault."
+        )
+        warnings.warn(message, RunWarning, stacklevel=3)
+    if spaces.masked and not trained.masked:
+        message = f"{env.name} has action masks, but this run was trained without them, and goes on so."
+        warnings.warn(message, RunWarning, stacklevel=3)
+        spaces = dataclasses.replace(spaces, masked=False)
+    return dataclasses.replace(env, spaces=spaces)
+
+
+def _spaces_of_run(path: str | None) -> Spaces | None:
+    """`None` unless `path` is a run folder with a checkpoint."""
+    if not path:
+        return None
+    folder = Path(path).expanduser() / CHECKPOINTS
+    checkpoint = latest_checkpoint(folder, with_states=False) if folder.is_dir() else None
+    if checkpoint is None:
+        return None
+    return dataclasses.replace(checkpoint.spaces, info_names=())

@@ -1,0 +1,91 @@
+"""A teacher that the user gave: another run, an ONNX model or a function. It is opened when it is first needed."""
+
+import contextlib
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.spaces import Choices, Spaces
+from jaxdaw.core.steps import Percept
+from jaxdaw.envs.registry import Env
+from jaxdaw.errors import EnvError, InputError
+from jaxdaw.policies.outside import OutsidePlayer, open_outside
+from jaxdaw.policies.player import Player, greedy_actions, runs_on_host
+from jaxdaw.policies.translated import translated
+from jaxdaw.runs.evaluation.recording import Request, open_copies
+from jaxdaw.runs.evaluation.stepwise_loop import Tick, play_stepwise
+from jaxdaw.runs.stored import load
+
+_TRIAL_STEPS = 1000
+_TRIAL_EPISODES = 50
+
+
+class _Opened(NamedTuple):
+    player: Player
+    spaces: Spaces
+    """The task's, under the rules that the teacher was trained with."""
+
+
+class GivenTeacher:
+    def __init__(self, source: Any, spaces: Spaces, task_name: str) -> None:
+        self.source = source
+        self.spaces = spaces
+        self.task_name = task_name
+        # Seeds ask from several threads, and a user's function may keep state.
+        self._lock = threading.Lock()
+
+    def labels(self, percepts: Percept) -> Float[np.ndarray, "time envs outputs"]:
+        """A teacher with a memory starts afresh at each stretch of play, and at each episode in it."""
+        with self._lock, _blaming_teacher():
+            player, spaces = self._opened
+            raw: Any = greedy_actions(player, percepts, spaces)
+        space = self.spaces.action
+        if isinstance(space, Choices):
+            return space.one_hot(np.asarray(space.to_agent(raw)))
+        return np.asarray(space.to_agent(raw), np.float32)
+
+    def try_in(self, env: Env) -> None:
+        """Refuses a teacher that cannot play, before anything is trained."""
+        with _blaming_teacher():
+            player = self._opened.player
+            # A trained policy always gives valid actions, once its spaces fit.
+            if not runs_on_host(player):
+                return
+            try:
+                with contextlib.closing(_endless_play(player, env)) as ticks:
+                    for _ in itertools.islice(ticks, _TRIAL_STEPS):
+                        pass
+            except EnvError as error:
+                raise EnvError(f"The environment {env.name} failed as the teacher played: {error}.") from error
+
+    @functools.cached_property
+    def _opened(self) -> _Opened:
+        if not (isinstance(self.source, str) and os.path.isdir(self.source)):  # noqa: PTH112
+            return _Opened(OutsidePlayer(open_outside(self.source, self.spaces)), self.spaces)
+        run = load(self.source)
+        match = run.contents.match(self.spaces, self.task_name)
+        player = run.contents.player(run.seeds[0], MAIN_POLICY, playing_seed=run.seeds[0])
+        return _Opened(translated(player, match), match.found)
+
+
+def _endless_play(player: Player, env: Env) -> Generator[Tick, None, None]:
+    for seed in itertools.count():
+        request = Request(_TRIAL_EPISODES, _TRIAL_STEPS, seed, one_copy=True)
+        with open_copies(env, request) as (copies, _):
+            for batch in copies.batches(one_at_a_time=True):
+                yield from play_stepwise(player, copies, batch, request.max_steps)
+
+
+@contextlib.contextmanager
+def _blaming_teacher() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot use the teacher: {error}") from error

@@ -1,0 +1,105 @@
+"""The policies that take part in a comparison: their names, their order, and the environment that they all play."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.errors import InputError, unknown
+from jaxdaw.policies.outside import RANDOM
+from jaxdaw.policies.player import Player
+from jaxdaw.runs.contents import EnvSource
+from jaxdaw.runs.stored import Run, load
+from jaxdaw.studies.folders import run_names, with_policy
+
+Given = Run | str | os.PathLike | tuple[Run | str | os.PathLike, str]
+
+
+class Candidate(NamedTuple):
+    name: str
+    run: Run
+    policy: str
+
+    def players(self, playing_seed: int) -> list[Player]:
+        """A fresh player for each of the run's seeds."""
+        return [self.run.contents.player(seed, self.policy, playing_seed) for seed in self.run.seeds]
+
+
+def candidates_of(runs: Sequence[Given], policy: str, against: Any) -> list[Candidate]:
+    """First comes the one that the others are set against: `against`, or the first baseline, or the first."""
+    if not runs:
+        raise InputError("Name at least one run folder.")
+    distinct: dict[tuple[Path, str], Run] = {}
+    for given, named in map(with_policy, runs):
+        run = given if isinstance(given, Run) else load(given)
+        unnamed = MAIN_POLICY if run.is_baseline else policy
+        distinct.setdefault((run.path.resolve(), named or unnamed), run)
+    # A link keeps its own name.
+    shown = {path: Path(os.path.normpath(run.path.absolute())) for (path, _), run in distinct.items()}
+    names = run_names(list(shown.values()))
+    candidates = []
+    for (path, own_policy), run in distinct.items():
+        name = names[shown[path]]
+        if own_policy != MAIN_POLICY:
+            name += f":{own_policy}"
+        candidates.append(Candidate(name, run, own_policy))
+    first = _default_reference(candidates) if against is None else _named(candidates, against)
+    return [first, *(each for each in candidates if each is not first)]
+
+
+def common_env(candidates: Sequence[Candidate], env: Any, options: Mapping[str, Any]) -> tuple[EnvSource, str | None]:
+    """The first trained run's environment and options, and a note if another run's own would differ."""
+    trained_first = sorted(candidates, key=lambda each: each.run.is_baseline)
+    sources: dict[str, EnvSource] = {}
+    errors = []
+    for candidate in trained_first:
+        try:
+            sources[candidate.name] = candidate.run.contents.env_source(env, options)
+        except InputError as error:
+            # A run whose environment came from Python can play another's.
+            errors.append(error)
+    if not sources:
+        raise errors[0]
+    owner, chosen = next(iter(sources.items()))
+    others = [name for name, source in sources.items() if _identity(source) != _identity(chosen)]
+    if not others:
+        return chosen, None
+    return chosen, (
+        f"The environment or options of {', '.join(others)} differ from those of {owner}. "
+        f"All play {owner}'s, wherever no others are given."
+    )
+
+
+@contextlib.contextmanager
+def naming(what: str | None) -> Iterator[None]:
+    """Says which run or scenario an error is about."""
+    try:
+        yield
+    except InputError as error:
+        if what is None:
+            raise
+        raise InputError(f"{what}: {error}") from error.__cause__
+
+
+def _identity(source: EnvSource) -> tuple[str | None, dict[str, Any]]:
+    """Python objects cannot be compared, so they are all taken to be one environment."""
+    return source.env if isinstance(source.env, str) else None, source.options
+
+
+def _default_reference(candidates: Sequence[Candidate]) -> Candidate:
+    baselines = [each for each in candidates if each.run.is_baseline]
+    rules = [each for each in baselines if each.run.config.agent.source != RANDOM]
+    return [*rules, *baselines, *candidates][0]
+
+
+def _named(candidates: Sequence[Candidate], against: Any) -> Candidate:
+    given, policy = with_policy(against)
+    path = Path(getattr(given, "path", given)).expanduser().resolve()
+    by_name = [each for each in candidates if each.name == against]
+    by_path = [each for each in candidates if each.run.path.resolve() == path and policy in (None, each.policy)]
+    matches = by_name + by_path
+    if not matches:
+        raise unknown("run to compare against", str(against), [each.name for each in candidates])
+    return matches[0]

@@ -1,0 +1,67 @@
+"""What a reader must know about how a comparison was played, before trusting it."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from jaxdaw.runs.evaluation.recording import Recording, Request
+from jaxdaw.studies.decisions.candidates import Candidate
+from jaxdaw.studies.decisions.playing import OpenScenario, Played
+
+
+def cautions(
+    candidates: Sequence[Candidate],
+    scenarios: Mapping[str, OpenScenario],
+    played: Mapping[str, Played],
+    request: Request,
+) -> list[str]:
+    found = [scenario.note for scenario in scenarios.values() if scenario.note]
+    for scenario in scenarios.values():
+        if not scenario.follows_seed:
+            found.append(
+                f"{scenario.env.name} does not repeat an episode when it is reset with the same seed. Each policy "
+                "played one fresh copy of it, and they may not have met the same episodes. Draw from self.np_random."
+            )
+    for candidate in candidates:
+        found += _about_candidate(candidate, played, request)
+    for name, scenario in scenarios.items():
+        if request.episodes > 1 and all(map(_repeats_itself, _recordings(played[name]))):
+            where = "" if scenario.title is None else f" of “{name}”"
+            found.append(
+                f"Every episode{where} was the same, so {request.episodes:,} of them say no more than one would."
+            )
+    outcomes = {name: _outcomes(played[name]) for name in scenarios}
+    for one, other in itertools.combinations(scenarios, 2):
+        if outcomes[one] == outcomes[other] and scenarios[one].options != scenarios[other].options:
+            found.append(
+                f"“{one}” and “{other}” gave the very same results. Check that the environment reads their options."
+            )
+    return list(dict.fromkeys(found))
+
+
+def _about_candidate(candidate: Candidate, played: Mapping[str, Played], request: Request) -> Iterator[str]:
+    name = candidate.name
+    run = candidate.run
+    for seed in run.failed_seeds:
+        yield f"Seed {seed} of {name} diverged, so it plays its last good policy."
+    if not run.summary.get("finished", True):
+        yield f"{name} is unfinished, and plays as it was after {run.steps:,} steps."
+    cut = sum(recording.cut for by_candidate in played.values() for recording in by_candidate[name])
+    if cut:
+        yield f"{cut:,} episodes of {name} were cut off at {request.max_steps:,} steps (--episode-steps)."
+
+
+def _recordings(played: Played) -> list[Recording]:
+    return [recording for by_seed in played.values() for recording in by_seed]
+
+
+def _outcomes(played: Played) -> list[tuple[bytes, bytes]]:
+    return [(each.episodes.returns.tobytes(), each.quantities.tobytes()) for each in _recordings(played)]
+
+
+def _repeats_itself(recording: Recording) -> bool:
+    distinct = {
+        (each.features.tobytes(), each.actions.tobytes(), each.rewards.tobytes()) for each in recording.trajectories
+    }
+    return len(distinct) == 1 and np.ptp(recording.episodes.returns) == 0
