@@ -133,12 +133,16 @@ class Choices:
     def stored_dtype(self) -> np.dtype:
         return np.dtype(np.int32)
 
+    @functools.cached_property
+    def _starts(self) -> Int[np.ndarray, " size"]:
+        return np.array(self.starts, np.int32)
+
     def from_agent(self, action: Shaped[Array, "*batch size"] | RawAction) -> Array:
         assert not isinstance(action, RawAction)
-        return (action + np.array(self.starts, np.int32)).reshape((*action.shape[:-1], *self.shape))
+        return (action + self._starts).reshape((*action.shape[:-1], *self.shape))
 
     def to_agent(self, action: Shaped[Array, "*batch size"]) -> Int[Array, "*batch size"]:
-        return (action - np.array(self.starts)).astype(np.int32)
+        return (action - self._starts).astype(np.int32)
 
     def one_hot(self, action: Int[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch choices"]:
         """An agent's action as a flag for each choice of each component, end to end."""
@@ -247,6 +251,8 @@ class Spaces:
 
     def nest(self, observation: Sequence[Any]) -> Any:
         """The inverse of `flatten`."""
+        if self.paths == ((),):
+            return observation[0]
         return _nest(list(zip(self.paths, observation, strict=True)))
 
     def as_dict(self) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray
@@ -35,7 +35,7 @@ def open_outside(
     `seed` is for `random`, and `model` is a stored copy of the ONNX file.
     """
     name = source_name(source)
-    with _blaming(f"Cannot use the policy {name}:"):
+    try:
         if not isinstance(source, str | os.PathLike):
             rule = _own_copy(source)
         elif name == RANDOM:
@@ -45,6 +45,8 @@ def open_outside(
         else:
             rule = _own_copy(_imported(name))
         return OutsidePolicy(name, rule, spaces)
+    except (Exception, SystemExit) as error:
+        _blame(f"Cannot use the policy {name}:", error)
 
 
 def source_name(source: Any) -> str:
@@ -79,8 +81,10 @@ class OutsidePolicy:
     def reset(self) -> None:
         self._first = True
         if self._reset is not None:
-            with _blaming(f"The policy {self.name} failed to reset:"):
+            try:
                 self._reset()
+            except (Exception, SystemExit) as error:
+                _blame(f"The policy {self.name} failed to reset:", error)
 
     def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
         """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
@@ -95,14 +99,18 @@ class OutsidePolicy:
             action_mask = parts[spaces.paths.index((MASK_KEY,))]
         mask = None if action_mask is None else _usable_mask(spaces, action_mask)
         keywords = self._keywords(0.0 if self._first else reward, mask)
-        with _blaming(f"The policy {self.name} failed:"):
+        try:
             given = self._act(_as_declared(spaces, parts), **keywords)
             action = checked_action(spaces.action, given, mask)
+        except (Exception, SystemExit) as error:
+            _blame(f"The policy {self.name} failed:", error)
         self._first = False
         return action
 
     def _keywords(self, reward: float | None, mask: Bool[np.ndarray, " choices"] | None) -> dict[str, Any]:
         """The optional arguments that the rule takes. One that is unknown keeps the rule's default, if it has one."""
+        if not self._is_required:
+            return {}
         if reward is None and self._is_required.get("reward"):
             raise InputError(f"The policy {self.name} reads the reward. Call it as policy(observation, reward=reward).")
         values = {"reward": reward, "action_mask": None if mask is None else mask.copy()}
@@ -125,7 +133,7 @@ class OutsidePlayer:
     def __call__(self, memory: None, percept: Percept, key: PRNGKeyArray | None) -> tuple[None, Any]:
         parts = [part[0] for part in percept.observation]
         mask = None if percept.action_mask is None else percept.action_mask[0]
-        action: Any = np.reshape(self.policy.answer(parts, float(percept.reward[0]), mask), (1, -1))
+        action: Any = np.asarray(self.policy.answer(parts, float(percept.reward[0]), mask)).reshape(1, -1)
         space = self.policy.spaces.action
         if isinstance(space, Choices):
             return None, space.to_agent(action)
@@ -199,18 +207,14 @@ def _usable_mask(spaces: Spaces, action_mask: Any) -> Bool[np.ndarray, " choices
     return np.concatenate([component | ~component.any() for component in np.split(mask, boundaries)])
 
 
-@contextlib.contextmanager
-def _blaming(opening: str) -> Iterator[None]:
-    """Puts `opening` before whatever goes wrong in the user's code."""
-    try:
-        yield
-    except InputError as error:
-        problem = str(error).rstrip(".")
-        if not problem.endswith("?"):
-            problem += "."
-        raise InputError(f"{opening} {problem}") from error.__cause__
-    except (Exception, SystemExit) as error:
+def _blame(opening: str, error: BaseException) -> NoReturn:
+    """Raises what went wrong in the user's code as an `InputError`, after `opening`."""
+    if not isinstance(error, InputError):
         raise InputError(f"{opening} it raised {type(error).__name__}: {error}{_place_of(error)}.") from error
+    problem = str(error).rstrip(".")
+    if not problem.endswith("?"):
+        problem += "."
+    raise InputError(f"{opening} {problem}") from error.__cause__
 
 
 def _place_of(error: BaseException) -> str:

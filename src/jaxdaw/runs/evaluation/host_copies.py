@@ -100,7 +100,7 @@ class HostCopies:
         step = self.vector.move(actions, running)
         # Asking for the scores costs a round trip to any workers.
         scores: Any = self.vector.scores() if self.env.wrapper_effects.scored_at else step.reached.reward
-        return memory, Move(actions.astype(spaces.action.dtype), step, scores)
+        return memory, Move(actions.astype(spaces.action.dtype, copy=False), step, scores)
 
     def draw(self) -> Picture | None:
         assert self.raw is not None

@@ -45,15 +45,17 @@ class HostInfo:
         self.offered: dict[str, bool] = {}
 
     def read(self, tick: Tick) -> Float[np.ndarray, "copies keys"] | None:
-        values = np.full((len(tick.running), len(self.keys)), np.nan)
-        for row in tick.running.nonzero()[0].tolist():
-            info = self.raw.info(row)
+        infos = {row: self.raw.info(row) for row in tick.running.nonzero()[0].tolist()}
+        for info in infos.values():
             for name in info:
                 if name not in self.offered and isinstance(name, str):
                     self.offered[name] = isinstance(info[name], int | float | np.number | np.bool_)
-            for column, name in enumerate(self.keys):
-                values[row, column] = _as_number(name, info.get(name, np.nan))
-        return values if self.keys else None
+        if not self.keys:
+            return None
+        values = np.full((len(tick.running), len(self.keys)), np.nan)
+        for row, info in infos.items():
+            values[row] = [_as_number(name, info.get(name, np.nan)) for name in self.keys]
+        return values
 
 
 def _as_number(name: str, value: Any) -> float:

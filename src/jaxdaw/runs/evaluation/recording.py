@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Float, Shaped
 
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.pytrees import row_of
@@ -25,7 +25,7 @@ from jaxdaw.runs.evaluation.jax_copies import JaxCopies
 from jaxdaw.runs.evaluation.keys import EvaluationKeys
 from jaxdaw.runs.evaluation.quantities import Quantity, keys_of
 from jaxdaw.runs.evaluation.stepwise_loop import Batch, Copies, Tick, batches_for, play_stepwise
-from jaxdaw.runs.evaluation.totals import blank_totals, joined, stacked, still_running, with_step
+from jaxdaw.runs.evaluation.totals import blank_totals, joined, stacked, with_step
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,6 @@ class _BatchRecorder:
         wanted = max(request.trajectories - batch.first_episode, 0)
         self.kept_rows = slice(batch.rows.start, min(batch.rows.stop, batch.rows.start + wanted))
         self.totals = blank_totals(batch.width, score_dtype, np)
-        self.running: Bool[np.ndarray, " copies"] = np.zeros(batch.width, bool)
         self.truncated = np.zeros(batch.width, bool)
         # Each of these has an entry for each tick.
         self.infos: list[Float[np.ndarray, "rows keys"]] = []
@@ -168,7 +167,6 @@ class _BatchRecorder:
         running: Any = tick.running
         self.totals = with_step(self.totals, running, step, scores, np)  # pyright: ignore[reportArgumentType]
         self.truncated |= running & step.truncated
-        self.running = np.asarray(still_running(running, step))
         if info is not None:
             self.infos.append(info[self.rows])
         kept = self.kept_rows
@@ -180,11 +178,12 @@ class _BatchRecorder:
 
     def recording(self, offered: dict[str, bool]) -> Recording:
         infos = self._info_by_episode()
+        cut = ~(self.totals.terminated | self.truncated)
         return Recording(
             episodes=row_of(self.totals, self.rows),
             quantities=self._quantities(infos),
             trajectories=self._trajectories(infos),
-            cut=int(self.running.sum()),
+            cut=int(cut[self.rows].sum()),
             offered=offered,
         )
 
@@ -211,7 +210,7 @@ class _BatchRecorder:
                 rewards=rewards[index, :length],
                 info=infos[index],
                 terminated=bool(self.totals.terminated[row]),
-                truncated=bool(self.truncated[row] or self.running[row]),
+                truncated=bool(self.truncated[row] or not self.totals.terminated[row]),
                 final=self.finals[index],
             )
             trajectories.append(trajectory)
