@@ -44,7 +44,14 @@ def checked_budget(agent: Agent, config: Config) -> Budget:
 
 def budget_of(agent: Agent, config: Config) -> Budget:
     if implements(agent, FitsDataset):
-        return Budget(ticks=1, updates=0, warmup_ticks=0, stage_ends=(), log_ticks=1, eval_ticks=1)
+        return Budget(
+            ticks=1,
+            updates=0,
+            warmup_ticks=0,
+            stage_ends=(),
+            log_ticks=ticks_in(config.log_steps or 1, config.agent.envs),
+            eval_ticks=ticks_in(config.eval_steps or 1, config.agent.envs),
+        )
     end, stage_ends = _wanted_end(agent, config)
     ticks, updates = agent.pace.budget(end)
 
