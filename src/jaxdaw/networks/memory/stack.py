@@ -67,8 +67,9 @@ class ShortConvolution(eqx.Module):
     ) -> tuple[Recent, Float[Array, "time batch channels"]]:
         delayed = [inputs]
         for lag in range(_TAPS - 1):
+            starts_episode = first[..., None]
             one_step_later = jnp.concatenate([recent[None, :, lag], delayed[-1][:-1]])
-            delayed.append(jnp.where(first[..., None], 0, one_step_later))
+            delayed.append(jnp.where(starts_episode, 0, one_step_later))
         later_taps = zip(self.taps[1:], delayed[1:], strict=True)
         mixed = self.taps[0] * inputs
         for tap, values in later_taps:

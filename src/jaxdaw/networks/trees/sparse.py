@@ -101,8 +101,9 @@ class SparseTrees(NamedTuple):
 
         def descend(nodes: Array, _: None) -> tuple[Array, None]:
             total = _sum(None, _at(self.weights, trees, nodes), _at(self.columns, trees, nodes), x)
-            low, high = _at(self.limits, trees, nodes).T
+            limits = _at(self.limits, trees, nodes).T
             no = _at(self.no, trees, nodes)
+            low, high = limits
             passes = jnp.where(low == _OPEN, total < high, (low <= total) & (total <= high))
             return jnp.where(no == 0, nodes, jnp.where(passes, nodes + 1, no)), None
 
