@@ -25,7 +25,7 @@ Observation = tuple[Array, ...]
 Path = tuple[str | int, ...]
 
 MASK_KEY = "action_mask"
-RULES = 2
+RULES = 3
 """The version of the rules by which spaces are checked, and become networks and scales.
 
 A stored run keeps the version that it was trained under.
