@@ -10,7 +10,11 @@ from trials import returns_of, trained
 import jaxdaw
 from jaxdaw.settings.sources import build_config
 
-FORGETFUL = {"replay.capacity": 1000, "optimiser.final_rate_share": 1, "network.hidden": [64, 64]}
+FORGETFUL = {
+    "replay.capacity": 1000,
+    "optimiser": {"final_rate_share": 1, "max_gradient_norm": 10},
+    "network.hidden": [64, 64],
+}
 CONFIG = build_config("dqn", {"env": "CartPole-v1", "steps": 60_000, "agent": FORGETFUL, "seed": 100, "seeds": 5})
 
 

@@ -25,9 +25,8 @@ SERIES = {
     "replay": (DQN, "--steps 550000 --agent.prefill-steps 500000 --agent.replay.capacity {0}", (50_000, 500_000)),
     "tape": (TAPE, "--steps 20000 --agent.batch-steps {0}", (200, 2000)),
     "sequence": (
-        "r2d2",
-        "--env popgym/RepeatFirstHard --steps 20000 --agent.batch-size 8 --agent.sequence-steps {0}"
-        " --agent.overlap-steps 0 --agent.burn-in-steps 0",
+        WORKLOADS / "r2d2-long-episodes.yaml",
+        "--steps 20000 --agent.batch-size 8 --agent.sequence-steps {0} --agent.overlap-steps 0 --agent.burn-in-steps 0",
         (20, 200),
     ),
     "environments": (PPO, "--steps {0}0000 --agent.envs {0}", (16, 160)),
@@ -47,7 +46,7 @@ def series(name: str) -> Measurement:
         seconds = [round(cost.seconds["total"] - cost.seconds["compile"], 1) for cost in costs]
         return {"sizes": sizes, "seconds": seconds, "peak_mb": [round(cost.peak_mb) for cost in costs]}
 
-    config = build_config(source, {"env": "popgym/RepeatFirstHard"} if name == "sequence" else {})
+    config = build_config(source)
     return Measurement(f"growth {name}", lambda: [config], measure, cores=2)
 
 

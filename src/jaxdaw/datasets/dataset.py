@@ -87,6 +87,13 @@ class Dataset:
     def lengths(self) -> Int[np.ndarray, " episodes"]:
         return np.add.reduceat(self.acted, self.starts, dtype=int)
 
+    @property
+    def has_fixed_length(self) -> bool:
+        """Whether no episode goes on past a step at which another terminated."""
+        steps_into_episode = np.arange(len(self.first)) - self._by_row(self.starts)
+        longest_survived = steps_into_episode[self.acted & ~self.terminated].max(initial=-1)
+        return bool((steps_into_episode[self.terminated] > longest_survived).all())
+
     def returns(self, gamma: float = 1.0) -> Float[np.ndarray, " episodes"]:
         weights = 1.0
         if gamma != 1:

@@ -12,6 +12,8 @@ class RunMode(NamedTuple):
     """The run learns from a dataset, and steps no environment to do so."""
     fine_tuning: bool = False
     """The run started from the weights of a stored one."""
+    fixed_length: bool = False
+    """The run's dataset has no episode that outlives the termination of another."""
 
     @staticmethod
     def of(config: Config) -> "RunMode":

@@ -80,7 +80,7 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     parts = {name: value for name, value in objects.items() if name != "env"}
     if config.has_teacher:
         parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), task.spaces, task.name)
-    mode = RunMode.of(config)
+    mode = RunMode.of(config)._replace(fixed_length=task.dataset is not None and task.dataset.has_fixed_length)
     agent = build_agent(config.agent, task.spaces, parts, mode)
     check_hooks(agent)
     require_enough_copies(config, task)
