@@ -122,12 +122,19 @@ class Box:
 
 @dataclass(frozen=True)
 class Choices:
-    """Whole numbers, each from its own range: Discrete, MultiDiscrete or MultiBinary."""
+    """Whole numbers, each from its own range: Discrete, MultiDiscrete or MultiBinary. Or the few values in a log."""
 
     shape: tuple[int, ...]
     dtype: str
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
+    levels: tuple[tuple[float, ...], ...] = ()
+    """If a log's action takes a few values such as 0, 50 and 100, these are each component's, and `starts` are 0."""
+
+    @property
+    def values(self) -> Sequence[Sequence[float]]:
+        """The values that each component can take, from the lowest."""
+        return self.levels or [range(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
 
     @functools.cached_property
     def stored_dtype(self) -> np.dtype:
@@ -137,11 +144,24 @@ class Choices:
     def _starts(self) -> Int[np.ndarray, " size"]:
         return np.array(self.starts, np.int32)
 
+    @functools.cached_property
+    def _levels(self) -> Shaped[np.ndarray, "size choices"]:
+        """A component with fewer choices than another repeats its last."""
+        padded = [np.pad(own, (0, max(self.sizes) - len(own)), mode="edge") for own in self.levels]
+        return np.array(padded, np.float32 if np.dtype(self.dtype).kind == "f" else np.int32)
+
     def from_agent(self, action: Shaped[Array, "*batch size"] | RawAction) -> Array:
         assert not isinstance(action, RawAction)
-        return (action + self._starts).reshape((*action.shape[:-1], *self.shape))
+        if self.levels:
+            is_chosen = action[..., None] == np.arange(max(self.sizes), dtype=np.int32)
+            values = (is_chosen * self._levels).sum(axis=-1, dtype=self._levels.dtype)
+        else:
+            values = action + self._starts
+        return values.reshape((*action.shape[:-1], *self.shape))
 
     def to_agent(self, action: Shaped[Array, "*batch size"]) -> Int[Array, "*batch size"]:
+        if self.levels:
+            return abs(action[..., None] - self._levels).argmin(axis=-1).astype(np.int32)
         return (action - self._starts).astype(np.int32)
 
     def one_hot(self, action: Int[np.ndarray, "*batch size"]) -> Float[np.ndarray, "*batch choices"]:
@@ -270,7 +290,8 @@ class Spaces:
             shape = tuple(entry["shape"])
             dtype = entry["dtype"]
             if "sizes" in entry:
-                return Choices(shape, dtype, tuple(entry["sizes"]), tuple(entry["starts"]))
+                levels = tuple(map(tuple, entry.get("levels", ())))
+                return Choices(shape, dtype, tuple(entry["sizes"]), tuple(entry["starts"]), levels)
             return Box(shape, dtype, tuple(map(float, entry["low"])), tuple(map(float, entry["high"])))
 
         def frozen(value: Any) -> Any:

@@ -57,10 +57,10 @@ class Agreement:
         self, space: Choices, case: Case, scores: np.ndarray, wanted: np.ndarray, given: np.ndarray, margin: float
     ) -> bool:
         """Whether the export's choice is allowed, and scores within `margin` of the policy's."""
-        wanted = wanted.astype(np.int64) - space.starts
-        given = given.astype(np.int64) - space.starts
-        if ((given < 0) | (given >= space.sizes)).any():
+        if not all(value in values for value, values in zip(given.tolist(), space.values, strict=True)):
             return False
+        wanted = np.asarray(space.to_agent(wanted))  # pyright: ignore[reportArgumentType]
+        given = np.asarray(space.to_agent(given))  # pyright: ignore[reportArgumentType]
         first_choices = np.cumsum([0, *space.sizes[:-1]])
         allowed = case.allowed(self.spaces)
         if allowed is not None and (allowed[first_choices + wanted] & ~allowed[first_choices + given]).any():

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces, name_of
 from jaxdaw.errors import InputError, printable
-from jaxdaw.exports.legend import action_legend, choice_blocks, has_whole_actions, part_places
+from jaxdaw.exports.legend import action_legend, choice_blocks, gives_integers, has_whole_actions, part_places
 from jaxdaw.networks.trees.plain import Among, Below, Forest, Leaf, Node, Split, Terms, Test, walk
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 from jaxdaw.policies.validity import whole_limits
@@ -109,7 +109,7 @@ def _signature(forest: Forest) -> str:
         parameters.append("const unsigned char *mask")
     if _returns_action(forest):
         return f"int act({', '.join(parameters)})"
-    parameters.append("int *action" if isinstance(forest.spaces.action, Choices) else "float *action")
+    parameters.append("int *action" if gives_integers(forest.spaces.action) else "float *action")
     return f"void act({', '.join(parameters)})"
 
 
@@ -138,7 +138,7 @@ def _validation(forest: Forest) -> str:
 
 
 def _no_action(forest: Forest) -> str:
-    return "INT_MIN" if isinstance(forest.spaces.action, Choices) else "NAN"
+    return "INT_MIN" if gives_integers(forest.spaces.action) else "NAN"
 
 
 def _voting_definitions(forest: Forest) -> str:

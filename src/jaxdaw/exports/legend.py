@@ -31,6 +31,11 @@ def has_whole_actions(space: Space) -> bool:
     return not np.issubdtype(space.dtype, np.floating)
 
 
+def gives_integers(space: Space) -> bool:
+    """Says whether C gives the action as `int`. A Box, and choices such as 0, 0.5 and 1, are given as `float`."""
+    return isinstance(space, Choices) and has_whole_actions(space)
+
+
 def action_labels(spaces: Spaces) -> dict[str, str]:
     """Maps each value of a Discrete action, as `action 3`, or each element of another, as `action[3]`, to its name.
 
@@ -38,7 +43,7 @@ def action_labels(spaces: Spaces) -> dict[str, str]:
     """
     space = spaces.action
     if isinstance(space, Choices) and not space.shape:
-        labels = [f"action {value}" for value in _values_by_component(space)[0]]
+        labels = [f"action {value}" for value in space.values[0]]
     else:
         labels = _element_labels(space)
     if len(labels) != len(spaces.action_names):
@@ -67,7 +72,7 @@ def _usual_score_names(policy: Policy, spaces: Spaces) -> list[str]:
     elements = [names.get(label, label) for label in _element_labels(space)]
     if not isinstance(space, Choices):
         return elements
-    components = _values_by_component(space)
+    components = space.values
     if not space.shape:
         labels = [f"action {value}" for value in components[0]]
         return [names.get(label, label) for label in labels]
@@ -81,7 +86,3 @@ def _usual_score_names(policy: Policy, spaces: Spaces) -> list[str]:
 
 def _element_labels(space: Space) -> list[str]:
     return [f"action[{index}]" for index in range(math.prod(space.shape))]
-
-
-def _values_by_component(space: Choices) -> list[range]:
-    return [range(start, start + size) for start, size in zip(space.starts, space.sizes, strict=True)]

@@ -18,7 +18,7 @@ from jaxtyping import Float
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.errors import InputError, RunError
 from jaxdaw.exports.cases import Case
-from jaxdaw.exports.legend import NO_ACTION
+from jaxdaw.exports.legend import NO_ACTION, gives_integers
 
 _C_MAIN = """#include <stdio.h>
 
@@ -129,7 +129,7 @@ def _c_main(spaces: Spaces, *, has_masks: bool) -> str:
     if spaces.masked:
         parameters += ", const unsigned char *"
         arguments += ", mask" if has_masks else ", NULL"
-    is_discrete = isinstance(spaces.action, Choices)
+    is_discrete = gives_integers(spaces.action)
     kind = "int" if is_discrete else "float"
     if is_discrete and not spaces.action.shape:
         prototype = f"int act({parameters})"

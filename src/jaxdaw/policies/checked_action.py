@@ -20,7 +20,7 @@ class _Invalid(Exception):
 def checked_action(space: Space, given: Any, mask: Bool[np.ndarray, " choices"] | None) -> Any:
     """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
     # The full checks cost more than a step of most environments, and the usual answer needs none of them.
-    if isinstance(given, int | np.integer) and isinstance(space, Choices) and not space.shape:
+    if isinstance(given, int | np.integer) and isinstance(space, Choices) and not (space.shape or space.levels):
         place = int(given) - space.starts[0]
         if 0 <= place < space.sizes[0] and (mask is None or mask[place]):
             return int(given)
@@ -56,6 +56,11 @@ def _as_numbers(space: Space, array: np.ndarray) -> Float[np.ndarray, " size"]:
 
 def _within_bounds(space: Space, numbers: Float[np.ndarray, " size"]) -> Float[np.ndarray, " size"]:
     """The numbers, with any that only rounding put outside the bounds moved onto them."""
+    if isinstance(space, Choices) and space.levels:
+        for number, levels in zip(numbers, space.levels, strict=True):
+            if np.float32(number) not in np.float32(levels):
+                raise _Invalid(f"but the log's choices are {', '.join(f'{level:g}' for level in levels)}")
+        return numbers
     if isinstance(space, Choices):
         low = np.array(space.starts)
         high = low + np.array(space.sizes) - 1

@@ -165,7 +165,7 @@ def _best_allowed(space: Choices, scores: np.ndarray, mask: np.ndarray | None) -
     if mask is not None:
         scores = np.where(mask, scores, -np.inf)
     best = [component.argmax() for component in np.split(scores, np.cumsum(space.sizes)[:-1])]
-    return np.add(best, space.starts).reshape(space.shape)
+    return np.reshape([values[choice] for values, choice in zip(space.values, best, strict=True)], space.shape)
 
 
 def _clipped(space: Box, action: np.ndarray) -> np.ndarray:

@@ -26,10 +26,10 @@ class Config:
     data: str | None = setting(None, "A log to learn from offline: FILE.csv, FILE.parquet or a Minari id.")
     columns: Columns = setting(Columns(), "What a table's columns are called.")
     data_actions: Literal["auto", "discrete", "continuous"] = setting(
-        "auto", "With no env, what a table's actions are. auto is discrete for whole numbers that span under 32."
+        "auto", "With no env, what a table's actions are. auto is discrete if they take only a few values."
     )
-    data_ends: Literal["auto", "terminated", "truncated"] = setting(
-        "auto", "How episodes end in a table that does not say. auto takes only the longest to be truncated."
+    data_ends: Literal["auto", "terminated", "truncated", "shorter"] = setting(
+        "auto", "How episodes end in a table that does not say. shorter terminates all but the longest."
     )
     held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
     estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
