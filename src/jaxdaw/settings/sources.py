@@ -179,8 +179,7 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
     if agent is None:
         raise InputError("No agent is named. Add a line such as `base: dqn`, or `name: dqn` under `agent`.")
     if type(agent) is not type(config.agent):
-        chosen = {name: typed for name, typed in config.chosen.items() if not name.startswith("agent.")}
-        config = dataclasses.replace(config, agent=agent, chosen=chosen, on_host={})
+        config = _with_agent(config, agent)
 
     top_level = {canonical(key).partition(".")[0]: value for key, value in changes.items()}
     if convert(bool, top_level.get("debug", False), "debug") and not config.debug:
@@ -197,6 +196,25 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
     # New entries of `on_host` are tried here, so that a mistake in one is found on any environment.
     updated(config, {name: value for name, value in changed.on_host.items() if name not in config.on_host})
     return with_choices(config, changed, changes)
+
+
+def _with_agent(config: Config, agent: AgentSettings | Baseline) -> Config:
+    """`config` with another agent, which takes over every setting that the earlier one did not have at its default."""
+    earlier = config.agent
+    if earlier is None or config.is_baseline:
+        return dataclasses.replace(config, agent=agent)
+    defaults = values_of(Config(agent=type(earlier)()))
+    own = {name: value for name, value in values_of(config).items() if name.startswith("agent.")}
+    kept = {name: value for name, value in own.items() if name not in defaults or value != defaults[name]}
+    try:
+        changed = dataclasses.replace(config, agent=updated(Config(agent=agent), kept).agent)
+        updated(changed, config.on_host)
+    except InputError as error:
+        raise InputError(
+            f"agent.name is {agent.name}, which cannot take over the settings that the base gives {earlier.name}. "
+            f"{error} Or start from a preset of its own, as with `base: {agent.name}`."
+        ) from None
+    return changed
 
 
 def _shrunk(config: Config) -> Config:
