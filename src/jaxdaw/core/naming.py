@@ -131,6 +131,24 @@ def _mentioned(name: str, paths: Iterable[Path]) -> Path | None:
     return best[0] if len(best) == 1 else None
 
 
+def folded(name: str) -> str:
+    """A name in the form in which it is compared with a column's."""
+    # A trace puts an apostrophe before a name that a spreadsheet would run.
+    return name.strip().lstrip("'").strip().casefold()
+
+
+def has_own_names(spaces: Spaces) -> bool:
+    """Whether the observation has `feature_names` or a Dict's keys, and not only places."""
+    has_keys = any(isinstance(key, str) for path in spaces.paths for key in path)
+    return has_keys or len(spaces.feature_names) == spaces.size
+
+
+def component_names(spaces: Spaces) -> tuple[str, ...]:
+    """The `action_names`, if they are those of the action's components, and not of its choices."""
+    shape = spaces.action.shape
+    return spaces.action_names if shape and len(spaces.action_names) == math.prod(shape) else ()
+
+
 def are_reordered(ours: Sequence[str], theirs: Sequence[str]) -> bool:
     """Whether the names are the same, in another order. Letter case does not count, since a log's names lose theirs."""
     here = [name.casefold() for name in ours]

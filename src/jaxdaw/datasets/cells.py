@@ -1,7 +1,8 @@
 """Reads a table's cells as numbers. What could be misread is refused, with its row and column."""
 
 import contextlib
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +11,30 @@ from jaxtyping import Float, Int
 from jaxdaw.datasets.table_file import TableFile, arrow
 from jaxdaw.errors import InputError
 
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+NUMBER = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
+LEAST_UNIX_TIME = 1e8
+"""A step or a time that is larger is a date."""
+
+_LARGEST_EXACT_INTEGER = 2**24
+_MOST_LOST_SHARE = 0.1
 _COULD_BE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+class Labels(NamedTuple):
+    """A column of text."""
+
+    codes: Int[np.ndarray, " rows"]
+    """Each row's place among the texts."""
+    texts: list[str]
+    """The distinct texts, in the order in which they first appear."""
 
 
 class Cells(NamedTuple):
     """The contents of a table, in the file's order of rows."""
 
-    episode: Int[np.ndarray, " rows"]
-    """Each row's episode. Episodes are numbered in the order in which they first appear."""
+    rows: int
+    labels: dict[int, Labels]
     numbers: dict[int, Float[np.ndarray, " rows"]]
     """The values of each column that holds numbers, by its place in the file."""
 
@@ -30,32 +45,37 @@ class _Cell(NamedTuple):
     text: str
 
 
-def read_cells(file: TableFile, labels: Sequence[int], numbers: Sequence[int], step: int | None) -> Cells:
+def read_cells(
+    file: TableFile, labels: Sequence[int], numbers: Sequence[int], *, step: int | None, exact: Collection[int]
+) -> Cells:
     """Reads the columns `numbers`, and the columns `labels`, which together name an episode.
 
-    Only the column `step`, which may be a time, keeps all the digits of float64.
+    Only the column `step`, which may be a time, keeps all the digits of float64. Those in `exact` are refused if
+    float32 cannot tell their values apart.
     """
     reader = _BatchReader(file)
     columns = list(dict.fromkeys((*labels, *numbers)))
-    episode_batches = []
+    label_batches = {column: [] for column in labels}
     number_batches = {column: [] for column in numbers}
     for batch in file.batches(columns):
         cells = dict(zip(columns, batch, strict=True))
         for column in columns:
             reader.refuse_any(cells[column].is_null(), column, cells[column], "the cell is empty")
-        episode_batches.append(reader.episodes([cells[column] for column in labels]))
+        for column, batches in label_batches.items():
+            batches.append(reader.codes(cells[column], column))
         for column, batches in number_batches.items():
-            if column == step:
-                batches.append(reader.numbers(_times_as_seconds(cells[column]), column).astype(float))
-            else:
-                batches.append(reader.numbers(cells[column], column).astype(np.float32))
+            values = reader.numbers(_times_as_seconds(cells[column]) if column == step else cells[column], column)
+            if column in exact and not batches:
+                reader.require_distinct_in_float32(values, column)
+            batches.append(values.astype(float if column == step else np.float32))
         reader.rows_read += len(batch[0])
     if not reader.rows_read:
         raise InputError(f"{file.path} has a header, but no rows.")
     reader.require_one_decimal_mark()
     # Each column's batches are dropped as it is joined, so that the table is never held twice.
     joined = {column: np.concatenate(number_batches.pop(column)) for column in list(number_batches)}
-    return Cells(np.concatenate(episode_batches), joined)
+    coded = {column: Labels(np.concatenate(label_batches[column]), list(reader.texts[column])) for column in labels}
+    return Cells(reader.rows_read, coded, joined)
 
 
 def _times_as_seconds(cells: Any) -> Any:
@@ -80,16 +100,15 @@ class _BatchReader:
         self.file = file
         self.compute = arrow("compute")
         self.rows_read = 0
-        self.episode_numbers: dict[str, int] = {}
+        self.texts: dict[int, dict[str, int]] = {}
         self.first_point: _Cell | None = None
         self.first_comma: _Cell | None = None
         self.first_decimal_comma: _Cell | None = None
         """The first cell whose comma cannot be a mark for thousands."""
 
-    def episodes(self, labels: list[Any]) -> Int[np.ndarray, " rows"]:
-        texts = [cells.cast("string") for cells in labels]
-        names = self.compute.binary_join_element_wise(*texts, "\n").dictionary_encode()
-        known = self.episode_numbers
+    def codes(self, cells: Any, column: int) -> Int[np.ndarray, " rows"]:
+        names = cells.cast("string").dictionary_encode()
+        known = self.texts.setdefault(column, {})
         numbers = [known.setdefault(name, len(known)) for name in names.dictionary.to_pylist()]
         return np.array(numbers, np.int32)[names.indices.to_numpy()]
 
@@ -105,6 +124,19 @@ class _BatchReader:
         fits = np.abs(values) <= np.finfo(np.float32).max
         self.refuse_any(~fits, column, cells, "{} is not a finite number of float32")
         return values
+
+    def require_distinct_in_float32(self, values: Float[np.ndarray, " rows"], column: int) -> None:
+        if np.abs(values).max(initial=0) <= _LARGEST_EXACT_INTEGER:
+            return
+        changes = np.diff(values) != 0
+        lost = changes & (np.diff(values.astype(np.float32)) == 0)
+        if lost.sum() > _MOST_LOST_SHARE * changes.sum():
+            row = int(lost.argmax())
+            problem = (
+                f"float32 cannot tell {values[row]:.15g} from the {values[row + 1]:.15g} below it. Subtract a "
+                "constant from the column, or leave it out of --columns.features."
+            )
+            self.file.refuse(self.rows_read + row, column, problem)
 
     def refuse_any(self, wrong: Any, column: int, cells: Any, problem: str) -> None:
         """Refuses the first of the cells that is `wrong`. Its content takes the place of any `{}` in `problem`."""
@@ -154,7 +186,7 @@ class _BatchReader:
         word_indices = compute.index_in(compute.ascii_lower(texts), arrow().array(_WORDS.keys()))
         from_words = arrow().array(_WORDS.values()).take(word_indices)
         plain = compute.coalesce(from_words, compute.replace_substring(texts, ",", "."))
-        wrong = compute.invert(compute.match_substring_regex(plain, _NUMBER))
+        wrong = compute.invert(compute.match_substring_regex(plain, NUMBER.pattern))
         self.refuse_any(wrong, column, texts, "{} is not a number. If this is no feature, list --columns.features")
         return plain.cast("float64").to_numpy()
 

@@ -33,13 +33,17 @@ class Steps(NamedTuple):
         never = jnp.zeros(count, bool)
         reward = self.reward[rows]
         terminated = self.terminated[rows]
-        # Nothing after a termination counts, and the dataset need not show it.
-        next_rows = rows + ~terminated
+        next_rows = self.next_rows(rows)
         observation = tuple(array[rows] for array in self.observation)
         next_observation = tuple(array[next_rows] for array in self.observation)
         before = Percept(observation, action_mask=None, reward=0 * reward, first=never)
         after = Percept(next_observation, action_mask=None, reward=reward, first=never)
         return rows, Transition(before, self.action[rows], after, terminated=terminated, truncated=never)
+
+    def next_rows(self, rows: Int[Array, " count"]) -> Int[Array, " count"]:
+        """Where each step led. Nothing after a termination counts, and the dataset need not show it."""
+        following = rows + ~self.terminated[rows]
+        return jnp.where(following < len(self.reward), following, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +61,7 @@ class Dataset:
     acted: Bool[np.ndarray, " rows"]
     """False for an episode's final observation, if the dataset has it."""
     whole: Bool[np.ndarray, " rows"]
-    """Whether the step terminated, or the next row shows where it led."""
+    """Whether the step terminated, or the next row is where it led. That may be the next episode's start."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     held_out_share: float = 0.0
@@ -65,6 +69,10 @@ class Dataset:
     @functools.cached_property
     def starts(self) -> Int[np.ndarray, " episodes"]:
         return np.flatnonzero(self.first)
+
+    @functools.cached_property
+    def last(self) -> Bool[np.ndarray, " rows"]:
+        return np.roll(self.first, -1)
 
     @functools.cached_property
     def held_out(self) -> Bool[np.ndarray, " rows"]:
@@ -132,7 +140,7 @@ class Dataset:
             terminated=terminated,
             first=self.first[rows],
             acted=self.acted[rows],
-            whole=self.whole[rows] & (terminated | next_row_is_kept),
+            whole=self.whole[rows] & (terminated | next_row_is_kept | self.last[rows]),
         )
 
     def _by_row(self, by_episode: Shaped[np.ndarray, " episodes"]) -> Shaped[np.ndarray, " rows"]:

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxdaw.core.naming import component_names
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.errors import printable
@@ -38,9 +39,10 @@ def _describe_actions(dataset: Dataset) -> list[str]:
     """A line for each component of the action, which says what values the dataset covers."""
     space = dataset.spaces.action
     actions = dataset.action[dataset.acted]
+    names = component_names(dataset.spaces) or [f"action[{index}]" for index in range(actions.shape[1])]
     lines = []
     for index, values in enumerate(actions.T):
-        name = "The action" if actions.shape[1] == 1 else f"action[{index}]"
+        name = "The action" if actions.shape[1] == 1 else names[index]
         if isinstance(space, Choices):
             lines.append(f"{name} is discrete: {_shares_of_choices(space, index, values)}")
         else:
@@ -50,8 +52,8 @@ def _describe_actions(dataset: Dataset) -> list[str]:
 
 def _shares_of_choices(space: Choices, index: int, values: Int[np.ndarray, " steps"]) -> str:
     counts = np.bincount(values, minlength=space.sizes[index])
-    numbered = enumerate(counts, start=space.starts[index])
-    shares = [f"{choice} ({count / len(values):.1%})" for choice, count in numbered if count]
+    numbered = zip(space.values[index], counts, strict=True)
+    shares = [f"{choice:.7g} ({count / len(values):.1%})" for choice, count in numbered if count]
     if len(shares) > _MOST_LISTED:
         shares = [*shares[:_MOST_LISTED], "..."]
     text = f"{', '.join(shares)}."

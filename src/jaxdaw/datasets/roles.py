@@ -4,82 +4,128 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from jaxdaw.datasets.table_file import TableFile, folded
+from jaxdaw.core.naming import component_names, folded, has_own_names, named_features
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.datasets import column_names
+from jaxdaw.datasets.cells import LEAST_UNIX_TIME, NUMBER
+from jaxdaw.datasets.column_names import ACTION, END_FLAG, GROUPS, OUTCOME, TIME, TRACE_END, TRACE_START
+from jaxdaw.datasets.table_file import TableFile
 from jaxdaw.errors import InputError
 from jaxdaw.settings.columns import Columns
+from jaxdaw.settings.config import Config
 
-# A trace of several seeds, runs or scenarios numbers the episodes of each from 0.
-_GROUPS = ("scenario", "run", "seed")
-_END_FLAGS = {"done", "dones", "terminal", "terminals", "terminations", "timeout", "timeouts", "truncations"}
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__|unnamed: \d+")
-_ACTION_COMPONENT = re.compile(r"action\[\d+\]")
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[-+][\d:]+)?)?")
 
 
 class Roles(NamedTuple):
     """The columns that play each role, by their places in the file."""
 
-    labels: list[int]
-    """The columns that together name an episode."""
+    groups: list[int]
+    """The columns that tell apart episodes of the same name."""
+    episode: int | None
     step: int | None
+    time: int | None
+    """With no step, a column that seems to hold a time."""
     features: list[int]
     action: list[int]
     reward: int
     terminated: int | None
     truncated: int | None
+    late: list[int]
+    """The columns that would be features, but that the table writes after the action."""
+    is_trace: bool
+    """Whether the columns are named and ordered as in a trace."""
+
+    @property
+    def labels(self) -> list[int]:
+        return _present(*self.groups, self.episode)
+
+    @property
+    def flags(self) -> list[int]:
+        return _present(self.terminated, self.truncated)
+
+    @property
+    def clock(self) -> int | None:
+        """The column that may order the rows."""
+        return self.time if self.step is None else self.step
 
     @property
     def numbers(self) -> list[int]:
         """The columns that hold numbers."""
-        single = [self.step, self.reward, self.terminated, self.truncated]
-        return [*self.features, *self.action, *(column for column in single if column is not None)]
+        return list(dict.fromkeys(_present(*self.features, *self.action, self.clock, self.reward, *self.flags)))
 
 
 def expected_names(columns: Columns) -> list[str]:
     """The names by which a table's header can be recognised."""
-    return [columns.episode, columns.step, columns.reward, "action", *columns.action, *columns.features]
+    named = [columns.episode, columns.step, columns.reward, columns.terminated, columns.truncated]
+    return [*filter(None, named), "action", *columns.action, *columns.features]
 
 
-def find_roles(file: TableFile, columns: Columns, feature_names: Sequence[str] | None) -> Roles:
-    """Gives the file's columns their roles. `feature_names` are the environment's, if there is one."""
+def find_roles(
+    file: TableFile, config: Config, spaces: Spaces | None, *, earlier: bool, readings: Collection[int] = ()
+) -> Roles:
+    """Gives the file's columns their roles. `readings` are named as groups are, but tell no episodes apart."""
+    columns = config.columns
     header = _Header(file)
-    action = [header.require(name, "action") for name in _action_names(header, columns)]
-    episode = header.require(columns.episode, "episode")
+    action = _action_columns(header, columns, None if earlier else spaces)
+    episode = header.optional(columns.episode, "episode")
     reward = header.require(columns.reward, "reward")
     step = header.optional(columns.step, "step")
     terminated = header.optional(columns.terminated, "terminated")
     truncated = header.optional(columns.truncated, "truncated")
-    taken = [episode, step, *action, reward, terminated, truncated]
+    taken = _present(episode, step, *action, reward, terminated, truncated)
+    groups = [place for place in _present(*map(header.find, GROUPS)) if place not in (*taken, *readings)]
+    is_trace = _is_trace(file, taken)
 
-    if columns.features:
-        wanted = columns.features
-    elif feature_names is not None:
-        wanted = [_as_in_a_trace(header, name) for name in feature_names]
+    late = []
+    if columns.features or spaces is not None:
+        features = _named_features(header, columns, spaces, earlier=earlier)
     else:
-        wanted = _remaining_names(header, taken)
-    features = [header.require(name, "features") for name in wanted]
+        features = _remaining(header, [*taken, *groups], is_trace=is_trace)
+        late = _late(features, _present(episode, step), action, reward)
+        outcomes = [place for place in late if is_trace or OUTCOME.fullmatch(header.names[place])]
+        features = [place for place in features if place not in outcomes]
     if not features:
         raise InputError(f"{file.path} has no column left for the observation.")
-    if feature_names is not None and len(features) != len(feature_names):
-        raise InputError(
-            f"columns.features names {len(features)}, but the observation has {len(feature_names)} numbers."
-        )
     # The step may be a feature too.
-    _require_one_role_each(file, [episode, *features, *action, reward, terminated, truncated])
+    _require_one_role_each(file, _present(episode, *features, *action, reward, terminated, truncated))
 
-    groups = []
-    for name in _GROUPS:
-        place = header.find(name)
-        if place is not None and place not in taken and place not in features:
-            groups.append(place)
-    return Roles(
-        labels=[*groups, episode],
+    seeks_time = step is None and columns.step and not earlier
+    roles = Roles(
+        groups=[place for place in groups if place not in features],
+        episode=episode,
         step=step,
+        time=_time_column(header, taken) if seeks_time else None,
         features=features,
         action=action,
         reward=reward,
         terminated=terminated,
         truncated=truncated,
+        late=late,
+        is_trace=is_trace,
     )
+    needs_flags = not roles.flags and config.data_ends == "auto"
+    if not earlier and (needs_flags or (episode is None and len(roles.flags) < 2)):
+        _refuse_end_flags(header, [place for place in header.places if place not in (*taken, *features)])
+    return roles
+
+
+def feature_names(file: TableFile, roles: Roles) -> tuple[str, ...]:
+    """A trace gives back its environment's names. In any other table, letter case makes no difference."""
+    names = [file.names[place] for place in roles.features]
+    return tuple(column_names.traced_names(names) if roles.is_trace else map(folded, names))
+
+
+def action_names(file: TableFile, roles: Roles) -> tuple[str, ...]:
+    """The names of the action's components, unless it has only one, or they are only numbered."""
+    names = tuple(folded(file.names[place]) for place in roles.action)
+    return () if len(names) == 1 or all(map(ACTION.fullmatch, names)) else names
+
+
+def unread_times(file: TableFile, roles: Roles) -> list[int]:
+    """The columns that are named as times, but hold none that could be read."""
+    places = [place for place, name in enumerate(file.names) if TIME.fullmatch(folded(name))]
+    return [place for place in places if place not in (*roles.labels, *roles.numbers)]
 
 
 class _Header:
@@ -88,6 +134,7 @@ class _Header:
     def __init__(self, file: TableFile) -> None:
         self.file = file
         self.names = [folded(name) for name in file.names]
+        self.places = range(len(self.names))
 
     def find(self, name: str) -> int | None:
         wanted = folded(name)
@@ -102,55 +149,132 @@ class _Header:
     def require(self, name: str, role: str) -> int:
         place = self.find(name)
         if place is None:
-            present = ", ".join(own.strip() for own in self.file.names if own)
-            raise InputError(
-                f"{self.file.path} has no column {name!r}. It has: {present:.400}. Name it with --columns.{role}."
-            )
+            raise missing_column(self.file, name, role)
         return place
 
     def optional(self, name: str, role: str) -> int | None:
         """Finds the column of a role that a table may lack, unless the user has given it another name."""
+        if not name:
+            return None
         return self.find(name) if name == role else self.require(name, role)
 
+    def is_date(self, place: int) -> bool:
+        cell = self.file.first_row[place]
+        if NUMBER.fullmatch(cell):
+            return bool(TIME.fullmatch(self.names[place])) and float(cell) >= LEAST_UNIX_TIME
+        return bool(_ISO_TIME.fullmatch(cell))
 
-def _action_names(header: _Header, columns: Columns) -> Sequence[str]:
+
+def missing_column(file: TableFile, name: str, role: str) -> InputError:
+    present = ", ".join(f'"{own.strip()}"' if "," in own else own.strip() for own in file.names if own)
+    message = f"{file.path} has no column {name!r}. It has: {present:.400}. Name it with --columns.{role}."
+    if role in ("features", "action"):
+        message += " Put commas between names, and double quotes around a name that has a comma."
+    return InputError(message)
+
+
+def _present(*places: int | None) -> list[int]:
+    return [place for place in places if place is not None]
+
+
+def _action_columns(header: _Header, columns: Columns, spaces: Spaces | None) -> list[int]:
+    names = component_names(spaces) if spaces else ()
+    named = [header.find(name) for name in names]
     if columns.action:
-        return columns.action
-    components = [name for name in header.names if _ACTION_COMPONENT.fullmatch(name)]
+        return _placed_by_name([header.require(name, "action") for name in columns.action], named)
+    components = [name for name in header.names if ACTION.fullmatch(name) and name != "action"]
     if not components:
-        return ["action"]
+        if named and None not in named:
+            return _present(*named)
+        return [header.require("action", "action")]
     if "action" in header.names:
         first = min(components, key=lambda name: (len(name), name))
         raise InputError(f"{header.file.path} has both 'action' and {first!r}. Choose with --columns.action.")
-    return [f"action[{index}]" for index in range(len(components))]
+    return [header.require(f"action[{index}]", "action") for index in range(len(components))]
 
 
-def _as_in_a_trace(header: _Header, feature: str) -> str:
-    """The name of a feature's column. A trace renames a feature that is called as one of its own columns is."""
-    renamed = f"observation.{feature}"
-    return renamed if folded(renamed) in header.names else feature
+def _named_features(header: _Header, columns: Columns, spaces: Spaces | None, *, earlier: bool) -> list[int]:
+    """The columns that the user has listed, or else those that have the names of the features of `spaces`."""
+    listed = [header.require(name, "features") for name in columns.features]
+    if spaces is None:
+        return listed
+    names = list(named_features(spaces, largest_image=spaces.size).values())
+    in_a_trace, _ = column_names.trace_columns(names)
+    spellings = []
+    for name, traced in zip(names, in_a_trace, strict=True):
+        options = [traced, f"observation.{name}"]
+        spellings.append(next((option for option in options if folded(option) in header.names), name))
+    if not listed:
+        return [header.require(name, "features") for name in spellings]
+    if len(listed) != len(names):
+        raise InputError(f"columns.features names {len(listed)}, but the observation has {len(names)} numbers.")
+    if earlier or not has_own_names(spaces):
+        return listed
+    return _placed_by_name(listed, [header.find(name) for name in spellings])
 
 
-def _remaining_names(header: _Header, taken: Collection[int | None]) -> list[str]:
-    """The names of the columns that have no other role, and so are taken to be features."""
-    others = [name for place, name in enumerate(header.names) if name and place not in taken and name not in _GROUPS]
-    end_flags = [name for name in others if name in _END_FLAGS]
-    if end_flags:
-        raise InputError(
-            f"The column {end_flags[0]!r} of {header.file.path} seems to say where episodes end. Name it with "
-            "--columns.terminated or --columns.truncated, or list --columns.features."
-        )
-    features = []
-    for name in others:
-        repeats_next_row = name.startswith("next_") and name.removeprefix("next_") in others
-        if not repeats_next_row and not _PANDAS_INDEX.fullmatch(name):
-            features.append(name)
-    return features
+def _placed_by_name(listed: list[int], named: Sequence[int | None]) -> list[int]:
+    """A listed column that has the name of a place goes there. The others fill the remaining places in order."""
+    if len(set(listed)) != len(listed) or len(listed) != len(named):
+        return listed
+    others = iter([place for place in listed if place not in named])
+    return [place if place is not None and place in listed else next(others) for place in named]
 
 
-def _require_one_role_each(file: TableFile, used: list[int | None]) -> None:
+def _is_trace(file: TableFile, taken: Collection[int]) -> bool:
+    places = sorted(taken)
+    names = tuple(file.names[place].strip() for place in places)
+    if names[: len(TRACE_START)] != TRACE_START or names[-len(TRACE_END) :] != TRACE_END:
+        return False
+    from_action = places[len(TRACE_START) :]
+    has_features_between = from_action[0] > places[len(TRACE_START) - 1] + 1
+    return has_features_between and from_action[-1] - from_action[0] == len(from_action) - 1
+
+
+def _remaining(header: _Header, taken: Collection[int], *, is_trace: bool) -> list[int]:
+    """The columns that have no other role, and so may be features."""
+    others = [place for place in header.places if place not in taken]
+    if not is_trace:
+        _refuse_end_flags(header, others)
+        others = [place for place in others if not header.is_date(place)]
+    names = {header.names[place] for place in others}
+    kept = [place for place in others if not column_names.is_never_a_feature(header.names[place], names)]
+    return [header.require(header.names[place], "features") for place in kept]
+
+
+def _late(features: Sequence[int], leading: Sequence[int], action: Sequence[int], reward: int) -> list[int]:
+    """The features after the action, if the table's columns come in the order in which things happen."""
+    first_action = min(action)
+    is_in_order = all(place < first_action for place in leading) and first_action < reward
+    if not is_in_order or min(features, default=0) > first_action:
+        return []
+    return [place for place in features if place > first_action]
+
+
+def _time_column(header: _Header, taken: Collection[int]) -> int | None:
+    """The finest date, or else a number that is named as a time."""
+    cells = header.file.first_row
+    others = [place for place in header.places if place not in taken]
+    dates = [place for place in others if header.is_date(place)]
+    if dates:
+        return max(dates, key=lambda place: len(cells[place]))
+    numbers = [place for place in others if TIME.fullmatch(header.names[place]) and NUMBER.fullmatch(cells[place])]
+    return numbers[0] if numbers else None
+
+
+def _refuse_end_flags(header: _Header, places: Sequence[int]) -> None:
+    for place in places:
+        if END_FLAG.fullmatch(header.names[place]):
+            raise InputError(
+                f"The column {header.names[place]!r} of {header.file.path} seems to say where episodes end. Name it "
+                "with --columns.terminated or --columns.truncated. If it does not, list --columns.features and set "
+                "--data-ends."
+            )
+
+
+def _require_one_role_each(file: TableFile, used: list[int]) -> None:
     for place in used:
-        if place is not None and used.count(place) > 1:
+        if used.count(place) > 1:
             raise InputError(
                 f"The column {file.names[place]!r} of {file.path} is given two roles. Check the columns settings."
             )

@@ -1,11 +1,14 @@
 """Reads a CSV or Parquet file, a batch of rows at a time, and names its cells by row and column in messages."""
 
+import contextlib
 import csv
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from jaxdaw.core.naming import folded
 from jaxdaw.errors import InputError, import_extra
 
 _SEPARATORS = ",;\t|"
@@ -16,12 +19,6 @@ def arrow(module: str = "") -> Any:
     """Imports `pyarrow`, or one of its modules."""
     name = f"pyarrow.{module}" if module else "pyarrow"
     return import_extra(name, "data", "Reading a table")
-
-
-def folded(name: str) -> str:
-    """A column's name in the form in which names are compared."""
-    # A trace puts an apostrophe before a name that a spreadsheet would run.
-    return name.strip().removeprefix("'").casefold()
 
 
 class TableFile:
@@ -41,6 +38,14 @@ class TableFile:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"Cannot read {path}: {reason}") from None
         self.names = self._format.names
+
+    @functools.cached_property
+    def first_row(self) -> list[str]:
+        """The text of each column's first cell. A fault in the file is left for `batches` to report."""
+        cells = []
+        with contextlib.suppress(OSError, csv.Error, arrow().ArrowException):
+            cells = self._format.first_row()
+        return [cell.strip() for cell in cells] + [""] * (len(self.names) - len(cells))
 
     def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
         """Yields those columns' cells, with null for a blank. Rows that are blank in them all are left out."""
@@ -70,6 +75,12 @@ class _Parquet:
         self.path = path
         self.names: list[str] = arrow("parquet").read_schema(path).names
 
+    def first_row(self) -> list[str]:
+        with arrow("parquet").ParquetFile(self.path) as file:
+            for batch in file.iter_batches(batch_size=1):
+                return [_first_text(cells) for cells in batch.columns]
+        return []
+
     def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
         names = [self.names[column] for column in columns]
         with arrow("parquet").ParquetFile(self.path) as file:
@@ -85,8 +96,17 @@ class _Parquet:
                     yield number
 
 
+def _first_text(cells: Any) -> str:
+    try:
+        return cells.cast("string")[0].as_py() or ""
+    except arrow().ArrowException:
+        return ""
+
+
 class _CsvHeader(NamedTuple):
-    line_number: int
+    row_number: int
+    last_line: int
+    """It is past `row_number` if a name has a line break."""
     separator: str
     names: list[str]
 
@@ -95,9 +115,13 @@ class _Csv:
     def __init__(self, path: Path, expected: Collection[str]) -> None:
         header = _find_header(path, {folded(name) for name in expected})
         self.path = path
-        self.header_line = header.line_number
+        self.header_row = header.row_number
+        self.header_line = header.last_line
         self.separator = header.separator
         self.names = header.names
+
+    def first_row(self) -> list[str]:
+        return next((cells for _, cells in self._rows() if any(map(str.strip, cells))), [])
 
     def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
         arrow_csv = arrow("csv")
@@ -144,20 +168,23 @@ class _Csv:
         """Yields the rows below the header, with their numbers as a spreadsheet counts them."""
         with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             rows = csv.reader(itertools.islice(file, self.header_line, None), delimiter=self.separator)
-            yield from enumerate(rows, start=self.header_line + 1)
+            yield from enumerate(rows, start=self.header_row + 1)
 
 
 def _find_header(path: Path, expected: set[str]) -> _CsvHeader:
     """Tries each early line with each separator, and chooses the reading that has the most of the expected names."""
-    with path.open(encoding="utf-8-sig") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         lines = list(itertools.islice(file, _MOST_TITLE_LINES))
     candidates = []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
         for separator in _SEPARATORS:
-            names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            candidates.append(_CsvHeader(number, separator, names))
+            reader = csv.reader(lines[number - 1 :], delimiter=separator, skipinitialspace=True)
+            # A quote that is never closed makes one name of all that follows, which can pass the limit on its size.
+            with contextlib.suppress(csv.Error):
+                names = next(reader)
+                candidates.append(_CsvHeader(number, number + reader.line_num - 1, separator, names))
     if not candidates:
         raise InputError(f"{path} is empty.")
 

@@ -9,26 +9,32 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces
-from jaxdaw.datasets.cells import read_cells
+from jaxdaw.datasets.action_space import infer_action_space
+from jaxdaw.datasets.cells import Cells, read_cells
 from jaxdaw.datasets.dataset import Dataset
-from jaxdaw.datasets.roles import Roles, expected_names, find_roles
-from jaxdaw.datasets.table_file import TableFile, folded
+from jaxdaw.datasets.episodes import are_dates, arrange, by_first_date, readings_among_groups
+from jaxdaw.datasets.outcomes import without_outcomes
+from jaxdaw.datasets.roles import Roles, action_names, expected_names, feature_names, find_roles
+from jaxdaw.datasets.successors import with_last_steps, with_longer_steps
+from jaxdaw.datasets.table_file import TableFile
 from jaxdaw.errors import InputError
 from jaxdaw.settings.config import Config
 
-# Whole numbers that span more are taken to be amounts.
-_MOST_CHOICES = 32
+# A day has 23 or 25 hours when the clocks change.
+_LENGTH_SLACK = 1 / 23
 Flags = Bool[np.ndarray, " rows"]
 
 
-def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names: Sequence[str] | None) -> Dataset:
-    """Reads a CSV or Parquet file as a dataset. If `spaces` is `None`, the spaces are inferred from the table."""
+def read_table(path: Path, config: Config, spaces: Spaces | None, *, earlier: bool) -> Dataset:
+    """Reads a CSV or Parquet file as a dataset. If `spaces` is `None`, the spaces are inferred from the table.
+
+    `earlier` reads it as it was read for a stored run whose spaces have rules 1 or 2.
+    """
     file = TableFile(path, expected_names(config.columns))
-    roles = find_roles(file, config.columns, feature_names)
-    table = _Table(file, roles)
+    table = _Table(file, config, spaces, earlier=earlier)
+    roles = table.roles
     followed = table.followed()
-    terminated = table.terminations(config.data_ends)
-    table.warn_of_broken_episodes(followed)
+    terminated = table.terminations("shorter" if earlier and config.data_ends == "auto" else config.data_ends)
 
     if spaces is None:
         spaces = table.infer_spaces(config.data_actions)
@@ -41,7 +47,7 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names:
 
     observation = table.take_observation(spaces)
     action = table.take_action(spaces.action, has_env=config.has_env)
-    return Dataset(
+    dataset = Dataset(
         name=path.name,
         spaces=spaces,
         observation=observation,
@@ -52,39 +58,61 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, feature_names:
         acted=np.ones_like(table.first),
         whole=followed | terminated,
         notes=tuple(table.notes),
-        warnings=tuple(table.warnings),
     )
+    if earlier:
+        return dataset
+    return with_last_steps(with_longer_steps(dataset, counts_steps=table.counts_steps))
+
+
+def _read(file: TableFile, config: Config, spaces: Spaces | None, *, earlier: bool) -> tuple[Roles, Cells]:
+    """The roles and the cells. The header suggests the roles, and the cells may correct them."""
+
+    def read(readings: Sequence[int]) -> tuple[Roles, Cells]:
+        roles = find_roles(file, config, spaces, earlier=earlier, readings=readings)
+        exact = () if earlier else roles.features
+        return roles, read_cells(file, roles.labels, roles.numbers, step=roles.clock, exact=exact)
+
+    roles, cells = read(readings=())
+    if not earlier and (readings := readings_among_groups(file, roles, cells)):
+        roles, cells = read(readings)
+    if spaces is None and not config.columns.features:
+        roles = without_outcomes(file, roles, cells)
+    return roles, cells
 
 
 class _Table:
     """A table's numbers, with the rows sorted by episode and step. It collects what the user should be told."""
 
-    def __init__(self, file: TableFile, roles: Roles) -> None:
+    def __init__(self, file: TableFile, config: Config, spaces: Spaces | None, *, earlier: bool) -> None:
         self.file = file
-        self.roles = roles
+        self.earlier = earlier
         self.notes: list[str] = []
-        self.warnings: list[str] = []
-        cells = read_cells(file, roles.labels, numbers=list(dict.fromkeys(roles.numbers)), step=roles.step)
+        self.roles, cells = _read(file, config, spaces, earlier=earlier)
         self.numbers = cells.numbers
-        # The last key is the one that sorts first.
-        sort_keys = [cells.episode] if roles.step is None else [self.numbers[roles.step], cells.episode]
-        self.order = np.lexsort(sort_keys)
-        self.episode = cells.episode[self.order]
-        self.first = np.diff(self.episode, prepend=-1) != 0
+        arrangement = arrange(file, self.roles, cells, may_lack_time=earlier or not config.columns.step)
+        self.order, self.first, self.times = arrangement if earlier else by_first_date(arrangement)
         self.last = np.roll(self.first, -1)
+        self.counts_steps = False
 
     def __getitem__(self, column: int) -> Float[np.ndarray, " rows"]:
         return self.numbers[column][self.order]
 
     def followed(self) -> Flags:
-        """Whether each row is followed by the next step. Steps are taken to be as far apart as most of them are."""
+        """Whether the next row of the episode comes as soon as most do."""
         continues = ~self.last
-        step = self.roles.step
-        if step is None or not continues.any():
+        clock = self.roles.clock
+        if self.times is None or clock is None or not continues.any():
             return continues
-        strides = np.diff(self[step], append=0)
-        self._refuse_any(np.roll(continues & (strides == 0), 1), step, "comes twice in this episode")
-        return continues & (strides < 1.5 * np.median(strides[continues]))
+        strides = np.diff(self.times, append=0)
+        usual = np.median(strides[continues])
+        if self.roles.step is None:
+            self.notes.append(f"The rows are ordered by {self.file.names[clock].strip()}.")
+            if usual == 0:
+                return continues
+        if self.roles.step is not None or self.roles.episode is None:
+            self._refuse_any(np.roll(continues & (strides == 0), 1), clock, "comes twice in this episode")
+        self.counts_steps = bool(usual == 1) and not are_dates(self.times)
+        return continues & (strides < 1.5 * usual)
 
     def terminations(self, ends: str) -> Flags:
         """Whether the task ended at each row. If no column says, `ends` does, which is the setting `data_ends`."""
@@ -93,29 +121,34 @@ class _Table:
         if terminated is not None:
             return terminated
         if truncated is not None:
+            terminated = self.last & ~truncated
+            # If no other episode terminates, the last one has no flag because the log stops.
+            if not self.earlier and not terminated[:-1].any() and truncated.any():
+                terminated[-1] = False
             self.notes.append("Episodes that are not truncated are taken to terminate.")
-            return self.last & ~truncated
+            return terminated
         if ends == "terminated":
             return self.last.copy()
-        if ends != "auto":
-            return np.zeros_like(self.last)
-        lengths = np.bincount(self.episode)
-        early = lengths < lengths.max()
-        self.warnings.append(
-            f"{self.file.path.name} does not say how episodes ended. The {(~early).sum():,} of {lengths.max():,} "
-            f"steps are taken to be cut off, and the {early.sum():,} shorter ones to terminate. If that is wrong, add "
-            "a terminated column or set --data-ends."
-        )
-        return self.last & early[self.episode]
+        terminated = np.zeros_like(self.last)
+        lengths = np.diff(np.flatnonzero(self.first), append=len(self.first))
+        if ends == "shorter":
+            terminated[self.last] = lengths < lengths.max()
+        elif ends == "auto":
+            self._require_one_length(lengths)
+            self.notes.append("No column says how episodes ended. They have one length, so are taken to be cut off.")
+        return terminated
 
-    def warn_of_broken_episodes(self, followed: Flags) -> None:
-        name = self.file.path.name
-        gaps = int((~followed & ~self.last).sum())
-        if gaps:
-            self.warnings.append(f"{gaps:,} rows of {name} lack the step after them, and are not learned from.")
-        if self.roles.step is None and (np.diff(self.order) < 0).any():
-            self.warnings.append(
-                f"Episodes of {name} come back after others, and are joined. Give separate ones their own names."
+    def _require_one_length(self, lengths: Shaped[np.ndarray, " episodes"]) -> None:
+        usual = np.median(lengths)
+        differs = np.abs(lengths - usual) > _LENGTH_SLACK * usual
+        if len(lengths) > 4:
+            # A log may start and stop in the middle of an episode.
+            differs[[0, -1]] &= lengths[[0, -1]] > usual
+        if differs.any():
+            raise InputError(
+                f"{self.file.path} does not say how its episodes ended, and they have from {lengths.min():,} to "
+                f"{lengths.max():,} steps. Name a column with --columns.terminated, or set --data-ends: truncated if "
+                "all were cut off, terminated if all ended for good, or shorter if only the longest were cut off."
             )
 
     def note_unused_columns(self) -> None:
@@ -127,12 +160,15 @@ class _Table:
     def infer_spaces(self, action_kind: str) -> Spaces:
         """The spaces that the table suggests. `action_kind` is the setting `data_actions`."""
         features = self.roles.features
+        action = self.roles.action
+        names = [self.file.names[column].strip() for column in action]
         observation = Box((len(features),), "float32", low=(-math.inf,), high=(math.inf,))
         return Spaces(
             observation=(observation,),
             paths=((),),
-            action=self._infer_action_space(action_kind),
-            feature_names=tuple(folded(self.file.names[column]) for column in features),
+            action=infer_action_space([self.numbers[column] for column in action], names, action_kind),
+            feature_names=feature_names(self.file, self.roles),
+            action_names=action_names(self.file, self.roles),
         )
 
     def take_observation(self, spaces: Spaces) -> tuple[np.ndarray, ...]:
@@ -164,21 +200,9 @@ class _Table:
         values = self[column]
         self._refuse_any(~np.isin(values, (0, 1)), column, "is not 0, 1, true or false")
         flags = values == 1
-        self._refuse_any(flags & ~self.last, column, "ends an episode that has more rows")
+        remedy = ". If the rows are not in order, name the column that orders them with --columns.step"
+        self._refuse_any(flags & ~self.last, column, "ends an episode that has more rows" + remedy)
         return flags
-
-    def _infer_action_space(self, kind: str) -> Space:
-        values = np.stack([self[column] for column in self.roles.action], axis=1)
-        size = values.shape[1]
-        low = values.min(axis=0).astype(float)
-        high = values.max(axis=0).astype(float)
-        looks_discrete = (values == values.round()).all() and (high - low < _MOST_CHOICES).all()
-        if kind == "continuous" or (kind == "auto" and not looks_discrete):
-            return Box((size,), "float32", _as_bound(low), _as_bound(high))
-        if (high - low).max() >= 10_000 or np.abs(values).max() > 2**24:
-            raise InputError(f"data_actions is discrete, but the actions run from {low.min():g} to {high.max():g}.")
-        shape = (size,) if size > 1 else ()
-        return Choices(shape, "int64", sizes=tuple(map(int, high - low + 1)), starts=tuple(map(int, low)))
 
     def _take(self, space: Space, columns: Sequence[int], *, bounded: bool) -> Shaped[np.ndarray, "rows columns"]:
         """Moves columns out of the table, into one array of the space's type, so that they are not held twice.
@@ -188,7 +212,12 @@ class _Table:
         result = np.empty((len(self.order), len(columns)), space.stored_dtype)
         for index, column in enumerate(columns):
             values = self[column]
-            if isinstance(space, Choices):
+            if isinstance(space, Choices) and space.levels:
+                levels = np.array(space.levels[index], np.float32)
+                listed = ", ".join(f"{level:g}" for level in levels)
+                self._refuse_any(~np.isin(values, levels), column, f"is none of the choices, which are {listed:.200}")
+                values = np.searchsorted(levels, values)
+            elif isinstance(space, Choices):
                 low = space.starts[index]
                 high = low + space.sizes[index] - 1
                 wrong = (values != values.round()) | (values < low) | (values > high)
@@ -201,18 +230,10 @@ class _Table:
                 wrong = (values < low - 1e-5 * abs(low)) | (values > high + 1e-5 * abs(high))
                 self._refuse_any(wrong, column, f"is outside the space, which runs from {low:g} to {high:g}")
             result[:, index] = values
-            if column != self.roles.step:
-                del self.numbers[column]
+            del self.numbers[column]
         return result
 
     def _refuse_any(self, wrong: Flags, column: int, problem: str) -> None:
         if wrong.any():
             row = int(self.order[wrong].min())
             self.file.refuse(row, column, f"{self.numbers[column][row]:g} {problem}.")
-
-
-def _as_bound(values: Float[np.ndarray, " size"]) -> tuple[float, ...]:
-    """A bound for each element, or just one if they are all equal."""
-    if (values == values[0]).all():
-        values = values[:1]
-    return tuple(values.tolist())

@@ -1,18 +1,21 @@
 """The one check of whether a policy that was trained on some spaces can act in others.
 
-Features and actions that have the same names in another order are matched by name.
+Names decide wherever both sides have them: the same names in another order are matched, and other names are refused.
+Where either side has none, places decide.
 """
 
+import dataclasses
+import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Real
 
-from jaxdaw.core.naming import are_reordered, named_features
+from jaxdaw.core.naming import are_reordered, component_names, folded, has_own_names, named_features
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces, name_of
-from jaxdaw.datasets.table_file import folded
 from jaxdaw.errors import InputError
 
 Order = tuple[int, ...]
@@ -20,6 +23,8 @@ Order = tuple[int, ...]
 
 # A bound that was read from a table's text may be rounded outward by this share.
 _BOUND_SLACK = 1e-5
+# What a trace calls a feature that has no name.
+_PLACE = re.compile(r"observation(\.\d+|\[\d+\])*")
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Match:
     trained: Spaces
     features: Order | None = None
     actions: Order | None = None
+    """It orders choices, end to end as in a mask. For a Box, or if the action is converted, it orders components."""
     converts_action: bool = False
     """Whether the two scale actions differently, so that one passes between them in the environment's units."""
 
@@ -71,26 +77,48 @@ def _refusal(found_in: str, trained_in: str, difference: str) -> InputError:
 
 
 def _match(found: Spaces, trained: Spaces) -> Match:
-    if found.paths != trained.paths:
-        gives = ", ".join(map(name_of, found.paths))
-        takes = ", ".join(map(name_of, trained.paths))
-        raise _Mismatch(f"it gives {gives}, and the run takes {takes}")
-    for path, ours, theirs in zip(found.paths, found.observation, trained.observation, strict=True):
-        if ours.shape != theirs.shape or not np.array_equal(_kinds(ours), _kinds(theirs)):
-            raise _Mismatch(f"its {name_of(path)} is {_described(ours)}, not {_described(theirs)}")
+    if set(found.paths) != set(trained.paths):
+        raise _other_paths(found, trained)
+    features = _match_features(found, trained)
     if trained.masked and not found.masked:
         raise _Mismatch("it has no action masks")
-    return Match(found, trained, _match_features(found, trained), _match_actions(found, trained))
+    return Match(found, trained, features, _match_actions(found, trained))
+
+
+def _other_paths(found: Spaces, trained: Spaces) -> _Mismatch:
+    gives = ", ".join(map(name_of, found.paths))
+    takes = ", ".join(map(name_of, trained.paths))
+    return _Mismatch(f"it gives {gives}, and the run takes {takes}")
 
 
 def _match_features(found: Spaces, trained: Spaces) -> Order | None:
-    order = _order_by_name("feature_names", found.feature_names, trained.feature_names)
+    parts = dict(zip(found.paths, found.observation, strict=True))
+    pairs = [(path, parts[path], space) for path, space in zip(trained.paths, trained.observation, strict=True)]
+    order = None
+    if all(ours.shape == theirs.shape for _, ours, theirs in pairs):
+        order = _order_of_features(found, trained)
     if order is None:
+        for path, ours, theirs in pairs:
+            if ours.shape != theirs.shape or not np.array_equal(_kinds(ours), _kinds(theirs)):
+                raise _Mismatch(f"its {name_of(path)} is {_described(ours)}, not {_described(theirs)}")
         return None
-    kinds = np.concatenate([_kinds(space) for space in trained.observation])
-    if len(order) != len(kinds) or not np.array_equal(kinds[list(order)], kinds):
-        raise _reordered("feature_names", found.feature_names, trained.feature_names)
-    return order
+    found_kinds, kinds = (np.concatenate(list(map(_kinds, each.observation))) for each in (found, trained))
+    if len(order) == len(kinds) and np.array_equal(found_kinds[list(order)], kinds):
+        return order
+    if found.paths != trained.paths:
+        raise _other_paths(found, trained)
+    raise _reordered("feature_names", found.feature_names, trained.feature_names)
+
+
+def _order_of_features(found: Spaces, trained: Spaces) -> Order | None:
+    """By `feature_names` if both have them, and otherwise by the keys of a Dict."""
+    order = _order_by_name("feature_names", found.feature_names, trained.feature_names)
+    if order is not None or found.paths == trained.paths:
+        return order
+    if found.feature_names and trained.feature_names:
+        return tuple(range(found.size))
+    places = dict(zip(found.paths, _blocks([math.prod(space.shape) for space in found.observation]), strict=True))
+    return tuple(place for path in trained.paths for place in places[path])
 
 
 def _match_actions(found: Spaces, trained: Spaces) -> Order | None:
@@ -101,27 +129,70 @@ def _match_actions(found: Spaces, trained: Spaces) -> Order | None:
         raise differs
     if isinstance(ours, Box) and ours.dtype != theirs.dtype:
         raise differs
-    order = _order_by_name("action_names", found.action_names, trained.action_names)
-    limits = _limits(ours)
-    if order is not None and isinstance(ours, Box):
-        limits = limits[:, list(order)]
-    if not np.array_equal(limits, _limits(theirs)):
+    components = _order_of_components(found, trained)
+    places = list(components or range(math.prod(ours.shape)))
+    if not np.array_equal(_limits(ours)[:, places], _limits(theirs)):
         raise differs
-    if order is not None and isinstance(ours, Choices) and (ours.shape or found.mask_in_observation):
+    if not isinstance(ours, Choices) or not isinstance(theirs, Choices):
+        return components
+    if [tuple(ours.values[place]) for place in places] != list(map(tuple, theirs.values)):
+        raise differs
+    order = _order_of_choices(found, trained, places)
+    if order is not None and found.mask_in_observation:
         raise _reordered("action_names", found.action_names, trained.action_names)
     return order
 
 
+def _order_of_components(found: Spaces, trained: Spaces) -> Order | None:
+    """Components have names of their own, or else are known by the names of their choices."""
+    ours = _choice_names(found)
+    theirs = _choice_names(trained)
+    if len(ours) < 2 or not theirs:
+        return _order_by_name("action_names", component_names(found), component_names(trained))
+    ours, theirs = (["/".join(sorted(names, key=folded)) for names in each] for each in (ours, theirs))
+    return _order_by_name("action_names", ours, theirs)
+
+
+def _order_of_choices(found: Spaces, trained: Spaces, components: Sequence[int]) -> Order | None:
+    assert isinstance(found.action, Choices)
+    blocks = _blocks(found.action.sizes)
+    ours = _choice_names(found)
+    theirs = _choice_names(trained)
+    order = []
+    for index, component in enumerate(components):
+        block = blocks[component]
+        within = _order_by_name("action_names", ours[component], theirs[index]) if ours and theirs else None
+        order += block if within is None else [block[place] for place in within]
+    return None if order == sorted(order) else tuple(order)
+
+
+def _choice_names(spaces: Spaces) -> list[tuple[str, ...]]:
+    """The names of each component's choices, if the `action_names` are those."""
+    if not isinstance(spaces.action, Choices) or len(spaces.action_names) != spaces.mask_size:
+        return []
+    return [spaces.action_names[block.start : block.stop] for block in _blocks(spaces.action.sizes)]
+
+
+def _blocks(sizes: Sequence[int]) -> list[range]:
+    """The places of parts of those sizes that lie end to end."""
+    return [range(*edges) for edges in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+
+
 def _order_by_name(kind: str, found: Sequence[str], trained: Sequence[str]) -> Order | None:
-    """`None` unless the two have the same names in different orders. Letter case counts only where it must."""
-    for spelling in (str, str.casefold):
+    """`None` if the names agree as they lie, or cannot be compared. Letter case counts only where it must."""
+    if len(found) != len(trained):
+        return None
+    for spelling in (str, folded):
         given = [spelling(name) for name in found]
         wanted = [spelling(name) for name in trained]
-        if given != wanted and sorted(given) == sorted(set(wanted)):
-            return tuple(given.index(name) for name in wanted)
+        if given == wanted:
+            return None
+        if sorted(given) == sorted(set(wanted)):
+            places = {name: place for place, name in enumerate(given)}
+            return tuple(places[name] for name in wanted)
     if are_reordered(found, trained):
         raise _reordered(kind, found, trained)
-    return None
+    raise _Mismatch(f"its {kind} are {tuple(found)!s:.400}, but the run's are {tuple(trained)!s:.400}")
 
 
 def _reordered(kind: str, found: Sequence[str], trained: Sequence[str]) -> _Mismatch:
@@ -131,6 +202,8 @@ def _reordered(kind: str, found: Sequence[str], trained: Sequence[str]) -> _Mism
 def _require_untranslated(match: Match) -> None:
     found = match.found
     trained = match.trained
+    if found.paths != trained.paths:
+        raise _other_paths(found, trained)
     if match.features is not None:
         raise _reordered("feature_names", found.feature_names, trained.feature_names)
     if match.actions is not None:
@@ -147,44 +220,59 @@ def _match_table(found: Spaces, table: Spaces) -> Match | None:
     logged = table.observation[0]
     if table.paths != ((),) or not isinstance(logged, Box) or len(logged.shape) != 1:
         return None
-    features = _place_columns(found, table.feature_names)
-    if features is None or found.masked or not _allows(found.action, table.action):
+    if _choice_names(table):
         return None
-    return Match(found, table, features, converts_action=True)
+    features = _place_columns(found, table)
+    if features is None or found.masked or math.prod(found.action.shape) != math.prod(table.action.shape):
+        return None
+    components = _order_by_name("action_names", component_names(found), component_names(table))
+    if not _allows(found.action, table.action, components):
+        return None
+    return Match(found, table, features, components, converts_action=True)
 
 
-def _place_columns(found: Spaces, columns: Sequence[str]) -> Order | None:
-    names = [folded(name) for name in named_features(found, largest_image=found.size).values()]
-    wanted = [name if name in names else name.removeprefix("observation.") for name in columns]
-    lacking = [name for name in wanted if name not in names]
-    if wanted and not lacking:
-        return tuple(names.index(name) for name in wanted)
-    if len(lacking) < len(wanted):
+def _place_columns(found: Spaces, table: Spaces) -> Order | None:
+    columns = table.feature_names
+    names = list(named_features(found, largest_image=found.size).values())
+    places = list(named_features(dataclasses.replace(found, feature_names=()), largest_image=found.size).values())
+    lacking = list(columns)
+    for known, spelling in itertools.product((names, places), (str, folded)):
+        place_of = {spelling(name): place for place, name in enumerate(known)}
+        wanted = [name if name in place_of else name.removeprefix("observation.") for name in map(spelling, columns)]
+        lacking = min(lacking, [name for name in wanted if name not in place_of], key=len)
+        if wanted and not lacking:
+            return tuple(place_of[name] for name in wanted)
+    # A table whose run has rules 1 or 2 has always played by place if no name agrees.
+    names_decide = table.rules > 2 and has_own_names(found) and not all(map(_PLACE.fullmatch, columns))
+    if names_decide or len(lacking) < len(columns):
         raise InputError(
-            f"The log had the features {', '.join(lacking)}, but the environment has only {', '.join(names):.400}."
+            f"The log had the features {', '.join(lacking):.400}, but the environment has only "
+            f"{', '.join(names):.400}. Rename them, or train with --env and list the columns in the environment's "
+            "order with --columns.features."
         )
-    if len(wanted) == len(names):
-        return tuple(range(len(names)))
-    return None
+    return tuple(range(len(names))) if len(columns) == len(names) else None
 
 
-def _allows(space: Space, logged: Space) -> bool:
-    """Whether every logged action is one of `space`. Whole numbers may have been logged of a Box."""
-    if isinstance(logged, Box) and isinstance(space, Choices):
+def _allows(space: Space, logged: Space, components: Order | None) -> bool:
+    """Whether every logged action is one of `space`. A few values may have been logged of a Box."""
+    if isinstance(space, Choices) and not (isinstance(logged, Choices) and _can_be(space, logged, components)):
         return False
-    low, high = _limits(space)
+    low, high = _limits(space)[:, list(components or range(math.prod(space.shape)))]
     logged_low, logged_high = _limits(logged)
-    if low.shape != logged_low.shape:
-        return False
     above = logged_low >= low - _BOUND_SLACK * np.abs(low)
     below = logged_high <= high + _BOUND_SLACK * np.abs(high)
     return bool((above & below).all())
 
 
+def _can_be(space: Choices, logged: Choices, components: Order | None) -> bool:
+    places = components or range(len(space.sizes))
+    return all(value in space.values[place] for place, own in zip(places, logged.values, strict=True) for value in own)
+
+
 def _limits(space: Space) -> Real[np.ndarray, "2 size"]:
     """The lowest and the highest value of each element."""
     if isinstance(space, Choices):
-        return np.array([space.starts, np.add(space.starts, space.sizes) - 1])
+        return np.array([(values[0], values[-1]) for values in space.values]).T
     return space.scaling()[2:]
 
 
@@ -205,6 +293,8 @@ def _described(space: Space) -> str:
     """The space as Gymnasium would print it."""
     if isinstance(space, Box):
         return f"Box({_bound(space.low)}, {_bound(space.high)}, {space.shape}, {space.dtype})"
+    if space.levels:
+        return f"one of {', '.join(map(str, space.levels)):.60}"
     if space.shape:
         text = f"MultiDiscrete({list(space.sizes)!s:.60}"
         start = list(space.starts)

@@ -6,7 +6,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Int, PRNGKeyArray
 
 from jaxdaw.core.spaces import Choices, RawAction
 from jaxdaw.core.steps import Percept
@@ -32,7 +32,7 @@ class Translated(eqx.Module):
     def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Any]:
         xp = np if self.runs_on_host else jnp
         memory, action = self.player(memory, as_trained(percept, self.match, xp), key)
-        return memory, _as_found(action, self.match, xp)
+        return memory, as_found(action, self.match, xp)
 
 
 def as_trained(percept: Percept, match: Match, xp: Any) -> Percept:
@@ -55,15 +55,26 @@ def as_trained(percept: Percept, match: Match, xp: Any) -> Percept:
     return percept._replace(observation=tuple(parts))
 
 
-def _as_found(action: Any, match: Match, xp: Any) -> Any:
+def as_found(action: Any, match: Match, xp: Any) -> Any:
+    """A batch of the player's actions, as an agent of the spaces that were found would give them."""
+    space = match.found.action
     if match.converts_action:
         raw = match.trained.action.from_agent(action)
-        return match.found.action.to_agent(raw.reshape(len(raw), -1))
+        raw = raw.reshape(len(raw), -1)
+        return space.to_agent(raw if match.actions is None else raw[:, np.argsort(match.actions)])
     if match.actions is None:
         return action
-    if isinstance(match.found.action, Choices):
-        return xp.asarray(match.actions, np.int32)[action]
+    if isinstance(space, Choices):
+        assert isinstance(match.trained.action, Choices)
+        chosen = xp.asarray(match.actions, np.int32)[action + _first_choices(match.trained.action)]
+        # Choices lie end to end, so sorting them puts the components in the order that was found.
+        in_order = chosen if len(space.sizes) == 1 else xp.sort(chosen, axis=-1)
+        return in_order - _first_choices(space)
     places = np.argsort(match.actions)
     if isinstance(action, RawAction):
         return RawAction(action.values[:, places])
     return action[:, places]
+
+
+def _first_choices(space: Choices) -> Int[np.ndarray, " components"]:
+    return np.cumsum((0, *space.sizes[:-1]), dtype=np.int32)

@@ -7,13 +7,13 @@ from jaxdaw.settings.fields import setting, settings_class
 class Columns:
     """The names of the columns in a dataset's table. Letter case does not matter."""
 
-    episode: str = setting("episode", "The column that tells episodes apart.")
-    step: str = setting("step", "The column that orders an episode's rows. If there is none, the file's order holds.")
+    episode: str = setting("episode", "The column that tells episodes apart. If there is none, the end flags do.")
+    step: str = setting("step", "The column that orders the rows. If there is none, a time does. '' keeps their order.")
     features: tuple[str, ...] = setting(
-        (), "The columns of the observation, in order. Unset takes the environment's names, or all the other columns."
+        (), "The columns of the observation. Unset takes the environment's names, or what is known before the action."
     )
     action: tuple[str, ...] = setting(
-        (), "The columns of the action, in order. Unset takes action, or action[0], action[1] and so on."
+        (), "The columns of the action. Unset takes action, or action[0] and so on, or the environment's names."
     )
     reward: str = setting("reward", "The column of the reward that followed the action.")
     terminated: str = setting("terminated", "The column that is true where a step ended the task for good.")

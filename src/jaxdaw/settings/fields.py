@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import operator
+import re
 import types
 import typing
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
@@ -21,6 +22,10 @@ INT32_MAX = 2**31 - 1
 
 _BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# A comma inside quotes or brackets is part of a name, as in "Temp, C" or observation[0, 1].
+_BRACKETED = r"\[[^\[\]]*\]|\([^()]*\)"
+_NAME = re.compile(rf"""\s*(?:"([^"]*)"|'([^']*)'|((?>{_BRACKETED}|[^,])+?))\s*(?:,|$)""")
+_LIST = re.compile(r"\[((?:[^\[\]]|\[[^\[\]]*\])*)\]|\(((?:[^()]|\([^()]*\))*)\)")
 
 
 def setting(
@@ -277,12 +282,21 @@ def convert(hint: Any, value: Any, name: str) -> Any:
 
 def _convert_items(hint: Any, value: Any, name: str) -> tuple[Any, ...]:
     """A list, text with commas or a single value, as a tuple of the type `hint`."""
-    if isinstance(value, str):
-        if hint is not str:
-            check_list(value, name)
+    if isinstance(value, str) and hint is str:
+        items = _names_in(value)
+    elif isinstance(value, str):
+        check_list(value, name)
         items = value.strip("[]()").replace(",", " ").split()
     elif isinstance(value, list | tuple):
         items = value
     else:
         items = [value]
     return tuple(convert(hint, item, name) for item in items)
+
+
+def _names_in(text: str) -> list[str]:
+    """The names between commas, which may have spaces. The whole list may be in brackets."""
+    if enclosed := _LIST.fullmatch(text.strip()):
+        text = "".join(enclosed.groups(""))
+    names = ["".join(spellings) for spellings in _NAME.findall(text)]
+    return [name for name in names if name.strip()]

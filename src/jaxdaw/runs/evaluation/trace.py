@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxdaw.core.naming import named_features
 from jaxdaw.core.spaces import Spaces
+from jaxdaw.datasets.column_names import TRACE_END, TRACE_START, trace_columns
 from jaxdaw.errors import InputError, RunWarning, no_formula
 from jaxdaw.runs.evaluation.recording import Trajectory
 from jaxdaw.runs.storage.files import refuse_records, write_requested
@@ -65,19 +66,8 @@ def write_trace(
 
 
 def _header(labels: Sequence[str], features: Iterable[str], spaces: Spaces, keys: Sequence[str]) -> list[str]:
-    leading = [*labels, "episode", "step"]
-    outcomes = [*action_columns(spaces), "reward", "terminated", "truncated"]
-    taken = {*leading, *outcomes}
-
-    def unused(name: str, prefix: str) -> str:
-        while name in taken:
-            name = f"{prefix}.{name}"
-        taken.add(name)
-        return no_formula(name)
-
-    feature_columns = [unused(name, "observation") for name in features]
-    info_columns = [unused(name, "info") for name in keys]
-    return [*leading, *feature_columns, *outcomes, *info_columns]
+    feature_columns, info_columns = trace_columns(features, keys)
+    return [*labels, *TRACE_START, *feature_columns, *action_columns(spaces), *TRACE_END, *info_columns]
 
 
 def _steps(trajectory: Trajectory) -> Iterator[list[float]]:

@@ -134,7 +134,7 @@ def _fitted_values(
     def update(count: Array, carry: tuple) -> tuple:
         critic, target, moments = carry
         rows, batch = steps.sample(keys_at(key, count, 1)[0], _BATCH_SIZE)
-        next_value = target(normalise(batch.after.observation), actions[rows + ~batch.terminated])[0]
+        next_value = target(normalise(batch.after.observation), actions[steps.next_rows(rows)])[0]
         wanted = batch.after.reward + gamma * jnp.where(batch.terminated, 0, next_value.clip(lowest, highest))
         observation = normalise(batch.before.observation)
 

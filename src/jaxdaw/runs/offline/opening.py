@@ -4,24 +4,28 @@ import dataclasses
 import os
 from pathlib import Path
 
-from jaxdaw.core.naming import named_features
+import numpy as np
+
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.datasets.dataset import Dataset
-from jaxdaw.datasets.minari_store import is_minari_id, open_minari, read_minari
+from jaxdaw.datasets.minari_store import is_minari_id, open_minari, read_minari, with_stored_names
 from jaxdaw.datasets.tables import read_table
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.errors import InputError
 from jaxdaw.policies.matching import match_spaces
+from jaxdaw.policies.translated import as_found, as_trained
 from jaxdaw.settings.config import Config
 
 
 def open_dataset(config: Config, spaces: Spaces | None, other: str | None = None) -> Dataset:
     """Reads it in `spaces`, or in those that it suggests itself. `other` names one in place of the config's."""
     name = other or str(config.data)
+    # A stored run's own log must stay the dataset that the run has learned from.
+    earlier = spaces is not None and spaces.rules < 3 and name == config.data
     if os.path.isfile(name):  # noqa: PTH113
-        dataset = _open_table(Path(name), config, spaces)
+        dataset = read_table(Path(name), config, spaces, earlier=earlier)
     elif is_minari_id(name):
-        dataset = _open_minari(name, spaces)
+        dataset = _open_minari(name, spaces, earlier=earlier)
     else:
         raise InputError(f"data is {name!r}, but there is no such file, and it is no Minari id such as name-v0.")
     dataset = dataclasses.replace(dataset, held_out_share=config.held_out_share)
@@ -30,17 +34,19 @@ def open_dataset(config: Config, spaces: Spaces | None, other: str | None = None
     return dataset
 
 
-def _open_table(path: Path, config: Config, spaces: Spaces | None) -> Dataset:
-    if spaces is None:
-        return read_table(path, config, None, None)
-    return read_table(path, config, spaces, list(named_features(spaces, largest_image=spaces.size).values()))
-
-
-def _open_minari(name: str, spaces: Spaces | None) -> Dataset:
+def _open_minari(name: str, spaces: Spaces | None, *, earlier: bool) -> Dataset:
     stored = open_minari(name)
-    own = read_spaces(stored, offers_mask=False, use_masks=False)
+    own = with_stored_names(stored, read_spaces(stored, offers_mask=False, use_masks=False))
     if spaces is None:
-        return read_minari(name, stored, own)
-    # A dataset has neither masks nor names, so a match is always exact.
-    match_spaces(own, dataclasses.replace(spaces, masked=False), found_in=name, trained_in="the run")
-    return read_minari(name, stored, spaces)
+        return read_minari(name, stored, own, earlier=earlier)
+    # A dataset has no masks.
+    unmasked = dataclasses.replace(spaces, masked=False)
+    match = match_spaces(own, unmasked, found_in=name, trained_in="the run")
+    if match.is_exact:
+        return read_minari(name, stored, spaces, earlier=earlier)
+    dataset = read_minari(name, stored, match.found, earlier=earlier)
+    percepts = as_trained(dataset.percepts(np.arange(len(dataset.first))), match, np)
+    parts = zip(percepts.observation, spaces.observation, strict=True)
+    observation = tuple(np.asarray(part, space.stored_dtype) for part, space in parts)
+    action = as_found(dataset.action, match_spaces(unmasked, match.found, found_in="the run", trained_in=name), np)
+    return dataclasses.replace(dataset, spaces=spaces, observation=observation, action=action)

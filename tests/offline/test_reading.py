@@ -1,0 +1,326 @@
+"""A log is read as it was meant, or refused with the flag that settles it."""
+
+import dataclasses
+from pathlib import Path
+
+import gymnasium
+import minari
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from minari.data_collector import EpisodeBuffer
+
+import jaxdaw
+from jaxdaw import InputError
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.datasets import minari_store
+from jaxdaw.datasets.description import describe
+from jaxdaw.envs.registry import open_env
+from jaxdaw.runs.offline.opening import open_dataset
+from jaxdaw.settings.columns import Columns
+from jaxdaw.settings.sources import build_config
+
+ROW = np.arange(400)
+X, NOISE = np.random.default_rng(0).uniform(-1, 1, (2, 400)).round(3)
+LAST = ROW % 20 == 19
+DAYS = pd.DataFrame({"episode": ROW // 20, "x": X, "action": 1 * (X > 0), "reward": NOISE, "truncated": 1 * LAST})
+HOURS = pd.Timestamp("2026-01-01") + pd.to_timedelta(ROW // 20 * 24 + ROW % 20, "h")
+
+
+class Pick(gymnasium.Env):
+    """Five steps, each of which pays if the action says whether the first of `names` is above zero."""
+
+    observation_space, action_space = Box(-1, 1, (2,)), Discrete(2)
+
+    def __init__(self, names=("hot", "noise"), swap=False):
+        self.order = slice(None, None, -1 if swap else 1)
+        self.feature_names, self.action_names = names[self.order], ("off", "on")[self.order]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.show(), {}
+
+    def show(self):
+        self.state = np.float32(self.np_random.uniform(-1, 1, 2))
+        return self.state[self.order]
+
+    def step(self, action):
+        reward = float((self.action_names[action] == "on") == (self.state[0] > 0))
+        self.steps += 1
+        return self.show(), reward, self.steps == 5, False, {"cost": 0.3 * action}
+
+
+def rule(x):
+    return int(x[0] > 0)
+
+
+def opened(data, spaces=None, **settings):
+    return open_dataset(build_config("bc", {"data": data} | settings), spaces)
+
+
+def read(frame, spaces=None, **settings):
+    frame.to_csv("log.csv", index=False)
+    return opened("log.csv", spaces, **settings)
+
+
+def inserted(frame, place, **columns):
+    return pd.concat([frame.iloc[:, :place], pd.DataFrame(columns), frame.iloc[:, place:]], axis=1)
+
+
+def tree(data, **settings):
+    return jaxdaw.train("distil", data=data, estimate_updates=0, agent={"tree.max_nodes": 7}, **settings)
+
+
+@pytest.fixture
+def store(monkeypatch, tmp_path):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+
+
+SAME = {
+    "flags alone": DAYS.drop(columns="episode"),
+    "a count alone": DAYS.drop(columns=["episode", "truncated"]).assign(step=ROW % 20),
+    "a last episode with no flag": DAYS.assign(truncated=1 * (LAST & (ROW < 399))),
+    "newest first": inserted(DAYS, 1, Timestamp=HOURS)[::-1],
+    "newest first, with flags alone": inserted(DAYS, 1, when=HOURS).drop(columns="episode")[::-1],
+    "shuffled, in Unix time": inserted(DAYS, 1, time=1_800_000_000 + 3600 * ROW).sample(frac=1, random_state=0),
+    "a date beside the time": inserted(DAYS, 1, date=HOURS.date, at=HOURS)[::-1],
+    "only a date": inserted(DAYS, 1, date=HOURS.date),
+    "a time that cannot be read, but flags": inserted(DAYS, 1, time=HOURS.strftime("%d/%m/%Y %H:%M")),
+    "the clocks go back": inserted(DAYS, 1, step=HOURS - pd.to_timedelta(1 * (ROW > 42), "h")),
+    "a seed for each episode": DAYS.assign(seed=ROW // 20),
+    "runs that each count from 0": inserted(DAYS.assign(episode=ROW // 20 % 2), 0, run=ROW // 40),
+    "runs of one episode": inserted(DAYS.assign(episode=0), 0, run=ROW // 20),
+    "a cost after the reward": DAYS.assign(cost=DAYS.action + NOISE),
+    "a cost before the action": inserted(DAYS, 2, cost=0.3 * DAYS.action),
+    "what the action used": DAYS.assign(energy=2 * DAYS.action),
+    "a trace's info": inserted(inserted(DAYS, 4, terminated=0 * ROW), 1, step=ROW % 20).assign(level=np.nan),
+}
+
+
+@pytest.mark.parametrize("how", SAME)
+def test_the_same_days_in_another_form_are_the_same_dataset(how):
+    days = read(DAYS)
+    assert days.lengths.tolist() == [20] * 20 and not days.terminated.any() and (days.whole == ~LAST).all()
+    dataset = read(SAME[how], **({"columns.features": "x"} if "cannot be read" in how else {}))
+    assert (dataset.fingerprint, dataset.spaces, dataset.warnings) == (days.fingerprint, days.spaces, ())
+
+
+BARE = DAYS.drop(columns="truncated")
+DOUBTFUL = {
+    "'energy' .* comes after the action.*--columns.features": DAYS.assign(energy=DAYS.action + NOISE),
+    "'energy' .* follows from the action.*--columns.features": inserted(DAYS, 2, energy=0.3 * DAYS.action),
+    "'run' .* changes within an episode.*--columns.features": inserted(BARE, 2, run=ROW // 10 % 2),
+    "'time' .* runs against the order.*--columns.step": inserted(BARE, 1, time=ROW % 20)[::-1],
+    "come back after others.*--columns.step": BARE.assign(episode=ROW // 20 % 10),
+    "no column 'episode'.*--columns.episode": BARE.drop(columns="episode"),
+    "from 1 to 39 steps.*--data-ends": BARE.assign(episode=np.sqrt(ROW).astype(int)),
+    "'action\\[0\\]' takes only 2 values.*--data-actions": inserted(
+        DAYS.drop(columns="action"), 2, **{"action[0]": 50 * DAYS.action, "action[1]": NOISE}
+    ),
+    "row 2, column 'meter': float32 cannot tell": inserted(DAYS, 1, meter=1_800_000_000 + ROW),
+}
+
+
+@pytest.mark.parametrize("message", DOUBTFUL)
+def test_a_guess_that_would_change_the_result_is_refused(message):
+    with pytest.raises(InputError, match=message):
+        read(DOUBTFUL[message])
+
+
+def test_unused_columns_that_bear_on_the_reading_are_refused_until_a_flag_settles_them():
+    foreign = inserted(BARE, 1, time=HOURS.strftime("%d/%m/%Y %H:%M"))
+    with pytest.raises(InputError, match=r"not in ISO 8601.*--columns.step ''"):
+        read(foreign, columns={"features": "x"})
+    assert read(foreign, columns={"features": "x", "step": ""}).fingerprint == read(DAYS).fingerprint
+    flags = BARE.drop(columns="episode").assign(done=LAST)
+    with pytest.raises(InputError, match=r"'done' .*--columns.terminated"):
+        read(flags, columns={"features": "x"})
+    assert (read(flags, columns={"terminated": "done"}).terminated == LAST).all()
+    assert read(DAYS.assign(cost=DAYS.action), columns={"features": "x,cost"}).spaces.feature_names == ("x", "cost")
+
+
+@pytest.mark.parametrize("switch", [ROW // 10 % 2, ROW // 20 % 2])
+def test_a_switch_called_run_is_a_feature(switch):
+    dataset = read(inserted(DAYS, 2, run=switch))
+    assert dataset.spaces.feature_names == ("x", "run") and dataset.lengths.tolist() == [20] * 20
+    assert opened("log.csv", dataset.spaces).fingerprint == dataset.fingerprint
+
+
+def test_days_of_23_and_25_hours_do_not_make_the_others_terminate():
+    lengths = [7, 24, 23, 24, 25, 24, 24, 9]
+    dataset = read(BARE[: sum(lengths)].assign(episode=np.repeat(range(8), lengths)))
+    assert dataset.lengths.tolist() == lengths and not dataset.terminated.any()
+
+
+@pytest.mark.parametrize("threshold", [0.4, 0.9])
+@pytest.mark.parametrize("as_dates", [False, True])
+def test_an_action_that_lasts_longer_is_no_gap(threshold, as_dates):
+    action = 1 * (threshold < X)
+    minutes = np.cumsum(np.append(0, 1 + 2 * action[:-1]))
+    step = HOURS[0] + pd.to_timedelta(minutes, "min") if as_dates else minutes
+    assert (read(DAYS.assign(action=action, step=step)).whole == ~LAST).all()
+
+
+def test_a_row_before_a_gap_is_left_out_only_if_others_stand_for_it():
+    steps = DAYS.assign(step=ROW + (ROW > 5))
+    assert not read(steps).whole[5]
+    assert read(steps.assign(reward=np.where(ROW == 5, -100, NOISE))).whole[5]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        DAYS.assign(reward=np.where(ROW == 59, -50, NOISE)),
+        DAYS.assign(reward=np.where(LAST, 1, NOISE)),
+        inserted(DAYS, 1, hour=ROW % 20),
+        DAYS.assign(episode=ROW, truncated=1),
+    ],
+    ids=["one disaster", "a bonus", "a clock", "single steps"],
+)
+def test_the_last_steps_of_cut_episodes_are_drawn_if_they_hold_what_others_lack(frame):
+    dataset = read(frame)
+    steps = dataset.steps(dataset.acted)
+    assert steps.drawable.tolist() == ROW.tolist() and not steps.terminated.any()
+    assert steps.next_rows(steps.drawable[-2:]).tolist() == [399, 0]
+
+
+def test_iql_avoids_a_bill_that_comes_with_a_cut_episodes_last_step():
+    second, action = ROW % 2, 1 * (NOISE > 0)
+    log = {"episode": ROW // 2, "hour": second, "action": action, "reward": action - 3 * action * second}
+    pd.DataFrame(log | {"truncated": second}).to_csv("log.csv", index=False)
+    narrow = {"hidden": [16]}
+    agent = {"batch_size": 32, "gamma": 0.9, "optimiser.learning_rate": 0.005, "actor": narrow, "critic": narrow}
+    policy = jaxdaw.train("iql", data="log.csv", agent=agent, steps=1500, estimate_updates=0).policy()
+    assert [policy([0]), policy([1])] == [1, 0]
+
+
+def test_a_stored_run_reads_its_own_log_as_it_did_and_any_other_anew():
+    frame = inserted(BARE, 1, Timestamp=HOURS).assign(seed=ROW // 10 % 2)[::-1][:-15]
+    earlier = read(DAYS).spaces.under_rules(2)
+    dataset = read(frame, earlier)
+    assert dataset.observation[0][:, 0].tolist() == np.float32(frame.x).tolist()
+    assert dataset.lengths.tolist() == [10] * 38 + [5] and dataset.terminated.sum() == 1
+    other = open_dataset(build_config("bc", {"data": "own.csv"}), earlier, "log.csv")
+    assert other.observation[0][:, 0].tolist() == np.float32(X[15:]).tolist()
+
+
+@pytest.mark.parametrize("levels", [(0, 50, 100), (0.1, 0.5, 2.25)])
+def test_a_few_values_are_choices_in_a_policy_and_its_exports(levels):
+    dataset = read(DAYS.assign(action=np.take(levels, np.digitize(X, [-0.3, 0.3]))))
+    assert dataset.spaces.action.sizes == (3,) and f"discrete: {levels[0]} (" in "".join(describe(dataset))
+    assert Spaces.from_dict(dataset.spaces.as_dict()) == dataset.spaces
+    run = tree("log.csv")
+    assert np.ravel([run.policy()([x]) for x in (-0.9, 0, 0.9)]).tolist() == np.float32(levels).tolist()
+    for format in ("c", "python", "onnx"):
+        jaxdaw.export(run, format, verify=True)
+    with pytest.raises(InputError, match="row 2, column 'action': 7 is none of the choices"):
+        read(DAYS.assign(action=7), dataset.spaces)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("action[0],action[1]", ("action[0]", "action[1]")),
+        ("Room temp", ("Room temp",)),
+        ("[Room temp, x[0]]", ("Room temp", "x[0]")),
+        ('"Temp, C", Flow (l, net),grid[0,1],', ("Temp, C", "Flow (l, net)", "grid[0,1]")),
+        ("(in) flow, (out)", ("(in) flow", "(out)")),
+        ("['a', 'b']", ("a", "b")),
+        ("", ()),
+    ],
+)
+def test_names_may_have_spaces_commas_and_brackets(text, names):
+    assert Columns(features=text).features == Columns(features=names).features == names
+
+
+def test_listed_columns_go_to_the_places_that_have_their_names():
+    class Pumps(Pick):
+        action_space = MultiDiscrete([2, 3])
+
+    spaces = open_env(Pumps, {"swap": True}).spaces
+    log = pd.DataFrame({"episode": ROW // 20, "hot": X, "noise": NOISE, "off": ROW % 3, "on": ROW % 2, "reward": 0})
+    for columns in ({"features": "hot,noise", "action": "off,on"}, {}):
+        dataset = read(log, spaces, columns=columns)
+        assert dataset.observation[0].T.tolist() == np.float32([NOISE, X]).tolist()
+        assert dataset.action.T.tolist() == [list(ROW % 2), list(ROW % 3)]
+    renamed = read(log.rename(columns={"hot": "temp"}), spaces, columns={"features": "temp,noise"})
+    assert renamed.fingerprint == dataset.fingerprint
+    assert read(log, columns={"action": "off,on"}).spaces.action_names == ("off", "on")
+
+
+@pytest.mark.parametrize(
+    "names", [("Reward", " =e"), ("two\nlines", "run"), ("a", "A"), ("x", "next_x"), ("done", "action[0]")]
+)
+def test_a_trace_gives_back_the_features_that_it_was_given(names):
+    jaxdaw.baseline(rule, Pick, env_options={"names": list(names)}, episodes=1).evaluate(
+        4, trace="trace.csv", env_info="cost"
+    )
+    dataset = opened("trace.csv")
+    assert dataset.spaces.feature_names == names and dataset.returns().tolist() == [5] * 4
+    for spaces in (dataset.spaces, open_env(Pick, {"names": names}).spaces):
+        assert opened("trace.csv", spaces).fingerprint == dataset.fingerprint
+
+
+@pytest.mark.usefixtures("store")
+def test_a_minari_trace_keeps_its_names():
+    jaxdaw.baseline(rule, Pick, episodes=1).evaluate(40, trace="pick-v0")
+    swapped = opened("pick-v0", open_env(Pick, {"swap": True}).spaces)
+    assert ((swapped.observation[0][:, 1] > 0) == (swapped.action[:, 0] == 0))[swapped.acted].all()
+    assert tree("pick-v0").evaluate(10, env=Pick, env_options={"swap": True}).returns.mean() > 4.7
+    with pytest.raises(InputError, match="feature_names are"):
+        opened("pick-v0", open_env(Pick, {"names": ("cold", "noise")}).spaces)
+
+
+def test_a_policy_from_a_table_refuses_an_environment_with_other_names():
+    read(inserted(DAYS, 1, disturbance=NOISE))
+    with pytest.raises(InputError, match="had the features disturbance, x, but the environment has only hot, noise"):
+        tree("log.csv").evaluate(env=Pick)
+
+
+@pytest.mark.usefixtures("store")
+def test_an_interrupted_minari_trace_leaves_nothing(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    run = jaxdaw.baseline(rule, Pick, episodes=1)
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(minari_store, "_episode_buffer", interrupt)
+        run.evaluate(3, trace="pick-v0")
+    assert list(Path("minari").iterdir()) == []
+    run.evaluate(3, trace="pick-v0")
+    assert minari.list_local_datasets()["pick-v0"]["total_episodes"] == 3
+
+
+WHOLE = EpisodeBuffer(
+    observations={"level": np.zeros((4, 1)), "mode": np.array([0, 1, 2, 0])},
+    actions=np.array([0, 1, 0]),
+    rewards=np.ones(3),
+    terminations=np.zeros(3, bool),
+    truncations=np.arange(3) == 2,
+)
+
+
+@pytest.mark.usefixtures("store")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"level": np.zeros((3, 1))}, r": it has 3 observations\['level'\], but its 3 steps need 4"),
+        ({"level": np.zeros((4, 2))}, r": its observations\['level'\] have shape \(2,\)"),
+        ({"level": np.full((4, 1), 1e39)}, ", step 0: .* not a finite number of float32"),
+        ({"mode": np.array([0, 3, 2, 0])}, ", step 1: .* outside the space"),
+        ({"actions": np.array([0, 0.5, 0])}, ", step 1: the action"),
+        ({"actions": np.zeros(6, int)}, ": it has 6 actions"),
+        ({"rewards": np.array([0, 0, np.nan])}, ", step 2: the reward"),
+        ({"terminations": np.arange(3) == 1}, ", step 1: its terminations end an episode that has more steps"),
+    ],
+)
+def test_a_faulty_minari_episode_is_named(changes, message):
+    is_observation = changes.keys() <= WHOLE.observations.keys()
+    faulty = dataclasses.replace(WHOLE, **{"observations": WHOLE.observations | changes} if is_observation else changes)
+    seen = Dict(level=Box(-np.inf, np.inf, (1,), np.float64), mode=Discrete(3))
+    minari.create_dataset_from_buffers("log-v0", [WHOLE, faulty], observation_space=seen, action_space=Discrete(2))
+    with pytest.raises(InputError, match=f"log-v0, episode 1{message}"):
+        opened("log-v0")
