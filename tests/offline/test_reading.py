@@ -110,7 +110,8 @@ def test_the_same_days_in_another_form_are_the_same_dataset(how):
 BARE = DAYS.drop(columns="truncated")
 DOUBTFUL = {
     "'energy' .* comes after the action.*--columns.features": DAYS.assign(energy=DAYS.action + NOISE),
-    "'energy' .* follows from the action.*--columns.features": inserted(DAYS, 2, energy=0.3 * DAYS.action),
+    "'energy' .* follows from the action.*--columns.features": inserted(DAYS, 2, energy=3 * DAYS.action),
+    "'cost' .* is named as an outcome.*--columns.features": inserted(DAYS, 2, cost=DAYS.action + NOISE),
     "'run' .* changes within an episode.*--columns.features": inserted(BARE, 2, run=ROW // 10 % 2),
     "'time' .* runs against the order.*--columns.step": inserted(BARE, 1, time=ROW % 20)[::-1],
     "come back after others.*--columns.step": BARE.assign(episode=ROW // 20 % 10),

@@ -16,7 +16,7 @@ TIME = re.compile(
     r"(ts|date|elapsed|((date|epoch|event|local|unix|utc)[ _]?)?time([ _]?(stamp|step))?)"
     r"([ _][(\[]?(s|ms|ns|sec|seconds|min|minutes|utc)[)\]]?)?"
 )
-OUTCOME = re.compile(r"(.*[\W_])?(after|cost|next|outcome|penalty|profit|result|return|revenue|reward)s?([\W_].*)?")
+OUTCOME = re.compile(r"returns?|(.*[\W_])?(after|cost|next|outcome|penalty|profit|result|revenue|reward)s?([\W_].*)?")
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|unnamed: \d+")
 _FEATURE_PREFIX = "observation."

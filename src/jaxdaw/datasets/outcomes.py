@@ -17,10 +17,7 @@ _NEARLY_ONE = 0.999
 
 
 def without_outcomes(file: TableFile, roles: Roles, cells: Cells) -> Roles:
-    """Leaves out a column if two of its name, its place and its values say that it is an outcome.
-
-    If only its place or its values do, the table is refused.
-    """
+    """A column's place, name and values may each mark it as an outcome. One mark is refused, and two drop it."""
     if roles.is_trace or len(roles.features) == 1:
         return roles
     rows = np.random.default_rng(0).choice(cells.rows, min(cells.rows, _MOST_ROWS), replace=False)
@@ -32,16 +29,22 @@ def without_outcomes(file: TableFile, roles: Roles, cells: Cells) -> Roles:
         is_late = column in roles.late
         is_named = bool(OUTCOME.fullmatch(folded(name)))
         follows = _follows_action(cells.numbers[column][rows], actions, reward, is_suspect=is_late or is_named)
-        if follows and (is_late or is_named):
-            continue
-        if follows or is_late:
-            evidence = "follows from" if follows else "comes after"
+        marks = {
+            "comes after the action": is_late,
+            "is named as an outcome": is_named,
+            "follows from the action": follows,
+        }
+        found = [mark for mark, applies in marks.items() if applies]
+        if len(found) == 1:
             raise InputError(
-                f"The column {name!r} of {file.path} {evidence} the action, so it may not be known when the policy "
-                "acts. List the columns that are known then with --columns.features."
+                f"The column {name!r} of {file.path} {found[0]}, so it may not be known when the policy acts. List "
+                "the columns that are known then with --columns.features."
             )
-        features.append(column)
-    return roles._replace(features=features or roles.features)
+        if not found:
+            features.append(column)
+    if not features:
+        raise InputError(f"{file.path} has no column that is known before the action. List --columns.features.")
+    return roles._replace(features=features)
 
 
 def _follows_action(
@@ -63,7 +66,7 @@ def _follows_action(
         choices = len(np.unique(action))
         if choices * _LEAST_REPEATS <= len(action):
             is_settled = len(np.unique(action + 1j * values)) == choices
-            is_switch = (values == values.round()).all()
+            is_switch = np.isin(values, (0, 1)).all() or (values == action).all()
             if is_settled and (is_suspect or not is_switch):
                 return True
         elif is_suspect and any(_are_proportional(values, form) for form in (action, abs(action), action**2)):

@@ -125,7 +125,8 @@ class _Table:
             # If no other episode terminates, the last one has no flag because the log stops.
             if not self.earlier and not terminated[:-1].any() and truncated.any():
                 terminated[-1] = False
-            self.notes.append("Episodes that are not truncated are taken to terminate.")
+            if terminated.any():
+                self.notes.append("Episodes that are not truncated are taken to terminate.")
             return terminated
         if ends == "terminated":
             return self.last.copy()
@@ -135,7 +136,7 @@ class _Table:
             terminated[self.last] = lengths < lengths.max()
         elif ends == "auto":
             self._require_one_length(lengths)
-            self.notes.append("No column says how episodes ended. They have one length, so are taken to be cut off.")
+            self.notes.append("No column says how episodes ended. All are about one length, so they count as cut.")
         return terminated
 
     def _require_one_length(self, lengths: Shaped[np.ndarray, " episodes"]) -> None:
