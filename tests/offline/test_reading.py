@@ -86,6 +86,7 @@ SAME = {
     "newest first, with flags alone": inserted(DAYS, 1, when=HOURS).drop(columns="episode")[::-1],
     "shuffled, in Unix time": inserted(DAYS, 1, time=1_800_000_000 + 3600 * ROW).sample(frac=1, random_state=0),
     "a date beside the time": inserted(DAYS, 1, date=HOURS.date, at=HOURS)[::-1],
+    "a spreadsheet's serial dates": inserted(DAYS, 1, Timestamp=46_000 + ROW / 24),
     "only a date": inserted(DAYS, 1, date=HOURS.date),
     "a time that cannot be read, but flags": inserted(DAYS, 1, time=HOURS.strftime("%d/%m/%Y %H:%M")),
     "the clocks go back": inserted(DAYS, 1, step=HOURS - pd.to_timedelta(1 * (ROW > 42), "h")),
@@ -103,7 +104,7 @@ SAME = {
 def test_the_same_days_in_another_form_are_the_same_dataset(how):
     days = read(DAYS)
     assert days.lengths.tolist() == [20] * 20 and not days.terminated.any() and (days.whole == ~LAST).all()
-    dataset = read(SAME[how], **({"columns.features": "x"} if "cannot be read" in how else {}))
+    dataset = read(SAME[how])
     assert (dataset.fingerprint, dataset.spaces, dataset.warnings) == (days.fingerprint, days.spaces, ())
 
 
@@ -114,6 +115,7 @@ DOUBTFUL = {
     "'cost' .* is named as an outcome.*--columns.features": inserted(DAYS, 2, cost=DAYS.action + NOISE),
     "'run' .* changes within an episode.*--columns.features": inserted(BARE, 2, run=ROW // 10 % 2),
     "'time' .* runs against the order.*--columns.step": inserted(BARE, 1, time=ROW % 20)[::-1],
+    "the newest may come first.*--columns.step": DAYS.drop(columns="episode")[::-1],
     "come back after others.*--columns.step": BARE.assign(episode=ROW // 20 % 10),
     "no column 'episode'.*--columns.episode": BARE.drop(columns="episode"),
     "from 1 to 39 steps.*--data-ends": BARE.assign(episode=np.sqrt(ROW).astype(int)),
@@ -133,8 +135,8 @@ def test_a_guess_that_would_change_the_result_is_refused(message):
 def test_unused_columns_that_bear_on_the_reading_are_refused_until_a_flag_settles_them():
     foreign = inserted(BARE, 1, time=HOURS.strftime("%d/%m/%Y %H:%M"))
     with pytest.raises(InputError, match=r"not in ISO 8601.*--columns.step ''"):
-        read(foreign, columns={"features": "x"})
-    assert read(foreign, columns={"features": "x", "step": ""}).fingerprint == read(DAYS).fingerprint
+        read(foreign)
+    assert read(foreign, columns={"step": ""}).fingerprint == read(DAYS).fingerprint
     flags = BARE.drop(columns="episode").assign(done=LAST)
     with pytest.raises(InputError, match=r"'done' .*--columns.terminated"):
         read(flags, columns={"features": "x"})

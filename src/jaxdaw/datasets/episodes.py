@@ -73,7 +73,14 @@ def arrange(file: TableFile, roles: Roles, cells: Cells, *, may_lack_time: bool)
         return arrangement
     if not roles.flags and arrangement.first.sum() == episode.max() + 1:
         raise missing_column(file, "episode", "episode")
-    return arrangement._replace(first=arrangement.first | np.roll(flagged[arrangement.order], 1))
+    ends = flagged[arrangement.order]
+    starts_with_end = ends[0] and not ends[-1] and not (ends[1:] & ends[:-1]).any()
+    if starts_with_end and times is None and not may_lack_time:
+        raise InputError(
+            f"The first row of {file.path} ends an episode and the last does not, so the newest may come first. Name "
+            "the column that orders the rows with --columns.step. If they are in order, give --columns.step ''."
+        )
+    return arrangement._replace(first=arrangement.first | np.roll(ends, 1))
 
 
 def by_first_date(arrangement: Arrangement) -> Arrangement:
@@ -149,12 +156,12 @@ def _trusted_times(
     if times is not None and are_dates(times):
         return times
     if roles.episode is None:
-        flags_confirm_order = flagged.any() and not flagged[0]
+        flags_confirm_order = flagged[-1] and not flagged[0]
     else:
         flags_confirm_order = (flagged & ~first).any() and not (flagged & ~np.roll(first, -1)).any()
     if flags_confirm_order or first.all():
         return None
-    if times is None:
+    if times is None or roles.time is None:
         doubtful = unread_times(file, roles)
         problem = "is not in ISO 8601, such as 2026-01-31T18:00, so it cannot order the rows"
     elif (np.diff(times)[~first[1:]] < 0).mean() <= _MOST_FALLING_SHARE:
@@ -162,7 +169,7 @@ def _trusted_times(
     elif flagged.any():
         return times
     else:
-        doubtful = [roles.clock]
+        doubtful = [roles.time]
         problem = "runs against the order of the rows. If it orders them, name it with --columns.step"
     for column in doubtful:
         raise InputError(

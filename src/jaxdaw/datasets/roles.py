@@ -158,11 +158,20 @@ class _Header:
             return None
         return self.find(name) if name == role else self.require(name, role)
 
+    def first_number(self, place: int) -> float | None:
+        cell = self.file.first_row[place].replace(",", ".")
+        return float(cell) if NUMBER.fullmatch(cell) else None
+
     def is_date(self, place: int) -> bool:
-        cell = self.file.first_row[place]
-        if NUMBER.fullmatch(cell):
-            return bool(TIME.fullmatch(self.names[place])) and float(cell) >= LEAST_UNIX_TIME
-        return bool(_ISO_TIME.fullmatch(cell))
+        """Whether the column holds dates in any form. A small number that is only called a time may be a reading."""
+        name = self.names[place]
+        if not TIME.fullmatch(name):
+            return self.is_iso_time(place)
+        number = self.first_number(place)
+        return number is None or number >= LEAST_UNIX_TIME or "date" in name or "stamp" in name
+
+    def is_iso_time(self, place: int) -> bool:
+        return bool(_ISO_TIME.fullmatch(self.file.first_row[place]))
 
 
 def missing_column(file: TableFile, name: str, role: str) -> InputError:
@@ -252,14 +261,13 @@ def _late(features: Sequence[int], leading: Sequence[int], action: Sequence[int]
 
 
 def _time_column(header: _Header, taken: Collection[int]) -> int | None:
-    """The finest date, or else a number that is named as a time."""
-    cells = header.file.first_row
+    """The finest time in ISO 8601, or else the largest number that is named as a time."""
     others = [place for place in header.places if place not in taken]
-    dates = [place for place in others if header.is_date(place)]
-    if dates:
-        return max(dates, key=lambda place: len(cells[place]))
-    numbers = [place for place in others if TIME.fullmatch(header.names[place]) and NUMBER.fullmatch(cells[place])]
-    return numbers[0] if numbers else None
+    if dates := [place for place in others if header.is_iso_time(place)]:
+        return max(dates, key=lambda place: len(header.file.first_row[place]))
+    named = [(header.first_number(place), place) for place in others if TIME.fullmatch(header.names[place])]
+    numbers = [(number, place) for number, place in named if number is not None]
+    return max(numbers)[1] if numbers else None
 
 
 def _refuse_end_flags(header: _Header, places: Sequence[int]) -> None:
