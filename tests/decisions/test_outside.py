@@ -94,10 +94,13 @@ def test_random_play_follows_its_seed_and_the_mask():
     assert set(played(0)) == {1, 3}
 
 
-def test_another_librarys_model_gives_its_best_allowed_score_or_a_clipped_action():
+def test_another_librarys_model_gives_its_best_allowed_score():
     policy = open_outside(linear_model([[1, 3, 2], [0, 0, 0]]), DISCRETE)
     assert [policy([1, 0]), policy([-1, 0]), policy([1, 0], action_mask=[1, 0, 1])] == [2, 1, 3]
-    action = open_outside(linear_model(np.eye(2)), CONTINUOUS)([0.05, -7])
+
+
+def test_a_run_under_earlier_rules_reads_the_first_output_and_clips_it():
+    action = open_outside(linear_model(np.eye(2)), CONTINUOUS.under_rules(2))([0.05, -7])
     np.testing.assert_array_equal(action, np.float32([0.05, -0.1]))
 
 

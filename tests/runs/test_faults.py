@@ -237,7 +237,7 @@ def test_a_disk_that_is_full_at_the_start_needs_only_the_same_command_again(disk
     commands = [
         ("train", whole / "config.yaml", "--out", "disk/new"),
         ("resume", "disk/old", "--steps", 700),
-        ("export", "disk/old", "--out", "disk/policy.onnx"),
+        ("export", "disk/old", "--out", "disk/policy.onnx", "--overwrite"),
     ]
     disk.fill()
     for arguments in commands:
@@ -272,7 +272,7 @@ def test_an_export_that_fills_the_disk_leaves_the_earlier_one(disk):
     page = os.statvfs("disk").f_bsize
     os.truncate("disk/ballast", Path("disk/ballast").stat().st_size - page)
     with pytest.raises(jaxdaw.RunError, match="Once there is room"):
-        write_requested(Path("disk/policy.onnx"), bytes(3 * page))
+        write_requested(Path("disk/policy.onnx"), bytes(3 * page), overwrite=True)
     assert Path("disk/policy.onnx").read_text() == "An earlier export" and os.statvfs("disk").f_bfree == 1
 
 

@@ -101,7 +101,8 @@ def test_each_of_the_runs_own_settings_is_accounted_for():
     assert names - inert_settings(build_config("ppo"), TaskFacts()).keys() == set(always.split())
     busy = TaskFacts(masks=True, on_host=True, draws_outputs=True)
     playing, reading = build_config("dqn", {"wandb": True}), build_config("bc", {"data": "log.csv"})
-    assert not names & inert_settings(playing, busy).keys() & inert_settings(reading, busy).keys()
+    taught = build_config("distil", {"teacher": "model.onnx"})
+    assert not names.intersection(*(inert_settings(config, busy) for config in (playing, reading, taught)))
 
 
 def heard(function, *arguments, **options):

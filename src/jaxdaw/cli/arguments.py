@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxdaw.cli import commands
-from jaxdaw.cli.flags import add_data_flags, add_setting_flags
+from jaxdaw.cli.flags import add_data_flags, add_onnx_flags, add_setting_flags
 from jaxdaw.converters.converting import PROJECTS
 from jaxdaw.settings.config import Config
 
@@ -70,6 +70,7 @@ def _declare_baseline(parser: argparse.ArgumentParser) -> None:
     )
     _add_episode_flags(parser)
     _add_env_option(parser)
+    add_onnx_flags(parser)
 
 
 def _declare_eval(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +79,7 @@ def _declare_eval(parser: argparse.ArgumentParser) -> None:
         "--episodes", metavar="N", help="Episodes for each seed. [the run's eval_episodes, or 100 to compare]"
     )
     parser.add_argument("--trace", metavar="FILE.csv|MINARI_ID", help="Write a row for each step, or a Minari dataset.")
+    _add_overwrite(parser)
     parser.add_argument(
         "--data", metavar="FILE|MINARI_ID", help="Play nothing, and estimate the policy's value from this dataset."
     )
@@ -95,6 +97,7 @@ def _declare_eval(parser: argparse.ArgumentParser) -> None:
 def _declare_watch(parser: argparse.ArgumentParser) -> None:
     _add_folder(parser)
     parser.add_argument("--out", metavar="FILE.gif", help="Where to write the GIF. [watch-SEED.gif in the run folder]")
+    _add_overwrite(parser)
     parser.add_argument("--seed", metavar="S", type=int, help="Which trained seed plays. [the first]")
     _add_policy(parser, default="main")
     _add_env_option(parser)
@@ -106,6 +109,7 @@ def _declare_export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", help="onnx, or for a tree text, svg, python or c. [--out's suffix, or text]")
     parser.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy to export. [the first]")
     parser.add_argument("--out", metavar="FILE", help="Where to write it. [stdout, or the run folder for onnx]")
+    _add_overwrite(parser)
     parser.add_argument(
         "--verify", action="store_true", help="Run the export beside the policy, and fail if they differ."
     )
@@ -129,6 +133,7 @@ def _declare_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--figures", metavar="DIR", help="Also save each chart in this folder.")
     parser.add_argument("--format", default="svg", help="The format of the saved charts: svg or pdf. [svg]")
     parser.add_argument("--csv", metavar="FILE", help="Also save the table.")
+    _add_overwrite(parser)
     parser.add_argument(
         "--range",
         action="append",
@@ -150,6 +155,12 @@ def _declare_convert(parser: argparse.ArgumentParser) -> None:
 
 def _add_folder(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="A run folder.")
+
+
+def _add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--overwrite", action="store_true", help="Replace a file that this command did not write, or that was edited."
+    )
 
 
 def _add_ray(parser: argparse.ArgumentParser) -> None:

@@ -83,7 +83,8 @@ def baseline(parsed: argparse.Namespace) -> int:
     from jaxdaw.cli.tables import print_baseline
 
     masks = convert_setting(bool, parsed.action_masks, "action_masks")
-    run = jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, **playing_options(parsed))
+    onnx = {name.removeprefix("onnx."): value for name, value in changes_from(parsed).items() if "onnx." in name}
+    run = jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, onnx=onnx, **playing_options(parsed))
     print_baseline(run)
     return 0
 
@@ -110,7 +111,7 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
 
     run, policy = _run_and_policy(parsed)
     options["name"] = policy
-    episodes = run.evaluate(**options)
+    episodes = run.evaluate(overwrite=parsed.overwrite, **options)
     for seed in run.failed_seeds:
         print(f"warning: Seed {seed} diverged, so it plays its last good policy.", file=sys.stderr)
     if parsed.json:
@@ -127,7 +128,7 @@ def _compare(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     from jaxdaw.cli.tables import print_paired
 
     with showing_notices():
-        comparison = jaxdaw.compare(*parsed.folders, **options)
+        comparison = jaxdaw.compare(*parsed.folders, overwrite=parsed.overwrite, **options)
     if parsed.json:
         print(comparison_json(comparison))
     else:
@@ -166,7 +167,7 @@ def watch(parsed: argparse.Namespace) -> int:
     """Write a GIF of the policy playing."""
     prepare_jax()
     run = jaxdaw.load(parsed.folder)
-    print(run.watch(parsed.out, **playing_options(parsed)))
+    print(run.watch(parsed.out, overwrite=parsed.overwrite, **playing_options(parsed)))
     return 0
 
 
@@ -181,7 +182,15 @@ def export(parsed: argparse.Namespace) -> int:
         seed = run.seeds[0] if parsed.seed is None else parsed.seed
         out = run.path / f"{parsed.policy}-{seed}.onnx"
     with showing_notices():
-        content = jaxdaw.export(run, parsed.format, seed=parsed.seed, out=out, name=parsed.policy, verify=parsed.verify)
+        content = jaxdaw.export(
+            run,
+            parsed.format,
+            seed=parsed.seed,
+            out=out,
+            name=parsed.policy,
+            verify=parsed.verify,
+            overwrite=parsed.overwrite,
+        )
     if out:
         print(out)
     else:
@@ -232,6 +241,7 @@ def report(parsed: argparse.Namespace) -> int:
             figures=parsed.figures,
             format=parsed.format,
             csv=parsed.csv,
+            overwrite=parsed.overwrite,
             **playing,
         )
     if findings.comparison:

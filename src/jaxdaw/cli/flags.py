@@ -15,6 +15,8 @@ from jaxdaw.settings.numerals import read_float
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
+# Such as "[north] wing", which is no list.
+_BRACKETED_NAME = re.compile(r"\[[^\[\]]*\]\s*\w")
 _WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
 # The sections of the help. A setting goes in the first whose pattern is found in its name.
 _RUN_TOPICS = {
@@ -111,8 +113,16 @@ def add_setting_flags(parser: argparse.ArgumentParser, config: Config) -> None:
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     """Adds the flags that describe a dataset on which a policy's value is estimated."""
     group = parser.add_argument_group("with --data, in place of the run's own")
+    _add_flags_under(group, ("columns.", "data_ends", "estimate_"))
+
+
+def add_onnx_flags(parser: argparse.ArgumentParser) -> None:
+    _add_flags_under(parser.add_argument_group("for an ONNX model from another library"), ("onnx.",))
+
+
+def _add_flags_under(group: Any, prefixes: tuple[str, ...]) -> None:
     for name, field, _ in walk(Config()):
-        if name.startswith(("columns.", "data_ends", "estimate_")):
+        if name.startswith(prefixes):
             _add_flag(group, name, _Flag([flag_of(name)], field.metadata["help"]))
 
 
@@ -233,7 +243,7 @@ def _env_option(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not key or not equals:
         raise InputError(f"--env-option is {text!r}, but must be KEY=VALUE, such as layout=3.")
-    if value.startswith(("[", "{", '"', "'")):
+    if value.startswith(("[", "{", '"', "'")) and not _BRACKETED_NAME.match(value):
         return key, parse_yaml(value, f"--env-option {key}")
     for number in (int, read_float):
         with contextlib.suppress(ValueError):

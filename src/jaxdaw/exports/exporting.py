@@ -14,11 +14,12 @@ from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
 from jaxdaw.policies.protocol import forest_in
-from jaxdaw.runs.storage.files import write_requested
+from jaxdaw.runs.storage.files import already_holds, refuse_records, write_requested
 from jaxdaw.runs.stored import Run, load
 
 _TREE_WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
-_BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".onnx": "onnx"}
+_BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".h": "c", ".onnx": "onnx"}
+_KIND = "export"
 
 
 def export(
@@ -30,29 +31,48 @@ def export(
     out: str | os.PathLike | None = None,
     name: str = MAIN_POLICY,
     verify: bool = False,
+    overwrite: bool = False,
 ) -> Any:
     """Any policy as the bytes of an ONNX model, or a tree as text, SVG, Python or C. It is also written to `out`.
 
-    `format` follows the suffix of `out` if it is left out, and is otherwise text. `name` picks the policy,
-    if the agent has several. `verify` first runs the export beside the policy. If they disagree, it raises
-    `RunError` and writes nothing.
+    The suffix of `out` decides the format. Without one, `format` does, and is text by default. `name` picks the
+    policy, if the agent has several. `verify` first runs the export beside the policy. If they disagree, it raises
+    `RunError` and writes nothing. `overwrite` lets it replace a file that is not an unchanged export.
     """
     path = None if out is None else Path(out).expanduser()
-    if not format:
-        format = "text" if path is None else _BY_SUFFIX.get(path.suffix.lower(), "text")
-    format = format.lower()
-    if format not in _BY_SUFFIX.values():
-        raise unknown("format", format, _BY_SUFFIX.values())
+    format = _format_of(path, format)
     if verify:
         require_runnable(format)
     run = run if isinstance(run, Run) else load(run)
     seed = run.seeds[0] if seed is None else seed
     content = _onnx(run, seed, name) if format == "onnx" else _tree(run, seed, name, format)
+    if path is not None and not already_holds(path, content):
+        refuse_records(path, _KIND, overwrite=overwrite, inputs=run.config.inputs)
     if verify:
         verify_export(run, seed, name, format, content)
     if path is not None:
-        write_requested(path, content)
+        write_requested(path, content, _KIND, overwrite=overwrite)
     return content
+
+
+def _format_of(path: Path | None, given: str | None) -> str:
+    format = given.lower() if given else None
+    if format is not None and format not in _BY_SUFFIX.values():
+        raise unknown("format", format, _BY_SUFFIX.values())
+    if path is None or not path.suffix:
+        return format or "text"
+    by_suffix = _BY_SUFFIX.get(path.suffix.lower())
+    if by_suffix is None:
+        raise InputError(
+            f"out is {path}, but no export is a {path.suffix} file. Choose another name, "
+            f"which ends in one of {', '.join(_BY_SUFFIX)}."
+        )
+    if format not in (None, by_suffix):
+        raise InputError(
+            f"format is {format}, but the suffix of {path} stands for {by_suffix}. "
+            "Choose another name, or leave out --format."
+        )
+    return by_suffix
 
 
 def _onnx(run: Run, seed: int, name: str) -> bytes:

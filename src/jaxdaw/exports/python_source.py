@@ -119,7 +119,9 @@ def as_python(forest: Forest) -> str:
         return f"{head}{trees}def act(observation):\n{_READ}    return {_nested(calls, space.shape)}\n"
     vote = f"{_READ}    leaves = [{', '.join(calls)}]\n{_VOTE}"
     if isinstance(space, Choices):
-        return f"{head}{trees}{_BEST}def act(observation, action_mask=None):\n{vote}{_choose(forest.spaces, space)}"
+        needs_mask = forest.spaces.masked and not forest.spaces.mask_in_observation
+        mask = "action_mask" if needs_mask else "action_mask=None"
+        return f"{head}{trees}{_BEST}def act(observation, {mask}):\n{vote}{_choose(forest.spaces, space)}"
     return f"{head}{trees}def act(observation):\n{vote}{_scale(space)}"
 
 

@@ -1,7 +1,6 @@
 """An ONNX model as a rule that gives actions. It may be one of jaxdaw's exports, or another library's."""
 
 import json
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,19 @@ from typing import Any
 import numpy as np
 
 from jaxdaw.core.naming import are_reordered
-from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces, name_of, part_at
+from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Space, Spaces, name_of, part_at
+from jaxdaw.datasets.table_file import folded
 from jaxdaw.errors import InputError, import_extra
+from jaxdaw.policies.onnx_output import action_from, chosen_meaning, chosen_output
+from jaxdaw.settings.onnx_reading import OnnxReading
 
 _STATE = "state"
 _NEXT_STATE = "next_state"
 _REWARD = "reward"
 _NUMPY_TYPES = {"float": "float32", "double": "float64"}
+_RESHAPING = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast")
+# Runs under earlier rules read the first output, and clipped it.
+_RULES_THAT_ASK = 3
 
 
 def open_session(model: Path | bytes) -> Any:
@@ -31,42 +36,54 @@ def open_session(model: Path | bytes) -> Any:
 
 
 class OnnxRule:
-    """The output `action`, or else the first, is the action. A score for each choice means the best allowed one."""
+    """`reading` settles which output holds the action and in what form, where the model leaves that open."""
 
-    def __init__(self, model: Path | bytes, spaces: Spaces) -> None:
+    def __init__(self, model: Path | bytes, spaces: Spaces, reading: OnnxReading) -> None:
         if isinstance(model, Path) and not model.is_file():
             raise InputError("there is no such file")
         self._session = open_session(model)
         self._spaces = spaces
         self._inputs = {each.name: each for each in self._session.get_inputs()}
-        outputs = [each.name for each in self._session.get_outputs()]
-        self.stateful = _STATE in self._inputs and _NEXT_STATE in outputs
-        self._outputs = ["action" if "action" in outputs else outputs[0]]
-        if self.stateful:
-            self._outputs.append(_NEXT_STATE)
+        self._outputs = [each.name for each in self._session.get_outputs()]
+        self._is_own_export = self._session.get_modelmeta().producer_name == "jaxdaw"
+        self.stateful = _STATE in self._inputs and _NEXT_STATE in self._outputs
         self._parts = self._match_parts()
         self._shapes = {name: self._fed_shape(name, shape) for name, shape in self._wanted_shapes().items()}
         self._refuse_other_names()
-        self._try_once()
+        self._require_masks()
+        self._output, self._meaning = self._settled(model, reading)
 
     def reset(self) -> None:
         self._state = np.zeros(self._shapes[_STATE]) if self.stateful else None
 
     def __call__(self, observation: Any, reward: float | None = None, action_mask: np.ndarray | None = None) -> Any:
         parts = [part_at(observation, path) for path in self._spaces.paths]
-        output = self._run(parts, reward, action_mask)
-        if self._is_scores(output) and np.isnan(output).any():
-            raise InputError("its scores hold NaN")
-        return self._action(output, action_mask)
+        output = self._run(parts, reward, action_mask)[self._output]
+        return action_from(output, self._meaning, self._spaces.action, action_mask)
 
-    def _try_once(self) -> None:
-        """Outputs often have no declared shape, so only running the model shows whether it fits."""
+    def _settled(self, model: Path | bytes, reading: OnnxReading) -> tuple[str, str]:
+        """The name of the output that is read, and what it holds."""
+        space = self._spaces.action
+        outputs = self._try_once()
+        if reading == OnnxReading() and self._spaces.rules < _RULES_THAT_ASK:
+            name = "action" if "action" in outputs else self._outputs[0]
+            given = _by_size(space, outputs[name])
+        else:
+            name = chosen_output(outputs, space, reading.output)
+            is_own_action = self._is_own_export and name == "action"
+            given = "action" if is_own_action and reading.gives == "auto" else reading.gives
+        is_squashed = given == "auto" and isinstance(space, Box) and _ends_in_tanh(model, name)
+        return name, chosen_meaning(name, outputs[name], space, given, is_squashed=is_squashed)
+
+    def _try_once(self) -> dict[str, Any]:
+        """Outputs often have no declared shape, so only running the model shows what they may be."""
         parts = []
         for space in self._spaces.observation:
             parts.append(np.reshape(space.starts, space.shape) if isinstance(space, Choices) else np.zeros(space.shape))
         self.reset()
-        self._action(self._run(parts, 0.0, None), None)
+        outputs = self._run(parts, 0.0, None)
         self.reset()
+        return outputs
 
     def _match_parts(self) -> dict[str, int]:
         """Which part of the observation each input takes."""
@@ -116,10 +133,20 @@ class OnnxRule:
         for kind in ("feature_names", "action_names"):
             exported = json.loads(metadata.get(kind, "[]"))
             found = list(getattr(self._spaces, kind))
-            if exported and found and (len(exported) != len(found) or are_reordered(found, exported)):
+            if not exported or not found:
+                continue
+            differ = len(exported) != len(found) or are_reordered(found, exported)
+            if self._spaces.rules >= _RULES_THAT_ASK:
+                differ |= list(map(folded, found)) != list(map(folded, exported))
+            if differ:
                 raise InputError(f"its {kind} are {exported}, but the environment's are {found}")
 
-    def _run(self, parts: list[Any], reward: float | None, mask: np.ndarray | None) -> np.ndarray:
+    def _require_masks(self) -> None:
+        learned_with_masks = self._is_own_export and MASK_KEY in self._inputs
+        if learned_with_masks and not self._spaces.masked and self._spaces.rules >= _RULES_THAT_ASK:
+            raise InputError("it learned with action masks, but the environment has none, or --action-masks is false")
+
+    def _run(self, parts: list[Any], reward: float | None, mask: np.ndarray | None) -> dict[str, Any]:
         allowed = np.ones(self._spaces.mask_size) if mask is None else mask
         values = {_STATE: self._state, _REWARD: reward, MASK_KEY: allowed}
         values |= {name: parts[index] for name, index in self._parts.items()}
@@ -129,29 +156,10 @@ class OnnxRule:
         for name, declared in self._inputs.items():
             kind = declared.type.removeprefix("tensor(").removesuffix(")")
             feed[name] = np.asarray(values[name], _NUMPY_TYPES.get(kind, kind)).reshape(self._shapes[name])
-        results = self._session.run(self._outputs, feed)
+        outputs = dict(zip(self._outputs, self._session.run(self._outputs, feed), strict=True))
         if self.stateful:
-            self._state = results[1]
-        return np.asarray(results[0])
-
-    def _is_scores(self, output: np.ndarray) -> bool:
-        space = self._spaces.action
-        if not isinstance(space, Choices) or output.size == math.prod(space.shape):
-            return False
-        return output.size == self._spaces.mask_size and output.dtype.kind == "f"
-
-    def _action(self, output: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        space = self._spaces.action
-        if isinstance(space, Choices) and self._is_scores(output):
-            return _best_allowed(space, output.ravel(), mask)
-        if output.size == math.prod(space.shape):
-            return _clipped(space, output.ravel()) if isinstance(space, Box) else output.reshape(space.shape)
-        wanted = f"an action of shape {space.shape}"
-        if isinstance(space, Choices):
-            wanted += f", or a score for each of {self._spaces.mask_size} choices"
-        raise InputError(
-            f"its output {self._outputs[0]!r} has shape {output.shape}, but the environment takes {wanted}"
-        )
+            self._state = outputs.pop(_NEXT_STATE)
+        return outputs
 
 
 def _fits(declared: list[Any], shape: tuple[int, ...]) -> bool:
@@ -161,14 +169,16 @@ def _fits(declared: list[Any], shape: tuple[int, ...]) -> bool:
     return all(not isinstance(side, int) or side == length for side, length in zip(declared, shape, strict=True))
 
 
-def _best_allowed(space: Choices, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-    if mask is not None:
-        scores = np.where(mask, scores, -np.inf)
-    best = [component.argmax() for component in np.split(scores, np.cumsum(space.sizes)[:-1])]
-    return np.reshape([values[choice] for values, choice in zip(space.values, best, strict=True)], space.shape)
+def _by_size(space: Space, output: np.ndarray) -> str:
+    if isinstance(space, Box):
+        return "clipped"
+    return "action" if output.size == len(space.sizes) else "scores"
 
 
-def _clipped(space: Box, action: np.ndarray) -> np.ndarray:
-    if np.dtype(space.dtype).kind != "f":
-        action = action.round()
-    return np.clip(action, space.low, space.high).reshape(space.shape)
+def _ends_in_tanh(model: Path | bytes, output: str) -> bool:
+    onnx = import_extra("onnx", "onnx", "Playing an ONNX model")
+    graph = onnx.load_from_string(model.read_bytes() if isinstance(model, Path) else model).graph
+    makers = {name: node for node in graph.node for name in node.output}
+    while output in makers and makers[output].op_type in _RESHAPING:
+        output = makers[output].input[0]
+    return output in makers and makers[output].op_type == "Tanh"

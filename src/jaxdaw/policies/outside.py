@@ -19,29 +19,39 @@ from jaxdaw.core.steps import Percept
 from jaxdaw.envs.host.sync import random_action
 from jaxdaw.envs.registry import import_from_here
 from jaxdaw.errors import InputError, unknown
+from jaxdaw.policies.by_name import in_own_form
 from jaxdaw.policies.checked_action import checked_action
 from jaxdaw.policies.onnx_rule import OnnxRule
-from jaxdaw.policies.validity import refuse_invalid
+from jaxdaw.policies.validity import refuse_invalid, require_mask
+from jaxdaw.settings.onnx_reading import OnnxReading
 
 RANDOM = "random"
 _OPTIONAL_PARAMETERS = ("reward", "action_mask")
 
 
 def open_outside(
-    source: str | os.PathLike | Callable[..., Any], spaces: Spaces, seed: int = 0, *, model: bytes | None = None
+    source: str | os.PathLike | Callable[..., Any],
+    spaces: Spaces,
+    seed: int = 0,
+    *,
+    model: bytes | None = None,
+    onnx: OnnxReading | None = None,
 ) -> "OutsidePolicy":
     """Opens `module:function`, `FILE.onnx`, `random` or a callable. Each policy that is opened has its own state.
 
-    `seed` is for `random`, and `model` is a stored copy of the ONNX file.
+    `seed` is for `random`, and `model` is a stored copy of the ONNX file, and `onnx` says how its output is read.
     """
     name = source_name(source)
+    onnx = onnx or OnnxReading()
     try:
+        if onnx != OnnxReading() and not is_onnx(name):
+            raise InputError("it is no ONNX file, so leave out --onnx.output and --onnx.gives")
         if not isinstance(source, str | os.PathLike):
             rule = _own_copy(source)
         elif name == RANDOM:
             rule = functools.partial(_random, spaces, np.random.default_rng(seed))
         elif is_onnx(name):
-            rule = OnnxRule(model or Path(name).expanduser(), spaces)
+            rule = OnnxRule(model or Path(name).expanduser(), spaces, onnx)
         else:
             rule = _own_copy(_imported(name))
         return OutsidePolicy(name, rule, spaces)
@@ -88,6 +98,9 @@ class OutsidePolicy:
 
     def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
         """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
+        if MASK_KEY in self._is_required:
+            require_mask(self.spaces, action_mask)
+        observation = in_own_form(self.spaces, observation)
         refuse_invalid(self.spaces, observation)
         parts = [part_at(observation, path) for path in self.spaces.paths]
         return self.answer(parts, reward, action_mask)

@@ -27,6 +27,9 @@ class TreePolicy(eqx.Module):
         return None
 
     def __call__(self, memory: None, percept: Percept, key: PRNGKeyArray | None) -> tuple[None, Any]:
+        if percept.action_mask is not None and not self.masked:
+            # A leaf made without masks has one choice. Where that is forbidden, the first allowed one is taken.
+            return None, leaf_action(self.scores(percept), self.space, True, percept.action_mask)
         action = leaf_action(self._outputs(percept), self.space, self.masked, percept.action_mask)
         if isinstance(self.space, Box):
             return None, RawAction(action)

@@ -25,6 +25,11 @@ def whole_limits(space: Space) -> Int[np.ndarray, "2 #size"] | None:
     return None if limits is None else np.array(limits)[:, None]
 
 
+def require_mask(spaces: Spaces, action_mask: Any) -> None:
+    if action_mask is None and spaces.masked and not spaces.mask_in_observation:
+        raise InputError("This policy needs its environment's action mask. Pass it as action_mask=mask.")
+
+
 def refuse_invalid(spaces: Spaces, observation: Any) -> None:
     """Checks the raw numbers, since converting them to their stored type would cut or wrap those that do not fit."""
     for space, path in zip(spaces.observation, spaces.paths, strict=True):

@@ -11,6 +11,7 @@ from typing import Any
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.problems import report_problems
+from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import OutsidePlayer, open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Request, record
@@ -43,11 +44,13 @@ def baseline(
     episode_steps: int | None = None,
     seed: int = 0,
     action_masks: bool = True,
+    onnx: Mapping[str, str] | None = None,
 ) -> Run:
     """Scores `module:function`, `FILE.onnx`, `random` or a callable, and stores it as a run that made no steps.
 
     A function takes a raw observation and returns an action. An object or class with `reset()` may keep state.
     `seed` picks the episodes of the stored score, and `env_info` names the quantities that reports show.
+    `onnx` says how a model is read, as in `{"output": "mean", "gives": "scaled"}`.
     """
     require_posix()
     started = time.monotonic()
@@ -65,16 +68,17 @@ def baseline(
         "eval_episodes": episodes,
         "eval_episode_steps": episode_steps,
         "action_masks": action_masks,
+        "onnx": onnx,
     }
     config = build_config(
         Config(agent=Baseline(source=source_name(source)), steps=1, seed=seed, python_objects=tuple(sorted(objects))),
         {name: value for name, value in changes.items() if value is not None},
     )
     if out is not None:
-        Folder(Path(out).expanduser()).require_unused()
+        _require_room(Folder(Path(out).expanduser()), config)
     opened = open_config_env(config, objects)
     report_problems(opened.name, opened.problems)
-    player = OutsidePlayer(open_outside(source, opened.spaces, config.seed))
+    player = OutsidePlayer(open_outside(source, opened.spaces, config.seed, onnx=config.onnx))
     arrays, manifest = stored_form(source)
     request = Request(config.eval_episodes, config.eval_episode_steps, config.seed, quantities=quantities)
     played = record(opened, player, request)
@@ -82,7 +86,7 @@ def baseline(
 
     folder = Folder.create(out, f"{Baseline.name}-{opened.name}")
     with folder.locked():
-        folder.require_unused()
+        _require_room(folder, config)
         checkpoint = Checkpoint(folder / names.CHECKPOINTS / "0", config, opened.spaces, 0, {}, manifest)
         try:
             folder.write_config(config)
@@ -91,6 +95,15 @@ def baseline(
         except OSError as error:
             raise folder.cannot_write(error) from None
     return load(folder.path, **objects)
+
+
+def _require_room(folder: Folder, config: Config) -> None:
+    """The summary is written last, so the same baseline without one was interrupted, and is saved again."""
+    with contextlib.suppress(InputError):
+        stored = folder.read_config()
+        if (stored.agent, stored.env) == (config.agent, config.env) and not (folder / names.SUMMARY).exists():
+            return
+    folder.require_unused()
 
 
 def _by_name(source: Any) -> Any:

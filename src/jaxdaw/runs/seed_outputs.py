@@ -104,7 +104,7 @@ class SeedOutputs:
             spaces=task.spaces,
             percepts=percepts,
             table=lambda name: self._table(name, seed),
-            score_actions=lambda seen: LoadedPolicy(policies[MAIN_POLICY], task.spaces).scores(seen),
+            score_actions=lambda seen: LoadedPolicy(policies[MAIN_POLICY], task.spaces).unmasked_scores(seen),
             final=final,
             evaluate=evaluate,
         )

@@ -100,13 +100,14 @@ class Run:
         env_info: str | Sequence[str] = (),
         trace: str | os.PathLike | None = None,
         episode_steps: int | None = None,
+        overwrite: bool = False,
     ) -> Episodes:
         """Plays each trained seed on the same fresh episodes, which `seed` picks. Results have a row for each seed.
 
         `env` is another environment with the same spaces, to play in place of the run's own, and `env_options` go
         on top of the run's own. `name` picks the policy, if the agent has several. With `env_info`, the result has
         `.info`, each entry's total by seed and episode. `trace` is a CSV file that gets a row for each step, or
-        the id of a new Minari dataset.
+        the id of a new Minari dataset. `overwrite` lets it replace a file that is not an unchanged trace.
         """
         contents = self.contents
         if found := edits(contents.playing, self.config, ("eval_greedy", "eval_least_steps")):
@@ -118,7 +119,7 @@ class Run:
             require_unused(trace)
             minari_id = trace
         elif trace is not None:
-            csv_path = trace_path(trace)
+            csv_path = trace_path(trace, overwrite=overwrite, inputs=self.config.inputs)
         quantities = read_quantities(env_info)
         request = contents.request(episodes, episode_steps, seed, greedy=greedy, quantities=quantities)
         players = [contents.player(trained, name, request.seed) for trained in self.seeds]
@@ -136,7 +137,7 @@ class Run:
         if csv_path:
             pairs = zip(self.seeds, recordings, strict=True)
             groups = [TraceGroup({"seed": trained}, recording.trajectories) for trained, recording in pairs]
-            write_trace(csv_path, opened.spaces, columns.values(), keys_of(quantities), groups)
+            write_trace(csv_path, opened.spaces, columns.values(), keys_of(quantities), groups, overwrite=overwrite)
         if minari_id:
             played = [trajectory.as_episode() for each in recordings for trajectory in each.trajectories]
             write_minari(minari_id, opened.spaces, played)
@@ -180,17 +181,19 @@ class Run:
         env: Any = None,
         name: str = MAIN_POLICY,
         env_options: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
     ) -> Path:
         """Writes a GIF of one trained seed playing a greedy episode, by default in the run folder."""
         seed = self.seeds[0] if seed is None else seed
         path = self.path / f"{column_of('watch', name)}-{seed}.gif" if out is None else Path(out).expanduser()
         if path.suffix.lower() != ".gif":
             raise InputError(f"out is {path}, but the gif is a GIF, so its name must end in .gif.")
-        refuse_records(path)
+        refuse_records(path, "GIF", overwrite=overwrite)
         player = self.contents.player(seed, name, seed)
         opened = self.contents.open_env(env, env_options)
         moments = play_episode(opened, self.contents.in_env(player, opened), seed)
-        write_requested(path, make_gif(opened.name, moments, self.contents.playing.eval_episode_steps))
+        gif = make_gif(opened.name, moments, self.contents.playing.eval_episode_steps)
+        write_requested(path, gif, "GIF", overwrite=overwrite)
         return path
 
     def human_normalised(self, score: float) -> float | None:

@@ -51,7 +51,8 @@ class BaselinePolicies:
         require_objects(checkpoint.config, self.objects, (POLICY_OBJECT,))
         source = self.objects.get(POLICY_OBJECT, checkpoint.config.agent.source)
         model = checkpoint.policies().get(_MODEL)
-        policy = open_outside(source, checkpoint.spaces, playing_seed, model=None if model is None else model.tobytes())
+        content = None if model is None else model.tobytes()
+        policy = open_outside(source, checkpoint.spaces, playing_seed, model=content, onnx=checkpoint.config.onnx)
         stored = checkpoint.manifest.get(_CODE_CHECKSUM)
         found = _checksum_of_module(source)
         if stored is not None and found is not None and stored != found:

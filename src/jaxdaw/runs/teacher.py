@@ -22,6 +22,7 @@ from jaxdaw.policies.translated import translated
 from jaxdaw.runs.evaluation.recording import Request, open_copies
 from jaxdaw.runs.evaluation.stepwise_loop import Tick, play_stepwise
 from jaxdaw.runs.stored import load
+from jaxdaw.settings.onnx_reading import OnnxReading
 
 _TRIAL_STEPS = 1000
 _TRIAL_EPISODES = 50
@@ -34,10 +35,11 @@ class _Opened(NamedTuple):
 
 
 class GivenTeacher:
-    def __init__(self, source: Any, spaces: Spaces, task_name: str) -> None:
+    def __init__(self, source: Any, spaces: Spaces, task_name: str, onnx: OnnxReading | None = None) -> None:
         self.source = source
         self.spaces = spaces
         self.task_name = task_name
+        self.onnx = onnx
         # Seeds ask from several threads, and a user's function may keep state.
         self._lock = threading.Lock()
 
@@ -68,7 +70,7 @@ class GivenTeacher:
     @functools.cached_property
     def _opened(self) -> _Opened:
         if not (isinstance(self.source, str) and os.path.isdir(self.source)):  # noqa: PTH112
-            return _Opened(OutsidePlayer(open_outside(self.source, self.spaces)), self.spaces)
+            return _Opened(OutsidePlayer(open_outside(self.source, self.spaces, onnx=self.onnx)), self.spaces)
         run = load(self.source)
         match = run.contents.match(self.spaces, self.task_name)
         player = run.contents.player(run.seeds[0], MAIN_POLICY, playing_seed=run.seeds[0])

@@ -12,6 +12,7 @@ from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.columns import Columns
 from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings_class
 from jaxdaw.settings.migrations import CONFIGS
+from jaxdaw.settings.onnx_reading import OnnxReading
 
 MAX_SEED = 2**32 - 1
 
@@ -34,6 +35,7 @@ class Config:
     held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
     estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
     teacher: str | None = setting(None, "What a tree imitates: a run folder, FILE.onnx or module:function.")
+    onnx: OnnxReading = setting(OnnxReading(), "How the output of an ONNX teacher or baseline is read.")
     init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of this run folder.")
     init_seed: int | None = setting(
         None,
@@ -103,6 +105,11 @@ class Config:
     @property
     def has_teacher(self) -> bool:
         return self.teacher is not None or "teacher" in self.python_objects
+
+    @property
+    def inputs(self) -> tuple[str | None, ...]:
+        """The settings that may name a file which the run needs again."""
+        return self.data, self.teacher
 
     @property
     def is_baseline(self) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, RunWarning, printable, unknown
-from jaxdaw.runs.storage.files import refuse_records, write_requested
+from jaxdaw.runs.storage.files import refuse_records, refuse_repeats, write_requested
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.findings import Findings
@@ -20,6 +20,7 @@ from jaxdaw.studies.tables import as_csv
 PathLike = str | os.PathLike
 _FORMATS = ("svg", "pdf")
 _MOST_FOLDERS_IN_TITLE = 3
+_KIND = "report"
 
 
 def report(
@@ -32,12 +33,14 @@ def report(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     scenarios: PathLike | Mapping[str, Any] | None = None,
     episodes: int | None = None,
+    overwrite: bool = False,
     **playing: Any,
 ) -> Findings:
     """Compares the runs in and under `folders`, and writes the page to `out`. A damaged run gives a warning.
 
     `figures` is a folder for the charts as SVG or PDF, and `csv` a file for the table. `ranges` gives the returns
-    that count as 0 and 1 for some environments, where scores are joined across tasks.
+    that count as 0 and 1 for some environments, where scores are joined across tasks. `overwrite` lets them replace
+    files that no report wrote, or that were edited since.
 
     With `scenarios`, `episodes` or another argument of `compare`, the runs are also played on the same episodes. The
     page then opens with the result, `csv` gets its rows, and it is the `comparison` of what is returned.
@@ -51,9 +54,10 @@ def report(
     page_path = None if out is None else Path(out).expanduser()
     csv_path = None if csv is None else Path(csv).expanduser()
     figure_files = {} if figures is None else _figure_files(findings, Path(figures).expanduser(), format.lower())
-    for path in (page_path, csv_path, *figure_files):
-        if path is not None:
-            refuse_records(path)
+    outputs = [path for path in (page_path, csv_path, *figure_files) if path is not None]
+    _check_places(outputs, findings, trace=playing.get("trace"), overwrite=overwrite)
+    if csv_path is not None and csv_path.suffix.lower() not in (".csv", ""):
+        raise InputError(f"csv is {csv}, but the table is a CSV file, so its name must end in .csv.")
     _warn_of_damage(findings)
 
     opening = None
@@ -62,18 +66,20 @@ def report(
         # A report of logs alone needs no JAX, and runs no code of an environment or a baseline.
         from jaxdaw.studies.opening import compare_runs, opening_of
 
-        comparison = compare_runs(findings, folders, scenarios=scenarios, episodes=episodes, **playing)
+        comparison = compare_runs(
+            findings, folders, scenarios=scenarios, episodes=episodes, overwrite=overwrite, **playing
+        )
         opening = opening_of(comparison, findings)
         findings = dataclasses.replace(findings, comparison=comparison)
 
     if page_path is not None:
         html = page(findings, title or _default_title(paths), opening)
-        write_requested(page_path, html.encode(errors="replace"))
+        write_requested(page_path, html.encode(errors="replace"), _KIND, overwrite=overwrite)
     if csv_path is not None:
         rows = findings.rows() if findings.comparison is None else findings.comparison.rows()
-        write_requested(csv_path, as_csv(rows).encode(errors="replace"))
+        write_requested(csv_path, as_csv(rows).encode(errors="replace"), _KIND, overwrite=overwrite)
     for path, chart in figure_files.items():
-        write_requested(path, draw(chart, format.lower()))
+        write_requested(path, draw(chart, format.lower()), _KIND, overwrite=overwrite)
     return findings
 
 
@@ -86,6 +92,13 @@ def _check_outputs(*, out: PathLike | None, format: str, csv: PathLike | None, s
         require_plotly()
     if csv is not None and isinstance(scenarios, PathLike) and Path(csv).resolve() == Path(scenarios).resolve():
         raise InputError(f"csv is {csv}, which is the scenarios file. Choose another name.")
+
+
+def _check_places(outputs: Sequence[Path], findings: Findings, *, trace: PathLike | None, overwrite: bool) -> None:
+    refuse_repeats(outputs if trace is None else [*outputs, Path(trace).expanduser()])
+    logs = [record.settings.get("data") for record in findings.records]
+    for path in outputs:
+        refuse_records(path, _KIND, overwrite=overwrite, inputs=logs)
 
 
 def _folder_of(given: Any) -> PathLike:

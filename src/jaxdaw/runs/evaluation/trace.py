@@ -19,6 +19,7 @@ from jaxdaw.runs.evaluation.recording import Trajectory
 from jaxdaw.runs.storage.files import refuse_records, write_requested
 
 MOST_IMAGE_COLUMNS = 1000
+_KIND = "trace"
 
 
 class TraceGroup(NamedTuple):
@@ -27,12 +28,12 @@ class TraceGroup(NamedTuple):
     trajectories: Sequence[Trajectory]
 
 
-def trace_path(name: str | os.PathLike) -> Path:
+def trace_path(name: str | os.PathLike, *, overwrite: bool = False, inputs: Iterable[Any] = ()) -> Path:
     """Checks where a trace is to go. Call it before playing, which may take long."""
     path = Path(name).expanduser()
     if path.suffix.lower() != ".csv":
         raise InputError(f"trace is {path}, but must end in .csv. For one run, it may be a Minari id such as name-v0.")
-    refuse_records(path)
+    refuse_records(path, _KIND, overwrite=overwrite, inputs=inputs)
     return path
 
 
@@ -50,7 +51,13 @@ def action_columns(spaces: Spaces) -> list[str]:
 
 
 def write_trace(
-    path: Path, spaces: Spaces, features: Iterable[str], keys: Sequence[str], groups: Sequence[TraceGroup]
+    path: Path,
+    spaces: Spaces,
+    features: Iterable[str],
+    keys: Sequence[str],
+    groups: Sequence[TraceGroup],
+    *,
+    overwrite: bool = False,
 ) -> None:
     """The labels that tell the groups apart become the first columns."""
     labels = [name for name in groups[0].labels if len({group.labels[name] for group in groups}) > 1]
@@ -62,7 +69,7 @@ def write_trace(
         for episode, trajectory in enumerate(group.trajectories):
             for step, numbers in enumerate(_steps(trajectory)):
                 writer.writerow([*label_cells, episode, step, *map(_cell, numbers)])
-    write_requested(path, text.getvalue().encode(errors="replace"))
+    write_requested(path, text.getvalue().encode(errors="replace"), _KIND, overwrite=overwrite)
 
 
 def _header(labels: Sequence[str], features: Iterable[str], spaces: Spaces, keys: Sequence[str]) -> list[str]:

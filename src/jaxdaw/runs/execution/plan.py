@@ -79,7 +79,7 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     config = settled(config, on_host=task.trains_on_host)
     parts = {name: value for name, value in objects.items() if name != "env"}
     if config.has_teacher:
-        parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), task.spaces, task.name)
+        parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), task.spaces, task.name, config.onnx)
     mode = RunMode.of(config)._replace(fixed_length=task.dataset is not None and task.dataset.has_fixed_length)
     agent = build_agent(config.agent, task.spaces, parts, mode)
     check_hooks(agent)

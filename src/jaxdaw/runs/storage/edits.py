@@ -14,6 +14,7 @@ FIXED = (
     "env_info",
     "action_masks",
     "teacher",
+    "onnx",
     "init_from",
     "init_seed",
     "seed",

@@ -117,6 +117,8 @@ class Folder:
     def require_unused(self, further: Iterable[str] = ()) -> None:
         """Raises if a new run would overwrite a file here. `further` names files that only this run will write."""
         has_started = (self / SUMMARY).exists() or (self / CHECKPOINTS).exists()
+        if self._holds_baseline():
+            raise InputError(f"{self.path} already holds a run, which is a baseline. Choose another folder with --out.")
         if (self / CONFIG).exists() and has_started:
             raise InputError(
                 f"{self.path} already holds a run. Continue it with `{self.resume_command}`, "
@@ -161,12 +163,19 @@ class Folder:
 
     def require_no_lost_checkpoint(self) -> None:
         """Raises if this run, which has no checkpoint, once had one."""
+        if self._holds_baseline():
+            raise InputError(f"{self.path} is a baseline that was not saved whole. Run `jaxdaw baseline` again.")
         # The summary leaves step 0 only once a checkpoint is written.
         if steps := self.read_summary().get("steps"):
             raise InputError(
                 f"{self.path} made {steps:,} steps, but its {CHECKPOINTS}/ is missing or empty. Restore it, or train "
                 f"a new run with `jaxdaw train {shlex.quote(str(self / CONFIG))}`. Its logs still make a report."
             )
+
+    def _holds_baseline(self) -> bool:
+        with contextlib.suppress(InputError):
+            return self.read_config().is_baseline
+        return False
 
     def read_config(self) -> Config:
         values = read_mapping(self / CONFIG)

@@ -47,6 +47,7 @@ def compare(
     env_info: str | Sequence[str] | None = (),
     trace: str | os.PathLike | None = None,
     episode_steps: int | None = None,
+    overwrite: bool = False,
 ) -> Comparison:
     """Plays every seed of each run on the same `episodes` (100) of each scenario, and pairs the results.
 
@@ -55,8 +56,9 @@ def compare(
     each trained run, and `"DIR:NAME"` that of one. An `env_info` of `None` takes what the runs or the environment name.
     """
     options_by_scenario = {AS_GIVEN: {}} if scenarios is None else read_scenarios(scenarios)
-    path = None if trace is None else trace_path(trace)
     candidates = candidates_of(runs, name, against)
+    inputs = [given for each in candidates for given in each.run.config.inputs]
+    path = None if trace is None else trace_path(trace, overwrite=overwrite, inputs=inputs)
     count = EPISODES if episodes is None else episodes
     requests = [each.run.contents.request(count, episode_steps, seed, greedy=greedy) for each in candidates]
     request = min(requests, key=lambda each: each.max_steps)
@@ -84,7 +86,8 @@ def compare(
     if env_info is not None:
         require_offered(quantities, offered, envs[0].name)
     if path:
-        write_trace(path, spaces, features.values(), keys_of(quantities), _trace_groups(candidates, played))
+        groups = _trace_groups(candidates, played)
+        write_trace(path, spaces, features.values(), keys_of(quantities), groups, overwrite=overwrite)
     notes = cautions(candidates, opened, played, request)
     for note in notes:
         warnings.warn(printable(note), RunWarning, stacklevel=2)
