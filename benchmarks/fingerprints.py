@@ -50,6 +50,7 @@ SEARCH = {
     "eval_steps": 4096,
     "agent": {
         "terms": 2,
+        "tolerance": 0.002,
         "stage_ticks": 16,
         "episode_steps": 16,
         "samples": 32,

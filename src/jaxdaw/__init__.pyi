@@ -1,5 +1,6 @@
 from .agents.common.fine_tuning import FineTunes as FineTunes
 from .agents.common.hooks import ChecksBudget as ChecksBudget
+from .agents.common.hooks import ChecksEpisodes as ChecksEpisodes
 from .agents.common.hooks import ChecksRewards as ChecksRewards
 from .agents.common.hooks import ChoosesEpisodes as ChoosesEpisodes
 from .agents.common.hooks import HasOptionalState as HasOptionalState

@@ -1,5 +1,6 @@
 """What an agent may have beyond `Agent`. It need not inherit from these: having the members is enough."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from jaxtyping import Array, Bool, PRNGKeyArray, Real, UInt32
@@ -11,6 +12,7 @@ from jaxdaw.core.outputs import EvalContext, HasOutputs, Iteration, Tables
 from jaxdaw.core.steps import Transition
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.errors import InputError
+from jaxdaw.policies.player import Player
 
 
 class Status(NamedTuple):
@@ -27,6 +29,14 @@ class ReportsStatus(Protocol):
 class ChecksBudget(Protocol):
     def check(self, clock: Clock) -> None:
         """Raises an `InputError` if a run that ends at `clock` does not suit the agent."""
+
+
+class ChecksEpisodes(Protocol):
+    def check_episodes(self, clock: Clock, steps_played: Callable[[Player, int], int]) -> None:
+        """Raises an `InputError` if a new run's budget does not suit the length of its environment's episodes.
+
+        `steps_played` lets a player play one episode, for at most so many steps, and counts those that it took.
+        """
 
 
 class ChecksRewards(Protocol):
@@ -107,6 +117,7 @@ class ChoosesEpisodes(Protocol):
 _HOOKS = (
     ReportsStatus,
     ChecksBudget,
+    ChecksEpisodes,
     ChecksRewards,
     NeedsWorkingMemory,
     HasOptionalState,

@@ -1,14 +1,20 @@
 """What is checked of an environment and an agent together, before a run starts."""
 
+import functools
+
 import jax
 
+from jaxdaw.agents.common.hooks import ChecksEpisodes
 from jaxdaw.agents.common.protocol import Agent, policies_of
+from jaxdaw.core.clock import Clock, ticks_in
+from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import Box
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.problems import EnvProblem, report_problems
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
 from jaxdaw.policies.protocol import reads_reward
+from jaxdaw.runs.evaluation.length import steps_played
 from jaxdaw.runs.task import Task
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
@@ -24,6 +30,10 @@ def vet_new_run(config: Config, env: Env, agent: Agent) -> None:
         )
         problems.append(EnvProblem(text, fatal=True))
     report_problems(env.name, problems)
+    if implements(agent, ChecksEpisodes):
+        envs = config.agent.envs
+        clock = Clock(ticks_in(config.steps, envs), envs, ticks_in(config.horizon, envs))
+        agent.check_episodes(clock, functools.partial(steps_played, env))
 
 
 def require_enough_copies(config: Config, task: Task) -> None:
