@@ -104,16 +104,16 @@ class Sign(gymnasium.Env):
         return self.x, {}
 
     def step(self, action):
-        return self.x, float(action == (self.x[0] > 0)), True, False, {"Room temp [C]": len(self.room)}
+        return self.x, float(action == (self.x[0] > 0)), True, False, {"Room temp [0, 1]": len(self.room)}
 
 
 def test_the_reading_is_stored_with_a_baseline_and_given_to_a_teacher(command):
     place = ("--env", f"{__name__}:Sign", "--out", "rule")
     assert command("baseline", model(FIRST), *place)[0] == 2
     assert command("baseline", "model.onnx", *place, "--onnx.gives", "logits")[0] == 0
-    names = ("--env-option", "room=[north] wing", "--env-info", "Room temp [C]")
+    names = ("--env-option", "room=[north] wing", "--env-info", "Room temp [0, 1]")
     played = json.loads(command("eval", "rule", "--json", "--episodes", 9, *names)[1])
-    assert played["returns"] == [[1] * 9] and played["info"] == {"Room temp [C]": [[12] * 9]}
+    assert played["returns"] == [[1] * 9] and played["info"] == {"Room temp [0, 1]": [[12] * 9]}
     with pytest.raises(jaxdaw.InputError, match=r"teacher.*--onnx\.gives"):
         jaxdaw.train("distil", Sign, teacher="model.onnx")
     run = jaxdaw.train("distil", Sign, teacher="model.onnx", onnx={"gives": "logits"}, steps=2000)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import own_spelling, switchable, walk, with_kind
+from jaxdaw.settings.fields import convert, own_spelling, switchable, walk, with_kind
 from jaxdaw.settings.migrations import refuse_renamed
 from jaxdaw.settings.numerals import read_float
 from jaxdaw.settings.yaml_files import parse_yaml
@@ -208,7 +208,7 @@ def playing_options(parsed: argparse.Namespace) -> dict[str, Any]:
     if parsed.env_option:
         options["env_options"] = dict(map(_env_option, parsed.env_option))
     if getattr(parsed, "env_info", None):
-        options["env_info"] = ",".join(parsed.env_info)
+        options["env_info"] = [name for text in parsed.env_info for name in convert(tuple[str, ...], text, "env_info")]
     return {name: value for name, value in options.items() if value is not None}
 
 

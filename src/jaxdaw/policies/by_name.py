@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxdaw.core.naming import named_features
+from jaxdaw.core.naming import folded, named_features
 from jaxdaw.core.spaces import Spaces, part_at
-from jaxdaw.datasets.table_file import folded
 from jaxdaw.errors import InputError
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxdaw.core.naming import are_reordered
+from jaxdaw.core.naming import are_reordered, folded
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Space, Spaces, name_of, part_at
-from jaxdaw.datasets.table_file import folded
 from jaxdaw.errors import InputError, import_extra
 from jaxdaw.policies.onnx_output import action_from, chosen_meaning, chosen_output
 from jaxdaw.settings.onnx_reading import OnnxReading
