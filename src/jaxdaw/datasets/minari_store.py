@@ -12,6 +12,7 @@ import gymnasium
 import jax
 import numpy as np
 
+from jaxdaw.core.resolution import LARGE, TOO_FINE, is_too_fine
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces, name_of, part_at
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.errors import InputError, import_extra
@@ -164,6 +165,7 @@ def _check_episode(where: str, episode: Any, spaces: Spaces) -> None:
         rows = np.reshape(part, (steps + 1, -1))
         if space.stored_dtype.kind == "f":
             _require_float32(where, name_of(path), rows)
+            _require_told_apart(where, name_of(path), rows)
         elif isinstance(space, Choices) or rows.dtype != space.stored_dtype:
             # Nothing follows from the observation after a termination, so it need not lie in the space.
             _require_inside(space, rows[:-1] if episode.terminations[-1] else rows, where, name_of(path))
@@ -181,6 +183,12 @@ def _require_float32(where: str, role: str, rows: np.ndarray) -> None:
     fits = np.abs(rows) <= np.finfo(np.float32).max
     if not fits.all():
         raise InputError(f"{where}, step {fits.all(axis=1).argmin()}: the {role} is not a finite number of float32.")
+
+
+def _require_told_apart(where: str, role: str, rows: np.ndarray) -> None:
+    for column in np.flatnonzero(np.abs(rows[0]) >= LARGE):
+        if is_too_fine(rows[:, column]):
+            raise InputError(f"{where}: number {column} of the {role} {TOO_FINE}. Subtract a value near it.")
 
 
 def _read_episode(name: str, episode: Any, spaces: Spaces) -> _Rows:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
+from jaxdaw.core.resolution import TOO_FINE, is_too_fine
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces
 from jaxdaw.datasets.action_space import infer_action_space
 from jaxdaw.datasets.cells import Cells, read_cells
@@ -45,6 +46,8 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, *, earlier: bo
         )
     table.note_unused_columns()
 
+    if not earlier:
+        table.require_features_told_apart()
     observation = table.take_observation(spaces)
     action = table.take_action(spaces.action, has_env=config.has_env)
     dataset = Dataset(
@@ -171,6 +174,14 @@ class _Table:
             feature_names=feature_names(self.file, self.roles),
             action_names=action_names(self.file, self.roles),
         )
+
+    def require_features_told_apart(self) -> None:
+        for column in self.roles.features:
+            if is_too_fine(self[column]):
+                raise InputError(
+                    f"The column {self.file.names[column]!r} of {self.file.path.name} {TOO_FINE}. Subtract a value "
+                    "near it in the log, or leave it out of --columns.features."
+                )
 
     def take_observation(self, spaces: Spaces) -> tuple[np.ndarray, ...]:
         arrays = []

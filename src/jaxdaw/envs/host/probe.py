@@ -18,6 +18,7 @@ from jaxdaw.envs.frame_stack import FrameStack
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host import masks
 from jaxdaw.envs.host.declared import DeclaredNames, record_layer
+from jaxdaw.envs.host.large_values import large_value_problems
 from jaxdaw.envs.host.random_play import Mask, play_randomly
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
 from jaxdaw.envs.host.sync import close_quietly
@@ -75,6 +76,13 @@ def _probe(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks
     elif use_masks and isinstance(spaces.action, Choices):
         observation_keys = [key for path, _ in layout.shapes for key in path]
         problems += masks.lookalike_problems(layers, [*info, *observation_keys])
+
+    def play() -> None:
+        if not masks.declares_no_mask(env):
+            restarted = masks.find_mask(env, member, *reset_of(env, seed=0))
+            _play_trial(env, spaces, restarted if spaces.masked else None, _MOST_SECONDS_ON_A_GUESS)
+
+    problems += large_value_problems(env, spaces, observation, play)
 
     stateful = _stateful_wrapper(layers)
     if stateful is not None:
