@@ -1,6 +1,7 @@
-"""Compares the best policy with the last where DQN forgets: CartPole, with a small replay and a constant rate."""
+"""Compares the last, best and main policies where DQN forgets: CartPole, with a small replay and a constant rate."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 from measurement import Figures, Measurement, try_out
@@ -25,13 +26,12 @@ def final_state(run: jaxdaw.Run, seed: int) -> dict[str, bytes]:
 
 def measure(folder: Path) -> Figures:
     """It also checks that keeping the best policy does not change what is learned."""
-    run = trained(build_config(CONFIG, {"keep_best": True}), folder / "with").run
+    run = jaxdaw.train(CONFIG, out=tempfile.mkdtemp(dir=folder))
     without = trained(build_config(CONFIG, {"keep_best": False}), folder / "without").run
     return {
         "seeds": run.seeds,
         "same_states": all(final_state(run, seed) == final_state(without, seed) for seed in run.seeds),
-        "main": returns_of(run, name="main"),
-        "best": returns_of(run, name="best"),
+        **{name: returns_of(run, name=name) for name in ("last", "best", "main")},
     }
 
 

@@ -48,7 +48,14 @@ class Drone:
 
 
 def comparison(agent: str) -> Measurement:
-    fixed = {"env": "fine_tuning:Drone", "seed": 100, "seeds": 5, "eval_episodes": 200, "eval_steps": 10**9}
+    fixed = {
+        "env": "fine_tuning:Drone",
+        "seed": 100,
+        "seeds": 5,
+        "eval_episodes": 200,
+        "eval_steps": 10**9,
+        "main_policy": "last",
+    }
     config = build_config(agent, fixed | {"steps": STEPS[agent]})
     # Whole rounds of updates must not carry a short run past its third.
     third = STEPS[agent] // 3 // 1024 * 1024

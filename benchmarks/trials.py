@@ -1,5 +1,6 @@
-"""A trial trains a config, and plays its final policies for 100 fresh episodes."""
+"""A trial trains a config, and plays its last policies for 100 fresh episodes."""
 
+import dataclasses
 import functools
 import json
 import statistics
@@ -26,11 +27,17 @@ class Trained(NamedTuple):
 
 
 def trained(config: Config, folder: Path) -> Trained:
-    """Trains the config in `folder`, or goes on with the run that is there."""
+    """Trains the config in `folder`, or goes on with the run that is there.
+
+    Its main policy is the last one, since a research table must not gain from choosing among a run's policies.
+    """
     summary = folder / "summary.json"
     earlier_seconds = json.loads(summary.read_text())["seconds"]["total"] if summary.exists() else 0
     started = time.process_time()
-    run = jaxdaw.resume(folder) if (folder / "config.yaml").exists() else jaxdaw.train(config, out=folder)
+    if (folder / "config.yaml").exists():
+        run = jaxdaw.resume(folder)
+    else:
+        run = jaxdaw.train(dataclasses.replace(config, main_policy="last"), out=folder)
     return Trained(run, round(earlier_seconds + time.process_time() - started, 1))
 
 

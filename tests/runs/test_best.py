@@ -60,7 +60,7 @@ def test_the_best_is_the_winner_of_validation_and_is_scored_on_other_episodes(wh
         assert winner is [each for each in seen[seed] if each.is_best][-1]
         assert (run.policy(seed, name="best").scores(PROBES) == winner.policy().scores(PROBES)).all()
         assert validated(run, seed, "best") == winner.validation_return
-        assert validated(run, seed, "main") == seen[seed][-1].validation_return
+        assert validated(run, seed, "last") == seen[seed][-1].validation_return
 
 
 def test_keeping_it_changes_no_weight_or_log_and_compiles_nothing(caplog, monkeypatch):
@@ -68,7 +68,7 @@ def test_keeping_it_changes_no_weight_or_log_and_compiles_nothing(caplog, monkey
     without = train("without", keep_best=False, eval_episodes=7)
     with jax.log_compiles():
         run = train("with", eval_episodes=7)
-    assert "Compiling" not in caplog.text and run.policy_names == ["main", "best"]
+    assert "Compiling" not in caplog.text and run.policy_names == ["main", "best", "last"]
     assert without.policy_names == ["main"] and without.summary["best_step"] == [None, None]
     assert same(arrays("without"), trained("with"))
     assert without.evaluations() == run.evaluations() and without.metrics() == run.metrics()

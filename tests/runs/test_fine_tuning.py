@@ -72,7 +72,7 @@ def test_a_fine_tuned_run_starts_afresh_from_the_weights_and_then_needs_no_sourc
     assert [path.name for path in checkpoints("run")] == ["0"]
     assert jaxdaw.resume("run").summary["init_from"] == whole.summary["init_from"]
     assert_same_run("run", "whole")
-    after, before = weights(whole, 0), weights(source, 0)
+    after, before = weights(whole, 0, "last"), weights(source, 0)
     assert all((after[name] != before[name]).any() for name in after if name.endswith(("mean", "weight")))
 
 

@@ -34,7 +34,7 @@ def test_the_run_folder_and_its_summary():
     summary = json.loads(Path("run/summary.json").read_text())
     expected = {"format": 1, "env": "CartPole-v1", "steps": 600, "updates": 290, "finished": True, "seeds": [10, 11]}
     assert summary.items() >= (expected | {"failed_seeds": []}).items()
-    assert summary["eval_return"] == [row["return_mean"] for row in run.evaluations() if row["step"] == 600]
+    assert summary["eval_return_last"] == [row["return_mean"] for row in run.evaluations() if row["step"] == 600]
     seconds = summary["seconds"]
     assert 0 < seconds["compile"] + seconds["train"] + seconds["eval"] < seconds["total"]
     assert summary["versions"]["jax"] == jax.__version__
@@ -75,7 +75,7 @@ def test_the_trainer_is_the_same_program_alone_or_under_vmap():
     states = jax.jit(jax.vmap(lambda seed: trainer.train(trainer.warmup(trainer.init(seed)))))(jnp.arange(3))
     point = np.array([[0.1, 0.2, 0.0, -0.1]], np.float32)
     agent = seed_batch.row_of(states.agent, 1)
-    close(agent.learner.online(agent.normaliser((point,))), run.policy().scores(point), 1e-4)
+    close(agent.learner.online(agent.normaliser((point,))), run.policy(name="last").scores(point), 1e-4)
     assert states.agent.learner.updates.tolist() == [10] * 3
 
 

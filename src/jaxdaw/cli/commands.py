@@ -5,7 +5,6 @@ Whatever needs JAX or NumPy is imported inside a command, after `prepare_jax`, s
 
 import argparse
 import json
-import sys
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -112,8 +111,6 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     run, policy = _run_and_policy(parsed)
     options["name"] = policy
     episodes = run.evaluate(overwrite=parsed.overwrite, **options)
-    for seed in run.failed_seeds:
-        print(f"warning: Seed {seed} diverged, so it plays its last good policy.", file=sys.stderr)
     if parsed.json:
         print(episodes_json(run.seeds, episodes))
         return
@@ -155,7 +152,7 @@ def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
 
 def _run_and_policy(parsed: argparse.Namespace) -> tuple["jaxdaw.Run", str]:
     """The one run that `eval` was given, and the policy that `DIR:NAME` or else `--policy` names."""
-    from jaxdaw.studies.folders import with_policy
+    from jaxdaw.runs.references import with_policy
 
     folder, policy = with_policy(parsed.folders[0])
     if not policy:

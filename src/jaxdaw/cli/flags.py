@@ -20,7 +20,7 @@ _BRACKETED_NAME = re.compile(r"\[[^\[\]]*\]\s*\w")
 _WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
 # The sections of the help. A setting goes in the first whose pattern is found in its name.
 _RUN_TOPICS = {
-    "evaluation": "^(eval_|keep_best|stop_at)",
+    "evaluation": "^(eval_|keep_best|main_policy|stop_at)",
     "data": "^(data|held_out|estimate)",
     "logs": "^(log_|outputs|env_info|tensorboard|wandb)",
     "execution": "",

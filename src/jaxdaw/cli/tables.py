@@ -12,9 +12,8 @@ from rich.console import Console
 from rich.table import Table
 
 from jaxdaw.cli.results import task_name
+from jaxdaw.core.outputs import BEST_POLICY
 from jaxdaw.errors import printable
-from jaxdaw.runs.logs.csv_log import read_log
-from jaxdaw.runs.storage.names import EVALUATIONS
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
 from jaxdaw.studies.tables import columns_of, interval, number
@@ -33,10 +32,12 @@ def print_summary(run: "Run") -> None:
     _print_short_outputs(run)
     columns = {}
     if run.config.has_env:
-        evaluations = read_log(run.path / EVALUATIONS)
-        lengths = {row["seed"]: row["length_mean"] for row in evaluations if row["step"] == run.steps}
         columns["return"] = summary["eval_return"]
-        columns["length"] = [lengths.get(seed) for seed in run.seeds]
+        columns["length"] = summary["eval_length"]
+    play_offs = zip(run.seeds, summary["play_off"], strict=True)
+    won_by_best = [seed for seed, each in play_offs if each and each["winner"] == BEST_POLICY]
+    if won_by_best:
+        columns["last return"] = summary["eval_return_last"]
     if any(score is not None for score in summary.get("eval_return_best", ())):
         columns["best return"] = summary["eval_return_best"]
         columns["best at step"] = summary["best_step"]
@@ -44,6 +45,9 @@ def print_summary(run: "Run") -> None:
         columns[name] = summary[name]
     _print_by_seed(run.seeds, columns)
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
+    if won_by_best:
+        seeds = ", ".join(map(str, won_by_best))
+        print(f"Seeds whose best policy won the play-off with the last, and so is the main one: {seeds}.")
     if summary.get("reached_return"):
         print("It stopped early, having reached --stop-at-return.")
     print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**summary["seconds"]))

@@ -95,6 +95,7 @@ def from_sympol(arguments: Sequence[str]) -> tuple[Config, list[str]]:
         seeds=run["random_trials"],
         eval_steps=run["eval_freq"],
         eval_episodes=run["n_eval_episodes"],
+        main_policy="last",
         outputs_at_evaluations=run["render_each_eval"],
     )
     return config, notices

@@ -20,6 +20,7 @@ Tables = dict[str, list[dict[str, float]]]
 
 MAIN_POLICY = "main"
 BEST_POLICY = "best"
+LAST_POLICY = "last"
 
 
 def column_of(name: str, policy: str) -> str:

@@ -21,7 +21,7 @@ from jaxdaw.runs.logs.versions import package_versions
 from jaxdaw.runs.storage import names
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.runs.storage.files import write_json
-from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.folder import Folder, working_folder
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.stored_baseline import POLICY_OBJECT, stored_form
 from jaxdaw.runs.systems import require_posix
@@ -54,6 +54,7 @@ def baseline(
     """
     require_posix()
     started = time.monotonic()
+    home = working_folder()
     source = _by_name(source)
     quantities = read_quantities(env_info)
     objects = {}
@@ -84,7 +85,7 @@ def baseline(
     played = record(opened, player, request)
     require_offered(quantities, played.offered, opened.name)
 
-    folder = Folder.create(out, f"{Baseline.name}-{opened.name}")
+    folder = Folder.create(out, f"{Baseline.name}-{opened.name}", home)
     with folder.locked():
         _require_room(folder, config)
         checkpoint = Checkpoint(folder / names.CHECKPOINTS / "0", config, opened.spaces, 0, {}, manifest)

@@ -6,6 +6,7 @@ This is the inside of a `Run`, for the code that evaluates, compares, teaches fr
 import dataclasses
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from jaxdaw.core.spaces import Spaces
@@ -59,7 +60,7 @@ class EnvSource(NamedTuple):
 
 class Contents:
     def __init__(self, folder: Folder, checkpoint: Checkpoint, objects: Mapping[str, Any]) -> None:
-        self.path = folder.path
+        self.folder = folder
         self.checkpoint = checkpoint
         self.config = checkpoint.config
         self.spaces = checkpoint.spaces
@@ -68,24 +69,28 @@ class Contents:
         self.playing = _as_edited(folder, self.config)
         """The config with which the run plays."""
         kind = BaselinePolicies if self.config.is_baseline else AgentPolicies
-        self._policies: StoredPolicies = kind(checkpoint, self.objects)
+        self.policies: StoredPolicies = kind(checkpoint, self.objects)
+
+    @property
+    def path(self) -> Path:
+        return self.folder.path
 
     @property
     def policy_names(self) -> list[str]:
-        return self._policies.names
+        return self.policies.names
 
     def loaded(self, seed: int, name: str, *, greedy: bool) -> LoadedPolicy | OutsidePolicy:
-        self._require_seed(seed)
-        return self._policies.loaded(seed, name, greedy=greedy)
+        self._check_seed(seed)
+        return self.policies.loaded(seed, name, greedy=greedy)
 
     def weights(self, seed: int, name: str) -> Policy:
-        self._require_seed(seed)
-        return self._policies.weights(seed, name)
+        self._check_seed(seed)
+        return self.policies.weights(seed, name)
 
     def player(self, seed: int, name: str, playing_seed: int) -> Player:
         """One seed's policy, for the spaces that it was trained on."""
-        self._require_seed(seed)
-        return self._policies.player(seed, name, playing_seed)
+        self._check_seed(seed)
+        return self.policies.player(seed, name, playing_seed)
 
     def match(self, spaces: Spaces, found_in: str) -> Match:
         """Refuses spaces in which the run's policies cannot act."""
@@ -135,11 +140,17 @@ class Contents:
         config = updated(self.playing, {name: value for name, value in given.items() if value is not None})
         return Request(config.eval_episodes, config.eval_episode_steps, config.seed, **rest)
 
-    def _require_seed(self, seed: int) -> None:
+    def _check_seed(self, seed: int) -> None:
         seeds = self.config.seed_values
         if seed not in list(seeds):
             trained = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else seeds[0]
             raise InputError(f"seed is {seed!r}, but this run trained {trained}.")
+        if seed in self.checkpoint.failed:
+            message = (
+                f"In {self.path}: Seed {seed} diverged, so it plays its last good policy or a better one from earlier."
+            )
+            # Python shows a warning once for each line that it comes from, and one command may ask in several ways.
+            warnings.warn(message, RunWarning, stacklevel=1)
 
 
 def _as_edited(folder: Folder, trained: Config) -> Config:

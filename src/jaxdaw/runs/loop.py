@@ -131,7 +131,7 @@ class _Loop:
             self._save()
             raise self._interrupted(f", without waiting for {self.plan.task.name}") from interruption
         self._save()
-        finished = self._is_at_end() and not self._owes_evaluation()
+        finished = self._is_finished()
         if recorder.has_reached_return and self.pool.tick < self.plan.ticks:
             target = self.plan.config.stop_at_return
             _log.info(f"Every seed has reached stop_at_return = {target:g}, so the run ends at step {recorder.step:,}.")
@@ -150,7 +150,7 @@ class _Loop:
     def _train(self, ray: Any) -> None:
         pool = self.pool
         plan = self.plan
-        if self._is_at_end() and not self._owes_evaluation():
+        if self._is_finished():
             return
         with self.stopwatch.timing("compile"):
             self._start(ray)
@@ -220,6 +220,15 @@ class _Loop:
     def _is_at_end(self) -> bool:
         return self.pool.tick >= self.plan.ticks or self.recorder.has_reached_return
 
+    def _is_finished(self) -> bool:
+        return self._is_at_end() and not self._owes_evaluation() and not self._owes_play_off()
+
+    def _owes_play_off(self) -> bool:
+        pool = self.pool
+        is_over = self._is_at_end() or not pool.healthy
+        has_rivals = self.plan.config.plays_off and self.plan.task.env is not None and bool(pool.best.records)
+        return is_over and has_rivals and not pool.play_offs
+
     def _owes_evaluation(self) -> bool:
         """Inherited weights are evaluated before they change, so the best policy is never worse than they were."""
         tick = self.pool.tick
@@ -241,8 +250,10 @@ class _Loop:
         episodes = {seed: by_policy[MAIN_POLICY].episodes for seed, by_policy in trials.items()}
         if validates:
             candidates = {}
+            states = pool.states_to_fine_tune()
             for seed, validation in validations.items():
-                candidates[seed] = Candidate(pool.policies[seed][MAIN_POLICY], validation, mean_return(episodes[seed]))
+                policy = pool.policies[seed][MAIN_POLICY]
+                candidates[seed] = Candidate(policy, validation, mean_return(episodes[seed]), states.get(seed))
             pool.best.consider(step, candidates)
         for seed, played in episodes.items():
             evaluation = SeedEvaluation(
@@ -258,10 +269,13 @@ class _Loop:
             self.unseen.append(evaluation)
 
     def _evaluate_if_due(self) -> None:
-        if self._owes_evaluation():
+        if self._owes_evaluation() or self._owes_play_off():
             with self.stopwatch.timing("eval"), contextlib.suppress(EvaluationStopped):
                 try:
-                    self._evaluate()
+                    if self._owes_evaluation():
+                        self._evaluate()
+                    if self._owes_play_off():
+                        self.pool.settle(self.evaluators.play_off())
                 except (EnvError, EvaluationStopped, OSError, KeyboardInterrupt):
                     raise
                 except BaseException:  # From a hook or a damaged table, neither of which touches the state.
@@ -293,7 +307,7 @@ class _Loop:
 
     def _after_env_failure(self, error: EnvError) -> EnvError:
         """Leaves a checkpoint from before the failure, and words the error."""
-        failed_tick = self.pool.tick if self._owes_evaluation() else self.pool.tick + 1
+        failed_tick = self.pool.tick if self._owes_evaluation() or self._owes_play_off() else self.pool.tick + 1
         if isinstance(error, BrokenStep):
             failed_tick = error.tick
             self.pool.roll_back(latest_checkpoint(self.folder / CHECKPOINTS, with_states=True))

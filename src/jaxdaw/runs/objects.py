@@ -8,6 +8,7 @@ from typing import Any
 
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import InputError
+from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.task import open_config_env
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
@@ -27,7 +28,12 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     for name in settings.keys() & {"teacher", "data", "init_from"}:
         settings[name] = _as_text(settings[name])
     config = build_config(base, settings)
-    config = dataclasses.replace(config, teacher=teacher_name(config.teacher), data=data_name(config.data))
+    config = dataclasses.replace(
+        config,
+        teacher=_source_name(config.teacher),
+        init_from=_source_name(config.init_from),
+        data=data_name(config.data),
+    )
     if config.on_host:
         on_host = config.data is None and isinstance(open_config_env(config, objects), HostEnv)
         config = settled(config, on_host=on_host)
@@ -56,11 +62,6 @@ def require_objects(config: Config, objects: Mapping[str, Any], needed: tuple[st
         raise InputError(f"This run was not started with {', '.join(sorted(unexpected))}, so it cannot take it.")
 
 
-def teacher_name(name: str | None) -> str | None:
-    """A run or a file by its whole path, so that `resume` finds it from any folder."""
-    return _whole_path(name) if name is not None and os.path.exists(Path(name).expanduser()) else name  # noqa: PTH110
-
-
 def data_name(given: str | os.PathLike | None) -> str | None:
     """A file by its whole path, so that `resume` finds it from any folder. Anything else may be a Minari id."""
     name = _as_text(given)
@@ -69,12 +70,22 @@ def data_name(given: str | os.PathLike | None) -> str | None:
     return name
 
 
+def _source_name(name: str | None) -> str | None:
+    """A run, one of its policies or a file by its whole path, so that `resume` finds it from any folder."""
+    path, policy = with_run_policy(name)
+    if path is None or not os.path.exists(Path(path).expanduser()):  # noqa: PTH110
+        return name
+    return _whole_path(path) if policy is None else f"{_whole_path(path)}:{policy}"
+
+
 def _whole_path(name: str) -> str:
     return str(Path(name).expanduser().resolve())
 
 
 def _as_text(given: Any) -> Any:
     """From Python, a setting that names a file or a folder may be a path or a `Run`, but a config holds text."""
+    if isinstance(given, tuple):
+        return ":".join(str(_as_text(part)) for part in given)
     given = getattr(given, "path", given)
     return os.fspath(given) if isinstance(given, os.PathLike) else given
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from jaxdaw.agents.common.hooks import Tabulated
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.outputs import MAIN_POLICY, Outputs, Trial, column_of
+from jaxdaw.core.outputs import LAST_POLICY, MAIN_POLICY, Outputs, Trial, column_of
 from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.logs.csv_log import Log, read_log
 from jaxdaw.runs.logs.curve import learning_curve
 from jaxdaw.runs.logs.evaluation_rows import HUMAN_NORMALISED, figure_names, figures_of
-from jaxdaw.runs.logs.holes import CheckedLog, Period, final_scores
+from jaxdaw.runs.logs.holes import CheckedLog, Period, last_scores
 from jaxdaw.runs.logs.iterations import Iterations
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.logs.trackers.tracking import Tracking
@@ -66,7 +66,7 @@ class Recorder:
         self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         """The final outputs that go in the summary, by name and seed."""
         self.episode_return: float | None = None
-        self.tracking = Tracking(folder.path, config, self.step)
+        self.tracking = Tracking(folder.whole_path, config, self.step)
         cleanup.push(lambda error, *_: self.tracking.close(config.seed_values if error else pool.failed))
 
     @property
@@ -165,7 +165,10 @@ class Recorder:
             "finished": finished,
             "seeds": list(seeds),
             "failed_seeds": sorted(pool.failed),
-            "eval_return": self._scores(MAIN_POLICY),
+            "eval_return": self._final_scores(MAIN_POLICY),
+            "eval_length": self._final_scores(MAIN_POLICY, "length_mean"),
+            "eval_return_last": self._scores(MAIN_POLICY),
+            "play_off": [self._play_off(seed) for seed in seeds],
             **pool.best.summary(),
             "reached_return": self.has_reached_return,
             "init_from": pool.origin_record,
@@ -178,8 +181,9 @@ class Recorder:
         }
         outputs = {column_of("eval_return", policy): self._scores(policy) for policy in self.other_policies}
         if HUMAN_NORMALISED in self.figures:
+            summary[column_of(HUMAN_NORMALISED, LAST_POLICY)] = self._scores(MAIN_POLICY, HUMAN_NORMALISED)
             for policy in (MAIN_POLICY, *self.other_policies):
-                outputs[column_of(HUMAN_NORMALISED, policy)] = self._scores(policy, HUMAN_NORMALISED)
+                outputs[column_of(HUMAN_NORMALISED, policy)] = self._final_scores(policy, HUMAN_NORMALISED)
         for name, by_seed in self.numbers.items():
             if name not in summary:
                 outputs[name] = [by_seed.get(seed) for seed in seeds]
@@ -246,6 +250,18 @@ class Recorder:
     def _has_row(self, seed: int) -> bool:
         return bool(self.history[seed]) and self.history[seed][-1]["step"] == self.step
 
+    def _play_off(self, seed: int) -> dict[str, Any] | None:
+        result = self.pool.play_offs.get(seed)
+        return None if result is None else {"winner": result.winner, **result._asdict()}
+
+    def _final_scores(self, policy: str, figure: str = "return_mean") -> list[float | None]:
+        """As `_scores`, but where a best policy has won its play-off, it is the main one."""
+        scores = dict(zip(self.plan.config.seed_values, self._scores(policy, figure), strict=True))
+        for seed, result in self.pool.play_offs.items():
+            if policy == MAIN_POLICY and result.figures is not None:
+                scores[seed] = result.figures[figure]
+        return list(scores.values())
+
     def _scores(self, policy: str, figure: str = "return_mean") -> list[float | None]:
         return [self._score(seed, policy, figure) for seed in self.plan.config.seed_values]
 
@@ -254,7 +270,7 @@ class Recorder:
         if self.last_summary.get("steps") == self.step:
             # The log may have been cut or rounded since that summary was written.
             name = column_of("eval_return" if figure == "return_mean" else figure, policy)
-            score = final_scores(self.last_summary, name).get(seed)
+            score = last_scores(self.last_summary, name).get(seed)
             if score is not None:
                 return score
         if seed in self.pool.failed or not self._has_row(seed):

@@ -70,7 +70,7 @@ class SeedOutputs:
         dataset = self.plan.task.dataset
         if dataset is None or not (config.estimate_updates and config.held_out_share):
             return {}
-        policy = self.pool.policies[seed][MAIN_POLICY]
+        policy = self.pool.final_policies(seed)[MAIN_POLICY]
         try:
             found = estimate(policy, dataset, dataset.held_out, discount_of(config), config.estimate_updates)
         except InputError as error:
@@ -83,7 +83,7 @@ class SeedOutputs:
     def _context(self, seed: int, *, final: bool) -> EvalContext:
         config = self.plan.config
         task = self.plan.task
-        policies = self.pool.policies[seed]
+        policies = self.pool.final_policies(seed)
 
         def percepts(steps: int) -> list[Percept]:
             assert task.env is not None

@@ -54,7 +54,6 @@ class Run:
 
     def __init__(self, folder: Folder, checkpoint: Checkpoint, objects: dict[str, Any]) -> None:
         self.contents = Contents(folder, checkpoint, objects)
-        self.path = folder.path
         self.config = checkpoint.config
         self.steps = checkpoint.step
         self.seeds = list(self.config.seed_values)
@@ -63,6 +62,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, steps={self.steps}, seeds={self.seeds})"
+
+    @property
+    def path(self) -> Path:
+        return self.contents.path
 
     def metrics(self) -> list[Row]:
         """The rows of `metrics.csv`."""
@@ -119,7 +122,8 @@ class Run:
             require_unused(trace)
             minari_id = trace
         elif trace is not None:
-            csv_path = trace_path(trace, overwrite=overwrite, inputs=self.config.inputs)
+            # The environment may change the working folder.
+            csv_path = trace_path(trace, overwrite=overwrite, inputs=self.config.inputs).absolute()
         quantities = read_quantities(env_info)
         request = contents.request(episodes, episode_steps, seed, greedy=greedy, quantities=quantities)
         players = [contents.player(trained, name, request.seed) for trained in self.seeds]
@@ -189,12 +193,13 @@ class Run:
         if path.suffix.lower() != ".gif":
             raise InputError(f"out is {path}, but the gif is a GIF, so its name must end in .gif.")
         refuse_records(path, "GIF", overwrite=overwrite)
+        place = Folder(path.parent)  # The environment may change the working folder.
         player = self.contents.player(seed, name, seed)
         opened = self.contents.open_env(env, env_options)
         moments = play_episode(opened, self.contents.in_env(player, opened), seed)
         gif = make_gif(opened.name, moments, self.contents.playing.eval_episode_steps)
-        write_requested(path, gif, "GIF", overwrite=overwrite)
-        return path
+        write_requested(place / path.name, gif, "GIF", overwrite=overwrite)
+        return place.path / path.name
 
     def human_normalised(self, score: float) -> float | None:
         """0 for random play and 1 for a human's, on the Atari games that have published scores."""

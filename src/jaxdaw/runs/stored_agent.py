@@ -13,13 +13,14 @@ from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.protocol import Agent, build_agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
+from jaxdaw.core.outputs import BEST_POLICY, LAST_POLICY, MAIN_POLICY
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.player import Player
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.objects import require_objects
+from jaxdaw.runs.play_off import winner_of
 from jaxdaw.runs.storage.arrays import from_arrays, inside, is_under, rows
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.settings.agents import traits
@@ -54,7 +55,10 @@ class AgentPolicies:
 
     @property
     def names(self) -> list[str]:
-        return [MAIN_POLICY, *(name for name in self._shapes.policies if name != MAIN_POLICY)]
+        names = [MAIN_POLICY, *self._shapes.policies]
+        if self.config.plays_off and BEST_POLICY in names:
+            names.insert(names.index(BEST_POLICY) + 1, LAST_POLICY)
+        return list(dict.fromkeys(names))
 
     def player(self, seed: int, name: str, playing_seed: int) -> Player:
         return self.weights(seed, name)
@@ -63,7 +67,10 @@ class AgentPolicies:
         return LoadedPolicy(self.weights(seed, name), self.checkpoint.spaces, None if greedy else seed)
 
     def weights(self, seed: int, name: str) -> Policy:
-        if name == traits(self.config.agent).main_policy:
+        if name == MAIN_POLICY:
+            name = winner_of(self.checkpoint, seed)
+        # A checkpoint has each of the agent's policies under the agent's own name for it.
+        if name in (LAST_POLICY, traits(self.config.agent).main_policy):
             name = MAIN_POLICY
         if name not in self.names:
             raise unknown("policy", name, self.names)

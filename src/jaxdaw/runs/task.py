@@ -18,6 +18,7 @@ from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.matching import require_same_spaces
 from jaxdaw.runs.offline.opening import open_dataset
+from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.checkpoint import latest_checkpoint
 from jaxdaw.runs.storage.names import CHECKPOINTS
 from jaxdaw.settings.config import Config
@@ -123,7 +124,8 @@ def _spaces_of_run(path: str | None) -> Spaces | None:
     """`None` unless `path` is a run folder with a checkpoint."""
     if not path:
         return None
-    folder = Path(path).expanduser() / CHECKPOINTS
+    run, _ = with_policy(path)
+    folder = Path(run).expanduser() / CHECKPOINTS
     checkpoint = latest_checkpoint(folder, with_states=False) if folder.is_dir() else None
     if checkpoint is None:
         return None

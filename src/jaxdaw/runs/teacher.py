@@ -5,22 +5,28 @@ import functools
 import itertools
 import os
 import threading
+import zlib
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.packing import Arrays
 from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import EnvError, InputError
-from jaxdaw.policies.outside import OutsidePlayer, open_outside
+from jaxdaw.policies.outside import OutsidePlayer, is_onnx, open_outside
 from jaxdaw.policies.player import Player, greedy_actions, runs_on_host
 from jaxdaw.policies.translated import translated
+from jaxdaw.runs.code_checksum import code_checksum
 from jaxdaw.runs.evaluation.recording import Request, open_copies
 from jaxdaw.runs.evaluation.stepwise_loop import Tick, play_stepwise
+from jaxdaw.runs.references import with_run_policy
+from jaxdaw.runs.storage.arrays import to_arrays
 from jaxdaw.runs.stored import load
 from jaxdaw.settings.onnx_reading import OnnxReading
 
@@ -32,6 +38,7 @@ class _Opened(NamedTuple):
     player: Player
     spaces: Spaces
     """The task's, under the rules that the teacher was trained with."""
+    fingerprint: int | None
 
 
 class GivenTeacher:
@@ -43,10 +50,16 @@ class GivenTeacher:
         # Seeds ask from several threads, and a user's function may keep state.
         self._lock = threading.Lock()
 
+    @property
+    def fingerprint(self) -> int | None:
+        """A checksum of the weights or the code, by which a resumed run knows that the teacher has not changed."""
+        with self._lock, _blaming_teacher():
+            return self._opened.fingerprint
+
     def labels(self, percepts: Percept) -> Float[np.ndarray, "time envs outputs"]:
         """A teacher with a memory starts afresh at each stretch of play, and at each episode in it."""
         with self._lock, _blaming_teacher():
-            player, spaces = self._opened
+            player, spaces, _ = self._opened
             raw: Any = greedy_actions(player, percepts, spaces)
         space = self.spaces.action
         if isinstance(space, Choices):
@@ -69,12 +82,33 @@ class GivenTeacher:
 
     @functools.cached_property
     def _opened(self) -> _Opened:
-        if not (isinstance(self.source, str) and os.path.isdir(self.source)):  # noqa: PTH112
-            return _Opened(OutsidePlayer(open_outside(self.source, self.spaces, onnx=self.onnx)), self.spaces)
-        run = load(self.source)
+        folder, name = with_run_policy(self.source) if isinstance(self.source, str) else (None, None)
+        if folder is None or not os.path.isdir(folder):  # noqa: PTH112
+            player = OutsidePlayer(open_outside(self.source, self.spaces, onnx=self.onnx))
+            return _Opened(player, self.spaces, _outside_checksum(self.source))
+        run = load(folder)
         match = run.contents.match(self.spaces, self.task_name)
-        player = run.contents.player(run.seeds[0], MAIN_POLICY, playing_seed=run.seeds[0])
-        return _Opened(translated(player, match), match.found)
+        player = run.contents.player(run.seeds[0], name or MAIN_POLICY, playing_seed=run.seeds[0])
+        if not run.is_baseline:
+            fingerprint = _checksum(to_arrays(player))
+        elif stored_model := run.contents.checkpoint.policies():
+            fingerprint = _checksum(stored_model)
+        else:
+            fingerprint = code_checksum(run.config.agent.source)
+        return _Opened(translated(player, match), match.found, fingerprint)
+
+
+def _checksum(arrays: Arrays) -> int:
+    """Neither the arrays' names nor their order count, since a later release may have others."""
+    return sum(zlib.crc32(array.tobytes()) for array in arrays.values())
+
+
+def _outside_checksum(source: Any) -> int | None:
+    """`None` for an object or an inner function, which has no statement of its own in a file."""
+    if isinstance(source, str):
+        return zlib.crc32(Path(source).expanduser().read_bytes()) if is_onnx(source) else code_checksum(source)
+    name = getattr(source, "__qualname__", "")
+    return code_checksum(f"{source.__module__}:{name}") if name.isidentifier() else None
 
 
 def _endless_play(player: Player, env: Env) -> Generator[Tick, None, None]:

@@ -21,14 +21,16 @@ from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan, keeping_periods
 from jaxdaw.runs.fine_tuning import plan_with_origin
 from jaxdaw.runs.inert import warn_of_inert_settings
+from jaxdaw.runs.info_names import refuse_misspelt_info, refuse_unseen_info
 from jaxdaw.runs.logs.holes import LOGS, CheckedLog, check_log
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import run_loop
 from jaxdaw.runs.objects import read_request, respelt_objects
 from jaxdaw.runs.progress import Callback
+from jaxdaw.runs.provenance import require_same_sources
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
-from jaxdaw.runs.storage.folder import Folder
+from jaxdaw.runs.storage.folder import Folder, working_folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, results_name
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.systems import require_posix
@@ -73,15 +75,17 @@ def train(
     """
     require_posix()
     started = time.monotonic()
+    home = working_folder()
     config, objects = read_request(source, {"env": env, **options})
     if out is not None:
-        Folder(Path(out).expanduser()).require_unused()
+        Folder(Path(out).expanduser(), home).require_unused()
     plan, origin = _checked_plan(config, objects)
+    refuse_misspelt_info(plan)
     warn_of_inert_settings(plan, objects)
     if config.steps > config.horizon:
         _warn_of_zero_rates(config)
     with _cluster(ray, plan) as cluster:
-        folder = Folder.create(out, f"{config.agent.name}-{plan.task.name}")
+        folder = Folder.create(out, f"{config.agent.name}-{plan.task.name}", home)
         with folder.locked():
             tabulated = config.seed_values if implements(plan.agent, Tabulated) else ()
             folder.require_unused(results_name(seed, config.seeds) for seed in tabulated)
@@ -89,7 +93,9 @@ def train(
             run_loop(
                 plan, folder, checkpoint=None, logs={}, callback=callback, started=started, origin=origin, ray=cluster
             )
-    return load(folder.path, **objects)
+    run = load(folder.path, **objects)
+    refuse_unseen_info(plan, run)
+    return run
 
 
 def resume(
@@ -150,7 +156,7 @@ def _resumed_plan(
         if config.steps > earlier.steps and has_reached(config, checkpoint):
             raise InputError(
                 f"The run has reached stop_at_return = {config.stop_at_return:g}, so it would make no more steps. "
-                f"To go on, raise that in {folder / CONFIG}, or set it to null."
+                f"To go on, raise that in {folder.path / CONFIG}, or set it to null."
             )
     plan, origin = _checked_plan(config, objects, checkpoint)
     if plan.steps_at(plan.ticks) < steps_made:
@@ -217,11 +223,8 @@ def _checked_plan(
 ) -> tuple[Plan, Origin | None]:
     require_trackers(config)
     plan, origin = plan_with_origin(config, objects, checkpoint)
-    if checkpoint and checkpoint.manifest.get("data") != plan.task.fingerprint:
-        raise InputError(
-            f"The log {config.data or checkpoint.config.data} is not the one that this run has learned from. Put that "
-            "back, or start a new run on this one with --init-from."
-        )
+    if checkpoint is not None:
+        require_same_sources(plan, checkpoint)
     check_fits(plan)
     if plan.ticks <= plan.budget.warmup_ticks:
         message = f"steps is {config.steps:,}, and all of them are random. Raise it, or shorten the agent's prefill."

@@ -43,7 +43,7 @@ class Traits(NamedTuple):
     memory_hints: Mapping[str, str] = {}
     """What to lower when memory is short, by part of the name of the largest array in the state."""
     main_policy: str | None = None
-    """Another name for the main policy."""
+    """Another name for the main policy as training left it."""
     spare_policies: tuple[str, ...] = ()
     """Those that are saved, but neither evaluated during training nor shown beside the main one."""
     envs_setting: str = "agent.envs"

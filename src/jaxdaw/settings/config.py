@@ -34,9 +34,9 @@ class Config:
     )
     held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
     estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
-    teacher: str | None = setting(None, "What a tree imitates: a run folder, FILE.onnx or module:function.")
+    teacher: str | None = setting(None, "What a tree imitates: a run folder, DIR:POLICY, FILE.onnx or module:function.")
     onnx: OnnxReading = setting(OnnxReading(), "How the output of an ONNX teacher or baseline is read.")
-    init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of this run folder.")
+    init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of DIR or DIR:last.")
     init_seed: int | None = setting(
         None,
         "The seed of init_from that every seed starts from. Unset, seed 3 starts from its seed 3, and so on.",
@@ -53,6 +53,9 @@ class Config:
     eval_least_steps: int = setting(0, "An evaluation plays more episodes until it has made these steps.", at_least=0)
     eval_greedy: bool = setting(True, "Evaluate greedily. Off keeps the policy's own randomness.")
     keep_best: bool = setting(True, "At each evaluation, play fixed validation episodes too, and keep the best policy.")
+    main_policy: Literal["winner", "last"] = setting(
+        "winner", "Which policy a finished run calls main: the winner of a play-off with the best one, or the last."
+    )
     stop_at_return: float | None = setting(None, "End once every seed has reached this mean return in validation.")
     checkpoint_replay: bool = setting(True, "Save replay in checkpoints. Without it, a resumed run fills it anew.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
@@ -110,6 +113,10 @@ class Config:
     def inputs(self) -> tuple[str | None, ...]:
         """The settings that may name a file which the run needs again."""
         return self.data, self.teacher
+
+    @property
+    def plays_off(self) -> bool:
+        return self.keep_best and self.main_policy == "winner"
 
     @property
     def is_baseline(self) -> bool:

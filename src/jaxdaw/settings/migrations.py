@@ -47,7 +47,8 @@ class Formats(NamedTuple):
 
 
 def _from_config_format_1(values: dict[str, Any]) -> dict[str, Any]:
-    """IQL's `greed` became `inverse_temperature`."""
+    """The main policy was always the last, and IQL's `greed` became `inverse_temperature`."""
+    values = {"main_policy": "last", **values}
     agent = values.get("agent")
     if not isinstance(agent, Mapping) or agent.get("name") != "iql":
         return values

@@ -1,11 +1,9 @@
 """Finds the run folders that a user's arguments stand for, and gives each a short name."""
 
-import contextlib
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxdaw.errors import InputError
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, LOCK, METRICS, SUMMARY
@@ -24,18 +22,6 @@ def find_runs(folders: Sequence[str | os.PathLike]) -> list[Path]:
         for run in runs:
             found[run.resolve()] = Path(os.path.normpath(run.absolute()))
     return list(found.values())
-
-
-def with_policy(given: Any) -> tuple[Any, str | None]:
-    """Splits `DIR:NAME` or a pair into a run and the name of one of its policies. Anything else names no policy."""
-    if isinstance(given, tuple):
-        return given
-    with contextlib.suppress(OSError, RuntimeError):
-        if isinstance(given, str) and not Path(given).expanduser().exists():
-            folder, _, policy = given.rpartition(":")
-            if folder and Path(folder).expanduser().is_dir():
-                return folder, policy
-    return given, None
 
 
 def run_names(paths: list[Path]) -> dict[Path, str]:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxdaw.errors import InputError
+from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.studies.decisions.comparing import compare
 from jaxdaw.studies.decisions.results import Comparison
 from jaxdaw.studies.decisions.sections import METHOD, decision_sections
 from jaxdaw.studies.findings import Findings
-from jaxdaw.studies.folders import find_runs, with_policy
+from jaxdaw.studies.folders import find_runs
 from jaxdaw.studies.page import Opening
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxdaw.envs.atari.games import protocol_of
 from jaxdaw.errors import InputError
 from jaxdaw.studies.markup import Markup, note, table, tag
-from jaxdaw.studies.records import MAIN, Record
+from jaxdaw.studies.records import Record
 from jaxdaw.studies.statistics import middle_mean
 from jaxdaw.studies.tables import number
 
@@ -54,7 +54,7 @@ def tandem_gaps(records: Sequence[Record]) -> list[Markup]:
 
 def _passive_share(run: Record) -> float | None:
     """Returns the passive learner's gain as a share of the active one's, over the seeds in which that gained."""
-    active = run.evaluations[MAIN].values
+    active = run.last.values
     passive = run.evaluations["passive"].values
     lowest = np.fmin.reduce(np.concatenate([active, passive]), initial=np.inf)
     active_gain = (active[-1:] - lowest).ravel()

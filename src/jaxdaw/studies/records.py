@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxdaw.errors import InputError
 from jaxdaw.runs.logs.csv_log import Row
-from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores, is_played
+from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores, is_played, last_scores
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
 from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, MANIFEST, METRICS, SUMMARY, TIMING
@@ -56,6 +56,8 @@ class Record:
     training: History
     evaluations: dict[str, History]
     """The main policy's returns under `MAIN`, and then those of any other policies."""
+    last: History
+    """As those under `MAIN`, but to the end with the last policy, even where the best one won the play-off."""
     human_normalised: History | None
     latest: dict[str, float]
     """The mean over seeds of each seed's last row in `metrics.csv`."""
@@ -140,7 +142,8 @@ def _read_record(name: str, path: Path) -> Record:
     timing = _timing(logs[TIMING].rows)
     columns = _histories(_with_final_scores(logs[EVALUATIONS].rows, summary), seeds, "return_mean")
     has_failed = np.isin(seeds, failed)
-    for history in columns.values():
+    last = _histories(logs[EVALUATIONS].rows + _last_rows(summary), seeds, "return_mean")["return_mean"]
+    for history in (*columns.values(), last):
         history.values[-1:, has_failed] = np.nan
     evaluations = _by_policy(columns)
 
@@ -165,6 +168,7 @@ def _read_record(name: str, path: Path) -> Record:
         seconds=float(max([summary_seconds, *timing.values[-1:, 0]])),
         training=training,
         evaluations=evaluations,
+        last=last,
         human_normalised=columns.get("human_normalised"),
         latest=_latest_means(logs[METRICS].rows, failed),
         timing=timing,
@@ -231,6 +235,11 @@ def _with_final_scores(rows: list[Row], summary: dict[str, Any]) -> list[Row]:
         values = {column: by_seed.get(seed) for column, by_seed in scores.items()}
         final_rows.append({"step": summary["steps"], "seed": seed, **values})
     return rows + final_rows
+
+
+def _last_rows(summary: dict[str, Any]) -> list[Row]:
+    scores = last_scores(summary, "eval_return")
+    return [{"step": summary["steps"], "seed": seed, "return_mean": score} for seed, score in scores.items()]
 
 
 def _histories(rows: list[Row], seeds: list[int], main_column: str) -> dict[str, History]:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, RunWarning, printable, unknown
+from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.files import refuse_records, refuse_repeats, write_requested
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.findings import Findings
-from jaxdaw.studies.folders import with_policy
 from jaxdaw.studies.page import page, require_plotly
 from jaxdaw.studies.tables import as_csv
 

@@ -38,6 +38,8 @@ class Candidate(NamedTuple):
     policy: Policy
     validation: Validation
     eval_return: float
+    state: Arrays | None
+    """The agent's state, if another run may come to be fine-tuned from this policy."""
 
 
 class BestPolicies:
@@ -58,6 +60,11 @@ class BestPolicies:
         if checkpoint is not None and self.records:
             arrays = inside(checkpoint.policies(), BEST_POLICY)
             self.arrays = {seed: rows(arrays, seed - config.seed) for seed in self.records}
+        self.states: dict[int, Arrays] = {}
+        """The critics and statistics that go with the best policies."""
+        for seed in self.records:
+            if checkpoint is not None and (state := checkpoint.best_state(seed)):
+                self.states[seed] = state
 
     def is_stale(self, seed: int) -> bool:
         return seed in self.records and self.terms != self.wanted_terms
@@ -72,7 +79,7 @@ class BestPolicies:
 
     def consider(self, step: int, candidates: Mapping[int, Candidate]) -> None:
         """Keeps each candidate that validates at least as well as its seed's best. Of equals, it has trained more."""
-        for seed, (policy, validation, eval_return) in candidates.items():
+        for seed, (policy, validation, eval_return, state) in candidates.items():
             if validation.kept is not None and math.isfinite(validation.kept):
                 self.records[seed] = self.records[seed]._replace(validation_return=validation.kept)
             to_beat = self.records[seed].validation_return if seed in self.records else -math.inf
@@ -80,6 +87,9 @@ class BestPolicies:
                 score = eval_return if math.isfinite(eval_return) else None
                 self.records[seed] = Record(step, validation.current, score)
                 self.arrays[seed] = to_arrays(policy)
+                self.states.pop(seed, None)
+                if state is not None:
+                    self.states[seed] = state
         self.step = step
         self.terms = self.wanted_terms
         self.unsaved = True

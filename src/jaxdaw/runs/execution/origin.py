@@ -12,9 +12,12 @@ from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.agents.common.hooks import optional_state
 from jaxdaw.agents.common.protocol import Agent
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.packing import named_leaves
-from jaxdaw.errors import InputError
+from jaxdaw.core.outputs import BEST_POLICY, LAST_POLICY, MAIN_POLICY
+from jaxdaw.core.packing import Arrays, named_leaves
+from jaxdaw.errors import InputError, unknown
 from jaxdaw.runs.execution.plan import Plan
+from jaxdaw.runs.play_off import winner_of
+from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.arrays import inside, where_they_fit
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.folder import Folder
@@ -34,7 +37,8 @@ class Origin:
 
 
 def open_source(config: Config) -> Checkpoint:
-    folder = Folder.existing(str(config.init_from))
+    given, _ = with_policy(config.init_from)
+    folder = Folder.existing(given)
     source = latest_checkpoint(folder / CHECKPOINTS, with_states=False)
     if source is None:
         raise InputError(f"{folder.path} has no checkpoint, so it has no weights to start from.")
@@ -64,13 +68,14 @@ def read_origin(plan: Plan, objects: Mapping[str, Any], source: Checkpoint, iner
     shapes = _state_shapes(stored_agent(source, shared))
     optional = [f"agent.{name}" for name in optional_state(agent)]
     seeds = _source_seeds(config, source)
+    _, policy = with_policy(config.init_from)
     states = {}
     for seed in dict.fromkeys(seeds):
         if seed in source.failed:
             raise InputError(f"Seed {seed} of {folder_of(source)} diverged. Pick another with --init-seed.")
         if not source.has_state(seed):
             raise InputError(f"The state of seed {seed} is missing from {source.path}, or damaged. Restore it.")
-        states[seed] = where_they_fit(shapes, inside(source.state(seed, optional), "agent"))
+        states[seed] = where_they_fit(shapes, inside(_state_of(source, seed, policy, optional), "agent"))
     _require_same_networks(agent, _state_shapes(plan.agent), states[seeds[0]], source)
     record = {"path": str(folder_of(source).resolve()), "step": source.step, "seeds": seeds}
     return Origin(record, {new: states[old] for new, old in zip(config.seed_values, seeds, strict=True)})
@@ -78,6 +83,23 @@ def read_origin(plan: Plan, objects: Mapping[str, Any], source: Checkpoint, iner
 
 def folder_of(source: Checkpoint) -> Path:
     return source.path.parent.parent
+
+
+def _state_of(source: Checkpoint, seed: int, policy: str | None, optional: list[str]) -> Arrays:
+    """The state that the seed had when `policy` was made, so that its critic and statistics suit the weights."""
+    if policy in (None, MAIN_POLICY):
+        policy = winner_of(source, seed)
+    if policy == LAST_POLICY:
+        return source.state(seed, optional)
+    if policy != BEST_POLICY:
+        raise unknown("policy", policy, (MAIN_POLICY, LAST_POLICY, BEST_POLICY))
+    state = source.best_state(seed)
+    if state is None:
+        raise InputError(
+            f"{source.path} lacks the critic and statistics that go with the best policy of seed {seed}. Start from "
+            f"its last policy with --init-from {shlex.quote(f'{folder_of(source)}:{LAST_POLICY}')}."
+        )
+    return state
 
 
 def _state_shapes(agent: Agent) -> Any:

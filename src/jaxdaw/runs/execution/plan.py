@@ -36,6 +36,7 @@ class Plan:
     """Built on the plain settings, for questions asked outside the compiled program."""
     program: Program
     budget: Budget
+    teacher: GivenTeacher | None = None
 
     @property
     def ticks(self) -> int:
@@ -91,7 +92,7 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     budget = checked_budget(agent, config)
     horizon = ticks_in(config.horizon, config.agent.envs)
     program = Program(config.agent, horizon, task.spaces, _compiled_source(task, agent), parts, mode)
-    return Plan(config, task, agent, program, budget)
+    return Plan(config, task, agent, program, budget, parts.get("teacher"))
 
 
 def keeping_periods(plan: Plan, earlier: Config) -> Plan:

@@ -8,7 +8,8 @@ from typing import TypeVar
 from jaxdaw.agents.common.hooks import TrainsPoliciesLate
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
-from jaxdaw.core.outputs import MAIN_POLICY, Trial
+from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY, Trial
+from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env
@@ -16,7 +17,8 @@ from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.execution.best import VALIDATION_TICK, Validation, mean_return
 from jaxdaw.runs.execution.seed_pool import SeedPool
-from jaxdaw.runs.storage.arrays import from_arrays
+from jaxdaw.runs.logs.evaluation_rows import figures_of
+from jaxdaw.runs.play_off import PlayOff, play_off
 
 T = TypeVar("T")
 
@@ -50,15 +52,14 @@ class SeedEvaluators:
 
         def trial(policy: Policy, seed: int) -> Trial:
             started = time.perf_counter()
-            least_steps = pool.plan.config.eval_least_steps
-            episodes = self._by_seed[seed](policy, seed, Stream.EVALUATION, pool.tick, least_steps)
+            episodes = self._evaluation(policy, seed)
             return Trial(episodes, time.perf_counter() - started)
 
         def play(seed: int) -> dict[str, Trial]:
             return {name: trial(policy, seed) for name, policy in pool.evaluated(seed).items()}
 
         pool.driver.make_way()
-        return self._for_healthy_seeds(play)
+        return self._for_seeds(pool.healthy, play)
 
     def validate(self) -> dict[int, Validation]:
         """Plays each main policy on its seed's fixed episodes, unless it is not yet meant to be any good."""
@@ -73,16 +74,38 @@ class SeedEvaluators:
             return mean_return(self._by_seed[seed](policy, seed, Stream.EVALUATION, VALIDATION_TICK))
 
         def play(seed: int) -> Validation:
-            main = pool.policies[seed][MAIN_POLICY]
             kept = None
             if pool.best.is_stale(seed):
-                kept = mean(from_arrays(main, pool.best.arrays[seed]), seed)
-            return Validation(mean(main, seed), kept)
+                kept = mean(pool.best_policy(seed), seed)
+            return Validation(mean(pool.policies[seed][MAIN_POLICY], seed), kept)
 
-        return self._for_healthy_seeds(play)
+        return self._for_seeds(pool.healthy, play)
 
-    def _for_healthy_seeds(self, play: Callable[[int], T]) -> dict[int, T]:
-        seeds = self.pool.healthy
+    def play_off(self) -> dict[int, PlayOff]:
+        """Sets each seed's last policy against its best. A seed that diverged enters its last good one."""
+        pool = self.pool
+
+        def play(seed: int) -> PlayOff:
+            if seed not in pool.failed and pool.best.records[seed].step == pool.plan.steps_at(pool.tick):
+                return PlayOff(episodes=0)
+            best = pool.best_policy(seed)
+            result = play_off(
+                pool.policies[seed][MAIN_POLICY],
+                best,
+                lambda policy, tick: self._by_seed[seed](policy, seed, Stream.EVALUATION, tick),
+            )
+            if result.winner == BEST_POLICY and seed not in pool.failed:
+                return result._replace(figures=figures_of(self._evaluation(best, seed), pool.plan.task.spaces))
+            return result
+
+        pool.driver.make_way()
+        return self._for_seeds(sorted(pool.best.records), play)
+
+    def _evaluation(self, policy: Policy, seed: int) -> Episodes:
+        pool = self.pool
+        return self._by_seed[seed](policy, seed, Stream.EVALUATION, pool.tick, pool.plan.config.eval_least_steps)
+
+    def _for_seeds(self, seeds: list[int], play: Callable[[int], T]) -> dict[int, T]:
         # Seeds share the copies of a host environment, so they take turns.
         results = map(play, seeds) if isinstance(self.env, HostEnv) else self.pool.on_threads(play, seeds)
         return dict(zip(seeds, results, strict=True))

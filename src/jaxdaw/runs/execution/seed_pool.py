@@ -11,10 +11,12 @@ from typing import Any
 
 import jax
 
+from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.agents.common.hooks import ChecksRewards, FitsDataset, Staged
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
+from jaxdaw.core.packing import Arrays
 from jaxdaw.envs.host.placement import Placement
 from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.networks.encoder import describe_encoders
@@ -28,8 +30,9 @@ from jaxdaw.runs.execution.lanes import FirstLane, inline_cpu, lane_for
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, Share, compile_advance, split_seeds
-from jaxdaw.runs.execution.snapshots import restored_batch, states_by_seed, stored_policies
-from jaxdaw.runs.storage.arrays import packed_nodes, stacked, to_arrays
+from jaxdaw.runs.execution.snapshots import agent_states, restored_batch, states_by_seed, stored_policies
+from jaxdaw.runs.play_off import PlayOff, stored_play_offs
+from jaxdaw.runs.storage.arrays import from_arrays, packed_nodes, stacked, to_arrays
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.settings.agents import traits
 
@@ -61,6 +64,7 @@ class SeedPool:
             self.has_steps_to_make = checkpoint.step < plan.steps_at(plan.ticks) and not has_reached(config, checkpoint)
         self.failed: dict[int, int] = {}
         """The step at which each failed seed diverged."""
+        self.tick = 0
         self.warned: list[str] = []
         self.reports: dict[int, Report] = {}
         self.policies: dict[int, dict[str, Policy]] = {}
@@ -99,6 +103,25 @@ class SeedPool:
         """The seed's policies that are evaluated during training."""
         spare = traits(self.plan.config.agent).spare_policies
         return {name: policy for name, policy in self.policies[seed].items() if name not in spare}
+
+    def best_policy(self, seed: int) -> Policy:
+        return from_arrays(self.policies[seed][MAIN_POLICY], self.best.arrays[seed])
+
+    def final_policies(self, seed: int) -> dict[str, Policy]:
+        """The seed's policies, with the winner of its play-off as the main one."""
+        if seed in self.play_offs and self.play_offs[seed].winner == BEST_POLICY:
+            return self.policies[seed] | {MAIN_POLICY: self.best_policy(seed)}
+        return self.policies[seed]
+
+    def states_to_fine_tune(self) -> dict[int, Arrays]:
+        """What a new run would start from, if the policies as they stand were to win their play-offs."""
+        if self.plan.config.plays_off and implements(self.plan.agent, FineTunes):
+            return agent_states(self.batches, self.optional)
+        return {}
+
+    def settle(self, play_offs: dict[int, PlayOff]) -> None:
+        self.play_offs = play_offs
+        self.best.unsaved = True
 
     def open_environments(self, placement: Placement | None) -> None:
         """Starts the driver of a run that trains on the host."""
@@ -163,15 +186,17 @@ class SeedPool:
             "layouts": {path: node.field_names() for path, node in packed_nodes(self.batches[0].states).items()},
             "left_out": left_out,
             "best": self.best.manifest(),
+            "play_offs": {str(seed): each._asdict() for seed, each in self.play_offs.items()},
             "origin": self.origin_record,
             "data": plan.task.fingerprint,
+            "teacher": plan.teacher.fingerprint if plan.teacher else None,
         }
         policies = []
         for seed in config.seed_values:
             own = self.policies[seed]
             policies.append(self.best.stored_arrays(seed, own[MAIN_POLICY]) | to_arrays(own))
         checkpoint = Checkpoint(parent / str(step), config, plan.task.spaces, step, self.failed, manifest)
-        checkpoint.write(stacked(policies), states_by_seed(self.batches, left_out))
+        checkpoint.write(stacked(policies), states_by_seed(self.batches, left_out), self.best.states.items())
         self.best.unsaved = False
 
     def roll_back(self, checkpoint: Checkpoint | None) -> None:
@@ -206,6 +231,8 @@ class SeedPool:
     def _restore(self, checkpoint: Checkpoint | None) -> None:
         program = self.plan.program
         self.best = BestPolicies(self.plan.config, checkpoint)
+        self.play_offs: dict[int, PlayOff] = {}
+        """Those of this step. Training on makes them void."""
         if checkpoint is None:
             self.batches = [self._fresh_batch(seeds, device) for seeds, device in self._homes]
             self.refilling = False
@@ -219,6 +246,9 @@ class SeedPool:
         self._inspect(checkpoint.step // self.plan.config.agent.envs)
         for seed in checkpoint.failed:
             self.policies[seed] = stored_policies(checkpoint, seed, self.reports[seed].policies)
+        self.play_offs = stored_play_offs(checkpoint)
+        if self.play_offs and not self.plan.config.plays_off:
+            self.settle({})
 
     def _fresh_batch(self, seeds: Sequence[int], device: Any) -> SeedBatch:
         batch = SeedBatch(self.plan.program, seeds, device)
@@ -228,6 +258,8 @@ class SeedPool:
 
     def _inspect(self, tick: int) -> None:
         """Takes in the batches' reports, once they stand at `tick`."""
+        if tick != self.tick:
+            self.play_offs = {}
         self.tick = tick
         for batch in self.batches:
             self.reports |= batch.reports()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from jaxdaw.core.packing import Arrays, named_leaves
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.execution.program import Program
@@ -36,6 +38,16 @@ def stored_policies(checkpoint: Checkpoint, seed: int, current: dict[str, Policy
         arrays = inside(saved, name)
         policies[name] = from_arrays(policy, arrays) if arrays else policy
     return policies
+
+
+def agent_states(batches: Sequence[SeedBatch], optional: list[str]) -> dict[int, Arrays]:
+    """Copies of the agents' states without their optional parts, which outlive further training."""
+    states = {}
+    for batch in batches:
+        arrays = to_arrays({"agent": batch.states.agent}, optional)
+        for row, seed in enumerate(batch.seeds):
+            states[seed] = {name: np.array(array) for name, array in rows(arrays, row).items()}
+    return states
 
 
 def states_by_seed(batches: Sequence[SeedBatch], left_out: list[str]) -> Iterator[tuple[int, Arrays]]:

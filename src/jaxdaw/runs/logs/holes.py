@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jaxdaw.core.outputs import LAST_POLICY, column_of
 from jaxdaw.runs.logs.csv_log import Row, in_order, read_log
 from jaxdaw.runs.storage.names import EVALUATIONS, METRICS, SUMMARY, TIMING
 
@@ -62,7 +63,7 @@ def check_log(path: Path, summary: Mapping[str, Any], settings: Mapping[str, Any
     if first_disagreement is not None:
         problems.append(f"{name} has rows that disagree at step {first_disagreement:,}.")
     if name == EVALUATIONS:
-        scores = final_scores(summary, "eval_return")
+        scores = last_scores(summary, "eval_return")
         changed = [seed for seed, score in scores.items() if values[seed].get(end, score) != score]
         if changed:
             problems.append(f"{name} and {SUMMARY} disagree on the last score of {_name_seeds(changed)}.")
@@ -80,6 +81,12 @@ def final_scores(summary: Mapping[str, Any], name: str) -> dict[int, float]:
     """Returns the summary's list `name` by seed, without the nulls."""
     pairs = zip(summary.get("seeds", ()), summary.get(name, ()), strict=False)
     return {seed: score for seed, score in pairs if score is not None}
+
+
+def last_scores(summary: Mapping[str, Any], name: str) -> dict[int, float]:
+    """As `final_scores`, but those of the last policy, which the log has, where the main one may be another."""
+    of_last = final_scores(summary, column_of(name, LAST_POLICY))
+    return {seed: of_last.get(seed, score) for seed, score in final_scores(summary, name).items()}
 
 
 def _values_by_seed(name: str, rows: Sequence[Row]) -> tuple[dict[Any, dict[Any, Any]], Any]:

@@ -19,10 +19,11 @@ import safetensors
 import safetensors.numpy
 
 from jaxdaw.core.naming import with_matched_names
+from jaxdaw.core.outputs import BEST_POLICY
 from jaxdaw.core.packing import Arrays
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError, RunWarning
-from jaxdaw.runs.storage.arrays import is_under, repacked, stacked
+from jaxdaw.runs.storage.arrays import inside, is_under, repacked, stacked
 from jaxdaw.runs.storage.files import sync, write_json
 from jaxdaw.runs.storage.folder import newest_first, remove_checkpoint, remove_old
 from jaxdaw.runs.storage.migrations import CHECKPOINT_FORMATS, renamed, stored_layout
@@ -64,12 +65,21 @@ class Checkpoint:
             names = [name for name in file.keys() if not is_under(name, leaving_out)]  # noqa: SIM118
             return renamed({name: file.get_tensor(name) for name in names}, self.manifest)
 
+    def best_state(self, seed: int) -> Arrays | None:
+        """Returns the part of a state that a seed had at its best policy, or `None` if it is missing or damaged."""
+        path = self.path / _best_name(seed)
+        if not path.exists() or _fingerprint(path) != self.manifest["files"].get(path.name):
+            return None
+        return renamed(inside(safetensors.numpy.load_file(path), BEST_POLICY), self.manifest)
+
     def states(self, seeds: Iterable[int], template: Any) -> Arrays:
         """Returns the states of `seeds`, with a row for each seed, and with packed fields in `template`'s order."""
         arrays = stacked([self.state(seed) for seed in seeds])
         return repacked(template, arrays, functools.partial(stored_layout, self.manifest))
 
-    def write(self, policies: Arrays, states: Iterable[tuple[int, Arrays]]) -> None:
+    def write(
+        self, policies: Arrays, states: Iterable[tuple[int, Arrays]], best_states: Iterable[tuple[int, Arrays]] = ()
+    ) -> None:
         """Writes this checkpoint, and only then removes the older ones beyond the last two."""
         parent = self.path.parent
         parent.mkdir(exist_ok=True)
@@ -84,6 +94,9 @@ class Checkpoint:
             files = {POLICIES: _save(policies, partial / POLICIES)}
             for seed, arrays in states:
                 files[_state_name(seed)] = _save(arrays, partial / _state_name(seed))
+            for seed, arrays in best_states:
+                named = {f"{BEST_POLICY}.{name}": array for name, array in arrays.items()}
+                files[_best_name(seed)] = _save(named, partial / _best_name(seed))
             write_json(partial / MANIFEST, self._whole_manifest(files))
             sync(partial)
             if self.path.exists():
@@ -223,3 +236,7 @@ def _checksum(manifest: dict[str, Any]) -> int:
 
 def _state_name(seed: int) -> str:
     return f"state-{seed}.safetensors"
+
+
+def _best_name(seed: int) -> str:
+    return f"best-{seed}.safetensors"

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -62,16 +62,24 @@ def remove_checkpoint(old: Path) -> None:
     shutil.rmtree(old.rename(old.parent / PARTIAL))
 
 
-def _make_unique_folder(label: str) -> Path:
+def working_folder() -> Path:
+    """Returns the working folder, so that relative paths can keep their meaning if an environment changes it."""
+    try:
+        return Path.cwd()
+    except OSError:  # It has been deleted.
+        return Path()
+
+
+def _make_unique_folder(label: str, home: Path) -> Path:
     """Makes a folder under `runs/` whose name has the label and the time, and a number if another has those too."""
     parent = Path("runs")
-    parent.mkdir(exist_ok=True)
+    (home / parent).mkdir(exist_ok=True)
     stem = re.sub(r"[^a-z0-9]+", "-", label.lower())[:60] + time.strftime("-%Y%m%d-%H%M%S")
     candidate = parent / stem
     number = 1
     while True:
         with contextlib.suppress(FileExistsError):
-            candidate.mkdir()
+            (home / candidate).mkdir()
             return candidate
         number += 1
         candidate = parent / f"{stem}-{number}"
@@ -81,7 +89,18 @@ def _make_unique_folder(label: str) -> Path:
 class Folder:
     """The folder of one run. `folder / name` is the path of a file in it."""
 
-    path: Path
+    given: Path
+    home: Path = field(default_factory=working_folder)
+    """The working folder in which the path was given."""
+
+    @property
+    def path(self) -> Path:
+        """The path as it was given, for as long as that leads here."""
+        return self.given if working_folder() == self.home else self.whole_path
+
+    @property
+    def whole_path(self) -> Path:
+        return self.home / self.given
 
     @staticmethod
     def existing(path: str | os.PathLike) -> "Folder":
@@ -94,21 +113,22 @@ class Folder:
         return folder
 
     @staticmethod
-    def create(path: str | os.PathLike | None, label: str) -> "Folder":
+    def create(path: str | os.PathLike | None, label: str, home: Path | None = None) -> "Folder":
         """Makes the folder `path`, or for `None` a new one under `runs/` that is named after `label`."""
-        if path is not None and is_record(Path(path).expanduser()):
+        home = home or working_folder()
+        if path is not None and is_record(home / Path(path).expanduser()):
             raise InputError(f"{path} is among the records of another run. Choose another folder with --out.")
         try:
             if path is None:
-                return Folder(_make_unique_folder(label))
+                return Folder(_make_unique_folder(label, home), home)
             chosen = Path(path).expanduser()
-            chosen.mkdir(parents=True, exist_ok=True)
-            return Folder(chosen)
+            (home / chosen).mkdir(parents=True, exist_ok=True)
+            return Folder(chosen, home)
         except OSError as error:
             raise cannot_write(Path(path or "runs"), error, "Choose another folder with --out.") from None
 
     def __truediv__(self, name: str) -> Path:
-        return self.path / name
+        return self.whole_path / name
 
     @property
     def resume_command(self) -> str:
@@ -127,7 +147,7 @@ class Folder:
         for name in (CONFIG, SUMMARY, CHECKPOINTS, METRICS, EVALUATIONS, TIMING, RESULTS, CURVE, OUTPUTS, *further):
             if (self / name).exists():
                 raise InputError(
-                    f"{self / name} exists, and a run would overwrite it. Choose another folder with --out, "
+                    f"{self.path / name} exists, and a run would overwrite it. Choose another folder with --out, "
                     "or use `jaxdaw resume` if it belongs to a run."
                 )
 
@@ -169,7 +189,7 @@ class Folder:
         if steps := self.read_summary().get("steps"):
             raise InputError(
                 f"{self.path} made {steps:,} steps, but its {CHECKPOINTS}/ is missing or empty. Restore it, or train "
-                f"a new run with `jaxdaw train {shlex.quote(str(self / CONFIG))}`. Its logs still make a report."
+                f"a new run with `jaxdaw train {shlex.quote(str(self.path / CONFIG))}`. Its logs still make a report."
             )
 
     def _holds_baseline(self) -> bool:
@@ -182,7 +202,7 @@ class Folder:
         try:
             return config_from_dict(values)
         except InputError as error:
-            raise InputError(f"{self / CONFIG}: {error}") from None
+            raise InputError(f"{self.path / CONFIG}: {error}") from None
 
     def write_config(self, config: Config) -> None:
         write_atomically(self / CONFIG, dump_yaml(config.as_dict()))

@@ -31,7 +31,7 @@ BEST = "best.yaml"
 _OF_EVERY_RUN = (CONFIG, SUMMARY, CHECKPOINTS, LOCK, METRICS, EVALUATIONS, TIMING, CURVE, ERROR)
 _OF_EVERY_SWEEP = (SWEEP, POINTS, STUDY, BEST, LOCK)
 _IN_CHECKPOINT = re.compile(rf"(?P<checkpoint>{CHECKPOINTS}/\d+)/?(?P<file>.*)")
-CHECKPOINT_FILE = re.compile(r"manifest\.json|policies\.safetensors|state-\d+\.safetensors")
+CHECKPOINT_FILE = re.compile(r"manifest\.json|policies\.safetensors|(state|best)-\d+\.safetensors")
 # Not every run has these, so the names are free until they are taken.
 _OPTIONAL = re.compile(r"results(-\d+)?\.csv|outputs/(\d+/)?[^/]+-\d+\.(png|svg|txt|csv)|(tensorboard|wandb)/.+")
 

@@ -11,8 +11,9 @@ from jaxdaw.errors import InputError, unknown
 from jaxdaw.policies.outside import RANDOM
 from jaxdaw.policies.player import Player
 from jaxdaw.runs.contents import EnvSource
+from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.stored import Run, load
-from jaxdaw.studies.folders import run_names, with_policy
+from jaxdaw.studies.folders import run_names
 
 Given = Run | str | os.PathLike | tuple[Run | str | os.PathLike, str]
 
@@ -23,8 +24,8 @@ class Candidate(NamedTuple):
     policy: str
 
     def players(self, playing_seed: int) -> list[Player]:
-        """A fresh player for each of the run's seeds."""
-        return [self.run.contents.player(seed, self.policy, playing_seed) for seed in self.run.seeds]
+        """A fresh player for each of the run's seeds. A comparison names those that diverged among its cautions."""
+        return [self.run.contents.policies.player(seed, self.policy, playing_seed) for seed in self.run.seeds]
 
 
 def candidates_of(runs: Sequence[Given], policy: str, against: Any) -> list[Candidate]:

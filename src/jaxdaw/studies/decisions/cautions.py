@@ -44,7 +44,7 @@ def _about_candidate(candidate: Candidate, played: Mapping[str, Played], request
     name = candidate.name
     run = candidate.run
     for seed in run.failed_seeds:
-        yield f"Seed {seed} of {name} diverged, so it plays its last good policy."
+        yield f"Seed {seed} of {name} diverged, so it plays its last good policy or a better one from earlier."
     if not run.summary.get("finished", True):
         yield f"{name} is unfinished, and plays as it was after {run.steps:,} steps."
     cut = sum(recording.cut for by_candidate in played.values() for recording in by_candidate[name])

@@ -9,7 +9,7 @@ from typing import Any
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.storage.names import BEST, CONFIG, POINTS, STUDY, SWEEP
 from jaxdaw.settings.fields import plain
-from jaxdaw.settings.migrations import SWEEPS, upgraded_config
+from jaxdaw.settings.migrations import RENAMED_SETTINGS, SWEEPS, upgraded_config
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.sweeps import Budget, Range, Sweep
 
@@ -46,7 +46,7 @@ def continued(sweep: Sweep, folder: Path) -> Sweep:
         record = record_of(sweep)
         changed = [part for part in ("settings", "grid", "search") if stored[part] != record[part]]
         bases_agree = all(
-            _agrees(upgraded_config(values), record["base"].get(name)) for name, values in stored["base"].items()
+            _agrees(_as_listed(values), record["base"].get(name)) for name, values in stored["base"].items()
         )
     except InputError:
         raise
@@ -77,6 +77,19 @@ def _refuse_other_content(folder: Path) -> None:
     for name in (CONFIG, POINTS, BEST, STUDY):
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists, but is not of a sweep. Choose another folder with --out.")
+
+
+def _as_listed(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored config under today's names, but without the settings that a migration adds."""
+    new_names = RENAMED_SETTINGS.get(stored["agent"]["name"], {}).values()
+
+    def pruned(upgraded: Any, listed: Any) -> Any:
+        if not isinstance(upgraded, dict) or not isinstance(listed, dict):
+            return upgraded
+        names = [name for name in upgraded if name in listed or name in new_names]
+        return {name: pruned(upgraded[name], listed.get(name)) for name in names}
+
+    return pruned(upgraded_config(stored), stored)
 
 
 def _agrees(stored: Any, current: Any) -> bool:

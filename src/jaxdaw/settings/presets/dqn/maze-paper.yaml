@@ -6,6 +6,7 @@ log_steps: 750
 eval_steps: 750
 eval_episodes: 1
 eval_episode_steps: 201
+main_policy: last
 agent:
   name: dqn
   envs: 1

@@ -6,6 +6,7 @@ steps: 2_500_000_000
 eval_episodes: 4
 checkpoint_replay: false
 checkpoint_seconds: 600
+main_policy: last
 agent:
   memory: {kind: lstm, size: 512}
   envs: 256

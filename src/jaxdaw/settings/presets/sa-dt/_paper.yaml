@@ -2,6 +2,7 @@
 base: sa-dt
 steps: 1_012_500
 eval_steps: 50_000
+main_policy: last
 agent:
   teacher_share: 0.98765
   teacher:

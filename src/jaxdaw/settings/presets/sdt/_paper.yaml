@@ -1,6 +1,7 @@
 # What the stored soft-tree settings of Marton et al. (2025) have in common.
 steps: 1_000_000
 eval_steps: 50_000
+main_policy: last
 agent:
   name: ppo
   clip: 0.1

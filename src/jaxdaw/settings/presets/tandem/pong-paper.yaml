@@ -9,6 +9,7 @@ eval_least_steps: 125_000
 eval_greedy: false
 checkpoint_replay: false
 checkpoint_seconds: 600
+main_policy: last
 agent:
   envs: 1
   rewards: {clip: 1, end_at_lost_life: true}

@@ -1,0 +1,62 @@
+"""At the end of a run, each seed's last and best policies play off, and the winner becomes its main policy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdaw.core.outputs import BEST_POLICY, LAST_POLICY
+from jaxdaw.core.steps import Episodes
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.storage.checkpoint import Checkpoint
+from jaxdaw.settings.fields import INT32_MAX
+
+# Each round plays the evaluation episodes of a tick that no run reaches, below the one that validation has.
+_ROUND_TICKS = range(INT32_MAX - 1, INT32_MAX - 6, -1)
+_CLEAR_STANDARD_ERRORS = 3
+_LEAST_CLEAR_EPISODES = 10
+
+
+class PlayOff(NamedTuple):
+    episodes: int
+    """How many each policy played. There are none if the last policy is also the best."""
+    last_return: float | None = None
+    best_return: float | None = None
+    figures: dict[str, float] | None = None
+    """If the best policy won, its figures on the run's final evaluation episodes, which had no part in the choice."""
+
+    @property
+    def winner(self) -> str:
+        """A tie goes to the best policy, which did better in validation."""
+        if self.last_return is None or self.best_return is None or self.last_return > self.best_return:
+            return LAST_POLICY
+        return BEST_POLICY
+
+
+def play_off(last: Policy, best: Policy, play: Callable[[Policy, int], Episodes]) -> PlayOff:
+    """Both play the same rounds of episodes, until one is clearly ahead. `play` plays the episodes of a tick."""
+    returns = np.zeros((2, 0))
+    for tick in _ROUND_TICKS:
+        played = np.array([play(last, tick).returns, play(best, tick).returns], float)
+        returns = np.hstack([returns, played])
+        if _is_clear(returns[0] - returns[1]):
+            break
+    last_return, best_return = returns.mean(axis=1).tolist()
+    return PlayOff(returns.shape[1], last_return, best_return)
+
+
+def stored_play_offs(checkpoint: Checkpoint) -> dict[int, PlayOff]:
+    """There are none unless the run ended at this checkpoint."""
+    return {int(seed): PlayOff(**each) for seed, each in checkpoint.manifest.get("play_offs", {}).items()}
+
+
+def winner_of(checkpoint: Checkpoint, seed: int) -> str:
+    """The other name of the seed's main policy."""
+    return stored_play_offs(checkpoint).get(seed, PlayOff(0)).winner
+
+
+def _is_clear(differences: np.ndarray) -> bool:
+    if len(differences) < _LEAST_CLEAR_EPISODES:
+        return False
+    standard_error = differences.std(ddof=1) / np.sqrt(len(differences))
+    return bool(abs(differences.mean()) >= _CLEAR_STANDARD_ERRORS * standard_error)
