@@ -210,7 +210,7 @@ del sys.modules["ale_py"]
 print(open_env("ALE/Pong-v5").spaces.action.sizes, open_env("Pong-v4").spaces.action.sizes)
 
 play = evaluator._play_seeded
-evaluator._play_seeded = lambda *args, **kw: print((found := play(*args, **kw)).returns.device.id) or found
+evaluator._play_seeded = lambda *args, **kw: print((found := play(*args, **kw)).sums.device.id) or found
 policy = jaxdaw.load({str(STORED / "ppo")!r}).contents.weights(0, "main")
 evaluator.Evaluator(open_env("CartPole-v1"), 1, 5, device=jax.devices()[1])(policy, 0, 2)
 """

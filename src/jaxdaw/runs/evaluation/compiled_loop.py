@@ -13,13 +13,13 @@ from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.policies.player import Player
 from jaxdaw.runs.evaluation.keys import play_key, reset_keys, tick_keys
-from jaxdaw.runs.evaluation.totals import blank_totals, still_running, with_step
+from jaxdaw.runs.evaluation.totals import Totals, blank_totals, still_running, with_step
 
 
 class _Carry(NamedTuple):
     tick: Int[Array, ""] | int
     running: Bool[Array, " episodes"]
-    totals: Episodes
+    totals: Totals
     states: Any
     percept: Percept
     memory: Any
@@ -29,6 +29,12 @@ def play_compiled(
     player: Player, key: PRNGKeyArray, max_steps: Array | int, *, env: CompiledEnv, episodes: int, greedy: bool
 ) -> Episodes:
     """A pure function, for `jit` and `vmap`."""
+    return compiled_totals(player, key, max_steps, env=env, episodes=episodes, greedy=greedy).episodes
+
+
+def compiled_totals(
+    player: Player, key: PRNGKeyArray, max_steps: Array | int, *, env: CompiledEnv, episodes: int, greedy: bool
+) -> Totals:
     key_of_ticks = play_key(key)
 
     def is_unfinished(carry: _Carry) -> Array:

@@ -29,6 +29,7 @@ class Moment(NamedTuple):
     """The step's reward, as evaluation counts it."""
     draw: Callable[[], Picture | None]
     """Call it before asking for the next moment. It gives `None` if the environment cannot draw."""
+    ends: bool = False
 
 
 def play_episode(env: Env, player: Player, seed: int) -> Generator[Moment, None, None]:
@@ -39,7 +40,9 @@ def play_episode(env: Env, player: Player, seed: int) -> Generator[Moment, None,
         batch = next(batches_for(player, copy))
         yield Moment(row_of(batch.start, 0), 0.0, copy.draw)
         for tick in play_stepwise(player, copy, batch, max_steps=sys.maxsize):
-            yield Moment(row_of(tick.move.step.reached, 0), tick.move.scores[0], copy.draw)
+            step = tick.move.step
+            ends = bool(step.terminated[0] or step.truncated[0])
+            yield Moment(row_of(step.reached, 0), tick.move.scores[0], copy.draw, ends)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Scores a trained policy on whole episodes, by the fastest route that its environment has."""
 
+import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -19,11 +20,12 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.policies.player import Player
-from jaxdaw.runs.evaluation.compiled_loop import play_compiled
+from jaxdaw.runs.evaluation.compiled_loop import compiled_totals
 from jaxdaw.runs.evaluation.host_copies import HostCopies, copies_for
 from jaxdaw.runs.evaluation.keys import evaluation_key
+from jaxdaw.runs.evaluation.limit import EpisodeLimit
 from jaxdaw.runs.evaluation.stepwise_loop import batches_for, play_stepwise
-from jaxdaw.runs.evaluation.totals import blank_totals, joined, with_step
+from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, with_step
 
 
 class EvaluationStopped(Exception):
@@ -55,22 +57,29 @@ class Evaluator:
         self.device = device
         self._placement = placement
         self._vector: VectorEnv | None = None
+        self._limits: dict[int, EpisodeLimit] = {}
+        """By seed, so that no seed's scores depend on another's."""
         if isinstance(env, HostEnv) and _can_stay_open(env):
             self._open(env)
 
     def __call__(self, player: Player, seed: int, stream: Stream, tick: int = 0, least_steps: int = 0) -> Episodes:
         """Plays further sets of as many episodes, until they add up to `least_steps`."""
-        sets = [self._play(player, seed, stream, tick)]
+        limit = self._limits.setdefault(seed, EpisodeLimit(self.env.name, self.max_steps))
+
+        def play_set(seed: int) -> Episodes:
+            return limit.play(functools.partial(self._play, player, seed, stream, tick), self.episodes).episodes
+
+        sets = [play_set(seed)]
         steps = int(sets[0].lengths.sum())
         while steps < least_steps:
             seed = host_seeds(seed, stream, tick, 1)[0]
-            sets.append(self._play(player, seed, stream, tick))
+            sets.append(play_set(seed))
             steps += int(sets[-1].lengths.sum())
         return joined(sets)
 
     def compile(self, player: Player, stream: Stream) -> None:
         if isinstance(self.env, CompiledEnv):
-            self._play_compiled(player, 0, stream, 0, max_steps=0)
+            self._play(player, 0, stream, 0, self.episodes, max_steps=0)
 
     def close(self) -> None:
         vector = self._vector
@@ -84,26 +93,19 @@ class Evaluator:
             self._vector = placement.open(copies_for(env, self.episodes))
         return self._vector
 
-    def _play(self, player: Player, seed: int, stream: Stream, tick: int) -> Episodes:
+    def _play(self, player: Player, seed: int, stream: Stream, tick: int, episodes: int, max_steps: int) -> Totals:
+        player = jax.device_put(player, self.device)
         if isinstance(self.env, HostEnv):
-            return self._play_on_host(self.env, jax.device_put(player, self.device), seed, stream, tick)
-        return self._play_compiled(player, seed, stream, tick, self.max_steps)
-
-    def _play_compiled(self, player: Player, seed: int, stream: Stream, tick: int, max_steps: int) -> Episodes:
+            return self._play_on_host(self.env, player, seed, stream, tick, episodes, max_steps)
         with jax.default_device(self.device):
-            episodes = _play_seeded(
-                jax.device_put(player, self.device),
-                np.uint32(seed),
-                tick,
-                max_steps,
-                stream,
-                env=self.env,
-                episodes=self.episodes,
-                greedy=self.greedy,
+            totals = _play_seeded(
+                player, np.uint32(seed), tick, max_steps, stream, env=self.env, episodes=episodes, greedy=self.greedy
             )
-            return jax.device_get(episodes)
+            return jax.device_get(totals)
 
-    def _play_on_host(self, env: HostEnv, player: Player, seed: int, stream: Stream, tick: int) -> Episodes:
+    def _play_on_host(
+        self, env: HostEnv, player: Player, seed: int, stream: Stream, tick: int, episodes: int, max_steps: int
+    ) -> Totals:
         failures = WorkerFailures(env.name)
         while True:
             vector = self._open(env)
@@ -113,13 +115,13 @@ class Evaluator:
                         env,
                         vector,
                         width=copies_for(env, self.episodes),
-                        episodes=self.episodes,
+                        episodes=episodes,
                         seed=seed,
                         stream=stream,
                         tick=tick,
                         greedy=self.greedy,
                     )
-                    return joined(self._totals_of_batches(player, copies))
+                    return joined(self._totals_of_batches(player, copies, max_steps))
             except WorkerLost as failure:
                 self.close()
                 failures.record(failure, tick, "in an evaluation", "The same episodes are played again.")
@@ -127,12 +129,12 @@ class Evaluator:
                 if not _can_stay_open(env):
                     self.close()
 
-    def _totals_of_batches(self, player: Player, copies: HostCopies) -> Iterator[Episodes]:
+    def _totals_of_batches(self, player: Player, copies: HostCopies, max_steps: int) -> Iterator[Totals]:
         for batch in batches_for(player, copies):
             totals = blank_totals(batch.width, copies.score_dtype, np)
             self._give_way()
             tick: Any
-            for tick in play_stepwise(player, copies, batch, self.max_steps):
+            for tick in play_stepwise(player, copies, batch, max_steps):
                 totals = with_step(totals, tick.running, tick.move.step, tick.move.scores, np)
                 self._give_way()
             yield row_of(totals, batch.rows)
@@ -148,5 +150,5 @@ def _can_stay_open(env: HostEnv) -> bool:
 
 
 @light_jit(static_argnames=("stream", "env", "episodes", "greedy"))
-def _play_seeded(player: Player, seed: Array, tick: Array, max_steps: Array, stream: Stream, **static: Any) -> Episodes:
-    return play_compiled(player, evaluation_key(seed, stream, tick), max_steps, **static)
+def _play_seeded(player: Player, seed: Array, tick: Array, max_steps: Array, stream: Stream, **static: Any) -> Totals:
+    return compiled_totals(player, evaluation_key(seed, stream, tick), max_steps, **static)

@@ -31,8 +31,9 @@ def make_gif(env_name: str, moments: Generator[Moment, None, None], max_steps: i
     with contextlib.closing(moments):
         for step, moment in enumerate(itertools.islice(moments, max_steps + 1)):
             total += float(moment.score)
-            frame = _captioned(_draw(env_name, moment), f"step {step}    return {total:.2f}")
-            if step % stride == 0:
+            if step % stride == 0 or moment.ends or step == max_steps:
+                frame = _captioned(_draw(env_name, moment), f"step {step}    return {total:.2f}")
+            if step % stride == 0 and frame is not None:
                 frames.append(frame.quantize(method=Image.Quantize.FASTOCTREE))
             if len(frames) >= MAX_FRAMES:
                 frames = frames[::2]

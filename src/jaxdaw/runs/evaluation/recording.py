@@ -23,6 +23,7 @@ from jaxdaw.runs.evaluation.host_copies import HostCopies, RawResults, copies_fo
 from jaxdaw.runs.evaluation.info import HostInfo, InfoReader, JaxInfo
 from jaxdaw.runs.evaluation.jax_copies import JaxCopies
 from jaxdaw.runs.evaluation.keys import EvaluationKeys
+from jaxdaw.runs.evaluation.limit import EpisodeLimit
 from jaxdaw.runs.evaluation.quantities import Quantity, keys_of
 from jaxdaw.runs.evaluation.stepwise_loop import Batch, Copies, Tick, batches_for, play_stepwise
 from jaxdaw.runs.evaluation.totals import blank_totals, joined, stacked, with_step
@@ -81,14 +82,27 @@ def score(env: Env, players: Sequence[Player], request: Request) -> Episodes:
     if any(map(runs_on_host, players)):
         return by_seed([record(env, player, request) for player in players], ())
     with _blaming(env):
-        evaluator = Evaluator(env, request.episodes, request.max_steps, greedy=request.greedy)
-        with contextlib.closing(evaluator):
-            episodes = stacked(evaluator(player, request.seed, Stream.PLAY) for player in players)
+        episodes = stacked(_evaluated(env, player, request) for player in players)
         _require_finite(episodes)
     return episodes
 
 
+def _evaluated(env: Env, player: Player, request: Request) -> Episodes:
+    with contextlib.closing(Evaluator(env, request.episodes, request.max_steps, greedy=request.greedy)) as evaluator:
+        return evaluator(player, request.seed, Stream.PLAY)
+
+
 def record(env: Env, player: Player, request: Request) -> Recording:
+    def play(episodes: int, max_steps: int) -> Recording:
+        # A play of fewer episodes only shows whether they end.
+        kept = request.trajectories if episodes == request.episodes else 0
+        changed = dataclasses.replace(request, episodes=episodes, max_steps=max_steps, trajectories=kept)
+        return _record(env, player, changed)
+
+    return EpisodeLimit(env.name, request.max_steps).play(play, request.episodes)
+
+
+def _record(env: Env, player: Player, request: Request) -> Recording:
     batches = []
     with _blaming(env), open_copies(env, request) as (copies, info):
         for batch in batches_for(player, copies):
@@ -154,7 +168,6 @@ class _BatchRecorder:
         wanted = max(request.trajectories - batch.first_episode, 0)
         self.kept_rows = slice(batch.rows.start, min(batch.rows.stop, batch.rows.start + wanted))
         self.totals = blank_totals(batch.width, score_dtype, np)
-        self.truncated = np.zeros(batch.width, bool)
         # Each of these has an entry for each tick.
         self.infos: list[Float[np.ndarray, "rows keys"]] = []
         self.features: list[Float[np.ndarray, "kept features"]] = []
@@ -166,7 +179,6 @@ class _BatchRecorder:
         actions, step, scores = tick.move
         running: Any = tick.running
         self.totals = with_step(self.totals, running, step, scores, np)  # pyright: ignore[reportArgumentType]
-        self.truncated |= running & step.truncated
         if info is not None:
             self.infos.append(info[self.rows])
         kept = self.kept_rows
@@ -178,12 +190,12 @@ class _BatchRecorder:
 
     def recording(self, offered: dict[str, bool]) -> Recording:
         infos = self._info_by_episode()
-        cut = ~(self.totals.terminated | self.truncated)
+        totals = row_of(self.totals, self.rows)
         return Recording(
-            episodes=row_of(self.totals, self.rows),
+            episodes=totals.episodes,
             quantities=self._quantities(infos),
             trajectories=self._trajectories(infos),
-            cut=int(cut[self.rows].sum()),
+            cut=totals.cut,
             offered=offered,
         )
 
@@ -210,7 +222,7 @@ class _BatchRecorder:
                 rewards=rewards[index, :length],
                 info=infos[index],
                 terminated=bool(self.totals.terminated[row]),
-                truncated=bool(self.truncated[row] or not self.totals.terminated[row]),
+                truncated=bool(self.totals.truncated[row] or not self.totals.terminated[row]),
                 final=self.finals[index],
             )
             trajectories.append(trajectory)

@@ -1,26 +1,55 @@
 """Adds up the steps of episodes that are played side by side. `xp` is NumPy or `jax.numpy`."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.core.steps import Episodes, Step
+from jaxdaw.settings.episodes import ENDLESS_EPISODE
+
+T = TypeVar("T")
 
 
-def blank_totals(episodes: int, score_dtype: Any, xp: Any) -> Episodes:
-    return Episodes(xp.zeros(episodes, score_dtype), xp.zeros(episodes, np.int32), xp.zeros(episodes, bool))
+class Totals(NamedTuple):
+    sums: Float[Array, " episodes"]
+    rounded_away: Float[Array, " episodes"]
+    """What `sums` has lost to rounding. In float32 that is a few percent of a year of minutes."""
+    lengths: Int[Array, " episodes"]
+    terminated: Bool[Array, " episodes"]
+    truncated: Bool[Array, " episodes"]
+
+    @property
+    def episodes(self) -> Episodes:
+        # A shorter episode loses nothing that matters, and keeps the plain sum that stored scores have.
+        returns = self.sums + self.rounded_away * (self.lengths > ENDLESS_EPISODE)
+        return Episodes(returns, self.lengths, self.terminated)
+
+    @property
+    def cut(self) -> int:
+        """How many episodes have not ended."""
+        return int(np.count_nonzero(~(self.terminated | self.truncated)))
+
+
+def blank_totals(episodes: int, score_dtype: Any, xp: Any) -> Totals:
+    zeros = xp.zeros(episodes, score_dtype)
+    flags = xp.zeros(episodes, bool)
+    return Totals(zeros, zeros, xp.zeros(episodes, np.int32), flags, flags)
 
 
 def with_step(
-    totals: Episodes, running: Bool[Array, " episodes"], step: Step, scores: Float[Array, " episodes"], xp: Any
-) -> Episodes:
-    return Episodes(
-        returns=totals.returns + xp.where(running, scores, 0),
+    totals: Totals, running: Bool[Array, " episodes"], step: Step, scores: Float[Array, " episodes"], xp: Any
+) -> Totals:
+    added = xp.where(running, scores, 0)
+    sums = totals.sums + added
+    return Totals(
+        sums=sums,
+        rounded_away=totals.rounded_away + (added - (sums - totals.sums)),
         lengths=totals.lengths + running,
         terminated=totals.terminated | (running & step.terminated),
+        truncated=totals.truncated | (running & step.truncated),
     )
 
 
@@ -28,7 +57,7 @@ def still_running(running: Bool[Array, " episodes"], step: Step) -> Bool[Array, 
     return running & ~(step.terminated | step.truncated)
 
 
-def joined(parts: Iterable[Episodes]) -> Episodes:
+def joined(parts: Iterable[T]) -> T:
     """Several sets of episodes, one after another."""
     return jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
 
