@@ -71,11 +71,13 @@ class Masked(CartPole):
         return jnp.array([False, True])
 
 
-def test_action_masks_is_honoured_but_a_run_trained_without_it_goes_on_so():
+def test_action_masks_is_honoured_but_an_old_run_trained_without_it_goes_on_so():
     env = pickle.loads(pickle.dumps(open_env(Masked())))
     assert env.reset(KEY)[1].action_mask.tolist() == [False, True]
+    unmasked = open_env("CartPole-v1").spaces
     with pytest.warns(jaxdaw.RunWarning, match="trained without them"):
-        assert as_trained(env, open_env("CartPole-v1").spaces).reset(KEY)[1].action_mask is None
+        assert as_trained(env, unmasked.under_rules(1)).reset(KEY)[1].action_mask is None
+    assert as_trained(env, unmasked).reset(KEY)[1].action_mask.tolist() == [False, True]
 
 
 class Tempered(eqx.Module):

@@ -51,13 +51,17 @@ def usual_stack(env):
         (lambda x: wrappers.FrameStackObservation(wrappers.NormalizeObservation(x), 2), "bypassed", *[[1, 2, 3]] * 2),
         (lambda env: wrappers.ClipReward(env, -1, 1), "rewards of ClipReward", [1, 1, 1], [1, 2, 3]),
         (lambda env: wrappers.TransformReward(env, lambda x: x / 2), "rewards beneath", [0.5, 1, 1.5], [1, 2, 3]),
-        (lambda env: wrappers.TransformReward(env, lambda x: -x), "part of the task", [-1, -2, -3], [-1, -2, -3]),
         (usual_stack, "bypassed|TransformReward and NormalizeReward", [0.5] * 3, [1, 2, 3]),
     ],
 )
 def test_wrappers_leave_observations_raw_and_scores_true(wrap, message, rewards, scores):
     with pytest.warns(jaxdaw.RunWarning, match=message):
         assert counted(planned(lambda: wrap(HostCounting()))) == [[1, 2, 3], rewards, scores]
+
+
+def test_a_wrapper_that_sets_a_task_is_scored():
+    negated = planned(lambda: wrappers.TransformReward(HostCounting(), lambda reward: -reward))
+    assert counted(negated) == [[1, 2, 3], [-1, -2, -3], [-1, -2, -3]]
 
 
 def test_an_older_run_keeps_its_wrappers():

@@ -23,6 +23,8 @@ from jaxdaw.errors import InputError, RunWarning
 
 Observation = tuple[Array, ...]
 Path = tuple[str | int, ...]
+Bounds = tuple[tuple[float, ...], tuple[float, ...]]
+"""The lowest and the highest value of each element."""
 
 MASK_KEY = "action_mask"
 RULES = 3
@@ -33,6 +35,9 @@ A stored run keeps the version that it was trained under.
 # Some environments write "unbounded" as the largest float, and some as a million or more either way.
 _HUGE = 1e6
 _ENDLESS = 1e30
+# A grid whose cells are kinds of object, or depths in metres, has bounds of about this size at most.
+_LARGEST_CELL = 16
+_BOUND_FIELDS = {"low", "high", "inner_bounds", "span"}
 
 
 @jax.tree_util.register_dataclass
@@ -55,6 +60,10 @@ class Box:
     low: tuple[float, ...]
     high: tuple[float, ...]
     rules: int = RULES
+    inner_bounds: Bounds | None = None
+    """The bounds that a wrapper clips an action to, which stand in for the declared ones."""
+    span: Bounds | None = None
+    """What -1 and 1 stand for, if trials showed that for an action with generous bounds."""
 
     @property
     def is_image(self) -> bool:
@@ -66,7 +75,21 @@ class Box:
             return False
         if self.rules == 1:
             return len(self.shape) <= 3
+        if self.rules > 2 and not self._has_bounds_of_pixels:
+            return False
         return min(self.shape[axis] for axis in self.image_axes) >= 3
+
+    @property
+    def _has_bounds_of_pixels(self) -> bool:
+        """Images are divided by their bound, which would flatten a table of readings whose bounds are generous."""
+        dtype = np.dtype(self.dtype)
+        largest = max(map(abs, self.low + self.high))
+        if dtype.itemsize == 1 or dtype == np.uint16 or largest <= 1 or largest in (255, 256, 2**16 - 1):
+            return True
+        if dtype.kind != "f":
+            return largest <= 255
+        is_grid = len(self.shape) > 2 or len(set(self.shape)) == 1
+        return is_grid and largest <= _LARGEST_CELL
 
     @property
     def image_axes(self) -> tuple[int, int]:
@@ -78,8 +101,16 @@ class Box:
     @property
     def has_nominal_bounds(self) -> bool:
         """Whether an element has finite bounds that `scaling` takes to mean "unbounded"."""
-        low, high = np.broadcast_arrays(self.low, self.high)
-        return bool(((low == -high) & (high >= _HUGE) & (high < _ENDLESS)).any())
+        low, high = self._bounds()
+        return self.span is None and bool(((low == -high) & (high >= _HUGE) & (high < _ENDLESS)).any())
+
+    @property
+    def generous(self) -> Bool[np.ndarray, " size"]:
+        """Which elements have finite bounds of a million or more that lie far apart, and so may not be meant."""
+        low, high = self._bounds()
+        largest = np.maximum(np.abs(low), np.abs(high))
+        smallest = np.abs(np.clip(0, low, high))
+        return (largest >= _HUGE) & (largest < _ENDLESS) & (smallest < largest / 1000)
 
     @functools.cached_property
     def stored_dtype(self) -> np.dtype:
@@ -88,8 +119,7 @@ class Box:
 
     def scaling(self) -> Float[np.ndarray, "4 size"]:
         """For each element of an action: the centre and half-width that scale it, and the bounds that clip it."""
-        low = np.broadcast_to(self.low, math.prod(self.shape))
-        high = np.broadcast_to(self.high, math.prod(self.shape))
+        low, high = self._bounds()
         bounded = (np.abs(low) < _HUGE) & (np.abs(high) < _HUGE)
         lowest = np.where(bounded, low, -1)
         highest = np.where(bounded, high, 1)
@@ -102,6 +132,8 @@ class Box:
             cases = [bounded, near > 0, near < 0]
             lowest = np.select(cases, [low, near, far], -1)
             highest = np.select(cases, [high, far, near], 1)
+        if self.span is not None:
+            lowest, highest = np.array(self.span)
         centre = (highest + lowest) / 2
         half_width = (highest - lowest) / 2
         return np.array([centre, half_width, _inward(low, high), _inward(high, low)], np.float32)
@@ -118,6 +150,11 @@ class Box:
     def to_agent(self, action: Shaped[Array, "*batch size"]) -> Float[Array, "*batch size"]:
         centre, half_width, _, _ = self.scaling()
         return (action - centre) / np.where(half_width > 0, half_width, 1)
+
+    def _bounds(self) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray, " size"]]:
+        low, high = self.inner_bounds if self.inner_bounds and self.rules > 2 else (self.low, self.high)
+        size = math.prod(self.shape)
+        return np.broadcast_to(low, size), np.broadcast_to(high, size)
 
 
 @dataclass(frozen=True)
@@ -206,6 +243,17 @@ class Spaces:
         observation = tuple(converted(space) for space in self.observation)
         return dataclasses.replace(self, observation=observation, action=converted(self.action), rules=rules)
 
+    def scaled_as(self, trained: "Spaces") -> "Spaces":
+        """These spaces as a policy that was trained on others reads them: under its rules, and with its span."""
+        spaces = self.under_rules(trained.rules)
+        if not isinstance(spaces.action, Box):
+            return spaces
+        span = getattr(trained.action, "span", None) if trained.action.shape == self.action.shape else None
+        if span is not None and self.action_names and sorted(self.action_names) == sorted(trained.action_names):
+            order = [trained.action_names.index(name) for name in self.action_names]
+            span = (tuple(span[0][place] for place in order), tuple(span[1][place] for place in order))
+        return dataclasses.replace(spaces, action=dataclasses.replace(spaces.action, span=span))
+
     @property
     def size(self) -> int:
         return sum(math.prod(space.shape) for space in self.observation)
@@ -279,7 +327,9 @@ class Spaces:
         def entry(space: Space) -> dict[str, Any]:
             fields = dataclasses.asdict(space)
             # JSON has no infinity, so bounds are stored as text.
-            return fields | {key: [repr(x) for x in fields[key]] for key in ("low", "high") if key in fields}
+            for key in _BOUND_FIELDS & fields.keys():
+                fields[key] = jax.tree.map(repr, fields[key])
+            return {key: value for key, value in fields.items() if value is not None}
 
         spaces = {"observation": [entry(space) for space in self.observation], "action": entry(self.action)}
         return dataclasses.asdict(self) | spaces
@@ -292,7 +342,9 @@ class Spaces:
             if "sizes" in entry:
                 levels = tuple(map(tuple, entry.get("levels", ())))
                 return Choices(shape, dtype, tuple(entry["sizes"]), tuple(entry["starts"]), levels)
-            return Box(shape, dtype, tuple(map(float, entry["low"])), tuple(map(float, entry["high"])))
+            keys = _BOUND_FIELDS & entry.keys()
+            bounds = {key: jax.tree.map(float, frozen(entry[key])) for key in keys}
+            return Box(shape, dtype, **bounds)
 
         def frozen(value: Any) -> Any:
             return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value

@@ -78,7 +78,7 @@ class CompiledEnv:
         return EnvState(inner, elapsed), step
 
     def step(
-        self, keys: Key[Array, "2"], state: EnvState, action: Array, cut: Bool[Array, ""] | bool
+        self, keys: Key[Array, "2"], state: EnvState, action: Any, cut: Bool[Array, ""] | bool
     ) -> tuple[EnvState, Step]:
         """Takes one step, and then restarts if the episode ended or is `cut` short."""
         move_key, reset_key = keys

@@ -3,15 +3,12 @@
 import contextlib
 import dataclasses
 import functools
-import importlib
 import importlib.util
 import inspect
 import pkgutil
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -29,9 +26,11 @@ from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.gymnax import GymnaxEnv, make_gymnax
 from jaxdaw.envs.host.probe import probe_host_env
 from jaxdaw.envs.host.source import HostEnv, describe
+from jaxdaw.envs.importing import folder_after_import, import_from_here
 from jaxdaw.envs.minigrid import make_minigrid
 from jaxdaw.envs.names import KINDS, Layout, with_names
 from jaxdaw.envs.problems import report_problems
+from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import EnvError, InputError, import_extra, missing_extra, unknown
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 
@@ -52,16 +51,21 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
         factory = None
     if factory is None and options:
         raise InputError(f"env_options need an id or a factory, but {name} is already made.")
+    start = folder_after_import(name.removeprefix("gymnasium/").rpartition(":")[0])
+    folder = WorkingFolder(start)
     with _blaming(name):
-        env = source if factory is None else _call_factory(factory, options)
+        with folder:
+            env = source if factory is None else _call_factory(factory, options)
         if isinstance(env, gymnasium.vector.VectorEnv):
             env.close()
             raise InputError("it is a vector environment. Give a single one: jaxdaw makes the copies")
         if not isinstance(env, gymnasium.Env):
-            return _open_compiled(name, env, use_masks)
+            with folder:
+                return _open_compiled(name, env, use_masks)
         if factory is None:
             raise InputError("a run needs many copies. Pass its id, or a function that makes it")
-        host = probe_host_env(name, env, functools.partial(factory, **options), use_masks=use_masks)
+        make = functools.partial(factory, **options)
+        host = probe_host_env(name, env, make, use_masks=use_masks, start=start, folder=folder)
         if type(env) is FastAtari:
             return dataclasses.replace(host, vectorised=env.vectorised)
         return host
@@ -163,21 +167,16 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
         _import_package_that_registers(name)
     if name not in gymnasium.registry:
         raise unknown("environment", env_id, [*gymnasium.registry, *BUILT_IN_ENVS])
+    entry_point = gymnasium.registry[name].entry_point
+    if module_name and isinstance(entry_point, str):
+        with _blaming(env_id):  # Gymnasium would not look for it in the working folder.
+            import_from_here(entry_point.partition(":")[0])
     # The spec travels to subprocesses, where the id may never have been registered.
     return functools.partial(_make_gymnasium, gymnasium.registry[name])
 
 
 def _is_factory(source: Any) -> bool:
     return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
-
-
-def import_from_here(name: str) -> Any:
-    """Imports a module that is installed, or that lies in the working folder."""
-    here = str(Path.cwd())
-    if here not in sys.path:
-        # The working folder goes last, so that its files cannot shadow installed packages.
-        sys.path.append(here)
-    return importlib.import_module(name)
 
 
 def _import_package_that_registers(name: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.datasets.dataset import Dataset
+from jaxdaw.envs.action_span import with_action_span
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env, open_env, with_info
 from jaxdaw.errors import InputError, RunWarning
@@ -64,8 +65,10 @@ def open_task(config: Config, objects: Mapping[str, Any], trained: Spaces | None
         spaces = trained or _spaces_of_run(config.teacher) or _spaces_of_run(config.init_from)
         return Task(source=open_dataset(config, spaces), env=None)
     env = open_config_env(config, objects)
-    if trained is not None:
-        env = as_trained(env, trained)
+    if trained is None:
+        env = with_action_span(env)
+    else:
+        env = _masked_as_trained(as_trained(env, trained), trained)
         require_same_spaces(env.spaces, trained, found_in=env.name, trained_in="this run")
     if config.data is not None:
         return Task(source=open_dataset(config, env.spaces), env=env)
@@ -101,8 +104,8 @@ def reusing_envs() -> Iterator[None]:
 
 
 def as_trained(env: Env, trained: Spaces) -> Env:
-    """The environment as a stored run saw it: under that run's rules, and without masks if it had none."""
-    spaces = env.spaces.under_rules(trained.rules)
+    """The environment as a stored run saw it: under that run's rules. Masks hold, unless those rules read none."""
+    spaces = env.spaces.scaled_as(trained)
     if (
         not spaces.strict
         and isinstance(env, HostEnv)
@@ -113,11 +116,22 @@ def as_trained(env: Env, trained: Spaces) -> Env:
             "trained: scores are in their units, and their statistics were not saved. A new run has neither fault."
         )
         warnings.warn(message, RunWarning, stacklevel=3)
-    if spaces.masked and not trained.masked:
-        message = f"{env.name} has action masks, but this run was trained without them, and goes on so."
-        warnings.warn(message, RunWarning, stacklevel=3)
-        spaces = dataclasses.replace(spaces, masked=False)
-    return dataclasses.replace(env, spaces=spaces)
+    env = dataclasses.replace(env, spaces=spaces)
+    return env if spaces.strict else _masked_as_trained(env, trained)
+
+
+def _masked_as_trained(env: Env, trained: Spaces) -> Env:
+    """A run that had no masks has no place for them in its state."""
+    if trained.masked or not env.spaces.masked:
+        return env
+    if trained.rules > 2:
+        raise InputError(
+            f"{env.name} has action masks, but these weights were trained without them. Train a new run with them, "
+            "or go on without them with --action-masks false."
+        )
+    message = f"{env.name} has action masks, but this run was trained without them, and goes on so."
+    warnings.warn(message, RunWarning, stacklevel=3)
+    return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, masked=False))
 
 
 def _spaces_of_run(path: str | None) -> Spaces | None:

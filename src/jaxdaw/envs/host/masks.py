@@ -48,7 +48,7 @@ def find_mask(env: Any, member: str | None, observation: Any, info: Any) -> Any:
         for name in MASK_NAMES:
             if name in observation:
                 return observation[name]
-    if member is None:
+    if member is None or not env.has_wrapper_attr(member):
         return None
     mask = env.get_wrapper_attr(member)
     return mask() if callable(mask) else mask

@@ -34,7 +34,7 @@ def pack_module(env: str) -> Files:
     """The module of an id such as `module:Name`, unless it is installed, with those beside it that it imports."""
     module = env.removeprefix("gymnasium/").rpartition(":")[0]
     top = _top_level_path(module)
-    if top is None or _is_installed(top):
+    if top is None or is_installed(top):
         return {}
     folder = top.parent
     paths = []
@@ -70,7 +70,7 @@ def _top_level_path(module: str) -> Path | None:
     return Path(spec.origin or "")
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in (*site.getsitepackages(), site.getusersitepackages()))
 
 

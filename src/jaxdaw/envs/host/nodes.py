@@ -10,10 +10,8 @@ from typing import Any
 
 from jaxdaw.envs.host.modules import Files
 from jaxdaw.envs.host.shares import Answer, Request, SharedVectorEnv, WorkerLost, answer, divided
-from jaxdaw.envs.host.subprocesses import SubprocessPool
+from jaxdaw.envs.host.subprocesses import SECONDS_TO_CLOSE, SubprocessPool
 from jaxdaw.errors import EnvError
-
-_SECONDS_TO_CLOSE = 10
 
 
 class NodeActor:
@@ -88,7 +86,7 @@ class NodePool:
         self.actors = []
         with contextlib.suppress(Exception):  # The cluster may be gone.
             closing = [actor.close.remote() for actor in actors]
-            self.ray.wait(closing, num_returns=len(actors), timeout=_SECONDS_TO_CLOSE)
+            self.ray.wait(closing, num_returns=len(actors), timeout=SECONDS_TO_CLOSE)
             for actor in actors:
                 self.ray.kill(actor)
 

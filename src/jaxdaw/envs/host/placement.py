@@ -18,6 +18,8 @@ from jaxdaw.envs.host.shares import SharedVectorEnv, WorkerLost, WorkerPool
 from jaxdaw.envs.host.source import HostEnv, describe
 from jaxdaw.envs.host.subprocesses import SubprocessPool
 from jaxdaw.envs.host.sync import SyncVectorEnv
+from jaxdaw.envs.host.variables import SharedVariables, Variable, Watch
+from jaxdaw.envs.host.wrappers import layers_of
 from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.errors import EnvError, RunWarning
 
@@ -66,10 +68,26 @@ def time_steps(source: HostEnv) -> StepTime:
     return StepTime(seconds, busy_seconds)
 
 
+def shared_variables(source: HostEnv) -> tuple[list[Variable], str | None]:
+    """The variables that an environment shares with its script, and why it cannot be moved, if that is so."""
+    try:
+        with contextlib.closing(SyncVectorEnv(source, 1)) as copy:
+            shared = SharedVariables([source.make, *layers_of(copy.envs[0])])
+        watch = Watch(shared.variables)
+        time_steps(source)
+        written = watch.changes()
+    except Exception as error:
+        return [], f"copying what it shares raised {describe(error)}"
+    if written:
+        return [], f"it changes `{shared.variables[written[0].place].name}`, which it shares"
+    return shared.variables, shared.hazard
+
+
 class Placement:
     """Opens copies of a host environment in the place that suits it.
 
-    With `workers` unset, a simulator goes to subprocesses if it is slow enough for that to pay over a run of `steps`.
+    With `workers` unset, a simulator goes to subprocesses if it is slow enough for that to pay over a run of `steps`,
+    and if that cannot change what it does.
     With `ray`, the copies go to that cluster's nodes.
     """
 
@@ -84,6 +102,15 @@ class Placement:
         else:
             self.time = StepTime(0, 0)
         self.is_slow = self.time.seconds >= max(SLOW_STEP_SECONDS, LONG_RUN_SECONDS / max(steps, 1))
+        self.variables: list[Variable] = []
+        if self.is_slow and not ray and not source.is_known:
+            self.variables, hazard = shared_variables(source)
+            if hazard is not None:
+                self._keep_here()
+                _logger.info(
+                    f"{source.name} is slow, but stays in this process, since {hazard}. If that does not matter, "
+                    "--env-workers N steps it in N others."
+                )
 
     def open(self, count: int) -> VectorEnv:
         pool = self._worker_pool(count)
@@ -98,7 +125,7 @@ class Placement:
         if not self.ray and not self._local_workers(count):
             return None
         try:
-            pickled = cloudpickle.dumps(self.source)
+            pickled = cloudpickle.dumps((self.source, self.variables))
         except Exception as error:
             self._stay_in_this_process(f"pickling it raised {describe(error)}")
             return None
@@ -137,14 +164,14 @@ class Placement:
         if not workers:
             return None
         try:
-            pool = SubprocessPool(pickled, count, workers)
+            pool = SubprocessPool(pickled, count, workers, Watch(self.variables), self._keep_here)
         except (EnvError, OSError) as error:
             self._stay_in_this_process(f"there {error}")
             return None
         if self.workers is None:
             self._announce(
                 f"A step takes {1000 * self.time.seconds:.3g} ms, so the environment's {count} copies are stepped in "
-                f"{workers} processes, which share no variables with this one. env_workers = 0 keeps them here."
+                f"{workers} processes. env_workers = 0 keeps them here."
             )
         return pool
 
@@ -166,9 +193,12 @@ class Placement:
             self._has_announced = True
             _logger.info(message)
 
-    def _stay_in_this_process(self, reason: str) -> None:
+    def _keep_here(self) -> None:
         self.workers = 0
         self.ray = None
+
+    def _stay_in_this_process(self, reason: str) -> None:
+        self._keep_here()
         message = f"{self.source.name} cannot be sent to another process, since {reason}. It stays in this one."
         warnings.warn(message, RunWarning, stacklevel=2)
 

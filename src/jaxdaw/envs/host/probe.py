@@ -17,13 +17,15 @@ from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.envs.frame_stack import FrameStack
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host import masks
+from jaxdaw.envs.host.action_bounds import with_inner_bounds
 from jaxdaw.envs.host.declared import DeclaredNames, record_layer
 from jaxdaw.envs.host.large_values import large_value_problems
 from jaxdaw.envs.host.random_play import Mask, play_randomly
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
 from jaxdaw.envs.host.sync import close_quietly
-from jaxdaw.envs.host.wrappers import bypass, is_foreign, layers_of, wrapper_effects_of
+from jaxdaw.envs.host.wrappers import bypass, is_foreign, is_known, layers_of, wrapper_effects_of
 from jaxdaw.envs.problems import EnvProblem
+from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import InputError, RunWarning
 
 _TRIAL_STEPS = 32
@@ -31,12 +33,24 @@ _TRIAL_STEPS = 32
 _MOST_SECONDS_ON_A_GUESS = 0.5
 
 
-def probe_host_env(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks: bool) -> HostEnv:
-    """Examines `env`, which is a copy from `make`, and closes it."""
+def probe_host_env(
+    name: str,
+    env: gymnasium.Env,
+    make: Callable[..., Any],
+    *,
+    use_masks: bool,
+    start: str | None,
+    folder: WorkingFolder,
+) -> HostEnv:
+    """Examines `env`, which is a copy from `make` that works in `folder`, and closes it. Copies begin in `start`."""
     try:
-        return _probe(name, env, make, use_masks=use_masks)
+        with folder:
+            host = _probe(name, env, make, use_masks=use_masks)
+        with WorkingFolder(start):
+            return dataclasses.replace(host, folder=start, alone=_why_alone(env, make))
     finally:
-        close_quietly(env)
+        with folder:
+            close_quietly(env)
 
 
 def _probe(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks: bool) -> HostEnv:
@@ -50,6 +64,7 @@ def _probe(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks
 
     member = masks.mask_member(env) if use_masks else None
     mask = copy.deepcopy(masks.find_mask(env, member, observation, info))
+    mask_at_reset = member is not None
     seeks_mask = use_masks and mask is None and _may_give_mask_later(env, spaces, member)
     if names.needs_play or seeks_mask:
         is_guess = member is None and not names.needs_play
@@ -93,6 +108,7 @@ def _probe(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks
         )
         problems.append(EnvProblem(text))
 
+    spaces = dataclasses.replace(spaces, action=with_inner_bounds(spaces.action, layers))
     return HostEnv(
         name=name,
         make=make,
@@ -103,7 +119,9 @@ def _probe(name: str, env: gymnasium.Env, make: Callable[..., Any], *, use_masks
         mask_member=member,
         refuses_masks=use_masks and not offers_mask,
         wrapper_effects=wrapper_effects,
-        alone=_why_alone(env, make),
+        is_known=is_known(env),
+        mask_at_reset=mask_at_reset,
+        may_be_tried=not masks.declares_no_mask(env),
     )
 
 

@@ -35,6 +35,14 @@ class HostEnv:
     wrapper_effects: WrapperEffects = field(default_factory=WrapperEffects)
     alone: str | None = None
     """Why only one copy may be open at a time, if that is so."""
+    is_known: bool = False
+    """Whether it runs no code of the user's."""
+    folder: str | None = None
+    """The working folder that its copies start in, if its module chose one."""
+    mask_at_reset: bool = True
+    """Whether `reset` sets the `mask_member`. If only `step` does, what is there is left from the last episode."""
+    may_be_tried: bool = True
+    """Whether a spare copy may be stepped, to see what it does."""
     vectorised: Callable[[int, tuple[str, ...]], VectorEnv] | None = None
     """Given a count and the names of `env_info`, it makes copies that step as those of `make` do, but faster."""
 

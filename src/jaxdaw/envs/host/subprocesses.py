@@ -14,7 +14,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -22,23 +22,46 @@ import numpy as np
 
 from jaxdaw.envs.host.shares import Answer, Request, WorkerLost, answer, divided
 from jaxdaw.envs.host.sync import AsEnvError, SyncVectorEnv
+from jaxdaw.envs.host.variables import Variable, Watch, apply_changes
+from jaxdaw.envs.importing import worker_path
+from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import EnvError
 
-_SECONDS_TO_CLOSE = 2
+SECONDS_TO_CLOSE = 300
+"""The time that an environment's `close` gets, in which it may write its results or give back a licence."""
+_SECONDS_TO_ANSWER = 2
+_ASSIGN = "assign"
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from jaxdaw.envs.host.subprocesses import serve; serve()"
 
 
-class SubprocessPool:
-    """A `WorkerPool` of processes on this machine, which share `count` copies. `source` is a pickled `HostEnv`."""
+class SharedWrite(WorkerLost):
+    """A copy has changed a variable that it shares, which nothing outside its worker would see."""
 
-    def __init__(self, source: bytes, count: int, workers: int) -> None:
+
+class SubprocessPool:
+    """A `WorkerPool` of processes on this machine, which share `count` copies.
+
+    `source` is a pickled pair of a `HostEnv` and the variables of `watch`, whose changes are sent on to the workers.
+    `on_write` is called if a worker changes one itself.
+    """
+
+    def __init__(
+        self,
+        source: bytes,
+        count: int,
+        workers: int,
+        watch: Watch | None = None,
+        on_write: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.watch = watch or Watch()
+        self.on_write = on_write
         self.counts = divided(count, [1] * min(workers, count))
         pipes = [multiprocessing.Pipe() for _ in self.counts]
         self.connections = [our_end for our_end, _ in pipes]
         worker_ends = [worker_end for _, worker_end in pipes]
         descriptors = [connection.fileno() for connection in worker_ends]
         self.supervisor = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, ",".join(map(str, descriptors)), *sys.path],
+            [sys.executable, "-c", _BOOTSTRAP, ",".join(map(str, descriptors)), *worker_path()],
             stdin=subprocess.PIPE,
             pass_fds=descriptors,
             # An environment that uses JAX would otherwise take most of a GPU in each worker.
@@ -50,10 +73,19 @@ class SubprocessPool:
             connection.close()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self.ask([(source, share) for share in self.counts])
+            self._exchange([(source, share, self.watch.everything()) for share in self.counts])
             on_failure.pop_all()
 
     def ask(self, requests: Sequence[Request]) -> list[Answer]:
+        try:
+            if changes := self.watch.changes():
+                self._exchange([(_ASSIGN, changes)] * len(requests))
+            return self._exchange(requests)
+        except SharedWrite:
+            self.on_write()
+            raise
+
+    def _exchange(self, requests: Sequence[Request]) -> list[Answer]:
         for connection, request in zip(self.connections, requests, strict=True):
             with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
                 connection.send_bytes(pickle.dumps(request))
@@ -68,11 +100,13 @@ class SubprocessPool:
             return
         for connection in self.connections:
             connection.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.supervisor.communicate(timeout=_SECONDS_TO_CLOSE)
-        with contextlib.suppress(OSError):
-            os.killpg(self.supervisor.pid, signal.SIGKILL)
-        self.supervisor.wait()
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.supervisor.communicate(timeout=SECONDS_TO_CLOSE)
+        finally:
+            with contextlib.suppress(OSError):
+                os.killpg(self.supervisor.pid, signal.SIGKILL)
+            self.supervisor.wait()
 
 
 def _receive(connection: Connection) -> Any:
@@ -102,7 +136,7 @@ def serve() -> None:
             _work(connection)
             return
         by_pid[pid] = connection
-    threading.Thread(target=_end_with_the_run, daemon=True).start()
+    threading.Thread(target=_end_with_the_run, args=(by_pid,), daemon=True).start()
     while by_pid:
         pid, status = os.wait()
         with by_pid.pop(pid) as connection, contextlib.suppress(OSError):
@@ -110,25 +144,54 @@ def serve() -> None:
     os.killpg(0, signal.SIGKILL)  # What a dead simulator had started goes too.
 
 
-def _end_with_the_run() -> None:
-    """Waits until the run closes standard input, and kills whatever has not ended shortly after."""
+def _end_with_the_run(workers: Mapping[int, Connection]) -> None:
+    """Waits until the run closes standard input, and then ends the workers that have not begun to close.
+
+    The first signal interrupts a step, so that the worker closes. The second kills one that is stuck in native code.
+    """
     os.read(0, 1)
-    time.sleep(_SECONDS_TO_CLOSE)
+    for number in (signal.SIGTERM, signal.SIGUSR1):
+        time.sleep(_SECONDS_TO_ANSWER)
+        for pid in list(workers):
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+    time.sleep(SECONDS_TO_CLOSE)
     os.killpg(0, signal.SIGKILL)
 
 
 def _work(connection: Connection) -> None:
     """Runs a worker, which makes its copies and then answers requests until its pipe closes."""
     np.random.seed()  # Or simulators that draw from the global stream would all draw the same.
-    with connection, contextlib.suppress(EOFError, OSError):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with connection, contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
         try:
-            pickled, count = connection.recv()
-            with AsEnvError():
-                source = pickle.loads(pickled)
-            with contextlib.closing(SyncVectorEnv(source, count)) as copies:
-                connection.send(None)
-                while True:
-                    request = connection.recv()
-                    connection.send_bytes(pickle.dumps(answer(copies, *request)))
+            pickled, count, values = connection.recv()
+            with AsEnvError(), WorkingFolder():
+                source, variables = pickle.loads(pickled)
+                apply_changes(variables, values)
+            copies = SyncVectorEnv(source, count)
+            try:
+                _answer_requests(connection, copies, variables)
+            finally:
+                for number in (signal.SIGTERM, signal.SIGUSR1):
+                    signal.signal(number, lambda *_: None)
+                copies.close()
         except EnvError as error:
             connection.send(error)
+
+
+def _answer_requests(connection: Connection, copies: SyncVectorEnv, variables: list[Variable]) -> None:
+    watch = Watch(variables)
+    connection.send(None)
+    while True:
+        method, *arguments = connection.recv()
+        if method == _ASSIGN:
+            apply_changes(variables, *arguments)
+            watch = Watch(variables)
+            connection.send(None)
+            continue
+        answered = answer(copies, method, *arguments)
+        if written := watch.changes():
+            name = variables[written[0].place].name
+            raise SharedWrite(f"it changed `{name}`, which it shares, so it now stays in the run's own process")
+        connection.send_bytes(pickle.dumps(answered))

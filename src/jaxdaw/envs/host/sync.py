@@ -17,6 +17,7 @@ from jaxdaw.core.steps import Percept, Step
 from jaxdaw.envs.host.masks import MASK_NAMES, TURN_OFF, find_mask
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
 from jaxdaw.envs.host.wrappers import bypass, layers_of, tap
+from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import EnvError, InputError
 
 
@@ -28,6 +29,10 @@ class SyncVectorEnv:
         self.source = source
         self.spaces = spaces
         self.envs: list[Any] = []
+        self.folders = [
+            contextlib.nullcontext() if source.is_known else WorkingFolder(source.folder) for _ in range(count)
+        ]
+        """The context in which each copy is called."""
         self.everyone = np.ones(count, bool)
         self._scores = np.zeros(count, np.float32)
         self._scored_at = source.wrapper_effects.scored_at if spaces.strict else 0
@@ -51,7 +56,8 @@ class SyncVectorEnv:
         percept.first[:] = True
         with AsEnvError():
             for row, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
-                observation, info = reset_of(env, seed=seed)
+                with self.folders[row]:
+                    observation, info = reset_of(env, seed=seed)
                 self._write_row(percept, row, observation, info)
             self._check(percept, self.everyone)
         return percept
@@ -68,7 +74,8 @@ class SyncVectorEnv:
         self._scores = np.zeros_like(self._scores) if self._scored_at else reached.reward
         with AsEnvError():
             for row in active.nonzero()[0].tolist():
-                observation, reward, terminated[row], truncated[row], info = self.envs[row].step(env_actions[row])
+                with self.folders[row]:
+                    observation, reward, terminated[row], truncated[row], info = self.envs[row].step(env_actions[row])
                 info = info or {}
                 reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
                 self._write_row(reached, row, observation, info)
@@ -94,10 +101,9 @@ class SyncVectorEnv:
         following = Percept(arrays, mask, reached.reward * ~ended, ended)
         with AsEnvError():
             for row in ended.nonzero()[0].tolist():
-                if seeds is None:
-                    observation, info = reset_of(self.envs[row])
-                else:
-                    observation, info = reset_of(self.envs[row], seed=int(seeds[row]))
+                seed = {} if seeds is None else {"seed": int(seeds[row])}
+                with self.folders[row]:
+                    observation, info = reset_of(self.envs[row], **seed)
                 self._write_row(following, row, observation, info)
             self._check(following, ended)
         return following
@@ -107,10 +113,12 @@ class SyncVectorEnv:
 
     def close(self) -> None:
         while self.envs:
-            close_quietly(self.envs.pop())
+            with self.folders[len(self.envs) - 1]:
+                close_quietly(self.envs.pop())
 
     def _add_copy(self, row: int) -> None:
-        env = self.source.make()
+        with self.folders[row]:
+            env = self.source.make()
         self.envs.append(env)
         if self.spaces.strict:
             bypass(env, self.source.wrapper_effects)
@@ -142,7 +150,8 @@ class SyncVectorEnv:
             if self.spaces.mask_in_observation:
                 mask = observation[MASK_KEY]
             else:
-                mask = find_mask(self.envs[row], self.source.mask_member, observation, info)
+                is_stale = percept.first[row] and not self.source.mask_at_reset
+                mask = find_mask(self.envs[row], None if is_stale else self.source.mask_member, observation, info)
             percept.action_mask[row] = True if mask is None else self.spaces.flatten_mask(mask, np)
         elif self._refuses_masks and info and any(name in info and info[name] is not None for name in MASK_NAMES):
             raise InputError(

@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
+from jaxdaw.envs.host.reward_scaling import only_scales
 from jaxdaw.envs.problems import EnvProblem
 
 # These only move numbers about, so they work as well on raw ones.
@@ -21,6 +22,9 @@ _REARRANGING = (
     wrappers.DelayObservation,
 )
 _SAMPLE_REWARDS = (0.0, 1.0, -1.0, 0.3, -0.3, 50.0, -50.0)
+# The environments of these packages follow their seeds, and leave the process as they find it.
+_KNOWN_PACKAGES = ("gymnasium.", "jaxdaw.", "ale_py.", "minigrid.", "popgym.")
+_STEPS_THAT_KEEP_REWARDS = (gymnasium.Wrapper.step, gymnasium.ObservationWrapper.step, gymnasium.ActionWrapper.step)
 
 
 class WrapperEffects(NamedTuple):
@@ -37,11 +41,11 @@ class WrapperEffects(NamedTuple):
 
 
 class _RewardEffect(enum.Enum):
-    """What a wrapper does to rewards. One that keeps every sign is an aid to learning, and any other sets a task."""
+    """What a wrapper does to rewards. One that scales or clips is an aid to learning, and any other sets a task."""
 
     USES_STATISTICS = enum.auto()
-    KEEPS_SIGNS = enum.auto()
-    CHANGES_TASK = enum.auto()
+    SCALES = enum.auto()
+    MAY_CHANGE_TASK = enum.auto()
 
 
 def layers_of(env: gymnasium.Env) -> list[Any]:
@@ -53,6 +57,11 @@ def is_foreign(layer: Any) -> bool:
     """Whether a layer runs its user's code, so that only trying it shows what it does."""
     transforms = type(layer) in (wrappers.TransformObservation, wrappers.TransformAction)
     return transforms or not type(layer).__module__.startswith(("gymnasium.", "jaxdaw."))
+
+
+def is_known(env: gymnasium.Env) -> bool:
+    """Whether an environment and all its wrappers come from packages whose behaviour need not be tried."""
+    return all(type(layer).__module__.startswith(_KNOWN_PACKAGES) for layer in layers_of(env))
 
 
 def tap(layer: Any, method: str, listener: Callable[[tuple, Any], None]) -> None:
@@ -80,24 +89,25 @@ def wrapper_effects_of(env: gymnasium.Env) -> tuple[WrapperEffects, list[EnvProb
     bypassed = _depths_to_bypass(layers)
     reward_effects = {}
     for depth, layer in enumerate(layers):
-        effect = _reward_effect(layer)
+        effect = _reward_effect(layer, layers_of(env))
         if effect is not None:
             reward_effects[depth] = effect
     scored_at = _depth_to_score(reward_effects)
 
     problems = _bypass_problems(layers, bypassed)
+    aids = (_RewardEffect.SCALES, _RewardEffect.USES_STATISTICS)
+    hidden = [layers[depth] for depth, effect in reward_effects.items() if depth < scored_at and effect not in aids]
+    if hidden:
+        text = (
+            f"{_names(hidden)} may change the rewards that NormalizeReward has scaled, so no score would be both whole "
+            "and in your own units. Remove NormalizeReward, or make it the outer wrapper"
+        )
+        problems.append(EnvProblem(text, fatal=True))
     left_out = [layers[depth] for depth in reward_effects if depth < scored_at]
     if left_out:
         text = f"the agent learns from the rewards of {_names(left_out)}, and metrics.csv logs those"
         problems.append(EnvProblem(f"{text}. Evaluation scores the rewards beneath"))
-    counted = [layers[depth] for depth in reward_effects if depth >= scored_at]
-    if counted:
-        text = (
-            f"{_names(counted)} does more than scale or clip rewards, so it counts as part of the task, and scores "
-            "include it. To score without it, evaluate on the bare environment"
-        )
-        problems.append(EnvProblem(text))
-    reward_statistics = _RewardEffect.USES_STATISTICS in reward_effects.values()
+    reward_statistics = _RewardEffect.USES_STATISTICS in reward_effects.values() or any(map(_drifts, layers))
     return WrapperEffects(bypassed, scored_at, reward_statistics), problems
 
 
@@ -155,27 +165,32 @@ def _depth_to_score(reward_effects: dict[int, _RewardEffect]) -> int:
     for depth, effect in reward_effects.items():
         if depth < scored_at:
             continue
-        if effect is not _RewardEffect.KEEPS_SIGNS:
+        if effect is not _RewardEffect.SCALES:
             break
         scored_at = depth + 1
     return scored_at
 
 
-def _reward_effect(layer: Any) -> _RewardEffect | None:
-    if isinstance(layer, wrappers.NormalizeReward):
-        return _RewardEffect.USES_STATISTICS if layer.update_running_mean else _RewardEffect.KEEPS_SIGNS
-    if isinstance(layer, wrappers.ClipReward):
-        return _RewardEffect.KEEPS_SIGNS
+def _reward_effect(layer: Any, layers: list[Any]) -> _RewardEffect | None:
+    """`None` if the wrapper passes rewards on as they are."""
+    if isinstance(layer, wrappers.NormalizeReward) and type(layer).step is wrappers.NormalizeReward.step:
+        return _RewardEffect.USES_STATISTICS if layer.update_running_mean else _RewardEffect.SCALES
+    if isinstance(layer, gymnasium.RewardWrapper):
+        return _RewardEffect.SCALES if only_scales(layer, layers) else _RewardEffect.MAY_CHANGE_TASK
+    if is_foreign(layer) and type(layer).step not in _STEPS_THAT_KEEP_REWARDS:
+        return _RewardEffect.MAY_CHANGE_TASK
+    return None
+
+
+def _drifts(layer: Any) -> bool:
+    """Whether a wrapper turns one reward into different ones at different times."""
     if not isinstance(layer, gymnasium.RewardWrapper):
-        return None
+        return False
     with contextlib.suppress(Exception), np.errstate(all="ignore"):  # It may need a step to have been made.
         first = np.array([layer.reward(reward) for reward in _SAMPLE_REWARDS], float)
         second = np.array([layer.reward(reward) for reward in _SAMPLE_REWARDS], float)
-        if not np.array_equal(first, second, equal_nan=True):
-            return _RewardEffect.USES_STATISTICS
-        if (np.sign(first) == np.sign(_SAMPLE_REWARDS)).all():
-            return _RewardEffect.KEEPS_SIGNS
-    return _RewardEffect.CHANGES_TASK
+        return not np.array_equal(first, second, equal_nan=True)
+    return False
 
 
 def _names(layers: list[Any]) -> str:

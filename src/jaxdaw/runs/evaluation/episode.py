@@ -52,7 +52,7 @@ def _one_copy(env: Env, seed: int) -> Iterator[Copies]:
         return
     drawable = dataclasses.replace(env, make=functools.partial(_make_drawable, env))
     with contextlib.closing(SyncVectorEnv(drawable, 1)) as vector:
-        yield HostCopies(env, vector, width=1, episodes=1, seed=seed, raw=RawResults(vector.envs))
+        yield HostCopies(env, vector, width=1, episodes=1, seed=seed, raw=RawResults(vector))
 
 
 def _make_drawable(env: HostEnv) -> gymnasium.Env:

@@ -15,6 +15,7 @@ from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.host.placement import Placement, WorkerFailures
+from jaxdaw.envs.host.sequence import sequence_span
 from jaxdaw.envs.host.shares import WorkerLost
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.protocol import VectorEnv
@@ -107,6 +108,7 @@ class Evaluator:
         self, env: HostEnv, player: Player, seed: int, stream: Stream, tick: int, episodes: int, max_steps: int
     ) -> Totals:
         failures = WorkerFailures(env.name)
+        span = sequence_span(env)
         while True:
             vector = self._open(env)
             try:
@@ -120,6 +122,7 @@ class Evaluator:
                         stream=stream,
                         tick=tick,
                         greedy=self.greedy,
+                        span=span,
                     )
                     return joined(self._totals_of_batches(player, copies, max_steps))
             except WorkerLost as failure:
@@ -146,7 +149,7 @@ class Evaluator:
 
 def _can_stay_open(env: HostEnv) -> bool:
     """Not if training needs the only copy back, or if the copies would carry state into the next score."""
-    return not (env.alone or env.wrapper_effects.keeps_state)
+    return not (env.alone or env.wrapper_effects.keeps_state or sequence_span(env) is not None)
 
 
 @light_jit(static_argnames=("stream", "env", "episodes", "greedy"))

@@ -1,10 +1,9 @@
 """Copies of a Gymnasium environment for the stepwise loop."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-import gymnasium
 import numpy as np
 from jaxtyping import Bool
 
@@ -12,7 +11,9 @@ from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.outputs import Picture
 from jaxdaw.core.spaces import part_at
 from jaxdaw.core.steps import Percept
+from jaxdaw.envs.host.sequence import episode_places, sequence_span
 from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.host.wrappers import tap
 from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.policies.player import Player, act, runs_on_host
@@ -23,14 +24,16 @@ MAX_HOST_COPIES = 32
 
 
 def copies_for(env: HostEnv, episodes: int) -> int:
-    return 1 if env.alone else min(episodes, MAX_HOST_COPIES)
+    return 1 if env.alone or sequence_span(env) is not None else min(episodes, MAX_HOST_COPIES)
 
 
 class RawResults:
     """What each of some environments in this process last returned, before it was converted to arrays."""
 
-    def __init__(self, envs: Sequence[gymnasium.Env]) -> None:
+    def __init__(self, vector: SyncVectorEnv) -> None:
+        envs = vector.envs
         self.envs = envs
+        self.folders = vector.folders
         self._latest: list[Any] = [None] * len(envs)
         for row, env in enumerate(envs):
             for method in ("reset", "step"):
@@ -49,7 +52,7 @@ class RawResults:
 class HostCopies:
     """Plays the `episodes` of a seed, a stream and a tick in the `width` copies of `vector`.
 
-    Drawing, and a player that runs on the host, need `raw`.
+    Drawing, and a player that runs on the host, need `raw`. `span` is the environment's `sequence_span`.
     """
 
     score_dtype = np.float64
@@ -66,18 +69,23 @@ class HostCopies:
         tick: int = 0,
         greedy: bool = True,
         raw: RawResults | None = None,
+        span: int | None = None,
     ) -> None:
         self.env = env
         self.vector = vector
         self.width = width
         self.episodes = episodes
         self.raw = raw
+        self.span = span
         # The copies that the last batch has no episode for are reset too.
         self._seeds = host_seeds(seed, stream, tick, episodes + width)
         self._key = None if greedy else evaluation_key(seed, stream, tick)
 
     def batches(self, *, one_at_a_time: bool) -> Iterator[Batch]:
+        places = episode_places(self.span, self.episodes, self._seeds[0]) if self.span else None
         for first in range(0, self.episodes, self.width):
+            if places is not None:
+                self._skip(places[first] - (places[first - 1] + 1 if first else 0))
             start = self.vector.reset(self._seeds[first : first + self.width])
             count = min(self.width, self.episodes - first)
             if one_at_a_time:
@@ -105,7 +113,12 @@ class HostCopies:
     def draw(self) -> Picture | None:
         assert self.raw is not None
         env: Any = self.raw.envs[0]
-        return env.render() if env.render_mode == "rgb_array" else None
+        with self.raw.folders[0]:
+            return env.render() if env.render_mode == "rgb_array" else None
+
+    def _skip(self, episodes: int) -> None:
+        for _ in range(episodes):
+            self.vector.reset(self._seeds[:1])
 
     def _exact(self, percept: Percept, row: int) -> Percept:
         """One copy's percept in the environment's own precision. In float32, a price of 0.3 would be above 0.3."""

@@ -13,6 +13,7 @@ from jaxdaw.core.keys import Stream
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.datasets.minari_store import Episode
+from jaxdaw.envs.host.sequence import sequence_span
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import Env, with_info
@@ -139,11 +140,19 @@ def open_copies(env: Env, request: Request) -> Iterator[tuple[Copies, InfoReader
         return
     # The vector would cut info to float32, so it is read from the environments themselves.
     env = dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, info_names=()))
+    span = sequence_span(env)
     width = 1 if request.one_copy else copies_for(env, request.episodes)
     with contextlib.closing(SyncVectorEnv(env, width)) as vector:
-        raw = RawResults(vector.envs)
+        raw = RawResults(vector)
         copies = HostCopies(
-            env, vector, width=width, episodes=request.episodes, seed=request.seed, greedy=request.greedy, raw=raw
+            env,
+            vector,
+            width=width,
+            episodes=request.episodes,
+            seed=request.seed,
+            greedy=request.greedy,
+            raw=raw,
+            span=span,
         )
         yield copies, HostInfo(raw, keys)
 
