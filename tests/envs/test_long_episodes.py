@@ -66,7 +66,7 @@ def test_a_year_of_minutes_is_scored_whole_and_adds_up():
 
 
 def test_a_baseline_is_scored_on_the_whole_of_an_episode_whose_length_is_not_declared():
-    run = jaxdaw.baseline(lambda _: 0, HostMeter, episodes=1, episode_steps=LONGEST_EPISODE)
+    run = jaxdaw.baseline(lambda _: 0, HostMeter, episodes=1)
     assert run.summary["eval_return"] == [-31_000]
 
 

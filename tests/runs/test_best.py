@@ -131,7 +131,7 @@ def test_a_run_ends_once_every_seed_has_reached_the_return(whole):
 def test_the_kept_policy_plays_again_when_the_validation_episodes_change():
     run = train("run", callback=lambda progress: any(each.step == 500 for each in progress.evaluations))
     assert min(run.summary["best_validation_return"]) > 12
-    edit("eval_episode_steps: 30000", "eval_episode_steps: 12")
+    edit("eval_episode_steps: 1048576", "eval_episode_steps: 12")
     run = jaxdaw.resume("run")
     assert run.summary["best_validation_return"] == [validated(run, seed, "best", 12) for seed in run.seeds]
 

@@ -85,7 +85,7 @@ def test_bad_requests_of_a_run_are_named(cartpole):
 @pytest.mark.parametrize("env", [[], ["--env", "gymnasium/CartPole-v1"]])
 def test_watch_writes_a_moving_gif(cartpole, command, env):
     config = shutil.copytree(cartpole.path, Path("run")) / "config.yaml"
-    config.write_text(config.read_text().replace("eval_episode_steps: 30000", "eval_episode_steps: 60"))
+    config.write_text(config.read_text().replace("eval_episode_steps: 1048576", "eval_episode_steps: 60"))
     assert command("watch", "run", "--seed", 4, "--out", "films/a.gif", *env)[:2] == (0, "films/a.gif\n")
     with Image.open("films/a.gif") as film:
         assert film.n_frames > 50

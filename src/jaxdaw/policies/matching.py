@@ -54,7 +54,7 @@ def match_spaces(found: Spaces, trained: Spaces, *, found_in: str, trained_in: s
     `inferred` says that `trained` was guessed from a table, which shows only the features and the actions that were
     logged.
     """
-    found = found.under_rules(trained.rules)
+    found = found.scaled_as(trained)
     try:
         if inferred and (match := _match_table(found, trained)):
             return match

@@ -17,7 +17,7 @@ from jaxtyping import Bool, PRNGKeyArray
 from jaxdaw.core.spaces import MASK_KEY, Choices, RawAction, Spaces, part_at
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.host.sync import random_action
-from jaxdaw.envs.registry import import_from_here
+from jaxdaw.envs.importing import import_from_here
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.policies.by_name import in_own_form
 from jaxdaw.policies.checked_action import checked_action

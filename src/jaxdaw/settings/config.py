@@ -10,6 +10,7 @@ from jaxdaw.errors import InputError
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.columns import Columns
+from jaxdaw.settings.episodes import LONGEST_EPISODE
 from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings_class
 from jaxdaw.settings.migrations import CONFIGS
 from jaxdaw.settings.onnx_reading import OnnxReading
@@ -49,7 +50,12 @@ class Config:
     log_steps: int | None = setting(None, "Steps between log rows. Unset gives 100 in a run.", at_least=1)
     eval_steps: int | None = setting(None, "Steps between evaluations. Unset gives 10 in a run.", at_least=1)
     eval_episodes: int = setting(20, "Episodes in an evaluation.", at_least=1, at_most=10**6)
-    eval_episode_steps: int = setting(30_000, "The longest evaluation episode.", at_least=1, at_most=INT32_MAX)
+    eval_episode_steps: int = setting(
+        LONGEST_EPISODE,
+        "The longest evaluation episode. At the default, those that never end are scored on 30,000 steps.",
+        at_least=1,
+        at_most=INT32_MAX,
+    )
     eval_least_steps: int = setting(0, "An evaluation plays more episodes until it has made these steps.", at_least=0)
     eval_greedy: bool = setting(True, "Evaluate greedily. Off keeps the policy's own randomness.")
     keep_best: bool = setting(True, "At each evaluation, play fixed validation episodes too, and keep the best policy.")

@@ -42,7 +42,7 @@ class SACLearner:
                 "SAC needs continuous actions, not Discrete, MultiDiscrete or MultiBinary ones. Use dqn or ppo."
             )
         _, half_width, low, high = spaces.action.scaling().astype(float)
-        if not np.allclose(high - low, 2 * half_width, rtol=1e-3):
+        if spaces.action.span is None and not np.allclose(high - low, 2 * half_width, rtol=1e-3):
             raise InputError("SAC needs an action between two bounds. Give the action space both, or use ppo.")
         self.settings = settings
         self.spaces = spaces

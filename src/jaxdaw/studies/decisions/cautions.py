@@ -24,7 +24,7 @@ def cautions(
                 "played one fresh copy of it, and they may not have met the same episodes. Draw from self.np_random."
             )
     for candidate in candidates:
-        found += _about_candidate(candidate, played, request)
+        found += _about_candidate(candidate, played)
     for name, scenario in scenarios.items():
         if request.episodes > 1 and all(map(_repeats_itself, _recordings(played[name]))):
             where = "" if scenario.title is None else f" of “{name}”"
@@ -40,16 +40,18 @@ def cautions(
     return list(dict.fromkeys(found))
 
 
-def _about_candidate(candidate: Candidate, played: Mapping[str, Played], request: Request) -> Iterator[str]:
+def _about_candidate(candidate: Candidate, played: Mapping[str, Played]) -> Iterator[str]:
     name = candidate.name
     run = candidate.run
     for seed in run.failed_seeds:
         yield f"Seed {seed} of {name} diverged, so it plays its last good policy or a better one from earlier."
     if not run.summary.get("finished", True):
         yield f"{name} is unfinished, and plays as it was after {run.steps:,} steps."
-    cut = sum(recording.cut for by_candidate in played.values() for recording in by_candidate[name])
-    if cut:
-        yield f"{cut:,} episodes of {name} were cut off at {request.max_steps:,} steps (--episode-steps)."
+    recordings = [recording for by_candidate in played.values() for recording in by_candidate[name] if recording.cut]
+    if recordings:
+        cut = sum(recording.cut for recording in recordings)
+        steps = max(recording.episodes.lengths.max() for recording in recordings)
+        yield f"{cut:,} episodes of {name} were cut off at {steps:,} steps (--episode-steps)."
 
 
 def _recordings(played: Played) -> list[Recording]:
