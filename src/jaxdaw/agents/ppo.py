@@ -420,7 +420,7 @@ class PPOAgent:
     def final_policy(self, state: PPOState) -> ActorPolicy:
         """Returns the policy that is evaluated and saved, whose actor is the averaged one if there is that."""
         actor = state.learner.actor if state.average is None else state.average.value
-        return ActorPolicy(actor, state.normaliser)
+        return ActorPolicy(actor, state.normaliser.ignoring_constants())
 
     def policies(self, state: PPOState) -> dict[str, Policy]:
         return named_policies(self.final_policy(state), self.settings.actor)

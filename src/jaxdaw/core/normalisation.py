@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import equinox as eqx
 import jax
@@ -14,6 +14,8 @@ from jaxdaw.core.returns import returns_so_far
 from jaxdaw.core.spaces import RULES, Box, Observation, Spaces
 from jaxdaw.core.steps import select
 from jaxdaw.errors import InputError
+
+T = TypeVar("T")
 
 CLIP = 10.0
 VARIANCE_FLOOR = 1e-8
@@ -33,6 +35,8 @@ _OUTLIER = 1e4
 _LEAST_SAMPLES = 16
 # SYMPOL's limit on the bounds that observations are scaled by.
 _WIDEST_BOUND = 10
+# Nothing that is divided by the root of this variance makes a difference.
+_BOUNDLESS_VARIANCE = 1e36
 
 
 class Mean(NamedTuple):
@@ -151,11 +155,32 @@ class RewardScale(NamedTuple):
         return select(restart & (largest > 0), fresh, self._replace(calm=calm))
 
 
+class Constants(NamedTuple):
+    """Which numbers of an array have only ever had one value. Moments are rounded, so they cannot tell."""
+
+    latest: Float[Array, "*shape"]
+    constant: Bool[Array, "*shape"]
+
+    def including(self, batch: Real[Array, "batch *shape"], *, is_first: Bool[Array, ""]) -> "Constants":
+        batch = batch.astype(jnp.float32)
+        expected = jnp.where(is_first, batch[0], self.latest)
+        return Constants(batch[-1], (is_first | self.constant) & (batch == expected).all(axis=0))
+
+    def ignored_in(self, moments: RunningMeanStd) -> RunningMeanStd:
+        """Returns moments under which a constant is standardised as it always was, whatever its value is now."""
+        standardised = jnp.clip((self.latest - moments.mean) / moments.std, -CLIP, CLIP)
+        mean = jnp.where(self.constant, self.latest - standardised * _BOUNDLESS_VARIANCE**0.5, moments.mean)
+        variance = jnp.where(self.constant, _BOUNDLESS_VARIANCE, moments.variance)
+        return RunningMeanStd(moments.samples, mean, variance, moments.rules)
+
+
 class Normaliser(NamedTuple):
     """A normaliser standardises the Box arrays of an observation, and leaves images and choices as they are."""
 
     moments: tuple[RunningMeanStd | None, ...]
     """One entry for each array of the observation, which is `None` if that array is left alone."""
+    constants: tuple[Constants | None, ...] | None = None
+    """These are kept beside running moments, from the third version of the rules on."""
 
     @staticmethod
     def of(spaces: Spaces, enabled: bool) -> "Normaliser":
@@ -166,7 +191,13 @@ class Normaliser(NamedTuple):
                 moments.append(RunningMeanStd.empty(space.shape, spaces.rules))
             else:
                 moments.append(None)
-        return Normaliser(tuple(moments))
+        if spaces.rules < 3:
+            return Normaliser(tuple(moments))
+        constants = (
+            None if each is None else Constants(jnp.zeros_like(each.mean), jnp.zeros_like(each.mean, bool))
+            for each in moments
+        )
+        return Normaliser(tuple(moments), tuple(constants))
 
     @staticmethod
     def of_settings(spaces: Spaces, settings: Any) -> "Normaliser":
@@ -196,10 +227,29 @@ class Normaliser(NamedTuple):
 
     def including(self, batch: Observation, *, whole_rollout: bool = False) -> "Normaliser":
         """Returns the normaliser with a batch of observations taken into its statistics."""
+        moments = tuple(
+            None if old is None else old.including_robustly(array, whole_rollout=whole_rollout)
+            for old, array in zip(self.moments, batch, strict=True)
+        )
+        if self.constants is None:
+            return Normaliser(moments)
+        constants = tuple(
+            None if each is None or old is None else each.including(array, is_first=old.samples == 0)
+            for each, old, array in zip(self.constants, self.moments, batch, strict=True)
+        )
+        return Normaliser(moments, constants)
+
+    def ignoring_constants(self) -> "Normaliser":
+        """Returns the normaliser of a finished policy, on which a number that never varied has no effect.
+
+        Nothing was learned about such a number, and its tiny deviation would magnify any change in it.
+        """
+        if self.constants is None:
+            return self
         return Normaliser(
             tuple(
-                None if moments is None else moments.including_robustly(array, whole_rollout=whole_rollout)
-                for moments, array in zip(self.moments, batch, strict=True)
+                moments if moments is None or constants is None else constants.ignored_in(moments)
+                for moments, constants in zip(self.moments, self.constants, strict=True)
             )
         )
 
@@ -208,6 +258,17 @@ class Normaliser(NamedTuple):
             array if moments is None else jnp.clip((array - moments.mean) / moments.std, -CLIP, CLIP)
             for moments, array in zip(self.moments, observation, strict=True)
         )
+
+
+def ignoring_constants(policies: T) -> T:
+    """Returns `policies` with each of their normalisers ignoring the numbers that never varied."""
+
+    def is_normaliser(node: Any) -> bool:
+        return isinstance(node, Normaliser)
+
+    return jax.tree.map(
+        lambda node: node.ignoring_constants() if is_normaliser(node) else node, policies, is_leaf=is_normaliser
+    )
 
 
 def _is_scaled(space: Any) -> TypeGuard[Box]:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import Pace
 from jaxdaw.core.clock import Clock
+from jaxdaw.core.normalisation import ignoring_constants
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.networks.precision import at_full_precision
@@ -71,5 +72,5 @@ def build_agent(
 
 
 def policies_of(agent: Agent, state: Any) -> dict[str, Policy]:
-    """The policies as they are evaluated, saved and exported: in float32, however they were trained."""
-    return at_full_precision(agent.policies(state))
+    """The policies as they are evaluated, saved and exported: in float32, and blind to features that never varied."""
+    return ignoring_constants(at_full_precision(agent.policies(state)))
