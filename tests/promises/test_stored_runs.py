@@ -71,7 +71,6 @@ def test_a_stored_run_exports_the_policy_that_it_had(stored):
     close(actions, expected_of(stored)["main"]["actions"], 2e-3)
 
 
-@pytest.mark.filterwarnings("ignore:Past schedule_steps")
 @pytest.mark.filterwarnings("ignore:Seed 0. At")
 @pytest.mark.parametrize("stored", TRAINED_ON)
 def test_a_stored_run_trains_on(stored):

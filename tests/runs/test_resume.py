@@ -55,10 +55,11 @@ def test_spaces_stored_without_their_optional_fields_take_the_defaults():
     assert Spaces.from_dict(required) == Spaces((box,), (("a", 0),), box)
 
 
-def test_extending_past_a_zero_rate_warns():
-    jaxdaw.train("ppo", env="CartPole-v1", agent=SMALL_PPO, steps=64, out="run")
-    with pytest.warns(jaxdaw.RunWarning, match="learning rate of zero"):
-        assert jaxdaw.resume("run", steps=100).steps == 128
+def test_a_run_that_is_extended_past_a_zero_rate_goes_on_learning():
+    first = jaxdaw.train("ppo", env="CartPole-v1", agent=SMALL_PPO, steps=64, out="run")
+    assert first.metrics()[-1]["approx_kl"] > 0
+    extended = jaxdaw.resume("run", steps=100)
+    assert extended.steps == 128 and extended.metrics()[-1]["approx_kl"] > 1e-9
 
 
 def test_resuming_a_finished_run_changes_nothing_and_neither_does_training_the_callers_dict():

@@ -141,11 +141,15 @@ class PPOAgent:
         A rollout is one block of `rollout_ticks` ticks. It has more blocks only if `rollout_doublings` makes it grow.
         """
         start, blocks = self.pace.rollout_at(clock.back(1))
+        # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
+        start_clock = clock._replace(tick=start)
+        old_normaliser = state.normaliser
         state = self.compute_advantages(state, blocks)
         state = self._check_plateau(state, start, clock)
-        # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
-        learner, metrics = self._run_epochs(state, blocks, clock._replace(tick=start), key)
-        state = state._replace(learner=learner)
+        learner, metrics = self._run_epochs(state, blocks, start_clock, key)
+        # Statistics that moved under weights that do not would spoil the policy.
+        normaliser = select(self.actor_optimiser.may_have_stopped(start_clock), old_normaliser, state.normaliser)
+        state = state._replace(learner=learner, normaliser=normaliser)
         return self._average_actor(state, clock), metrics
 
     def compute_advantages(self, state: PPOState, blocks: Any) -> PPOState:

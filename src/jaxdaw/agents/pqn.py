@@ -23,7 +23,7 @@ from jaxdaw.core.optimiser import OptimiserState, ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.returns import lambda_returns
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Transition, blank_transition, preprocess_transition
+from jaxdaw.core.steps import Percept, Transition, blank_transition, preprocess_transition, select
 from jaxdaw.networks.models import build_model
 from jaxdaw.networks.values import ActionValues, head_width
 from jaxdaw.policies.protocol import Policy
@@ -86,11 +86,12 @@ class PQNAgent:
     def learn(self, state: PQNState, clock: Clock, key: PRNGKeyArray) -> tuple[PQNState, Metrics]:
         """Fixes the targets of the rollout that has just ended, then passes over it `epochs` times."""
         settings = self.settings
-        seen = state.rollout.read().before.observation
-        state = state._replace(normaliser=state.normaliser.including(seen, whole_rollout=True))
-        targets = self.compute_targets(state)
         # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
         start = clock.back(settings.rollout_ticks)
+        moved = state.normaliser.including(state.rollout.read().before.observation, whole_rollout=True)
+        # Statistics that moved under weights that do not would spoil the policy.
+        state = state._replace(normaliser=select(self.optimiser.may_have_stopped(start), state.normaliser, moved))
+        targets = self.compute_targets(state)
 
         def update(learner: PQNTrainState, rows: Int[Array, " size"]) -> tuple[PQNTrainState, tuple[Array, Array]]:
             batch: Transition = state.rollout.read(rows)

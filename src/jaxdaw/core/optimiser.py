@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Bool, Float
 
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.packing import Arrays, named_leaves, reordered
@@ -113,6 +114,15 @@ class ScheduledOptimiser:
 
         return jax.tree.map(move, weights, updates, groups), OptimiserState(inner, state.sizes)
 
+    def may_have_stopped(self, clock: Clock) -> Bool[Array, ""]:
+        """Says whether a user's own rate, which is never restarted, may be zero because the run is past its horizon."""
+        is_past = jnp.asarray(clock.tick >= clock.horizon)
+        if self.settings is None:
+            return is_past
+        if self.schedule is None:
+            return jnp.array(False)
+        return is_past & (self.schedule(clock.steps) == 0)
+
     def _is_flat(self, weights: Any) -> bool:
         """Says whether to lay the weights end to end. A user's optimiser may need their structure."""
         if self.settings is None:
@@ -135,8 +145,21 @@ class ScheduledOptimiser:
             ratio = 1 if name is None else start / jnp.where(settings.learning_rate > 0, settings.learning_rate, 1)
             return ratio * self.schedule(clock.steps)
         if settings.curve == "cosine":
-            return start * (1 + (settings.final_rate_share - 1) * jnp.sin(clock.ramp(0.0, jnp.pi / 2)) ** 2)
-        return start * clock.ramp(1.0, settings.final_rate_share)
+            share = 1 + (settings.final_rate_share - 1) * jnp.sin(clock.ramp(0.0, jnp.pi / 2)) ** 2
+        else:
+            share = clock.ramp(1.0, settings.final_rate_share)
+        restarts = (settings.final_rate_share == 0) & (clock.tick > clock.horizon)
+        return start * jnp.where(restarts, _restarted_share(clock), share)
+
+
+def _restarted_share(clock: Clock) -> Float[Array, ""]:
+    """Returns the share of a rate that has fallen to zero in a run which goes on.
+
+    It is that of a run whose horizon is doubled as often as it takes, so it falls from a half to zero in each doubling.
+    """
+    # The tick before is used, so that the last update of a doubling is its smallest.
+    done, _ = jnp.frexp(jnp.float32(clock.tick - 1) / clock.horizon)
+    return 1 - done
 
 
 def _groups(node: Any, inherited: _Group) -> list[_Group]:

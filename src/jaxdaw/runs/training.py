@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import logging
 import os
-import shlex
 import time
 import warnings
 from pathlib import Path
@@ -34,9 +33,8 @@ from jaxdaw.runs.storage.folder import Folder, working_folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, results_name
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.systems import require_posix
-from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import dotted, updated, walk
+from jaxdaw.settings.fields import dotted, updated
 from jaxdaw.settings.sources import Source
 
 _MANY_EVALUATIONS = 1000
@@ -82,8 +80,6 @@ def train(
     plan, origin = _checked_plan(config, objects)
     refuse_misspelt_info(plan)
     warn_of_inert_settings(plan, objects)
-    if config.steps > config.horizon:
-        _warn_of_zero_rates(config)
     with _cluster(ray, plan) as cluster:
         folder = Folder.create(out, f"{config.agent.name}-{plan.task.name}", home)
         with folder.locked():
@@ -168,8 +164,6 @@ def _resumed_plan(
         plan = keeping_periods(plan, earlier)
     if config.steps > stored.steps and stored.eval_steps is None:
         _warn_of_many_evaluations(plan)
-    if config.steps > max(stored.steps, earlier.horizon):
-        _warn_of_zero_rates(config, folder, extra_steps=config.steps - steps_made)
     return plan, origin
 
 
@@ -263,25 +257,3 @@ def _warn_of_many_evaluations(plan: Plan) -> None:
             f"For fewer, stop it, raise eval_steps and log_steps in its {CONFIG}, and resume."
         )
         warnings.warn(message, RunWarning, stacklevel=3)
-
-
-def _warn_of_zero_rates(config: Config, folder: Folder | None = None, extra_steps: int = 0) -> None:
-    if {"optimiser", "learning_rate"} & set(config.python_objects) or traits(config.agent).searches_on:
-        return
-    zero = [name for name, _, value in walk(config) if name.endswith("final_rate_share") and value == 0]
-    if not zero:
-        return
-    remedy = "start a longer run instead."
-    if folder is not None:
-        command = (
-            f"jaxdaw train {shlex.quote(str(folder / CONFIG))} --init-from {shlex.quote(str(folder.path))} "
-            f"--steps {extra_steps} --schedule-steps {extra_steps}"
-        )
-        if config.init_seed is not None:
-            command += " --init-seed none"
-        remedy = f"fine-tune them under a fresh schedule instead, with `{command}`."
-    message = (
-        f"Past schedule_steps = {config.horizon:,}, schedules hold their last value, which is a learning rate of "
-        f"zero ({', '.join(zero)}). The extra steps will not improve those weights: {remedy}"
-    )
-    warnings.warn(message, RunWarning, stacklevel=3)

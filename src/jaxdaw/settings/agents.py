@@ -52,8 +52,6 @@ class Traits(NamedTuple):
     """More copies of the environment than `envs`. Only the first `envs` count as steps, and are logged."""
     freezes_replay: bool = False
     """Whether replay stops filling at some point, so that a checkpoint must hold it."""
-    searches_on: bool = False
-    """Whether more steps still help once the learning rates have fallen to zero."""
     learns_from_data: bool = False
     offline_implementation: str | None = None
     """The agent that takes the usual one's place in a run on a dataset."""

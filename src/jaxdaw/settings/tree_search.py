@@ -26,7 +26,6 @@ class TreeSearch:
     fits_dataset_once: ClassVar[bool] = True
     has_replay: ClassVar[bool] = False
     parts: ClassVar[tuple[str, ...]] = ("teacher",)
-    searches_on: ClassVar[bool] = True
     often_changed: ClassVar[str] = "max_nodes terms leaves episodes teacher_share"
     tiny: ClassVar[dict[str, Any]] = {
         "max_nodes": 3,
