@@ -2,6 +2,7 @@
 
 import csv
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,13 @@ def test_a_trace_has_what_was_seen_beside_what_followed(rules, command):
     jaxdaw.baseline("random", "decision_tasks:Tap", episodes=1).evaluate(trace="tap.csv")
     with Path("tap.csv").open() as file:
         assert next(csv.reader(file))[2:5] == ["observation.reward", "action", "reward"]
+
+
+def test_one_runs_low_limit_cuts_no_episode_of_a_comparison(rules):
+    with warnings.catch_warnings(action="ignore", category=jaxdaw.RunWarning):
+        short = jaxdaw.baseline("decision_tasks:always", STALL, out="short", episodes=1, episode_steps=2)
+    comparison = jaxdaw.compare(short, "never", episodes=5)
+    assert comparison.results["default"]["short"].lengths.tolist() == [[3] * 5]
 
 
 def test_what_would_mislead_is_said(rules):

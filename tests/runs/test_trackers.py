@@ -120,3 +120,13 @@ def test_a_failing_tracker_does_not_stop_the_training():
         run = jaxdaw.train("dqn", wandb=True, tensorboard=True, out="run", callback=end_wandb, **options)
     assert [str(each.message).split()[:2] for each in said] == [["tensorboard", "failed"], ["wandb", "failed"]]
     assert run.summary["finished"] and same(arrays("run"), arrays(jaxdaw.train("dqn", **options).path))
+
+
+def test_no_tracker_gets_a_secret():
+    options = {"api_key": "hunter2", "server": {"url": "https://me:hunter2@plant"}}
+    config = jaxdaw.settings.sources.build_config("dqn", {"wandb": True, "tensorboard": True, "env_options": options})
+    Path("run").mkdir()
+    Tracking(Path("run"), config, 0).close()
+    for tracker in ("wandb", "tensorboard"):
+        written = b"".join(path.read_bytes() for path in Path("run", tracker).rglob("*") if path.is_file())
+        assert b"***@plant" in written and b"hunter2" not in written

@@ -28,7 +28,8 @@ def test_a_grid_goes_on_in_its_own_folders_from_its_unchanged_file():
     assert trained_values(study) == [1, 2, 5]
     assert contents(out / "0-greed-1") == first
     effects = {chart.title: chart.ticks for chart in jaxdaw.report(out, out=None).effects["CartPole-v1"]}
-    assert effects[SETTING] == ["1.0", "2.0", "5.0"]
+    # The third point differs in its expectile too.
+    assert effects[SETTING] == ["1.0", "2.0"]
 
     with pytest.raises(jaxdaw.InputError, match="inverse_temperature"):
         jaxdaw.sweep(out / "sweep.yaml", out="new")

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxdaw.settings.redaction import redacted
+
 if TYPE_CHECKING:
     from jaxdaw import Comparison
     from jaxdaw.core.steps import Episodes
@@ -29,6 +31,7 @@ def comparison_json(comparison: "Comparison") -> str:
             "scenarios": comparison.scenarios,
             "against": comparison.against,
             "notes": comparison.notes,
+            "diverged_seeds": comparison.diverged,
             "verdict": " ".join(sentences(comparison)),
             "rows": comparison.rows(),
             "runs": runs,
@@ -39,7 +42,7 @@ def comparison_json(comparison: "Comparison") -> str:
 def task_name(env: Any, options: Mapping[str, Any]) -> str:
     if not options:
         return str(env)
-    listed = ", ".join(f"{name}={value}" for name, value in options.items())
+    listed = ", ".join(f"{name}={value}" for name, value in redacted(options).items())
     return f"{env} ({listed})"
 
 

@@ -16,7 +16,9 @@ from jaxdaw.core.outputs import BEST_POLICY
 from jaxdaw.errors import printable
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
-from jaxdaw.studies.tables import columns_of, interval, number
+from jaxdaw.studies.outcomes import describe_unseen, in_words
+from jaxdaw.studies.tables import columns_of, interval, number, verdict_over_seeds
+from jaxdaw.studies.wording import named_seeds
 
 if TYPE_CHECKING:
     from jaxdaw import Comparison, Run, Study
@@ -65,6 +67,7 @@ def _print_short_outputs(run: "Run") -> None:
 
 def print_estimates(run: "Run", columns: Mapping[str, Sequence[float]]) -> None:
     _print_by_seed(run.seeds, columns)
+    _print_diverged(run)
     print("Values are discounted. A run is judged on all of a log, or on the held-out episodes of its own.")
 
 
@@ -95,11 +98,18 @@ def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> N
         title = f"info.{name}" if name in columns else name
         columns[printable(title)] = means.tolist()
     _print_by_seed(run.seeds, columns)
+    _print_diverged(run)
     where = f" in {printable(other_env)}" if other_env else ""
     if run.is_baseline:
         print(f"{episodes.returns.shape[1]} episodes of {printable(run.config.agent.source)}{where}")
     else:
         print(f"{episodes.returns.shape[1]} episodes a seed{where}, after {run.steps:,} steps of training")
+    print(describe_unseen(episodes.returns.shape[1]))
+
+
+def _print_diverged(run: "Run") -> None:
+    if run.failed_seeds:
+        print(f"This includes the last good policy of {named_seeds(run.failed_seeds)}, which diverged.")
 
 
 def print_paired(comparison: "Comparison") -> None:
@@ -115,6 +125,7 @@ def print_paired(comparison: "Comparison") -> None:
     options = scenarios[0] if len(scenarios) == 1 else {}
     task = task_name(comparison.env, options)
     print(printable(f"The same {comparison.episodes:,} episodes of {task} for every run"))
+    print(describe_unseen(comparison.episodes))
     print("\n".join(map(printable, sentences(comparison))))
 
 
@@ -133,7 +144,7 @@ def _print_measure(comparison: "Comparison", measure: str) -> None:
     if has_scenarios:
         header.insert(0, "scenario")
     if has_differences:
-        header += [f"vs {printable(comparison.against)}", "95% interval"]
+        header += [f"vs {printable(comparison.against)}", "95% interval", "verdict"]
     rows = []
     for scenario in comparison.scenarios:
         form = form_of(comparison, scenario, measure)
@@ -145,9 +156,18 @@ def _print_measure(comparison: "Comparison", measure: str) -> None:
             if has_differences:
                 difference = None if is_reference else comparison.difference(run, scenario, measure)
                 row += cells(difference, form, signed=True)
+                row.append("" if is_reference else _verdict(comparison, run, scenario, measure))
             rows.append(row)
     title = "return, in the worst tenth of episodes" if measure == "worst_tenth" else measure.removeprefix("info.")
     _print_rows(printable(title), header, rows)
+
+
+def _verdict(comparison: "Comparison", run: str, scenario: str, measure: str) -> str:
+    words = in_words(comparison.judgement(run, scenario, measure), "episodes")
+    if measure.startswith("info."):
+        # Only the user knows whether more of a quantity is good.
+        return {"better": "higher", "worse": "lower"}.get(words, words)
+    return words
 
 
 def print_comparison(findings: "Findings") -> None:
@@ -163,14 +183,20 @@ def print_comparison(findings: "Findings") -> None:
                 str(len(row.scores)),
                 f"{row.record.steps:,}",
                 f"{row.record.seconds:,.0f}",
+                verdict_over_seeds(row.judgement),
                 printable(row.status),
             )
             for row in standings
         ]
-        _print_rows(printable(task), ("run", "IQM", "95% interval", *others, "seeds", "steps", "seconds", ""), rows)
+        header = ("run", "IQM", "95% interval", *others, "seeds", "steps", "seconds", "vs the first", "")
+        _print_rows(printable(task), header, rows)
     if overall := findings.overall:
-        rows = [(printable(name), number(each.value), interval(each)) for name, each in overall.estimates.items()]
-        _print_rows(f"Across {len(overall.scales)} tasks, normalised", ("method", "IQM", "95% interval"), rows)
+        rows = [
+            (printable(name), number(each.value), interval(each), verdict_over_seeds(overall.judgements.get(name)))
+            for name, each in overall.estimates.items()
+        ]
+        header = ("method", "IQM", "95% interval", "vs the first")
+        _print_rows(f"Across {len(overall.scales)} tasks, normalised", header, rows)
         for note in overall.notes:
             print(printable(note))
 
@@ -179,7 +205,7 @@ def print_study(study: "Study") -> None:
     names = columns_of(study.rows)
 
     def cell(row: Mapping[str, Any], name: str) -> str:
-        is_measured = names.index(name) >= names.index("score") and name != "status"
+        is_measured = names.index(name) >= names.index("score") and name not in ("diverged_seeds", "status")
         if is_measured:
             return number(row.get(name))
         if name not in row:
@@ -198,7 +224,7 @@ def print_study(study: "Study") -> None:
 def _print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(header):
-        is_text = index == 0 or name in ("", "status", "run")
+        is_text = index == 0 or name in ("", "status", "run", "verdict", "vs the first")
         table.add_column(name, justify="left" if is_text else "right")
     for row in rows:
         table.add_row(*row)

@@ -1,25 +1,23 @@
 """Describes a report's charts as plain data, which the page and the figure files both draw."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxdaw.settings.sweeps import shown
-from jaxdaw.studies.comparison import Standing, differing, grouped, other_policies
+from jaxdaw.studies.comparison import Standing
 from jaxdaw.studies.overall import Overall
 from jaxdaw.studies.records import MAIN, History, Record
 from jaxdaw.studies.statistics import curve_band, performance_profile
+from jaxdaw.studies.wording import named_seeds
 
 COLOURS = ("#2a78d6", "#eb6834", "#1a9e77", "#9b59d0", "#d6a100", "#d6447e", "#17a2b8", "#7a6a58")
 RETURN_KINDS = ("evaluation", "training")
 X_AXES = ("steps", "time")
 MOST_POINTS = 150
-MOST_EFFECTS = 12
-_MOST_TICKS = 8
 
 Numbers = list[float | None]
 
@@ -89,16 +87,6 @@ def learning_curves(task: str, rows: Sequence[Standing]) -> dict[str, Chart]:
     return charts
 
 
-def effects(rows: Sequence[Standing]) -> list[Chart]:
-    """Returns a chart for each setting that was varied, of every finished run's score against its value."""
-    runs = [row.record for row in rows if not row.record.is_baseline]
-    scores = {
-        row.record: {MAIN: row.estimate.value, **row.others} for row in rows if row.estimate and row.record.finished
-    }
-    policies = [MAIN, *other_policies(rows)]
-    return [_effect(setting, runs, scores, policies) for setting in _varied_settings(runs)[:MOST_EFFECTS]]
-
-
 def profiles(overall: Overall) -> Chart:
     """Returns each method's performance profile: the share of its seeds that score above each threshold."""
     pooled = [score for by_task in overall.scores.values() for scores in by_task.values() for score in scores]
@@ -123,6 +111,8 @@ def _curve_by_axis(record: Record, policy: str, history: History, rank: int) -> 
     means, low, high = map(rounded, curve_band(values))
     seconds = np.interp(steps, np.append(0, record.timing.steps), np.append(0, record.timing.values))
     name = record.name if policy == MAIN else f"{record.name}: {policy}"
+    if record.failed:
+        name += f" ({named_seeds(record.failed)} diverged)"
     style = "line" if policy == MAIN else "dashed"
     xs = {"steps": steps.tolist(), "time": rounded(seconds)}
     return {axis: Series(name, x=x, y=means, low=low, high=high, rank=rank, style=style) for axis, x in xs.items()}
@@ -147,57 +137,3 @@ def _thinned(history: History) -> History:
     filled = np.take_along_axis(means, latest_known, axis=0)
     # A seed's line stops at its last value.
     return History(steps[last_rows], np.where(bins <= latest_known[-1], filled, np.nan))
-
-
-def _varied_settings(runs: Sequence[Record]) -> list[str]:
-    # Across agents, nearly every setting differs along with the agent, and would say nothing of its own.
-    by_agent = grouped(runs, lambda run: run.agent)
-    settings = list(dict.fromkeys(name for own_runs in by_agent.values() for name in differing(own_runs)))
-    if settings and len(by_agent) > 1:
-        settings.insert(0, "agent.name")
-    return settings
-
-
-def _effect(
-    setting: str, runs: Sequence[Record], scores: Mapping[Record, Mapping[str, float]], policies: Sequence[str]
-) -> Chart:
-    """Makes one setting's chart. `scores` are by run and policy.
-
-    A setting with many numeric values gets a numeric axis. Any other gets a tick for each value, and a line through
-    the mean at each.
-    """
-    by_label = grouped([run for run in runs if setting in run.settings], lambda run: shown(run.settings[setting]))
-    values = [group[0].settings[setting] for group in by_label.values()]
-    is_numeric = all(type(value) in (int, float) for value in values)
-    labels = sorted(by_label, key=float if is_numeric else str)
-    groups = [[scores[run] for run in by_label[label] if run in scores] for label in labels]
-
-    if is_numeric and len(labels) > _MOST_TICKS:
-        dots = _dots([float(label) for label in labels], groups)
-        log_x = 0 < 20 * min(values) < max(values)
-        return Chart(title=setting, x_label=setting, y_label="final return", series=[dots], log_x=log_x)
-    places: Numbers = list(range(len(labels)))
-    series = [_dots(places, groups)]
-    series += [_mean_line(places, groups, policy) for policy in policies]
-    return Chart(title=setting, x_label=setting, y_label="final return", series=series, ticks=labels)
-
-
-def _dots(places: Numbers, groups: Sequence[Sequence[Mapping[str, float]]]) -> Series:
-    x = []
-    y = []
-    for place, group in zip(places, groups, strict=True):
-        for scores in group:
-            x.append(place)
-            y.append(scores[MAIN])
-    return Series("runs", x=x, y=rounded(np.array(y, float)), style="dots")
-
-
-def _mean_line(places: Numbers, groups: Sequence[Sequence[Mapping[str, float]]], policy: str) -> Series:
-    means = []
-    for group in groups:
-        known = [scores[policy] for scores in group if policy in scores]
-        means.append(np.mean(known) if known else np.nan)
-    heights = rounded(np.array(means, float))
-    if policy == MAIN:
-        return Series("mean", x=places, y=heights, rank=1)
-    return Series(policy, x=places, y=heights, rank=2, style="dashed")

@@ -1,4 +1,4 @@
-"""Ranks the runs of each task by their returns, and finds the settings in which they differ."""
+"""Ranks the runs of each task by their returns."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -6,23 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdaw.settings.sweeps import shown
+from jaxdaw.studies.outcomes import Judgement, Outcome, judge_seeds, side_of
 from jaxdaw.studies.records import MAIN, Record
-from jaxdaw.studies.statistics import Estimate, interquartile_mean, middle_mean, probability_of_improvement
-
-# Settings that start with these decide how a run is watched or where it runs, but not what it learns.
-_INCIDENTAL = (
-    "seed",
-    "log_steps",
-    "eval_steps",
-    "checkpoint_",
-    "device",
-    "env_workers",
-    "env_info",
-    "outputs_at",
-    "tensorboard",
-    "wandb",
+from jaxdaw.studies.statistics import (
+    Estimate,
+    interquartile_mean,
+    middle_mean,
+    probability_of_improvement,
+    student_half_width,
 )
+from jaxdaw.studies.wording import named_seeds
+
+DIVERGED_SCORE = -1e300
+"""What a seed that diverged counts for against another seed: less than any score."""
+_OUTCOMES: dict[int, Outcome] = {1: "better", 0: "unclear", -1: "worse"}
 
 
 class Standing(NamedTuple):
@@ -34,7 +31,9 @@ class Standing(NamedTuple):
     estimate: Estimate | None
     """The interquartile mean of the scores."""
     against_leader: Estimate | None
-    """The chance that one of its seeds beats one of the first run's."""
+    """The chance that one of its seeds beats one of the first run's. A seed that diverged beats none."""
+    judgement: Judgement | None = None
+    """What that chance shows."""
 
     @property
     def others(self) -> dict[str, float]:
@@ -54,7 +53,7 @@ class Standing(NamedTuple):
         if not record.is_over:
             parts.append(f"unfinished: {record.steps / record.settings['steps']:.0%}")
         if record.failed:
-            parts.append(f"{record.failed} of {len(record.seeds)} seeds diverged, and are left out")
+            parts.append(f"{len(record.failed)} of {len(record.seeds)} seeds diverged ({named_seeds(record.failed)})")
         parts += [problem.removesuffix(".") for problem in record.problems]
         return "; ".join(parts)
 
@@ -68,19 +67,6 @@ def standings(records: Sequence[Record]) -> dict[str, list[Standing]]:
 def other_policies(rows: Sequence[Standing]) -> list[str]:
     """Names the policies, besides the main one, that any of the runs evaluated."""
     return sorted({policy for row in rows for policy in row.record.evaluations if policy != MAIN})
-
-
-def differing(records: Sequence[Record]) -> list[str]:
-    """Names the settings that have more than one value among the runs that have them.
-
-    For an option of the environment, to be absent counts as a value.
-    """
-    absent_options = {name: "" for record in records for name in record.settings if "env_options." in name}
-    values = defaultdict(set)
-    for record in records:
-        for name, value in (absent_options | record.settings).items():
-            values[name].add(shown(value))
-    return [name for name, seen in values.items() if len(seen) > 1 and not name.startswith(_INCIDENTAL)]
 
 
 def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> dict[Any, list[Record]]:
@@ -100,6 +86,26 @@ def _ranked(records: Sequence[Record]) -> list[Standing]:
 
     ranked = [leader]
     for row in rest:
-        chance = probability_of_improvement(row.scores, leader.scores) if row.scores else None
-        ranked.append(row._replace(against_leader=chance))
+        ranked.append(_set_against(row, leader) if row.scores else row)
     return ranked
+
+
+def _set_against(row: Standing, leader: Standing) -> Standing:
+    ours, theirs = (each.scores + [DIVERGED_SCORE] * len(each.record.failed) for each in (row, leader))
+    chance = probability_of_improvement(ours, theirs)
+    if row.record.is_baseline:
+        judgement = Judgement(_OUTCOMES[-_side_of_baseline(theirs, row)])
+    elif leader.record.is_baseline:
+        judgement = Judgement(_OUTCOMES[_side_of_baseline(ours, leader)])
+    else:
+        judgement = judge_seeds(chance, min(len(ours), len(theirs)))
+    return row._replace(against_leader=chance, judgement=judgement)
+
+
+def _side_of_baseline(scores: Sequence[float], baseline: Standing) -> int:
+    """A baseline has one score, which is as uncertain as the episodes that it played."""
+    record = baseline.record
+    if record.deviation is None:
+        return 0
+    luck = student_half_width(record.deviation, record.settings["eval_episodes"])
+    return side_of(scores, baseline.scores[0] - luck, baseline.scores[0] + luck)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jaxdaw.studies import charts
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.comparison import Standing, standings
+from jaxdaw.studies.effects import effects
 from jaxdaw.studies.overall import Overall, across_tasks
 from jaxdaw.studies.records import Record, read_records
 from jaxdaw.studies.tables import comparison_rows
@@ -46,7 +47,7 @@ class Findings:
             overall=overall,
             damaged=damaged,
             curves={task: charts.learning_curves(task, rows) for task, rows in ranked.items()},
-            effects={task: charts.effects(rows) for task, rows in ranked.items()},
+            effects={task: effects(rows) for task, rows in ranked.items()},
             profiles=None if overall is None else charts.profiles(overall),
         )
 

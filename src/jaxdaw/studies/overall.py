@@ -9,9 +9,12 @@ import numpy as np
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.sweeps import shown
-from jaxdaw.studies.comparison import differing, grouped
+from jaxdaw.studies.comparison import DIVERGED_SCORE, grouped
+from jaxdaw.studies.outcomes import Judgement, judge_seeds
 from jaxdaw.studies.records import MAIN, Record
 from jaxdaw.studies.statistics import Estimate, interquartile_mean, probability_of_improvement
+from jaxdaw.studies.variation import varied_names
+from jaxdaw.studies.wording import named_seeds
 
 Ranges = Mapping[str, tuple[float, float]]
 """The returns that count as 0 and 1, for some environments."""
@@ -28,7 +31,9 @@ class Overall:
     estimates: dict[str, Estimate]
     """Each method's interquartile mean."""
     against_leader: dict[str, Estimate]
-    """The chance that one of a method's seeds beats one of the first method's."""
+    """The chance that one of a method's seeds beats one of the first method's. A seed that diverged beats none."""
+    judgements: dict[str, Judgement]
+    """What that chance shows."""
     notes: list[str]
     """What was left out."""
 
@@ -65,24 +70,33 @@ def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
         return None
 
     scores = {}
+    with_diverged = {}
     uncounted = len(records)
     for name, by_task in methods.items():
         scores[name] = {task: _distinct_scores(by_task[task], scale) for task, scale in scales.items()}
         runs = [run for task in scales for run in by_task[task]]
         uncounted -= len(runs)
-        if failed := sum(run.failed for run in runs):
-            notes.append(f"{failed} diverged seeds of {name} are left out, which flatters it.")
+        with_diverged[name] = {
+            task: own + [DIVERGED_SCORE] * sum(len(run.failed) for run in by_task[task])
+            for task, own in scores[name].items()
+        }
+        if failed := sum(len(run.failed) for run in runs):
+            which = "; ".join(f"{named_seeds(run.failed)} of {run.name}" for run in runs if run.failed)
+            notes.append(f"{failed} diverged seeds of {name} are left out of its IQM, which flatters it: {which}.")
     if uncounted:
         notes.append(f"Runs that are not counted here: {uncounted}.")
 
     estimates = {name: interquartile_mean(by_task) for name, by_task in scores.items()}
     order = sorted(estimates, key=lambda name: -estimates[name].value)
     leader, *others = order
+    chances = {name: probability_of_improvement(with_diverged[name], with_diverged[leader]) for name in others}
+    fewest_seeds = {name: min(map(len, by_task.values())) for name, by_task in with_diverged.items()}
     return Overall(
         scores={name: scores[name] for name in order},
         scales={task: scale.label for task, scale in scales.items()},
         estimates={name: estimates[name] for name in order},
-        against_leader={name: probability_of_improvement(scores[name], scores[leader]) for name in others},
+        against_leader=chances,
+        judgements={name: judge_seeds(chances[name], min(fewest_seeds[name], fewest_seeds[leader])) for name in others},
         notes=notes,
     )
 
@@ -103,7 +117,7 @@ def _by_method(records: Sequence[Record]) -> dict[str, list[Record]]:
     """
     distinguishing = defaultdict(dict)
     for (agent, _), runs in grouped(records, lambda record: (record.agent, record.task)).items():
-        distinguishing[agent] |= dict.fromkeys(differing(runs))
+        distinguishing[agent] |= dict.fromkeys(varied_names(runs))
 
     def method(record: Record) -> str:
         names = [name for name in distinguishing[record.agent] if name in record.settings]

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from jaxdaw.errors import import_extra
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.charts import COLOURS
-from jaxdaw.studies.comparison import differing
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.markup import Markup, note, table, tag
 from jaxdaw.studies.pictures import Picture, gather_pictures
 from jaxdaw.studies.records import Record
 from jaxdaw.studies.score_sections import overall_section, task_section
 from jaxdaw.studies.statistics import LEAST_SEEDS, LEAST_SEEDS_A_TASK
+from jaxdaw.studies.variation import differing, is_under, varied_names
 from jaxdaw.studies.wording import counted
 
 _SECURITY_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
@@ -23,6 +23,8 @@ _METHOD = (
     "IQM are the interquartile mean over seeds: the mean without the lowest and highest quarter. Bands and intervals "
     f"are 95% bootstrap intervals, widened for small samples. They need {LEAST_SEEDS} seeds, or across tasks "
     f"{LEAST_SEEDS_A_TASK} in each. “Beats the first” is the chance that a seed scores above one of the first row's. "
+    "A seed that diverged loses there, and is left out of the IQM. A verdict needs that chance's interval to leave "
+    "out a half. "
     "The first row was picked for its score, so its lead is flattered. The methods follow Agarwal et al. (2021)."
 )
 _MOST_COLUMNS = 6
@@ -89,15 +91,25 @@ def _settings_section(records: Sequence[Record]) -> Markup | None:
     if len(records) < 2:
         return None
     names = differing(records)
-    content = _settings_table(records, names) if names else tag("p", "None, apart from seeds and logging.")
+    varied = varied_names(records)
+    kinds = [name for name in names if name.endswith(".kind")]
+    brought = [name for name in names if name not in varied and any(is_under(name, kind) for kind in kinds)]
+    names = [name for name in names if name not in brought]
+    content = _settings_table(records, names, brought) if names else tag("p", "None, apart from seeds and logging.")
     return tag("section", tag("h2", "Settings that differ"), content)
 
 
-def _settings_table(records: Sequence[Record], names: Sequence[str]) -> Markup:
-    """Makes a table with a column for each run, or a row for each if the runs are many."""
+def _settings_table(records: Sequence[Record], names: Sequence[str], brought: Sequence[str]) -> Markup:
+    """Makes a table with a column for each run, or a row for each if the runs are many.
+
+    The sizes that a kind of memory or network has `brought` go beside its name.
+    """
 
     def cell(record: Record, name: str) -> str:
-        return shown(record.settings.get(name, ""))
+        value = shown(record.settings.get(name, ""))
+        own = [size for size in brought if name.endswith(".kind") and is_under(size, name) and size in record.settings]
+        sizes = ", ".join(f"{size.rpartition('.')[2]} {shown(record.settings[size])}" for size in own)
+        return f"{value} ({sizes})" if sizes else value
 
     if len(records) <= max(_MOST_COLUMNS, len(names)):
         header = ["Setting", *(record.name for record in records)]

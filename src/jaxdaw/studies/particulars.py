@@ -12,9 +12,10 @@ from jaxdaw.studies.statistics import middle_mean
 from jaxdaw.studies.tables import number
 
 _TANDEM_NOTE = (
-    "The share counts both final returns from the lowest that either had in that seed. "
+    "The share counts both mean final returns from the lowest mean that either had. It is left out unless the active "
+    "learner has gained at least half of the range of those means. "
     "Disagreement is how often their greedy actions differ. It and the values are of the last minibatches logged. "
-    "All are means over seeds."
+    "All are means over the seeds that did not diverge."
 )
 
 
@@ -53,16 +54,17 @@ def tandem_gaps(records: Sequence[Record]) -> list[Markup]:
 
 
 def _passive_share(run: Record) -> float | None:
-    """Returns the passive learner's gain as a share of the active one's, over the seeds in which that gained."""
-    active = run.last.values
-    passive = run.evaluations["passive"].values
-    lowest = np.fmin.reduce(np.concatenate([active, passive]), initial=np.inf)
-    active_gain = (active[-1:] - lowest).ravel()
-    passive_gain = (passive[-1:] - lowest).ravel()
-    counted = (active_gain > 0) & np.isfinite(passive_gain)
-    if not counted.any():
+    """Returns the passive learner's mean gain as a share of the active one's, if that gained enough to divide by."""
+    returns = np.stack([run.last.values, run.evaluations["passive"].values])
+    scored_seeds = np.isfinite(returns[:, -1:]).all(axis=(0, 1))
+    if returns.size == 0 or not scored_seeds.any():
         return None
-    return float(np.mean(passive_gain[counted] / active_gain[counted]))
+    means = returns[:, :, scored_seeds].mean(axis=2)
+    gains = means - np.nanmin(means)
+    active_gain, passive_gain = gains[:, -1]
+    if active_gain <= np.nanmax(gains) / 2:
+        return None
+    return float(passive_gain / active_gain)
 
 
 def _human_normalised(run: Record) -> float | None:

@@ -65,6 +65,8 @@ def _files(record: Record, run_index: int) -> list[_File]:
     for path in (record.path / OUTPUTS).glob("*"):
         if match := re.fullmatch(r"(?P<name>.+)-(?P<seed>\d+)\.(png|svg)", path.name):
             caption = f"{match['name'].replace('_', ' ')}, seed {match['seed']}"
+            if int(match["seed"]) in record.failed:
+                caption += ", which diverged"
             files.append(_File(int(match["seed"]) - record.seeds[0], run_index, caption, path))
     # A link in someone else's run folder could put any of this machine's pictures in the page.
     folder = record.path.resolve()

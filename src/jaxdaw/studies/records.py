@@ -1,7 +1,9 @@
 """Reads what a report needs of a run: its logs and its settings. Of a checkpoint, it reads only the manifest."""
 
+import dataclasses
 import json
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +15,13 @@ from jaxtyping import Float
 from jaxdaw.errors import InputError
 from jaxdaw.runs.logs.csv_log import Row
 from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores, is_played, last_scores
-from jaxdaw.runs.storage.edits import FIXED, edits, listed
+from jaxdaw.runs.storage.edits import FIXED, Edit, edits, listed
 from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, MANIFEST, METRICS, SUMMARY, TIMING
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import SUMMARIES, upgraded_config
+from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.yaml_files import read_mapping
 from jaxdaw.studies.folders import find_runs, run_names
@@ -45,11 +48,11 @@ class Record:
     name: str
     path: Path
     settings: dict[str, Any]
-    """The settings that were trained, by dotted name."""
+    """The settings that were trained, by dotted name, with their secrets hidden."""
     env: str
     seeds: list[int]
-    failed: int
-    """The number of seeds that diverged."""
+    failed: list[int]
+    """The seeds that diverged."""
     steps: int
     finished: bool
     seconds: float
@@ -64,6 +67,10 @@ class Record:
     timing: History
     problems: list[str]
     """What is wrong with the run's files, short of making them unreadable."""
+    deviation: float | None
+    """The standard deviation of the returns in the last row of evaluations."""
+    variant: int = 1
+    """It tells apart the tasks whose options differ only in their secrets."""
 
     @property
     def task(self) -> str:
@@ -73,7 +80,8 @@ class Record:
             # Nothing says that two nameless functions make the same environment.
             env = f"{env} of {self.name}"
         options = ", ".join(f"{name}={value}" for name, value in self.env_options.items())
-        return f"{env} ({options})" if options else env
+        task = f"{env} ({options})" if options else env
+        return task if self.variant == 1 else f"{task} #{self.variant}"
 
     @property
     def env_options(self) -> dict[str, Any]:
@@ -92,7 +100,7 @@ class Record:
     @property
     def is_over(self) -> bool:
         """Whether the run will train no further, because it finished or all its seeds diverged."""
-        return self.finished or self.failed >= len(self.seeds)
+        return self.finished or len(self.failed) >= len(self.seeds)
 
     def scores(self, history: History | None = None) -> dict[int, float]:
         """Returns each seed's latest value, by default of the main policy's return. A seed that failed has none."""
@@ -106,17 +114,27 @@ def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], di
     """Returns the runs in and under `folders`, and by name what is wrong with those that cannot be read."""
     records = []
     damaged = {}
+    variants: dict[str, list[str]] = defaultdict(list)
     for path, name in run_names(find_runs(folders)).items():
         try:
-            records.append(_read_record(name, path))
+            records.append(_without_secrets(_read_record(name, path), variants))
         except InputError as error:
-            damaged[name] = str(error).replace(f"{path}{os.sep}", "")
+            damaged[name] = redacted(str(error).replace(f"{path}{os.sep}", ""))
         except (OSError, ValueError, LookupError, TypeError, OverflowError) as error:
             damaged[name] = f"Its files are not those of a run ({type(error).__name__})."
     if not records:
         problems = " ".join(f"{name}: {problem}" for name, problem in damaged.items())
         raise InputError(f"No run can be read. {problems}")
     return records, damaged
+
+
+def _without_secrets(record: Record, variants: dict[str, list[str]]) -> Record:
+    """Hides a run's secrets. `variants` gathers the tasks in full, by how they are shown, so that none are merged."""
+    hidden = dataclasses.replace(record, settings=redacted(record.settings), env=redacted(record.env))
+    tasks = variants[hidden.task]
+    if record.task not in tasks:
+        tasks.append(record.task)
+    return dataclasses.replace(hidden, variant=tasks.index(record.task) + 1)
 
 
 def _read_record(name: str, path: Path) -> Record:
@@ -162,7 +180,7 @@ def _read_record(name: str, path: Path) -> Record:
         settings=settings,
         env=str(summary.get("env") or settings.get("env")),
         seeds=seeds,
-        failed=len(failed),
+        failed=sorted(failed),
         steps=int(max([steps, *training.steps[-1:]])),
         finished=finished,
         seconds=float(max([summary_seconds, *timing.values[-1:, 0]])),
@@ -173,6 +191,7 @@ def _read_record(name: str, path: Path) -> Record:
         latest=_latest_means(logs[METRICS].rows, failed),
         timing=timing,
         problems=problems,
+        deviation=logs[EVALUATIONS].rows[-1].get("return_std") if logs[EVALUATIONS].rows else None,
     )
 
 
@@ -219,6 +238,7 @@ def _describe_edits(file_config: dict[str, Any], trained_config: dict[str, Any])
     except InputError:
         # An outside agent need not be installed.
         return []
+    found = [Edit(name, redacted(now, name), redacted(trained, name)) for name, now, trained in found]
     return [f"{listed(found)} The report shows what was trained."] if found else []
 
 

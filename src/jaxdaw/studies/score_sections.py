@@ -3,17 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxdaw.studies.charts import COLOURS, MOST_EFFECTS, RETURN_KINDS, X_AXES, Chart, colour_of
+from jaxdaw.studies.charts import COLOURS, RETURN_KINDS, X_AXES, Chart, colour_of
 from jaxdaw.studies.comparison import Standing, other_policies
+from jaxdaw.studies.effects import MOST_EFFECTS
 from jaxdaw.studies.markup import Markup, chart_element, note, table, tag
 from jaxdaw.studies.overall import Overall
 from jaxdaw.studies.particulars import atari_scores, tandem_gaps
 from jaxdaw.studies.statistics import LEAST_SEEDS, Estimate
-from jaxdaw.studies.tables import interval, number
+from jaxdaw.studies.tables import interval, number, verdict_over_seeds
 
 _EFFECTS_NOTE = (
-    "Each dot is a run's IQM, and the line joins their means. A run that was cut short, or whose seeds all diverged, "
-    f"has no dot. At most {MOST_EFFECTS} settings are drawn."
+    "Each dot is a run's IQM, and a line joins the means of runs that differ in that setting alone. Its band is the "
+    "mean of their intervals: a change within it, or with too few seeds for one, may be luck. A run that was cut "
+    f"short, or whose seeds all diverged, has no dot. At most {MOST_EFFECTS} settings are drawn."
 )
 _STRIP_WIDTH = 180
 _STRIP_MARGIN = 6
@@ -41,7 +43,7 @@ def overall_section(overall: Overall, profiles: Chart) -> Markup:
         method: [score for scores in by_task.values() for score in scores] for method, by_task in overall.scores.items()
     }
     limits = _limits([score for scores in pooled.values() for score in scores])
-    header = ("Method", "IQM", "95% interval", "Each seed", "Beats the first")
+    header = ("Method", "IQM", "95% interval", "Each seed", "Beats the first", "Verdict")
     lines = [
         (
             _label(method, rank),
@@ -49,6 +51,7 @@ def overall_section(overall: Overall, profiles: Chart) -> Markup:
             interval(estimate, "{:.3f}".format),
             _strip_plot(pooled[method], estimate, limits=limits, rank=rank),
             _chance(overall.against_leader.get(method)),
+            verdict_over_seeds(overall.judgements.get(method)),
         )
         for rank, (method, estimate) in enumerate(overall.estimates.items())
     ]
@@ -78,7 +81,7 @@ def _curve_notes(rows: Sequence[Standing]) -> list[str]:
     if any(len(row.scores) < LEAST_SEEDS for row in rows):
         notes.append(f"Runs with fewer than {LEAST_SEEDS} seeds get no band: so few cannot say how far results vary.")
     if any(row.record.is_baseline for row in rows):
-        notes.append("A baseline is a level line.")
+        notes.append("A baseline is a horizontal line.")
     if policies := other_policies(rows):
         notes.append(f"Dashed lines are a run's other policies: {', '.join(policies)}.")
     return notes
@@ -94,6 +97,7 @@ def _task_table(rows: Sequence[Standing]) -> Markup:
         *(f"IQM, {policy}" for policy in policies),
         "Each seed",
         "Beats the first",
+        "Verdict",
         "Agent",
         "Seeds",
         "Steps",
@@ -107,6 +111,7 @@ def _task_table(rows: Sequence[Standing]) -> Markup:
             *(number(row.others.get(policy)) for policy in policies),
             _strip_plot(row.scores, row.estimate, limits=limits, rank=rank),
             _chance(row.against_leader),
+            verdict_over_seeds(row.judgement),
             row.record.agent,
             len(row.scores),
             f"{row.record.steps:,}",

@@ -57,7 +57,7 @@ def paired_difference(scores: Any, baseline: Any, *, confidence: float = 0.95) -
     """Estimates the mean of `scores - baseline`, which are lists by episode of results on the same episodes.
 
     The interval is Student's. Rare large losses make that too short on their side, so that end moves out by
-    Johnson's (1978) correction for skew.
+    Johnson's (1978) correction for skew. They also make it too long on the other side, so that end is drawn in.
     """
     ours = _one_task(scores)
     theirs = _one_task(baseline)
@@ -65,19 +65,19 @@ def paired_difference(scores: Any, baseline: Any, *, confidence: float = 0.95) -
         raise InputError(f"Paired scores need one each an episode, but there are {len(ours)} and {len(theirs)}.")
     _check_confidence(confidence)
     differences = ours - theirs
-    count = len(differences)
     mean = float(differences.mean())
-    deviation = float(differences.std())
-    if count < LEAST_EPISODES:
+    if len(differences) < LEAST_EPISODES:
         return Estimate(mean, None, None)
+    low = -_upper_bound(-differences, confidence)
+    high = _upper_bound(differences, confidence)
+    return Estimate(mean, min(low, mean), max(high, mean))
 
-    standard_error = deviation / math.sqrt(count - 1)
-    critical_value = float(special.stdtrit(count - 1, (1 + confidence) / 2))
-    skew = float((((differences - mean) / deviation) ** 3).mean()) if deviation else 0.0
-    correction = skew * (2 * critical_value**2 + 1) / (6 * math.sqrt(count))
-    low = mean - (critical_value - min(correction, 0)) * standard_error
-    high = mean + (critical_value + max(correction, 0)) * standard_error
-    return Estimate(mean, low, high)
+
+def student_half_width(deviation: float, count: int, confidence: float = 0.95) -> float:
+    """Returns half the width of Student's interval for a mean, given the plain standard deviation of the values."""
+    if count < LEAST_EPISODES:
+        return math.inf
+    return float(special.stdtrit(count - 1, (1 + confidence) / 2)) * deviation / math.sqrt(count - 1)
 
 
 def worst_tenth(returns: Float[np.ndarray, "seeds episodes"]) -> Float[np.ndarray, "seeds episodes"]:
@@ -151,6 +151,32 @@ def curve_band(scores: Float[np.ndarray, "points seeds"], confidence: float = 0.
             resampled = known @ _rank_weights(count)
             band[1:, points] = np.quantile(resampled, _quantile_levels([count], confidence), axis=1)
     return band
+
+
+def _upper_bound(values: Float[np.ndarray, " count"], confidence: float) -> float:
+    """Returns the upper end of the interval for a mean.
+
+    Raising the lowest values to a floor can only raise the mean, so a bound for those values holds for these too.
+    Taking the least of such bounds keeps one great loss from passing for a chance of a gain.
+    """
+    count = len(values)
+    tail = (1 - confidence) / 2
+    ranks = [0]
+    # With fewer values, even the highest of them is below the mean too often.
+    if 0.5**count <= tail:
+        ranks += [2**power for power in range((count - 1).bit_length())] + [count - 1]
+    floors = np.sort(values)[ranks]
+    # Values that are counted from their floor stay exact when they all lie on it.
+    excess = np.maximum(values - floors[:, None], 0)
+
+    centred = excess - excess.mean(axis=1, keepdims=True)
+    deviation = centred.std(axis=1)
+    standardised = centred / np.where(deviation > 0, deviation, 1)[:, None]
+    skew = (standardised**2 * standardised).mean(axis=1)
+    critical_value = special.stdtrit(count - 1, 1 - tail)
+    correction = np.maximum(skew, 0) * (2 * critical_value**2 + 1) / (6 * math.sqrt(count))
+    bounds = floors + excess.mean(axis=1) + (critical_value + correction) * deviation / math.sqrt(count - 1)
+    return float(bounds.min())
 
 
 def _weighted_interquartile_mean(

@@ -9,6 +9,7 @@ from typing import Any
 from jaxdaw.errors import no_formula
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import Standing
+from jaxdaw.studies.outcomes import Judgement, in_words
 from jaxdaw.studies.statistics import Estimate
 
 TOO_FEW = "too few seeds"
@@ -59,8 +60,12 @@ def interval(estimate: Estimate | None, form: Callable[[float], str] = number) -
     return f"{form(estimate.low)} to {form(estimate.high)}"
 
 
+def verdict_over_seeds(judgement: Judgement | None) -> str:
+    return "" if judgement is None else in_words(judgement, "seeds")
+
+
 def _row(task: str, standing: Standing) -> dict[str, Any]:
-    record, scores, estimate, chance = standing
+    record, scores, estimate, chance, judgement = standing
     iqm, low, high = (None, None, None) if estimate is None else estimate
     return {
         "task": task,
@@ -76,6 +81,8 @@ def _row(task: str, standing: Standing) -> dict[str, Any]:
         "highest": max(scores, default=None),
         **{f"iqm_{policy}": value for policy, value in standing.others.items()},
         "beats_first": None if chance is None else chance.value,
+        "outcome": None if judgement is None else judgement.outcome,
+        "seeds_needed": None if judgement is None else judgement.needed,
         "seconds": record.seconds,
         "status": standing.status,
     }

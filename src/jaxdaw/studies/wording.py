@@ -10,6 +10,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}s"
 
 
+def named_seeds(seeds: Sequence[int]) -> str:
+    """Returns `seed 2` or `seeds 2, 5 and 7`."""
+    noun = "seed" if len(seeds) == 1 else "seeds"
+    return f"{noun} {listed([str(seed) for seed in seeds], most=len(seeds))}"
+
+
 def listed(names: Sequence[str], *, most: int) -> str:
     """Returns `a, b and c`. A list of more than `most` names ends by counting the rest."""
     if len(names) == 1:

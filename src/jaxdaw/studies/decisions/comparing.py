@@ -20,6 +20,7 @@ from jaxdaw.runs.evaluation.info import JaxInfo
 from jaxdaw.runs.evaluation.quantities import Quantity, keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Request, by_seed, record
 from jaxdaw.runs.evaluation.trace import TraceGroup, trace_path, traced_features, write_trace
+from jaxdaw.settings.redaction import redacted
 from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, naming
 from jaxdaw.studies.decisions.cautions import cautions
 from jaxdaw.studies.decisions.playing import Played, open_scenario, play_scenario
@@ -61,7 +62,7 @@ def compare(
     path = None if trace is None else trace_path(trace, overwrite=overwrite, inputs=inputs)
     count = EPISODES if episodes is None else episodes
     requests = [each.run.contents.request(count, episode_steps, seed, greedy=greedy) for each in candidates]
-    request = min(requests, key=lambda each: each.max_steps)
+    request = max(requests, key=lambda each: each.max_steps)
 
     # All is opened before anything is played, so that a slip in the last scenario costs no wait.
     trees = _trees(candidates, request.seed)
@@ -101,13 +102,14 @@ def compare(
     return Comparison(
         env=envs[0].name,
         episodes=request.episodes,
-        scenarios={scenario: each.options for scenario, each in opened.items()},
+        scenarios={scenario: redacted(each.options) for scenario, each in opened.items()},
         seeds={each.name: each.run.seeds for each in candidates},
         results=results,
         measures=[RETURN, WORST_TENTH, *(INFO + each.name for each in quantities if each.key in offered)],
         examples=examples,
         trees=trees,
         notes=notes,
+        diverged={each.name: list(each.run.failed_seeds) for each in candidates if each.run.failed_seeds},
     )
 
 

@@ -1,8 +1,8 @@
 """Holds what several runs did on the same episodes, and estimates the differences between them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -11,6 +11,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import unknown
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.runs.evaluation.recording import EpisodesWithInfo, Trajectory
+from jaxdaw.studies.outcomes import Judgement, Outcome, judge_episodes
 from jaxdaw.studies.statistics import Estimate, paired_difference, worst_tenth
 
 RETURN = "return"
@@ -28,9 +29,9 @@ _FIGURE_COLUMNS = (
     "difference_high",
     "share_ahead",
     "share_behind",
+    "outcome",
+    "episodes_needed",
 )
-
-Outcome = Literal["better", "worse", "same", "unclear"]
 
 
 class Example(NamedTuple):
@@ -54,7 +55,7 @@ class Comparison:
     env: str
     episodes: int
     scenarios: dict[str, dict[str, Any]]
-    """All the options of the environment that each scenario was played with."""
+    """All the options of the environment that each scenario was played with, but for secrets."""
     seeds: dict[str, list[int]]
     """Each run's seeds. The run that the others are compared against comes first."""
     results: dict[str, dict[str, EpisodesWithInfo]]
@@ -64,6 +65,8 @@ class Comparison:
     trees: dict[str, Forest]
     notes: list[str]
     """What a reader should know before trusting the numbers."""
+    diverged: dict[str, list[int]] = field(default_factory=dict)
+    """The seeds that diverged and play their last good policy, of each run that has any."""
 
     def __repr__(self) -> str:
         return f"Comparison({self.runs}, scenarios={list(self.scenarios)}, episodes={self.episodes})"
@@ -95,17 +98,31 @@ class Comparison:
     def outcome(
         self, run: str, scenario: str | None = None, measure: str = RETURN, *, against: str | None = None
     ) -> Outcome:
-        """Says how `run` compares with `against`. `better` means higher, by an interval that leaves out zero."""
+        """Says how `run` compares with `against`.
+
+        `better` means higher, by an interval that leaves out zero, and `level` that the whole interval is close to
+        zero. `same` means equal in every episode, and `unclear` that these episodes cannot tell.
+        """
+        return self.judgement(run, scenario, measure, against=against).outcome
+
+    def judgement(
+        self, run: str, scenario: str | None = None, measure: str = RETURN, *, against: str | None = None
+    ) -> Judgement:
+        """Returns the `outcome`, and if that is `unclear`, the episodes that are `needed` to tell."""
         ours = self._by_episode(run, scenario, measure)
         theirs = self._by_episode(against or self.against, scenario, measure)
         if _equal(ours, theirs).all():
-            return "same"
+            return Judgement("same")
         difference = _estimate(ours, theirs, measure)
-        if difference is None or difference.low is None or difference.high is None:
-            return "unclear"
-        if difference.low <= 0 <= difference.high:
-            return "unclear"
-        return "better" if difference.low > 0 else "worse"
+        if difference is None:
+            return Judgement("unclear")
+        known = ~np.isnan(ours - theirs)
+        outcome, needed = judge_episodes(difference, ours[known], theirs[known])
+        if needed is None:
+            return Judgement(outcome)
+        least = LEAST_FOR_A_TENTH if measure == WORST_TENTH else 0
+        # Only some episodes may have the quantity.
+        return Judgement(outcome, max(needed * len(known) // int(known.sum()), least))
 
     def shares(self, run: str, scenario: str | None = None) -> tuple[float, float]:
         """Returns the shares of the episodes in which the return of `run` is above that of `against`, and below it."""
@@ -128,6 +145,8 @@ class Comparison:
     def _row(self, run: str, scenario: str, measure: str) -> dict[str, Any]:
         row: dict[str, Any] = {"scenario": scenario, "run": run, "measure": measure}
         row |= dict.fromkeys(_FIGURE_COLUMNS)
+        if self.diverged:
+            row["diverged_seeds"] = self.diverged.get(run)
         if score := self.score(run, scenario, measure):
             row["mean"], row["low"], row["high"] = score
         if run == self.against:
@@ -135,6 +154,7 @@ class Comparison:
         row["against"] = self.against
         if difference := self.difference(run, scenario, measure):
             row["difference"], row["difference_low"], row["difference_high"] = difference
+        row["outcome"], row["episodes_needed"] = self.judgement(run, scenario, measure)
         if measure == RETURN:
             row["share_ahead"], row["share_behind"] = self.shares(run, scenario)
         return row

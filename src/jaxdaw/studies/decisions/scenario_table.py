@@ -10,7 +10,9 @@ from jaxdaw.studies.decisions.precision import NumberFormat, form_of, magnitude,
 from jaxdaw.studies.decisions.results import INFO, RETURN, WORST_TENTH, Comparison
 from jaxdaw.studies.decisions.verdict import has_scenarios
 from jaxdaw.studies.markup import Markup, tag
+from jaxdaw.studies.outcomes import in_words
 from jaxdaw.studies.statistics import Estimate
+from jaxdaw.studies.wording import named_seeds
 
 _MOST_OPTION_CHARACTERS = 200
 
@@ -56,6 +58,8 @@ def _cell(comparison: Comparison, run: str, scenario: str, measure: str, form: N
     if measure == RETURN and len(returns) > 1:
         means = returns.mean(axis=1)
         lines.append(tag("small", f"its {len(means)} seeds score {form(means.min())} to {form(means.max())}"))
+    if run in comparison.diverged:
+        lines.append(tag("small", f"{named_seeds(comparison.diverged[run])} diverged"))
     if measure == WORST_TENTH:
         lines.append(tag("small", f"the very worst: {form(returns.min())}"))
     return tag("td", tag("div", lines), data_run=run)
@@ -64,17 +68,16 @@ def _cell(comparison: Comparison, run: str, scenario: str, measure: str, form: N
 def _difference_lines(
     comparison: Comparison, run: str, scenario: str, measure: str, form: NumberFormat
 ) -> list[Markup]:
-    outcome = comparison.outcome(run, scenario, measure)
+    judgement = comparison.judgement(run, scenario, measure)
+    outcome = judgement.outcome
     if outcome == "same":
         return [tag("div", "the same", class_="same")]
     difference = comparison.difference(run, scenario, measure)
     if difference is None:
         return [tag("div", class_="same")]
 
-    if outcome == "unclear":
-        text = form(difference.value, signed=True)
-        if difference.low is not None:
-            text += ", too close to call"
+    if outcome in ("level", "unclear"):
+        text = f"{form(difference.value, signed=True)}, {in_words(judgement, 'episodes')}"
         line = tag("div", tag("span", text), " ", _interval(difference, form, signed=True), class_=outcome)
     else:
         word = outcome

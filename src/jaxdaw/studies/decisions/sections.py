@@ -13,12 +13,14 @@ from jaxdaw.studies.decisions.results import INFO, LEAST_FOR_A_TENTH, RETURN, WO
 from jaxdaw.studies.decisions.scenario_table import scenario_table
 from jaxdaw.studies.decisions.verdict import sentences
 from jaxdaw.studies.markup import Markup, note, tag
+from jaxdaw.studies.outcomes import describe_unseen
 from jaxdaw.studies.wording import counted
 
 METHOD = (
     "In the comparison at the top, every policy played the same episodes, and a difference is the mean over those "
-    "pairs. Its interval is Student's, lengthened on the side of any skew. Each interval holds alone, so among many "
-    "about one in twenty misses, and none can show an event too rare to have been played. They are about these very "
+    "pairs. Its interval is Student's, moved towards the side of any skew. Two policies are level only if all of it "
+    "is within 1% of either's mean, and a fifth of either's standard deviation. Each interval holds alone, so among "
+    "many about one in twenty misses, and none can show an event too rare to have been played. They are about these "
     "policies, not about what training again would give."
 )
 _REDUCTIONS = {
@@ -48,6 +50,7 @@ def _verdict_section(comparison: Comparison, ranks: Mapping[str, int]) -> Markup
         notes.append(f"Beneath it is the difference from {comparison.against} on the same episodes.")
     if any(len(seeds) > 1 for seeds in comparison.seeds.values()):
         notes.append("A run of several seeds counts as their mean.")
+    notes.append(describe_unseen(comparison.episodes))
     content = [
         tag("p", headline, class_="verdict"),
         [tag("p", sentence, class_="margins") for sentence in details],

@@ -1,14 +1,16 @@
 """Puts a comparison into sentences."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jaxdaw.studies.decisions.comparing import AS_GIVEN
 from jaxdaw.studies.decisions.precision import form_of, magnitude, span
-from jaxdaw.studies.decisions.results import RETURN, WORST_TENTH, Comparison, Outcome
+from jaxdaw.studies.decisions.results import RETURN, WORST_TENTH, Comparison
+from jaxdaw.studies.outcomes import Judgement, Outcome
 from jaxdaw.studies.statistics import Estimate
-from jaxdaw.studies.wording import counted, listed
+from jaxdaw.studies.wording import counted, listed, named_seeds
 
 _MOST_MARGINS = 2
 _MOST_SCENARIOS = 3
@@ -18,12 +20,14 @@ _MOST_LEADERS = 4
 def sentences(comparison: Comparison) -> list[str]:
     """Returns the verdict, with what matters most first."""
     others = comparison.runs[1:]
-    if not others:
-        return [_describe_only_run(comparison)]
     others.sort(key=lambda run: -_score(comparison, run, None).value)
     verdict = [_describe_run(comparison, run) for run in others]
+    if not others:
+        verdict.append(_describe_only_run(comparison))
     if len(others) > 1:
         verdict.insert(0, _describe_leaders(comparison))
+    for run, seeds in comparison.diverged.items():
+        verdict[0] += f" The score of {run} includes {named_seeds(seeds)}, which diverged."
     return verdict
 
 
@@ -54,27 +58,51 @@ def _describe_only_run(comparison: Comparison) -> str:
 
 
 def _leaders(comparison: Comparison, scenario: str) -> tuple[str, ...]:
-    """Returns the run that scores highest in a scenario, and those that it is not clearly ahead of."""
-    best = max(comparison.runs, key=lambda run: _score(comparison, run, scenario).value)
-    return tuple(run for run in comparison.runs if comparison.outcome(best, scenario, against=run) != "better")
+    """Returns the runs that no other is clearly ahead of in a scenario."""
+    ranked = sorted(comparison.runs, key=lambda run: -_score(comparison, run, scenario).value)
+
+    def is_beaten(run: str) -> bool:
+        above = ranked[: ranked.index(run)]
+        return any(comparison.outcome(other, scenario, against=run) == "better" for other in above)
+
+    return tuple(run for run in comparison.runs if not is_beaten(run))
+
+
+def _describe_lead(comparison: Comparison, leaders: Sequence[str], scenarios: Sequence[str]) -> str:
+    names = listed(leaders, most=_MOST_LEADERS)
+    where = _in_scenarios(comparison, scenarios) if len(comparison.scenarios) > 1 else ""
+    if len(leaders) == 1:
+        return f"{names} leads{where}"
+    judgements = [
+        comparison.judgement(one, scenario, against=other)
+        for scenario in scenarios
+        for one, other in itertools.combinations(leaders, 2)
+    ]
+    if all(judgement.outcome in ("level", "same") for judgement in judgements):
+        return f"{names} are level{where}"
+    needed = _least_needed(judgements)
+    advice = "" if needed is None else f" (try {needed:,})"
+    return f"{counted(comparison.episodes, 'episode')} cannot tell {names} apart{where}{advice}"
+
+
+def _least_needed(judgements: Iterable[Judgement]) -> int | None:
+    """Returns the episodes that would settle the first of several open questions."""
+    return min((judgement.needed for judgement in judgements if judgement.needed is not None), default=None)
 
 
 def _describe_leaders(comparison: Comparison) -> str:
     scenarios_led: dict[tuple[str, ...], list[str]] = {}
     for scenario in comparison.scenarios:
         scenarios_led.setdefault(_leaders(comparison, scenario), []).append(scenario)
+    clauses = [_describe_lead(comparison, leaders, scenarios) for leaders, scenarios in scenarios_led.items()]
 
     if len(scenarios_led) == 1:
         (leaders,) = scenarios_led
         where = " in every scenario" if len(comparison.scenarios) > 1 else ""
         if len(leaders) == 1:
             return f"{leaders[0]} is the best{where}."
-        return f"No policy is clearly the best: {listed(leaders, most=_MOST_LEADERS)} are level{where}."
+        return f"No policy is clearly the best: {clauses[0]}."
 
-    clauses = []
-    for leaders, scenarios in scenarios_led.items():
-        verb = "leads" if len(leaders) == 1 else "are level"
-        clauses.append(f"{listed(leaders, most=_MOST_LEADERS)} {verb}{_in_scenarios(comparison, scenarios)}")
     details = "; ".join(clauses[:_MOST_LEADERS])
     unbeaten = [run for run in comparison.runs if all(run in leaders for leaders in scenarios_led)]
     if unbeaten:
@@ -91,6 +119,7 @@ def _describe_run(comparison: Comparison, run: str) -> str:
     better = scenarios_where("better")
     worse = scenarios_where("worse")
     unclear = scenarios_where("unclear")
+    level = scenarios_where("level")
     same = scenarios_where("same")
     pair = f"{run} and {comparison.against}"
 
@@ -99,6 +128,9 @@ def _describe_run(comparison: Comparison, run: str) -> str:
         parts.append(_describe_clear_differences(comparison, run, better=better, worse=worse))
     if unclear:
         parts.append(_describe_unclear(comparison, run, unclear, pair="them" if parts else pair))
+    if level:
+        subject = "They" if parts else pair
+        parts.append(f"{subject} are level{_in_scenarios(comparison, level)}{_detail(comparison, run, level)}.")
     if same:
         subject = "They" if parts else pair
         parts.append(f"{subject} score the same in every episode{_in_scenarios(comparison, same)}.")
@@ -119,14 +151,24 @@ def _describe_unclear(comparison: Comparison, run: str, scenarios: list[str], pa
     opening = (
         f"{counted(comparison.episodes, 'episode')} cannot tell {pair} apart{_in_scenarios(comparison, scenarios)}"
     )
+    description = f"{opening}{_detail(comparison, run, scenarios)}."
+    needed = _least_needed(comparison.judgement(run, scenario) for scenario in scenarios)
+    if needed is None:
+        return f"{description} Their means are equal, so no number of episodes can be named that would tell."
+    where = " in one of those" if len(scenarios) > 1 else ""
+    return f"{description} About {needed:,} episodes would probably tell{where}."
+
+
+def _detail(comparison: Comparison, run: str, scenarios: list[str]) -> str:
+    """Returns the clause that gives the difference in a single scenario. For several it is empty."""
     if len(scenarios) > 1:
-        return f"{opening}."
+        return ""
     difference = _difference(comparison, run, scenarios[0], RETURN)
     form = form_of(comparison, scenarios[0])
     interval = span(difference, form, signed=True)
     if difference.low is not None:
         interval = f"95% interval {interval}"
-    return f"{opening}: the difference is {form(difference.value, signed=True)} ({interval})."
+    return f": the difference is {form(difference.value, signed=True)} ({interval})"
 
 
 def _caveats(comparison: Comparison, run: str, *, better: list[str], worse: list[str]) -> list[str]:

@@ -15,6 +15,7 @@ from jaxdaw.settings.notices import Checked, warn_of_inert_points
 from jaxdaw.settings.sweeps import Sweep
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Job, Runner
 from jaxdaw.studies.sweeps.points import Point, Schedule, describe
+from jaxdaw.studies.sweeps.sources import Sources, require_same_sources, sources_of
 
 TRIES = 3
 POLL_SECONDS = 0.2
@@ -37,11 +38,14 @@ SweepCallback = Callable[[SweepProgress], bool | None]
 class Dispatcher:
     """Keeps a runner busy with a schedule's points, until they are done or `stop` is set."""
 
-    def __init__(self, sweep: Sweep, schedule: Schedule, runner: Runner, stop: threading.Event) -> None:
+    def __init__(
+        self, sweep: Sweep, schedule: Schedule, runner: Runner, stop: threading.Event, sources: Sources
+    ) -> None:
         self.sweep = sweep
         self.schedule = schedule
         self.runner = runner
         self.stop = stop
+        self.sources = sources
         self.done = 0
         self.running: dict[str, Point] = {}
         self.progress: dict[str, float] = {}
@@ -112,6 +116,8 @@ class Dispatcher:
         (point.folder / ERROR).unlink(missing_ok=True)
         try:
             config = self.sweep.config(point.values | dict(point.changes))
+            # A log may grow, or a teacher train on, while the sweep runs.
+            require_same_sources(sources_of([config]), self.sources)
         except InputError as error:
             self._finish(Ended(name, errors={0: str(error)}))
             return

@@ -1,6 +1,7 @@
 """A schedule that trains every combination of some values."""
 
 from collections import deque
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CONFIG
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import walk
+from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.sweeps import Sweep
 from jaxdaw.studies.sweeps.points import Example, Point, describe, folder_name
 
@@ -23,7 +25,11 @@ class Grid:
         self.points: list[Point] = []
         self.configs: dict[Path, Config] = {}
         for number, values in enumerate(combinations):
-            point = Point(out / folder_name(number, self.total, values), values)
+            folder = out / folder_name(number, self.total, values)
+            # A stored sweep keeps its folders, even those that are named after a secret.
+            if not folder.exists():
+                folder = out / folder_name(number, self.total, redacted(values))
+            point = Point(folder, values)
             self.points.append(point)
             try:
                 self.configs[point.folder] = sweep.config(values)
@@ -50,6 +56,9 @@ class Grid:
 
     def examples(self) -> list[list[Example]]:
         return [[Example(point.values, self.configs[point.folder])] for point in self.waiting]
+
+    def all_configs(self) -> Iterable[Config]:
+        return self.configs.values()
 
     def begin(self) -> int:
         return self.total - len(self.waiting)

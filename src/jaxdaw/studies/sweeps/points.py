@@ -2,6 +2,7 @@
 
 import re
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import ERROR
 from jaxdaw.settings.config import Config
+from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.sweeps import Values, shown
 
 _MOST_NAME_CHARACTERS = 80
@@ -36,14 +38,16 @@ class Point:
     def row(self, stopped: str = "unfinished") -> dict[str, Any]:
         """Returns the point's row of the sweep's table. `stopped` is the status of a run that ended early.
 
-        The score and the agent's other numbers are means over the seeds.
+        The score and the agent's other numbers are means over the seeds that did not diverge.
         """
         summary = Folder(self.folder).read_summary()
-        row = {"point": self.folder.name, **self.values}
+        row = {"point": self.folder.name, **redacted(self.values)}
         row["score"] = _mean_over_seeds(summary, "eval_return")
         for name in summary.get("outputs", ()):
             row[name] = _mean_over_seeds(summary, name)
         row["seconds"] = summary.get("seconds", {}).get("total")
+        if summary.get("failed_seeds"):
+            row["diverged_seeds"] = summary["failed_seeds"]
         row["status"] = self._status(summary, stopped)
         return row
 
@@ -74,6 +78,10 @@ class Schedule(Protocol):
         """Returns what to check before any training, in groups of which each needs one member that works."""
         ...
 
+    def all_configs(self) -> Iterable[Config]:
+        """Returns configs among which is every choice of every setting, even those whose points are done."""
+        ...
+
     def begin(self) -> int:
         """Looks at the sweep's folder, and returns how many points are already done."""
         ...
@@ -102,7 +110,7 @@ def folder_name(number: int, total: int, values: Values) -> str:
 
 
 def describe(values: Values) -> str:
-    return ", ".join(f"{key} = {shown(value)}" for key, value in values.items())
+    return ", ".join(f"{key} = {shown(value)}" for key, value in redacted(values).items())
 
 
 def _mean_over_seeds(summary: dict[str, Any], name: str) -> float | None:

@@ -9,18 +9,20 @@ import random
 import sqlite3
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jaxdaw.errors import InputError, import_extra
+from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.files import write_atomically
+from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import BEST, STUDY
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import walk
 from jaxdaw.settings.sweeps import Range, Sweep, Values, shown
 from jaxdaw.settings.yaml_files import dump_yaml
-from jaxdaw.studies.sweeps.points import Example, Point
+from jaxdaw.studies.sweeps.points import Example, Point, describe
 
 _STUDY_NAME = "jaxdaw"
 _RUNGS = 4
@@ -65,6 +67,9 @@ class Search:
                 reusable = [other[0] for other in groups if other[0].values[key] is value]
                 groups.append(reusable[:1] + group)
         return groups
+
+    def all_configs(self) -> Iterable[Config]:
+        return [example.config for group in self.examples() for example in group]
 
     def begin(self) -> int:
         if not (self.out / STUDY).exists() and any(self.out.glob("trial-*")):
@@ -137,7 +142,7 @@ class Search:
             except InputError as error:
                 problem = error
         if not valid:
-            raise InputError(f"{self.sweep.path}, at {key} = {shown(value)}: {problem}")
+            raise InputError(f"{self.sweep.path}, at {describe({key: value})}: {problem}")
         return valid
 
     def _takes_integers(self, config: Config, key: str, value: Any) -> bool:
@@ -209,6 +214,8 @@ class Search:
         config = self.sweep.config(values)
         final_seeds = self.sweep.budget.final_seeds
         seeds = {"seed": config.seed + config.seeds, "seeds": config.seeds if final_seeds is None else final_seeds}
+        if not _can_start(config, range(seeds["seed"], seeds["seed"] + seeds["seeds"])):
+            seeds["init_seed"] = config.seed
         write_atomically(self.out / BEST, dump_yaml(config.as_dict() | seeds))
         return Point(self.out / f"winner-{best.number:03}", values, changes=tuple(seeds.items()))
 
@@ -234,3 +241,12 @@ class Search:
             yield
         finally:
             self.optuna.logging.set_verbosity(verbosity)
+
+
+def _can_start(config: Config, seeds: range) -> bool:
+    """Says whether each of the fresh `seeds` has weights to start from, if the config fine-tunes a run."""
+    if config.init_from is None or config.init_seed is not None:
+        return True
+    source = Folder(Path(with_policy(config.init_from)[0]).expanduser()).read_summary()
+    trained = source.get("seeds", ())
+    return len(trained) == 1 or set(seeds) <= set(trained) - set(source.get("failed_seeds", ()))

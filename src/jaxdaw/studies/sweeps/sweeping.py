@@ -22,6 +22,7 @@ from jaxdaw.studies.sweeps.grid import Grid
 from jaxdaw.studies.sweeps.jobs import Runner
 from jaxdaw.studies.sweeps.points import Schedule
 from jaxdaw.studies.sweeps.search import Search
+from jaxdaw.studies.sweeps.sources import record_sources, recorded_sources, require_same_sources, sources_of
 from jaxdaw.studies.sweeps.stored import continued, record_of
 from jaxdaw.studies.sweeps.workers import Workers
 from jaxdaw.studies.tables import as_csv
@@ -64,18 +65,23 @@ def sweep(
     record = record_of(given)
     spec = continued(given, folder)
     schedule = _schedule(spec, folder)
+    sources = sources_of(schedule.all_configs())
+    require_same_sources(sources, recorded_sources(folder))
     with stop_requests() as stop, contextlib.ExitStack() as cleanup:
         runner = cleanup.enter_context(contextlib.closing(_runner(workers=workers, ray=ray, cpus=cpus, gpus=gpus)))
-        dispatcher = Dispatcher(spec, schedule, runner, stop)
+        dispatcher = Dispatcher(spec, schedule, runner, stop, sources)
         dispatcher.check()
         if stop.is_set():
             raise Interrupted(_STOPPED)
         cleanup.enter_context(Folder.create(folder, "").locked())
         # Another command may have taken the folder while the points were checked.
         continued(given, folder)
+        recorded = recorded_sources(folder)
+        require_same_sources(sources, recorded)
         try:
             if not (folder / SWEEP).exists():
                 write_json(folder / SWEEP, SWEEPS.stamp | record)
+            record_sources(folder, recorded | sources)
             dispatcher.run(folder, callback)
             rows = schedule.rows()
             write_atomically(folder / POINTS, as_csv(rows))

@@ -21,6 +21,7 @@ from jaxdaw.runs.storage.compilation_cache import repairing_cache
 from jaxdaw.runs.storage.names import CONFIG
 from jaxdaw.runs.task import reusing_envs
 from jaxdaw.runs.training import resume, train
+from jaxdaw.settings.redaction import redacted_message
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Event, Job
 
@@ -57,9 +58,9 @@ def _do(job: Job, programs: set[object], send: Callable[[Event], None]) -> Ended
             else:
                 _train(job, job.folder, plan, send)
         except (InputError, RunError) as error:
-            errors[index] = str(error)
+            errors[index] = redacted_message(str(error), values)
         except (Exception, SystemExit) as error:
-            errors[index] = repr(error)
+            errors[index] = redacted_message(repr(error), values)
     return Ended(job.name, errors, inert=inert)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from jaxdaw.core.outputs import Outputs
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import walk
+from jaxdaw.settings.redaction import redacted
 
 
 class TensorBoard:
@@ -87,7 +88,7 @@ class TensorBoard:
 
 def _hyperparameters(config: Config) -> dict[str, Any]:
     """Returns the settings by dotted name, as the numbers and strings that TensorBoard takes."""
-    values = {name: value for name, _, value in walk(config)} | {"agent.name": config.agent.name}
+    values = {name: redacted(value, name) for name, _, value in walk(config)} | {"agent.name": config.agent.name}
     return {
         name: value if isinstance(value, int | float | str) else json.dumps(value) for name, value in values.items()
     }

@@ -14,6 +14,7 @@ import numpy as np
 from jaxdaw.core.outputs import Outputs
 from jaxdaw.runs.storage.files import write_atomically
 from jaxdaw.settings.config import Config
+from jaxdaw.settings.redaction import redacted
 
 # Finishing waits for the upload, which with no network would be for ever. The seeds upload side by side.
 _SECONDS_TO_FINISH = 300
@@ -54,7 +55,7 @@ class Wandb:
                     name=f"{name}-{seed}" if config.seeds > 1 else name,
                     group=config.wandb_group or name,
                     tags=config.wandb_tags,
-                    config=config.as_dict() | {"seed": seed},
+                    config=redacted(config.as_dict()) | {"seed": seed},
                     allow_val_change=True,
                     dir=path.parent,
                     settings=self.library.Settings(**settings),
