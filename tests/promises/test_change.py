@@ -171,13 +171,10 @@ def test_a_stored_sweep_goes_on_with_the_base_that_it_began_with(stored):
     out = shutil.copytree(stored, Path("sweep"))
     record = json.loads((out / "sweep.json").read_text())
     first = (out / "points.csv").read_text().splitlines()[1]
-    if stored.name == "grid":
-        record["base"]["dqn"]["agent"]["epsilon_end"] = 0.25
-        (out / "sweep.json").write_text(json.dumps(record))
-        with pytest.warns(jaxdaw.RunWarning, match="base has changed"):
-            study = jaxdaw.sweep(out / "sweep.yaml", out=out)
-        assert jaxdaw.load(out / study.rows[-1]["point"]).config.agent.epsilon_end == 0.25
-    else:
+    record["base"]["dqn"]["agent"]["epsilon_end"] = 0.25
+    (out / "sweep.json").write_text(json.dumps(record))
+    with pytest.warns(jaxdaw.RunWarning, match="base has changed"):
         study = jaxdaw.sweep(out / "sweep.yaml", out=out)
+    assert jaxdaw.load(out / study.rows[-1]["point"]).config.agent.epsilon_end == 0.25
     assert [row["status"] for row in study.rows] == ["finished"] * (3 + (stored.name == "search"))
     assert (out / "points.csv").read_text().splitlines()[1] == first
