@@ -22,7 +22,8 @@ def trained_values(study):
 def test_a_grid_goes_on_in_its_own_folders_from_its_unchanged_file():
     out = stored("grid")
     first = contents(out / "0-greed-1")
-    study = jaxdaw.sweep(out / "sweep.yaml", out=out, cpus=1)
+    with pytest.warns(jaxdaw.RunWarning, match="base has changed"):
+        study = jaxdaw.sweep(out / "sweep.yaml", out=out, cpus=1)
     assert [row["point"] for row in study.rows] == ["0-greed-1", "1-greed-2", "2-agent-greed-5-expectile-0.9"]
     assert [row["status"] for row in study.rows] == ["finished"] * 3
     assert trained_values(study) == [1, 2, 5]
@@ -39,11 +40,12 @@ def test_a_search_goes_on_with_its_own_trials_from_a_file_with_the_new_name():
     out = stored("search")
     renamed = (out / "sweep.yaml").read_text().replace("agent.greed", SETTING)
     Path("wider.yaml").write_text(renamed.replace("high: 9", "high: 10"))
-    with pytest.raises(jaxdaw.InputError, match=r"they differ in search\."):
+    with pytest.raises(jaxdaw.InputError, match="they differ in search"):
         jaxdaw.sweep("wider.yaml", out=out)
 
     Path("renamed.yaml").write_text(renamed)
-    study = jaxdaw.sweep("renamed.yaml", out=out, cpus=1)
+    with pytest.warns(jaxdaw.RunWarning, match="base has changed"):
+        study = jaxdaw.sweep("renamed.yaml", out=out, cpus=1)
     assert [row["status"] for row in study.rows] == ["finished"] * 3
     drawn = [row["agent.greed"] for row in study.rows]
     assert trained_values(study) == drawn

@@ -9,7 +9,7 @@ from typing import Any
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.storage.names import BEST, CONFIG, POINTS, STUDY, SWEEP
 from jaxdaw.settings.fields import plain
-from jaxdaw.settings.migrations import RENAMED_SETTINGS, SWEEPS, upgraded_config
+from jaxdaw.settings.migrations import CONFIGS, RENAMED_SETTINGS, SWEEPS, upgraded_config
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.sweeps import Budget, Range, Sweep
 
@@ -54,8 +54,8 @@ def continued(sweep: Sweep, folder: Path) -> Sweep:
         raise InputError(f"{path} is damaged. Delete it and {POINTS}, if the sweep file is unchanged.") from None
 
     if not bases_agree:
-        # Within one release, only the user can have changed a base.
-        if changed or stamped.get("release") == SWEEPS.stamp["release"]:
+        # Within one release and format, only the user can have changed a base.
+        if changed or all(CONFIGS.stamp.items() <= values.items() for values in stored["base"].values()):
             changed.append("base")
         else:
             message = f"The sweep's base has changed since {folder} began, so it goes on with the one in {SWEEP}."
