@@ -5,12 +5,12 @@ from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.effects import Inert, Situation, field_names, inert, inert_inside
+from jaxdaw.settings.episodes import LONGEST_EPISODE
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.memory import NoMemory
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.shared import FITTED_ONCE, GIVEN_TEACHER, TEACHER_STAYS_SOFT
 
-EPISODE_STEPS = 5000
 # Each size is a policy, and takes a share of the search.
 _SIZES = (1, 3, 5, 7, 9, 11, 13, 15, 19, 23, 31, 47, 63, 95, 127, 191)
 
@@ -52,7 +52,7 @@ class TreeSearch:
         2, "The most features that a linear leaf sums for each number of the action.", at_least=1, at_most=16
     )
     tolerance: float = setting(
-        0.002, "The share of the return that may be given up for fewer nodes or rounder numbers.", at_least=0, at_most=1
+        0.0, "The share of the return that may be given up for fewer nodes or rounder numbers.", at_least=0, at_most=1
     )
     shrink_share: float = setting(
         0.35,
@@ -86,7 +86,7 @@ class TreeSearch:
         1024, "Ticks that the trees play before the search reads the results.", at_least=1, at_most=2**16
     )
     episode_steps: int = setting(
-        EPISODE_STEPS, "A tree is judged on at most this many steps of an episode.", at_least=1, at_most=2**30
+        LONGEST_EPISODE, "A tree is judged on at most this many steps of an episode.", at_least=1, at_most=2**30
     )
     teacher_share: float | None = setting(
         None, "The share of the steps in which PPO trains a teacher, if the run is given none.", above=0, at_most=0.9

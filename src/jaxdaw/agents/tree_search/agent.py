@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,9 +17,10 @@ from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher, TrainedTeacher
 from jaxdaw.agents.diagnostics.trees import forest_outputs
 from jaxdaw.agents.ppo import PPOAgent, PPOState
+from jaxdaw.agents.tree_search.budget import require_enough_steps
 from jaxdaw.agents.tree_search.grammar import Grammar
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
-from jaxdaw.agents.tree_search.schedule import Schedule
+from jaxdaw.agents.tree_search.schedule import LONG_EPISODE, Schedule
 from jaxdaw.agents.tree_search.search import Search
 from jaxdaw.agents.tree_search.state import LabelledRows, SearchState, blank_trees, most_candidates
 from jaxdaw.agents.tree_search.trade_off import trade_off
@@ -26,21 +28,25 @@ from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.distributions import Categorical
 from jaxdaw.core.hyperparams import with_hyperparams
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Outputs
-from jaxdaw.core.spaces import Box, Choices, Spaces
+from jaxdaw.core.spaces import Box, Choices, Space, Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_percept
 from jaxdaw.errors import InputError
 from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.features import columns_of
 from jaxdaw.networks.trees.interpreter import Rows
 from jaxdaw.networks.trees.sparse import raw_columns
+from jaxdaw.policies.player import Player
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.tree import TreePolicy, leaf_action
 from jaxdaw.replay.table import Table
-from jaxdaw.settings.tree_search import EPISODE_STEPS, TreeSearch
+from jaxdaw.settings.episodes import LONGEST_EPISODE
+from jaxdaw.settings.tree_search import TreeSearch
 
 MAX_COLUMNS = 4096
 _LEAST_RECENT_TICKS = 512
 _FEW_GENERATIONS = 10
+# An episode's length is measured for no more steps than the search has, or else for this many.
+_LEAST_MEASURED_STEPS = 10_000
 
 
 class TreeSearchState(NamedTuple):
@@ -51,6 +57,20 @@ class TreeSearchState(NamedTuple):
     teacher: PPOState | None
     cut_episodes: Int[Array, ""]
     """On how many ticks an episode was cut at `episode_steps`."""
+
+
+class RandomPlayer(eqx.Module):
+    space: Space = eqx.field(static=True)
+
+    def blank_memory(self, batch: int) -> None:
+        return None
+
+    def __call__(self, memory: None, percept: Percept, key: PRNGKeyArray | None) -> tuple[None, Array]:
+        assert key is not None
+        shape = (len(percept.first), flat_width(self.space))
+        if isinstance(self.space, Choices):
+            return None, Categorical.over(self.space.sizes, jnp.zeros(shape), percept.action_mask).sample(key)
+        return None, jax.random.uniform(key, shape, minval=-1)
 
 
 class TreeSearchAgent:
@@ -89,7 +109,7 @@ class TreeSearchAgent:
         seeds = jax.random.bits(seeds_key, (STARTS,))
         candidates = blank_trees(most_candidates(self.settings), self.settings, self.spaces)
         return TreeSearchState(
-            rollouts=Rollouts.empty(candidates, self.settings.envs, seeds),
+            rollouts=Rollouts.empty(candidates, self.settings.envs, seeds, self.spaces.rules),
             recent=Table.empty(blank_percept(self.spaces), self.recent_ticks * self.pace.recorded_envs),
             search=SearchState.initial(self.pace, self.spaces, seed=seeds[0]),
             teacher=None if self.ppo is None else self.ppo.init(teacher_key),
@@ -111,7 +131,7 @@ class TreeSearchAgent:
         ppo = self.ppo
         teacher = state.teacher
         if ppo is None or teacher is None:
-            players = [lambda: self._random_action(percept, key), candidates]
+            players = [lambda: RandomPlayer(space)(None, percept, key)[1], candidates]
             starts = [trees_start]
         else:
             players = [
@@ -122,13 +142,6 @@ class TreeSearchAgent:
             starts = [self.pace.teacher_end(clock), trees_start]
         action = jax.lax.switch((clock.tick >= jnp.array(starts)).sum(), players)
         return state._replace(rollouts=rollouts), action
-
-    def _random_action(self, percept: Percept, key: PRNGKeyArray) -> Array:
-        space = self.spaces.action
-        shape = (self.settings.envs, flat_width(space))
-        if isinstance(space, Choices):
-            return Categorical.over(space.sizes, jnp.zeros(shape), percept.action_mask).sample(key)
-        return jax.random.uniform(key, shape, minval=-1)
 
     def next_episodes(self, state: TreeSearchState, clock: Clock) -> Restarts:
         return state.rollouts.restarts(clock.tick, self.settings.episode_steps)
@@ -166,19 +179,41 @@ class TreeSearchAgent:
         x = np.asarray(raw_columns(observation, np))
         search = state.search
         stages = self.pace.stages_since_teaching(clock)
-        if self.pace.imitates and stages <= self.pace.initial_stages:
+        has_long_episodes = state.rollouts.longest >= LONG_EPISODE
+        if has_long_episodes:
+            self._require_time_for_episodes(state, clock)
+        # Long episodes are labelled until the imitations have been compared, which takes a whole one.
+        if self.pace.imitates and (stages <= self.pace.initial_stages or (has_long_episodes and search.epoch == -1)):
             search = search._replace(labelled=self._with_stage_labelled(state, recent, x, stages - 1))
         search, rollouts = Search(search, state.rollouts, self.pace, self.grammar, clock, recent=x).step()
         return state._replace(search=search, rollouts=rollouts)
 
+    def _require_time_for_episodes(self, state: TreeSearchState, clock: Clock) -> None:
+        """A tree may keep an episode going for far longer than the random play that the budget was checked by."""
+        search = state.search
+        has_rule = search.rule is not None and search.rule.is_found
+        longest = state.rollouts.longest
+        is_going = state.rollouts.elapsed.max() == longest
+        if is_going and not has_rule and search.finished_searches == 0:
+            require_enough_steps(self.pace, clock, longest, has_ended=False)
+
     def _with_stage_labelled(self, state: TreeSearchState, recent: Percept, x: Rows, stage: int) -> LabelledRows:
-        """Adds the initial stage of this number, which is the last in `recent`. `x` is `recent` as rows."""
+        """Adds the stage of this number, which is the last in `recent`. `x` is `recent` as rows.
+
+        After the initial stages, its rows replace earlier ones at random, so that every stage has an equal share.
+        """
         percepts = jax.tree.map(lambda leaf: leaf[-self.settings.stage_ticks :], recent)
         count = self.pace.stage_rows
-        rows = slice(stage * count, (stage + 1) * count)
+        labels = self._teacher(state).labels(percepts).reshape(count, -1)
+        if state.search.rule is not None and percepts.action_mask is not None:
+            labels = np.where(np.reshape(percepts.action_mask, labels.shape) | (labels > 0), labels, -1)
+        rows = np.arange(stage * count, (stage + 1) * count)
+        if stage >= self.pace.initial_stages:
+            rows = np.random.default_rng([int(state.search.seed), stage]).integers((stage + 1) * count, size=count)
         labelled = jax.tree.map(np.array, state.search.labelled)
-        labelled.x[rows] = x[-count:]
-        labelled.labels[rows] = self._teacher(state).labels(percepts).reshape(count, -1)
+        is_kept = rows < len(labelled.x)
+        labelled.x[rows[is_kept]] = x[-count:][is_kept]
+        labelled.labels[rows[is_kept]] = labels[is_kept]
         return labelled
 
     def _teacher(self, state: TreeSearchState) -> Teacher:
@@ -202,6 +237,13 @@ class TreeSearchAgent:
         if self.ppo is not None:
             # The teacher's own checks depend on the number of copies.
             dataclasses.replace(self.settings.teacher, envs=self.settings.envs)
+
+    def check_episodes(self, clock: Clock, steps_played: Callable[[Player, int], int]) -> None:
+        most = self.settings.episode_steps
+        limit = min(most, max(clock.horizon * clock.envs, _LEAST_MEASURED_STEPS))
+        episode = steps_played(RandomPlayer(self.spaces.action), limit)
+        is_cut_on_purpose = limit == most < LONGEST_EPISODE
+        require_enough_steps(self.pace, clock, episode, has_ended=episode < limit or is_cut_on_purpose)
 
     def untrained_until(self, clock: Clock) -> dict[str, int]:
         if self.fine_tunes:
@@ -241,7 +283,7 @@ class TreeSearchAgent:
         warnings = {
             few_generations: ended_early & needs_generations,
             # Whoever lowers the limit means episodes to be cut.
-            long_episodes: (state.cut_episodes > 0) & (settings.episode_steps >= EPISODE_STEPS),
+            long_episodes: (state.cut_episodes > 0) & (settings.episode_steps >= LONGEST_EPISODE),
         }
         return Status(gauges, warnings)
 

@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxdaw.agents.tree_search.blending import blended
-from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, depth_of, oblique, replaced, share_of, tidied
+from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, depth_of, is_loose, oblique, replaced, share_of, tidied
 from jaxdaw.core.spaces import Box, Choices
 from jaxdaw.networks.trees.interpreter import Path, Reached, Rows, nodes_reached, summed
 from jaxdaw.networks.trees.plain import Among, Below, Leaf, Node, Split, Terms, Test, size_of
 
 _LARGEST = 1e30
+# Between loose bounds, a random action has a size between these powers of ten. Nudges take it further.
+_LOOSE_POWERS = (-2, 3)
 
 
 class _Seen:
@@ -27,7 +29,7 @@ class _Seen:
         self.mean: list[float] = x.mean(axis=0).tolist()
         self.std: list[float] = x.std(axis=0).tolist()
         self.varying: list[int] = np.flatnonzero(np.ptp(x, axis=0)).tolist()
-        self.varying_numbers = [column for column in self.varying if grammar.columns[column].is_number]
+        self.varying_numbers = grammar.varying_numbers(x)
 
     def mean_of(self, terms: Terms) -> float:
         return sum(weight * self.mean[column] for column, weight in terms)
@@ -40,6 +42,7 @@ class _Scaling(NamedTuple):
     half_width: float
     low: float
     high: float
+    is_loose: bool
 
 
 class _Pruning(NamedTuple):
@@ -273,7 +276,7 @@ class Breeder:
         rng = self.rng
         values = []
         slopes = []
-        for scaling in self._scalings:
+        for scaling in map(self._drawn, self._scalings):
             count = rng.randint(0, min(self.grammar.leaf_terms, len(seen.varying_numbers)))
             terms = tuple(
                 (column, _bounded(rng.gauss(0, 2 * scaling.half_width) / self._std(column, seen)))
@@ -299,7 +302,7 @@ class Breeder:
         values = list(leaf.values)
         slopes = _slopes_of(leaf)
         index = self.rng.randrange(len(values))
-        half_width = self._scalings[index].half_width
+        half_width = self._width(leaf, index, seen)
         slopes[index], shift = self._other_terms(slopes[index], seen, most=self.grammar.leaf_terms, size=half_width)
         values[index] -= shift
         return self._continuous_leaf(values, slopes, leaf.share)
@@ -322,12 +325,27 @@ class Breeder:
             return leaf
         values = list(leaf.values)
         slopes = _slopes_of(leaf)
-        for index, scaling in enumerate(self._scalings):
+        for index in range(len(values)):
             swing = sum(abs(slope) * self._std(column, seen) for column, slope in slopes[index])
-            size = step * max(scaling.half_width, swing / 2)
+            size = step * max(self._width(leaf, index, seen), swing / 2)
             slopes[index], shift = self._nudged_terms(slopes[index], seen, size)
             values[index] += self.rng.gauss(0, size) - shift
         return self._continuous_leaf(values, slopes, leaf.share)
+
+    def _drawn(self, scaling: _Scaling) -> _Scaling:
+        """Loose bounds give no scale, so a random leaf gets a random one."""
+        if not scaling.is_loose:
+            return scaling
+        nearest_to_zero = min(max(0.0, scaling.low), scaling.high)
+        return scaling._replace(centre=nearest_to_zero, half_width=10 ** self.rng.uniform(*_LOOSE_POWERS))
+
+    def _width(self, leaf: Leaf, index: int, seen: _Seen) -> float:
+        """Gives the scale of changes to one number of a leaf. Between loose bounds, that is mostly its own size."""
+        scaling = self._scalings[index]
+        size = abs(leaf.values[index] + seen.mean_of(_slopes_of(leaf)[index]))
+        if scaling.is_loose and size and self.rng.random() < 0.75:
+            return size
+        return self._drawn(scaling).half_width
 
     def _continuous_leaf(self, values: list[float], slopes: list[Terms], share: float | None) -> Leaf:
         """A constant stays within the action's bounds. The intercept of a sum need not."""
@@ -339,8 +357,10 @@ class Breeder:
 
     @functools.cached_property
     def _scalings(self) -> list[_Scaling]:
-        assert isinstance(self.grammar.action, Box)
-        return [_Scaling._make(dimension) for dimension in self.grammar.action.scaling().T.tolist()]
+        space = self.grammar.action
+        assert isinstance(space, Box)
+        dimensions = zip(space.scaling().T.tolist(), is_loose(space).tolist(), strict=True)
+        return [_Scaling._make([*scaling, loose]) for scaling, loose in dimensions]
 
 
 def _slopes_of(leaf: Leaf) -> list[Terms]:

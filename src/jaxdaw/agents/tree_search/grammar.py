@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Bool, Float
 
-from jaxdaw.core.spaces import Space
+from jaxdaw.core.spaces import Box, Space
 from jaxdaw.networks.trees.features import Column
-from jaxdaw.networks.trees.interpreter import Path
+from jaxdaw.networks.trees.interpreter import Path, Rows, nodes_reached, summed
 from jaxdaw.networks.trees.plain import Among, Below, Leaf, Node, Split, Terms
 
 # Fewer observations than this say little about a node, so the whole tree's are used.
 FEW_ROWS = 8
+_LOOSE_RANGE = 1e3
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,25 @@ class Grammar:
         assert flag is not None
         on = float(np.float32(flag.on))
         return Among(column, on, on)
+
+    def varying_numbers(self, x: Rows) -> list[int]:
+        """Lists the columns that can be summed, and that vary in `x`."""
+        return [column for column in np.flatnonzero(np.ptp(x, axis=0)).tolist() if self.columns[column].is_number]
+
+
+def is_loose(space: Box) -> Bool[np.ndarray, " outputs"]:
+    """Tells which numbers of an action have bounds so far apart that they may say nothing of a good action's size."""
+    _, _, low, high = space.scaling().astype(float)
+    return (high - low > _LOOSE_RANGE) & (space.rules >= 3)
+
+
+def leaf_actions(leaf: Leaf, space: Box, x: Rows) -> Float[np.ndarray, "rows outputs"]:
+    """Gives a continuous leaf's action for each row."""
+    values = np.tile(leaf.values, (len(x), 1))
+    if leaf.slopes:
+        values = values + np.column_stack([summed(terms, x) for terms in leaf.slopes])
+    _, _, low, high = space.scaling()
+    return np.clip(values, low, high)
 
 
 def oblique(terms: Terms, limit: float, yes: Node, no: Node) -> Split:
@@ -61,6 +82,14 @@ def share_of(node: Node) -> float:
     if isinstance(node, Split):
         return share_of(node.yes) + share_of(node.no)
     return 1.0 if node.share is None else node.share
+
+
+def with_shares(tree: Node, x: Rows) -> Node:
+    """Gives each leaf its share of the rows, and drops the branches that no row takes."""
+    for path, node, rows in nodes_reached(tree, x):
+        if isinstance(node, Leaf):
+            tree = replaced(tree, path, Leaf(node.values, node.slopes, share=len(rows) / len(x)))
+    return tidied(tree, unvisited=True)
 
 
 def tidied(node: Node, *, unvisited: bool) -> Node:

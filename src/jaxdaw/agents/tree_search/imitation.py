@@ -5,25 +5,27 @@ decides (TAO, Carreira-Perpinan and Tavallali 2018).
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, replaced, tidied
+from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, is_loose, leaf_actions, replaced, with_shares
+from jaxdaw.agents.tree_search.pieces import joint_line
 from jaxdaw.core.spaces import Box
 from jaxdaw.networks.trees.interpreter import Path, Rows, answers, nodes_reached, summed
 from jaxdaw.networks.trees.plain import Among, Below, Leaf, Node, Split, Terms, Test, size_of
 
 # These bound the work of finding one test.
-_MOST_ROWS = 1000
 _MOST_CANDIDATES = 256
 _MOST_PARTNERS = 12
 _MOST_VALUES = 32
 _REFITTING_PASSES = 3
 # Another term must gain this much more, since it is one more thing to read.
 _WORTH_A_TERM = 1.02
+# A term that moves an action by less than this share of its spread is not worth reading.
+_SLIGHT_TERM = 0.1
 
 Indices = Int[np.ndarray, " _"]
 """The numbers of some of the labelled rows."""
@@ -39,7 +41,7 @@ class _Cut(NamedTuple):
     limit: float
 
 
-class _Proposal(NamedTuple):
+class Proposal(NamedTuple):
     """The best split of a leaf, with the squared error that it removes and the rows that go each way."""
 
     gain: float
@@ -49,6 +51,9 @@ class _Proposal(NamedTuple):
 
 
 class Imitator:
+    most_rows = 1000
+    """A test is chosen on a sample of this many rows."""
+
     def __init__(
         self, grammar: Grammar, x: Rows, labels: Float[np.ndarray, "rows outputs"], rng: np.random.Generator
     ) -> None:
@@ -57,20 +62,19 @@ class Imitator:
         self.x = x
         self.labels = labels
         self.rng = rng
+        has_loose_bounds = isinstance(grammar.action, Box) and is_loose(grammar.action).any()
+        self.least_gain = 1e-9 * (labels.var(axis=0).sum() if has_loose_bounds else 1)
 
     def fitted(self, max_nodes: int) -> Node:
         tree = self._grown(max_nodes)
         for _ in range(_REFITTING_PASSES):
             tree = self._refitted(tree, np.arange(len(self.x)))
-        for path, node, rows in nodes_reached(tree, self.x):
-            if isinstance(node, Leaf):
-                tree = replaced(tree, path, Leaf(node.values, node.slopes, share=len(rows) / len(self.x)))
-        return tidied(tree, unvisited=True)
+        return with_shares(tree, self.x)
 
     # Growing.
 
     def _grown(self, max_nodes: int) -> Node:
-        proposals: dict[Path, _Proposal] = {}
+        proposals: dict[Path, Proposal] = {}
 
         def consider(path: Path, rows: Indices) -> None:
             proposal = self._proposal(rows)
@@ -89,17 +93,17 @@ class Imitator:
                 consider((*path, False), best.no_rows)
         return tree
 
-    def _proposal(self, rows: Indices) -> _Proposal | None:
+    def _proposal(self, rows: Indices) -> Proposal | None:
         """Finds the best split of the leaf that these rows reach, unless none gains anything."""
         errors = self.labels[rows] - self.labels[rows].mean(axis=0)
         gain, test = self._best_test(rows, errors, _variance_removed)
-        if test is None or gain <= 1e-9:
+        if test is None or gain <= self.least_gain:
             return None
         yes = answers(test, self.x[rows])
         if yes.all() or not yes.any():
             return None
         split = Split(test, self._leaf(rows[yes]), self._leaf(rows[~yes]))
-        return _Proposal(gain * len(rows), split, yes_rows=rows[yes], no_rows=rows[~yes])
+        return Proposal(gain * len(rows), split, yes_rows=rows[yes], no_rows=rows[~yes])
 
     # Refitting.
 
@@ -115,30 +119,29 @@ class Imitator:
         advantages = self._losses(node.no, rows) - self._losses(node.yes, rows)
         matters = advantages != 0
         rows = rows[matters]
-        _, test = self._best_test(rows, advantages[matters, None], _advantage_of_better_side)
-        if test is None:
-            return node
-        options = [node, Split(test, node.yes, node.no), Split(test, node.no, node.yes)]
+        options = [node, *self._other_splits(node, rows, advantages[matters])]
         return min(options, key=lambda option: self._losses(option, rows).sum())
 
+    def _other_splits(self, node: Split, rows: Indices, advantages: Float[np.ndarray, " rows"]) -> Iterator[Split]:
+        """`advantages` are what each row saves by going to the branch `yes`."""
+        _, test = self._best_test(rows, advantages[:, None], advantage_of_better_side)
+        if test is not None:
+            yield Split(test, node.yes, node.no)
+            yield Split(test, node.no, node.yes)
+
     def _losses(self, root: Node, rows: Indices) -> Float[np.ndarray, " rows"]:
-        x = self.x[rows]
         losses = np.zeros(len(rows))
-        for _, node, own in nodes_reached(root, x):
+        for _, node, own in nodes_reached(root, self.x[rows]):
             if isinstance(node, Leaf):
-                losses[own] = self._leaf_losses(node, x[own], self.labels[rows[own]])
+                losses[own] = self._leaf_losses(node, rows[own])
         return losses
 
-    def _leaf_losses(
-        self, leaf: Leaf, x: Rows, labels: Float[np.ndarray, "rows outputs"]
-    ) -> Float[np.ndarray, " rows"]:
+    def _leaf_losses(self, leaf: Leaf, rows: Indices) -> Float[np.ndarray, " rows"]:
         space = self.grammar.action
+        labels = self.labels[rows]
         values = np.array(leaf.values)
         if isinstance(space, Box):
-            if leaf.slopes:
-                values = values + np.column_stack([summed(terms, x) for terms in leaf.slopes])
-            _, _, low, high = space.scaling()
-            actions: Any = np.clip(values, low, high)
+            actions: Any = leaf_actions(leaf, space, self.x[rows])
             return ((labels - space.to_agent(actions)) ** 2).sum(axis=1)
         if self.grammar.masked:
             # Each rank counts half as much as the one above it.
@@ -153,7 +156,7 @@ class Imitator:
         """Finds the test with the largest gain on a sample of the rows. `statistics` has an entry for each row."""
         if len(rows) < 2:
             return 0, None
-        sampled = self.rng.permutation(len(rows))[:_MOST_ROWS]
+        sampled = self.rng.permutation(len(rows))[: self.most_rows]
         x = self.x[rows[sampled]]
         statistics = statistics[sampled]
         columns = self.grammar.columns
@@ -162,7 +165,7 @@ class Imitator:
             return 0, None
         equalities = self._equalities(x, [column for column in varying if columns[column].values])
         candidates = np.column_stack([x[:, varying], *(answers(test, x) for test in equalities)])
-        cut = _best_cut(candidates, statistics, gain)
+        cut = best_cut(candidates, statistics, gain)
         if cut.candidate >= len(varying):
             return cut.gain, equalities[cut.candidate - len(varying)]
         column = varying[cut.candidate]
@@ -171,7 +174,7 @@ class Imitator:
         if values := columns[column].values:
             return cut.gain, Among(column, values[0], float(np.floor(cut.limit)))
         partners = [other for other in varying if columns[other].is_number and other != column][:_MOST_PARTNERS]
-        terms, cut = self._widened(x, column, partners, cut, best_cut=lambda sums: _best_cut(sums, statistics, gain))
+        terms, cut = self._widened(x, column, partners, cut, cut_of=lambda sums: best_cut(sums, statistics, gain))
         return cut.gain, Below(terms, cut.limit)
 
     def _equalities(self, x: Rows, choice_columns: list[int]) -> list[Among]:
@@ -183,7 +186,7 @@ class Imitator:
         return tests[:_MOST_CANDIDATES]
 
     def _widened(
-        self, x: Rows, column: int, partners: list[int], cut: _Cut, best_cut: Callable[[np.ndarray], _Cut]
+        self, x: Rows, column: int, partners: list[int], cut: _Cut, cut_of: Callable[[np.ndarray], _Cut]
     ) -> tuple[Terms, _Cut]:
         """Turns a cut on one column into a cut on a sum. It changes one weight at a time, in ever finer steps."""
         most = self.grammar.terms
@@ -200,7 +203,7 @@ class Imitator:
                 (other, sign * factor * size * total.std() / std[other])
                 for other, sign, factor in itertools.product(free, (-1, 1), (0.25, 0.6, 1.5))
             ]
-            found = best_cut(np.column_stack([total + step * x[:, other] for other, step in steps]))
+            found = cut_of(np.column_stack([total + step * x[:, other] for other, step in steps]))
             other, step = steps[found.candidate]
             margin = 0 if other in weights else (_WORTH_A_TERM - 1) * abs(cut.gain)
             if found.gain > cut.gain + margin:
@@ -215,8 +218,7 @@ class Imitator:
         if isinstance(space, Box):
             centre, half_width, _, _ = space.scaling()
             actions = centre + half_width * self.labels[rows]
-            lines = [self._line(self.x[rows], dimension) for dimension in actions.T]
-            return Leaf.of(values=[intercept for intercept, _ in lines], slopes=[terms for _, terms in lines])
+            return _leaf_of([self._line(self.x[rows], dimension) for dimension in actions.T])
         chances = np.split(self.labels[rows].mean(axis=0), np.cumsum(space.sizes)[:-1])
         if self.grammar.masked:
             values = np.concatenate([component.argsort().argsort() for component in chances])
@@ -226,8 +228,7 @@ class Imitator:
 
     def _line(self, x: Rows, y: Float[np.ndarray, " rows"]) -> tuple[float, Terms]:
         """Fits an intercept and terms by least squares, taking in one column at a time while that is worth it."""
-        varying = np.flatnonzero(np.ptp(x, axis=0)).tolist()
-        numbers = [column for column in varying if self.grammar.columns[column].is_number]
+        numbers = self.grammar.varying_numbers(x)
         std = x[:, numbers].std(axis=0)
         standardised = (x[:, numbers] - x[:, numbers].mean(axis=0)) / std
         used: list[int] = []
@@ -249,17 +250,41 @@ class Imitator:
         return float(y.mean() - summed(terms, x).mean()), terms
 
 
+class ClippedImitator(Imitator):
+    """Imitates a teacher whose action may often be at a bound, where it says only that a line lies beyond that."""
+
+    def _leaf(self, rows: Indices) -> Leaf:
+        through_all = super()._leaf(rows)
+        space = self.grammar.action
+        if not isinstance(space, Box) or not self.grammar.leaf_terms or len(rows) < FEW_ROWS:
+            return through_all
+        centre, half_width, low, high = space.scaling()
+        actions = centre + half_width * self.labels[rows]
+        margin = 1e-6 * half_width
+        is_inside = (actions > low + margin) & (actions < high - margin)
+        fitted = np.where(is_inside.sum(axis=0) >= FEW_ROWS, is_inside, True)
+        lines = [
+            joint_line(self.grammar, self.x[rows[own]], y[own], least=_SLIGHT_TERM * y.std())
+            for y, own in zip(actions.T, fitted.T, strict=True)
+        ]
+        return min(through_all, _leaf_of(lines), key=lambda leaf: self._leaf_losses(leaf, rows).sum())
+
+
+def _leaf_of(lines: list[tuple[float, Terms]]) -> Leaf:
+    return Leaf.of(values=[intercept for intercept, _ in lines], slopes=[terms for _, terms in lines])
+
+
 def _variance_removed(below: np.ndarray, above: np.ndarray, share_below: np.ndarray) -> np.ndarray:
     """This is the gain when the statistics are the labels' deviations from their mean."""
     return (below**2).sum(-1) / (share_below * (1 - share_below))
 
 
-def _advantage_of_better_side(below: np.ndarray, above: np.ndarray, share_below: np.ndarray) -> np.ndarray:
+def advantage_of_better_side(below: np.ndarray, above: np.ndarray, share_below: np.ndarray) -> np.ndarray:
     """This is the gain when the statistic is what a row saves by going to the branch `yes`."""
     return np.maximum(below, above)[..., 0]
 
 
-def _best_cut(totals: Float[np.ndarray, "rows candidates"], statistics: np.ndarray, gain: Gain) -> _Cut:
+def best_cut(totals: Float[np.ndarray, "rows candidates"], statistics: np.ndarray, gain: Gain) -> _Cut:
     """Tries a threshold between each two neighbouring values of each candidate."""
     count = len(totals)
     order = totals.argsort(axis=0, kind="stable")

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 # A candidate is dropped only after this many episodes, and when it is this many standard errors behind.
-_LEAST_EPISODES = 6
+LEAST_EPISODES = 6
 _STANDARD_ERRORS = 2.5
 _EMPTY = -1
 
@@ -71,11 +71,14 @@ class Race(NamedTuple):
 
     def thinned(self, results: Float[np.ndarray, "trees played"], *, by_group: bool) -> "Race":
         """Makes a cut that drops the candidates that are clearly behind the leader, or their own group's leader."""
-        played = results.shape[1]
-        if played < _LEAST_EPISODES:
+        if results.shape[1] < LEAST_EPISODES:
             return self
         leaders = {group: self.ranking(group if by_group else None)[0] for group in self.groups}
         gaps = results[[leaders.get(group, 0) for group in self.group.tolist()]] - results
-        is_behind = gaps.mean(axis=1) > _STANDARD_ERRORS * gaps.std(axis=1, ddof=1) / np.sqrt(played)
-        survives = self.racing & ~is_behind
+        survives = self.racing & ~is_clear(gaps)
         return self._replace(cuts_survived=self.cuts_survived + survives)
+
+
+def is_clear(gaps: Float[np.ndarray, "pairs played"]) -> Bool[np.ndarray, " pairs"]:
+    """Tells in which rows one tree's leads over another, start by start, are more than luck."""
+    return gaps.mean(axis=1) > _STANDARD_ERRORS * gaps.std(axis=1, ddof=1) / np.sqrt(gaps.shape[1])

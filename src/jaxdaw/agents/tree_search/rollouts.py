@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxdaw.agents.common.hooks import Restarts
+from jaxdaw.agents.tree_search.schedule import LONG_EPISODE
+from jaxdaw.core.spaces import RULES
 from jaxdaw.core.steps import Transition
 from jaxdaw.networks.trees.plain import Node
 from jaxdaw.networks.trees.sparse import SparseTrees
@@ -19,6 +21,13 @@ from jaxdaw.networks.trees.sparse import SparseTrees
 STARTS = 256
 """The most episodes that a tree plays in one race."""
 _NO_JOB = -1
+
+
+class LongEpisodes(NamedTuple):
+    longest: Int[Array, ""]
+    """The most steps that any episode has had."""
+    banked_returns: Float[Array, " envs"]
+    """A long episode's return is summed in blocks, or else float32 would lose small rewards beside their total."""
 
 
 class Rollouts(NamedTuple):
@@ -38,9 +47,11 @@ class Rollouts(NamedTuple):
     running_returns: Float[Array, " envs"]
     elapsed: Int[Array, " envs"]
     """The steps of each copy's episode so far."""
+    long: LongEpisodes | None = None
+    """A run under rules before the third has none."""
 
     @staticmethod
-    def empty(trees: SparseTrees, envs: int, seeds: UInt32[Array, " starts"]) -> "Rollouts":
+    def empty(trees: SparseTrees, envs: int, seeds: UInt32[Array, " starts"], rules: int = RULES) -> "Rollouts":
         returns = jnp.full((len(trees.no), STARTS), jnp.nan)
         return Rollouts(
             trees=trees,
@@ -52,6 +63,7 @@ class Rollouts(NamedTuple):
             jobs=jnp.full(envs, _NO_JOB),
             running_returns=jnp.zeros(envs),
             elapsed=jnp.zeros(envs, jnp.int32),
+            long=LongEpisodes(jnp.int32(0), jnp.zeros(envs)) if rules >= 3 else None,
         )
 
     # These run in the compiled program.
@@ -82,14 +94,23 @@ class Rollouts(NamedTuple):
         """Records the returns of the episodes that these steps end, and gives their copies the next jobs."""
         ended = steps.terminated | steps.truncated
         running_returns = self.running_returns + steps.after.reward
+        totals = running_returns
+        long = self.long
+        if long is not None:
+            totals = long.banked_returns + running_returns
+            ends_block = (self.elapsed + 1) % LONG_EPISODE == 0
+            banked_returns = jnp.where(ended, 0, jnp.where(ends_block, totals, long.banked_returns))
+            long = LongEpisodes(jnp.maximum(long.longest, self.elapsed.max() + 1), banked_returns)
+            running_returns = jnp.where(ends_block, 0, running_returns)
         # The copies that finish no job write past the end, which is dropped.
         finished = jnp.where(ended & (self.jobs != _NO_JOB), self.jobs, self.returns.size)
         return self._replace(
-            returns=self.returns.at[finished // STARTS, finished % STARTS].set(running_returns, mode="drop"),
+            returns=self.returns.at[finished // STARTS, finished % STARTS].set(totals, mode="drop"),
             taken=jnp.minimum(self.taken + ended.sum(), self.queued),
             jobs=jnp.where(ended, self._upcoming(jnp.cumsum(ended) - 1), self.jobs),
             running_returns=jnp.where(ended, 0, running_returns),
             elapsed=jnp.where(ended, 0, self.elapsed + 1),
+            long=long,
         )
 
     def _upcoming(self, offsets: Int[Array, " envs"]) -> Int[Array, " envs"]:
@@ -97,6 +118,10 @@ class Rollouts(NamedTuple):
         return jnp.where(positions < self.queued, jnp.take(self.queue, positions, mode="clip"), _NO_JOB)
 
     # These run on the host.
+
+    @property
+    def longest(self) -> int:
+        return 0 if self.long is None else int(self.long.longest)
 
     def with_candidates(self, roots: Sequence[Node], seeds: UInt32[np.ndarray, " starts"]) -> "Rollouts":
         """Starts afresh with new trees and new starts, and with nothing queued."""

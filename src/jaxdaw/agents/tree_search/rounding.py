@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, tidied
+from jaxdaw.agents.tree_search.grammar import FEW_ROWS, Grammar, is_loose, leaf_actions, tidied
 from jaxdaw.core.spaces import Box
 from jaxdaw.networks.trees.interpreter import Rows, answers, summed
 from jaxdaw.networks.trees.plain import Below, Leaf, Node, Split, Terms
@@ -80,8 +80,11 @@ def _rounded_limit(limit: float, totals: Float[np.ndarray, " rows"], slack: floa
 def _rounded_leaf(leaf: Leaf, space: Box, x: Rows, slack: float) -> Leaf:
     values = []
     slopes = []
-    for index, (_, half_width, low, high) in enumerate(space.scaling().T.tolist()):
-        distance = slack * half_width / 2
+    _, half_widths, lows, highs = space.scaling()
+    # Loose bounds say nothing of what a small change is, so the action's own size does.
+    scales = np.where(is_loose(space), np.abs(leaf_actions(leaf, space, x)).mean(axis=0), half_widths)
+    for index, (scale, low, high) in enumerate(zip(scales.tolist(), lows.tolist(), highs.tolist(), strict=True)):
+        distance = slack * scale / 2
         terms = leaf.slopes[index] if leaf.slopes else ()
         short_terms = _rounded_terms(terms, x, distance)
         shift = float(np.mean(summed(terms, x) - summed(short_terms, x)))

@@ -14,6 +14,8 @@ from jaxdaw.agents.common.pace import Pace
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.settings.tree_search import TreeSearch
 
+LONG_EPISODE = 1024
+"""From this many steps, one stage shows only a part of an episode, and a search has room for few races."""
 _MOST_RECORDED_ENVS = 8
 # Steps past the horizon go to further searches, each this many times shorter than the first.
 _SHORTENING = 4
@@ -29,6 +31,10 @@ class Schedule:
     imitates: bool
     """Whether there is a teacher, be it trained or given."""
     warmup_ticks = 0
+
+    @property
+    def has_given_teacher(self) -> bool:
+        return self.imitates and self.teacher is None
 
     @property
     def recorded_envs(self) -> int:
@@ -57,6 +63,16 @@ class Schedule:
     def stages(self, ticks: Any) -> Any:
         """Counts the fewest stages that hold `ticks`."""
         return ticks_in(ticks, self.settings.stage_ticks)
+
+    def race_stages(self, episodes: int, steps: int) -> int:
+        """Counts the stages in which the copies play so many episodes, of so many steps each."""
+        return self.stages(ticks_in(episodes, self.settings.envs) * steps)
+
+    def generation_stages(self, steps: int) -> int:
+        """Counts the stages of a generation, in which each heat after the first plays half as much as that did."""
+        settings = self.settings
+        first_heat = settings.islands * settings.population * settings.episodes
+        return self.race_stages(first_heat * (settings.heats + 1) // 2, steps)
 
     def teacher_clock(self, clock: Clock) -> Clock:
         return clock._replace(horizon=clock.ticks_of(self.settings.teacher_share) + 1)

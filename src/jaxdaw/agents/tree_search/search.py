@@ -13,6 +13,8 @@ It goes through these phases, and each is a race among its candidates.
 
 An epoch is a spell of evolving and then selecting under one limit on nodes, and its winner becomes the elite of that
 size. The first epochs have the full limit, and each later one a smaller. Rounding and confirming are the validation.
+
+If a given teacher is a rule that a tree can state, that tree plays in the finals, and stands unless clearly beaten.
 """
 
 import random
@@ -22,18 +24,22 @@ import numpy as np
 
 from jaxdaw.agents.tree_search.breeding import Breeder
 from jaxdaw.agents.tree_search.grammar import Grammar, tidied
-from jaxdaw.agents.tree_search.imitation import Imitator
-from jaxdaw.agents.tree_search.race import Race
+from jaxdaw.agents.tree_search.imitation import ClippedImitator, Imitator
+from jaxdaw.agents.tree_search.race import LEAST_EPISODES, Race, is_clear
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.rounding import SLACKS, rounded
-from jaxdaw.agents.tree_search.schedule import Schedule
+from jaxdaw.agents.tree_search.rules import rule_of
+from jaxdaw.agents.tree_search.schedule import LONG_EPISODE, Schedule
 from jaxdaw.agents.tree_search.selection import Scored, best_of_each_size, roundest_of_each_group
-from jaxdaw.agents.tree_search.state import SAMPLE_ROWS, Phase, SearchState, finalists_per_island
+from jaxdaw.agents.tree_search.state import SAMPLE_ROWS, Phase, Rule, SearchState, finalists_per_island
 from jaxdaw.core.clock import Clock
+from jaxdaw.core.spaces import Choices
 from jaxdaw.networks.trees.interpreter import Rows
 from jaxdaw.networks.trees.plain import Node, size_of
 
 _FULL_SIZE_EPOCHS = 5
+# An epoch of long episodes has a multiple of this many generations, if there is time.
+_LONG_EPOCH_GENERATIONS = 4
 # The most of a search that validation takes.
 _VALIDATION_SHARE = 0.15
 # The share of an epoch that selecting takes.
@@ -74,6 +80,14 @@ class Search:
         self.policies = state.policies
         self.leader_return = float(state.leader_return)
         self.sample = np.asarray(state.sample, float)
+        self.rule = state.rule.tree.root(0) if state.rule is not None and state.rule.is_found else None
+        self.is_rule_beaten = state.rule is not None and bool(state.rule.is_beaten)
+
+        # A stored run from before the third rules goes on as it began, and its rollouts have no `long`.
+        self.has_third_rules = rollouts.long is not None
+        self.has_long_episodes = rollouts.longest >= LONG_EPISODE
+        if self.has_long_episodes:
+            self.x = self.sample = self._sample_renewed(share=self.settings.stage_ticks / rollouts.longest)
 
         self.rollouts = rollouts
         self._score(state.race)
@@ -111,7 +125,24 @@ class Search:
             policies=self.policies,
             leader_return=np.float32(self.leader_return),
             sample=self.sample.astype(np.float32),
+            rule=self._stored_rule(),
         )
+
+    def _stored_rule(self) -> Rule | None:
+        if self.stored.rule is None:
+            return None
+        found = [] if self.rule is None else [self.rule]
+        return self.stored.rule._replace(
+            tree=self.stored.rule.tree.holding(found),
+            is_found=np.bool_(bool(found)),
+            is_beaten=np.bool_(self.is_rule_beaten),
+        )
+
+    def _sample_renewed(self, share: float) -> Rows:
+        """The copies play in step, so a stage shows one part of a long episode, and renews that share of the rows."""
+        if not self.sample.any():
+            return self.x
+        return np.where(self.rng.random((SAMPLE_ROWS, 1)) < share, self.x, self.sample)
 
     # Races.
 
@@ -146,8 +177,9 @@ class Search:
             self._imitate()
             return
         self.sample = self.x
-        # Only a run that fine-tunes has an elite yet.
-        self._start_epoch([[self.policies.root(-1)]] if self.has_elite[-1] else [])
+        # Only a run that fine-tunes has an elite yet. It may be a dead end here, so a lone island starts afresh.
+        has_spare_island = self.settings.islands > 1
+        self._start_epoch([[self.policies.root(-1)]] if self.has_elite[-1] and has_spare_island else [])
 
     def _imitate(self) -> None:
         """At the end of each round, a new imitation plays. After the last round, all of them are compared."""
@@ -155,7 +187,11 @@ class Search:
         rounds, stages_into_round = divmod(stages, self.schedule.round_stages)
         if stages_into_round:
             return
-        newest = self._imitation(self.sizes[-1], rows=stages * self.schedule.stage_rows)
+        rows = stages * self.schedule.stage_rows
+        # Looking for a rule is slow. It is done twice, so that the second time sees where the first rule leads.
+        if rounds in (self.settings.rounds // 2, self.settings.rounds):
+            self._look_for_rule(rows)
+        newest = self.rule or self._imitation(self.sizes[-1], rows)
         imitations = [newest, *self._trees(range(rounds - 1))]
         groups = [0] * len(imitations)
         self._show_until_there_is_an_elite(newest)
@@ -167,11 +203,25 @@ class Search:
 
     def _imitation(self, max_nodes: int, rows: int | None = None) -> Node:
         """Fits a tree to the first `rows` that the teacher labelled, or to all."""
+        x, labels = self._labelled(rows)
+        if isinstance(self.grammar.action, Choices):
+            labels = np.maximum(labels, 0)
+        imitator = Imitator if self.stored.rule is None else ClippedImitator
+        return imitator(self.grammar, x, labels, self.rng).fitted(max_nodes)
+
+    def _look_for_rule(self, rows: int | None = None) -> None:
+        """It has its own randomness, so that a teacher which is no rule is imitated as if nobody had looked."""
+        if self.stored.rule is None:
+            return
+        rng = np.random.default_rng(int(self.stored.seed))
+        rule = rule_of(self.grammar, *self._labelled(rows), self.sizes[-1], rng)
+        # It is known among the candidates by its numbers, which they hold in float32.
+        self.rule = None if rule is None else self.stored.rule.tree.holding([rule]).root(0)
+
+    def _labelled(self, rows: int | None) -> tuple[Rows, np.ndarray]:
         labelled = self.stored.labelled
         assert labelled is not None
-        x = np.asarray(labelled.x[:rows], float)
-        labels = np.asarray(labelled.labels[:rows], float)
-        return Imitator(self.grammar, x, labels, self.rng).fitted(max_nodes)
+        return np.asarray(labelled.x[:rows], float), np.asarray(labelled.labels[:rows], float)
 
     # Evolving.
 
@@ -190,13 +240,22 @@ class Search:
         validation_start = self.search_stages.stop - self._validation_stages()
         length = self._epoch_stages(validation_start)
         end = self.stage + max(2, round(length))
-        if end > validation_start and self.has_elite.any():
+        if (end > validation_start or not self._has_time_for_long_generation()) and self.has_elite.any():
             self._start_rounding()
             return
         self.phase_end = end - max(1, int(_SELECTING_SHARE * length))
         self.next_phase_end = end
         fresh_islands = self.settings.islands - len(parents)
         self._start_generation(parents + [[]] * fresh_islands)
+
+    def _has_time_for_long_generation(self) -> bool:
+        """Whether a generation and a selection can end before validation. Short episodes always have the time."""
+        if not self.has_long_episodes:
+            return True
+        longest = self.rollouts.longest
+        finalists = self.settings.islands * finalists_per_island(self.settings) + 1
+        needed = self.schedule.generation_stages(longest) + self.schedule.race_stages(finalists, longest)
+        return self.stage + needed <= self.search_stages.stop - self._validation_stages()
 
     def _epoch_stages(self, validation_start: int) -> float:
         """Shares out the stages that are left among the epochs that are left."""
@@ -237,11 +296,20 @@ class Search:
             self.leader_return = float(self.race.score[leader])
             self._show_until_there_is_an_elite(self.rollouts.trees.root(leader))
         islands = range(self.settings.islands)
-        if self.stage >= self.phase_end:
+        if self._is_time_to_select(is_generation_over):
             finalists = [candidate for island in islands for candidate in self._finalists(island)]
             self._start_selecting(self._trees(finalists), self.race.group[finalists].tolist(), end=self.next_phase_end)
         elif is_generation_over:
             self._start_generation([self._parents(island) for island in islands])
+
+    def _is_time_to_select(self, is_generation_over: bool) -> bool:
+        is_time_up = self.stage >= self.phase_end
+        if self.has_long_episodes:
+            has_bred_enough = is_time_up and self.generations % _LONG_EPOCH_GENERATIONS == 0
+            return is_generation_over and (has_bred_enough or not self._has_time_for_long_generation())
+        # Finalists that have not played would be chosen blindly, so a small budget gets fewer epochs.
+        is_blind = self.has_third_rules and self._is_full_size and self.generations <= self.epoch
+        return is_time_up and not is_blind
 
     def _has_played_heat(self) -> bool:
         """Each cut doubles the episodes that the survivors must play."""
@@ -251,7 +319,8 @@ class Search:
         """Gives the island's best quarter."""
         ranking = self.race.ranking(island)
         all_did_alike = np.ptp(self.race.score[ranking]) == 0
-        if all_did_alike and self.epoch == 0 and not self.has_elite[self.size_index]:
+        has_inherited = self.has_third_rules and self.finished_searches == 0 and self.has_elite.all()
+        if all_did_alike and self.epoch == 0 and (has_inherited or not self.has_elite[self.size_index]):
             # The island has never done better and has nothing to climb, so it starts afresh.
             return []
         return self._trees(ranking[: max(2, len(ranking) // 4)])
@@ -271,12 +340,18 @@ class Search:
             # The elite comes first, so that it wins a tie. It is a group of its own.
             trees = [self.elites.root(self.size_index), *trees]
             islands = [self.settings.islands, *islands]
+        if self.rule is not None and self._is_full_size and self.rule not in trees:
+            last_slot = len(self.race.group) - 1
+            trees = [*trees[:last_slot], self.rule]
+            islands = [*islands[:last_slot], self.settings.islands + 1]
         self.phase_end = self.next_phase_end = end
         self._start_race(Phase.SELECTING, trees, islands)
 
     def _select(self) -> None:
         is_time_up = self.stage >= self.phase_end and self._has_played(1)
-        if is_time_up or self._has_played(STARTS) or self.race.racing.sum() <= 1:
+        # The teacher labels a long episode while its imitations play one.
+        is_labelling = self.has_long_episodes and self.epoch == -1 and not self._has_played(1)
+        if is_time_up or self._has_played(STARTS) or (self.race.racing.sum() <= 1 and not is_labelling):
             self._end_epoch()
         else:
             self.race = self.race.thinned(self.results, by_group=False)
@@ -316,7 +391,16 @@ class Search:
         return parents
 
     def _make_leader_the_elite(self) -> Node:
-        elite = self._tidied_tree(self.race.ranking()[0])
+        leader = self.race.ranking()[0]
+        elite = self._tidied_tree(leader)
+        if self._is_full_size:
+            self._compare_with_rule(leader)
+        if self.has_long_episodes and self.epoch == -1:
+            # Only now has the teacher labelled whole episodes.
+            self._look_for_rule()
+            self.is_rule_beaten = False
+            is_inherited = self.race.group[leader] == self.settings.islands
+            elite = elite if is_inherited else self.rule or self._imitation(self.sizes[-1])
         elites = [self.elites.root(index) for index in range(len(self.sizes))]
         elites[self.size_index] = elite
         self.elites = self.elites.holding(elites)
@@ -339,7 +423,8 @@ class Search:
             episode_steps = np.inf
         steps = (len(SLACKS) + 1) * len(self.sizes) * STARTS * episode_steps
         needed = 2 + steps / self.settings.envs / self.settings.stage_ticks
-        return max(2, round(min(_VALIDATION_SHARE * len(self.search_stages), needed)))
+        least = 2 * self.schedule.stages(self.rollouts.longest) if self.has_long_episodes else 2
+        return max(least, round(min(_VALIDATION_SHARE * len(self.search_stages), needed)))
 
     def _start_rounding(self) -> None:
         distinct_elites = dict.fromkeys(self.elites.root(index) for index in self._elite_indices())
@@ -349,11 +434,16 @@ class Search:
                 groups.setdefault(rounded(elite, self.grammar, self.sample, slack), group)
         self.next_phase_end = self.search_stages.stop
         self.phase_end = self.stage + int(_ROUNDING_SHARE * (self.next_phase_end - self.stage))
+        if self.has_long_episodes:
+            self.phase_end = min(self.phase_end, self.next_phase_end - self.schedule.stages(self.rollouts.longest))
         self._start_race(Phase.ROUNDING, list(groups), list(groups.values()))
 
     def _compare_roundings(self) -> None:
-        if self._has_played(STARTS) or self.stage >= self.phase_end:
+        is_time_up = self.stage >= self.phase_end and (self._has_played(1) or not self.has_long_episodes)
+        if self._has_played(STARTS) or is_time_up:
             trees = self._trees(self._roundest())
+            if self.rule is not None:
+                trees.append(self.rule)
             self._start_race(Phase.CONFIRMING, trees, groups=range(len(trees)))
         else:
             self.race = self.race.thinned(self.results, by_group=True)
@@ -377,8 +467,31 @@ class Search:
             self._choose_validated_policies(self._roundest())
         else:
             self._choose_unvalidated_policies()
+        if self.rule is not None:
+            self._keep_rule_unless_beaten(self.rule)
         self.finished_searches += 1
         self._start_race(Phase.FINISHED, [self.policies.root(-1)], groups=[])
+
+    def _keep_rule_unless_beaten(self, rule: Node) -> None:
+        """A tree that only seems as good may have been lucky, or may lack a branch that no episode took."""
+        if self.phase == Phase.CONFIRMING:
+            main = self.policies.root(-1)
+            self._compare_with_rule(next(each for each in self.race.ranking() if self._tidied_tree(each) == main))
+        if not self.is_rule_beaten:
+            smaller = [self.policies.root(index) for index, size in enumerate(self.sizes) if size < size_of(rule)]
+            self.policies = self.policies.holding([*smaller, *[rule] * (len(self.sizes) + 1 - len(smaller))])
+
+    def _compare_with_rule(self, candidate: int) -> None:
+        """A tolerance counts in favour of a candidate that is smaller than the rule."""
+        rule = next((each for each in self.race.ranking() if self.rollouts.trees.root(each) == self.rule), None)
+        if self.rule is None or rule is None:
+            return
+        if not self.race.racing[rule]:
+            self.is_rule_beaten = True
+        elif self._has_played(LEAST_EPISODES):
+            is_smaller = size_of(self.rollouts.trees.root(candidate)) < size_of(self.rule)
+            slack = is_smaller * self.settings.tolerance * abs(self.race.score[rule])
+            self.is_rule_beaten = bool(is_clear(self.results[[candidate]] - self.results[[rule]] + slack)[0])
 
     def _choose_validated_policies(self, candidates: Sequence[int]) -> None:
         # If no start has been played yet, the later group is taken to be the better, since its tree is the larger.

@@ -29,10 +29,22 @@ class Phase(IntEnum):
 
 
 class LabelledRows(NamedTuple):
-    """The observations of the initial stages, with the teacher's labels."""
+    """The observations of the initial stages, with the teacher's labels.
+
+    In a search for a `Rule`, a choice that a mask forbids has the label -1.
+    """
 
     x: Float[Array, "samples columns"]
     labels: Float[Array, "samples outputs"]
+
+
+class Rule(NamedTuple):
+    """A given teacher as a tree, if imitation has found one that states it."""
+
+    tree: SparseTrees
+    is_found: Bool[Array, ""]
+    is_beaten: Bool[Array, ""]
+    """Whether the best tree was clearly ahead of it, when they were last compared on enough episodes."""
 
 
 class SearchState(NamedTuple):
@@ -56,8 +68,12 @@ class SearchState(NamedTuple):
     leader_return: Float[Array, ""]
     """The best mean return in the latest generation."""
     sample: Float[Array, "rows columns"]
-    """Observations from the latest selection at the full size, by which trees are rounded."""
+    """Observations from the latest selection at the full size, by which trees are rounded.
+
+    If episodes are long, they are from all parts of one, and give mutations their scale too.
+    """
     labelled: LabelledRows | None
+    rule: Rule | None
 
     @staticmethod
     def initial(schedule: Schedule, spaces: Spaces, seed: UInt32[Array, ""]) -> "SearchState":
@@ -68,6 +84,9 @@ class SearchState(NamedTuple):
         if schedule.imitates:
             rows = schedule.initial_stages * schedule.stage_rows
             labelled = LabelledRows(jnp.zeros((rows, spaces.size)), jnp.zeros((rows, flat_width(spaces.action))))
+        rule = None
+        if schedule.has_given_teacher and spaces.rules >= 3:
+            rule = Rule(blank_trees(1, settings, spaces), is_found=jnp.array(False), is_beaten=jnp.array(False))
         return SearchState(
             seed=seed,
             phase=jnp.int32(Phase.INITIALISING),
@@ -83,6 +102,7 @@ class SearchState(NamedTuple):
             leader_return=jnp.float32(jnp.nan),
             sample=jnp.zeros((SAMPLE_ROWS, spaces.size)),
             labelled=labelled,
+            rule=rule,
         )
 
 

@@ -2,6 +2,7 @@
 agent:
   name: tree-search
   terms: 3
+  tolerance: 0.002
   envs: 16
   islands: 1
   episodes: 2

@@ -2,4 +2,4 @@
 base: tree-search
 env: Acrobot-v1
 steps: 30_000_000
-agent: {max_nodes: 7}
+agent: {max_nodes: 7, tolerance: 0.002}

@@ -3,6 +3,7 @@ env: MiniGrid-LavaGapS7-v0
 steps: 1_600_000
 agent:
   name: tree-search
+  tolerance: 0.002
   envs: 16
   islands: 1
   population: 96

@@ -2,4 +2,4 @@
 base: tree-search
 env: MountainCar-v0
 steps: 30_000_000
-agent: {max_nodes: 9, terms: 2}
+agent: {max_nodes: 9, terms: 2, tolerance: 0.002}

@@ -2,4 +2,4 @@
 base: tree-search
 env: Pendulum-v1
 steps: 30_000_000
-agent: {max_nodes: 7, terms: 2, leaves: linear}
+agent: {max_nodes: 7, terms: 2, leaves: linear, tolerance: 0.002}
