@@ -70,6 +70,14 @@ def test_the_higher_mean_wins_and_a_close_match_goes_on_with_fresh_episodes(last
     assert ticks[::2] == ticks[1::2] and len(set(ticks)) * len(last) == episodes
 
 
+@pytest.mark.parametrize(("largest", "winner"), [(1500, "last"), (1, "best")])
+def test_a_lead_that_one_missed_disaster_would_undo_does_not_win(largest, winner):
+    def play(value, _tick):
+        return Episodes(np.full(20, value, np.float32), np.ones(20, int), np.ones(20, bool))
+
+    assert play_off(0, 1, play, largest).winner == winner
+
+
 def test_main_is_the_winner_and_is_scored_on_the_final_episodes(whole, seed, command):
     assert same(weights(whole, seed), weights(whole, seed, "best"))
     assert not same(weights(whole, seed), weights(whole, seed, "last"))

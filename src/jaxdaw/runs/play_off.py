@@ -15,6 +15,10 @@ from jaxdaw.settings.fields import INT32_MAX
 _ROUND_TICKS = range(INT32_MAX - 1, INT32_MAX - 6, -1)
 _CLEAR_STANDARD_ERRORS = 3
 _LEAST_CLEAR_EPISODES = 10
+# A reward of training that is this many times every return of a play-off did not come up in it.
+_UNMET_REWARD = 10
+# What did not happen in n episodes may still happen this many times in n, at 95% confidence.
+_RULE_OF_THREE = 3
 
 
 class PlayOff(NamedTuple):
@@ -24,17 +28,22 @@ class PlayOff(NamedTuple):
     best_return: float | None = None
     figures: dict[str, float] | None = None
     """If the best policy won, its figures on the run's final evaluation episodes, which had no part in the choice."""
+    margin: float = 0.0
+    """The lead that the best policy needs, since it could be owed to a rare large loss that these episodes missed."""
 
     @property
     def winner(self) -> str:
         """A tie goes to the best policy, which did better in validation."""
-        if self.last_return is None or self.best_return is None or self.last_return > self.best_return:
+        if self.last_return is None or self.best_return is None or self.last_return + self.margin > self.best_return:
             return LAST_POLICY
         return BEST_POLICY
 
 
-def play_off(last: Policy, best: Policy, play: Callable[[Policy, int], Episodes]) -> PlayOff:
-    """Both play the same rounds of episodes, until one is clearly ahead. `play` plays the episodes of a tick."""
+def play_off(last: Policy, best: Policy, play: Callable[[Policy, int], Episodes], largest_reward: float = 0) -> PlayOff:
+    """Both play the same rounds of episodes, until one is clearly ahead. `play` plays the episodes of a tick.
+
+    `largest_reward` is the size of the largest that training met. The last policy has learned from it.
+    """
     returns = np.zeros((2, 0))
     for tick in _ROUND_TICKS:
         played = np.array([play(last, tick).returns, play(best, tick).returns], float)
@@ -42,7 +51,10 @@ def play_off(last: Policy, best: Policy, play: Callable[[Policy, int], Episodes]
         if _is_clear(returns[0] - returns[1]):
             break
     last_return, best_return = returns.mean(axis=1).tolist()
-    return PlayOff(returns.shape[1], last_return, best_return)
+    episodes = returns.shape[1]
+    is_unmet = largest_reward > _UNMET_REWARD * np.abs(returns).max()
+    margin = _RULE_OF_THREE * largest_reward / episodes if is_unmet else 0.0
+    return PlayOff(episodes, last_return, best_return, margin=margin)
 
 
 def stored_play_offs(checkpoint: Checkpoint) -> dict[int, PlayOff]:

@@ -93,6 +93,8 @@ class SeedEvaluators:
                 pool.policies[seed][MAIN_POLICY],
                 best,
                 lambda policy, tick: self._by_seed[seed](policy, seed, Stream.EVALUATION, tick),
+                # A seed that diverged has not learned from its largest reward.
+                0 if seed in pool.failed else pool.largest_rewards[seed],
             )
             if result.winner == BEST_POLICY and seed not in pool.failed:
                 return result._replace(figures=figures_of(self._evaluation(best, seed), pool.plan.task.spaces))

@@ -69,7 +69,7 @@ class SeedPool:
         self.reports: dict[int, Report] = {}
         self.policies: dict[int, dict[str, Policy]] = {}
         """Each seed's last good policies."""
-        self._largest_rewards = dict.fromkeys(config.seed_values, 0.0)
+        self.largest_rewards = dict.fromkeys(config.seed_values, 0.0)
         self._checks_rewards = True
 
         devices = find_devices(config.device)
@@ -269,20 +269,20 @@ class SeedPool:
 
     def _inspect_seed(self, seed: int, report: Report) -> None:
         self.warn(message for message, is_due in report.status.warnings.items() if is_due)
-        self._largest_rewards[seed] = max(self._largest_rewards[seed], float(report.metrics.largest_reward))
+        self.largest_rewards[seed] = max(self.largest_rewards[seed], float(report.metrics.largest_reward))
         is_good = report.finite and not report.diverged_at
         if is_good or seed not in self.policies:
             self.policies[seed] = report.policies
         if not is_good and not report.env_broke_at:
             self.failed[seed] = self.plan.steps_at(int(report.diverged_at) or self.tick)
-            why = divergence(report, self._largest_rewards[seed], traits(self.plan.config.agent).main_policy)
+            why = divergence(report, self.largest_rewards[seed], traits(self.plan.config.agent).main_policy)
             warnings.warn(f"Seed {seed} diverged at step {self.failed[seed]:,}: {why}", RunWarning, stacklevel=3)
 
     def _check_rewards(self) -> None:
         agent = self.plan.agent
         if not (self._checks_rewards and implements(agent, ChecksRewards)):
             return
-        largest = max((self._largest_rewards[seed] for seed in self.healthy), default=0)
+        largest = max((self.largest_rewards[seed] for seed in self.healthy), default=0)
         if not math.isfinite(largest):
             return
         if message := agent.reward_warning(largest, self.tick >= self.plan.ticks):
