@@ -115,7 +115,7 @@ def test_a_run_ends_once_every_seed_has_reached_the_return(whole):
     tops = np.maximum.accumulate([[each.validation_return for each in own] for own in whole[1]], axis=1).min(axis=0)
     target = float(tops[-2])
     step = 100 * (1 + int(np.argmax(tops >= target)))
-    run = train("run", stop_at_return=target)
+    run = train("run", stop_at_return=target, main_policy="last")
     assert 100 < run.steps == step < 600 and run.summary["finished"] and run.summary["reached_return"]
     assert run.metrics() and None not in run.summary["eval_return"] and not whole[0].summary["reached_return"]
     before = contents("run/checkpoint")
@@ -123,9 +123,16 @@ def test_a_run_ends_once_every_seed_has_reached_the_return(whole):
     with pytest.raises(jaxdaw.InputError, match="has reached stop_at_return"):
         jaxdaw.resume("run", steps=900)
     edit(f"stop_at_return: {target}", "stop_at_return: null")
-    assert_same_run(jaxdaw.resume("run").path, whole[0].path)
+    assert_same_run(jaxdaw.resume("run").path, train("plain", main_policy="last").path)
     with pytest.raises(jaxdaw.InputError, match="keep_best is off"):
         train("other", stop_at_return=1, keep_best=False)
+
+
+def test_a_return_counts_as_reached_only_if_further_episodes_bear_it_out(whole):
+    lucky = whole[0].summary["best_validation_return"][0]
+    assert not train("lucky", stop_at_return=lucky, seeds=1).summary["reached_return"]
+    run = train("run", stop_at_return=lucky / 2, seeds=1)
+    assert run.summary["reached_return"] and run.evaluate(100).returns.mean() >= lucky / 2
 
 
 def test_the_kept_policy_plays_again_when_the_validation_episodes_change():

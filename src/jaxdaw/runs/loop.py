@@ -261,7 +261,7 @@ class _Loop:
                 step=step,
                 episodes=played,
                 return_mean=mean_return(played),
-                validation_return=validations[seed].current if seed in validations else None,
+                validation_return=validations[seed].current.validation_return if seed in validations else None,
                 is_best=seed in pool.best.records and pool.best.records[seed].step == step,
                 _policies=pool.policies[seed],
                 _spaces=self.plan.task.spaces,

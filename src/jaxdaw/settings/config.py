@@ -62,7 +62,7 @@ class Config:
     main_policy: Literal["winner", "last"] = setting(
         "winner", "Which policy a finished run calls main: the winner of a play-off with the best one, or the last."
     )
-    stop_at_return: float | None = setting(None, "End once every seed has reached this mean return in validation.")
+    stop_at_return: float | None = setting(None, "End once every seed has been shown to reach this mean return.")
     checkpoint_replay: bool = setting(True, "Save replay in checkpoints. Without it, a resumed run fills it anew.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
     device: str = setting("auto", "auto, cpu, gpu, or chosen ones such as gpu:0,1.")

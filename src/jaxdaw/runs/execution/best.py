@@ -1,7 +1,7 @@
 """Each seed's best policy so far. It is kept on the host, so that training can never depend on it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from jaxdaw.settings.fields import INT32_MAX
 
 VALIDATION_TICK = INT32_MAX
 """Validation plays the evaluation episodes of a tick that no run reaches. A stream of its own would compile again."""
+CONFIRMATION_TICKS = range(INT32_MAX - 10, INT32_MAX - 5)
+"""These lie below the ticks of a play-off."""
 _TERMS = ("eval_episodes", "eval_episode_steps", "eval_greedy")
 
 
@@ -26,12 +28,19 @@ class Record(NamedTuple):
     """The policy was chosen for this return, so it tends to be higher than the true one."""
     eval_return: float | None
     """The return on that step's evaluation episodes, which played no part in the choice."""
+    confirmed_return: float | None = None
+    """The `least_mean` on further episodes, which are played if validation reaches `stop_at_return`."""
+
+
+class Scores(NamedTuple):
+    validation_return: float
+    confirmed_return: float | None
 
 
 class Validation(NamedTuple):
-    current: float
-    kept: float | None = None
-    """The kept policy's return, if the validation episodes have changed since it was chosen."""
+    current: Scores
+    kept: Scores | None = None
+    """The kept policy's scores, if the validation episodes have changed since it was chosen."""
 
 
 class Candidate(NamedTuple):
@@ -71,21 +80,21 @@ class BestPolicies:
 
     def have_reached(self, seeds: list[int]) -> bool:
         """Whether each of `seeds` has had a policy as good as `stop_at_return`."""
-        target = self.config.stop_at_return
         records = [self.records.get(seed) for seed in seeds]
-        if target is None or not records or self.terms != self.wanted_terms:
+        if not records or self.terms != self.wanted_terms:
             return False
-        return all(record is not None and record.validation_return >= target for record in records)
+        return all(record is not None and self._reaches(record) for record in records)
 
     def consider(self, step: int, candidates: Mapping[int, Candidate]) -> None:
-        """Keeps each candidate that validates at least as well as its seed's best. Of equals, it has trained more."""
+        """Keeps each candidate that ranks at least as high as its seed's best. Of equals, it has trained more."""
         for seed, (policy, validation, eval_return, state) in candidates.items():
-            if validation.kept is not None and math.isfinite(validation.kept):
-                self.records[seed] = self.records[seed]._replace(validation_return=validation.kept)
-            to_beat = self.records[seed].validation_return if seed in self.records else -math.inf
-            if math.isfinite(validation.current) and validation.current >= to_beat:
-                score = eval_return if math.isfinite(eval_return) else None
-                self.records[seed] = Record(step, validation.current, score)
+            if validation.kept is not None and math.isfinite(validation.kept.validation_return):
+                self.records[seed] = self.records[seed]._replace(**validation.kept._asdict())
+            score = eval_return if math.isfinite(eval_return) else None
+            record = Record(step=step, eval_return=score, **validation.current._asdict())
+            to_beat = self.records.get(seed, record)
+            if math.isfinite(record.validation_return) and self._rank(record) >= self._rank(to_beat):
+                self.records[seed] = record
                 self.arrays[seed] = to_arrays(policy)
                 self.states.pop(seed, None)
                 if state is not None:
@@ -110,6 +119,15 @@ class BestPolicies:
         keys = {"eval_return_best": "eval_return", "best_step": "step", "best_validation_return": "validation_return"}
         return {key: [getattr(record, field, None) for record in records] for key, field in keys.items()}
 
+    def _reaches(self, record: Record) -> bool:
+        target = self.config.stop_at_return
+        shown = record.confirmed_return if self.config.plays_off else record.validation_return
+        return target is not None and shown is not None and shown >= target
+
+    def _rank(self, record: Record) -> tuple[bool, float]:
+        """A policy that was only lucky in validation must not displace one that has reached the return."""
+        return self._reaches(record), record.validation_return
+
 
 def has_reached(config: Config, checkpoint: Checkpoint) -> bool:
     """Whether the run that `checkpoint` is of has nothing left to do under `config`, for its `stop_at_return`."""
@@ -118,6 +136,12 @@ def has_reached(config: Config, checkpoint: Checkpoint) -> bool:
     best = BestPolicies(config, checkpoint)
     healthy = [seed for seed in config.seed_values if seed not in checkpoint.failed]
     return best.step == checkpoint.step and best.have_reached(healthy)
+
+
+def least_mean(sets: Sequence[Episodes]) -> float:
+    """The mean return less two standard errors."""
+    returns = np.concatenate([np.asarray(episodes.returns, float) for episodes in sets])
+    return float(f"{returns.mean() - 2 * returns.std(ddof=1) / math.sqrt(len(returns)):.7g}")
 
 
 def mean_return(episodes: Episodes) -> float:

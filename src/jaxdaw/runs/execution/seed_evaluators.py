@@ -1,5 +1,6 @@
 """Evaluates the seeds of a run in training, each on its own device."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.evaluation.evaluator import Evaluator
-from jaxdaw.runs.execution.best import VALIDATION_TICK, Validation, mean_return
+from jaxdaw.runs.execution.best import CONFIRMATION_TICKS, VALIDATION_TICK, Scores, Validation, least_mean, mean_return
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.logs.evaluation_rows import figures_of
 from jaxdaw.runs.play_off import PlayOff, play_off
@@ -70,14 +71,11 @@ class SeedEvaluators:
             if pool.tick < trained_at:
                 return {}
 
-        def mean(policy: Policy, seed: int) -> float:
-            return mean_return(self._by_seed[seed](policy, seed, Stream.EVALUATION, VALIDATION_TICK))
-
         def play(seed: int) -> Validation:
             kept = None
             if pool.best.is_stale(seed):
-                kept = mean(pool.best_policy(seed), seed)
-            return Validation(mean(pool.policies[seed][MAIN_POLICY], seed), kept)
+                kept = self._scores(pool.best_policy(seed), seed)
+            return Validation(self._scores(pool.policies[seed][MAIN_POLICY], seed), kept)
 
         return self._for_seeds(pool.healthy, play)
 
@@ -102,6 +100,15 @@ class SeedEvaluators:
 
         pool.driver.make_way()
         return self._for_seeds(sorted(pool.best.records), play)
+
+    def _scores(self, policy: Policy, seed: int) -> Scores:
+        """The first policy to reach a return on the same few episodes is often only lucky, so it plays others too."""
+        config = self.pool.plan.config
+        play = functools.partial(self._by_seed[seed], policy, seed, Stream.EVALUATION)
+        mean = mean_return(play(VALIDATION_TICK))
+        if config.plays_off and config.stop_at_return is not None and mean >= config.stop_at_return:
+            return Scores(mean, least_mean([play(tick) for tick in CONFIRMATION_TICKS]))
+        return Scores(mean, None)
 
     def _evaluation(self, policy: Policy, seed: int) -> Episodes:
         pool = self.pool
