@@ -114,6 +114,7 @@ def test_a_play_off_that_a_signal_cut_short_is_played_on_resuming(whole, monkeyp
         assert not train("run").summary["finished"]
     assert jaxdaw.resume("run").summary["play_off"] == whole.summary["play_off"]
     assert_same_run("run", whole.path)
+    assert jaxdaw.resume("run").contents.checkpoint.manifest["largest_rewards"] == {"0": 1, "1": 1}
 
 
 def test_fine_tuning_takes_the_winner_or_the_policy_that_is_named(whole, seed):

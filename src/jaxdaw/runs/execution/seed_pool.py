@@ -69,7 +69,6 @@ class SeedPool:
         self.reports: dict[int, Report] = {}
         self.policies: dict[int, dict[str, Policy]] = {}
         """Each seed's last good policies."""
-        self.largest_rewards = dict.fromkeys(config.seed_values, 0.0)
         self._checks_rewards = True
 
         devices = find_devices(config.device)
@@ -187,6 +186,7 @@ class SeedPool:
             "left_out": left_out,
             "best": self.best.manifest(),
             "play_offs": {str(seed): each._asdict() for seed, each in self.play_offs.items()},
+            "largest_rewards": {str(seed): size for seed, size in self.largest_rewards.items()},
             "origin": self.origin_record,
             "data": plan.task.fingerprint,
             "teacher": plan.teacher.fingerprint if plan.teacher else None,
@@ -231,6 +231,9 @@ class SeedPool:
     def _restore(self, checkpoint: Checkpoint | None) -> None:
         program = self.plan.program
         self.best = BestPolicies(self.plan.config, checkpoint)
+        stored = checkpoint.manifest.get("largest_rewards", {}) if checkpoint else {}
+        self.largest_rewards = {seed: stored.get(str(seed), 0.0) for seed in self.plan.config.seed_values}
+        """A play-off reads these, so they must outlive a kill."""
         self.play_offs: dict[int, PlayOff] = {}
         """Those of this step. Training on makes them void."""
         if checkpoint is None:
