@@ -11,6 +11,7 @@ agent:
   prefill_steps: 1000
   target_updates: 200
   normalise_observations: false
+  normalise_rewards: false
   network: {hidden: [64, 64]}
   optimiser: {learning_rate: 3e-4, final_rate_share: 1, max_gradient_norm: null}
   replay: {capacity: 50_000}

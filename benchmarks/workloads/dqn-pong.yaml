@@ -10,6 +10,7 @@ agent:
   name: dqn
   envs: 1
   rewards: {clip: 1}
+  normalise_rewards: false
   double: false
   duelling: false
   n_step: 1
@@ -19,5 +20,5 @@ agent:
   prefill_steps: 200
   target_updates: 250
   network: {hidden: [512]}
-  optimiser: {learning_rate: 1e-4, final_rate_share: 1}
+  optimiser: {learning_rate: 1e-4, final_rate_share: 1, max_gradient_norm: 10}
   replay: {capacity: 10_000}

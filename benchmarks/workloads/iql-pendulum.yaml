@@ -6,6 +6,7 @@ agent:
   name: iql
   batch_size: 256
   target_blend: 0.005
+  reward_scaling: rms
   actor: {hidden: [256, 256]}
   critic: {hidden: [256, 256], layer_norm: false}
   optimiser: {learning_rate: 3e-4, final_rate_share: 1}

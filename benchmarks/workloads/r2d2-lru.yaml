@@ -14,4 +14,9 @@ agent:
   capacity: 1_000_000
   prefill_steps: 12_800
   update_ticks: 16
-  optimiser: {learning_rate: 1e-4, final_rate_share: 1}
+  normalise_rewards: false
+  rescale_values: true
+  priority_exponent: 0.9
+  importance_start: 0.6
+  importance_end: 0.6
+  optimiser: {learning_rate: 1e-4, final_rate_share: 1, max_gradient_norm: 1}

@@ -8,6 +8,7 @@ agent:
   batch_size: 256
   prefill_steps: 100
   target_blend: 0.005
+  reward_scaling: rms
   actor: &network {hidden: [256, 256]}
   critic: *network
   optimiser: {learning_rate: 3e-4, final_rate_share: 1}

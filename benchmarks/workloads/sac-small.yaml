@@ -7,4 +7,5 @@ agent:
   name: sac
   prefill_steps: 100
   target_blend: 0.005
+  reward_scaling: rms
   optimiser: {learning_rate: 3e-4, final_rate_share: 1}

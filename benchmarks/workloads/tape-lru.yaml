@@ -15,6 +15,8 @@ agent:
   update_ticks: 103
   gamma: 0.5
   n_step: 1
+  loss: huber
+  normalise_rewards: false
   target_blend: 0.005
   rate_warmup_updates: 200
   epsilon_start: 0.2

@@ -16,7 +16,9 @@ QUICK = {"batch_size": 32, "prefill_steps": 40, "target_updates": 10, "network":
 
 def trained(env, steps=8000, **settings):
     optimiser = {"learning_rate": 0.01, "final_rate_share": 0}
-    trainer = Trainer(DQN(**QUICK | {"optimiser": optimiser} | settings), env=env, steps=steps)
+    trainer = Trainer(
+        DQN(**QUICK | {"optimiser": optimiser, "normalise_rewards": False} | settings), env=env, steps=steps
+    )
     return jax.jit(lambda: trainer.train(trainer.init(0)))()
 
 

@@ -122,7 +122,9 @@ def test_a_stored_run_keeps_its_rules():
 
 def test_a_huge_reward_is_named_as_the_cause():
     with pytest.warns(jaxdaw.RunWarning) as caught:
-        jaxdaw.train("dqn", Cue, env_options={"pay": 1e22}, steps=100, agent=SMALL_DQN, **CUE)
+        jaxdaw.train(
+            "dqn", Cue, env_options={"pay": 1e22}, steps=100, agent=SMALL_DQN | {"normalise_rewards": False}, **CUE
+        )
     first, last = (str(each.message) for each in caught)
     assert "largest reward has size 1e+22" in first and "A reward of size 1e+22" in last and "rate" not in last
     assert unscaled_rewards(1e-7, True, "") and not unscaled_rewards(1e-7, False, "")

@@ -67,6 +67,7 @@ def test_segments_learn_the_value_of_a_time_limited_task():
         "batch_steps": 16,
         "memory": "mingru",
         "gamma": 0.5,
+        "normalise_rewards": False,
         "reward_scale": 1.5,
         "inputs.previous_action": False,
     }

@@ -25,6 +25,7 @@ KEY = jax.random.key(0)
 SMALL = {"envs": 2, "capacity": 400, "prefill_steps": 120, "network": {"width": 8}}
 SMALL |= {"memory": {"kind": "gru", "size": 4}, "gamma": 0.9, "n_step": 3, "inputs.previous_reward": True}
 R2D2 = SMALL | {"sequence_steps": 4, "overlap_steps": 2, "burn_in_steps": 2, "batch_size": 8, "target_updates": 3}
+R2D2 |= {"normalise_rewards": False, "rescale_values": True, "priority_exponent": 0.9}
 
 
 def test_rescaling_agrees_with_rlax_and_keeps_small_values():
@@ -167,7 +168,7 @@ def test_the_target_moves_by_updates_and_evaluating_changes_nothing():
 
 def test_each_actor_has_its_own_epsilon_and_beta_follows_its_schedule():
     agent = jaxdaw.Trainer(
-        "r2d2", env=Password(), agent={"envs": 8, "importance_end": 1, "prefill_steps": 80}
+        "r2d2", env=Password(), agent={"envs": 8, "importance_start": 0.6, "prefill_steps": 80}
     )._plan.agent
     close(agent.epsilon(Clock(5, 8, 100)), 0.4 ** (1 + np.arange(8)))
     close([agent.beta(Clock(tick, 8, 110)) for tick in (10, 60, 110)], [0.6, 0.8, 1])

@@ -122,6 +122,7 @@ def test_duelling_learners_find_the_two_step_values_of_random_play():
     """The second reward is that of a random action, and only the value after it is the best action's."""
     learner = {"network": {"hidden": [16]}, "optimiser": {"learning_rate": 0.01, "final_rate_share": 0}}
     agent = {"gamma": 0.5, "n_step": 2, "duelling": True, "epsilon_end": 1, "target_updates": 10}
+    agent |= {"normalise_rewards": False}
     trainer = jaxdaw.Trainer("tandem", Chain, steps=8000, agent=agent | {"active": learner, "passive": learner})
 
     @quickly
@@ -141,7 +142,7 @@ def test_quantiles_spread_over_a_random_reward():
     settings = jaxdaw.DQN(
         loss="qr", quantiles=4, epsilon_end=1, duelling=False, optimiser=optimiser, network={"hidden": [8]}
     )
-    trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000)
+    trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000, agent={"normalise_rewards": False})
     network = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.learner.online
     np.testing.assert_allclose(
         quickly(lambda: network.quantiles((jnp.zeros((1, 1)),))[0].T)(), [[5, 15, 25, 35]] * 2, atol=1.5

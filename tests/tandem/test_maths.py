@@ -77,7 +77,7 @@ def rlax_loss(name, table, own, other):
 def test_losses_and_gradients_agree_with_rlax(name):
     """The partner has quantiles, so borrowing takes their mean."""
     own, other = learner(5 if name == "qr" else 1), learner(4)
-    settings = tandem.TandemLearner(loss=name, error_clip=1, quantiles=5 if name == "qr" else None)
+    settings = tandem.TandemLearner(loss=name, error_clip=1, quantiles=5 if name == "qr" else None, unbiased_mean=False)
     ours = quickly(lambda *rest: loss_and_gradients(settings, *rest))(own, other, BATCH)
     loss, gradient = jax.value_and_grad(lambda table: rlax_loss(name, table, own, other))(own.online.model.table)
     close(ours.loss, loss)

@@ -13,7 +13,7 @@ from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import GreedyBreaks, RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import (
-    UNSCALED_REWARDS_REMEDY,
+    NORMALISE_REWARDS,
     QTrainState,
     acts_at_random,
     empty_buffer,
@@ -22,13 +22,15 @@ from jaxdaw.agents.common.q_learning import (
     working_bytes,
 )
 from jaxdaw.core.clock import Clock, shared
-from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets
+from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets, unbiased_quantile_loss
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, preprocess_transition
 from jaxdaw.errors import InputError
+from jaxdaw.networks.in_task_units import values_in_task_units
 from jaxdaw.networks.values import ActionValues, build_values
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions, QPolicy
@@ -40,6 +42,7 @@ class DQNState(NamedTuple):
     learner: QTrainState
     normaliser: Normaliser
     replay: ReplayBuffer
+    rewards: RewardNormaliser
 
 
 class DQNAgent:
@@ -75,7 +78,8 @@ class DQNAgent:
         if replay.frames is not None and not sampling.replacement and sampling.capacity < least:
             raise InputError(f"replay.capacity must be {least} or more to draw images without replacement.")
         normaliser = Normaliser.of(self.spaces, settings.normalise_observations)
-        return DQNState(QTrainState.of(network, self.optimiser), normaliser, replay)
+        rewards = RewardNormaliser.of(settings.envs, settings.normalise_rewards)
+        return DQNState(QTrainState.of(network, self.optimiser), normaliser, replay, rewards)
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
         epsilon = jnp.where(self.pace.is_greedy(clock.tick), 0.0, self.epsilon(clock))
@@ -87,8 +91,8 @@ class DQNAgent:
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
         moved = state.normaliser.including(transitions.before.observation)
         normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.mode)
-        replay = state.replay.add(preprocess_transition(transitions, self.settings.rewards))
-        return DQNState(state.learner, normaliser, replay)
+        steps = preprocess_transition(transitions, self.settings.rewards)
+        return DQNState(state.learner, normaliser, state.replay.add(steps), state.rewards.including(steps))
 
     def learn(self, state: DQNState, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Metrics]:
         """Samples once, then makes one update on each minibatch of the sample in turn."""
@@ -97,7 +101,9 @@ class DQNAgent:
         beta = clock.ramp(sampling.importance_start, sampling.importance_end)
         count = settings.minibatches * settings.batch_size
         replay, indices, weights = state.replay.sample(key, count, replacement=sampling.replacement, importance=beta)
-        transitions = replay.n_step_transitions(indices, n_step=settings.n_step, gamma=settings.gamma)
+        rewards = state.rewards.refreshed()
+        units = rewards.units
+        transitions = replay.n_step_transitions(indices, n_step=settings.n_step, gamma=settings.gamma, units=units)
 
         def in_minibatches(rows: Array) -> Array:
             return rows.reshape(settings.minibatches, settings.batch_size, *rows.shape[1:])
@@ -110,8 +116,8 @@ class DQNAgent:
         learner, (losses, values, errors) = jax.lax.scan(update, state.learner, minibatches)
         priorities = (jnp.abs(errors.ravel()) + sampling.offset) ** sampling.exponent
         replay = replay.update_priorities(indices, priorities)
-        metrics = {"loss": losses.mean(), "q_value": values.mean(), "epsilon": self.epsilon(clock)}
-        return DQNState(learner, state.normaliser, replay), metrics
+        metrics = {"loss": losses.mean(), "q_value": units.unit * values.mean(), "epsilon": self.epsilon(clock)}
+        return DQNState(learner, state.normaliser, replay, rewards), metrics
 
     def _update(
         self,
@@ -138,7 +144,8 @@ class DQNAgent:
         def loss_of(network: ActionValues) -> tuple[Array, tuple[Array, Array]]:
             values = pick(network.quantiles(before), self.actions.index(batch.action)[:, None])
             if settings.loss == "qr":
-                losses = quantile_loss(quantiles=values, targets=targets)
+                loss_function = unbiased_quantile_loss if settings.unbiased_mean else quantile_loss
+                losses = loss_function(quantiles=values, targets=targets)
                 errors = losses
             else:
                 errors = (targets - values)[:, 0]
@@ -157,13 +164,16 @@ class DQNAgent:
         return epsilon_schedule(self.settings, self.parts, clock, decay_steps=self.settings.epsilon_steps)
 
     def start_from(self, state: DQNState, source: DQNState) -> DQNState:
-        return DQNState(state.learner.starting_from(source.learner), source.normaliser, state.replay)
+        learner = state.learner.starting_from(source.learner)
+        return DQNState(learner, source.normaliser, state.replay, state.rewards.starting_from(source.rewards))
 
     def inherits(self, setting: str) -> bool:
         return is_among(setting, "network", "duelling", "quantiles", "normalise_observations")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
-        return unscaled_rewards(largest, final, UNSCALED_REWARDS_REMEDY, self.settings.rewards.clip)
+        if self.settings.normalise_rewards:
+            return None
+        return unscaled_rewards(largest, final, NORMALISE_REWARDS, self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
         return working_bytes(self.spaces, self.settings.batch_size, self.settings.quantiles)
@@ -175,4 +185,5 @@ class DQNAgent:
         return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}
 
     def _policy(self, state: DQNState, epsilon: Float[Array, ""]) -> QPolicy:
-        return QPolicy(state.learner.online, state.normaliser, self.actions, epsilon)
+        network = values_in_task_units(state.learner.online, state.rewards)
+        return QPolicy(network, state.normaliser, self.actions, epsilon)

@@ -17,7 +17,6 @@ from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, RecurrentInput, Transition
-from jaxdaw.policies.recurrent import normalised
 from jaxdaw.replay.sequences import Batch, Windows
 from jaxdaw.settings.r2d2 import R2D2
 
@@ -54,6 +53,7 @@ class R2D2Agent:
         return self.q.observe(state, transitions)
 
     def learn(self, state: SequenceState, clock: Clock, key: PRNGKeyArray) -> tuple[SequenceState, Metrics]:
+        state = state._replace(rewards=state.rewards.refreshed())
         keys = jax.random.split(key, (self.settings.minibatches, 2))
         state, metrics = jax.lax.scan(lambda state, keys: self._update(state, clock, keys), state, keys)
         return state, jax.tree.map(jnp.mean, metrics)
@@ -68,7 +68,7 @@ class R2D2Agent:
         before_burn_in, before_first, before_last = replay.stored_states(indices)
 
         start = before_burn_in if settings.stored_state else state.learner.online.memory.blank(settings.batch_size)
-        inputs = normalised(rows.inputs, state.normaliser)
+        inputs = self.q.inputs(state, rows)
         starts = self._burn_in(state.learner, start, inputs)
         batch = Batch(jax.tree.map(lambda leaf: leaf[burn_in:], rows), real)
         update = self.q.update(state, batch, starts=starts, weights=weights, clock=clock, key=keys[1])

@@ -60,6 +60,8 @@ class RecurrentDQNAgent:
     ) -> None:
         self.settings = settings
         self.q = SequenceQ(settings, spaces, parts, mode, rescale=False)
+        # A run under earlier rules learns only the beginning of an episode that is longer than a tape.
+        self.in_pieces = spaces.rules >= 3
         self.metrics = self.q.metrics
         self.pace = self.q.pace
         self.updates = self.q.updates
@@ -87,6 +89,7 @@ class RecurrentDQNAgent:
 
     def learn(self, state: SequenceState, clock: Clock, key: PRNGKeyArray) -> tuple[SequenceState, Metrics]:
         """Makes one update for each minibatch. Every tape or segment starts from a blank memory."""
+        state = state._replace(rewards=state.rewards.refreshed())
 
         def update(learner: QTrainState, keys: Key[Array, " keys"]) -> tuple[QTrainState, Metrics]:
             batch = self._sample(state.replay, keys[0])
@@ -110,7 +113,7 @@ class RecurrentDQNAgent:
     def _sample(self, replay: SequenceBuffer, key: PRNGKeyArray) -> Batch:
         settings = self.settings
         if settings.segment_steps is None:
-            return replay.tape(key, settings.batch_steps)
+            return replay.tape(key, settings.batch_steps, in_pieces=self.in_pieces)
         segments = settings.batch_steps // settings.segment_steps
         return replay.read(replay.priorities.sample(key, segments))
 
@@ -137,9 +140,12 @@ class RecurrentDQNAgent:
         """Returns the warnings about episodes that are too long for a tape, each with whether it applies."""
         batch_steps = self.settings.batch_steps
         remedy = "or learn from segments with agent.segment_steps. metrics.csv has longest_episode."
+        effect = "it is learned in pieces, each from a blank memory"
+        if not self.in_pieces:
+            effect = "its later steps are never learned"
         exceeds_minibatch = (
-            f"An episode is longer than a minibatch (agent.batch_steps = {batch_steps:,}), so its later "
-            f"steps are never learned. Raise that, {remedy}"
+            f"An episode is longer than a minibatch (agent.batch_steps = {batch_steps:,}), so {effect}. "
+            f"Raise that, {remedy}"
         )
         exceeds_capacity = (
             "An episode is longer than each copy's share of the tape "

@@ -7,6 +7,8 @@ from jaxtyping import Array, Bool, Float, Int
 PerSample = Float[Array, " batch"]
 PerAction = Float[Array, "batch n"]
 
+_LARGEST_WEIGHT = 100
+
 
 def pick(values: Float[Array, "*batch n"], index: Int[Array, "*#batch"]) -> Float[Array, "*batch"]:
     """Returns the entry at `index` of each row. Unlike indexing, its gradient needs no scatter."""
@@ -51,6 +53,14 @@ def expectile_loss(error: Float[Array, "*batch"], expectile: float) -> Float[Arr
     return jnp.abs(expectile - (error < 0)) * error**2
 
 
+def advantage_weights(advantages: PerSample, inverse_temperature: float) -> PerSample:
+    """Returns weights with a mean of 1, which grow exponentially with the advantages (Peng et al. 2019)."""
+    # In units of the advantages' own spread, one temperature suits every scale of reward.
+    standardised = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    weights = jnp.minimum(jnp.exp(inverse_temperature * standardised), _LARGEST_WEIGHT)
+    return weights / weights.mean()
+
+
 def conservative_loss(
     values: PerAction, taken: Int[Array, " batch"], allowed: Bool[Array, "batch n"] | None = None
 ) -> PerSample:
@@ -75,6 +85,20 @@ def quantile_targets(
 ) -> Float[Array, "batch quantiles"]:
     """Returns the Q-learning target for each quantile of the `best` next action."""
     return reward[:, None] + discount[:, None] * pick(next_quantiles, best[:, None])
+
+
+def unbiased_quantile_loss(
+    *, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"]
+) -> PerSample:
+    """Fits the quantiles' mean by its squared error, and only their distances from it by the quantile loss.
+
+    The quantile loss alone cannot see the size of an outcome that is rarer than its outermost quantile.
+    """
+    mean = quantiles.mean(axis=1, keepdims=True)
+    about_held_mean = quantiles - mean + jax.lax.stop_gradient(mean)
+    # The quantile loss is a sum over the quantiles, so the mean's counts as many times.
+    mean_loss = quantiles.shape[1] * error_loss("squared", targets.mean(axis=1) - mean[:, 0])
+    return mean_loss + quantile_loss(quantiles=about_held_mean, targets=targets)
 
 
 def quantile_loss(*, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"]) -> PerSample:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxdaw.core.clock import shared
 from jaxdaw.core.returns import n_step_return
+from jaxdaw.core.reward_units import RAW, RewardUnits
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.replay.distinct import sample_distinct
 from jaxdaw.replay.frames import Frames
@@ -137,19 +138,21 @@ class ReplayBuffer(eqx.Module):
             return self
         return dataclasses.replace(self, priorities=self.priorities.set(indices, safe_priorities(priorities)))
 
-    def n_step_transitions(self, indices: Int[Array, " count"], *, n_step: int, gamma: float) -> NStepTransition:
+    def n_step_transitions(
+        self, indices: Int[Array, " count"], *, n_step: int, gamma: float, units: RewardUnits = RAW
+    ) -> NStepTransition:
         """Reads what followed each index, for `n_step` steps or to the end of its episode or of the data."""
         start: Transition = self.table.read(indices)
         if n_step == 1:
             end = start
-            reward = start.after.reward
+            reward = units(start.after.reward)
             length = 1
         else:
             ahead = jnp.arange(n_step)[:, None] * self.envs
             window: Transition = self.table.read((indices + ahead) % self.capacity)
             written = ahead <= (self.cursor - 1 - indices) % self.capacity
             continues = written & ~window.before.first & ~jnp.roll(window.terminated, 1, axis=0)
-            reward, length = n_step_return(rewards=window.after.reward, continues=continues, gamma=gamma)
+            reward, length = n_step_return(rewards=units(window.after.reward), continues=continues, gamma=gamma)
             end = self.table.read((indices + (length - 1) * self.envs) % self.capacity)
         return NStepTransition(
             before=self._with_images(start.before),

@@ -1,5 +1,6 @@
 """Replay whose transitions can be drawn only once their episode has ended, with the return that followed each."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxdaw.core.clock import shared
+from jaxdaw.core.reward_units import RAW, RewardUnits
 from jaxdaw.core.scans import linear_scan
 from jaxdaw.core.steps import Transition
 from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
@@ -33,6 +35,8 @@ class FinishedEpisodes(eqx.Module):
     buffer: ReplayBuffer
     outcomes: Float[Array, " capacity"]
     """The Monte-Carlo return of each row of the buffer."""
+    durations: Float[Array, " capacity"] | None
+    """What each row's return would be if every reward were 1. With it, a fixed part can be taken out of a return."""
     waiting: Int[Array, " envs"]
     """How many of each copy's newest steps belong to an episode that has not ended."""
     overran: Bool[Array, ""]
@@ -41,11 +45,12 @@ class FinishedEpisodes(eqx.Module):
     """An episode is closed after this many steps, as at a time limit."""
 
     @staticmethod
-    def of(buffer: ReplayBuffer, longest: int) -> "FinishedEpisodes":
+    def of(buffer: ReplayBuffer, longest: int, *, with_durations: bool = False) -> "FinishedEpisodes":
         """Wraps an empty `buffer`, which needs room for `longest` waiting steps a copy beside the drawable ones."""
         return FinishedEpisodes(
             buffer=buffer,
             outcomes=jnp.zeros(buffer.capacity),
+            durations=jnp.zeros(buffer.capacity) if with_durations else None,
             waiting=jnp.zeros(buffer.envs, jnp.int32),
             overran=jnp.array(False),
             longest=longest,
@@ -60,9 +65,13 @@ class FinishedEpisodes(eqx.Module):
         overrun = ~ended & (age >= self.longest)
         still_waiting = jnp.where(ended | overrun, 0, age)
         closing = jnp.where(still_waiting < waiting, waiting, 0)
+        durations = self.durations
+        if durations is not None:
+            durations = _with_returns(durations, buffer, closing, gamma, paid=jnp.ones_like)
         return FinishedEpisodes(
             buffer=buffer,
             outcomes=_with_returns(self.outcomes, buffer, closing, gamma),
+            durations=durations,
             waiting=still_waiting,
             overran=self.overran | overrun.any(),
             longest=self.longest,
@@ -75,7 +84,9 @@ class FinishedEpisodes(eqx.Module):
         finished = (self.buffer.size + copies) // envs - self.waiting
         return jnp.clip(finished, 0, (newest + copies) // envs)
 
-    def sample(self, key: PRNGKeyArray, count: int, *, newest: int, gamma: Any, n_step: int = 1) -> Experience:
+    def sample(
+        self, key: PRNGKeyArray, count: int, *, newest: int, gamma: Any, n_step: int = 1, units: RewardUnits = RAW
+    ) -> Experience:
         """Draws uniformly, with replacement. The result means nothing while `counts` are all 0."""
         buffer = self.buffer
         counts = self.counts(newest)
@@ -85,16 +96,23 @@ class FinishedEpisodes(eqx.Module):
         ages = self.waiting[copies] + drawn - (ends - counts)[copies]
         indices = buffer.indices_back(ages, copies)
         following: Transition = buffer.table.read((indices + buffer.envs) % buffer.capacity)
+        mc_return = self.outcomes[indices]
+        if self.durations is not None:
+            mc_return -= units.zero * self.durations[indices]
         return Experience(
-            transition=buffer.n_step_transitions(indices, n_step=n_step, gamma=gamma),
-            mc_return=self.outcomes[indices],
+            transition=buffer.n_step_transitions(indices, n_step=n_step, gamma=gamma, units=units),
+            mc_return=mc_return / units.unit,
             next_action=following.action,
             has_next_action=(ages > 0) & ~following.before.first,
         )
 
 
 def _with_returns(
-    returns: Float[Array, " capacity"], buffer: ReplayBuffer, closing: Int[Array, " envs"], gamma: Any
+    returns: Float[Array, " capacity"],
+    buffer: ReplayBuffer,
+    closing: Int[Array, " envs"],
+    gamma: Any,
+    paid: Callable[[Array], Array] = RAW,
 ) -> Float[Array, " capacity"]:
     """Fills in the `returns` of each copy's newest `closing` steps, from the newest backwards."""
 
@@ -104,7 +122,7 @@ def _with_returns(
         indices = buffer.indices_back(ages, jnp.arange(buffer.envs))
         rows: Transition = buffer.table.read(indices)
         restarted = buffer.table.read((indices + buffer.envs) % buffer.capacity).before.first
-        sums = linear_scan(decay=gamma, inputs=rows.after.reward, resets=rows.terminated | restarted, start=later)
+        sums = linear_scan(decay=gamma, inputs=paid(rows.after.reward), resets=rows.terminated | restarted, start=later)
         # An index past the end drops its write.
         written = jnp.where(ages < closing, indices, buffer.capacity)
         return returns.at[written].set(sums, mode="drop"), sums[-1]

@@ -7,6 +7,7 @@ from jaxdaw.errors import InputError
 from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles, inert_in_network
+from jaxdaw.settings.q_learning import normalise_rewards, unbiased_mean
 from jaxdaw.settings.shared import NO_BOOTSTRAP, TINY_REPLAY, inert_epsilons, inert_normalisation, shared
 
 
@@ -33,6 +34,7 @@ class DQN:
         "squared", "The loss: squared (half the squared error), huber, l1, or qr for quantile regression."
     )
     quantiles: int | None = shared("quantiles", None)
+    unbiased_mean: bool = unbiased_mean()
     reduction: Literal["mean", "sum"] = setting(
         "mean", "Whether a minibatch's loss is the mean or the sum over its transitions."
     )
@@ -63,8 +65,9 @@ class DQN:
         at_most=2**29,
     )
     normalise_observations: bool = shared("normalise_observations", True)
+    normalise_rewards: bool = normalise_rewards()
     network: Network = setting(Network(hidden=(128, 128)), "The Q-network.")
-    optimiser: Optimiser = setting(Optimiser(final_rate_share=0.05, max_gradient_norm=10), "The Q-network's optimiser.")
+    optimiser: Optimiser = setting(Optimiser(final_rate_share=0.05), "The Q-network's optimiser.")
     replay: Replay = setting(Replay(), "The replay buffer.")
 
     @property
@@ -92,6 +95,8 @@ class DQN:
             yield from inert_inside(self, group, situation)
         yield from inert_normalisation(situation)
         yield from inert_epsilons(self, situation, schedule=("epsilon_share", "epsilon_steps"))
+        if self.loss != "qr":
+            yield Inert("unbiased_mean", "loss is not qr")
         if self.epsilon_steps is not None:
             yield Inert("epsilon_share", "epsilon_steps takes its place")
         if self.greedy_ticks is None:

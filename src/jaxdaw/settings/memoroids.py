@@ -132,6 +132,7 @@ def _agent(file: _File, env: _Environment, epoch_steps: int) -> dict[str, Any]:
         "capacity": file.count("buffer.size") * unit_steps,
         "gamma": file.take("train.gamma", float),
         "n_step": 1,
+        "loss": "huber",
         "update_ticks": epoch_steps,
         "minibatches": file.count("train.train_ratio"),
         "prefill_steps": random_steps,
@@ -141,6 +142,7 @@ def _agent(file: _File, env: _Environment, epoch_steps: int) -> dict[str, Any]:
         "epsilon_end": file.take("collect.eps_end", float),
         "epsilon_share": 1,
         "normalise_observations": False,
+        "normalise_rewards": False,
         "inputs": {
             "previous_action": file.take("collect.env_prev_action", bool, False) and is_popgym,
             "first_marker": is_popgym,

@@ -14,6 +14,21 @@ RENAMED_SETTINGS = {"iql": {"greed": "inverse_temperature"}}
 # Format 1 had no stamp, but lists every setting. Nobody would write these three together by hand.
 _ALWAYS_STORED = {"python_objects", "outputs_at_evaluations", "wandb_tags"}
 
+# The settings that format 2 added, with the values that do what format 1 did. An agent is known by some of its
+# settings, since a subclass has a name of its own.
+_PLAIN_QUANTILES = {"unbiased_mean": False}
+_RAW_REWARDS = {"normalise_rewards": False}
+_RMS_REWARDS = {"reward_scaling": "rms"}
+_ADDED_IN_2 = {
+    ("greedy_ticks", "exploring_ticks", "double"): _RAW_REWARDS | _PLAIN_QUANTILES,
+    ("batch_steps", "segment_steps", "reward_scale"): _RAW_REWARDS,
+    ("burn_in_steps", "priority_mix", "reward_scale"): _RAW_REWARDS,
+    ("active", "passive", "tied_layers"): _RAW_REWARDS | {"active": _PLAIN_QUANTILES, "passive": _PLAIN_QUANTILES},
+    ("temperature", "target_entropy", "normalise_rewards"): _RMS_REWARDS,
+    ("expectile", "greed", "normalise_rewards"): _RMS_REWARDS,
+    ("conservatism", "epsilon", "normalise_rewards"): _RMS_REWARDS | {"inverse_temperature": None},
+}
+
 
 class Formats(NamedTuple):
     """The formats of one kind of stored thing. The first migration turns format 1 into format 2, and so on."""
@@ -47,16 +62,31 @@ class Formats(NamedTuple):
 
 
 def _from_config_format_1(values: dict[str, Any]) -> dict[str, Any]:
-    """The main policy was always the last, and IQL's `greed` became `inverse_temperature`."""
+    """The main policy was always the last, agents had fewer settings, and IQL's `inverse_temperature` was `greed`."""
     values = {"main_policy": "last", **values}
     agent = values.get("agent")
-    if not isinstance(agent, Mapping) or agent.get("name") != "iql":
+    if not isinstance(agent, Mapping):
         return values
-    upgraded = dict(values)
+    for signature, added in _ADDED_IN_2.items():
+        if agent.keys() >= set(signature):
+            agent = _with_defaults(agent, added)
+    upgraded = values | {"agent": agent}
+    if agent.get("name") != "iql":
+        return upgraded
     upgraded["agent"] = _with_key_renamed(agent, "greed", "inverse_temperature")
     if isinstance(values.get("on_host"), Mapping):
         upgraded["on_host"] = _with_key_renamed(values["on_host"], "agent.greed", "agent.inverse_temperature")
     return upgraded
+
+
+def _with_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` with those of the nested `defaults` that it lacks."""
+    filled = dict(values)
+    for name, default in defaults.items():
+        given = filled.setdefault(name, default)
+        if isinstance(default, Mapping) and isinstance(given, Mapping):
+            filled[name] = _with_defaults(given, default)
+    return filled
 
 
 def _with_key_renamed(values: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:

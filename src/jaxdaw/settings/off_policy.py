@@ -1,12 +1,15 @@
 """Settings of SAC, and of the agents that can learn from a dataset: BC, IQL and CQL."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, inert_in_network
+from jaxdaw.settings.q_learning import normalise_rewards
 from jaxdaw.settings.shared import NO_BOOTSTRAP, ONLY_STOCHASTIC_PLAY, inert_normalisation, shared
+
+RewardScaling = Literal["typical", "rms"]
 
 _HOME = "jaxdaw.agents.off_policy"
 _TINY = {"batch_size": 4, "capacity": 64, "prefill_steps": 8, "update_ticks": 4}
@@ -24,8 +27,10 @@ def _capacity() -> int:
     return setting(500_000, "Transitions that replay keeps for each seed.", at_least=1, at_most=2**30)
 
 
-def _normalise_rewards() -> bool:
-    return setting(True, "Divide rewards by their running root mean square.")
+def _reward_scaling() -> RewardScaling:
+    return setting(
+        "typical", "How rewards are normalised: typical, or rms, which only divides by their root mean square."
+    )
 
 
 def _inert_in_learner(agent: Any, situation: Situation, networks: tuple[str, ...]) -> Iterator[Inert]:
@@ -33,6 +38,8 @@ def _inert_in_learner(agent: Any, situation: Situation, networks: tuple[str, ...
         yield from inert_in_network(agent, name, situation)
     yield from inert_inside(agent, "optimiser", situation)
     yield from inert_normalisation(situation)
+    if not getattr(agent, "normalise_rewards", True):
+        yield Inert("reward_scaling", "normalise_rewards is off")
 
 
 def _inert_replay(situation: Situation) -> Iterator[Inert]:
@@ -67,7 +74,8 @@ class SAC:
         -1.0, "The entropy, for each number in the action, that the temperature is tuned to reach."
     )
     normalise_observations: bool = shared("normalise_observations", True)
-    normalise_rewards: bool = _normalise_rewards()
+    normalise_rewards: bool = normalise_rewards()
+    reward_scaling: RewardScaling = _reward_scaling()
     actor: Network = setting(_NETWORK, "The policy.")
     critic: Network = setting(_NETWORK, "Each of the two Q-networks.")
     optimiser: Optimiser = setting(_OPTIMISER, "The optimiser of each network, and of the temperature.")
@@ -149,7 +157,8 @@ class IQL:
     prefill_steps: int = shared("prefill_steps", 2000)
     target_blend: float = shared("target_blend", 0.02)
     normalise_observations: bool = shared("normalise_observations", True)
-    normalise_rewards: bool = _normalise_rewards()
+    normalise_rewards: bool = normalise_rewards()
+    reward_scaling: RewardScaling = _reward_scaling()
     actor: Network = setting(_NETWORK, "The policy.")
     critic: Network = setting(_NETWORK, "The value network, and each of the two Q-networks.")
     optimiser: Optimiser = setting(_OPTIMISER, "The optimiser of each network.")
@@ -183,6 +192,11 @@ class CQL:
     conservatism: float = setting(
         5.0, "Weight of the loss that lowers the values of actions that the dataset did not take.", at_least=0
     )
+    inverse_temperature: float | None = setting(
+        3.0,
+        "That loss weighs each step by exp(this x its standardised advantage). Unset weighs all alike, as published.",
+        at_least=0,
+    )
     epsilon: float = setting(0.05, "Chance of a random action when the agent learns by playing.", at_least=0, at_most=1)
     batch_size: int = _batch_size()
     capacity: int = _capacity()
@@ -190,13 +204,16 @@ class CQL:
     prefill_steps: int = shared("prefill_steps", 2000)
     target_blend: float = shared("target_blend", 0.02)
     normalise_observations: bool = shared("normalise_observations", True)
-    normalise_rewards: bool = _normalise_rewards()
+    normalise_rewards: bool = normalise_rewards()
+    reward_scaling: RewardScaling = _reward_scaling()
     network: Network = setting(_CRITIC, "The Q-network.")
     optimiser: Optimiser = setting(_OPTIMISER, "The Q-network's optimiser.")
 
     def inert_fields(self, situation: Situation) -> Iterator[Inert]:
         yield from _inert_in_learner(self, situation, networks=("network",))
         yield from _inert_replay(situation)
+        if self.conservatism == 0:
+            yield Inert("inverse_temperature", "conservatism is 0")
         if self.gamma == 0:
             yield Inert("target_blend", NO_BOOTSTRAP)
         if situation.has_dataset and situation.eval_greedy:

@@ -8,6 +8,7 @@ from jaxdaw.settings.effects import Inert, Situation, inert, replaced_by
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LSTM, SIZES, STATE_HINTS, check_sequence, optional_memory_kinds
+from jaxdaw.settings.q_learning import normalise_rewards
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork, inert_in_recurrent_q_learner
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.shared import ONLY_STOCHASTIC_PLAY, TINY_SEQUENCES, inert_epsilons, shared
@@ -48,14 +49,16 @@ class R2D2:
         at_most=1,
     )
     priority_exponent: float = setting(
-        0.9, "A sequence is drawn in proportion to its priority to this power.", at_least=0, at_most=2
+        0.6, "A sequence is drawn in proportion to its priority to this power.", at_least=0, at_most=2
     )
-    importance_start: float = setting(0.6, "Exponent of the importance weights at the start.", at_least=0, at_most=1)
-    importance_end: float = setting(0.6, "Exponent of the importance weights at the end.", at_least=0, at_most=1)
+    importance_start: float = setting(1.0, "Exponent of the importance weights at the start.", at_least=0, at_most=1)
+    importance_end: float = setting(1.0, "Exponent of the importance weights at the end.", at_least=0, at_most=1)
     gamma: float = shared("gamma", 0.99)
     reward_scale: float = shared("reward_scale", 1.0)
     n_step: int = shared("n_step", 5)
-    rescale_values: bool = setting(True, "Learn roughly the square root of each value, in place of clipping rewards.")
+    rescale_values: bool = setting(
+        False, "Learn roughly the square root of each value, which makes rare large rewards count for less."
+    )
     loss: Literal["squared", "huber", "l1"] = setting(
         "squared", "The loss: squared (half the squared error), huber or l1."
     )
@@ -84,6 +87,7 @@ class R2D2:
         0.5, "Share of the steps after prefill_steps over which the schedule's epsilon falls.", above=0
     )
     normalise_observations: bool = shared("normalise_observations", True)
+    normalise_rewards: bool = normalise_rewards()
     inputs: Inputs = setting(Inputs(previous_reward=True), "What the memory reads beside the observation.")
     network: QNetwork = setting(QNetwork(), "The Q-network.")
     optimiser: Optimiser = setting(RecurrentDQN().optimiser, "The Q-network's optimiser.")

@@ -61,5 +61,7 @@ def inert_in_recurrent_q_learner(agent: Any, situation: Situation) -> Iterator[I
     for group in ("memory", "network", "optimiser"):
         yield from inert_inside(agent, group, situation)
     yield from inert_normalisation(situation)
+    if agent.normalise_rewards:
+        yield Inert("reward_scale", "normalise_rewards is on, and sets the scale")
     if agent.gamma == 0:
         yield from inert("n_step", "target_updates", "target_blend", because=NO_BOOTSTRAP)

@@ -8,10 +8,11 @@ from jaxdaw.settings.effects import Inert, Situation
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
 from jaxdaw.settings.memory import LRU, SIZES, STATE_HINTS, check_sequence, optional_memory_kinds
+from jaxdaw.settings.q_learning import normalise_rewards
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork, inert_in_recurrent_q_learner
 from jaxdaw.settings.shared import TINY_SEQUENCES, inert_epsilons, shared
 
-_OPTIMISER = Optimiser(learning_rate=3e-3, final_rate_share=0.02, max_gradient_norm=1)
+_OPTIMISER = Optimiser(learning_rate=3e-3, final_rate_share=0.02)
 
 
 @settings_class
@@ -43,7 +44,7 @@ class RecurrentDQN:
     reward_scale: float = shared("reward_scale", 1.0)
     n_step: int = shared("n_step", 3)
     loss: Literal["squared", "huber", "l1"] = setting(
-        "huber", "The loss: squared (half the squared error), huber or l1."
+        "squared", "The loss: squared (half the squared error), huber or l1."
     )
     update_ticks: int = shared("update_ticks", 8)
     minibatches: int = setting(
@@ -57,6 +58,7 @@ class RecurrentDQN:
     epsilon_end: float = shared("epsilon_end", 0.03)
     epsilon_share: float = setting(0.5, "Share of the steps after prefill_steps over which epsilon falls.", above=0)
     normalise_observations: bool = shared("normalise_observations", True)
+    normalise_rewards: bool = normalise_rewards()
     inputs: Inputs = setting(Inputs(), "What the memory reads beside the observation.")
     network: QNetwork = setting(QNetwork(), "The Q-network.")
     optimiser: Optimiser = setting(_OPTIMISER, "The Q-network's optimiser.")

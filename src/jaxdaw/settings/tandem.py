@@ -7,6 +7,7 @@ from jaxdaw.errors import InputError
 from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside, replaced_by
 from jaxdaw.settings.fields import setting, settings_class, walk
 from jaxdaw.settings.groups import Network, Optimiser, Rewards, check_quantiles, inert_in_network
+from jaxdaw.settings.q_learning import normalise_rewards, unbiased_mean
 from jaxdaw.settings.shared import (
     FIXED_SCALE,
     NO_BOOTSTRAP,
@@ -37,6 +38,7 @@ class TandemLearner:
         None, "Limits the gradient of each TD error, in the double_q losses, sarsa and cql.", above=0
     )
     quantiles: int | None = shared("quantiles", None)
+    unbiased_mean: bool = unbiased_mean()
     network: Network = setting(Network(hidden=(64, 64)), "The Q-network.")
     optimiser: Optimiser = setting(Optimiser(epsilon=3.125e-4, final_rate_share=0.05), "The Q-network's optimiser.")
 
@@ -116,6 +118,7 @@ class Tandem:
         0.01, "Chance of a random action in evaluations that are not greedy.", at_least=0, at_most=1
     )
     normalise_observations: bool = shared("normalise_observations", True)
+    normalise_rewards: bool = normalise_rewards()
     observation_centres: tuple[float, ...] = setting(
         (), "In place of running statistics, subtract these from the observation."
     )
@@ -239,12 +242,14 @@ class Tandem:
     def _inert_in_learner(self, role: str, situation: Situation) -> Iterator[Inert]:
         if role not in self.training:
             reason = f"training is {self.training}, so the {role} learner makes no step"
-            for name in ("optimiser", "loss", "error_clip", "conservatism"):
+            for name in ("optimiser", "loss", "error_clip", "conservatism", "unbiased_mean"):
                 yield Inert(f"{role}.{name}", reason)
             if role == "passive":
                 yield Inert("own_data_share", reason)
         yield from inert_inside(self, role, situation)
         loss = getattr(self, role).loss
+        if loss != "qr":
+            yield Inert(f"{role}.unbiased_mean", f"{role}.loss is not qr")
         if loss != "cql":
             yield Inert(f"{role}.conservatism", f"{role}.loss is not cql")
         if not loss.startswith("double_q") and loss not in ("sarsa", "cql"):

@@ -16,6 +16,7 @@ from jaxdaw.replay.buffer import ReplayBuffer
 from jaxdaw.replay.frames import Frames
 
 UNSCALED_REWARDS_REMEDY = "Scale them in the environment, set agent.rewards.clip, or use ppo."
+NORMALISE_REWARDS = "Turn agent.normalise_rewards on."
 
 
 class QTrainState(NamedTuple):

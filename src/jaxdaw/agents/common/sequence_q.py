@@ -13,7 +13,13 @@ from jaxdaw.agents.common.hooks import Status, unscaled_rewards
 from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.common.q_learning import QTrainState, acts_at_random, epsilon_schedule, update_target
+from jaxdaw.agents.common.q_learning import (
+    NORMALISE_REWARDS,
+    QTrainState,
+    acts_at_random,
+    epsilon_schedule,
+    update_target,
+)
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import best_action, error_loss, pick
@@ -21,32 +27,24 @@ from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Tables
 from jaxdaw.core.packing import named_leaves
+from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, value_rescale
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_percept, select
 from jaxdaw.errors import InputError
+from jaxdaw.networks.in_task_units import recurrent_in_task_units, with_reward_in
 from jaxdaw.networks.recurrent import Activations, Recurrent
 from jaxdaw.networks.recurrent_q import recurrent_q_network
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions
 from jaxdaw.policies.recurrent import ActorCarry, RecurrentQPolicy, normalised
-from jaxdaw.replay.sequences import Batch, SequenceBuffer, Windows
+from jaxdaw.replay.sequences import Batch, Row, SequenceBuffer, Windows
 from jaxdaw.settings.memory import working_floats
 from jaxdaw.settings.r2d2 import R2D2
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 
-_METRICS = (
-    "loss",
-    "q_value",
-    "q_mean",
-    "target_mean",
-    "bootstrap_mean",
-    "td_error",
-    "error_min",
-    "error_max",
-    "gradient_norm",
-    "batch_steps",
-)
+_VALUE_METRICS = ("q_value", "q_mean", "target_mean", "bootstrap_mean", "td_error", "error_min", "error_max")
+_METRICS = ("loss", *_VALUE_METRICS, "gradient_norm", "batch_steps")
 _ACTIVATION_METRICS = ("embedded_mean", "embedded_std", "remembered_mean", "remembered_std")
 
 PerHead = Float[Array, "steps batch heads"]
@@ -58,6 +56,7 @@ class SequenceState(NamedTuple):
     normaliser: Normaliser
     replay: SequenceBuffer
     actor_carry: ActorCarry
+    rewards: RewardNormaliser
     earlier: Any
     """The memory's state before the latest percept, if replay stores such states."""
     collected: Any = None
@@ -127,6 +126,7 @@ class SequenceQ:
             normaliser=Normaliser.of(spaces, settings.normalise_observations),
             replay=replay,
             actor_carry=carry,
+            rewards=RewardNormaliser.of(settings.envs, settings.normalise_rewards),
             earlier=earlier,
         )
 
@@ -142,7 +142,16 @@ class SequenceQ:
     def observe(self, state: SequenceState, transitions: Transition) -> SequenceState:
         moved = state.normaliser.including(transitions.before.observation)
         normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.mode)
-        return state._replace(normaliser=normaliser, replay=state.replay.add(transitions, state.earlier))
+        rewards = state.rewards.including(transitions)
+        if not self.mode.fine_tuning:
+            # The actors read rewards before anything is learned, and replay may store their memories.
+            rewards = rewards.refreshed()
+        replay = state.replay.add(transitions, state.earlier)
+        return state._replace(normaliser=normaliser, replay=replay, rewards=rewards)
+
+    def inputs(self, state: SequenceState, rows: Row) -> RecurrentInput:
+        """Returns what the networks read of these rows, with observations and rewards normalised."""
+        return with_reward_in(state.rewards.units, normalised(rows.inputs, state.normaliser))
 
     def update(
         self,
@@ -159,7 +168,7 @@ class SequenceQ:
         """
         learner = state.learner
         real = batch.real[..., None]
-        inputs = normalised(batch.rows.inputs, state.normaliser)
+        inputs = self.inputs(state, batch.rows)
         count = jnp.maximum(real.sum() * self.settings.network.ensemble, 1)
         _, target_outputs = learner.target(starts.target, inputs)
         next_values = target_outputs[1:]
@@ -173,7 +182,7 @@ class SequenceQ:
             _, activations = network.activations(starts.online, network.reader(inputs), inputs.percept.first, key)
             values = pick(activations.outputs[:-1], taken)
             preferences = jax.lax.stop_gradient(activations.outputs[1:])
-            bootstrap, targets = self._targets(batch, preferences, next_values)
+            bootstrap, targets = self._targets(batch, inputs.percept.reward[1:], preferences, next_values)
             loss = mean(weights[:, None] * self._loss(values, targets))
             return loss, _ForwardPass(activations, values, bootstrap, targets)
 
@@ -181,6 +190,7 @@ class SequenceQ:
         ready = real.any()
         errors = forward.values - forward.targets
         all_values = forward.activations.outputs[:-1]
+        unit = state.rewards.units.unit
         metrics = {
             "loss": loss,
             "q_value": mean(forward.values),
@@ -194,6 +204,7 @@ class SequenceQ:
             "batch_steps": real.sum(dtype=jnp.float32),
             "ready": ready,
         }
+        metrics |= {name: unit * metrics[name] for name in _VALUE_METRICS}
         if self.settings.diagnostics.activations:
             metrics |= _activation_metrics(forward.activations, batch.real)
         return Update(
@@ -203,7 +214,9 @@ class SequenceQ:
             metrics=metrics,
         )
 
-    def _targets(self, batch: Batch, preferences: PerAction, next_values: PerAction) -> tuple[PerHead, PerHead]:
+    def _targets(
+        self, batch: Batch, rewards: Float[Array, "steps batch"], preferences: PerAction, next_values: PerAction
+    ) -> tuple[PerHead, PerHead]:
         """Returns the values that are bootstrapped from, and the n-step targets.
 
         The mean of the online heads picks the next action, and each head's own target network values it.
@@ -211,8 +224,10 @@ class SequenceQ:
         after = jax.tree.map(lambda leaf: leaf[1:], batch.rows)
         best = best_action(preferences.mean(axis=-2), self.actions.allowed(after.inputs.percept.action_mask))
         bootstrap = pick(next_values, best[..., None])
+        if not self.settings.normalise_rewards:
+            rewards = self.settings.reward_scale * rewards
         targets = n_step_targets(
-            rewards=self.settings.reward_scale * after.inputs.percept.reward[..., None],
+            rewards=rewards[..., None],
             discounts=jnp.where(after.terminated, 0, self.settings.gamma)[..., None],
             next_values=inverse_value_rescale(bootstrap) if self.rescale else bootstrap,
             real=batch.real[..., None],
@@ -268,13 +283,17 @@ class SequenceQ:
         return Status(gauges, {"Nothing was learned: no episode or sequence was ever complete. Raise steps.": idle})
 
     def start_from(self, state: SequenceState, source: SequenceState) -> SequenceState:
-        return state._replace(learner=state.learner.starting_from(source.learner), normaliser=source.normaliser)
+        learner = state.learner.starting_from(source.learner)
+        rewards = state.rewards.starting_from(source.rewards)
+        return state._replace(learner=learner, normaliser=source.normaliser, rewards=rewards)
 
     def inherits(self, setting: str) -> bool:
         return is_among(setting, "network", "memory", "inputs", "normalise_observations")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
-        return unscaled_rewards(largest * self.settings.reward_scale, final, "Set agent.reward_scale to suit them.")
+        if self.settings.normalise_rewards:
+            return None
+        return unscaled_rewards(largest * self.settings.reward_scale, final, NORMALISE_REWARDS)
 
     def working_bytes(self, rows: int) -> int:
         """Estimates the activations that are kept for the backward pass. An image's patches are the largest."""
@@ -293,7 +312,8 @@ class SequenceQ:
         return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}
 
     def _policy(self, state: SequenceState, epsilon: Float[Array, "*#envs"]) -> RecurrentQPolicy:
-        return RecurrentQPolicy(state.learner.online, state.normaliser, self.actions, epsilon)
+        network = recurrent_in_task_units(state.learner.online, state.rewards)
+        return RecurrentQPolicy(network, state.normaliser, self.actions, epsilon)
 
 
 def _activation_metrics(activations: Activations, real: Bool[Array, "steps batch"]) -> Metrics:

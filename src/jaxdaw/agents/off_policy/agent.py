@@ -10,11 +10,12 @@ from jaxdaw.agents.common.hooks import unscaled_rewards
 from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.common.q_learning import empty_buffer, working_bytes
+from jaxdaw.agents.common.q_learning import NORMALISE_REWARDS, empty_buffer, working_bytes
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.keys import keys_at
 from jaxdaw.core.normalisation import Normaliser, RunningMeanStd
 from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.policies.protocol import Policy
@@ -33,7 +34,7 @@ class Learner(Protocol):
         """Learns from one scaled batch. Any `q_value` among the metrics is in the same scaled units."""
         ...
 
-    def policy(self, state: Any, normaliser: Normaliser) -> Policy: ...
+    def policy(self, state: Any, normaliser: Normaliser, rewards: RewardNormaliser) -> Policy: ...
 
     def start_from(self, state: Any, source: Any) -> Any: ...
 
@@ -43,6 +44,8 @@ class OffPolicyState(NamedTuple):
     updates: Int[Array, ""]
     normaliser: Normaliser
     rewards: RunningMeanStd
+    """These give the unit of `reward_scaling: rms`."""
+    reward_normaliser: RewardNormaliser
     replay: ReplayBuffer | None
     """A run that learns from a dataset has no replay."""
 
@@ -59,6 +62,7 @@ class OffPolicyAgent:
         self.offline = mode.offline
         self.pace = RegularPace() if self.offline else RegularPace.of(settings, round_updates=1)
         self.normalises_rewards = getattr(settings, "normalise_rewards", True)
+        self.scales_by_rms = self.normalises_rewards and getattr(settings, "reward_scaling", "rms") == "rms"
         self.optional_state = () if self.offline else ("replay",)
 
     def init(self, key: PRNGKeyArray) -> OffPolicyState:
@@ -66,11 +70,13 @@ class OffPolicyAgent:
         spaces = self.spaces
         replay = None if self.offline else empty_buffer(spaces, capacity=settings.capacity, envs=settings.envs)
         normaliser = Normaliser.of(spaces, settings.normalise_observations)
+        copies = settings.batch_size if self.offline else settings.envs
         return OffPolicyState(
             learner=self.learner.init(key),
             updates=jnp.int32(0),
             normaliser=normaliser,
             rewards=RunningMeanStd.empty(),
+            reward_normaliser=RewardNormaliser.of(copies, self.normalises_rewards and not self.scales_by_rms),
             replay=replay,
         )
 
@@ -84,6 +90,7 @@ class OffPolicyAgent:
         state = state._replace(
             normaliser=held_until_learning(state.normaliser, moved, state.updates, self.mode),
             rewards=state.rewards.including(transitions.after.reward),
+            reward_normaliser=state.reward_normaliser.including(transitions),
         )
         if state.replay is None:
             return state
@@ -95,40 +102,59 @@ class OffPolicyAgent:
         sample_key, update_key = keys_at(key, 0, 2)
         _, indices, _ = state.replay.sample(sample_key, self.settings.batch_size, replacement=True, importance=0.0)
         n_step = getattr(self.settings, "n_step", 1)
-        batch = state.replay.n_step_transitions(indices, n_step=n_step, gamma=self.settings.gamma)
+        rewards = state.reward_normaliser.refreshed()
+        batch = state.replay.n_step_transitions(indices, n_step=n_step, gamma=self.settings.gamma, units=rewards.units)
+        state = state._replace(reward_normaliser=rewards)
         return self._update(state, batch, clock, update_key)
 
     def learn_from(
         self, state: OffPolicyState, steps: Transition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[OffPolicyState, Metrics]:
         """Makes one update on a batch from a dataset."""
-        discount = jnp.where(steps.terminated, 0, self.settings.gamma)
+        state = self.observe(state, self._as_episodes(steps), clock)
+        rewards = state.reward_normaliser.refreshed()
         batch = NStepTransition(
-            before=steps.before, action=steps.action, reward=steps.after.reward, discount=discount, after=steps.after
+            before=steps.before,
+            action=steps.action,
+            reward=rewards.units(steps.after.reward),
+            discount=jnp.where(steps.terminated, 0, self.settings.gamma),
+            after=steps.after,
         )
-        state = self.observe(state, steps, clock)
-        return self._update(state, batch, clock, key)
+        return self._update(state._replace(reward_normaliser=rewards), batch, clock, key)
+
+    def _as_episodes(self, steps: Transition) -> Transition:
+        """Makes a first step of each of a dataset's steps, whose places in their episodes are not known.
+
+        Their endings then seem to vary if only some terminate, unless the whole dataset says otherwise.
+        """
+        before = steps.before._replace(first=jnp.ones_like(steps.terminated))
+        return steps._replace(before=before, terminated=steps.terminated & (not self.mode.fixed_length))
 
     def _update(
         self, state: OffPolicyState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[OffPolicyState, Metrics]:
-        unit = self.reward_unit(state)
+        unit = self._rms_unit(state)
         before = batch.before._replace(observation=state.normaliser(batch.before.observation))
         after = batch.after._replace(observation=state.normaliser(batch.after.observation))
         batch = batch._replace(before=before, reward=batch.reward / unit, after=after)
         learner, metrics = self.learner.update(state.learner, batch, clock, key)
         if "q_value" in metrics:
-            metrics = metrics | {"q_value": unit * metrics["q_value"]}
+            metrics = metrics | {"q_value": unit * state.reward_normaliser.units.unit * metrics["q_value"]}
         return state._replace(learner=learner, updates=state.updates + 1), metrics
 
-    def reward_unit(self, state: OffPolicyState) -> Float[Array, ""]:
-        """Returns what rewards are divided by: their root mean square if they are normalised, and otherwise 1."""
+    def _rms_unit(self, state: OffPolicyState) -> Float[Array, ""]:
+        """Returns the root mean square of the rewards if they are scaled by that, and otherwise 1."""
         size = jnp.sqrt(state.rewards.mean**2 + state.rewards.variance)
-        return jnp.where(self.normalises_rewards & (size > 0), size, 1)
+        return jnp.where(self.scales_by_rms & (size > 0), size, 1)
 
     def start_from(self, state: OffPolicyState, source: OffPolicyState) -> OffPolicyState:
         learner = self.learner.start_from(state.learner, source.learner)
-        return state._replace(learner=learner, normaliser=source.normaliser, rewards=source.rewards)
+        return state._replace(
+            learner=learner,
+            normaliser=source.normaliser,
+            rewards=source.rewards,
+            reward_normaliser=state.reward_normaliser.starting_from(source.reward_normaliser),
+        )
 
     def inherits(self, setting: str) -> bool:
         return is_among(setting, "actor", "critic", "network", "normalise_observations", "normalise_rewards")
@@ -136,7 +162,7 @@ class OffPolicyAgent:
     def reward_warning(self, largest: float, final: bool) -> str | None:
         if self.normalises_rewards:
             return None
-        return unscaled_rewards(largest, final, "Turn agent.normalise_rewards on.")
+        return unscaled_rewards(largest, final, NORMALISE_REWARDS)
 
     def working_bytes(self) -> int:
         return 4 * working_bytes(self.spaces, self.settings.batch_size, quantiles=None)
@@ -145,4 +171,4 @@ class OffPolicyAgent:
         return state.updates
 
     def policies(self, state: OffPolicyState) -> dict[str, Policy]:
-        return {MAIN_POLICY: self.learner.policy(state.learner, state.normaliser)}
+        return {MAIN_POLICY: self.learner.policy(state.learner, state.normaliser, state.reward_normaliser)}

@@ -12,6 +12,7 @@ from jaxdaw.agents.off_policy.train_state import TrainState
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
+from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError
 from jaxdaw.networks.by_name import by_name
@@ -68,7 +69,7 @@ class BCLearner:
         actor, loss, _ = actor.gradient_step(loss_of, self.optimiser, clock)
         return actor, loss
 
-    def policy(self, state: Any, normaliser: Normaliser) -> ActorPolicy:
+    def policy(self, state: Any, normaliser: Normaliser, rewards: RewardNormaliser) -> ActorPolicy:
         return ActorPolicy(state.actor.weights, normaliser)
 
     def start_from(self, state: BCState, source: BCState) -> BCState:

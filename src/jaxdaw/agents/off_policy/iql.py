@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
@@ -13,15 +12,13 @@ from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.bc import BCLearner, BCState
 from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.losses import expectile_loss
+from jaxdaw.core.losses import advantage_weights, expectile_loss
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.networks.by_name import by_name
 from jaxdaw.networks.critics import Critics
 from jaxdaw.networks.models import Feedforward, Model
 from jaxdaw.replay.buffer import NStepTransition
 from jaxdaw.settings.off_policy import IQL
-
-_LARGEST_WEIGHT = 100
 
 
 class IQLState(NamedTuple):
@@ -66,10 +63,8 @@ class IQLLearner:
 
         value, value_loss, advantages = state.value.gradient_step(value_loss_of, self.optimiser, clock)
 
-        # In units of the advantages' own spread, one temperature suits every scale of reward.
-        standardised = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        weights = jnp.minimum(jnp.exp(settings.inverse_temperature * standardised), _LARGEST_WEIGHT)
-        actor, actor_loss = self.cloning.clone(state.actor, batch, weights / weights.mean(), clock)
+        weights = advantage_weights(advantages, settings.inverse_temperature)
+        actor, actor_loss = self.cloning.clone(state.actor, batch, weights, clock)
 
         target = batch.reward + batch.discount * value.weights(batch.after.observation)[:, 0]
 

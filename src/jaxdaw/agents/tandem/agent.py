@@ -13,7 +13,7 @@ from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import (
-    UNSCALED_REWARDS_REMEDY,
+    NORMALISE_REWARDS,
     QTrainState,
     empty_buffer,
     epsilon_schedule,
@@ -28,9 +28,11 @@ from jaxdaw.core.losses import best_action, pick
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Iteration, Outputs
+from jaxdaw.core.reward_units import RewardNormaliser, RewardUnits
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, preprocess_transition, select
 from jaxdaw.errors import InputError
+from jaxdaw.networks.in_task_units import values_in_task_units
 from jaxdaw.networks.tying import check_ties, tied
 from jaxdaw.networks.values import ActionValues, build_values
 from jaxdaw.policies.protocol import Policy
@@ -47,6 +49,7 @@ class TandemState(NamedTuple):
     rounds: Int[Array, ""]
     """The rounds of learning so far."""
     groundhog: Groundhog | None
+    rewards: RewardNormaliser
 
 
 class TandemAgent:
@@ -91,6 +94,7 @@ class TandemAgent:
             replay=tuple(replays),
             rounds=jnp.int32(0),
             groundhog=groundhog,
+            rewards=RewardNormaliser.of(settings.envs, settings.normalise_rewards),
         )
 
     def _build_network(self, learner: TandemLearner, key: PRNGKeyArray) -> ActionValues:
@@ -103,7 +107,7 @@ class TandemAgent:
         settings = self.settings
         in_flight = settings.envs * settings.episode_steps
         buffer = empty_buffer(self.spaces, capacity=capacity + in_flight, envs=settings.envs)
-        return FinishedEpisodes.of(buffer, settings.episode_steps)
+        return FinishedEpisodes.of(buffer, settings.episode_steps, with_durations=settings.normalise_rewards)
 
     def act(self, state: TandemState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[TandemState, Array]:
         """The active learner acts in its copies of the environment, and the passive one in its own if it has any."""
@@ -131,7 +135,8 @@ class TandemAgent:
         # After a fork, statistics that still moved would change a policy that is meant to be fixed.
         normaliser = select(forked | settings.scales_observations, state.normaliser, moved)
         storing = ~forked if settings.freezes_replay else True
-        return state._replace(normaliser=normaliser, replay=when(storing, store, state.replay))
+        rewards = state.rewards.including(preprocess_transition(played[0], settings.rewards))
+        return state._replace(normaliser=normaliser, replay=when(storing, store, state.replay), rewards=rewards)
 
     def learn(self, state: TandemState, clock: Clock, key: PRNGKeyArray) -> tuple[TandemState, Metrics]:
         """Updates both learners. Both gradients are taken at the weights from before the update."""
@@ -139,8 +144,11 @@ class TandemAgent:
         active_key, passive_key, extra_key = jax.random.split(key, 3)
         old, groundhog = self.fork.before_update(state.pair, state.groundhog, clock)
         active, passive = old
+        # After a fork, the active learner's values stay in the units that they had.
+        state = state._replace(rewards=select(self.fork.passed(clock), state.rewards, state.rewards.refreshed()))
+        units = state.rewards.units
 
-        active_sample = self._sample(state.replay[0], active_key, settings.capacity)
+        active_sample = self._sample(state.replay[0], active_key, settings.capacity, units)
         passive_sample = self._passive_sample(state, passive_key, active_sample)
         active_batch = self._batch(active_sample, state.normaliser, active)
         passive_batch = self._batch(passive_sample, state.normaliser, active)
@@ -149,8 +157,8 @@ class TandemAgent:
         metrics = {
             "frac_diff_argmax": _disagreement(active_result.values, passive, active_batch),
             "loss": active_result.loss + passive_result.loss,
-            **_learner_metrics("active", active_batch, active_result),
-            **_learner_metrics("passive", passive_batch, passive_result),
+            **_learner_metrics("active", active_batch, active_result, units),
+            **_learner_metrics("passive", passive_batch, passive_result, units),
         }
 
         if settings.training != "passive":
@@ -170,23 +178,26 @@ class TandemAgent:
         metrics = {name: jnp.where(ready, value, 0) for name, value in metrics.items()}
         return state._replace(pair=pair, rounds=rounds, groundhog=groundhog), metrics | {"ready": ready}
 
-    def _sample(self, replay: FinishedEpisodes, key: PRNGKeyArray, newest: int) -> Experience:
+    def _sample(self, replay: FinishedEpisodes, key: PRNGKeyArray, newest: int, units: RewardUnits) -> Experience:
         settings = self.settings
-        return replay.sample(key, settings.batch_size, newest=newest, gamma=settings.gamma, n_step=settings.n_step)
+        return replay.sample(
+            key, settings.batch_size, newest=newest, gamma=settings.gamma, n_step=settings.n_step, units=units
+        )
 
     def _passive_sample(self, state: TandemState, key: PRNGKeyArray, offered: Experience | None) -> Experience:
         """Returns the sample that the active learner `offered`, unless there is none or an experiment changes it."""
         settings = self.settings
         capacity = self._passive_capacity
+        units = state.rewards.units
         shared_key, mixing_key, own_key = jax.random.split(key, 3)
         if offered is None or settings.passive_capacity is not None:
-            offered = self._sample(state.replay[0], shared_key, capacity)
+            offered = self._sample(state.replay[0], shared_key, capacity, units)
         if settings.own_data_share is None:
             return offered
         own_replay = state.replay[1]
         share = jnp.where(own_replay.counts(capacity).any(), settings.own_data_share, 0)
         takes_own = jax.random.uniform(mixing_key, (settings.batch_size,)) < share
-        return jax.vmap(select)(takes_own, self._sample(own_replay, own_key, capacity), offered)
+        return jax.vmap(select)(takes_own, self._sample(own_replay, own_key, capacity, units), offered)
 
     def _batch(self, sample: Experience, normaliser: Normaliser, active: QTrainState) -> Batch:
         steps = sample.transition
@@ -253,7 +264,8 @@ class TandemAgent:
         active = state.pair.active.starting_from(source.pair.active)
         passive = state.pair.passive.starting_from(source.pair.passive)
         pair, groundhog = self.fork.init(Pair(active, passive))
-        return state._replace(pair=pair, groundhog=groundhog, normaliser=source.normaliser)
+        rewards = state.rewards.starting_from(source.rewards)
+        return state._replace(pair=pair, groundhog=groundhog, normaliser=source.normaliser, rewards=rewards)
 
     def inherits(self, setting: str) -> bool:
         return is_among(setting, "*.network", "*.quantiles", "duelling", *OBSERVATION_SCALE)
@@ -270,7 +282,9 @@ class TandemAgent:
             )
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
-        return unscaled_rewards(largest, final, UNSCALED_REWARDS_REMEDY, self.settings.rewards.clip)
+        if self.settings.normalise_rewards:
+            return None
+        return unscaled_rewards(largest, final, NORMALISE_REWARDS, self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
         settings = self.settings
@@ -289,7 +303,7 @@ class TandemAgent:
         }
 
     def _policy(self, state: TandemState, learner: QTrainState, epsilon: Float[Array, ""]) -> QPolicy:
-        return QPolicy(learner.online, state.normaliser, self.actions, epsilon)
+        return QPolicy(values_in_task_units(learner.online, state.rewards), state.normaliser, self.actions, epsilon)
 
     def status(self, state: TandemState, clock: Clock) -> Status:
         idle = (clock.tick >= clock.horizon) & (clock.tick > self.pace.warmup_ticks) & (state.rounds == 0)
@@ -319,10 +333,10 @@ def _disagreement(active_values: Float[Array, "batch actions"], passive: QTrainS
     return differ.mean()
 
 
-def _learner_metrics(role: str, batch: Batch, result: LossAndGradients) -> Metrics:
+def _learner_metrics(role: str, batch: Batch, result: LossAndGradients, units: RewardUnits) -> Metrics:
     """Returns one learner's loss, its values, and their errors against the returns that really followed."""
-    values = pick(result.values, batch.action)
-    errors = batch.mc_return - values
+    values = units.unit * pick(result.values, batch.action)
+    errors = units.unit * batch.mc_return - values
     return {
         f"loss_{role}": result.loss,
         f"mc_error_{role}": errors.mean(),

@@ -14,6 +14,7 @@ from jaxdaw.core.losses import (
     q_target,
     quantile_loss,
     quantile_targets,
+    unbiased_quantile_loss,
 )
 from jaxdaw.core.spaces import Observation
 from jaxdaw.networks.values import ActionValues
@@ -49,7 +50,8 @@ def loss_and_gradients(settings: TandemLearner, own: QTrainState, other: QTrainS
         values = quantiles.mean(axis=1)
         match settings.loss:
             case "qr":
-                losses = quantile_loss(quantiles=pick(quantiles, batch.action[:, None]), targets=targets)
+                loss_function = unbiased_quantile_loss if settings.unbiased_mean else quantile_loss
+                losses = loss_function(quantiles=pick(quantiles, batch.action[:, None]), targets=targets)
             case "q_regression":
                 losses = (targets - values) ** 2 / 2
             case "mc_return":

@@ -1,5 +1,5 @@
 # Double DQN on CartPole. The long horizon lets it see the slow drift toward the track's end.
-base: dqn
+base: _task.yaml
 env: CartPole-v1
 steps: 100_000
 agent:

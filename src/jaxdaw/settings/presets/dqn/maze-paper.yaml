@@ -24,6 +24,7 @@ agent:
   exploring_ticks: 750
   greedy_ticks: 201
   normalise_observations: false
+  normalise_rewards: false
   network: {hidden: [100, 100]}
   optimiser: {kind: sgd, learning_rate: 5e-4, final_rate_share: 1, max_gradient_norm: null}
   replay:

@@ -1,10 +1,10 @@
 # Double DQN on the maze. Choose another with --env-option layout=N.
+base: _task.yaml
 env: Maze
 steps: 320_000
 eval_episodes: 1  # The maze is deterministic.
 eval_episode_steps: 201
 agent:
-  name: dqn
   envs: 8
   n_step: 1
   batch_size: 128

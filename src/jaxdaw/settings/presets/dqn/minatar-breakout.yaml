@@ -1,5 +1,5 @@
 # Double DQN on MinAtar Breakout (the gymnax extra).
-base: dqn
+base: _task.yaml
 env: gymnax/Breakout-MinAtar
 steps: 500_000
 agent:

@@ -1,5 +1,5 @@
 # Double, duelling, 3-step DQN on Pong (the atari extra). Its score is unmeasured.
-base: dqn
+base: _task.yaml
 env: atari/Pong
 steps: 2_000_000
 eval_episodes: 4

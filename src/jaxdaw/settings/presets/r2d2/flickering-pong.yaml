@@ -1,6 +1,6 @@
 # R2D2 on Pong with one 42x42 frame a step, half of them blank (the atari extra).
 # Add --agent.memory none for the same network with no memory.
-base: r2d2
+base: _task.yaml
 env: atari-fast/Pong
 env_options: {stack: 1, flicker: 0.5}
 steps: 1_500_000

@@ -1,6 +1,6 @@
 # R2D2 as published (Kapturowski et al. 2019), but with a quarter of its replay (the atari extra, 17 GB of memory).
 # The paper's capacity of 4,000,000 takes 22 GB more. Its actors ran free of the learner, so the update period is ours.
-base: r2d2
+base: _task.yaml
 env: atari/Pong
 steps: 2_500_000_000
 eval_episodes: 4

@@ -1,4 +1,4 @@
 # CartPole without velocities.
-base: r2d2
+base: _task.yaml
 env: popgym/PositionOnlyCartPoleEasy
 steps: 200_000

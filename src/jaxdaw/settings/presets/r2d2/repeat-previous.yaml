@@ -1,5 +1,5 @@
 # Name the card of nine steps ago, from two decks.
-base: r2d2
+base: _task.yaml
 env: popgym/RepeatPreviousEasy
 env_options: {num_decks: 2, k: 10}
 steps: 300_000

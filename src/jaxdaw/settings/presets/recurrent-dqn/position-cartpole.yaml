@@ -1,4 +1,4 @@
 # CartPole without velocities.
-base: recurrent-dqn
+base: _task.yaml
 env: popgym/PositionOnlyCartPoleEasy
 steps: 200_000

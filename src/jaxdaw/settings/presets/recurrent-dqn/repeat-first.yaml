@@ -1,5 +1,5 @@
 # Name the first card.
-base: recurrent-dqn
+base: _task.yaml
 env: popgym/RepeatFirstEasy
 steps: 200_000
 agent: {gamma: 0.5, n_step: 1}

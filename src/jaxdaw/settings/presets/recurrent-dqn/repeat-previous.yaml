@@ -1,5 +1,5 @@
 # Name the card of nine steps ago, from two decks.
-base: recurrent-dqn
+base: _task.yaml
 env: popgym/RepeatPreviousEasy
 env_options: {num_decks: 2, k: 10}
 steps: 100_000

@@ -1,5 +1,5 @@
 # Remember one cue along a corridor of 250 steps, then turn by it.
-base: recurrent-dqn
+base: _task.yaml
 env: TMaze
 steps: 2_400_000
 agent:

@@ -1,5 +1,5 @@
 # SAC on Hopper (the mujoco extra).
-base: sac
+base: _task.yaml
 env: Hopper-v5
 steps: 500_000
 agent:

@@ -1,5 +1,5 @@
 # SAC on LunarLander with continuous engines (the box2d extra).
-base: sac
+base: _task.yaml
 env: LunarLanderContinuous-v3
 steps: 300_000
 agent:

@@ -1,5 +1,5 @@
 # SAC on Pendulum.
-base: sac
+base: _task.yaml
 env: Pendulum-v1
 steps: 20_000
 agent:

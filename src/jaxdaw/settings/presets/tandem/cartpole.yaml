@@ -1,5 +1,5 @@
 # The tandem effect on CartPole. It needs a narrow network and a small replay.
-base: tandem
+base: _task.yaml
 env: CartPole-v1
 steps: 300_000
 eval_steps: 15_000

@@ -1,5 +1,5 @@
 # Tandem DQN on MinAtar Breakout (the gymnax extra).
-base: tandem
+base: _task.yaml
 env: gymnax/Breakout-MinAtar
 steps: 1_000_000
 agent:

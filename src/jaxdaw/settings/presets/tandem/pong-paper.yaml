@@ -1,5 +1,5 @@
 # Tandem DQN as Ostrovski et al. (2021) ran it: 200 iterations of a million frames (the atari extra, 7.5 GB).
-base: tandem
+base: _task.yaml
 env: atari/Pong
 steps: 50_000_000
 log_steps: 25_000

@@ -1,5 +1,5 @@
 # Tandem DQN on 42x42 frames of Pong, with the small convolutions (the atari extra).
-base: tandem
+base: _task.yaml
 env: atari-fast/Pong
 steps: 1_000_000
 eval_steps: 250_000

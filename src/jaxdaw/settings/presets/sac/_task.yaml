@@ -1,0 +1,3 @@
+# What the presets for named tasks were tuned with.
+base: sac
+agent: {reward_scaling: rms}
