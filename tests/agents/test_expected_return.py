@@ -183,3 +183,17 @@ def test_a_config_of_format_1_keeps_what_it_was_trained_with(preset, kept):
     stored = build_config(preset).as_dict() | {"format": 1}
     stored["agent"] = {name: value for name, value in stored["agent"].items() if name not in kept}
     assert config_from_dict(stored).agent == build_config(preset, {"agent": kept}).agent
+
+
+@pytest.mark.parametrize("name", ["dqn", "tandem", "recurrent-dqn", "cql"])
+def test_statistics_stop_with_a_users_rate_that_has_fallen_to_zero(name):
+    plan = jaxdaw.Trainer(name, env=Steady, learning_rate=lambda steps: 0 * steps)._plan
+    copies = plan.config.agent.envs
+    steps = repeated(blank_transition(plan.task.spaces), copies)
+
+    @quickly
+    def samples_at(tick):
+        state = plan.agent.observe(plan.agent.init(jax.random.key(0)), steps, Clock(tick, copies, 10))
+        return state.normaliser.moments[0].samples
+
+    assert (samples_at(5), samples_at(11)) == (copies, 0)

@@ -28,7 +28,7 @@ from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Transition, preprocess_transition
+from jaxdaw.core.steps import Percept, Transition, preprocess_transition, select
 from jaxdaw.errors import InputError
 from jaxdaw.networks.in_task_units import values_in_task_units
 from jaxdaw.networks.values import ActionValues, build_values
@@ -90,6 +90,7 @@ class DQNAgent:
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
         moved = state.normaliser.including(transitions.before.observation)
+        moved = select(self.optimiser.may_have_stopped(clock), state.normaliser, moved)
         normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.mode)
         steps = preprocess_transition(transitions, self.settings.rewards)
         return DQNState(state.learner, normaliser, state.replay.add(steps), state.rewards.including(steps))

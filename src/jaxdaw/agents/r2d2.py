@@ -50,7 +50,7 @@ class R2D2Agent:
         return self.q.act(state, percept, clock, self.epsilon(clock), key)
 
     def observe(self, state: SequenceState, transitions: Transition, clock: Clock) -> SequenceState:
-        return self.q.observe(state, transitions)
+        return self.q.observe(state, transitions, clock)
 
     def learn(self, state: SequenceState, clock: Clock, key: PRNGKeyArray) -> tuple[SequenceState, Metrics]:
         state = state._replace(rewards=state.rewards.refreshed())

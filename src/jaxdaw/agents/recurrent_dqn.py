@@ -84,7 +84,7 @@ class RecurrentDQNAgent:
         return self.q.act(state, percept, clock, self.q.falling_epsilon(clock), key)
 
     def observe(self, state: SequenceState, transitions: Transition, clock: Clock) -> SequenceState:
-        state = self.q.observe(state, transitions)
+        state = self.q.observe(state, transitions, clock)
         return state._replace(collected=state.collected.including(transitions, state.replay.ages))
 
     def learn(self, state: SequenceState, clock: Clock, key: PRNGKeyArray) -> tuple[SequenceState, Metrics]:

@@ -139,8 +139,9 @@ class SequenceQ:
         earlier = None if state.earlier is None else state.actor_carry.state
         return state._replace(actor_carry=carry, earlier=earlier), action
 
-    def observe(self, state: SequenceState, transitions: Transition) -> SequenceState:
+    def observe(self, state: SequenceState, transitions: Transition, clock: Clock) -> SequenceState:
         moved = state.normaliser.including(transitions.before.observation)
+        moved = select(self.optimiser.may_have_stopped(clock), state.normaliser, moved)
         normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.mode)
         rewards = state.rewards.including(transitions)
         if not self.mode.fine_tuning:

@@ -14,16 +14,19 @@ from jaxdaw.agents.common.q_learning import NORMALISE_REWARDS, empty_buffer, wor
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.keys import keys_at
 from jaxdaw.core.normalisation import Normaliser, RunningMeanStd
+from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.core.steps import Percept, Transition, select
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
 
 
 class Learner(Protocol):
     """An algorithm that learns from batches of steps, wherever they come from."""
+
+    optimiser: ScheduledOptimiser
 
     @property
     def metrics(self) -> tuple[str, ...]: ...
@@ -87,6 +90,7 @@ class OffPolicyAgent:
 
     def observe(self, state: OffPolicyState, transitions: Transition, clock: Clock) -> OffPolicyState:
         moved = state.normaliser.including(transitions.before.observation)
+        moved = select(self.learner.optimiser.may_have_stopped(clock), state.normaliser, moved)
         state = state._replace(
             normaliser=held_until_learning(state.normaliser, moved, state.updates, self.mode),
             rewards=state.rewards.including(transitions.after.reward),

@@ -131,6 +131,7 @@ class TandemAgent:
             return tuple(stored)
 
         moved = state.normaliser.including(played[0].before.observation)
+        moved = select(self.active_optimiser.may_have_stopped(clock), state.normaliser, moved)
         moved = held_until_learning(state.normaliser, moved, state.rounds, self.mode)
         # After a fork, statistics that still moved would change a policy that is meant to be fixed.
         normaliser = select(forked | settings.scales_observations, state.normaliser, moved)
