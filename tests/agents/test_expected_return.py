@@ -12,6 +12,7 @@ from helpers import close, quickly
 from toy_envs import Steady
 
 import jaxdaw
+from jaxdaw.agents.off_policy.sac import sac
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import unbiased_quantile_loss
 from jaxdaw.core.reward_units import RewardNormaliser, RewardUnits
@@ -197,3 +198,22 @@ def test_statistics_stop_with_a_users_rate_that_has_fallen_to_zero(name):
         return state.normaliser.moments[0].samples
 
     assert (samples_at(5), samples_at(11)) == (copies, 0)
+
+
+def test_fine_tuned_sac_keeps_only_its_actor_and_explores_until_it_learns():
+    plan = jaxdaw.Trainer("sac", env=Throttle, agent={"envs": 400, "actor": SMALL, "critic": SMALL})._plan
+    agent = sac(plan.config.agent, plan.task.spaces, {}, jaxdaw.RunMode(fine_tuning=True))
+    percept = repeated(blank_transition(plan.task.spaces).before, 400)
+
+    @quickly
+    def start():
+        fresh = agent.init(jax.random.key(0))
+        # These weights give the highest action, whatever the noise.
+        source = fresh._replace(learner=jax.tree.map(lambda leaf: 0 * leaf + 100, fresh.learner))
+        state = agent.start_from(fresh, source)
+        actions = [agent.act(state, percept, Clock(tick, 400, 10), jax.random.key(1))[1] for tick in (0, 3)]
+        return fresh.learner, state.learner, actions
+
+    fresh, started, (early, late) = start()
+    jax.tree.map(close, fresh._replace(actor=None), started._replace(actor=None))
+    assert 0.2 < (early < 0).mean() < 0.3 and (late > 0.99).all()

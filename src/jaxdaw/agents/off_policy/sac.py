@@ -114,19 +114,15 @@ class SACLearner:
         return SquashedPolicy(state.actor.weights, normaliser)
 
     def start_from(self, state: SACState, source: SACState) -> SACState:
-        """The temperature starts afresh, since the source's has fallen too far to explore a changed task."""
-        return state._replace(
-            actor=state.actor.starting_from(source.actor),
-            critics=state.critics.starting_from(source.critics),
-            targets=source.targets,
-        )
+        """Takes only the actor. The source's critics and its low temperature would hold it to the old task."""
+        return state._replace(actor=state.actor.starting_from(source.actor))
 
 
 class SACAgent(OffPolicyAgent):
     def act(self, state: OffPolicyState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Array]:
         """An inherited policy is narrow, so random actions are mixed in until learning starts.
 
-        Otherwise the critics would keep their old opinion of every action that the policy has given up.
+        Otherwise the critics would know nothing of the actions that the policy has given up.
         """
         if not self.mode.fine_tuning:
             return super().act(state, percept, clock, key)
