@@ -40,7 +40,8 @@ def random_policy(preset, spaces, changes, parts):
             leaf * rng.uniform(0.5, 1.5, leaf.shape) + 0.3 * rng.normal(size=leaf.shape) * (not leaf.any())
         )
 
-    return jax.tree.map_with_path(shaken, quickly(lambda: agent.policies(agent.init(jax.random.key(0)))["main"])())
+    fresh = quickly(lambda: agent.policies(agent.init(jax.random.key(0)))["main"])()
+    return jax.tree.map_with_path(shaken, jax.device_get(fresh))
 
 
 def check(preset, observation_space, action_space, changes=None, *, masked=False, parts=None):
@@ -48,8 +49,14 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
     spaces = read_spaces(Task(observation_space, action_space), offers_mask=masked, use_masks=True)
     policy, rng = random_policy(preset, spaces, changes or {}, parts or {}), np.random.default_rng(0)
     session = onnxruntime.InferenceSession(as_onnx(policy, spaces, ""))
-    inputs, act = session.get_inputs(), quickly(lambda policy, memory, percept: policy(memory, percept, None))
-    memory, seen = policy.blank_memory(BATCH), []
+
+    @quickly
+    def act(policy, memory, percept):
+        memory, action = policy(memory, percept, None)
+        return memory, action, spaces.action.from_agent(action)
+
+    inputs, seen = session.get_inputs(), []
+    memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(lambda: policy.blank_memory(BATCH)))
     state = next((np.zeros((BATCH, each.shape[1]), np.float32) for each in inputs if each.name == "state"), None)
     observation_space.seed(0)
     for step in range(STEPS):
@@ -58,7 +65,7 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
         observation, reward = tuple(map(np.stack, zip(*raw, strict=True))), np.float32(rng.normal(size=BATCH))
         mask = rng.random((BATCH, spaces.mask_size)) < 0.6 if spaces.masked else None
         mask = observation[spaces.paths.index(("action_mask",))] > 0 if spaces.mask_in_observation else mask
-        memory, action = act(policy, memory, Percept(observation, mask, reward, first))
+        memory, action, raw_action = act(policy, memory, Percept(observation, mask, reward, first))
         named = {"reward": reward, "action_mask": mask, "state": state is not None and state * ~first[:, None]}
         feed = {
             x.name: array.astype(np.int64 if "int" in x.type else np.float32)
@@ -67,7 +74,7 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
         exported, *carried, scores = session.run(
             None, feed | {x.name: named[x.name] for x in inputs[len(observation) :]}
         )
-        close(exported, spaces.action.from_agent(action), 1e-4)
+        close(exported, raw_action, 1e-4)
         assert (
             exported.shape == (BATCH, *action_space.shape)
             and exported[0].astype(action_space.dtype)[()] in action_space

@@ -24,10 +24,15 @@ FIRST = np.array([[t in (0, 5, 6), t in (0, 9)] for t in range(12)])
 def test_every_way_of_running_a_model_agrees_and_nothing_crosses_a_start(kind):
     group = memory_kinds()[kind]
     settings = group(**{name: value for name, value in SMALL.items() if hasattr(group(), name)})
-    model, rng = quickly(lambda: build_memory(None, settings, WIDTH, KEY)[0])(), np.random.default_rng(1)
+    fresh = quickly(lambda: (model := build_memory(None, settings, WIDTH, KEY)[0], model.blank(2)))()
+    rng = np.random.default_rng(1)
     # Noise moves gains and biases off their neutral values, and the start is not blank, so a reset must clear it.
-    model, start = jax.tree.map(lambda x: np.float32(x + 0.1 * rng.normal(size=x.shape)), (model, model.blank(2)))
-    run = quickly(lambda model, state, inputs, first: model(state, inputs, first, None))
+    model, start = jax.tree.map(lambda x: np.float32(x + 0.1 * rng.normal(size=x.shape)), jax.device_get(fresh))
+    compiled = quickly(lambda model, state, inputs, first: model(state, inputs, first, None))
+
+    def run(*arguments):
+        return jax.device_get(compiled(*arguments))
+
     last, outputs = run(model, start, INPUTS, FIRST)
     for lane in range(2):
         close(outputs[:, lane], by_formula(kind, model, INPUTS[:, lane], FIRST[:, lane]), 2e-4)
@@ -45,7 +50,7 @@ def test_every_way_of_running_a_model_agrees_and_nothing_crosses_a_start(kind):
 
     weights = rng.normal(size=outputs[6:, 0].shape)
     gradient = quickly(jax.grad(lambda *a: (a[0](a[1], a[2], FIRST, None)[1][6:, 0] * weights).sum(), (0, 1, 2)))
-    to_model, to_start, to_inputs = gradient(model, start, INPUTS)
+    to_model, to_start, to_inputs = jax.device_get(gradient(model, start, INPUTS))
     assert not np.any(to_inputs[:6]) and not np.any(to_inputs[:, 1]) and np.all(to_inputs[6:, 0])
     assert not any(map(np.any, jax.tree.leaves(to_start)))
 
