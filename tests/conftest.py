@@ -38,6 +38,16 @@ def pytest_configure(config):
         compileall.compile_dir(Path(util.find_spec("jaxdaw").origin).parent, quiet=2)
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since some tests mostly wait for another process."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
+def pytest_collection_modifyitems(items):
+    """The cluster's tests take a minute, so they start first and nothing is left waiting for them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_cluster.py")
+
+
 def pytest_collection_finish():
     """What has been imported stays, so the garbage collector need not go over it again."""
     gc.freeze()
@@ -72,6 +82,16 @@ def private_compilation_cache(tmp_path_factory, pytestconfig):
     for name, value in options.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def only_useful_cache_entries(request, private_compilation_cache):
+    """Writing a program to the cache adds a sixth to compiling it. In these folders, none is compiled a second time."""
+    import jax
+
+    folders = ("agents", "converters", "envs", "exports", "maths", "replay", "tandem")
+    is_useless = request.path.parent.name in folders and "JAXDAW_TEST_CACHE" not in os.environ
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 1e9 if is_useless else 0)
 
 
 @pytest.fixture(autouse=True)
