@@ -106,7 +106,7 @@ def steady(_):
 class Pole(CartPoleEnv):
     """Thirty steps at most, each of which earns the prize."""
 
-    feature_names = (HOSTILE, "speed", "angle", "spin")
+    feature_names = (HOSTILE, "velocity", "angle", "angular_velocity")
 
     def __init__(self, prize=1):
         super().__init__()

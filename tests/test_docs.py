@@ -152,6 +152,9 @@ class Acting(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         return 0, {}
 
+    def step(self, action):
+        return 0, 0.0, True, False, {}
+
 
 def test_the_table_of_actions_is_true():
     def is_accepted(preset, space):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from decision_tasks import HOSTILE
-from helpers import ROOT, close
+from helpers import close
 from playwright.sync_api import sync_playwright
 
 import jaxdaw
@@ -15,7 +15,7 @@ import jaxdaw
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_opens_with_the_verdict_and_fits_a_phone():
-    shutil.copytree(ROOT / "tests/promises/stored_runs/format-1/sympol", "runs/tree")
+    jaxdaw.train("sympol", env="decision_tasks:Pole", out="runs/tree", debug=True)
     jaxdaw.baseline(
         "decision_tasks:lean", "decision_tasks:Pole", out=f"runs/{HOSTILE}", episodes=1, env_info=[HOSTILE], seed=5
     )

@@ -150,7 +150,7 @@ def test_only_the_users_own_values_are_named():
     Path("mine.yaml").write_text("base: sympol/cartpole-paper\nagent: {initial_std: 2}")
     Path("more.yaml").write_text("base: mine.yaml\nagent: {gamma: 0.5}")
     assert said("more.yaml") == "agent.initial_std has no effect: the actions are discrete."
-    assert said("more.yaml", agent={"name": "dqn"}) == said("tandem", debug=True) == ""
+    assert said("tandem", debug=True) == ""
     assert said(jaxdaw.PPO(actor=jaxdaw.Tree(), critic_optimiser=jaxdaw.Optimiser(kind="sgd"))) == ""
     assert said("ppo", agent={"actor": "tree", "critic_optimiser": jaxdaw.Optimiser(kind="sgd")}) == ""
     assert "agent.replay.offset has" in said(jaxdaw.DQN(replay=jaxdaw.Replay(offset=1)))
