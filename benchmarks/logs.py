@@ -94,7 +94,9 @@ def poor_log(env: str) -> str:
     return str(path)
 
 
-def learning(preset: str, env: str, required: float | None = None, seed: int = 100, **agent: float) -> Measurement:
+def learning(
+    preset: str, env: str, required: float | None = None, seed: int = 100, **agent: float | None
+) -> Measurement:
     def config() -> Config:
         return build_config(preset, {"env": env, "data": str(log_path(env)), "seed": seed, "seeds": 5, "agent": agent})
 
@@ -144,7 +146,7 @@ MEASUREMENTS = (
     *map(own_return, POLICIES),
     learning("iql", "CartPole-v1", required=450),
     learning("cql", "CartPole-v1", required=450, seed=200),
-    learning("cql", "CartPole-v1", seed=200, conservatism=0.5),
+    learning("cql", "CartPole-v1", seed=200, conservatism=0.5, inverse_temperature=None),
     learning("bc", "CartPole-v1"),
     learning("iql", "Pendulum-v1", required=-250),
     learning("bc", "Pendulum-v1"),
