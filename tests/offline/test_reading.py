@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+import equinox as eqx
 import gymnasium
 import minari
 import numpy as np
@@ -17,6 +18,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.datasets import minari_store
 from jaxdaw.datasets.description import describe
 from jaxdaw.envs.registry import open_env
+from jaxdaw.runs.offline.estimating import estimate
 from jaxdaw.runs.offline.opening import open_dataset
 from jaxdaw.settings.columns import Columns
 from jaxdaw.settings.sources import build_config
@@ -56,6 +58,14 @@ def rule(x):
     return int(x[0] > 0)
 
 
+class AlwaysZero(eqx.Module):
+    def blank_memory(self, batch):
+        return None
+
+    def __call__(self, memory, percept, key):
+        return memory, 0 * percept.observation[0].astype(int)
+
+
 def opened(data, spaces=None, **settings):
     return open_dataset(build_config("bc", {"data": data} | settings), spaces)
 
@@ -63,6 +73,11 @@ def opened(data, spaces=None, **settings):
 def read(frame, spaces=None, **settings):
     frame.to_csv("log.csv", index=False)
     return opened("log.csv", spaces, **settings)
+
+
+def successors(dataset):
+    steps = dataset.steps(dataset.acted)
+    return steps.next_rows(steps.drawable).tolist()
 
 
 def inserted(frame, place, **columns):
@@ -103,9 +118,9 @@ SAME = {
 @pytest.mark.parametrize("how", SAME)
 def test_the_same_days_in_another_form_are_the_same_dataset(how):
     days = read(DAYS)
-    assert days.lengths.tolist() == [20] * 20 and not days.terminated.any() and (days.whole == ~LAST).all()
+    assert days.lengths.tolist() == [20] * 20 and not days.terminated.any() and days.whole.all()
     dataset = read(SAME[how])
-    assert (dataset.fingerprint, dataset.spaces, dataset.warnings) == (days.fingerprint, days.spaces, ())
+    assert (dataset.fingerprint, dataset.spaces) == (days.fingerprint, days.spaces)
 
 
 BARE = DAYS.drop(columns="truncated")
@@ -163,40 +178,48 @@ def test_an_action_that_lasts_longer_is_no_gap(threshold, as_dates):
     action = 1 * (threshold < X)
     minutes = np.cumsum(np.append(0, 1 + 2 * action[:-1]))
     step = HOURS[0] + pd.to_timedelta(minutes, "min") if as_dates else minutes
-    assert (read(DAYS.assign(action=action, step=step)).whole == ~LAST).all()
+    assert successors(read(DAYS.assign(action=action, step=step))) == (ROW + ~LAST).tolist()
 
 
-def test_a_row_before_a_gap_is_left_out_only_if_others_stand_for_it():
-    steps = DAYS.assign(step=ROW + (ROW > 5))
-    assert not read(steps).whole[5]
-    assert read(steps.assign(reward=np.where(ROW == 5, -100, NOISE))).whole[5]
+ANGLE = 2 * np.pi * ROW / 20
+CLOCKS = {
+    "an hour": inserted(DAYS, 1, hour=ROW % 20),
+    "days that start at six": inserted(DAYS, 1, hour=(ROW + 6) % 20),
+    "a sine and a cosine": inserted(DAYS, 1, sine=np.sin(ANGLE).round(4), cosine=np.cos(ANGLE).round(4), y=X[::-1]),
+    "hours and quarters": inserted(DAYS, 1, hour=ROW % 20 // 4, quarter=ROW % 4),
+    "a clock that jitters": inserted(DAYS, 1, hour=ROW % 20 + 0.3 * NOISE),
+    "a log that stops at noon": inserted(DAYS, 1, hour=ROW % 20)[:390],
+    "single steps": DAYS.assign(episode=ROW, truncated=1),
+}
 
 
-@pytest.mark.parametrize(
-    "frame",
-    [
-        DAYS.assign(reward=np.where(ROW == 59, -50, NOISE)),
-        DAYS.assign(reward=np.where(LAST, 1, NOISE)),
-        inserted(DAYS, 1, hour=ROW % 20),
-        DAYS.assign(episode=ROW, truncated=1),
-    ],
-    ids=["one disaster", "a bonus", "a clock", "single steps"],
-)
-def test_the_last_steps_of_cut_episodes_are_drawn_if_they_hold_what_others_lack(frame):
-    dataset = read(frame)
-    steps = dataset.steps(dataset.acted)
-    assert steps.drawable.tolist() == ROW.tolist() and not steps.terminated.any()
-    assert steps.next_rows(steps.drawable[-2:]).tolist() == [399, 0]
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_a_cut_that_the_features_show_leads_to_the_next_episode(clock):
+    assert successors(read(CLOCKS[clock])) == [*range(1, len(CLOCKS[clock])), 0]
 
 
-def test_iql_avoids_a_bill_that_comes_with_a_cut_episodes_last_step():
-    second, action = ROW % 2, 1 * (NOISE > 0)
-    log = {"episode": ROW // 2, "hour": second, "action": action, "reward": action - 3 * action * second}
-    pd.DataFrame(log | {"truncated": second}).to_csv("log.csv", index=False)
+@pytest.mark.parametrize("has_clock", [False, True])
+def test_an_estimate_counts_a_bill_on_the_last_row_once_a_day(has_clock):
+    row = np.arange(4000)
+    last = row % 4 == 3
+    log = {"episode": row // 4, "hour": row % 4 * has_clock, "action": row // 4 % 2, "reward": -1.0 * last}
+    dataset = read(pd.DataFrame(log))
+    found = estimate(AlwaysZero(), dataset, dataset.acted, gamma=0.8, updates=1500)
+    exact = -(0.8**3) / (1 - 0.8**4) if has_clock else -0.25 / (1 - 0.8)
+    assert found.estimated_value == pytest.approx(exact, rel=0.1)
+
+
+@pytest.mark.parametrize("has_clock", [False, True])
+def test_iql_learns_from_rewards_that_only_the_last_rows_of_cut_episodes_have(has_clock):
+    row = np.arange(4000)
+    last = row % 4 == 3
+    x, action = np.random.default_rng(0).integers(2, size=(2, 4000))
+    log = {"episode": row // 4, "hour": row % 4 * has_clock, "x": x, "action": action, "reward": last * (action == x)}
+    pd.DataFrame(log | {"truncated": last}).astype(int).to_csv("log.csv", index=False)
     narrow = {"hidden": [16]}
     agent = {"batch_size": 32, "gamma": 0.9, "optimiser.learning_rate": 0.005, "actor": narrow, "critic": narrow}
     policy = jaxdaw.train("iql", data="log.csv", agent=agent, steps=1500, estimate_updates=0).policy()
-    assert [policy([0]), policy([1])] == [1, 0]
+    assert [policy([3 * has_clock, x]) for x in (0, 1)] == [0, 1]
 
 
 def test_a_stored_run_reads_its_own_log_as_it_did_and_any_other_anew():
@@ -205,6 +228,7 @@ def test_a_stored_run_reads_its_own_log_as_it_did_and_any_other_anew():
     dataset = read(frame, earlier)
     assert dataset.observation[0][:, 0].tolist() == np.float32(frame.x).tolist()
     assert dataset.lengths.tolist() == [10] * 38 + [5] and dataset.terminated.sum() == 1
+    assert (dataset.whole == ~dataset.last | dataset.terminated).all()
     other = open_dataset(build_config("bc", {"data": "own.csv"}), earlier, "log.csv")
     assert other.observation[0][:, 0].tolist() == np.float32(X[15:]).tolist()
 

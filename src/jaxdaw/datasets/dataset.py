@@ -25,6 +25,8 @@ class Steps(NamedTuple):
     action: Shaped[Array, "rows size"]
     reward: Float[Array, " rows"]
     terminated: Bool[Array, " rows"]
+    leads_on: Bool[Array, " rows"]
+    """Whether the step led to the next row. Any other bootstraps from its own observation, unless it terminated."""
     drawable: Int[Array, " steps"]
 
     def sample(self, key: PRNGKeyArray, count: int) -> tuple[Int[Array, " count"], Transition]:
@@ -41,8 +43,8 @@ class Steps(NamedTuple):
         return rows, Transition(before, self.action[rows], after, terminated=terminated, truncated=never)
 
     def next_rows(self, rows: Int[Array, " count"]) -> Int[Array, " count"]:
-        """Where each step led. Nothing after a termination counts, and the dataset need not show it."""
-        following = rows + ~self.terminated[rows]
+        """Where each step led."""
+        following = rows + self.leads_on[rows]
         return jnp.where(following < len(self.reward), following, 0)
 
 
@@ -61,7 +63,9 @@ class Dataset:
     acted: Bool[np.ndarray, " rows"]
     """False for an episode's final observation, if the dataset has it."""
     whole: Bool[np.ndarray, " rows"]
-    """Whether the step terminated, or the next row is where it led. That may be the next episode's start."""
+    """Whether the row is a step to learn from."""
+    restarts: bool = False
+    """Whether a cut episode's last step leads to the next episode's start, and not to its own observation."""
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     held_out_share: float = 0.0
@@ -112,7 +116,8 @@ class Dataset:
     def steps(self, chosen: Bool[np.ndarray, " rows"]) -> Steps:
         """Puts the dataset on a device, where only whole steps among the `chosen` rows can be drawn."""
         drawable = np.flatnonzero(chosen & self.whole).astype(np.int32)
-        on_host = Steps._make((self.observation, self.action, self.reward, self.terminated, drawable))
+        leads_on = ~self.terminated & (~self.last | self.restarts)
+        on_host = Steps._make((self.observation, self.action, self.reward, self.terminated, leads_on, drawable))
         return jax.device_put(on_host)
 
     def percepts(self, rows: Int[np.ndarray, " chosen"]) -> Percept:

@@ -13,10 +13,10 @@ from jaxdaw.core.spaces import Box, Choices, Space, Spaces
 from jaxdaw.datasets.action_space import infer_action_space
 from jaxdaw.datasets.cells import Cells, read_cells
 from jaxdaw.datasets.dataset import Dataset
-from jaxdaw.datasets.episodes import are_dates, arrange, by_first_date, readings_among_groups
+from jaxdaw.datasets.episodes import arrange, by_first_date, readings_among_groups
 from jaxdaw.datasets.outcomes import without_outcomes
 from jaxdaw.datasets.roles import Roles, action_names, expected_names, feature_names, find_roles
-from jaxdaw.datasets.successors import with_last_steps, with_longer_steps
+from jaxdaw.datasets.successors import with_last_steps
 from jaxdaw.datasets.table_file import TableFile
 from jaxdaw.errors import InputError
 from jaxdaw.settings.config import Config
@@ -47,6 +47,8 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, *, earlier: bo
     table.note_unused_columns()
 
     if not earlier:
+        if not (followed | table.last).all():
+            table.notes.append("Steps differ in length. Each row is one step, and is discounted once.")
         table.require_features_told_apart()
     observation = table.take_observation(spaces)
     action = table.take_action(spaces.action, has_env=config.has_env)
@@ -59,12 +61,10 @@ def read_table(path: Path, config: Config, spaces: Spaces | None, *, earlier: bo
         terminated=terminated,
         first=table.first,
         acted=np.ones_like(table.first),
-        whole=followed | terminated,
+        whole=followed | terminated if earlier else np.ones_like(table.first),
         notes=tuple(table.notes),
     )
-    if earlier:
-        return dataset
-    return with_last_steps(with_longer_steps(dataset, counts_steps=table.counts_steps))
+    return dataset if earlier else with_last_steps(dataset)
 
 
 def _read(file: TableFile, config: Config, spaces: Spaces | None, *, earlier: bool) -> tuple[Roles, Cells]:
@@ -95,7 +95,6 @@ class _Table:
         arrangement = arrange(file, self.roles, cells, may_lack_time=earlier or not config.columns.step)
         self.order, self.first, self.times = arrangement if earlier else by_first_date(arrangement)
         self.last = np.roll(self.first, -1)
-        self.counts_steps = False
 
     def __getitem__(self, column: int) -> Float[np.ndarray, " rows"]:
         return self.numbers[column][self.order]
@@ -114,7 +113,6 @@ class _Table:
                 return continues
         if self.roles.step is not None or self.roles.episode is None:
             self._refuse_any(np.roll(continues & (strides == 0), 1), clock, "comes twice in this episode")
-        self.counts_steps = bool(usual == 1) and not are_dates(self.times)
         return continues & (strides < 1.5 * usual)
 
     def terminations(self, ends: str) -> Flags:
