@@ -137,7 +137,8 @@ DOUBTFUL = {
     "'action\\[0\\]' takes only 2 values.*--data-actions": inserted(
         DAYS.drop(columns="action"), 2, **{"action[0]": 50 * DAYS.action, "action[1]": NOISE}
     ),
-    "row 2, column 'meter': float32 cannot tell": inserted(DAYS, 1, meter=1_800_000_000 + ROW),
+    "'meter' .* float32.*--columns.features": inserted(DAYS, 1, meter=1_800_000_000 + ROW),
+    "'patchy' .* float32.*--columns.features": inserted(DAYS, 1, patchy=(1_800_000_000 + ROW) * (ROW != 7)),
 }
 
 

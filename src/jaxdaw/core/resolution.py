@@ -15,8 +15,11 @@ _NOISE = 1e-14
 
 def is_too_fine(values: Real[np.ndarray, " time"]) -> bool:
     """Says whether a feature is large, and float32 would lose its usual change from one value to the next."""
+    if np.abs(values).max(initial=0) < LARGE:
+        return False
     values = values.astype(float)
-    size = np.abs(values).min(initial=np.inf)
+    # The median, so that a 0 in place of a missing reading hides nothing.
+    size = np.median(np.abs(values))
     changes = np.abs(np.diff(values))
     changes = changes[changes > _NOISE * size]
     if size < LARGE or not len(changes):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxdaw.core.resolution import LARGE
 from jaxdaw.datasets.table_file import TableFile, arrow
 from jaxdaw.errors import InputError
 
@@ -15,8 +16,6 @@ NUMBER = re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
 LEAST_UNIX_TIME = 1e8
 """A step or a time that is larger is a date."""
 
-_LARGEST_EXACT_INTEGER = 2**24
-_MOST_LOST_SHARE = 0.1
 _COULD_BE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
@@ -50,8 +49,8 @@ def read_cells(
 ) -> Cells:
     """Reads the columns `numbers`, and the columns `labels`, which together name an episode.
 
-    Only the column `step`, which may be a time, keeps all the digits of float64. Those in `exact` are refused if
-    float32 cannot tell their values apart.
+    The column `step`, which may be a time, keeps all the digits of float64. So does one in `exact` whose values are so
+    large that float32 may not tell them apart.
     """
     reader = _BatchReader(file)
     columns = list(dict.fromkeys((*labels, *numbers)))
@@ -65,9 +64,8 @@ def read_cells(
             batches.append(reader.codes(cells[column], column))
         for column, batches in number_batches.items():
             values = reader.numbers(_times_as_seconds(cells[column]) if column == step else cells[column], column)
-            if column in exact and not batches:
-                reader.require_distinct_in_float32(values, column)
-            batches.append(values.astype(float if column == step else np.float32))
+            keeps_digits = column == step or (column in exact and np.abs(values).max(initial=0) >= LARGE)
+            batches.append(values.astype(float if keeps_digits else np.float32))
         reader.rows_read += len(batch[0])
     if not reader.rows_read:
         raise InputError(f"{file.path} has a header, but no rows.")
@@ -124,19 +122,6 @@ class _BatchReader:
         fits = np.abs(values) <= np.finfo(np.float32).max
         self.refuse_any(~fits, column, cells, "{} is not a finite number of float32")
         return values
-
-    def require_distinct_in_float32(self, values: Float[np.ndarray, " rows"], column: int) -> None:
-        if np.abs(values).max(initial=0) <= _LARGEST_EXACT_INTEGER:
-            return
-        changes = np.diff(values) != 0
-        lost = changes & (np.diff(values.astype(np.float32)) == 0)
-        if lost.sum() > _MOST_LOST_SHARE * changes.sum():
-            row = int(lost.argmax())
-            problem = (
-                f"float32 cannot tell {values[row]:.15g} from the {values[row + 1]:.15g} below it. Subtract a "
-                "constant from the column, or leave it out of --columns.features."
-            )
-            self.file.refuse(self.rows_read + row, column, problem)
 
     def refuse_any(self, wrong: Any, column: int, cells: Any, problem: str) -> None:
         """Refuses the first of the cells that is `wrong`. Its content takes the place of any `{}` in `problem`."""
