@@ -128,6 +128,10 @@ DOUBTFUL = {
     "'energy' .* comes after the action.*--columns.features": DAYS.assign(energy=DAYS.action + NOISE),
     "'energy' .* follows from the action.*--columns.features": inserted(DAYS, 2, energy=3 * DAYS.action),
     "'cost' .* is named as an outcome.*--columns.features": inserted(DAYS, 2, cost=DAYS.action + NOISE),
+    "'kwh' .* follows from the action.*--columns.features": inserted(DAYS, 2, kwh=DAYS.action * (2 + NOISE[::-1])),
+    "'kwh' .* is the reward in other units.*--columns.features": inserted(DAYS, 2, kwh=(5 - 4 * NOISE).round(2)),
+    "'bill' .* the action times 'x'.*--columns.features": inserted(DAYS.assign(action=X[::-1]), 2, bill=X * X[::-1]),
+    "'x_end' .* holds what 'x' has in the row below": inserted(DAYS, 2, x_end=np.where(LAST, 0, np.roll(X, -1))),
     "'run' .* changes within an episode.*--columns.features": inserted(BARE, 2, run=ROW // 10 % 2),
     "'time' .* runs against the order.*--columns.step": inserted(BARE, 1, time=ROW % 20)[::-1],
     "the newest may come first.*--columns.step": DAYS.drop(columns="episode")[::-1],
@@ -146,6 +150,11 @@ DOUBTFUL = {
 def test_a_guess_that_would_change_the_result_is_refused(message):
     with pytest.raises(InputError, match=message):
         read(DOUBTFUL[message])
+
+
+def test_readings_that_resemble_outcomes_stay_features():
+    readings = {"prev_x": np.roll(X, 1), "fahrenheit": 32 + 1.8 * X, "sun": np.maximum(X - 0.5, 0), "on": DAYS.action}
+    assert read(inserted(DAYS, 2, **readings)).spaces.feature_names == ("x", *readings)
 
 
 def test_unused_columns_that_bear_on_the_reading_are_refused_until_a_flag_settles_them():
@@ -302,7 +311,7 @@ def test_a_minari_trace_keeps_its_names():
 
 
 def test_a_policy_from_a_table_refuses_an_environment_with_other_names():
-    read(inserted(DAYS, 1, disturbance=NOISE))
+    read(inserted(DAYS, 1, disturbance=NOISE[::-1]))
     with pytest.raises(InputError, match="had the features disturbance, x, but the environment has only hot, noise"):
         tree("log.csv").evaluate(env=Pick)
 

@@ -17,6 +17,7 @@ TIME = re.compile(
     r"([ _][(\[]?(s|ms|ns|sec|seconds|min|minutes|utc)[)\]]?)?"
 )
 OUTCOME = re.compile(r"returns?|(.*[\W_])?(after|cost|next|outcome|penalty|profit|result|revenue|reward)s?([\W_].*)?")
+LAGGED = re.compile(r"(.*[\W_])?(lag|lagged|last|prev|previous)\d*([\W_].*)?")
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|unnamed: \d+")
 _FEATURE_PREFIX = "observation."

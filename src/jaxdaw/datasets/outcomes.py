@@ -1,11 +1,14 @@
 """Finds the columns of a table that are known only after the action, and so cannot be features."""
 
+import itertools
+from typing import NoReturn
+
 import numpy as np
 from jaxtyping import Float
 
 from jaxdaw.core.naming import folded
 from jaxdaw.datasets.cells import Cells
-from jaxdaw.datasets.column_names import OUTCOME
+from jaxdaw.datasets.column_names import LAGGED, OUTCOME
 from jaxdaw.datasets.roles import Roles
 from jaxdaw.datasets.table_file import TableFile
 from jaxdaw.errors import InputError
@@ -14,6 +17,10 @@ _MOST_ROWS = 2000
 # In fewer rows than so many for each action, a column can follow the action by chance.
 _LEAST_REPEATS = 15
 _NEARLY_ONE = 0.999
+# A column with fewer values, such as a switch or a mode, often agrees with another by design.
+_LEAST_VALUES = 10
+# With more features, such as pixels, there are too many pairs to compare.
+_MOST_PAIRED = 64
 
 
 def without_outcomes(file: TableFile, roles: Roles, cells: Cells) -> Roles:
@@ -25,26 +32,67 @@ def without_outcomes(file: TableFile, roles: Roles, cells: Cells) -> Roles:
     reward = cells.numbers[roles.reward][rows]
     features = []
     for column in roles.features:
-        name = file.names[column].strip()
+        name = file.names[column]
+        values = cells.numbers[column][rows]
         is_late = column in roles.late
         is_named = bool(OUTCOME.fullmatch(folded(name)))
-        follows = _follows_action(cells.numbers[column][rows], actions, reward, is_suspect=is_late or is_named)
+        follows = _follows_action(values, actions, reward, is_suspect=is_late or is_named)
         marks = {
             "comes after the action": is_late,
             "is named as an outcome": is_named,
-            "follows from the action": follows,
+            "follows from the action": follows or _is_idle_with_a_choice(values, actions),
         }
         found = [mark for mark, applies in marks.items() if applies]
         if len(found) == 1:
-            raise InputError(
-                f"The column {name!r} of {file.path} {found[0]}, so it may not be known when the policy acts. List "
-                "the columns that are known then with --columns.features."
-            )
+            _refuse(file, column, found[0])
         if not found:
             features.append(column)
     if not features:
         raise InputError(f"{file.path} has no column that is known before the action. List --columns.features.")
-    return roles._replace(features=features)
+    roles = roles._replace(features=features)
+    if len(features) > 1 and cells.rows >= 2 * _LEAST_REPEATS:
+        _refuse_derived(file, roles, cells)
+    return roles
+
+
+def _refuse_derived(file: TableFile, roles: Roles, cells: Cells) -> None:
+    """Refuses a feature that is made from what comes later. Values cannot show which of two came first."""
+    head = {column: cells.numbers[column][:_MOST_ROWS] for column in (*roles.features, *roles.action, roles.reward)}
+    varied = [column for column in roles.features if len(np.unique(head[column])) >= _LEAST_VALUES]
+    for column in varied:
+        if _are_proportional(head[column], head[roles.reward]):
+            _refuse(file, column, "is the reward in other units")
+    if len(varied) > _MOST_PAIRED:
+        return
+    for column, other in itertools.permutations(varied, 2):
+        other_name = file.names[other].strip()
+        is_lag = any(LAGGED.fullmatch(folded(file.names[each])) for each in (column, other))
+        if not is_lag and _is_next_value(head[column], head[other]):
+            _refuse(file, column, f"holds what {other_name!r} has in the row below")
+        is_product = any(_are_proportional(head[column], head[action] * head[other]) for action in roles.action)
+        if is_product and not _are_proportional(head[column], head[other]):
+            _refuse(file, column, f"follows from the action times {other_name!r}")
+
+
+def _refuse(file: TableFile, column: int, mark: str) -> NoReturn:
+    raise InputError(
+        f"The column {file.names[column].strip()!r} of {file.path} {mark}, so it may not be known when the policy "
+        "acts. List the columns that are known then with --columns.features."
+    )
+
+
+def _is_next_value(values: Float[np.ndarray, " rows"], other: Float[np.ndarray, " rows"]) -> bool:
+    """Whether `values` foretell most changes of `other`. They cannot foretell the start of an episode."""
+    changes = np.diff(other) != 0
+    return bool((values[:-1] == other[1:])[changes].mean() > 0.5)
+
+
+def _is_idle_with_a_choice(values: Float[np.ndarray, " rows"], actions: Float[np.ndarray, "rows size"]) -> bool:
+    """Whether an amount is 0 under one action, and only then, as the energy that a heater used is."""
+    is_zero = values == 0
+    if is_zero.sum() < _LEAST_REPEATS or len(np.unique(values)) < _LEAST_VALUES:
+        return False
+    return any(((action == action[is_zero][0]) == is_zero).all() for action in actions.T)
 
 
 def _follows_action(
@@ -75,4 +123,4 @@ def _follows_action(
 
 
 def _are_proportional(one: Float[np.ndarray, " rows"], other: Float[np.ndarray, " rows"]) -> bool:
-    return bool(np.ptp(other) > 0 and abs(np.corrcoef(one, other)[0, 1]) > _NEARLY_ONE)
+    return bool(np.ptp(one) > 0 and np.ptp(other) > 0 and abs(np.corrcoef(one, other)[0, 1]) > _NEARLY_ONE)
