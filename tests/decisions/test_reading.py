@@ -1,6 +1,7 @@
 """An ONNX model's output is read as it was meant, features go by name, and masks hold wherever a policy is asked."""
 
 import json
+from pathlib import Path
 
 import equinox as eqx
 import gymnasium
@@ -55,6 +56,7 @@ def spaces_of(action, **rest):
         (Choices((), "int64", (3,), (-1,)), np.eye(2, 3), "ArgMax", {"action": 1, "index": 0}),
         (Choices((), "int64", (5,), (0,)), [[0], [2]], "Identity", {"clipped": 2}),
         (SETPOINT, FIRST, "Identity", {"clipped": [16], "scaled": [22.25]}),
+        (Box((1,), "float32", (0.0,), (100.0,)), [[0], [0]], "Sigmoid", {"action": [0.5], "fraction": [50]}),
         (
             Box((1,), "float32", (-2.0,), (2.0,)),
             FIRST,
@@ -118,6 +120,14 @@ def test_the_reading_is_stored_with_a_baseline_and_given_to_a_teacher(command):
         jaxdaw.train("distil", Sign, teacher="model.onnx")
     run = jaxdaw.train("distil", Sign, teacher="model.onnx", onnx={"gives": "logits"}, steps=2000)
     assert [run.policy()([x, 0]) for x in (-0.3, 0.3)] == [0, 1]
+
+
+def test_a_repeated_flag_for_names_keeps_them_all(command):
+    Path("log.csv").write_text("episode,a,b,c,action,reward\n" + "0,1,2,3,0,1\n0,3,1,2,1,0\n")
+    flags = ("--columns.features", "a", "--columns.features", "b,c", "--wandb-tags=x", "--wandb-tags=y")
+    assert command("train", "distil", "--data=log.csv", "--out=run", *flags)[0] == 0
+    config = jaxdaw.load("run").config
+    assert config.columns.features == ("a", "b", "c") and config.wandb_tags == ("x", "y")
 
 
 def test_a_loaded_policy_takes_its_features_by_name():

@@ -15,6 +15,7 @@ from jaxdaw.settings.numerals import read_float
 from jaxdaw.settings.yaml_files import parse_yaml
 
 _PREFIX = "setting:"
+_NAMES = tuple[str, ...]
 # Such as "[north] wing", which is no list.
 _BRACKETED_NAME = re.compile(r"\[[^\[\]]*\]\s*\w")
 _WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
@@ -42,6 +43,8 @@ class _Flag(NamedTuple):
     metavar: str = "X"
     is_switch: bool = False
     """Whether the flag alone, with no value, means true."""
+    holds_names: bool = False
+    """Whether the flag may be repeated, so that its names add up."""
 
 
 def flag_of(name: str) -> str:
@@ -123,13 +126,15 @@ def add_onnx_flags(parser: argparse.ArgumentParser) -> None:
 def _add_flags_under(group: Any, prefixes: tuple[str, ...]) -> None:
     for name, field, _ in walk(Config()):
         if name.startswith(prefixes):
-            _add_flag(group, name, _Flag([flag_of(name)], field.metadata["help"]))
+            _add_flag(group, name, _Flag([flag_of(name)], field.metadata["help"], holds_names=field.type == _NAMES))
 
 
 def _add_flag(group: Any, name: str, flag: _Flag) -> None:
-    switch = {"nargs": "?", "const": "true"} if flag.is_switch else {}
+    options: dict[str, Any] = {"nargs": "?", "const": "true"} if flag.is_switch else {}
+    if flag.holds_names:
+        options = {"action": "append"}
     group.add_argument(
-        *flag.spellings, dest=_PREFIX + name, default=argparse.SUPPRESS, metavar=flag.metavar, help=flag.help, **switch
+        *flag.spellings, dest=_PREFIX + name, default=argparse.SUPPRESS, metavar=flag.metavar, help=flag.help, **options
     )
 
 
@@ -143,7 +148,7 @@ def _flags_of(config: Config) -> dict[str, _Flag]:
         if isinstance(value, bool):
             flags[name] = _Flag([flag_of(name)], text, metavar="true|false", is_switch=True)
         elif isinstance(value, tuple):
-            flags[name] = _Flag([flag_of(name)], text, metavar="N,N")
+            flags[name] = _Flag([flag_of(name)], text, metavar="N,N", holds_names=field.type == _NAMES)
         else:
             flags[name] = _Flag([flag_of(name)], text)
     if "teacher" not in traits(config.agent).parts:
@@ -195,6 +200,7 @@ def _first_match(topics: dict[str, str], name: str) -> str:
 def changes_from(parsed: argparse.Namespace) -> dict[str, Any]:
     """The settings that were given as flags, by dotted name."""
     changes = {key.removeprefix(_PREFIX): value for key, value in vars(parsed).items() if key.startswith(_PREFIX)}
+    changes |= {name: _names_in(texts, name) for name, texts in changes.items() if isinstance(texts, list)}
     if parsed.env_option:
         changes["env_options"] = dict(map(_env_option, parsed.env_option))
     return changes
@@ -208,8 +214,13 @@ def playing_options(parsed: argparse.Namespace) -> dict[str, Any]:
     if parsed.env_option:
         options["env_options"] = dict(map(_env_option, parsed.env_option))
     if getattr(parsed, "env_info", None):
-        options["env_info"] = [name for text in parsed.env_info for name in convert(tuple[str, ...], text, "env_info")]
+        options["env_info"] = _names_in(parsed.env_info, "env_info")
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _names_in(texts: Sequence[str], setting: str) -> list[str]:
+    """The names in all the uses of a repeated flag."""
+    return [name for text in texts for name in convert(_NAMES, text, setting)]
 
 
 def refuse_leftovers(leftovers: Sequence[str], parser: argparse.ArgumentParser) -> None:

@@ -16,12 +16,14 @@ _MEANINGS = {
     "action": "the action itself",
     "clipped": "a number to move to the nearest valid action",
     "scaled": "an action in which -1 and 1 stand for the bounds",
+    "fraction": "an action in which 0 and 1 stand for the bounds",
     "index": "the place of a choice, counted from 0",
     "scores": "a score for each choice",
     "joint_scores": "a score for each combination of choices",
     "probabilities": "the probability of the second of two choices",
     "logits": "the logit of the second of two choices",
 }
+_RANGES = {"scaled": (-1, 1), "fraction": (0, 1)}
 _EVEN_ODDS = {"probabilities": 0.5, "logits": 0.0}
 
 
@@ -42,8 +44,8 @@ def chosen_output(outputs: Mapping[str, Any], space: Space, wanted: str | None) 
     return candidates[0]
 
 
-def chosen_meaning(name: str, output: Any, space: Space, given: str, *, is_squashed: bool) -> str:
-    """What the output called `name` holds. `is_squashed` says that it comes from a tanh."""
+def chosen_meaning(name: str, output: Any, space: Space, given: str, *, squashed: str | None) -> str:
+    """What the output called `name` holds. `squashed` is the meaning that a last tanh or sigmoid suggests."""
     possible = _possible_meanings(space, output)
     if not possible:
         wanted = f"an action of shape {space.shape}"
@@ -54,7 +56,7 @@ def chosen_meaning(name: str, output: Any, space: Space, given: str, *, is_squas
         return given
     if given != "auto":
         raise InputError(f"its output {name!r} of shape {output.shape} cannot be {given}. {_remedy(possible)}")
-    likely = [meaning for meaning in possible if _is_likely(meaning, space, output, is_squashed)]
+    likely = [meaning for meaning in possible if _is_likely(meaning, space, output, squashed)]
     # Nothing says in which order another library numbers combinations.
     if len(likely) != 1 or likely == ["joint_scores"]:
         raise InputError(f"its output {name!r} can be read in more than one way. {_remedy(possible)}")
@@ -71,7 +73,7 @@ def action_from(output: np.ndarray, meaning: str, space: Space, mask: Bool[np.nd
     elif meaning == "action":
         action = numbers
     elif isinstance(space, Box):
-        action = _nearest(space, _unscaled(space, numbers))
+        action = _nearest(space, _unscaled(space, numbers, *_RANGES[meaning]))
     elif meaning == "index":
         action = _at_places(space, numbers)
     else:
@@ -95,7 +97,7 @@ def _possible_meanings(space: Space, output: Any) -> list[str]:
     is_one_each = output.size == math.prod(space.shape)
     if isinstance(space, Box):
         is_bounded = np.isfinite([*space.low, *space.high]).all()
-        fits = {"action": is_one_each, "clipped": is_one_each, "scaled": is_one_each and is_bounded}
+        fits = {"action": is_one_each, "clipped": is_one_each} | dict.fromkeys(_RANGES, is_one_each and is_bounded)
     else:
         is_one_for_two = is_one_each and set(space.sizes) == {2} and output.dtype.kind == "f"
         fits = {
@@ -110,10 +112,11 @@ def _possible_meanings(space: Space, output: Any) -> list[str]:
     return [meaning for meaning, does_fit in fits.items() if does_fit]
 
 
-def _is_likely(meaning: str, space: Space, output: np.ndarray, is_squashed: bool) -> bool:
-    if meaning == "scaled":
+def _is_likely(meaning: str, space: Space, output: np.ndarray, squashed: str | None) -> bool:
+    if meaning in _RANGES:
         assert isinstance(space, Box)
-        return is_squashed and (set(space.low), set(space.high)) != ({-1}, {1})
+        low, high = _RANGES[meaning]
+        return meaning == squashed and (set(space.low), set(space.high)) != ({low}, {high})
     if meaning == "scores":
         return output.dtype.kind == "f"
     # The need to clip shows itself in play.
@@ -135,8 +138,8 @@ def _at_places(space: Choices, places: Real[np.ndarray, " size"]) -> Float[np.nd
     return np.array([values[int(place)] for values, place in zip(space.values, places, strict=True)], float)
 
 
-def _unscaled(space: Box, numbers: Float[np.ndarray, " size"]) -> Float[np.ndarray, " size"]:
-    return space.low + (numbers + 1) / 2 * np.subtract(space.high, space.low)
+def _unscaled(space: Box, numbers: Float[np.ndarray, " size"], low: float, high: float) -> Float[np.ndarray, " size"]:
+    return space.low + (numbers - low) / (high - low) * np.subtract(space.high, space.low)
 
 
 def _best_allowed(

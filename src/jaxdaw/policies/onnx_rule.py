@@ -18,6 +18,7 @@ _NEXT_STATE = "next_state"
 _REWARD = "reward"
 _NUMPY_TYPES = {"float": "float32", "double": "float64"}
 _RESHAPING = ("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Cast")
+_SQUASHING = {"Tanh": "scaled", "Softsign": "scaled", "Sigmoid": "fraction", "HardSigmoid": "fraction"}
 # Runs under earlier rules read the first output, and clipped it.
 _RULES_THAT_ASK = 3
 
@@ -71,8 +72,8 @@ class OnnxRule:
             name = chosen_output(outputs, space, reading.output)
             is_own_action = self._is_own_export and name == "action"
             given = "action" if is_own_action and reading.gives == "auto" else reading.gives
-        is_squashed = given == "auto" and isinstance(space, Box) and _ends_in_tanh(model, name)
-        return name, chosen_meaning(name, outputs[name], space, given, is_squashed=is_squashed)
+        squashed = _SQUASHING.get(_last_operator(model, name)) if given == "auto" and isinstance(space, Box) else None
+        return name, chosen_meaning(name, outputs[name], space, given, squashed=squashed)
 
     def _try_once(self) -> dict[str, Any]:
         """Outputs often have no declared shape, so only running the model shows what they may be."""
@@ -174,10 +175,10 @@ def _by_size(space: Space, output: np.ndarray) -> str:
     return "action" if output.size == len(space.sizes) else "scores"
 
 
-def _ends_in_tanh(model: Path | bytes, output: str) -> bool:
+def _last_operator(model: Path | bytes, output: str) -> str:
     onnx = import_extra("onnx", "onnx", "Playing an ONNX model")
     graph = onnx.load_from_string(model.read_bytes() if isinstance(model, Path) else model).graph
     makers = {name: node for node in graph.node for name in node.output}
     while output in makers and makers[output].op_type in _RESHAPING:
         output = makers[output].input[0]
-    return output in makers and makers[output].op_type == "Tanh"
+    return makers[output].op_type if output in makers else "Identity"

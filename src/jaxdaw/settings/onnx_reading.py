@@ -11,5 +11,7 @@ class OnnxReading:
 
     output: str | None = setting(None, "The ONNX model's output to read. Unset takes action, or the one that fits.")
     gives: Literal[
-        "auto", "action", "clipped", "scaled", "index", "scores", "joint_scores", "probabilities", "logits"
-    ] = setting("auto", "What it holds: action, clipped, scaled, index, scores, joint_scores, probabilities or logits.")
+        "auto", "action", "clipped", "scaled", "fraction", "index", "scores", "joint_scores", "probabilities", "logits"
+    ] = setting(
+        "auto", "One of action, clipped, scaled, fraction, index, scores, joint_scores, probabilities or logits."
+    )
