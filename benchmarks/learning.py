@@ -133,8 +133,8 @@ MEASUREMENTS = (
     *points_of("tandem"),
     trial("tandem/minatar-breakout", seeds=2),
     *(untrained(env) for env in ALL_UNSEEN),
-    *(trial(agent, seeds=2, changes={"env": env}) for agent in ("dqn", "pqn", "ppo") for env in UNSEEN),
-    trial("ppo", seeds=2, changes={"env": UNSEEN_CONTINUOUS}),
+    *(trial(agent, seeds=2, changes={"env": env}) for agent in ("dqn", "pqn") for env in UNSEEN),
+    *(trial("ppo", seeds=2, changes={"env": env}, seed=200) for env in ALL_UNSEEN),
     *(trial("sympol", seeds=2, changes={"env": env}) for env in ALL_UNSEEN if env.startswith("gymnax/")),
     *(trial(agent, seeds=2, changes={"env": env}, seed=300) for agent in REMEMBERING for env in SMALL_MEMORY),
 )

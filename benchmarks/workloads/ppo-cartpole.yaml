@@ -8,7 +8,8 @@ agent:
   rollout_ticks: 128
   epochs: 4
   minibatches: 4
+  normalise_advantages: true
   normalise_observations: false
   normalise_rewards: false
-  actor_optimiser: {learning_rate: 3e-4, final_rate_share: 1}
-  critic_optimiser: {learning_rate: 3e-4, final_rate_share: 1}
+  actor_optimiser: {learning_rate: 3e-4, final_rate_share: 1, max_gradient_norm: 0.5, square_decay: 0.999}
+  critic_optimiser: {learning_rate: 3e-4, final_rate_share: 1, max_gradient_norm: 0.5}

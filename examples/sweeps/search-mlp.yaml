@@ -10,9 +10,10 @@ agent:
   initial_std: 1
   normalise_observations: false
   normalise_rewards: false
+  scale_advantages: false
   actor: &network {activation: relu, initialiser: lecun}
   critic: *network
-  actor_optimiser: &optimiser {final_rate_share: 1, epsilon: 1e-8}
+  actor_optimiser: &optimiser {final_rate_share: 1, square_decay: 0.999, epsilon: 1e-8}
   critic_optimiser: *optimiser
 search:
   agent.envs: {low: 4, high: 16}

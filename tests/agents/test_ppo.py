@@ -49,11 +49,11 @@ def test_the_ratio_is_one_on_the_first_minibatch(env):
 def test_the_kl_stop_halts_the_actor_but_not_the_critic():
     _, state = trained("CartPole-v1", 256, target_kl=1e-7, actor_optimiser={"learning_rate": 0.05})
     learner = state.agent.learner
-    assert (learner.actor_optimiser.inner[1].count, learner.critic_optimiser.inner[1].count) == (2, 64)
+    assert (learner.actor_optimiser.inner.count, learner.critic_optimiser.inner.count) == (2, 64)
 
 
 def test_rewards_are_scaled_by_the_spread_of_discounted_returns():
-    trainer, state = trained(Steady(), 5 * 128, gamma=0.5, gae_lambda=0)
+    trainer, state = trained(Steady(), 5 * 128, gamma=0.5, gae_lambda=0, centre_rewards=False)
     close(state.agent.reward_scale.moments.std, np.std([1, 1.5, 1.75, 1.875, 1.9375]))
     assessed = jax.jit(lambda state: trainer._plan.agent.compute_advantages(state, 1))(state.agent)
     scale, samples = assessed.reward_scale, assessed.samples.read()

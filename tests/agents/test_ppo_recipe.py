@@ -86,7 +86,7 @@ def with_a_growing_batch_and_fixed_scales():
 def test_the_batch_grows_and_its_count_runs_on_across_rounds():
     learner = with_a_growing_batch_and_fixed_scales().learner
     # Of 16 minibatches, the first 8 count in threes: steps at 3 and 6, then at 12, and 4 are left waiting.
-    assert (learner.actor_optimiser.inner[1].count, learner.pending.size, learner.critic_optimiser.inner[1].count) == (
+    assert (learner.actor_optimiser.inner.count, learner.pending.size, learner.critic_optimiser.inner.count) == (
         3,
         4,
         16,

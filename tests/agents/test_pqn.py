@@ -10,6 +10,7 @@ from jaxdaw import PQN, InputError, Trainer
 from jaxdaw.core.returns import lambda_returns
 
 QUICK = {"envs": 8, "rollout_ticks": 5, "epochs": 2, "minibatches": 2, "network": {"hidden": [16]}}
+QUICK["normalise_rewards"] = False
 
 
 def values_after_training(env, observations, **settings):

@@ -15,6 +15,7 @@ import jaxdaw
 from jaxdaw.agents.common.hooks import unscaled_rewards
 from jaxdaw.core import spaces as ours
 from jaxdaw.core.normalisation import RewardScale, RunningMeanStd
+from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.envs.registry import open_env
 from jaxdaw.networks.encoder import Encoder, describe_encoders
 from jaxdaw.runs.execution.health import divergence
@@ -91,7 +92,8 @@ def scaled(blocks, rules=ours.RULES):
     """Each block is one episode of ten steps."""
     scale, first, step = RewardScale.start(1, rules), jnp.arange(10)[:, None] == 0, quickly(RewardScale.normalise)
     for block in blocks:
-        scale, rewards = step(scale, jnp.float32(block)[:, None], first, 0.0)
+        percept = Percept((), None, jnp.float32(block)[:, None], first)
+        scale, rewards = step(scale, Transition(percept, first[..., None], percept, first[::-1], first & False), 0.0)
     return rewards[:, 0]
 
 
@@ -99,6 +101,7 @@ def test_the_reward_scale_forgets_an_outlier_but_not_a_reward_that_recurs():
     usual, odd = [0, 1] * 5, [-1e9] + [0] * 9
     close(scaled([odd, *[usual] * 3]), [0, 2] * 5)
     assert scaled([odd, usual, usual] * 3).max() < 1e-6 and scaled([odd, *[usual] * 3], rules=1).max() < 1e-6
+    assert scaled([odd, *[usual] * 5] * 2).max() < 1e-6 < scaled([odd, *[usual] * 5] * 2, rules=2).max()
 
 
 def test_observation_statistics_withstand_outliers_early_and_late():

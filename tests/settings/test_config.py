@@ -37,7 +37,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset():
         ("base: dqn\nagent: {loss: hubert}", "one of: squared, huber, l1"),
         ("base: dqn\nagent: {replay: {capacity: 10}}", "must hold one draw"),
         ("base: ppo\nagent: {minibatches: 7}", "must divide"),
-        ("base: ppo\nagent: {minibatches: 1024}", "one step in each"),
+        ("base: ppo\nagent: {minibatches: 1024, normalise_advantages: true}", "one step in each"),
         ("agent: {name: dqm}", "Did you mean 'dqn'"),
     ],
 )

@@ -24,6 +24,7 @@ from jaxdaw.agents.common.teacher import Teacher, TrainedTeacher
 from jaxdaw.agents.common.tree_fitting import check_tree_fits_actions, tree_features, with_fitted_tree
 from jaxdaw.agents.diagnostics.trees import tree_outputs
 from jaxdaw.agents.ppo import PPOAgent, PPOState
+from jaxdaw.agents.ppo_options import accumulation
 from jaxdaw.core.clock import Clock, ticks_in, when
 from jaxdaw.core.hyperparams import with_hyperparams
 from jaxdaw.core.normalisation import Normaliser
@@ -232,7 +233,12 @@ class DistilAgent:
         assert isinstance(shape, CartTrees)
         actor = with_fitted_tree(teacher.actor, shape, features[: len(labels)], labels)
         learner = state.student.learner._replace(actor=actor, critic=state.teacher.learner.critic)
-        return state._replace(student=state.student._replace(learner=learner, reward_scale=state.teacher.reward_scale))
+        # The student's episodes are others than the teacher's.
+        centre = state.teacher.reward_scale.centre
+        if centre is not None:
+            centre = centre.in_other_episodes(self.settings.envs)
+        reward_scale = state.teacher.reward_scale._replace(centre=centre)
+        return state._replace(student=state.student._replace(learner=learner, reward_scale=reward_scale))
 
     def start_from(self, state: DistilState, source: DistilState) -> DistilState:
         """The source's tree plays until the first fit to the teacher, which trains on."""
@@ -247,6 +253,11 @@ class DistilAgent:
 
     def check(self, clock: Clock) -> None:
         require_cart()
+        if self.trains_teacher:
+            teaching = self.pace.teacher_clock(clock)
+            accumulation.require_a_step(
+                self.settings.teacher, teaching._replace(tick=teaching.horizon), "agent.teacher"
+            )
         imitation_end = int(self.pace.stages(clock).imitation_end)
         if clock.tick > max(clock.horizon, imitation_end) and not self.settings.refine_share:
             raise InputError("refine_share is 0, so this tree is not refined and more steps would do nothing.")

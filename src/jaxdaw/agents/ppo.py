@@ -20,7 +20,7 @@ from jaxdaw.agents.diagnostics.trees import tree_outputs
 from jaxdaw.agents.ppo_options import accumulation, recurrence
 from jaxdaw.agents.ppo_options.recurrence import LearnerCarry, Memories
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.normalisation import Mean, Normaliser, RewardScale
+from jaxdaw.core.normalisation import Mean, Normaliser, RewardScale, RunningMeanStd
 from jaxdaw.core.optimiser import OptimiserState, ScheduledOptimiser
 from jaxdaw.core.outputs import EvalContext, Outputs, Tables
 from jaxdaw.core.plateau import Plateau
@@ -46,6 +46,8 @@ Critic = Model | Recurrent
 
 # A small last layer makes the first policy nearly uniform.
 _ACTOR_OUTPUT_GAIN = 0.01
+# An advantage of more standard deviations than this widens its own clip in proportion.
+_USUAL_ADVANTAGE = 3
 
 
 class Samples(NamedTuple):
@@ -71,7 +73,7 @@ class PPOTrainState(NamedTuple):
 
 
 class PPOState(NamedTuple):
-    """One seed's state. Each of the last four fields belongs to an option, and is `None` without it."""
+    """One seed's state. Each of the last five fields belongs to an option, and is `None` without it."""
 
     learner: PPOTrainState
     rollout: Table
@@ -81,6 +83,8 @@ class PPOState(NamedTuple):
     normaliser: Normaliser
     """The statistics move only after a rollout is used, so that learning sees observations just as acting did."""
     reward_scale: RewardScale
+    advantages: RunningMeanStd | None
+    """The moments of all advantages so far."""
     plateau: Plateau | None
     actor_carry: ActorCarry | None
     learner_carry: LearnerCarry | None
@@ -88,7 +92,7 @@ class PPOState(NamedTuple):
     """The mean of the actor's weights over the last rounds. Until those begin, it is the actor itself."""
 
 
-def clipped_policy_loss(*, ratio: PerSample, advantage: PerSample, clip: float) -> Float[Array, ""]:
+def clipped_policy_loss(*, ratio: PerSample, advantage: PerSample, clip: Any) -> Float[Array, ""]:
     """Returns the clipped surrogate objective, negated so that it can be minimised."""
     unclipped = ratio * advantage
     clipped = jnp.clip(ratio, 1 - clip, 1 + clip) * advantage
@@ -164,10 +168,10 @@ class PPOAgent:
             new = self._track_block(new, block, flat, steps, memories)
             return new._replace(samples=new.samples.write_block(block, samples))
 
-        def backward(blocks_done: Int[Array, ""], carry: tuple[Table, Array]) -> tuple[Table, Array]:
-            table, later = carry
+        def backward(blocks_done: Int[Array, ""], carry: tuple[PPOState, Array]) -> tuple[PPOState, Array]:
+            new, later = carry
             block = blocks - 1 - blocks_done
-            samples: Samples = table.read_block(block, self.block_rows)
+            samples: Samples = new.samples.read_block(block, self.block_rows)
             errors = self._by_tick(samples.advantage)
             first = self._by_tick(samples.inputs.percept.first)
             decay = settings.gamma * settings.gae_lambda
@@ -175,11 +179,13 @@ class PPOAgent:
                 # A lost life ends the sum, although no new episode starts.
                 decay *= ~self._by_tick(state.rollout.read_block(block, self.block_rows).terminated)
             later, advantages = generalised_advantages(errors=errors, first=first, decay=decay, later=later)
-            return table.write_block(block, samples._replace(advantage=advantages.ravel())), later
+            table = new.samples.write_block(block, samples._replace(advantage=advantages.ravel()))
+            moments = None if new.advantages is None else new.advantages.including(advantages.ravel())
+            return new._replace(samples=table, advantages=moments), later
 
         new = jax.lax.fori_loop(0, blocks, forward, state)
-        samples, _ = jax.lax.fori_loop(0, blocks, backward, (new.samples, jnp.zeros(settings.envs)))
-        return new._replace(samples=samples)
+        new, _ = jax.lax.fori_loop(0, blocks, backward, (new, jnp.zeros(settings.envs)))
+        return new
 
     def _samples_with_td_errors(
         self, state: PPOState, carry: LearnerCarry | None, steps: Transition, rewards: Float[Array, "time envs"]
@@ -213,7 +219,7 @@ class PPOAgent:
         return Samples(inputs=before, action=steps.action, log_prob=log_prob, value=values, advantage=errors), memories
 
     def _loss(
-        self, networks: tuple[Actor, Critic], batch: Samples, memories: Memories, clock: Clock
+        self, networks: tuple[Actor, Critic], batch: Samples, memories: Memories, state: PPOState, clock: Clock
     ) -> tuple[Float[Array, ""], Metrics]:
         """Returns the clipped policy loss, less a bonus for entropy, plus the critic's loss."""
         settings = self.settings
@@ -223,13 +229,11 @@ class PPOAgent:
         distribution = actor.distribution(outputs, batch.inputs.percept.action_mask)
         log_ratio = distribution.log_prob(batch.action) - batch.log_prob
         ratio = jnp.exp(log_ratio)
-        advantages = batch.advantage
-        if settings.normalise_advantages:
-            advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-        policy_loss = clipped_policy_loss(ratio=ratio, advantage=advantages, clip=settings.clip)
+        advantages, clip = self._advantages_and_clip(state, batch.advantage)
+        policy_loss = clipped_policy_loss(ratio=ratio, advantage=advantages, clip=clip)
         entropy = distribution.entropy().mean()
         approx_kl = (ratio - 1 - log_ratio).mean()
-        clip_fraction = (jnp.abs(ratio - 1) > settings.clip).mean()
+        clip_fraction = (jnp.abs(ratio - 1) > clip).mean()
         entropy_bonus = settings.entropy_bonus * clock.ramp(1.0, settings.final_entropy_share)
         actor_loss = policy_loss - entropy_bonus * entropy
 
@@ -272,7 +276,7 @@ class PPOAgent:
     ) -> tuple[PPOTrainState, Bool[Array, ""], Metrics]:
         """Steps the actor and the critic on one minibatch. The actor is `stopped` once it has passed `target_kl`."""
         batch, memories = self._minibatch(state, rows)
-        gradients, metrics = jax.grad(self._loss, has_aux=True)((old.actor, old.critic), batch, memories, clock)
+        gradients, metrics = jax.grad(self._loss, has_aux=True)((old.actor, old.critic), batch, memories, state, clock)
         actor_gradients, critic_gradients = gradients
 
         new = self._step_actor(old, actor_gradients, clock, _rate_scale(state))
@@ -310,7 +314,8 @@ class PPOAgent:
             rollout=Table.empty(blank, most_rows),
             samples=Table.empty(blank_sample, most_rows),
             normaliser=normaliser,
-            reward_scale=RewardScale.start(settings.envs, spaces.rules),
+            reward_scale=RewardScale.start(settings.envs, spaces.rules, centred=settings.centres_rewards),
+            advantages=RunningMeanStd.empty() if settings.scales_advantages else None,
             plateau=None if settings.plateau_share is None else Plateau.start(settings.envs),
             actor_carry=actor_carry,
             learner_carry=learner_carry,
@@ -361,8 +366,22 @@ class PPOAgent:
     def _scale_rewards(self, state: PPOState, steps: Transition) -> tuple[PPOState, Float[Array, "time envs"]]:
         if not self.settings.normalise_rewards:
             return state, steps.after.reward
-        scale, rewards = state.reward_scale.normalise(steps.after.reward, steps.before.first, self.settings.gamma)
+        scale, rewards = state.reward_scale.normalise(steps, self.settings.gamma)
+        if (clip := self.settings.scaled_reward_clip) is not None:
+            rewards = rewards.clip(-clip, clip)
         return state._replace(reward_scale=scale), rewards
+
+    def _advantages_and_clip(self, state: PPOState, advantages: PerSample) -> tuple[PerSample, Any]:
+        """Returns a minibatch's advantages as the actor's loss takes them, and how far each ratio may move from 1."""
+        clip = self.settings.clip
+        if self.settings.normalise_advantages:
+            return (advantages - advantages.mean()) / (advantages.std() + 1e-8), clip
+        if state.advantages is None:
+            return advantages, clip
+        # Advantages that are all alike have no spread to be divided by.
+        advantages = advantages / jnp.maximum(state.advantages.std, jnp.abs(state.advantages.mean))
+        # Under one clip for all, a disaster would move the policy no further than a small loss does.
+        return advantages, clip * jnp.maximum(1, jnp.abs(advantages) / _USUAL_ADVANTAGE)
 
     def _track_block(
         self, state: PPOState, block: Int[Array, ""], flat: Transition, steps: Transition, memories: Memories
@@ -438,13 +457,16 @@ class PPOAgent:
         return state._replace(
             learner=state.learner._replace(actor=actor, critic=source.learner.critic),
             normaliser=source.normaliser,
-            reward_scale=source.reward_scale._replace(returns=state.reward_scale.returns),
+            reward_scale=state.reward_scale.starting_from(source.reward_scale),
             average=None if state.average is None else state.average._replace(value=actor),
         )
 
     def inherits(self, setting: str) -> bool:
         networks = ("actor", "critic", "shared_trunk", "memory", "inputs", "initial_std")
         return is_among(setting, *networks, *OBSERVATION_SCALE)
+
+    def check(self, clock: Clock) -> None:
+        accumulation.require_a_step(self.settings, clock, "agent")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
         if self.settings.normalise_rewards:

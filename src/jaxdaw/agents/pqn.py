@@ -14,11 +14,11 @@ from jaxdaw.agents.common.fine_tuning import is_among
 from jaxdaw.agents.common.hooks import unscaled_rewards
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.common.q_learning import UNSCALED_REWARDS_REMEDY, epsilon_schedule, working_bytes
+from jaxdaw.agents.common.q_learning import epsilon_schedule, working_bytes
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.keys import permutations
 from jaxdaw.core.losses import best_action, error_loss, pick
-from jaxdaw.core.normalisation import Normaliser
+from jaxdaw.core.normalisation import Normaliser, RewardScale
 from jaxdaw.core.optimiser import OptimiserState, ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.returns import lambda_returns
@@ -45,6 +45,7 @@ class PQNState(NamedTuple):
     learner: PQNTrainState
     normaliser: Normaliser
     rollout: Table
+    reward_scale: RewardScale | None
 
 
 class PQNAgent:
@@ -71,6 +72,7 @@ class PQNAgent:
             learner=PQNTrainState(network, self.optimiser.init(network), jnp.int32(0)),
             normaliser=Normaliser.of(spaces, settings.normalise_observations),
             rollout=Table.empty(blank_transition(spaces), settings.rollout_ticks * settings.envs),
+            reward_scale=RewardScale.start(settings.envs, centred=True) if settings.normalise_rewards else None,
         )
 
     def act(self, state: PQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[PQNState, Array]:
@@ -91,7 +93,7 @@ class PQNAgent:
         moved = state.normaliser.including(state.rollout.read().before.observation, whole_rollout=True)
         # Statistics that moved under weights that do not would spoil the policy.
         state = state._replace(normaliser=select(self.optimiser.may_have_stopped(start), state.normaliser, moved))
-        targets = self.compute_targets(state)
+        state, targets = self.compute_targets(state)
 
         def update(learner: PQNTrainState, rows: Int[Array, " size"]) -> tuple[PQNTrainState, tuple[Array, Array]]:
             batch: Transition = state.rollout.read(rows)
@@ -110,10 +112,9 @@ class PQNAgent:
         metrics = {"loss": losses.mean(), "q_value": values.mean(), "epsilon": self.epsilon(clock)}
         return state._replace(learner=learner), metrics
 
-    def compute_targets(self, state: PQNState) -> Float[Array, " rows"]:
-        """Returns the Q(lambda) return of each row of the rollout."""
+    def compute_targets(self, state: PQNState) -> tuple[PQNState, Float[Array, " rows"]]:
+        """Takes the rollout into the scale of rewards, and returns the Q(lambda) return of each of its rows."""
         settings = self.settings
-        steps = state.rollout.read()
 
         def best_values(block: Int[Array, ""]) -> Float[Array, " size"]:
             after: Percept = state.rollout.read_block(block, settings.minibatch_steps).after
@@ -121,31 +122,43 @@ class PQNAgent:
             return pick(values, best_action(values, self.actions.allowed(after.action_mask)))
 
         def by_tick(rows: Array) -> Array:
-            return rows.reshape(-1, settings.envs)
+            return rows.reshape(-1, settings.envs, *rows.shape[1:])
+
+        steps: Transition = jax.tree.map(by_tick, state.rollout.read())
+        rewards = steps.after.reward
+        if state.reward_scale is not None:
+            scale, rewards = state.reward_scale.normalise(steps, settings.gamma)
+            state = state._replace(reward_scale=scale)
 
         # One minibatch at a time keeps the activations of images in the processor's cache.
         next_values = jax.lax.map(best_values, jnp.arange(settings.minibatches))
         returns = lambda_returns(
-            rewards=by_tick(steps.after.reward),
-            next_values=by_tick(next_values),
-            terminated=by_tick(steps.terminated),
-            first=by_tick(steps.before.first),
+            rewards=rewards,
+            next_values=by_tick(next_values.ravel()),
+            terminated=steps.terminated,
+            first=steps.before.first,
             gamma=settings.gamma,
             lambda_=settings.q_lambda,
         )
-        return returns.ravel()
+        return state, returns.ravel()
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         return epsilon_schedule(self.settings, self.parts, clock)
 
     def start_from(self, state: PQNState, source: PQNState) -> PQNState:
-        return PQNState(state.learner._replace(network=source.learner.network), source.normaliser, state.rollout)
+        """Takes the source's network and statistics. The values are in the units of its scale of rewards."""
+        state = state._replace(learner=state.learner._replace(network=source.learner.network))
+        if state.reward_scale is not None and source.reward_scale is not None:
+            state = state._replace(reward_scale=state.reward_scale.starting_from(source.reward_scale))
+        return state._replace(normaliser=source.normaliser)
 
     def inherits(self, setting: str) -> bool:
-        return is_among(setting, "network", "duelling", "normalise_observations")
+        return is_among(setting, "network", "duelling", "normalise_observations", "normalise_rewards")
 
     def reward_warning(self, largest: float, final: bool) -> str | None:
-        return unscaled_rewards(largest, final, UNSCALED_REWARDS_REMEDY, self.settings.rewards.clip)
+        if self.settings.normalise_rewards:
+            return None
+        return unscaled_rewards(largest, final, "Turn agent.normalise_rewards on.", self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
         return working_bytes(self.spaces, self.settings.minibatch_steps, quantiles=None)

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Real
 
+from jaxdaw.core.centring import RewardCentre
 from jaxdaw.core.returns import returns_so_far
 from jaxdaw.core.spaces import RULES, Box, Observation, Spaces
-from jaxdaw.core.steps import select
+from jaxdaw.core.steps import Transition, select
 from jaxdaw.errors import InputError
 
 T = TypeVar("T")
@@ -119,24 +120,42 @@ class RewardScale(NamedTuple):
     """The power of two that `moments` and `returns` count in: 1, unless squared returns would leave float32."""
     calm: Any
     """The episodes of each copy since the last reward that was large enough to bear the scale out."""
+    has_forgotten: Bool[Array, ""] | None = None
+    """Whether a huge reward has been taken for an outlier. If another comes, they are part of the task."""
+    centre: RewardCentre | None = None
 
     @staticmethod
-    def start(envs: int, rules: int = RULES) -> "RewardScale":
-        unit = None if rules == 1 else jnp.float32(1)
-        calm = None if rules == 1 else jnp.float32(0)
-        return RewardScale(moments=RunningMeanStd.empty((), rules), returns=jnp.zeros(envs), unit=unit, calm=calm)
+    def start(envs: int, rules: int = RULES, *, centred: bool = False) -> "RewardScale":
+        return RewardScale(
+            moments=RunningMeanStd.empty((), rules),
+            returns=jnp.zeros(envs),
+            unit=None if rules == 1 else jnp.float32(1),
+            calm=None if rules == 1 else jnp.float32(0),
+            has_forgotten=None if rules < 3 else jnp.array(False),
+            centre=RewardCentre.start(envs) if centred else None,
+        )
 
-    def normalise(
-        self, rewards: Float[Array, "time envs"], first: Bool[Array, "time envs"], gamma: float
-    ) -> tuple["RewardScale", Float[Array, "time envs"]]:
-        """Takes `rewards` into the scale. Returns the new scale, and the rewards divided by it."""
+    def starting_from(self, source: "RewardScale") -> "RewardScale":
+        """Returns the statistics of `source`, for this scale's own episodes."""
+        if self.centre is None or source.centre is None:
+            return source._replace(returns=self.returns, centre=self.centre)
+        return source._replace(returns=self.returns, centre=source.centre.in_other_episodes(len(self.returns)))
+
+    def normalise(self, steps: Transition, gamma: float) -> tuple["RewardScale", Float[Array, "time envs"]]:
+        """Takes in `steps`, whose axes are time and copy. Returns the new scale, and their rewards on it."""
+        rewards = steps.after.reward
+        first = steps.before.first
         scale = self if self.unit is None else self._restarted_if_due(rewards, first, self.unit)
         if scale.unit is not None:
             rewards = rewards / scale.unit
+        if scale.centre is not None:
+            centre = scale.centre.including(rewards, first=first, terminated=steps.terminated)
+            rewards = rewards - centre.offset
+            scale = scale._replace(centre=centre)
         returns = returns_so_far(carried=scale.returns, rewards=rewards, first=first, gamma=gamma)
         moments = scale.moments.including(returns.ravel())
         scale = scale._replace(moments=moments, returns=returns[-1])
-        return scale, jnp.clip(rewards / moments.std, -CLIP, CLIP)
+        return scale, rewards / moments.std
 
     def _restarted_if_due(self, rewards: Array, first: Array, unit: Array) -> "RewardScale":
         """Starts the scale afresh if rewards have long been tiny beside it, or if they need another unit."""
@@ -149,10 +168,13 @@ class RewardScale(NamedTuple):
         fitting_unit = jnp.where(jnp.abs(exponent) > _MOST_EXPONENT, jnp.ldexp(1.0, exponent - 1), 1)
 
         long_stale = stale & (self.calm >= _STALE_EPISODES) & ~blank
+        fresh = RewardScale.start(len(self.returns), moments.rules, centred=self.centre is not None)
+        if self.has_forgotten is not None:
+            long_stale &= ~self.has_forgotten
+            fresh = fresh._replace(has_forgotten=self.has_forgotten | long_stale)
         beyond_unit = largest / unit > _MOST_UNITS
         restart = long_stale | beyond_unit | (blank & (fitting_unit != unit))
-        fresh = RewardScale.start(len(self.returns))._replace(unit=fitting_unit)
-        return select(restart & (largest > 0), fresh, self._replace(calm=calm))
+        return select(restart & (largest > 0), fresh._replace(unit=fitting_unit), self._replace(calm=calm))
 
 
 class Constants(NamedTuple):

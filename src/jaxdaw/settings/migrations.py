@@ -19,7 +19,11 @@ _ALWAYS_STORED = {"python_objects", "outputs_at_evaluations", "wandb_tags"}
 _PLAIN_QUANTILES = {"unbiased_mean": False}
 _RAW_REWARDS = {"normalise_rewards": False}
 _RMS_REWARDS = {"reward_scaling": "rms"}
+_PPO_IN_1 = {"scale_advantages": False, "centre_rewards": False, "scaled_reward_clip": 10.0}
 _ADDED_IN_2 = {
+    ("gae_lambda", "normalise_advantages"): _PPO_IN_1,
+    ("teacher_share", "teacher"): {"teacher": _PPO_IN_1},
+    ("q_lambda", "rollout_ticks"): {"normalise_rewards": False},
     ("greedy_ticks", "exploring_ticks", "double"): _RAW_REWARDS | _PLAIN_QUANTILES,
     ("batch_steps", "segment_steps", "reward_scale"): _RAW_REWARDS,
     ("burn_in_steps", "priority_mix", "reward_scale"): _RAW_REWARDS,

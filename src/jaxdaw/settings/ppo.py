@@ -1,5 +1,6 @@
 """Settings of PPO."""
 
+import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar
 
@@ -13,8 +14,10 @@ from jaxdaw.settings.shared import FIXED_SCALE, NO_BOOTSTRAP, NO_BOXES, inert_no
 from jaxdaw.settings.trees import SoftTree, Tree
 
 _NETWORK = Network(activation="tanh", initialiser="orthogonal")
-_NO_GROWTH = {"rollout_doublings": 0, "batch_doublings": 0, "minibatch_size": None}
-_OPTIMISER = Optimiser(learning_rate=1e-3, final_rate_share=0, max_gradient_norm=0.5, epsilon=1e-5)
+_NO_GROWTH = {"rollout_doublings": 0, "accumulate": 1, "batch_doublings": 0, "minibatch_size": None}
+_OPTIMISER = Optimiser(learning_rate=1e-3, final_rate_share=0, epsilon=1e-5)
+# Once Adam has forgotten a rare large gradient, its steps after the small ones grow until they outweigh it.
+_ACTOR_OPTIMISER = dataclasses.replace(_OPTIMISER, square_decay=0.9999)
 
 
 @settings_class
@@ -51,7 +54,7 @@ class PPO:
         None, "If set, the critic's loss clips each value to within this of what it was in the rollout.", above=0
     )
     value_weight: float = setting(
-        1.0, "Weight of the critic's loss, which changes how often its gradient is clipped.", above=0
+        1.0, "Weight of the critic's loss, which matters with a shared trunk or a gradient clip.", above=0
     )
     target_kl: float | None = setting(
         None, "If set, the actor stops learning from a rollout once the KL divergence passes this.", above=0
@@ -63,7 +66,12 @@ class PPO:
     initial_std: float = setting(
         0.6, "The initial standard deviation of continuous actions. 1 is half of a bounded action's range.", above=0
     )
-    normalise_advantages: bool = setting(True, "Standardise advantages within each minibatch.")
+    scale_advantages: bool = setting(
+        True, "Divide advantages by their standard deviation over the run, and widen the clip for the largest."
+    )
+    normalise_advantages: bool = setting(
+        False, "Standardise advantages within each minibatch instead, which makes a rare large loss count for little."
+    )
     normalise_observations: bool = shared("normalise_observations", True)
     scale_by_bounds: bool = setting(
         False, "In place of running statistics, map each Box's bounds to -0.5 and 0.5. No bound counts as beyond 10."
@@ -75,6 +83,10 @@ class PPO:
         (), "Scale as scale_by_bounds does, but divide by these in place of the bounds' widths.", above=0
     )
     normalise_rewards: bool = setting(True, "Divide rewards by the running standard deviation of discounted returns.")
+    centre_rewards: bool = setting(True, "First take out the rewards' running mean, unless episodes end early.")
+    scaled_reward_clip: float | None = setting(
+        None, "If set, normalised rewards are clipped to this size, so a rare large loss counts for little.", above=0
+    )
     plateau_share: float | None = setting(
         None,
         "If set, check whether training returns still rise each time that this share of the run has passed.",
@@ -103,7 +115,7 @@ class PPO:
     actor: Network | Tree | SoftTree = setting(_NETWORK, "The policy: a network, a tree or a soft tree.")
     critic: Network | Tree | SoftTree = setting(_NETWORK, "The value function: a network, a tree or a soft tree.")
     shared_trunk: bool = setting(False, "The critic is one layer on the actor's hidden layers, and trains them too.")
-    actor_optimiser: Optimiser = setting(_OPTIMISER, "The actor's optimiser.")
+    actor_optimiser: Optimiser = setting(_ACTOR_OPTIMISER, "The actor's optimiser.")
     critic_optimiser: Optimiser = setting(_OPTIMISER, "The critic's optimiser.")
 
     def check(self) -> None:
@@ -190,6 +202,10 @@ class PPO:
 
     def _inert_in_scaling(self, situation: Situation) -> Iterator[Inert]:
         yield from inert_normalisation(situation)
+        if not self.normalise_rewards:
+            yield from inert("centre_rewards", "scaled_reward_clip", because="normalise_rewards is off")
+        if self.normalise_advantages:
+            yield Inert("scale_advantages", "normalise_advantages takes its place")
         if not situation.task.boxes:
             yield Inert("scale_by_bounds", NO_BOXES)
         if self.scales_observations:
@@ -216,6 +232,14 @@ class PPO:
         return self.envs * self.rollout_ticks // self.minibatches
 
     @property
+    def centres_rewards(self) -> bool:
+        return self.normalise_rewards and self.centre_rewards
+
+    @property
+    def scales_advantages(self) -> bool:
+        return not self.normalise_advantages and self.scale_advantages
+
+    @property
     def scales_observations(self) -> bool:
         """Whether a fixed map takes the place of running statistics."""
         return self.scale_by_bounds or bool(self.observation_centres or self.observation_widths)
@@ -229,3 +253,15 @@ class PPO:
         depths = {f"learner.{name}": f"the tree's depth (agent.{name}.depth)" for name in trees}
         working = " or ".join(depths.values()) if depths else f"the steps of a minibatch, or {SIZES}"
         return STATE_HINTS | {"rollout": rollout, "samples": rollout, "working": working} | depths
+
+
+_CLIPPED_OPTIMISER = dataclasses.replace(_OPTIMISER, max_gradient_norm=0.5)
+CLIPPED_PPO = PPO(
+    normalise_advantages=True,
+    scale_advantages=False,
+    centre_rewards=False,
+    scaled_reward_clip=10.0,
+    actor_optimiser=_CLIPPED_OPTIMISER,
+    critic_optimiser=_CLIPPED_OPTIMISER,
+)
+"""PPO with its usual clips, for a teacher that only suggests trees which are then judged by their own returns."""

@@ -9,7 +9,7 @@ from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Rewards, inert_in_network
 from jaxdaw.settings.shared import NO_BOOTSTRAP, inert_epsilons, inert_normalisation, shared
 
-_OPTIMISER = Optimiser(kind="radam", learning_rate=1e-3, final_rate_share=0, max_gradient_norm=10)
+_OPTIMISER = Optimiser(kind="radam", learning_rate=1e-3, final_rate_share=0)
 
 
 @settings_class
@@ -39,6 +39,9 @@ class PQN:
     epsilon_end: float = shared("epsilon_end", 0.05)
     epsilon_share: float = shared("epsilon_share", 0.2)
     normalise_observations: bool = shared("normalise_observations", True)
+    normalise_rewards: bool = setting(
+        True, "Take out the rewards' running mean, and divide them by the standard deviation of discounted returns."
+    )
     network: Network = setting(Network(hidden=(128, 128), layer_norm=True), "The Q-network.")
     optimiser: Optimiser = setting(_OPTIMISER, "The Q-network's optimiser.")
 

@@ -17,6 +17,7 @@ from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher, TrainedTeacher
 from jaxdaw.agents.diagnostics.trees import forest_outputs
 from jaxdaw.agents.ppo import PPOAgent, PPOState
+from jaxdaw.agents.ppo_options import accumulation
 from jaxdaw.agents.tree_search.budget import require_enough_steps
 from jaxdaw.agents.tree_search.grammar import Grammar
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
@@ -236,7 +237,9 @@ class TreeSearchAgent:
     def check(self, clock: Clock) -> None:
         if self.ppo is not None:
             # The teacher's own checks depend on the number of copies.
-            dataclasses.replace(self.settings.teacher, envs=self.settings.envs)
+            teacher = dataclasses.replace(self.settings.teacher, envs=self.settings.envs)
+            teaching = self.pace.teacher_clock(clock)
+            accumulation.require_a_step(teacher, teaching._replace(tick=teaching.horizon), "agent.teacher")
 
     def check_episodes(self, clock: Clock, steps_played: Callable[[Player, int], int]) -> None:
         most = self.settings.episode_steps

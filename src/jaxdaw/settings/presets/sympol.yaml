@@ -10,4 +10,4 @@ agent:
   entropy_bonus: 0.05
   final_entropy_share: 0
   actor: {kind: tree, depth: 5}
-  actor_optimiser: {learning_rate: 2e-3, max_gradient_norm: null, epsilon: 1e-8}
+  actor_optimiser: {learning_rate: 2e-3, epsilon: 1e-8}

@@ -1,5 +1,5 @@
 # PPO on Acrobot.
-base: ppo
+base: _clipped.yaml
 env: Acrobot-v1
 steps: 1_000_000
 agent: {envs: 16, entropy_bonus: 0}

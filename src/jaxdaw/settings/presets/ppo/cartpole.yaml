@@ -1,4 +1,4 @@
 # PPO on CartPole.
-base: ppo
+base: _clipped.yaml
 env: CartPole-v1
 steps: 200_000

@@ -1,5 +1,5 @@
 # PPO on MinAtar Breakout (the gymnax extra). With less entropy it often settles at a score of 7.
-base: ppo
+base: _clipped.yaml
 env: gymnax/Breakout-MinAtar
 steps: 3_000_000
 agent:

@@ -1,5 +1,5 @@
 # PPO on 42x42 frames of Pong, with one small trunk for the actor and the critic (the atari extra).
-base: ppo
+base: _clipped.yaml
 env: atari-fast/Pong
 steps: 1_433_600
 log_steps: 20_480

@@ -8,5 +8,6 @@ agent:
   epochs: 2
   minibatches: 32
   epsilon_share: 0.1
+  normalise_rewards: false
   network: {convolutions: false}
-  optimiser: {learning_rate: 5e-4}
+  optimiser: {learning_rate: 5e-4, max_gradient_norm: 10}

@@ -13,9 +13,10 @@ agent:
   minibatches: 8
   q_lambda: 0.8
   rewards: {clip: 1, end_at_lost_life: true}
+  normalise_rewards: false
   duelling: true
   # With much less, every copy plays the same rally, and learning stalls.
   epsilon_end: 0.05
   epsilon_share: 0.05
   network: {hidden: [256], cnn: small}
-  optimiser: {learning_rate: 8e-4}
+  optimiser: {learning_rate: 8e-4, max_gradient_norm: 10}

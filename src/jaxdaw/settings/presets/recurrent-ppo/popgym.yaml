@@ -1,5 +1,5 @@
 # One set of settings for every POPGym task. Change --env, and choose --agent.memory.
-base: recurrent-ppo
+base: _clipped.yaml
 env: popgym/RepeatPreviousMedium
 steps: 1_536_000
 agent:

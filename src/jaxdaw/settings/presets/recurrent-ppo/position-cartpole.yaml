@@ -1,5 +1,5 @@
 # CartPole without velocities.
-base: recurrent-ppo
+base: _clipped.yaml
 env: popgym/PositionOnlyCartPoleEasy
 steps: 300_000
 # Once every episode is full, normalising would blow noise up until the policy drifts.

@@ -10,7 +10,8 @@ agent:
     initial_std: 1
     normalise_observations: false
     normalise_rewards: false
+    scale_advantages: false
     actor: {activation: relu, initialiser: lecun}
     critic: {activation: relu, initialiser: lecun}
-    actor_optimiser: {final_rate_share: 1, epsilon: 1e-8}
+    actor_optimiser: {final_rate_share: 1, square_decay: 0.999, epsilon: 1e-8}
     critic_optimiser: {final_rate_share: 1, epsilon: 1e-8}

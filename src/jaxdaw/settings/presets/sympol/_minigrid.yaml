@@ -1,5 +1,5 @@
 # What the MiniGrid trees have in common.
-base: distil
+base: _taught.yaml
 steps: 160_000
 agent:
   teacher_share: 0.8

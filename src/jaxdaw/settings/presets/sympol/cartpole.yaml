@@ -1,5 +1,5 @@
 # A tree for CartPole.
-base: sympol
+base: _clipped.yaml
 env: CartPole-v1
 agent:
   gamma: 0.995

@@ -1,5 +1,5 @@
 # A tree for LunarLander, from a teacher (the box2d and distil extras).
-base: distil
+base: _taught.yaml
 env: LunarLander-v3
 steps: 800_000
 agent:

@@ -1,5 +1,5 @@
 # A tree for Pendulum.
-base: sympol
+base: _clipped.yaml
 env: Pendulum-v1
 steps: 2_000_000
 agent:
