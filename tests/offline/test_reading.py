@@ -219,6 +219,13 @@ def test_an_estimate_counts_a_bill_on_the_last_row_once_a_day(has_clock):
     assert found.estimated_value == pytest.approx(exact, rel=0.1)
 
 
+def test_the_default_updates_of_an_estimate_grow_with_the_horizon(monkeypatch):
+    monkeypatch.setattr("jaxdaw.runs.offline.estimating._DEFAULT_UPDATES", 100)
+    dataset = read(DAYS.assign(action=ROW % 2, reward=1.0))
+    found = estimate(AlwaysZero(), dataset, dataset.acted, gamma=0.95, updates=100)
+    assert found.estimated_value == pytest.approx(20, rel=0.05) and found.warnings(100) == []
+
+
 @pytest.mark.parametrize("has_clock", [False, True])
 def test_iql_learns_from_rewards_that_only_the_last_rows_of_cut_episodes_have(has_clock):
     row = np.arange(4000)

@@ -30,6 +30,7 @@ _TARGET_BLEND = 0.1
 _MOST_STEPS = 200_000
 _ROWS_PER_CALL = 1024
 _WORRYING_SHARE = 0.1
+_DEFAULT_UPDATES = Config().estimate_updates
 
 
 class Estimate(NamedTuple):
@@ -51,9 +52,8 @@ class Estimate(NamedTuple):
                 f"At {self.outside_log:.0%} of the logged observations, the policy does something that the log never "
                 "did there. Its estimated value is a guess, and may be far too high."
             )
-        # A value has come within 1% of its limit after five horizons of moves of the target.
-        needed = round(5 / (1 - self.gamma) / _TARGET_BLEND)
-        if updates < needed:
+        needed = _updates_to_settle(self.gamma)
+        if updates < needed and updates != _DEFAULT_UPDATES:
             found.append(
                 f"At gamma {self.gamma:g}, its value may not have settled. Raise estimate_updates to {needed:,}."
             )
@@ -64,14 +64,21 @@ def discount_of(config: Config) -> float:
     return getattr(config.agent, "gamma", 0.99)
 
 
+def _updates_to_settle(gamma: float) -> int:
+    """A value has come within 1% of its limit after five horizons of moves of the target."""
+    return round(5 / (1 - gamma) / _TARGET_BLEND)
+
+
 def estimate(
     player: Player, dataset: Dataset, chosen: Bool[np.ndarray, " rows"], gamma: float, updates: int
 ) -> Estimate:
-    """Estimates the player's value from the `chosen` episodes alone."""
+    """Estimates the player's value from the `chosen` episodes alone. The default `updates` grow with the horizon."""
     if not 0 <= gamma < 1:
         raise InputError(f"gamma is {gamma:g}, but fitted Q evaluation needs a discount from 0 to below 1.")
     if not chosen.any():
         raise InputError(f"{dataset.name} has too few episodes to hold any out.")
+    if updates == _DEFAULT_UPDATES:
+        updates = max(updates, _updates_to_settle(gamma))
     rows = dataset.spread(chosen, _MOST_STEPS)
     used = dataset.only(rows)
     if not used.whole.any():
