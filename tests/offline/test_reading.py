@@ -11,13 +11,16 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from minari.data_collector import EpisodeBuffer
+from promises.store_runs import HOME, LOGS, copy_of
 
 import jaxdaw
 from jaxdaw import InputError
-from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.spaces import RULES, Spaces
 from jaxdaw.datasets import minari_store
 from jaxdaw.datasets.description import describe
+from jaxdaw.datasets.tables import read_table
 from jaxdaw.envs.registry import open_env
+from jaxdaw.runs.fine_tuning import plan_with_origin
 from jaxdaw.runs.offline.estimating import estimate
 from jaxdaw.runs.offline.opening import open_dataset
 from jaxdaw.settings.columns import Columns
@@ -242,12 +245,25 @@ def test_iql_learns_from_rewards_that_only_the_last_rows_of_cut_episodes_have(ha
 def test_a_stored_run_reads_its_own_log_as_it_did_and_any_other_anew():
     frame = inserted(BARE, 1, Timestamp=HOURS).assign(seed=ROW // 10 % 2)[::-1][:-15]
     earlier = read(DAYS).spaces.under_rules(2)
-    dataset = read(frame, earlier)
+    anew = read(frame, earlier)
+    assert anew.observation[0][:, 0].tolist() == np.float32(X[15:]).tolist()
+    config = build_config("bc", {"data": "log.csv"})
+    learned = read_table(Path("log.csv"), config, earlier, earlier=True).fingerprint
+    dataset = open_dataset(config, earlier, learned=learned)
     assert dataset.observation[0][:, 0].tolist() == np.float32(frame.x).tolist()
     assert dataset.lengths.tolist() == [10] * 38 + [5] and dataset.terminated.sum() == 1
     assert (dataset.whole == ~dataset.last | dataset.terminated).all()
-    other = open_dataset(build_config("bc", {"data": "own.csv"}), earlier, "log.csv")
-    assert other.observation[0][:, 0].tolist() == np.float32(X[15:]).tolist()
+    assert open_dataset(config, earlier, learned=anew.fingerprint).fingerprint == anew.fingerprint
+
+
+@pytest.mark.parametrize(("preset", "role"), [("distil", "teacher"), ("cql", "init_from")])
+def test_a_new_run_reads_its_log_anew_whatever_run_it_builds_on(preset, role):
+    old = copy_of(HOME / "format-2/cql-log-no-env", "old")
+    log = pd.read_csv(LOGS / "cartpole-log.csv").assign(terminated=0)
+    log.to_csv("log.csv", index=False)
+    config = build_config("old/config.yaml" if role == "init_from" else preset, {"data": "log.csv", role: str(old)})
+    plan, _ = plan_with_origin(config, {})
+    assert plan.task.dataset.whole.all() and plan.task.spaces.rules == (2 if role == "init_from" else RULES)
 
 
 @pytest.mark.parametrize("levels", [(0, 50, 100), (0.1, 0.5, 2.25)])

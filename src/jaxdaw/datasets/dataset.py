@@ -67,7 +67,6 @@ class Dataset:
     restarts: bool = False
     """Whether a cut episode's last step leads to the next episode's start, and not to its own observation."""
     notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
     held_out_share: float = 0.0
 
     @functools.cached_property

@@ -22,7 +22,7 @@ def plan_with_origin(
     if config.init_from is None and config.init_seed is not None:
         raise InputError("init_seed picks a seed of the run in init_from, which is not set. Add --init-from DIR.")
     if checkpoint is not None:
-        return make_plan(config, objects, checkpoint.spaces), None
+        return make_plan(config, objects, checkpoint.spaces, checkpoint.manifest.get("data")), None
     plan = make_plan(config, objects)
     if config.init_from is None:
         return plan, None

@@ -162,11 +162,9 @@ class Run:
         if data is None and self.config.data is None:
             raise InputError(f"{self.path} did not learn from a log, so name one to judge it by.")
         config = updated(self.config, settings)
-        dataset = open_dataset(config, self.contents.spaces, data_name(data))
-        for message in dataset.warnings:
-            warnings.warn(message, RunWarning, stacklevel=2)
-        was_trained_on = dataset.fingerprint == self.contents.checkpoint.manifest.get("data")
-        rows = dataset.held_out if was_trained_on else np.ones_like(dataset.first)
+        learned = self.contents.checkpoint.manifest.get("data")
+        dataset = open_dataset(config, self.contents.spaces, data_name(data), learned=learned)
+        rows = dataset.held_out if dataset.fingerprint == learned else np.ones_like(dataset.first)
         gamma = discount_of(config) if gamma is None else convert(float, gamma, "gamma")
         assert gamma is not None
         updates = max(config.estimate_updates, 1)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.spaces import RULES, Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.action_span import with_action_span
 from jaxdaw.envs.host.source import HostEnv
@@ -56,14 +56,19 @@ class Task:
         return isinstance(self.source, HostEnv)
 
 
-def open_task(config: Config, objects: Mapping[str, Any], trained: Spaces | None = None) -> Task:
-    """`trained` are the spaces of the weights that the run goes on from, if it does."""
+def open_task(
+    config: Config, objects: Mapping[str, Any], trained: Spaces | None = None, learned: str | None = None
+) -> Task:
+    """`trained` are the spaces of the weights that the run goes on from, if it does.
+
+    `learned` is the fingerprint of the dataset of a run that resumes.
+    """
     if config.data is not None and not config.has_env:
         if config.stop_at_return is not None or config.env_info:
             raise InputError("stop_at_return and env_info need episodes to be played, not only a log. Add --env.")
         # With no environment to say what the columns are, a teacher or inherited weights do.
         spaces = trained or _spaces_of_run(config.teacher) or _spaces_of_run(config.init_from)
-        return Task(source=open_dataset(config, spaces), env=None)
+        return Task(source=open_dataset(config, spaces, learned=learned), env=None)
     env = open_config_env(config, objects)
     if trained is None:
         env = with_action_span(env)
@@ -71,7 +76,7 @@ def open_task(config: Config, objects: Mapping[str, Any], trained: Spaces | None
         env = _masked_as_trained(as_trained(env, trained), trained)
         require_same_spaces(env.spaces, trained, found_in=env.name, trained_in="this run")
     if config.data is not None:
-        return Task(source=open_dataset(config, env.spaces), env=env)
+        return Task(source=open_dataset(config, env.spaces, learned=learned), env=env)
     return Task(source=env, env=env)
 
 
@@ -143,4 +148,4 @@ def _spaces_of_run(path: str | None) -> Spaces | None:
     checkpoint = latest_checkpoint(folder, with_states=False) if folder.is_dir() else None
     if checkpoint is None:
         return None
-    return dataclasses.replace(checkpoint.spaces, info_names=())
+    return dataclasses.replace(checkpoint.spaces.under_rules(RULES), info_names=())

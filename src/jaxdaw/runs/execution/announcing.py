@@ -17,7 +17,6 @@ def announce_start(pool: SeedPool) -> None:
         _log.info(f"Starting from the weights of {origin['path']} at step {origin['step']:,}.")
     if task.dataset is not None:
         _log.info("\n".join(describe(task.dataset)))
-        pool.warn(task.dataset.warnings)
     for line in pool.encoders:
         _log.info(f"The {line}")
     action = task.spaces.action

@@ -66,8 +66,10 @@ class Plan:
         return implements(self.agent, Tabulated)
 
 
-def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None = None) -> Plan:
-    """`trained` are the spaces of the weights that the run goes on from, if it does."""
+def make_plan(
+    config: Config, objects: Mapping[str, Any], trained: Spaces | None = None, learned: str | None = None
+) -> Plan:
+    """`trained` and `learned` say what a run goes on from, as in `open_task`."""
     if config.is_baseline:
         raise InputError(
             f"{config.agent.source} is a baseline, which has nothing to train or resume. "
@@ -76,7 +78,7 @@ def make_plan(config: Config, objects: Mapping[str, Any], trained: Spaces | None
     require_objects(config, objects, config.python_objects)
     if jax.dtypes.canonicalize_dtype(float) != "float32":
         raise InputError("JAX is in 64-bit mode, but jaxdaw trains in float32. Turn jax_enable_x64 off.")
-    task = open_task(config, objects, trained)
+    task = open_task(config, objects, trained, learned)
     config = settled(config, on_host=task.trains_on_host)
     parts = {name: value for name, value in objects.items() if name != "env"}
     if config.has_teacher:

@@ -1,5 +1,6 @@
 """Opens the dataset that a config names."""
 
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -17,11 +18,24 @@ from jaxdaw.policies.translated import as_found, as_trained
 from jaxdaw.settings.config import Config
 
 
-def open_dataset(config: Config, spaces: Spaces | None, other: str | None = None) -> Dataset:
-    """Reads it in `spaces`, or in those that it suggests itself. `other` names one in place of the config's."""
+def open_dataset(
+    config: Config, spaces: Spaces | None, other: str | None = None, *, learned: str | None = None
+) -> Dataset:
+    """Reads it in `spaces`, or in those that it suggests itself. `other` names one in place of the config's.
+
+    `learned` is the fingerprint of the dataset that a stored run has learned from, which must stay that dataset.
+    """
     name = other or str(config.data)
-    # A stored run's own log must stay the dataset that the run has learned from.
-    earlier = spaces is not None and spaces.rules < 3 and name == config.data
+    # Old rules alone do not say how a log was read, since a new run takes them on with old weights.
+    if learned is not None and spaces is not None and spaces.rules < 3:
+        with contextlib.suppress(InputError):
+            dataset = _open(name, config, spaces, earlier=True)
+            if dataset.fingerprint == learned:
+                return dataset
+    return _open(name, config, spaces, earlier=False)
+
+
+def _open(name: str, config: Config, spaces: Spaces | None, *, earlier: bool) -> Dataset:
     if os.path.isfile(name):  # noqa: PTH113
         dataset = read_table(Path(name), config, spaces, earlier=earlier)
     elif is_minari_id(name):
