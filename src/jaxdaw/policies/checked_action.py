@@ -58,7 +58,7 @@ def _within_bounds(space: Space, numbers: Float[np.ndarray, " size"]) -> Float[n
     """The numbers, with any that only rounding put outside the bounds moved onto them."""
     if isinstance(space, Choices) and space.levels:
         for number, levels in zip(numbers, space.levels, strict=True):
-            if np.float32(number) not in np.float32(levels):
+            if np.float32(number) not in np.array(levels, np.float32):
                 raise _Invalid(f"but the log's choices are {', '.join(f'{level:g}' for level in levels)}")
         return numbers
     if isinstance(space, Choices):
