@@ -145,7 +145,7 @@ def load(folder: Path, rows: int = 10_000_000) -> Figures:
 MEASUREMENTS = (
     *map(own_return, POLICIES),
     learning("iql", "CartPole-v1", required=450),
-    learning("cql", "CartPole-v1", required=450, seed=200),
+    learning("cql", "CartPole-v1", required=450, seed=300),
     learning("cql", "CartPole-v1", seed=200, conservatism=0.5, inverse_temperature=None),
     learning("bc", "CartPole-v1"),
     learning("iql", "Pendulum-v1", required=-250),

@@ -193,7 +193,7 @@ class CQL:
         5.0, "Weight of the loss that lowers the values of actions that the dataset did not take.", at_least=0
     )
     inverse_temperature: float | None = setting(
-        3.0,
+        1.0,
         "That loss weighs each step by exp(this x its standardised advantage). Unset weighs all alike, as published.",
         at_least=0,
     )
