@@ -154,7 +154,7 @@ class Box:
     def _bounds(self) -> tuple[Float[np.ndarray, " size"], Float[np.ndarray, " size"]]:
         low, high = self.inner_bounds if self.inner_bounds and self.rules > 2 else (self.low, self.high)
         size = math.prod(self.shape)
-        return np.broadcast_to(low, size), np.broadcast_to(high, size)
+        return np.broadcast_to(np.array(low, float), size), np.broadcast_to(np.array(high, float), size)
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,8 @@ def refuse_records(path: Path, kind: str = "file", *, overwrite: bool = False, i
     A file may be replaced if jaxdaw wrote it as the same `kind` of thing, such as a trace, and it is unchanged since.
     `overwrite` allows any other, except the records of a run or a sweep, and the paths among `inputs`.
     """
-    target = _target_of(path)
-    if is_record(path) or is_record(target):
+    target = _place_of(path)
+    if is_record(path) or is_record(_target_of(path)):
         raise InputError(
             f"{path} is the place of a run's own log, checkpoint or result, or of a sweep's. Choose another name."
         )
@@ -90,10 +90,10 @@ def already_holds(path: Path, content: str | bytes) -> bool:
 
 def write_requested(path: Path, content: str | bytes, kind: str = "file", *, overwrite: bool = False) -> None:
     """Writes a file that the user named, if `refuse_records` allows it. A file that is replaced keeps its mode."""
-    target = _target_of(path)
+    target = _place_of(path)
     loses_nothing = already_holds(path, content)
     # An export of a tree may be the very file that its run wrote.
-    if loses_nothing and is_record(target):
+    if loses_nothing and is_record(_target_of(path)):
         return
     refuse_records(path, kind, overwrite=overwrite or loses_nothing)
     with _blaming(path):
@@ -139,6 +139,11 @@ def _blaming(path: Path) -> Iterator[None]:
 def _target_of(path: Path) -> Path:
     """Follows symbolic links. Unlike `Path.resolve`, it does not raise at a loop of them."""
     return Path(os.path.realpath(path))
+
+
+def _place_of(path: Path) -> Path:
+    """Where to write. Links to folders are left to the system, since one into a container resolves elsewhere."""
+    return _target_of(path) if path.is_symlink() else path
 
 
 def _is_same_file(target: Path, given: Any) -> bool:
