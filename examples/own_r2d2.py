@@ -7,7 +7,7 @@ import optax
 
 import jaxdaw
 
-STEPS = 40_000
+STEPS = 60_000
 
 
 class Traces(eqx.Module):

@@ -46,5 +46,5 @@ def test_masks_hold_in_training_and_after_loading(agent, given):
         assert policy({"action_mask": mask}) == 1
     else:
         assert policy(0, action_mask=mask) == 1
-        with pytest.warns(jaxdaw.RunWarning, match="action_mask"):
-            assert policy(0) == 2
+        with pytest.raises(jaxdaw.InputError, match="action_mask"):
+            policy(0)

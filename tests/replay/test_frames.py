@@ -35,7 +35,7 @@ def endings(odds, least=20, most=80):
 
 
 def spaces_of(stack):
-    image = Box((32, 32, stack), "float32", (0.0,), (1e5,))
+    image = Box((32, 32, stack), "float32", (0.0,), (65535.0,))
     return Spaces((image,), ((),), Choices((), "int64", (2,), (0,)), frame_stack=stack)
 
 

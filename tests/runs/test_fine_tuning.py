@@ -1,6 +1,5 @@
 """A run that starts from another acts as that one did until it learns, and refuses weights that do not fit."""
 
-import shlex
 import shutil
 from pathlib import Path
 
@@ -83,15 +82,6 @@ def test_the_inherited_policy_chooses_the_first_actions(source):
     trainer = jaxdaw.Trainer("dqn", "CartPole-v1", init_from=source, init_seed=1, agent=SMALL_DQN, **greedy)
     states, policy = quickly(jax.vmap(trainer.init))(np.arange(8)), source.policy(1)
     assert states.action.ravel().tolist() == list(map(policy, states.percept.observation[0].reshape(-1, 4)))
-
-
-def test_a_run_whose_rate_has_fallen_to_zero_names_a_command_that_works(command):
-    train("my run", seeds=1, **{"agent.optimiser.final_rate_share": 0})
-    with pytest.warns(jaxdaw.RunWarning, match="--init-from") as caught:
-        jaxdaw.resume("my run", steps=300, callback=lambda _: True)
-    assert command(*shlex.split(str(caught[0].message).split("`")[1])[1:], "--out", "tuned")[0] == 0
-    tuned = jaxdaw.load("tuned")
-    assert tuned.steps == tuned.config.horizon == 100 and tuned.summary["init_from"]["step"] == 200
 
 
 def cartpole(**members):

@@ -53,19 +53,21 @@ def test_nohup_and_the_users_own_handlers_are_respected(handling):
 def test_a_second_sigterm_leaves_a_hung_step_and_keeps_the_steps_before_it(monkeypatch):
     monkeypatch.setattr(signals, "ECHO_SECONDS", 0.2)
 
+    reports = []  # Trials before the run step copies too, and must not hang.
+
     class Hanging(gymnasium.Wrapper):
         steps = 0
 
         def step(self, action):
             self.steps += 1
-            if self.steps == 46:
+            if reports and self.steps == 46:
                 for pause in (0, 0.3, 30):  # The second signal is only an echo.
                     signal.raise_signal(signal.SIGTERM)
                     time.sleep(pause)
             return super().step(action)
 
     with pytest.raises(jaxdaw.Interrupted, match="Stopped at step 90, without waiting"):
-        train(lambda: Hanging(gymnasium.make("CartPole-v1")), eval_steps=600)
+        train(lambda: Hanging(gymnasium.make("CartPole-v1")), eval_steps=600, callback=reports.append)
     resumed = jaxdaw.resume("run", env=lambda: gymnasium.make("CartPole-v1"), callback=lambda x: x.steps >= 100)
     assert [path.name for path in checkpoints("run")] == ["90", "100"] and resumed.metrics()[0]["updates"] > 0
 

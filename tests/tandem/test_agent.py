@@ -142,7 +142,8 @@ def test_quantiles_spread_over_a_random_reward():
     settings = jaxdaw.DQN(
         loss="qr", quantiles=4, epsilon_end=1, duelling=False, optimiser=optimiser, network={"hidden": [8]}
     )
-    trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000, agent={"normalise_rewards": False})
+    published = {"normalise_rewards": False, "unbiased_mean": False}
+    trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000, agent=published)
     network = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.learner.online
     np.testing.assert_allclose(
         quickly(lambda: network.quantiles((jnp.zeros((1, 1)),))[0].T)(), [[5, 15, 25, 35]] * 2, atol=1.5

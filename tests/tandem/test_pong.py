@@ -28,8 +28,7 @@ def test_it_trains_resumes_and_reports_normalised_scores(preset, command):
         run = jaxdaw.resume("run", steps=96)
     assert any("empty replay" in str(warning.message) for warning in said) == (preset != "ppo/pong")
     assert run.summary["updates"] > first.summary["updates"] > 0 and run.summary["finished"]
-    changed = any((array != before[name]).any() for name, array in arrays("run", "policies").items())
-    assert changed == (preset != "ppo/pong"), "only PPO's rate has fallen to zero"
+    assert any((array != before[name]).any() for name, array in arrays("run", "policies").items())
     close(run.summary["human_normalised"], [(0 + 20.7) / (14.6 + 20.7)])
 
     if preset.startswith("tandem"):
