@@ -55,7 +55,7 @@ def test_the_kl_stop_halts_the_actor_but_not_the_critic():
 def test_rewards_are_scaled_by_the_spread_of_discounted_returns():
     trainer, state = trained(Steady(), 5 * 128, gamma=0.5, gae_lambda=0, centre_rewards=False)
     close(state.agent.reward_scale.moments.std, np.std([1, 1.5, 1.75, 1.875, 1.9375]))
-    assessed = jax.jit(lambda state: trainer._plan.agent.compute_advantages(state, 1))(state.agent)
+    assessed = jax.jit(lambda state: trainer._plan.agent.estimator.estimate(state, 1))(state.agent)
     scale, samples = assessed.reward_scale, assessed.samples.read()
     close(samples.advantage, 1 / scale.moments.std - 0.5 * samples.value)
 
@@ -78,5 +78,5 @@ def test_a_shared_trunk_learns_values():
     still = {"shared_trunk": True, "critic_optimiser": {"learning_rate": 0}, "actor_optimiser": {"learning_rate": 0.01}}
     raw = {"normalise_rewards": False, "normalise_observations": False, "critic": PPO().critic}
     trainer, state = trained(Steady(True), 10_000, **still | raw)
-    close(trainer._plan.agent.whole_critic(state.agent)((jnp.ones((1, 1)),)), [[1]], 0.02)
+    close(trainer._plan.agent.networks.whole_critic(state.agent)((jnp.ones((1, 1)),)), [[1]], 0.02)
     assert [leaf.shape for leaf in jax.tree.leaves(state.agent.learner.critic)] == [(16, 1), (1,)]

@@ -7,7 +7,7 @@ from helpers import close, quickly
 from oracles import rlax
 
 from jaxdaw import Optimiser
-from jaxdaw.agents.ppo import clipped_policy_loss, value_loss
+from jaxdaw.agents.ppo.update import clipped_policy_loss, value_loss
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import error_loss, pick, q_target
 from jaxdaw.core.normalisation import RunningMeanStd

@@ -23,8 +23,9 @@ from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher, TrainedTeacher
 from jaxdaw.agents.common.tree_fitting import check_tree_fits_actions, tree_features, with_fitted_tree
 from jaxdaw.agents.diagnostics.trees import tree_outputs
-from jaxdaw.agents.ppo import PPOAgent, PPOState
-from jaxdaw.agents.ppo_options import accumulation
+from jaxdaw.agents.ppo import accumulation
+from jaxdaw.agents.ppo.agent import PPOAgent
+from jaxdaw.agents.ppo.state import PPOState
 from jaxdaw.core.clock import Clock, ticks_in, when
 from jaxdaw.core.hyperparams import with_hyperparams
 from jaxdaw.core.normalisation import Normaliser

@@ -25,7 +25,7 @@ class PPO:
     """Proximal policy optimisation. A tick is one step of every parallel copy."""
 
     name: ClassVar[str] = "ppo"
-    implementation: ClassVar[str] = "jaxdaw.agents.ppo:PPOAgent"
+    implementation: ClassVar[str] = "jaxdaw.agents.ppo.agent:PPOAgent"
     parts: ClassVar[tuple[str, ...]] = ("actor", "critic", "memory", "optimiser", "learning_rate")
     policy_parts: ClassVar[tuple[str, ...]] = ("actor", "memory")
     often_changed: ClassVar[str] = "envs gamma entropy_bonus actor.hidden actor.depth actor_optimiser.learning_rate"

@@ -16,8 +16,9 @@ from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher, TrainedTeacher
 from jaxdaw.agents.diagnostics.trees import forest_outputs
-from jaxdaw.agents.ppo import PPOAgent, PPOState
-from jaxdaw.agents.ppo_options import accumulation
+from jaxdaw.agents.ppo import accumulation
+from jaxdaw.agents.ppo.agent import PPOAgent
+from jaxdaw.agents.ppo.state import PPOState
 from jaxdaw.agents.tree_search.budget import require_enough_steps
 from jaxdaw.agents.tree_search.grammar import Grammar
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts

@@ -1,1 +1,0 @@
-"""What PPO needs only for its options: a memory, and accumulated gradients."""
