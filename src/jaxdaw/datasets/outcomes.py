@@ -30,11 +30,12 @@ def without_outcomes(file: TableFile, roles: Roles, cells: Cells) -> Roles:
     rows = np.random.default_rng(0).choice(cells.rows, min(cells.rows, _MOST_ROWS), replace=False)
     actions = np.stack([cells.numbers[column][rows] for column in roles.action], axis=1)
     reward = cells.numbers[roles.reward][rows]
+    late = set(roles.late)
     features = []
     for column in roles.features:
         name = file.names[column]
         values = cells.numbers[column][rows]
-        is_late = column in roles.late
+        is_late = column in late
         is_named = bool(OUTCOME.fullmatch(folded(name)))
         follows = _follows_action(values, actions, reward, is_suspect=is_late or is_named)
         marks = {

@@ -1,7 +1,8 @@
 """Finds which of a table's columns holds the episode, the step, the observation, the action and the rest."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from jaxdaw.core.naming import component_names, folded, has_own_names, named_features
@@ -84,7 +85,7 @@ def find_roles(
         features = _remaining(header, [*taken, *groups], is_trace=is_trace)
         late = _late(features, _present(episode, step), action, reward)
         outcomes = [place for place in late if is_trace or OUTCOME.fullmatch(header.names[place])]
-        features = [place for place in features if place not in outcomes]
+        features = _without(features, outcomes)
     if not features:
         raise InputError(f"{file.path} has no column left for the observation.")
     # The step may be a feature too.
@@ -106,7 +107,7 @@ def find_roles(
     )
     needs_flags = not roles.flags and config.data_ends == "auto"
     if not earlier and (needs_flags or (episode is None and len(roles.flags) < 2)):
-        _refuse_end_flags(header, [place for place in header.places if place not in (*taken, *features)])
+        _refuse_end_flags(header, _without(header.places, [*taken, *features]))
     return roles
 
 
@@ -125,7 +126,7 @@ def action_names(file: TableFile, roles: Roles) -> tuple[str, ...]:
 def unread_times(file: TableFile, roles: Roles) -> list[int]:
     """The columns that are named as times, but hold none that could be read."""
     places = [place for place, name in enumerate(file.names) if TIME.fullmatch(folded(name))]
-    return [place for place in places if place not in (*roles.labels, *roles.numbers)]
+    return _without(places, [*roles.labels, *roles.numbers])
 
 
 class _Header:
@@ -135,10 +136,12 @@ class _Header:
         self.file = file
         self.names = [folded(name) for name in file.names]
         self.places = range(len(self.names))
+        self.places_by_name: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names):
+            self.places_by_name.setdefault(name, []).append(place)
 
     def find(self, name: str) -> int | None:
-        wanted = folded(name)
-        places = [place for place, own in enumerate(self.names) if own == wanted]
+        places = self.places_by_name.get(folded(name), [])
         if len(places) > 1:
             numbers = " and ".join(str(place + 1) for place in places)
             raise InputError(
@@ -186,6 +189,11 @@ def _present(*places: int | None) -> list[int]:
     return [place for place in places if place is not None]
 
 
+def _without(places: Iterable[int], others: Iterable[int | None]) -> list[int]:
+    left_out = set(others)
+    return [place for place in places if place not in left_out]
+
+
 def _action_columns(header: _Header, columns: Columns, spaces: Spaces | None) -> list[int]:
     names = component_names(spaces) if spaces else ()
     named = [header.find(name) for name in names]
@@ -212,7 +220,7 @@ def _named_features(header: _Header, columns: Columns, spaces: Spaces | None, *,
     spellings = []
     for name, traced in zip(names, in_a_trace, strict=True):
         options = [traced, f"observation.{name}"]
-        spellings.append(next((option for option in options if folded(option) in header.names), name))
+        spellings.append(next((option for option in options if folded(option) in header.places_by_name), name))
     if not listed:
         return [header.require(name, "features") for name in spellings]
     if len(listed) != len(names):
@@ -224,10 +232,11 @@ def _named_features(header: _Header, columns: Columns, spaces: Spaces | None, *,
 
 def _placed_by_name(listed: list[int], named: Sequence[int | None]) -> list[int]:
     """A listed column that has the name of a place goes there. The others fill the remaining places in order."""
-    if len(set(listed)) != len(listed) or len(listed) != len(named):
+    distinct = set(listed)
+    if len(distinct) != len(listed) or len(listed) != len(named):
         return listed
-    others = iter([place for place in listed if place not in named])
-    return [place if place is not None and place in listed else next(others) for place in named]
+    others = iter(_without(listed, named))
+    return [place if place is not None and place in distinct else next(others) for place in named]
 
 
 def _is_trace(file: TableFile, taken: Collection[int]) -> bool:
@@ -242,7 +251,7 @@ def _is_trace(file: TableFile, taken: Collection[int]) -> bool:
 
 def _remaining(header: _Header, taken: Collection[int], *, is_trace: bool) -> list[int]:
     """The columns that have no other role, and so may be features."""
-    others = [place for place in header.places if place not in taken]
+    others = _without(header.places, taken)
     if not is_trace:
         _refuse_end_flags(header, others)
         others = [place for place in others if not header.is_date(place)]
@@ -262,7 +271,7 @@ def _late(features: Sequence[int], leading: Sequence[int], action: Sequence[int]
 
 def _time_column(header: _Header, taken: Collection[int]) -> int | None:
     """The finest time in ISO 8601, or else the largest number that is named as a time."""
-    others = [place for place in header.places if place not in taken]
+    others = _without(header.places, taken)
     if dates := [place for place in others if header.is_iso_time(place)]:
         return max(dates, key=lambda place: len(header.file.first_row[place]))
     named = [(header.first_number(place), place) for place in others if TIME.fullmatch(header.names[place])]
@@ -281,8 +290,8 @@ def _refuse_end_flags(header: _Header, places: Sequence[int]) -> None:
 
 
 def _require_one_role_each(file: TableFile, used: list[int]) -> None:
-    for place in used:
-        if used.count(place) > 1:
+    for place, count in Counter(used).items():
+        if count > 1:
             raise InputError(
                 f"The column {file.names[place]!r} of {file.path} is given two roles. Check the columns settings."
             )

@@ -13,6 +13,9 @@ from jaxdaw.errors import InputError, import_extra
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
+_LEAST_BLOCK_BYTES = 2**20
+# Each column of each block has a fixed cost, so the blocks of a wide table must hold as many rows as a narrow one's.
+_BLOCK_BYTES_A_COLUMN = 2**12
 
 
 def arrow(module: str = "") -> Any:
@@ -129,17 +132,19 @@ class _Csv:
         # Columns go by their numbers, since names may repeat.
         numbers = [str(column) for column in range(len(self.names))]
         wanted = [str(column) for column in columns]
+        block_bytes = max(_LEAST_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN * len(numbers))
         reader = arrow_csv.open_csv(
             self.path,
-            arrow_csv.ReadOptions(skip_rows=self.header_line, column_names=numbers),
+            arrow_csv.ReadOptions(skip_rows=self.header_line, column_names=numbers, block_size=min(block_bytes, 2**30)),
             arrow_csv.ParseOptions(
                 delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._skip_if_blank
             ),
             arrow_csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, "string")),
         )
+        blank, null = arrow().array(["", None])
         for batch in reader:
             trimmed = map(compute.ascii_trim_whitespace, batch.columns)
-            yield [compute.if_else(compute.equal(cells, ""), None, cells) for cells in trimmed]
+            yield [compute.if_else(compute.equal(cells, blank), null, cells) for cells in trimmed]
 
     def numbers_of_filled_rows(self, columns: Sequence[int]) -> Iterator[int]:
         for number, cells in self._rows():

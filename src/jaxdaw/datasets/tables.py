@@ -72,7 +72,7 @@ def _read(file: TableFile, config: Config, spaces: Spaces | None, *, earlier: bo
 
     def read(readings: Sequence[int]) -> tuple[Roles, Cells]:
         roles = find_roles(file, config, spaces, earlier=earlier, readings=readings)
-        exact = () if earlier else roles.features
+        exact = () if earlier else set(roles.features)
         return roles, read_cells(file, roles.labels, roles.numbers, step=roles.clock, exact=exact)
 
     roles, cells = read(readings=())
