@@ -6,7 +6,6 @@ again, and could not take every Python object.
 """
 
 import contextlib
-import functools
 import os
 import threading
 import time
@@ -60,12 +59,6 @@ def _new_lane() -> Any:
             del os.environ[_POOL_SIZE]
         else:
             os.environ[_POOL_SIZE] = before
-
-
-@functools.cache
-def inline_cpu() -> Any:
-    """A device whose calls run on the caller's thread. A host tick waits for its call, so a hand-off is only a cost."""
-    return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
 
 
 def lane_for(program: Program, cleanup: contextlib.ExitStack) -> FirstLane | None:

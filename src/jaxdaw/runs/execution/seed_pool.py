@@ -15,6 +15,7 @@ from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.agents.common.hooks import ChecksRewards, FitsDataset, Staged
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
+from jaxdaw.core.host_calls import inline_cpu
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
 from jaxdaw.core.packing import Arrays
 from jaxdaw.envs.host.placement import Placement
@@ -26,7 +27,7 @@ from jaxdaw.runs.execution.devices import find_devices, optional_paths
 from jaxdaw.runs.execution.drivers import CompiledDriver, CoreDriver, Driver, FitDriver
 from jaxdaw.runs.execution.health import divergence
 from jaxdaw.runs.execution.host_driver import HostDriver
-from jaxdaw.runs.execution.lanes import FirstLane, inline_cpu, lane_for
+from jaxdaw.runs.execution.lanes import FirstLane, lane_for
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, Share, compile_advance, split_seeds
