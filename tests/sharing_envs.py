@@ -1,13 +1,17 @@
 """Slow simulators that share variables with their script. Workers import them from here."""
 
+import threading
 import time
 from pathlib import Path
 
+import numpy as np
 from toy_envs import HostCounting
 
 PRICE = 1.0
 TARIFFS = {"night": 0.0}
 RESULTS = []
+LOCK = threading.Lock()
+GENERATOR = np.random.default_rng()
 
 
 def price():
@@ -26,6 +30,15 @@ class Priced(HostCounting):
         if action == 1:
             self.tariffs["night"] += 1
         return self.shown, price() + self.tariffs["night"] + self.bonus, False, False, {}
+
+
+class Drawing(Priced):
+    """It also shares a lock and a random generator, of which each worker needs its own."""
+
+    def reset(self, *, seed=None, options=None):
+        self.shown, info = super().reset(seed=seed)
+        with LOCK:
+            return GENERATOR.random(1, np.float32), info
 
 
 class Cautious(Priced):

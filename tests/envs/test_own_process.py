@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sharing_envs
 from helpers import SMALL_DQN
-from sharing_envs import TARIFFS, Cautious, Counted, Discounting, Logging, Priced, Reporting, SlowToClose
+from sharing_envs import TARIFFS, Cautious, Counted, Discounting, Drawing, Logging, Priced, Reporting, SlowToClose
 from toy_envs import HostCounting
 
 import jaxdaw
@@ -45,6 +45,17 @@ def test_workers_see_what_the_script_assigns_and_give_way_if_they_assign_anythin
         with pytest.raises(WorkerLost, match="changed `TARIFFS`"):
             rewards(1)
     assert isinstance(places.open(2), SyncVectorEnv)
+
+
+def test_workers_that_were_asked_for_see_what_the_script_assigns_and_may_assign_too(monkeypatch):
+    monkeypatch.setattr(sharing_envs, "PRICE", 2.0)
+    with contextlib.closing(Placement(open_env(Drawing), workers=2).open(2)) as copies:
+        first, second = copies.reset([0, 0]).observation[0]
+        assert first != second
+        assert copies.step(np.array([0, 0]), cut=False).reached.reward.tolist() == [2, 2]
+        monkeypatch.setattr(sharing_envs, "PRICE", 5.0)
+        time.sleep(0.2)
+        assert copies.step(np.array([0, 1]), cut=False).reached.reward.tolist() == [5, 6]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,17 @@ import fcntl
 import os
 import socket
 import struct
+import time
 
+import numpy as np
 import psutil
 import pytest
+import sharing_envs
 
 from jaxdaw import InputError
+from jaxdaw.envs.host.nodes import NodePool
+from jaxdaw.envs.host.placement import Placement
+from jaxdaw.envs.registry import open_env
 from jaxdaw.studies.sweeps.cluster import Cluster
 
 assert [name for _, name in socket.if_nameindex() if not name.startswith(("sit", "tunl", "ip6tnl"))] == ["lo"]
@@ -31,6 +37,15 @@ try:
         while not cluster.has_room():
             cluster.poll(0.1)
     assert ray.is_initialized()
+
+    sharing_envs.PRICE = 2.0
+    with contextlib.closing(Placement(open_env(sharing_envs.Priced), 1, ray=ray).open(1)) as copies:
+        assert isinstance(getattr(copies, "pool", None), NodePool)
+        copies.reset([0])
+        assert copies.step(np.zeros(1, int), cut=False).reached.reward == 2
+        sharing_envs.PRICE = 5.0
+        time.sleep(0.2)
+        assert copies.step(np.zeros(1, int), cut=False).reached.reward == 5
 finally:
     ray.shutdown()
     nodes.shutdown()

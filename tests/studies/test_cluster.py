@@ -65,7 +65,7 @@ def test_a_cluster_that_loses_a_node_gives_the_local_results(monkeypatch):
 
 
 @pytest.mark.skipif(not can_isolate(), reason="needs network namespaces")
-def test_a_callers_own_connection_is_used_and_left_open():
+def test_a_callers_own_connection_is_used_and_left_open_and_its_nodes_see_the_scripts_variables():
     run_isolated(ROOT / "tests/studies/joined_cluster.py")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from jaxdaw.envs.host.modules import Files
 from jaxdaw.envs.host.shares import Answer, Request, SharedVectorEnv, WorkerLost, answer, divided
 from jaxdaw.envs.host.subprocesses import SECONDS_TO_CLOSE, SubprocessPool
+from jaxdaw.envs.host.variables import Change, Relay, Watch
 from jaxdaw.errors import EnvError
 
 
@@ -20,8 +21,9 @@ class NodeActor:
     def __init__(self) -> None:
         self.scratch = tempfile.TemporaryDirectory(prefix="jaxdaw-")
         self.copies: SharedVectorEnv | None = None
+        self.relay = Relay([])
 
-    def open(self, version: str, modules: Files, source: bytes, count: int, workers: int) -> None:
+    def open(self, version: str, modules: Files, source: bytes, values: list[Change], count: int, workers: int) -> None:
         """Unpacks the user's modules, and makes `count` copies of the pickled `source` in `workers` processes."""
         installed = metadata.version("jaxdaw")
         if version != installed:
@@ -31,9 +33,11 @@ class NodeActor:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         sys.path.insert(0, self.scratch.name)
-        self.copies = SharedVectorEnv(SubprocessPool(source, count, workers))
+        self.relay = Relay(values)
+        self.copies = SharedVectorEnv(SubprocessPool(source, count, workers, self.relay))
 
-    def answer(self, method: str, *arguments: Any) -> Answer:
+    def answer(self, changes: list[Change], method: str, *arguments: Any) -> Answer:
+        self.relay.pending += changes
         return answer(self.copies, method, *arguments)
 
     def close(self) -> None:
@@ -46,10 +50,17 @@ class NodePool:
     """A `WorkerPool` whose workers are the nodes of a cluster, with copies in proportion to their cores.
 
     `workers_of_node` gives the number of a node's processes from its cores and its fraction of the copies.
+    `watch` has the variables of the pickled `source`, whose changes are sent on to the nodes.
     """
 
     def __init__(
-        self, ray: Any, modules: Files, source: bytes, count: int, workers_of_node: Callable[[float, float], int]
+        self,
+        ray: Any,
+        modules: Files,
+        source: bytes,
+        watch: Watch,
+        count: int,
+        workers_of_node: Callable[[float, float], int],
     ) -> None:
         cores = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]}
         if not any(cores.values()):
@@ -57,6 +68,7 @@ class NodePool:
         shares = divided(count, list(cores.values()))
         counts = {node: share for node, share in zip(cores, shares, strict=True) if share}
         self.ray = ray
+        self.watch = watch
         self.counts = list(counts.values())
 
         # Training and evaluation take turns on the same cores, and would wait for ever if each reserved them.
@@ -73,13 +85,14 @@ class NodePool:
             opening = []
             for actor, (node, share) in zip(self.actors, counts.items(), strict=True):
                 workers = workers_of_node(cores[node], share / count)
-                opening.append(actor.open.remote(version, modules, source, share, workers))
+                opening.append(actor.open.remote(version, modules, source, watch.everything(), share, workers))
             self._wait_for(opening)
             on_failure.pop_all()
 
     def ask(self, requests: Sequence[Request]) -> list[Answer]:
+        changes = self.watch.changes()
         pairs = zip(self.actors, requests, strict=True)
-        return self._wait_for([actor.answer.remote(*request) for actor, request in pairs])
+        return self._wait_for([actor.answer.remote(changes, *request) for actor, request in pairs])
 
     def close(self) -> None:
         actors = self.actors

@@ -18,7 +18,7 @@ from jaxdaw.envs.host.shares import SharedVectorEnv, WorkerLost, WorkerPool
 from jaxdaw.envs.host.source import HostEnv, describe
 from jaxdaw.envs.host.subprocesses import SubprocessPool
 from jaxdaw.envs.host.sync import SyncVectorEnv
-from jaxdaw.envs.host.variables import SharedVariables, Variable, Watch
+from jaxdaw.envs.host.variables import SharedVariables, Variable, Watch, can_be_sent
 from jaxdaw.envs.host.wrappers import layers_of
 from jaxdaw.envs.protocol import VectorEnv
 from jaxdaw.errors import EnvError, RunWarning
@@ -71,8 +71,7 @@ def time_steps(source: HostEnv) -> StepTime:
 def shared_variables(source: HostEnv) -> tuple[list[Variable], str | None]:
     """The variables that an environment shares with its script, and why it cannot be moved, if that is so."""
     try:
-        with contextlib.closing(SyncVectorEnv(source, 1)) as copy:
-            shared = SharedVariables([source.make, *layers_of(copy.envs[0])])
+        shared = _shared_by(source)
         watch = Watch(shared.variables)
         time_steps(source)
         written = watch.changes()
@@ -81,6 +80,11 @@ def shared_variables(source: HostEnv) -> tuple[list[Variable], str | None]:
     if written:
         return [], f"it changes `{shared.variables[written[0].place].name}`, which it shares"
     return shared.variables, shared.hazard
+
+
+def _shared_by(source: HostEnv) -> SharedVariables:
+    with contextlib.closing(SyncVectorEnv(source, 1)) as copy:
+        return SharedVariables([source.make, *layers_of(copy.envs[0])])
 
 
 class Placement:
@@ -103,7 +107,13 @@ class Placement:
             self.time = StepTime(0, 0)
         self.is_slow = self.time.seconds >= max(SLOW_STEP_SECONDS, LONG_RUN_SECONDS / max(steps, 1))
         self.variables: list[Variable] = []
-        if self.is_slow and not ray and not source.is_known:
+        self.is_asked_for = bool(workers or ray)
+        if self.is_asked_for and not source.is_known:
+            shared = _shared_by(source)
+            self.variables = list(filter(can_be_sent, shared.variables))
+            if shared.hazard is not None:
+                _logger.info(f"{source.name} is moved as you asked, though {shared.hazard}. Each worker has its own.")
+        elif self.is_slow and not source.is_known:
             self.variables, hazard = shared_variables(source)
             if hazard is not None:
                 self._keep_here()
@@ -125,7 +135,8 @@ class Placement:
         if not self.ray and not self._local_workers(count):
             return None
         try:
-            pickled = cloudpickle.dumps((self.source, self.variables))
+            guarded = [] if self.is_asked_for else self.variables
+            pickled = cloudpickle.dumps((self.source, self.variables, guarded))
         except Exception as error:
             self._stay_in_this_process(f"pickling it raised {describe(error)}")
             return None
@@ -150,7 +161,7 @@ class Placement:
         modules = modules_of(self.source)
 
         def attempt() -> NodePool:
-            return NodePool(self.ray, modules, source=pickled, count=count, workers_of_node=self._workers_of_node)
+            return NodePool(self.ray, modules, pickled, Watch(self.variables), count, self._workers_of_node)
 
         # Ray's list of nodes takes some seconds to agree with its scheduler, once one has joined or died.
         for seconds in _SECONDS_BETWEEN_TRIES:

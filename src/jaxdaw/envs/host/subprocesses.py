@@ -22,7 +22,7 @@ import numpy as np
 
 from jaxdaw.envs.host.shares import Answer, Request, WorkerLost, answer, divided
 from jaxdaw.envs.host.sync import AsEnvError, SyncVectorEnv
-from jaxdaw.envs.host.variables import Variable, Watch, apply_changes
+from jaxdaw.envs.host.variables import Relay, Variable, Watch, apply_changes
 from jaxdaw.envs.importing import worker_path
 from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import EnvError
@@ -41,8 +41,8 @@ class SharedWrite(WorkerLost):
 class SubprocessPool:
     """A `WorkerPool` of processes on this machine, which share `count` copies.
 
-    `source` is a pickled pair of a `HostEnv` and the variables of `watch`, whose changes are sent on to the workers.
-    `on_write` is called if a worker changes one itself.
+    `source` is a pickled `HostEnv`, with the variables of `watch`, whose changes are sent on to the workers, and with
+    those that a worker must not change itself. `on_write` is called if one does.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class SubprocessPool:
         source: bytes,
         count: int,
         workers: int,
-        watch: Watch | None = None,
+        watch: Watch | Relay | None = None,
         on_write: Callable[[], None] = lambda: None,
     ) -> None:
         self.watch = watch or Watch()
@@ -167,11 +167,11 @@ def _work(connection: Connection) -> None:
         try:
             pickled, count, values = connection.recv()
             with AsEnvError(), WorkingFolder():
-                source, variables = pickle.loads(pickled)
+                source, variables, guarded = pickle.loads(pickled)
                 apply_changes(variables, values)
             copies = SyncVectorEnv(source, count)
             try:
-                _answer_requests(connection, copies, variables)
+                _answer_requests(connection, copies, variables, guarded)
             finally:
                 for number in (signal.SIGTERM, signal.SIGUSR1):
                     signal.signal(number, lambda *_: None)
@@ -180,18 +180,20 @@ def _work(connection: Connection) -> None:
             connection.send(error)
 
 
-def _answer_requests(connection: Connection, copies: SyncVectorEnv, variables: list[Variable]) -> None:
-    watch = Watch(variables)
+def _answer_requests(
+    connection: Connection, copies: SyncVectorEnv, variables: list[Variable], guarded: list[Variable]
+) -> None:
+    watch = Watch(guarded)
     connection.send(None)
     while True:
         method, *arguments = connection.recv()
         if method == _ASSIGN:
             apply_changes(variables, *arguments)
-            watch = Watch(variables)
+            watch = Watch(guarded)
             connection.send(None)
             continue
         answered = answer(copies, method, *arguments)
         if written := watch.changes():
-            name = variables[written[0].place].name
+            name = guarded[written[0].place].name
             raise SharedWrite(f"it changed `{name}`, which it shares, so it now stays in the run's own process")
         connection.send_bytes(pickle.dumps(answered))

@@ -9,6 +9,7 @@ import dis
 import enum
 import functools
 import inspect
+import random
 import sys
 import sysconfig
 import time
@@ -25,6 +26,7 @@ from jaxdaw.envs.host.modules import is_installed
 # Comparing a large table takes time, so it gets at most this share of it.
 _WATCHING_SHARE = 0.05
 _CONTAINERS = (list, dict, set, collections.deque)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Variable(NamedTuple):
@@ -91,6 +93,31 @@ class Watch:
             self._pickles[place] = pickled
         self._next_look = started + (time.perf_counter() - started) / _WATCHING_SHARE
         return changes
+
+
+class Relay:
+    """Stands in for the run's `Watch` on another machine, which is told of the changes."""
+
+    def __init__(self, values: list[Change]) -> None:
+        self._values = values
+        self.pending: list[Change] = []
+
+    def everything(self) -> list[Change]:
+        return self._values
+
+    def changes(self) -> list[Change]:
+        changes = self.pending
+        self.pending = []
+        return changes
+
+
+def can_be_sent(variable: Variable) -> bool:
+    """Not if it cannot be pickled, or if it is a random generator, whose copies would all draw the same."""
+    try:
+        cloudpickle.dumps(variable.get())
+    except Exception:
+        return False
+    return not isinstance(variable.get(), _GENERATORS)
 
 
 def apply_changes(variables: list[Variable], changes: Iterable[Change]) -> None:
