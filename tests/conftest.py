@@ -67,7 +67,8 @@ def is_worker(config):
 def private_compilation_cache(tmp_path_factory, pytestconfig):
     """Gives all workers, and every process that they start, one cache, so that each program is compiled once.
 
-    JAXDAW_TEST_CACHE names a folder that is kept, which makes a second run of the tests much shorter.
+    JAX's own cache is on too, for the tests' many small programs. JAXDAW_TEST_CACHE names a folder that is kept, which
+    makes a second run of the tests much shorter.
     """
     import jax
 
@@ -92,6 +93,10 @@ def only_useful_cache_entries(request, private_compilation_cache):
     folders = ("agents", "converters", "envs", "exports", "maths", "replay", "tandem")
     is_useless = request.path.parent.name in folders and "JAXDAW_TEST_CACHE" not in os.environ
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 1e9 if is_useless else 0)
+    with pytest.MonkeyPatch.context() as patch:
+        if is_useless:
+            patch.setattr("jaxdaw.core.cache.programs.cache_folder", lambda: None)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -9,14 +9,11 @@ import time
 from pathlib import Path
 
 import gymnasium
-import jax
-import numpy as np
 import pytest
 from helpers import SMALL_DQN, checkpoints, wait_for
 
 import jaxdaw
 from jaxdaw.runs import signals
-from jaxdaw.runs.storage.compilation_cache import repairing_cache
 
 NOTICES = [signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU]
 
@@ -108,31 +105,3 @@ def test_training_goes_on_when_its_terminal_has_closed(command, monkeypatch):
         patch.setattr(sys, "stderr", stderr)
         assert command("resume", "run")[0] == 0
     assert jaxdaw.load("run").summary["finished"]
-
-
-def test_a_half_written_compiled_program_is_replaced(tmp_path):
-    from jax.experimental.compilation_cache.compilation_cache import reset_cache
-
-    def compile_anew(size):
-        return jax.jit(lambda x: x + 1)(np.zeros(size)).tolist()
-
-    wanted = {"jax_compilation_cache_dir": str(tmp_path), "jax_persistent_cache_min_compile_time_secs": 0}
-    before = {name: jax.config.values[name] for name in wanted}
-    try:
-        for name, value in wanted.items():
-            jax.config.update(name, value)
-        reset_cache()
-        compile_anew(1)
-        (cut,) = tmp_path.glob("*-cache")
-        compile_anew(2)
-        (other,) = set(tmp_path.glob("*-cache")) - {cut}
-        cut.write_bytes(cut.read_bytes()[:100])
-        with pytest.warns(UserWarning, match="Error reading"):
-            compile_anew(1)
-        with repairing_cache():
-            assert compile_anew(1) == [1]
-        assert cut.stat().st_size > 100 and other.exists() and compile_anew(1) == [1]
-    finally:
-        for name, value in before.items():
-            jax.config.update(name, value)
-        reset_cache()

@@ -15,7 +15,6 @@ from jaxdaw.cli.arguments import add_commands
 from jaxdaw.cli.flags import normalised, refuse_leftovers, respelt_flags, with_kinds
 from jaxdaw.cli.stderr import LastingStderr
 from jaxdaw.errors import InputError, RunError, RunWarning
-from jaxdaw.runs.storage.compilation_cache import repairing_cache
 from jaxdaw.runs.systems import NEEDS_WSL, on_windows, require_posix
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
@@ -72,8 +71,7 @@ def _check_system(arguments: Sequence[str]) -> None:
 
 def _run(parsed: argparse.Namespace) -> int:
     try:
-        with repairing_cache():
-            return parsed.command(parsed)
+        return parsed.command(parsed)
     except SystemExit as exit:
         if parsed.command is commands.convert:  # It parses another project's flags.
             raise

@@ -5,7 +5,6 @@ import ctypes
 import gc
 import os
 import sys
-from pathlib import Path
 
 from jaxdaw.core.cores import core_count
 
@@ -17,7 +16,7 @@ _M_ARENA_MAX = -8
 
 
 def prepare_jax(device: str | None = None) -> None:
-    """Sets up memory and the cache of compiled programs. It does nothing once JAX has been imported."""
+    """Sets up the device and memory. It does nothing once JAX has been imported."""
     if "jax" in sys.modules:
         return
     if device == "cpu":
@@ -27,7 +26,6 @@ def prepare_jax(device: str | None = None) -> None:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    _cache_compiled_programs()
 
 
 def _keep_freed_memory() -> None:
@@ -45,15 +43,3 @@ def _keep_freed_memory() -> None:
         library.mallopt(_M_ARENA_MAX, 1)
     else:
         library.mallopt(_M_TOP_PAD, 2**26)
-
-
-def _cache_compiled_programs() -> None:
-    chosen = os.environ.get("XDG_CACHE_HOME")
-    cache_home = Path(chosen) if chosen else Path.home() / ".cache"
-    cache = cache_home / "jaxdaw"
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

@@ -1,6 +1,9 @@
 """How many cores to use."""
 
 import os
+from typing import Any
+
+_threads: dict[Any, int] = {}
 
 
 def core_count() -> int:
@@ -11,3 +14,13 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def with_threads(device: Any, threads: int) -> Any:
+    """Returns `device`, having noted that its pool was made with that many threads. XLA does not say."""
+    _threads[device] = threads
+    return device
+
+
+def threads_of(device: Any) -> int:
+    return _threads.get(device) or core_count()

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import jax
 from jaxlib.xla_client import make_cpu_client
 
+from jaxdaw.core.cores import with_threads
 from jaxdaw.runs.execution.program import Program
-from jaxdaw.runs.execution.seed_batch import lower_advance, state_shapes
+from jaxdaw.runs.execution.seed_batch import advance_at, state_shapes
 
 # Operations in one tick with one update. Above this, the pool's threads repay their hand-offs.
 _MOST_OPERATIONS = 250e6
@@ -53,7 +54,7 @@ def _new_lane() -> Any:
     before = os.environ.get(_POOL_SIZE)
     os.environ[_POOL_SIZE] = "1"
     try:
-        return make_cpu_client(num_devices=1).devices()[0]
+        return with_threads(make_cpu_client(num_devices=1).devices()[0], 1)
     finally:
         if before is None:
             del os.environ[_POOL_SIZE]
@@ -72,7 +73,6 @@ def lane_for(program: Program, cleanup: contextlib.ExitStack) -> FirstLane | Non
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state_shapes(program, 1, lane)))
     if size > _MOST_BYTES:
         return None
-    costs = lower_advance(program, 1, lane).cost_analysis()
-    if not costs or costs["flops"] > _MOST_OPERATIONS:
+    if advance_at(program, 1, lane).operations > _MOST_OPERATIONS:
         return None
     return FirstLane(lane, time.monotonic() - started)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.agents.common.hooks import ReportsStatus, Status
 from jaxdaw.agents.common.protocol import policies_of
-from jaxdaw.core.compiling import quick_jit, tuned_jit
+from jaxdaw.core.compiling import Specialised, quick_jit, tuned_jit
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.pytrees import row_of
@@ -101,15 +101,12 @@ def _report(program: Program, states: State) -> Report:
 
 def state_shapes(program: Program, seeds: int, device: Any) -> State:
     """The shapes of a batch's states, with nothing allocated."""
-    return _init.jitted.eval_shape(*jax.device_put((program, np.zeros(seeds, np.uint32)), device))
+    return _init.at(program, jax.device_put(np.zeros(seeds, np.uint32), device)).shapes
 
 
-def lower_advance(program: Program, seeds: int, device: Any) -> jax.stages.Lowered:
+def advance_at(program: Program, seeds: int, device: Any) -> Specialised:
     """`SeedBatch.advance` from shapes alone, so that compiling need not wait for the states to be made."""
-    place = jax.sharding.SingleDeviceSharding(device)
-    shapes = state_shapes(program, seeds, device)
-    states = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place), shapes)
-    return _advance.jitted.lower(jax.device_put(program, device), states, jax.device_put(np.int32(0), device))
+    return _advance.at(program, state_shapes(program, seeds, device), jax.device_put(np.int32(0), device))
 
 
 class Compiled(NamedTuple):
@@ -120,7 +117,7 @@ class Compiled(NamedTuple):
 
 def compile_advance(program: Program, seeds: int, device: Any) -> Compiled:
     started = time.monotonic()
-    memory: Any = lower_advance(program, seeds, device).compile().memory_analysis()
+    memory: Any = advance_at(program, seeds, device).executable.memory_analysis()
     scratch_bytes = memory.temp_size_in_bytes if device.platform == "cpu" else 0
     return Compiled(time.monotonic() - started, scratch_bytes)
 

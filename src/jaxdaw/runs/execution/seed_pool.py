@@ -9,10 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from jaxdaw.agents.common.fine_tuning import FineTunes
 from jaxdaw.agents.common.hooks import ChecksRewards, FitsDataset, Staged
+from jaxdaw.core.cache.entries import cache_folder
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.host_calls import inline_cpu
@@ -138,7 +137,7 @@ class SeedPool:
             self._drive_with(FitDriver(self.batches, self.tick, self.on_threads, agent, task.dataset))
         elif self._lane:
             # A further lane is lowered again, and then compiled unless the cache on disk has it.
-            compiling = 0 if jax.config.values["jax_compilation_cache_dir"] else compiled[0].seconds
+            compiling = 0 if cache_folder() else compiled[0].seconds
             lane_seconds = self._lane.tracing_seconds / 2 + compiling
             self._drive_with(CoreDriver(self.batches, self.tick, self.on_threads, lane_seconds))
         elif not task.trains_on_host:

@@ -17,7 +17,6 @@ from jaxdaw.runs.execution.plan import Plan, make_plan
 from jaxdaw.runs.inert import inert_in
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.progress import Progress
-from jaxdaw.runs.storage.compilation_cache import repairing_cache
 from jaxdaw.runs.storage.names import CONFIG
 from jaxdaw.runs.task import reusing_envs
 from jaxdaw.runs.training import resume, train
@@ -36,7 +35,6 @@ def serve() -> None:
     with (
         Connection(int(sys.argv[1])) as driver,
         reusing_envs(),
-        repairing_cache(),
         contextlib.suppress(EOFError, OSError, KeyboardInterrupt),
     ):
         while True:
@@ -85,11 +83,10 @@ def _train(job: Job, folder: Path, plan: Plan, send: Callable[[Event], None]) ->
 
     with warnings.catch_warnings(action="always", category=RunWarning):
         warnings.showwarning = show_warning
-        with repairing_cache():
-            if (folder / CONFIG).exists():
-                resume(folder, callback=report_progress)
-            else:
-                train(plan.config, out=folder, callback=report_progress)
+        if (folder / CONFIG).exists():
+            resume(folder, callback=report_progress)
+        else:
+            train(plan.config, out=folder, callback=report_progress)
 
 
 def _end_with_driver() -> None:
