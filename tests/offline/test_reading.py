@@ -28,6 +28,7 @@ from jaxdaw.settings.sources import build_config
 
 ROW = np.arange(400)
 X, NOISE = np.random.default_rng(0).uniform(-1, 1, (2, 400)).round(3)
+BLUR = np.random.default_rng(1).normal(size=400).round(3)
 LAST = ROW % 20 == 19
 DAYS = pd.DataFrame({"episode": ROW // 20, "x": X, "action": 1 * (X > 0), "reward": NOISE, "truncated": 1 * LAST})
 HOURS = pd.Timestamp("2026-01-01") + pd.to_timedelta(ROW // 20 * 24 + ROW % 20, "h")
@@ -134,6 +135,9 @@ DOUBTFUL = {
     "'kwh' .* follows from the action.*--columns.features": inserted(DAYS, 2, kwh=DAYS.action * (2 + NOISE[::-1])),
     "'kwh' .* is the reward in other units.*--columns.features": inserted(DAYS, 2, kwh=(5 - 4 * NOISE).round(2)),
     "'bill' .* the action times 'x'.*--columns.features": inserted(DAYS.assign(action=X[::-1]), 2, bill=X * X[::-1]),
+    "'power' .* follows from the action, up to noise": inserted(DAYS, 2, power=5 + 3 * DAYS.action + BLUR / 3),
+    "'flow' .* only through the action.*--columns.features": inserted(DAYS, 1, flow=5 + 3 * DAYS.action + BLUR),
+    "'speed' .* only through the action": inserted(DAYS.assign(action=X + X[::-1]), 2, speed=9 * (X + X[::-1]) + BLUR),
     "'x_end' .* holds what 'x' has in the row below": inserted(DAYS, 2, x_end=np.where(LAST, 0, np.roll(X, -1))),
     "'run' .* changes within an episode.*--columns.features": inserted(BARE, 2, run=ROW // 10 % 2),
     "'time' .* runs against the order.*--columns.step": inserted(BARE, 1, time=ROW % 20)[::-1],
@@ -158,6 +162,12 @@ def test_a_guess_that_would_change_the_result_is_refused(message):
 def test_readings_that_resemble_outcomes_stay_features():
     readings = {"prev_x": np.roll(X, 1), "fahrenheit": 32 + 1.8 * X, "sun": np.maximum(X - 0.5, 0), "on": DAYS.action}
     assert read(inserted(DAYS, 2, **readings)).spaces.feature_names == ("x", *readings)
+
+
+@pytest.mark.parametrize("action", [X > 0, X + BLUR / 2 > 0, X + NOISE[::-1] > 0, X > 0.85, 3 * X + NOISE[::-1]])
+def test_noisy_readings_that_a_rule_reads_or_ignores_stay_features(action):
+    log = inserted(DAYS.assign(action=1 * action), 2, y=NOISE[::-1], sensor=X + BLUR[::-1] / 2)
+    assert read(log).spaces.feature_names == ("x", "y", "sensor")
 
 
 def test_unused_columns_that_bear_on_the_reading_are_refused_until_a_flag_settles_them():
@@ -370,6 +380,8 @@ WHOLE = EpisodeBuffer(
         ({"level": np.zeros((3, 1))}, r": it has 3 observations\['level'\], but its 3 steps need 4"),
         ({"level": np.zeros((4, 2))}, r": its observations\['level'\] have shape \(2,\)"),
         ({"level": np.full((4, 1), 1e39)}, ", step 0: .* not a finite number of float32"),
+        ({"level": 1_800_000_000 + np.arange(4.0)[:, None]}, r": number 0 of the observation\['level'\] .* float32"),
+        ({"level": np.array([[0], [1.8e9], [1.8e9 + 1], [1.8e9 + 2]])}, ": number 0 .* float32"),
         ({"mode": np.array([0, 3, 2, 0])}, ", step 1: .* outside the space"),
         ({"actions": np.array([0, 0.5, 0])}, ", step 1: the action"),
         ({"actions": np.zeros(6, int)}, ": it has 6 actions"),

@@ -186,7 +186,7 @@ def _require_float32(where: str, role: str, rows: np.ndarray) -> None:
 
 
 def _require_told_apart(where: str, role: str, rows: np.ndarray) -> None:
-    for column in np.flatnonzero(np.abs(rows[0]) >= LARGE):
+    for column in np.flatnonzero(np.abs(rows).max(axis=0) >= LARGE):
         if is_too_fine(rows[:, column]):
             raise InputError(f"{where}: number {column} of the {role} {TOO_FINE}. Subtract a value near it.")
 

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from jaxdaw.core.naming import folded
 from jaxdaw.datasets.cells import Cells
 from jaxdaw.datasets.column_names import LAGGED, OUTCOME
+from jaxdaw.datasets.noisy_outcomes import is_parted_by_a_choice, tied_only_through_the_action
 from jaxdaw.datasets.roles import Roles
 from jaxdaw.datasets.table_file import TableFile
 from jaxdaw.errors import InputError
@@ -38,10 +39,11 @@ def without_outcomes(file: TableFile, roles: Roles, cells: Cells) -> Roles:
         is_late = column in late
         is_named = bool(OUTCOME.fullmatch(folded(name)))
         follows = _follows_action(values, actions, reward, is_suspect=is_late or is_named)
+        follows = follows or _is_idle_with_a_choice(values, actions)
         marks = {
             "comes after the action": is_late,
             "is named as an outcome": is_named,
-            "follows from the action": follows or _is_idle_with_a_choice(values, actions),
+            "follows from the action": follows,
         }
         found = [mark for mark, applies in marks.items() if applies]
         if len(found) == 1:
@@ -53,6 +55,7 @@ def without_outcomes(file: TableFile, roles: Roles, cells: Cells) -> Roles:
     roles = roles._replace(features=features)
     if len(features) > 1 and cells.rows >= 2 * _LEAST_REPEATS:
         _refuse_derived(file, roles, cells)
+        _refuse_noisy(file, {column: cells.numbers[column][rows] for column in features}, actions)
     return roles
 
 
@@ -73,6 +76,20 @@ def _refuse_derived(file: TableFile, roles: Roles, cells: Cells) -> None:
         is_product = any(_are_proportional(head[column], head[action] * head[other]) for action in roles.action)
         if is_product and not _are_proportional(head[column], head[other]):
             _refuse(file, column, f"follows from the action times {other_name!r}")
+
+
+def _refuse_noisy(
+    file: TableFile, features: dict[int, Float[np.ndarray, " rows"]], actions: Float[np.ndarray, "rows size"]
+) -> None:
+    """A reading can make these patterns too, so they never help to drop a column."""
+    varied = [column for column, values in features.items() if len(np.unique(values)) >= _LEAST_VALUES]
+    for column in varied:
+        if is_parted_by_a_choice(features[column], actions):
+            _refuse(file, column, "follows from the action, up to noise")
+    if 1 < len(varied) <= _MOST_PAIRED:
+        place = tied_only_through_the_action(np.stack([features[column] for column in varied], 1, dtype=float), actions)
+        if place is not None:
+            _refuse(file, varied[place], "is tied to the other features only through the action")
 
 
 def _refuse(file: TableFile, column: int, mark: str) -> NoReturn:
