@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxdaw import InputError
+from jaxdaw import InputError, RunWarning
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.policies.matching import match_spaces, require_same_spaces
@@ -85,7 +85,9 @@ def test_a_table_plays_by_its_names_or_by_place_if_either_side_has_none():
     assert valves.from_agent(as_found(jnp.int32([[1, 2]]), match, jnp)).tolist() == [[100, 0.5]]
     unnamed = replace(table, feature_names=("observation[0]", "observation[1]"))
     renamed = replace(table, feature_names=("a", "b"))
-    for env, log in ((found, unnamed), (replace(found, feature_names=()), table), (found, renamed.under_rules(2))):
+    for env, log in ((found, unnamed), (replace(found, feature_names=()), table)):
         assert match_spaces(env, log, inferred=True, **WHERE).features == (0, 1)
+    with pytest.warns(RunWarning, match="takes hot as a, noise as b"):
+        assert match_spaces(found, renamed.under_rules(2), inferred=True, **WHERE).features == (0, 1)
     with pytest.raises(InputError, match="The log had the features a, b"):
         match_spaces(found, renamed, inferred=True, **WHERE)

@@ -136,8 +136,8 @@ DOUBTFUL = {
     "'kwh' .* is the reward in other units.*--columns.features": inserted(DAYS, 2, kwh=(5 - 4 * NOISE).round(2)),
     "'bill' .* the action times 'x'.*--columns.features": inserted(DAYS.assign(action=X[::-1]), 2, bill=X * X[::-1]),
     "'power' .* follows from the action, up to noise": inserted(DAYS, 2, power=5 + 3 * DAYS.action + BLUR / 3),
-    "'flow' .* only through the action.*--columns.features": inserted(DAYS, 1, flow=5 + 3 * DAYS.action + BLUR),
-    "'speed' .* only through the action": inserted(DAYS.assign(action=X + X[::-1]), 2, speed=9 * (X + X[::-1]) + BLUR),
+    "only the action ties 'flow' and 'x'.*--columns.features": inserted(DAYS, 1, flow=5 + 3 * DAYS.action + BLUR),
+    "only the action ties .*'speed'": inserted(DAYS.assign(action=X + X[::-1]), 2, speed=9 * (X + X[::-1]) + BLUR),
     "'x_end' .* holds what 'x' has in the row below": inserted(DAYS, 2, x_end=np.where(LAST, 0, np.roll(X, -1))),
     "'run' .* changes within an episode.*--columns.features": inserted(BARE, 2, run=ROW // 10 % 2),
     "'time' .* runs against the order.*--columns.step": inserted(BARE, 1, time=ROW % 20)[::-1],
@@ -341,6 +341,55 @@ def test_a_minari_trace_keeps_its_names():
     assert tree("pick-v0").evaluate(10, env=Pick, env_options={"swap": True}).returns.mean() > 4.7
     with pytest.raises(InputError, match="feature_names are"):
         opened("pick-v0", open_env(Pick, {"names": ("cold", "noise")}).spaces)
+
+
+@pytest.mark.parametrize("has_attributes", [True, False])
+def test_a_csv_trace_keeps_the_names_of_its_choices(monkeypatch, has_attributes):
+    if not has_attributes:
+        monkeypatch.delattr("os.setxattr", raising=False)
+    jaxdaw.baseline(rule, Pick, episodes=1).evaluate(40, trace="trace.csv")
+    spaces = open_env(Pick, {"swap": True}).spaces
+    swapped = opened("trace.csv", spaces)
+    assert ((swapped.observation[0][:, 1] > 0) == (swapped.action[:, 0] == 0)).all()
+    assert tree("trace.csv").evaluate(10, env=Pick, env_options={"swap": True}).returns.mean() > 4.7
+    with pytest.raises(InputError, match=r"trace.csv .* action_names are \('off', 'on'\)"):
+        opened("trace.csv", dataclasses.replace(spaces, action_names=("up", "down")))
+    DAYS.to_csv("trace.csv", index=False)
+    assert opened("trace.csv").spaces.action_names == ()
+
+
+def test_a_trace_that_lacks_a_choice_names_the_others_rightly():
+    jaxdaw.baseline(lambda _: 1, Pick, episodes=1).evaluate(2, trace="trace.csv")
+    dataset = opened("trace.csv")
+    assert {dataset.spaces.action_names[action] for action in dataset.action[:, 0]} == {"on"}
+
+
+def test_a_csv_trace_keeps_the_names_of_its_components():
+    class Valves(Pick):
+        action_space = Box(-1, 1, (2,))
+
+        def step(self, action):
+            return super().step(0)
+
+    jaxdaw.baseline(lambda x: x, Valves, episodes=1).evaluate(4, trace="trace.csv")
+    assert opened("trace.csv").spaces.action_names == ("off", "on")
+    swapped = opened("trace.csv", open_env(Valves, {"swap": True}).spaces)
+    assert swapped.action.tolist() == swapped.observation[0].tolist()
+
+
+def test_a_trace_of_scenarios_has_each_feature_under_its_own_name():
+    class Sides(Pick):
+        def __init__(self, swap=False, flip=False):
+            super().__init__(swap=swap)
+            self.action_names = ("on", "off") if flip else ("off", "on")
+
+    run = jaxdaw.baseline(rule, Sides, episodes=1)
+    with pytest.warns(jaxdaw.RunWarning, match="the very same results"):
+        jaxdaw.compare(run, scenarios={"plain": {}, "swapped": {"swap": True}}, episodes=5, trace="trace.csv")
+    steps = pd.read_csv("trace.csv")
+    assert len(steps) == 50 and (steps.action == (steps.hot > 0)).all()
+    with pytest.raises(InputError, match="differ in their action_names"):
+        jaxdaw.compare(run, scenarios={"plain": {}, "flipped": {"flip": True}}, trace="trace.csv")
 
 
 def test_a_policy_from_a_table_refuses_an_environment_with_other_names():

@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import special
 
 Column = Float[np.ndarray, " rows"]
@@ -36,11 +36,11 @@ def is_parted_by_a_choice(values: Column, actions: Matrix) -> bool:
     return False
 
 
-def tied_only_through_the_action(features: Matrix, actions: Matrix) -> int | None:
-    """The place of a feature that the others explain, but no longer do once the action is known.
+def tied_only_through_the_action(features: Matrix, actions: Matrix) -> Bool[np.ndarray, " features"]:
+    """Which features the others explain, but no longer do once the action is known.
 
     The action then lies between them, so one side follows from it. Readings that were both causes of the action would
-    stay tied. Values cannot show which side is the later one, so this is the feature that is closest to the action.
+    stay tied. Values cannot show which side is the later one.
     """
     rows, count = features.shape
     chance = special.chdtri(count - 1, _SIGNIFICANCE) / rows
@@ -51,9 +51,7 @@ def tied_only_through_the_action(features: Matrix, actions: Matrix) -> int | Non
     spreads = _residuals(np.abs(given_action), forms)
     is_tied = _explained_by_others(alone) > max(_CLEAR_TIE * chance, _LEAST_EXPLAINED)
     is_freed = np.maximum(_explained_by_others(given_action), _explained_by_others(spreads)) < chance
-    places = np.flatnonzero(is_tied & is_freed)
-    left_by_action = given_action[:, places].var(axis=0) / alone[:, places].var(axis=0)
-    return int(places[left_by_action.argmin()]) if len(places) else None
+    return is_tied & is_freed
 
 
 def _forms_of(actions: Matrix) -> Matrix:

@@ -86,10 +86,15 @@ def _refuse_noisy(
     for column in varied:
         if is_parted_by_a_choice(features[column], actions):
             _refuse(file, column, "follows from the action, up to noise")
-    if 1 < len(varied) <= _MOST_PAIRED:
-        place = tied_only_through_the_action(np.stack([features[column] for column in varied], 1, dtype=float), actions)
-        if place is not None:
-            _refuse(file, varied[place], "is tied to the other features only through the action")
+    if not 1 < len(varied) <= _MOST_PAIRED:
+        return
+    are_tied = tied_only_through_the_action(np.stack([features[column] for column in varied], 1, dtype=float), actions)
+    if are_tied.any():
+        names = " and ".join(repr(file.names[column].strip()) for column in itertools.compress(varied, are_tied))
+        raise InputError(
+            f"In {file.path}, only the action ties {names} to the other features, so some feature seems to follow "
+            "from the action. List the columns that are known when the policy acts with --columns.features."
+        )
 
 
 def _refuse(file: TableFile, column: int, mark: str) -> NoReturn:

@@ -8,6 +8,7 @@ import dataclasses
 import itertools
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from jaxtyping import Real
 
 from jaxdaw.core.naming import are_reordered, component_names, folded, has_own_names, named_features
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces, name_of
-from jaxdaw.errors import InputError
+from jaxdaw.errors import InputError, RunWarning
 
 Order = tuple[int, ...]
 """For each thing that a policy was trained on, its place among those that it now finds."""
@@ -68,6 +69,14 @@ def require_same_spaces(found: Spaces, trained: Spaces, *, found_in: str, traine
     match = match_spaces(found, trained, found_in=found_in, trained_in=trained_in)
     try:
         _require_untranslated(match)
+    except _Mismatch as mismatch:
+        raise _refusal(found_in, trained_in, str(mismatch)) from None
+
+
+def order_of_components(found: Spaces, trained: Spaces, *, found_in: str, trained_in: str) -> Order:
+    """For each component of the action that was trained, its place in the one that was found."""
+    try:
+        return _order_of_components(found, trained) or tuple(range(math.prod(found.action.shape)))
     except _Mismatch as mismatch:
         raise _refusal(found_in, trained_in, str(mismatch)) from None
 
@@ -220,11 +229,11 @@ def _match_table(found: Spaces, table: Spaces) -> Match | None:
     logged = table.observation[0]
     if table.paths != ((),) or not isinstance(logged, Box) or len(logged.shape) != 1:
         return None
-    if _choice_names(table):
-        return None
     features = _place_columns(found, table)
     if features is None or found.masked or math.prod(found.action.shape) != math.prod(table.action.shape):
         return None
+    if _choice_names(found) and _choice_names(table):
+        return Match(found, table, features, _match_actions(found, table))
     components = _order_by_name("action_names", component_names(found), component_names(table))
     if not _allows(found.action, table.action, components):
         return None
@@ -250,7 +259,13 @@ def _place_columns(found: Spaces, table: Spaces) -> Order | None:
             f"{', '.join(names):.400}. Rename them, or train with --env and list the columns in the environment's "
             "order with --columns.features."
         )
-    return tuple(range(len(names))) if len(columns) == len(names) else None
+    if len(columns) != len(names):
+        return None
+    if has_own_names(found) and not all(map(_PLACE.fullmatch, columns)):
+        pairs = ", ".join(f"{name} as {column}" for name, column in zip(names, columns, strict=True))
+        message = f"This run of an earlier release knows none of these features, so it takes {pairs:.400}."
+        warnings.warn(message, RunWarning, stacklevel=1)
+    return tuple(range(len(names)))
 
 
 def _allows(space: Space, logged: Space, components: Order | None) -> bool:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxdaw.core.naming import named_features
-from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.datasets.column_names import TRACE_END, TRACE_START, trace_columns
 from jaxdaw.errors import InputError, RunWarning, no_formula
 from jaxdaw.runs.evaluation.recording import Trajectory
 from jaxdaw.runs.storage.files import refuse_records, write_requested
+from jaxdaw.runs.storage.marks import legend_of
 
 MOST_IMAGE_COLUMNS = 1000
 _KIND = "trace"
@@ -69,7 +70,21 @@ def write_trace(
         for episode, trajectory in enumerate(group.trajectories):
             for step, numbers in enumerate(_steps(trajectory)):
                 writer.writerow([*label_cells, episode, step, *map(_cell, numbers)])
-    write_requested(path, text.getvalue().encode(errors="replace"), _KIND, overwrite=overwrite)
+    content = text.getvalue().encode(errors="replace")
+    write_requested(path, content, _KIND, overwrite=overwrite, legend=_legend(spaces))
+
+
+def traced_actions(path: Path) -> Spaces | None:
+    """Spaces with only the action and its names, if `path` is an unchanged trace that has those."""
+    legend = legend_of(path.resolve())
+    return None if legend is None else Spaces.from_dict(legend)
+
+
+def _legend(spaces: Spaces) -> dict[str, Any] | None:
+    is_one_amount = isinstance(spaces.action, Box) and len(action_columns(spaces)) == 1
+    if not spaces.action_names or is_one_amount:
+        return None
+    return Spaces((), (), spaces.action, action_names=spaces.action_names).as_dict()
 
 
 def _header(labels: Sequence[str], features: Iterable[str], spaces: Spaces, keys: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.errors import InputError
 from jaxdaw.policies.matching import match_spaces
 from jaxdaw.policies.translated import as_found, as_trained
+from jaxdaw.runs.offline.traces import read_by_action_names
 from jaxdaw.settings.config import Config
 
 
@@ -36,8 +37,11 @@ def open_dataset(
 
 
 def _open(name: str, config: Config, spaces: Spaces | None, *, earlier: bool) -> Dataset:
-    if os.path.isfile(name):  # noqa: PTH113
-        dataset = read_table(Path(name), config, spaces, earlier=earlier)
+    is_file = os.path.isfile(name)  # noqa: PTH113
+    if is_file and earlier:
+        dataset = read_table(Path(name), config, spaces, earlier=True)
+    elif is_file:
+        dataset = read_by_action_names(Path(name), config, spaces)
     elif is_minari_id(name):
         dataset = _open_minari(name, spaces, earlier=earlier)
     else:

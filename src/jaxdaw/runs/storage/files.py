@@ -15,7 +15,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from jaxdaw.errors import InputError, RunError
-from jaxdaw.runs.storage.marks import has_mark, put_mark
+from jaxdaw.runs.storage.marks import has_mark, put_legend, put_mark
 from jaxdaw.runs.storage.names import is_record
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -88,7 +88,9 @@ def already_holds(path: Path, content: str | bytes) -> bool:
         return path.is_file() and path.read_bytes() == _as_bytes(content)
 
 
-def write_requested(path: Path, content: str | bytes, kind: str = "file", *, overwrite: bool = False) -> None:
+def write_requested(
+    path: Path, content: str | bytes, kind: str = "file", *, overwrite: bool = False, legend: Any = None
+) -> None:
     """Writes a file that the user named, if `refuse_records` allows it. A file that is replaced keeps its mode."""
     target = _place_of(path)
     loses_nothing = already_holds(path, content)
@@ -101,6 +103,8 @@ def write_requested(path: Path, content: str | bytes, kind: str = "file", *, ove
         with _replacing(target) as partial:
             partial.write_bytes(_as_bytes(content))
             put_mark(partial, target, kind)
+            if legend is not None:
+                put_legend(partial, target, legend)
             if target.exists():
                 shutil.copymode(target, partial)
 

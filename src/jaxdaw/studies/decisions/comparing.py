@@ -11,15 +11,16 @@ import numpy as np
 
 from jaxdaw.core.naming import named_features
 from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.core.spaces import Spaces
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv
 from jaxdaw.envs.registry import Env, with_info
-from jaxdaw.errors import RunWarning, printable
+from jaxdaw.errors import InputError, RunWarning, printable
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.policies.protocol import forest_in
 from jaxdaw.runs.evaluation.info import JaxInfo
 from jaxdaw.runs.evaluation.quantities import Quantity, keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Request, by_seed, record
-from jaxdaw.runs.evaluation.trace import TraceGroup, trace_path, traced_features, write_trace
+from jaxdaw.runs.evaluation.trace import MOST_IMAGE_COLUMNS, TraceGroup, trace_path, traced_features, write_trace
 from jaxdaw.settings.redaction import redacted
 from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, naming
 from jaxdaw.studies.decisions.cautions import cautions
@@ -80,9 +81,14 @@ def compare(
     else:
         features = dict(itertools.islice(named_features(spaces, largest_image=0).items(), _MOST_FEATURES))
     kept = request.episodes if path else _POSSIBLE_EXAMPLES
-    request = dataclasses.replace(request, quantities=quantities, trajectories=kept, features=list(features))
+    request = dataclasses.replace(request, quantities=quantities, trajectories=kept)
 
-    played = {scenario: play_scenario(opened[scenario], candidates, request) for scenario in opened}
+    if path:
+        _require_same_actions(envs)
+    played = {}
+    for scenario, each in opened.items():
+        in_order = dataclasses.replace(request, features=_places_of(features, each.env.spaces))
+        played[scenario] = play_scenario(each, candidates, in_order)
     offered = _offered(played)
     if env_info is not None:
         require_offered(quantities, offered, envs[0].name)
@@ -111,6 +117,17 @@ def compare(
         notes=notes,
         diverged={each.name: list(each.run.failed_seeds) for each in candidates if each.run.failed_seeds},
     )
+
+
+def _require_same_actions(envs: Sequence[Env]) -> None:
+    if len({env.spaces.action_names for env in envs}) > 1:
+        raise InputError("The scenarios differ in their action_names, so one trace cannot hold them. Trace each alone.")
+
+
+def _places_of(features: Mapping[int, str], spaces: Spaces) -> list[int]:
+    """Where a scenario has the first one's features, since an option may put them in another order."""
+    places = {name: place for place, name in named_features(spaces, MOST_IMAGE_COLUMNS).items()}
+    return [places.get(name, place) for place, name in features.items()]
 
 
 def _trees(candidates: Sequence[Candidate], playing_seed: int) -> dict[str, Forest]:
