@@ -215,6 +215,13 @@ def test_every_form_reads_a_mask_in_the_observation():
         python(observation, [0, 0, 1, 1])
 
 
+def test_c_gives_no_action_without_the_mask_that_its_policy_learned_with():
+    spaces = spaces_of({"a": Box((1,), "float32", (0.0,), (1.0,))}, DISCRETE, masked=True)
+    act = compiled_c(as_c(tree_policy(spaces, [[0]], [[0.5]], [[[3, 2, 1, 0]] * 2]).forest(spaces)))
+    x = np.float32([0])
+    assert (act(x.ctypes, None), act(x.ctypes, np.uint8([0, 0, 1]).ctypes)) == (-(2**31), 1)
+
+
 def test_values_that_float32_rounds_keep_their_meaning_or_are_refused():
     spaces = spaces_of({"id": Choices((), "int64", (3,), (2**30,))}, DISCRETE)
     forest = tree_policy(spaces, [[1]], [[0.5]], [np.eye(2, 4)]).forest(spaces)

@@ -82,7 +82,8 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
         seen.append(exported)
         if isinstance(action_space, Discrete):
             allowed = True if mask is None else mask | ~mask.any(axis=1, keepdims=True)
-            assert (np.where(allowed, scores, -np.inf).argmax(axis=1) + action_space.start == exported).all()
+            assert (np.isfinite(scores) == allowed).all()
+            assert (scores.argmax(axis=1) + action_space.start == exported).all()
         elif isinstance(action_space, Box):
             close(scores, action, 2e-3)
         if carried:

@@ -30,7 +30,9 @@ class Agreement:
             return "different"
         margin = self.score_tolerance
         if wanted.scores is not None and given.scores is not None:
-            error = np.abs(wanted.scores - given.scores).max()
+            # Both give minus infinity for a forbidden choice.
+            differs = wanted.scores != given.scores
+            error = np.abs(wanted.scores[differs] - given.scores[differs]).max(initial=0)
             if not error <= self.score_tolerance:
                 return "different"
             margin = 2 * error

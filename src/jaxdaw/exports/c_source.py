@@ -98,8 +98,8 @@ def _legend(forest: Forest) -> Iterator[str]:
             yield f"{name_of(path)} fills entries {places[0]} to {places[-1]} of x, row by row."
     yield from action_legend(spaces)
     if spaces.masked:
-        default = "the observation's own" if spaces.mask_in_observation else "none"
-        yield f"mask has {spaces.mask_size} flags, one for each choice. NULL stands for {default}."
+        null = "stands for the observation's own" if spaces.mask_in_observation else f"gives {_no_action(forest)}"
+        yield f"mask has {spaces.mask_size} flags, one for each choice. NULL {null}."
     yield f"If x holds NaN, infinity or a value that a discrete part cannot take, the action is {_no_action(forest)}."
 
 
@@ -114,7 +114,7 @@ def _signature(forest: Forest) -> str:
 
 
 def _validation(forest: Forest) -> str:
-    """Writes the statements that refuse an invalid observation.
+    """Writes the statements that refuse an invalid observation, or the lack of a mask.
 
     They stay inside `act`, so that a program that includes two policies has no more names to keep apart.
     """
@@ -131,6 +131,8 @@ def _validation(forest: Forest) -> str:
             stop = start + len(list(entries))
             checks += _WHOLE.format(start=start, stop=stop, low=_literal(low), high=_literal(high))
             start = stop
+    if spaces.masked and not spaces.mask_in_observation:
+        checks += "    if (!mask) valid = 0;\n"
     refusal = _give_action(forest, [_no_action(forest)] * math.prod(spaces.action.shape))
     if not _returns_action(forest):
         refusal = f"{{ {refusal} return; }}"

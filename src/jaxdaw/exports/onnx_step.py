@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 from jaxdaw.core.spaces import MASK_KEY, Space, Spaces
 from jaxdaw.core.steps import Percept, select
 from jaxdaw.exports.legend import NO_ACTION, has_whole_actions
+from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.protocol import Policy, scores_given
 from jaxdaw.policies.validity import whole_limits
 
@@ -52,6 +53,7 @@ def step(
     if state is not None:
         outputs["next_state"] = jnp.where(valid, pack_memory(memory), state)
     if scores is not None:
+        scores = masked_scores(policy, spaces.action, scores, batch.action_mask)
         outputs["scores"] = jnp.where(valid, scores[0].ravel(), jnp.nan)
     return outputs
 

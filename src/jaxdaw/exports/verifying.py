@@ -20,6 +20,7 @@ from jaxdaw.exports.legend import scores_combinations
 from jaxdaw.exports.runners import Answer, run_c, run_onnx, run_python
 from jaxdaw.exports.tree_cases import at_tests
 from jaxdaw.networks.trees.features import columns_of
+from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.player import is_memoryless, replay
 from jaxdaw.policies.protocol import Policy, forest_in, scores_given
 from jaxdaw.policies.validity import refuse_invalid
@@ -62,7 +63,8 @@ def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, cont
     if len(found) != len(cases):
         raise RunError(f"{subject} gave {len(found):,} answers to {len(cases):,} observations.")
 
-    largest_score = max((np.abs(each.scores).max() for each in expected if each.scores is not None), default=1.0)
+    scores = [each.scores[np.isfinite(each.scores)] for each in expected if each.scores is not None]
+    largest_score = max((np.abs(each).max(initial=0) for each in scores), default=1.0)
     tolerance = _TREE_TOLERANCE if forest else _NETWORK_TOLERANCE
     agreement = Agreement(
         spaces=spaces,
@@ -133,7 +135,10 @@ def _percept_of(case: Case, spaces: Spaces) -> Percept | None:
 @light_jit(static_argnames="spaces")
 def _act_with_scores(policy: Policy, memory: Any, percept: Percept, spaces: Spaces) -> tuple[Any, Array, Array | None]:
     next_memory, action = policy(memory, percept, None)
-    return next_memory, spaces.action.from_agent(action), scores_given(policy, memory, percept)
+    scores = scores_given(policy, memory, percept)
+    if scores is not None:
+        scores = masked_scores(policy, spaces.action, scores, percept.action_mask)
+    return next_memory, spaces.action.from_agent(action), scores
 
 
 def _report(subject: str, groups: dict[str, list[Case]], verdicts: Sequence[str]) -> str:
