@@ -13,7 +13,9 @@ from gymnasium.spaces import Box, Discrete
 from helpers import ROOT, SMALL_DQN
 
 import jaxdaw
+from jaxdaw.envs.registry import open_env
 from jaxdaw.runs.code_checksum import code_checksum
+from jaxdaw.runs.teacher import GivenTeacher
 
 STORED = ROOT / "tests/promises/stored_runs"
 RULE = """
@@ -96,6 +98,26 @@ def test_a_run_whose_teacher_changed_is_refused(rule_file, teacher):
     rule_file.write_text(RULE.replace("0.0", "0.1"))
     with pytest.raises(jaxdaw.InputError, match=f"The teacher .*{teacher} has changed"):
         jaxdaw.resume("run")
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "gymnasium/CartPole-v1"])
+def test_a_rule_whose_actions_changed_is_refused_though_its_code_is_the_same(env):
+    def leaning(limit):
+        return lambda x: int(x[2] > limit)
+
+    jaxdaw.train("distil", env, debug=True, teacher=leaning(0.0), out="run", callback=lambda _: True)
+    jaxdaw.resume("run", teacher=leaning(0.0), callback=lambda _: True)
+    with pytest.raises(jaxdaw.InputError, match=r"The teacher .* has changed"):
+        jaxdaw.resume("run", teacher=leaning(0.01))
+
+
+def test_a_rule_that_draws_random_numbers_has_not_changed():
+    env = open_env(Room)
+    rng = np.random.default_rng(0)
+    teachers = [GivenTeacher(lambda _: rng.integers(2), env.spaces, env.name) for _ in range(2)]
+    for teacher in teachers:
+        teacher.try_in(env)
+    assert not teachers[0].differs_from(teachers[1].fingerprint)
 
 
 def test_a_run_whose_environment_has_other_names_is_refused(monkeypatch):

@@ -22,7 +22,7 @@ def _require_same_log(plan: Plan, checkpoint: Checkpoint) -> None:
 
 def _require_same_teacher(plan: Plan, checkpoint: Checkpoint) -> None:
     stored = checkpoint.manifest.get("teacher")
-    if plan.teacher is not None and stored is not None and plan.teacher.fingerprint not in (None, stored):
+    if plan.teacher is not None and stored is not None and plan.teacher.differs_from(stored):
         name = source_name(plan.teacher.source)
         raise InputError(f"The teacher {name} has changed since this run began to learn from it. {_REMEDY}")
 

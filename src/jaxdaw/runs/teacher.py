@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -28,6 +29,7 @@ from jaxdaw.runs.evaluation.stepwise_loop import Tick, play_stepwise
 from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.storage.arrays import to_arrays
 from jaxdaw.runs.stored import load
+from jaxdaw.runs.teacher_sample import Sample, has_room
 from jaxdaw.settings.onnx_reading import OnnxReading
 
 _TRIAL_STEPS = 1000
@@ -38,7 +40,8 @@ class _Opened(NamedTuple):
     player: Player
     spaces: Spaces
     """The task's, under the rules that the teacher was trained with."""
-    fingerprint: int | None
+    checksum: int | None
+    """Of the weights or the code."""
 
 
 class GivenTeacher:
@@ -49,12 +52,24 @@ class GivenTeacher:
         self.onnx = onnx
         # Seeds ask from several threads, and a user's function may keep state.
         self._lock = threading.Lock()
+        self._sample: Sample | None = None
 
     @property
-    def fingerprint(self) -> int | None:
-        """A checksum of the weights or the code, by which a resumed run knows that the teacher has not changed."""
+    def fingerprint(self) -> dict[str, Any]:
+        """What a checkpoint keeps, so that a resumed run knows whether the teacher has changed."""
         with self._lock, _blaming_teacher():
-            return self._opened.fingerprint
+            checksum = self._opened.checksum
+        return {"checksum": checksum, "sample": None if self._sample is None else self._sample.as_text()}
+
+    def differs_from(self, fingerprint: dict[str, Any]) -> bool:
+        checksums = {self.fingerprint["checksum"], fingerprint["checksum"]} - {None}
+        if len(checksums) > 1:
+            return True
+        if self._sample is None or fingerprint["sample"] is None:
+            return False
+        stored = Sample.from_text(fingerprint["sample"], like=self._sample)
+        now = self._repeatable_sample(stored.percepts)
+        return now is not None and not stored.agrees_with(now.labels)
 
     def labels(self, percepts: Percept) -> Float[np.ndarray, "time envs outputs"]:
         """A teacher with a memory starts afresh at each stretch of play, and at each episode in it."""
@@ -67,7 +82,8 @@ class GivenTeacher:
         return np.asarray(space.to_agent(raw), np.float32)
 
     def try_in(self, env: Env) -> None:
-        """Refuses a teacher that cannot play, before anything is trained."""
+        """Refuses a teacher that cannot play, before anything is trained. It keeps a sample of a rule's play."""
+        seen = []
         with _blaming_teacher():
             player = self._opened.player
             # A trained policy always gives valid actions, once its spaces fit.
@@ -75,10 +91,17 @@ class GivenTeacher:
                 return
             try:
                 with contextlib.closing(_endless_play(player, env)) as ticks:
-                    for _ in itertools.islice(ticks, _TRIAL_STEPS):
-                        pass
+                    for tick in itertools.islice(ticks, _TRIAL_STEPS):
+                        if has_room(seen):
+                            seen.append(_percept_of(tick))
             except EnvError as error:
                 raise EnvError(f"The environment {env.name} failed as the teacher played: {error}.") from error
+        self._sample = self._repeatable_sample(jax.tree.map(lambda *steps: np.stack(steps), *seen))
+
+    def _repeatable_sample(self, percepts: Percept) -> Sample | None:
+        """A rule that draws random numbers has none."""
+        sample = Sample(percepts, self.labels(percepts))
+        return sample if sample.agrees_with(self.labels(percepts)) else None
 
     @functools.cached_property
     def _opened(self) -> _Opened:
@@ -90,12 +113,12 @@ class GivenTeacher:
         match = run.contents.match(self.spaces, self.task_name)
         player = run.contents.player(run.seeds[0], name or MAIN_POLICY, playing_seed=run.seeds[0])
         if not run.is_baseline:
-            fingerprint = _checksum(to_arrays(player))
+            checksum = _checksum(to_arrays(player))
         elif stored_model := run.contents.checkpoint.policies():
-            fingerprint = _checksum(stored_model)
+            checksum = _checksum(stored_model)
         else:
-            fingerprint = code_checksum(run.config.agent.source)
-        return _Opened(translated(player, match), match.found, fingerprint)
+            checksum = code_checksum(run.config.agent.source)
+        return _Opened(translated(player, match), match.found, checksum)
 
 
 def _checksum(arrays: Arrays) -> int:
@@ -117,6 +140,11 @@ def _endless_play(player: Player, env: Env) -> Generator[Tick, None, None]:
         with open_copies(env, request) as (copies, _):
             for batch in copies.batches(one_at_a_time=True):
                 yield from play_stepwise(player, copies, batch, request.max_steps)
+
+
+def _percept_of(tick: Tick) -> Percept:
+    """What the one running copy saw, as a batch of one."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[tick.running], tick.before)
 
 
 @contextlib.contextmanager
