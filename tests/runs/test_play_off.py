@@ -1,5 +1,6 @@
 """A finished run's main policy is the winner of a play-off, and everything that uses the run takes that one."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -154,6 +155,7 @@ def test_a_seed_that_diverged_is_named_wherever_it_is_used(whole, command):
     for arguments in (["eval", "run"], ["export", "run", "--out", "policy.onnx", "--verify"]):
         status, *said = command(*arguments)
         assert status == 0 and "".join(said).count("Seed 0 diverged") == 1
+    assert json.loads(command("eval", "run", "--json")[1])["diverged_seeds"] == [0]
 
 
 def test_papers_and_stored_runs_keep_the_last():

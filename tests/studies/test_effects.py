@@ -98,9 +98,10 @@ def test_a_diverged_seed_is_named_and_loses():
     fake_run("runs/lucky", [500] * 4, failed=[1, 2, 3])
     fake_run("runs/steady", [400] * 4)
     findings = jaxdaw.report("runs", out=None)
-    lucky, steady = findings.rows()
-    assert "seeds 1, 2 and 3" in lucky["status"] and steady["beats_first"] == 0.75
-    assert findings.curves["CartPole-v1"]["evaluation-steps"].series[0].name == "lucky (seeds 1, 2 and 3 diverged)"
+    _, lucky = findings.rows()
+    assert "seeds 1, 2 and 3" in lucky["status"] and lucky["beats_first"] == 0.25
+    assert 36 <= lucky["iqm"] == lucky["lowest"] <= 40
+    assert findings.curves["CartPole-v1"]["evaluation-steps"].series[1].name == "lucky (seeds 1, 2 and 3 diverged)"
 
 
 @pytest.mark.parametrize("csv", ["page.html", "runs/../page.html", "link.csv", "figures/cartpole-v1-training-time.svg"])

@@ -26,7 +26,8 @@ def test_the_table_ranks_runs_and_says_what_is_uncertain(command):
     rows = pd.read_csv("table.csv").set_index("run")
     assert (status, said) == (0, "") and contents("runs") == before and Path("report.html").exists()
     assert rows.index.tolist() == ["few", "good", "deep/young", "other/young", "unscored"]
-    assert rows.iqm.tolist()[:4] == [600, 300, 50, 15] and rows.seeds.tolist() == [2, 5, 5, 2, 0]
+    assert rows.iqm.tolist()[:4] == pytest.approx([600, 300, 50, 31 / 3], abs=0.04)
+    assert rows.seeds.tolist() == [2, 5, 5, 3, 0]
     assert rows.iqm_low.isna().tolist() == [True, False, False, True, True] and rows.beats_first["good"] == 0.2
     assert all(text in printed for text in ("too few seeds", "unfinished: 50%", "1 of 3 seeds diverged"))
 
@@ -81,8 +82,8 @@ def test_divergence_is_named_where_tasks_are_joined():
     for env in ("x", "y"):
         fake_run(f"runs/{env}", [1], env=env, preset="r2d2")
     overall = jaxdaw.report("runs", out=None).overall
-    assert list(overall.scales) == ["a", "b"] and list(overall.estimates) == ["dqn", "ppo"]
-    assert "c is left out, which flatters dqn" in overall.notes[0] and "1 diverged seeds of dqn" in overall.notes[1]
+    assert list(overall.estimates) == ["ppo", "dqn"] and "3 diverged seeds of dqn" in overall.notes[0]
+    assert overall.scores["dqn"]["b"] == [1, 0] and overall.scores["dqn"]["c"] == [0, 0]
 
 
 def test_curves_follow_the_logs_by_steps_and_by_time():

@@ -38,6 +38,25 @@ def test_a_log_that_changes_is_not_mixed_in():
     assert first["status"] == "finished" and last["status"].startswith("failed: data = log.csv has changed")
 
 
+def test_an_environment_whose_names_change_is_not_mixed_in():
+    code = "from toy_envs import Counting\nclass Task(Counting):\n    action_names = ('off', 'on')\n"
+    Path("named.py").write_text(code)
+    write(base="dqn", **TINY | {"env": "named:Task"}, grid={"seed": [0, 1]})
+    jaxdaw.sweep("study.yaml", cpus=1, callback=lambda progress: progress.done == 1)
+    Path("named.py").write_text(code.replace("'off', 'on'", "'on',  'off'"))
+    with pytest.raises(jaxdaw.InputError, match="action_names of named:Task has changed"):
+        jaxdaw.sweep("study.yaml", cpus=1)
+
+
+def test_a_teachers_fingerprint_covers_the_modules_beside_it_that_it_imports():
+    Path("my_rule.py").write_text("from my_limits import act")
+    fingerprints = []
+    for code in ("act = abs", "act = len"):
+        Path("my_limits.py").write_text(code)
+        fingerprints.append(sources_of([build_config("distil", {"teacher": "my_rule:act"})]))
+    assert fingerprints[0] != fingerprints[1]
+
+
 def test_a_search_that_fine_tunes_trains_its_winner_and_does_not_continue_from_another_source():
     source = jaxdaw.train("dqn", seeds=2, out="source", **TINY)
     write(base="dqn", **TINY, init_from="source", seeds=2, trials=1, prune=False, search={"agent.gamma": [0.9]})

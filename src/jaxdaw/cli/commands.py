@@ -112,7 +112,7 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     options["name"] = policy
     episodes = run.evaluate(overwrite=parsed.overwrite, **options)
     if parsed.json:
-        print(episodes_json(run.seeds, episodes))
+        print(episodes_json(run, episodes))
         return
     env, env_options = run.contents.env_source(parsed.env, options.get("env_options"))
     is_elsewhere = env != run.config.env or env_options != run.config.env_options
@@ -134,6 +134,7 @@ def _compare(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
 
 def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.results import diverged_entry
     from jaxdaw.cli.tables import print_estimates
 
     if len(parsed.folders) > 1 or parsed.stochastic or options.keys() - {"name", "greedy"}:
@@ -145,7 +146,7 @@ def _estimate(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
         estimates = run.estimate(parsed.data, name=policy, gamma=parsed.gamma, **changes_from(parsed))
     columns = {name: [getattr(each, name) for each in estimates] for name in estimates[0]._fields}
     if parsed.json:
-        print(json.dumps({"seeds": run.seeds} | columns))
+        print(json.dumps({"seeds": run.seeds} | columns | diverged_entry(run)))
     else:
         print_estimates(run, columns)
 

@@ -9,12 +9,16 @@ import numpy as np
 from jaxdaw.settings.redaction import redacted
 
 if TYPE_CHECKING:
-    from jaxdaw import Comparison
+    from jaxdaw import Comparison, Run
     from jaxdaw.core.steps import Episodes
 
 
-def episodes_json(seeds: Sequence[int], episodes: "Episodes") -> str:
-    return json.dumps(_by_seed(seeds, episodes))
+def episodes_json(run: "Run", episodes: "Episodes") -> str:
+    return json.dumps(_by_seed(run.seeds, episodes) | diverged_entry(run))
+
+
+def diverged_entry(run: "Run") -> dict[str, list[int]]:
+    return {"diverged_seeds": run.failed_seeds} if run.failed_seeds else {}
 
 
 def comparison_json(comparison: "Comparison") -> str:

@@ -1,13 +1,13 @@
 """Ranks the runs of each task by their returns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxdaw.studies.outcomes import Judgement, Outcome, judge_seeds, side_of
-from jaxdaw.studies.records import MAIN, Record
+from jaxdaw.studies.records import MAIN, Record, lowest_return
 from jaxdaw.studies.statistics import (
     Estimate,
     interquartile_mean,
@@ -27,23 +27,15 @@ class Standing(NamedTuple):
 
     record: Record
     scores: list[float]
-    """The score of each seed that has one."""
+    """The score of each seed. One that diverged has the task's lowest return, unless all did."""
     estimate: Estimate | None
     """The interquartile mean of the scores."""
     against_leader: Estimate | None
     """The chance that one of its seeds beats one of the first run's. A seed that diverged beats none."""
     judgement: Judgement | None = None
     """What that chance shows."""
-
-    @property
-    def others(self) -> dict[str, float]:
-        """The interquartile mean of each of the run's other policies."""
-        means = {}
-        for policy, history in self.record.evaluations.items():
-            scores = list(self.record.scores(history).values())
-            if policy != MAIN and scores:
-                means[policy] = middle_mean(scores)
-        return means
+    others: Mapping[str, float] = {}
+    """The interquartile mean of each of the run's other policies."""
 
     @property
     def status(self) -> str:
@@ -77,12 +69,11 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> dict[Any
 
 
 def _ranked(records: Sequence[Record]) -> list[Standing]:
-    rows = []
-    for record in records:
-        scores = list(record.scores().values())
-        estimate = interquartile_mean(scores) if scores else None
-        rows.append(Standing(record, scores, estimate, against_leader=None))
-    leader, *rest = sorted(rows, key=lambda row: -row.estimate.value if row.estimate else np.inf)
+    lowest = lowest_return(records)
+    rows = [_standing(record, lowest) for record in records]
+    leader, *rest = sorted(
+        rows, key=lambda row: (-row.estimate.value if row.estimate else np.inf, len(row.record.failed))
+    )
 
     ranked = [leader]
     for row in rest:
@@ -90,8 +81,19 @@ def _ranked(records: Sequence[Record]) -> list[Standing]:
     return ranked
 
 
+def _standing(record: Record, lowest: float) -> Standing:
+    by_policy = {}
+    for policy, history in record.evaluations.items():
+        if record.scores(history):
+            by_policy[policy] = list(record.counted_scores(lowest, history).values())
+    scores = by_policy.pop(MAIN, [])
+    estimate = interquartile_mean(scores) if scores else None
+    others = {policy: middle_mean(own) for policy, own in by_policy.items()}
+    return Standing(record, scores, estimate, against_leader=None, others=others)
+
+
 def _set_against(row: Standing, leader: Standing) -> Standing:
-    ours, theirs = (each.scores + [DIVERGED_SCORE] * len(each.record.failed) for each in (row, leader))
+    ours, theirs = (list(each.record.counted_scores(DIVERGED_SCORE).values()) for each in (row, leader))
     chance = probability_of_improvement(ours, theirs)
     if row.record.is_baseline:
         judgement = Judgement(_OUTCOMES[-_side_of_baseline(theirs, row)])

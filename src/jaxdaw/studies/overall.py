@@ -11,7 +11,7 @@ from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import DIVERGED_SCORE, grouped
 from jaxdaw.studies.outcomes import Judgement, judge_seeds
-from jaxdaw.studies.records import MAIN, Record
+from jaxdaw.studies.records import Record, lowest_return
 from jaxdaw.studies.statistics import Estimate, interquartile_mean, probability_of_improvement
 from jaxdaw.studies.variation import varied_names
 from jaxdaw.studies.wording import named_seeds
@@ -57,11 +57,11 @@ def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
     scales = {}
     notes = []
     for task in sorted(tasks):
-        diverged = [name for name, by_task in methods.items() if not any(run.scores() for run in by_task[task])]
-        if diverged:
-            notes.append(f"{task} is left out, which flatters {', '.join(diverged)}: all its seeds diverged there.")
+        scored = [run for run in ended if run.task == task and run.scores()]
+        if not scored or any(not _has_result(by_task[task]) for by_task in methods.values()):
+            notes.append(f"{task} is left out, since some method has no score there.")
             continue
-        scale = _scale([run for run in ended if run.task == task and run.scores()], ranges)
+        scale = _scale(scored, ranges)
         if scale is None:
             notes.append(f"{task} is left out, since all its returns are equal.")
             continue
@@ -69,20 +69,18 @@ def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
     if len(scales) < 2:
         return None
 
+    lowest = {task: _lowest_score([run for run in ended if run.task == task], scales[task]) for task in scales}
     scores = {}
     with_diverged = {}
     uncounted = len(records)
     for name, by_task in methods.items():
-        scores[name] = {task: _distinct_scores(by_task[task], scale) for task, scale in scales.items()}
+        scores[name] = {task: _distinct_scores(by_task[task], scale, lowest[task]) for task, scale in scales.items()}
         runs = [run for task in scales for run in by_task[task]]
         uncounted -= len(runs)
-        with_diverged[name] = {
-            task: own + [DIVERGED_SCORE] * sum(len(run.failed) for run in by_task[task])
-            for task, own in scores[name].items()
-        }
+        with_diverged[name] = {task: _distinct_scores(by_task[task], scales[task], DIVERGED_SCORE) for task in scales}
         if failed := sum(len(run.failed) for run in runs):
             which = "; ".join(f"{named_seeds(run.failed)} of {run.name}" for run in runs if run.failed)
-            notes.append(f"{failed} diverged seeds of {name} are left out of its IQM, which flatters it: {which}.")
+            notes.append(f"{failed} diverged seeds of {name} count as their task's lowest score: {which}.")
     if uncounted:
         notes.append(f"Runs that are not counted here: {uncounted}.")
 
@@ -148,8 +146,7 @@ def _scale(runs: Sequence[Record], ranges: Ranges) -> _Scale | None:
         return _linear_scale(low, high, "as given")
     if all(run.human_normalised is not None for run in runs):
         return _Scale("random play to human play", lambda run: run.scores(run.human_normalised))
-    logged = [history.values.ravel() for run in runs for history in (run.training, run.evaluations[MAIN])]
-    low = np.nanmin(np.concatenate(logged))
+    low = lowest_return(runs)
     high = max(max(run.scores().values()) for run in runs)
     if low == high:
         return None
@@ -163,7 +160,16 @@ def _linear_scale(low: float, high: float, source: str) -> _Scale:
     return _Scale(f"{low:.4g} to {high:.4g}, {source}", scores)
 
 
-def _distinct_scores(runs: Sequence[Record], scale: _Scale) -> list[float]:
+def _has_result(runs: Sequence[Record]) -> bool:
+    return any(run.scores() or run.failed for run in runs)
+
+
+def _lowest_score(runs: Sequence[Record], scale: _Scale) -> float:
+    return min([0, *(score for run in runs for score in scale.scores(run).values())])
+
+
+def _distinct_scores(runs: Sequence[Record], scale: _Scale, diverged: float) -> list[float]:
     # A run that was merely repeated, with the same seed and score, is no new sample.
     samples = {(seed, score) for run in runs for seed, score in scale.scores(run).items()}
+    samples |= {(seed, diverged) for run in runs for seed in run.failed}
     return [score for _, score in sorted(samples)]

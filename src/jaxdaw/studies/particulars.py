@@ -68,10 +68,9 @@ def _passive_share(run: Record) -> float | None:
 
 
 def _human_normalised(run: Record) -> float | None:
-    if run.human_normalised is None:
+    if run.human_normalised is None or not run.scores(run.human_normalised):
         return None
-    scores = list(run.scores(run.human_normalised).values())
-    return middle_mean(scores) if scores else None
+    return middle_mean(list(run.counted_scores(0, run.human_normalised).values()))
 
 
 def _percentage(share: float | None) -> str:

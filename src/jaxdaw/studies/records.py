@@ -109,6 +109,17 @@ class Record:
         latest = history.values[-1:].ravel().tolist()
         return {seed: score for seed, score in zip(self.seeds, latest, strict=False) if np.isfinite(score)}
 
+    def counted_scores(self, lowest: float, history: History | None = None) -> dict[int, float]:
+        """Returns the `scores`, with at most `lowest` for each seed that diverged. Leaving it out would flatter."""
+        scores = self.scores(history)
+        return scores | dict.fromkeys(self.failed, min([lowest, *scores.values()]))
+
+
+def lowest_return(records: Sequence[Record]) -> float:
+    """Returns the lowest return that any of the runs logged, in training or in an evaluation."""
+    logged = [history.values.ravel() for run in records for history in (run.training, run.evaluations[MAIN])]
+    return float(np.nanmin(np.concatenate(logged), initial=np.inf))
+
 
 def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], dict[str, str]]:
     """Returns the runs in and under `folders`, and by name what is wrong with those that cannot be read."""

@@ -65,7 +65,7 @@ def verdict_over_seeds(judgement: Judgement | None) -> str:
 
 
 def _row(task: str, standing: Standing) -> dict[str, Any]:
-    record, scores, estimate, chance, judgement = standing
+    record, scores, estimate, chance, judgement, others = standing
     iqm, low, high = (None, None, None) if estimate is None else estimate
     return {
         "task": task,
@@ -79,7 +79,7 @@ def _row(task: str, standing: Standing) -> dict[str, Any]:
         "mean": statistics.fmean(scores) if scores else None,
         "lowest": min(scores, default=None),
         "highest": max(scores, default=None),
-        **{f"iqm_{policy}": value for policy, value in standing.others.items()},
+        **{f"iqm_{policy}": value for policy, value in others.items()},
         "beats_first": None if chance is None else chance.value,
         "outcome": None if judgement is None else judgement.outcome,
         "seeds_needed": None if judgement is None else judgement.needed,

@@ -13,10 +13,11 @@ from jaxdaw.errors import RunError, RunWarning
 from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
 from jaxdaw.studies.sweeps.node_actor import NodeActor
 from jaxdaw.studies.sweeps.shipping import pack_run, unpack
+from jaxdaw.studies.sweeps.workers import SECONDS_TO_END
 
 _MOST_FAILED_STARTS = 5
 _ACTOR_POLL_SECONDS = 1.0
-_SECONDS_TO_CLOSE = 15
+_SECONDS_TO_SEND = 5
 
 
 @dataclass(eq=False)
@@ -98,7 +99,7 @@ class Cluster:
     def _fetch_running_jobs(self) -> None:
         """Closes the actors, and stores what their runs had reached."""
         jobs = {slot.actor.close.remote(): slot.job for slot in self.slots if not slot.is_starting}
-        answered, _ = self.ray.wait(list(jobs), num_returns=len(jobs), timeout=_SECONDS_TO_CLOSE)
+        answered, _ = self.ray.wait(list(jobs), num_returns=len(jobs), timeout=SECONDS_TO_END + _SECONDS_TO_SEND)
         for future in answered:
             job = jobs[future]
             if job is not None and job.folder is not None:

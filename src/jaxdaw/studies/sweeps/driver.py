@@ -56,6 +56,7 @@ class Dispatcher:
         """Refuses the sweep if every member of a group of the schedule's examples fails.
 
         A worker checks them, since that is where the environment's packages, the devices and the memory are.
+        The names of the environments' features and actions join the `sources`.
         """
         groups = self.schedule.examples()
         times_lost = 0
@@ -73,6 +74,7 @@ class Dispatcher:
                     raise InputError(f"{self.sweep.path}, at {describe(examples[index].values)}: {error}")
             for index, inert in ended.inert.items():
                 checked.append(Checked(examples[index].values, examples[index].config, inert))
+            self.sources = self.sources | dict(ended.sources)
             groups = [groups[index][1:] for index in ended.errors]
         warn_of_inert_points(checked)
 
@@ -121,7 +123,7 @@ class Dispatcher:
         except InputError as error:
             self._finish(Ended(name, errors={0: str(error)}))
             return
-        self.runner.start(Job(name, [config.as_dict()], folder=point.folder, until=point.until))
+        self.runner.start(Job(name, [config.as_dict()], folder=point.folder, until=point.until, sources=self.sources))
 
     def _finish(self, ended: Ended) -> None:
         point = self.running.pop(ended.name)

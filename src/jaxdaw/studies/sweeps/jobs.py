@@ -16,6 +16,8 @@ class Job(NamedTuple):
     """Training pauses at the first evaluation after this share of the steps."""
     at_once: int = 1
     """How many such runs must fit in the machine's memory together."""
+    sources: Mapping[str, str] = {}
+    """The fingerprints that the sweep's points must have."""
 
 
 class Advanced(NamedTuple):
@@ -35,6 +37,8 @@ class Ended(NamedTuple):
     """Whether the process or the machine died, so that another try may do better."""
     inert: Mapping[int, dict[str, str]] = {}
     """For each config that was only checked, the settings with no effect and why."""
+    sources: Mapping[str, str] = {}
+    """The fingerprints of the environments that were checked, which only a worker opens."""
 
 
 Event = Advanced | Ended

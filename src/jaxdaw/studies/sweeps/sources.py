@@ -7,12 +7,15 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from jaxdaw.core.spaces import Spaces
+from jaxdaw.envs.host.modules import pack_module
 from jaxdaw.errors import InputError, import_extra
 from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.files import write_json
 from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.names import CHECKPOINTS, MANIFEST, POLICIES, SWEEP
 from jaxdaw.settings.config import Config
+from jaxdaw.settings.redaction import redacted
 
 Sources = dict[str, str]
 """A fingerprint for each setting with its value, such as `data = week.csv`."""
@@ -27,11 +30,22 @@ def sources_of(configs: Iterable[Config]) -> Sources:
     for setting, name in named:
         try:
             fingerprint = None if name is None else _fingerprint(setting, name)
-        except (OSError, SyntaxError, ValueError):
+        except (InputError, OSError, SyntaxError, ValueError):
             continue
         if fingerprint is not None:
             sources[f"{setting} = {name}"] = fingerprint
     return dict(sorted(sources.items()))
+
+
+def names_as_sources(config: Config, spaces: Spaces) -> Sources:
+    """An environment's code may be mended, but its features and actions must keep their names and their order."""
+    if config.env is None:
+        return {}
+    task = redacted(config.env)
+    if config.env_options:
+        task += f" with {json.dumps(redacted(config.env_options), sort_keys=True)}"
+    names = {"feature_names": spaces.feature_names, "action_names": spaces.action_names}
+    return {f"{kind} of {task}": _text_digest(repr(own).casefold()) for kind, own in names.items() if own}
 
 
 def require_same_sources(sources: Sources, recorded: Mapping[str, str]) -> None:
@@ -86,11 +100,15 @@ def _minari_digest(name: str) -> str | None:
 
 
 def _module_digest(module: str) -> str | None:
-    """Fingerprints a module's code without running it. Comments and layout do not count."""
+    """Fingerprints a module's code, and that of the user's modules that it imports. Comments do not count."""
     for root in (*sys.path, Path.cwd()):
         stem = Path(root, *module.split("."))
         for path in (stem / "__init__.py", stem.with_suffix(".py")):
             if path.is_file():
-                code = ast.unparse(ast.parse(path.read_bytes()))
-                return hashlib.sha256(code.encode()).hexdigest()
+                imported = [code for name, code in sorted(pack_module(f"{module}:").items()) if name.endswith(".py")]
+                return _text_digest("\n".join(ast.unparse(ast.parse(code)) for code in (path.read_bytes(), *imported)))
     return None
+
+
+def _text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

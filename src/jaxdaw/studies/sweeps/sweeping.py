@@ -77,11 +77,11 @@ def sweep(
         # Another command may have taken the folder while the points were checked.
         continued(given, folder)
         recorded = recorded_sources(folder)
-        require_same_sources(sources, recorded)
+        require_same_sources(dispatcher.sources, recorded)
         try:
             if not (folder / SWEEP).exists():
                 write_json(folder / SWEEP, SWEEPS.stamp | record)
-            record_sources(folder, recorded | sources)
+            record_sources(folder, recorded | dispatcher.sources)
             dispatcher.run(folder, callback)
             rows = schedule.rows()
             write_atomically(folder / POINTS, as_csv(rows))

@@ -23,13 +23,14 @@ from jaxdaw.runs.training import resume, train
 from jaxdaw.settings.redaction import redacted_message
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.studies.sweeps.jobs import Advanced, Ended, Event, Job
+from jaxdaw.studies.sweeps.sources import names_as_sources, require_same_sources
 
 # Compiled programs are dropped after this many different ones, so that memory stays flat.
 _MOST_PROGRAMS = 16
 
 
 def serve() -> None:
-    """Does the jobs that arrive on the connection whose file descriptor is the first argument, until it closes."""
+    """Does the jobs that arrive on the connection whose file descriptor is the first argument, until `None` does."""
     threading.Thread(target=_end_with_driver, daemon=True).start()
     programs: set[object] = set()
     with (
@@ -37,29 +38,32 @@ def serve() -> None:
         reusing_envs(),
         contextlib.suppress(EOFError, OSError, KeyboardInterrupt),
     ):
-        while True:
-            job = driver.recv()
+        for job in iter(driver.recv, None):
             driver.send(_do(job, programs, driver.send))
 
 
 def _do(job: Job, programs: set[object], send: Callable[[Event], None]) -> Ended:
     errors = {}
     inert = {}
+    sources = {}
     for index, values in enumerate(job.configs):
         try:
             plan = make_plan(config_from_dict(values), {})
             _count_program(plan, programs)
+            names = names_as_sources(plan.config, plan.task.spaces)
             if job.folder is None:
                 require_trackers(plan.config)
                 check_fits(plan, job.at_once)
                 inert[index] = inert_in(plan, {})
+                sources |= names
             else:
+                require_same_sources(names, job.sources)
                 _train(job, job.folder, plan, send)
         except (InputError, RunError) as error:
             errors[index] = redacted_message(str(error), values)
         except (Exception, SystemExit) as error:
             errors[index] = redacted_message(repr(error), values)
-    return Ended(job.name, errors, inert=inert)
+    return Ended(job.name, errors, inert=inert, sources=sources)
 
 
 def _count_program(plan: Plan, programs: set[object]) -> None:

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from jaxdaw.envs.host.subprocesses import SECONDS_TO_CLOSE
 from jaxdaw.studies.sweeps.jobs import Ended, Event, Job
 
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from jaxdaw.studies.sweeps.work import serve; serve()"
-_SECONDS_TO_SAVE = 10
+SECONDS_TO_END = 10 + SECONDS_TO_CLOSE
+"""The time in which a worker writes a checkpoint, and then closes its environments."""
 
 
 @dataclass(eq=False)
@@ -55,8 +57,11 @@ class Workers:
         return events
 
     def close(self) -> None:
-        """Ends the workers. Runs in progress get a moment to write a checkpoint."""
+        """Ends the workers. Runs in progress get time to write a checkpoint, and to close their environments."""
         for worker in self.workers:
+            # A run that ends just then swallows the signal, and its worker must not wait for another job.
+            with contextlib.suppress(OSError):
+                worker.connection.send(None)
             worker.process.terminate()
         while self.workers:
             self._end(self.workers[0])
@@ -100,6 +105,6 @@ class Workers:
         self.workers.remove(worker)
         with worker.process, worker.connection:
             try:
-                worker.process.wait(_SECONDS_TO_SAVE)
+                worker.process.wait(SECONDS_TO_END)
             except subprocess.TimeoutExpired:
                 worker.process.kill()
