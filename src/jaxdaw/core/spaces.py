@@ -119,6 +119,10 @@ class Box:
 
     def scaling(self) -> Float[np.ndarray, "4 size"]:
         """For each element of an action: the centre and half-width that scale it, and the bounds that clip it."""
+        return self._scaling.copy()
+
+    @functools.cached_property
+    def _scaling(self) -> Float[np.ndarray, "4 size"]:
         low, high = self._bounds()
         bounded = (np.abs(low) < _HUGE) & (np.abs(high) < _HUGE)
         lowest = np.where(bounded, low, -1)

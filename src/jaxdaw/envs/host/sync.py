@@ -5,6 +5,7 @@ Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their 
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -179,8 +180,8 @@ def random_action(spaces: Spaces, mask: np.ndarray | None, rng: np.random.Genera
         draws = rng.random(spaces.mask_size)
         if mask is not None:
             draws = draws + mask  # This lifts every allowed choice above every other.
-        by_component = np.split(draws, np.cumsum(space.sizes)[:-1])
-        values = np.add([component.argmax() for component in by_component], space.starts)
+        components = zip(space.starts, space.sizes, itertools.accumulate(space.sizes), strict=True)
+        values = np.array([start + draws[end - size : end].argmax() for start, size, end in components])
     else:
         centre, half_width, low, high = space.scaling()
         values = np.clip(centre + half_width * rng.uniform(-1, 1, len(centre)), low, high)
