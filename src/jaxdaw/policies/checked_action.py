@@ -1,16 +1,18 @@
 """Checks what a user's rule returned against the action space."""
 
+import itertools
 import math
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxdaw.core.spaces import Choices, Space
+from jaxdaw.core.spaces import Box, Choices, Space
 from jaxdaw.errors import InputError
 
 # A bound such as 0.1 is a different number in float32 and in float64, by up to this share.
 _FLOAT32_ROUNDING = 2.0**-23
+_WHOLE = (int, np.integer, np.bool_)
 
 
 class _Invalid(Exception):
@@ -20,7 +22,7 @@ class _Invalid(Exception):
 def checked_action(space: Space, given: Any, mask: Bool[np.ndarray, " choices"] | None) -> Any:
     """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
     # The full checks cost more than a step of most environments, and the usual answer needs none of them.
-    if isinstance(given, int | np.integer) and isinstance(space, Choices) and not (space.shape or space.levels):
+    if isinstance(given, _WHOLE) and isinstance(space, Choices) and not (space.shape or space.levels):
         place = int(given) - space.starts[0]
         if 0 <= place < space.sizes[0] and (mask is None or mask[place]):
             return int(given)
@@ -28,6 +30,8 @@ def checked_action(space: Space, given: Any, mask: Bool[np.ndarray, " choices"] 
         array = np.asarray(given)
     except ValueError:
         array = np.asarray(None)
+    if isinstance(space, Box) and _is_plainly_inside(space, array):
+        return array.astype(space.dtype).reshape(space.shape)
     try:
         numbers = _within_bounds(space, _as_numbers(space, array))
         if isinstance(space, Choices) and mask is not None:
@@ -40,11 +44,23 @@ def checked_action(space: Space, given: Any, mask: Bool[np.ndarray, " choices"] 
     return numbers.astype(space.dtype).reshape(space.shape)
 
 
+def _has_shape_of(space: Space, array: np.ndarray) -> bool:
+    """A single number may have any shape."""
+    return array.shape == space.shape or array.size == math.prod(space.shape) == 1
+
+
+def _is_plainly_inside(space: Box, array: np.ndarray) -> bool:
+    if not (_has_shape_of(space, array) and array.dtype.kind in "iuf" and space.dtype.startswith("float")):
+        return False
+    # A Box has one bound for all its elements, or one for each.
+    triples = zip(itertools.cycle(space.low), array.ravel().tolist(), itertools.cycle(space.high))
+    return all(low <= number <= high and math.isfinite(number) for low, number, high in triples)
+
+
 def _as_numbers(space: Space, array: np.ndarray) -> Float[np.ndarray, " size"]:
     if array.dtype.kind not in "biuf":
         raise _Invalid("but an action is a number or an array of numbers")
-    is_single_number = array.size == math.prod(space.shape) == 1
-    if array.shape != space.shape and not is_single_number:
+    if not _has_shape_of(space, array):
         raise _Invalid(f"which has shape {array.shape}, but the action space has {space.shape}")
     numbers = array.astype(np.float64).ravel()
     if not np.isfinite(numbers).all():

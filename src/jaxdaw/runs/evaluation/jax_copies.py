@@ -31,7 +31,7 @@ class JaxCopies:
     def batches(self, *, one_at_a_time: bool) -> Iterator[Batch]:
         episodes = self.schedule.episodes
         width = 1 if one_at_a_time else episodes
-        starts = jax.device_get(_start(self.schedule, env=self.env))
+        starts = starts_of(self.schedule, self.env)
         for first in range(0, episodes, width):
             self._states, percept = row_of(starts, slice(first, first + width))
             self._keys = self.schedule.starting_at(first)
@@ -42,7 +42,7 @@ class JaxCopies:
     ) -> tuple[Any, Move]:
         if not runs_on_host(player):
             return self._advance(player, memory, percept, greedy=self.greedy)
-        _require_finite(percept)
+        require_finite(percept)
         memory, action = player(memory, percept, None)
         if isinstance(action, RawAction):
             action = RawAction(action.values.astype(np.float32))
@@ -71,7 +71,12 @@ class _Decided(NamedTuple):
         return memory, self.action
 
 
-def _require_finite(percept: Percept) -> None:
+def starts_of(schedule: KeySchedule, env: CompiledEnv) -> tuple[Any, Percept]:
+    """The first state and percept of each episode, on the host."""
+    return jax.device_get(_start(schedule, env=env))
+
+
+def require_finite(percept: Percept) -> None:
     """A compiled environment cannot raise, and a user's rule must not be blamed for what it was shown."""
     if not all(np.isfinite(array).all() for array in (*percept.observation, percept.reward)):
         raise EnvError("a reward or an observation is NaN, infinite or outside its space")

@@ -1,4 +1,4 @@
-"""The random keys of episodes in a JAX environment. Both loops take them from here, and so play the same episodes."""
+"""The random keys of episodes in a JAX environment. All loops take them from here, and so play the same episodes."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
@@ -33,8 +33,14 @@ def play_key(key: PRNGKeyArray) -> PRNGKeyArray:
 
 
 def tick_keys(play_key: PRNGKeyArray, tick: Any, episodes: int) -> TickKeys:
-    act_key, move_key = jax.random.split(jax.random.fold_in(play_key, tick))
-    return TickKeys(act_key, jax.random.split(move_key, episodes))
+    act_key, moves_key = jax.random.split(jax.random.fold_in(play_key, tick))
+    return TickKeys(act_key, jax.random.split(moves_key, episodes))
+
+
+def move_key(play_key: PRNGKeyArray, tick: Any, episode: Any) -> PRNGKeyArray:
+    """One episode's key among those of `tick_keys`, without making the others. Philox splits a key by folding in."""
+    _, key = jax.random.split(jax.random.fold_in(play_key, tick))
+    return jax.random.fold_in(key, episode)
 
 
 class KeySchedule(Protocol):

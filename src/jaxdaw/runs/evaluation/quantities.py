@@ -45,6 +45,12 @@ def keys_of(quantities: Sequence[Quantity]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(quantity.key for quantity in quantities))
 
 
+def figures_of_episode(quantities: Sequence[Quantity], info: Float[np.ndarray, "steps keys"]) -> list[float]:
+    """`info` has a column for each of `keys_of(quantities)`."""
+    keys = keys_of(quantities)
+    return [quantity.of_episode(info[:, keys.index(quantity.key)]) for quantity in quantities]
+
+
 def require_offered(quantities: Sequence[Quantity], offered: Collection[str], env_name: str) -> None:
     """Gymnasium declares no names, and some come only at an episode's end, so this waits until all is played."""
     for key in keys_of(quantities):

@@ -13,6 +13,7 @@ from jaxdaw.core.keys import Stream
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.datasets.minari_store import Episode
+from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.host.sequence import sequence_span
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
@@ -25,9 +26,10 @@ from jaxdaw.runs.evaluation.info import HostInfo, InfoReader, JaxInfo
 from jaxdaw.runs.evaluation.jax_copies import JaxCopies
 from jaxdaw.runs.evaluation.keys import EvaluationKeys
 from jaxdaw.runs.evaluation.limit import EpisodeLimit
-from jaxdaw.runs.evaluation.quantities import Quantity, keys_of
+from jaxdaw.runs.evaluation.quantities import Quantity, figures_of_episode, keys_of
+from jaxdaw.runs.evaluation.rule_loop import RuleEpisode, play_rule
 from jaxdaw.runs.evaluation.stepwise_loop import Batch, Copies, Tick, batches_for, play_stepwise
-from jaxdaw.runs.evaluation.totals import blank_totals, joined, stacked, with_step
+from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, stacked, totals_of, with_step
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ def record(env: Env, player: Player, request: Request) -> Recording:
         # A play of fewer episodes only shows whether they end.
         kept = request.trajectories if episodes == request.episodes else 0
         changed = dataclasses.replace(request, episodes=episodes, max_steps=max_steps, trajectories=kept)
+        if runs_on_host(player) and isinstance(env, CompiledEnv):
+            return _record_rule(env, player, changed)
         return _record(env, player, changed)
 
     return EpisodeLimit(env.name, request.max_steps).play(play, request.episodes)
@@ -120,6 +124,45 @@ def _record(env: Env, player: Player, request: Request) -> Recording:
         cut=sum(each.cut for each in batches),
         offered=info.offered,
     )
+
+
+def _record_rule(env: CompiledEnv, player: Player, request: Request) -> Recording:
+    informed: Any = with_info(env, keys_of(request.quantities))
+    by_episode = []
+    figures = []
+    trajectories = []
+
+    def keep(episode: RuleEpisode) -> None:
+        by_episode.append(totals_of(episode.rewards, episode.terminated, episode.truncated))
+        figures.append(figures_of_episode(request.quantities, episode.info))
+        if episode.observations:
+            trajectories.append(_trajectory_of(episode, env, request))
+
+    with _blaming(env):
+        sizes = {"episodes": request.episodes, "max_steps": request.max_steps, "kept": request.trajectories}
+        play_rule(player, informed, keep, seed=request.seed, **sizes)
+        totals = Totals._make(map(np.array, zip(*by_episode, strict=True)))
+        _require_finite(totals.episodes)
+    return Recording(totals.episodes, np.array(figures, float), trajectories, totals.cut, JaxInfo(env).offered)
+
+
+def _trajectory_of(episode: RuleEpisode, env: CompiledEnv, request: Request) -> Trajectory:
+    features = _features_of(joined(episode.observations), request.features)
+    actions = np.asarray(env.spaces.action.from_agent(joined(episode.actions)))
+    return Trajectory(
+        features=features[:-1],
+        actions=actions.reshape(len(actions), -1),
+        rewards=episode.rewards,
+        info=episode.info,
+        terminated=episode.terminated,
+        truncated=episode.truncated or not episode.terminated,
+        final=features[-1],
+    )
+
+
+def _features_of(observation: Sequence[np.ndarray], places: Sequence[int]) -> Float[np.ndarray, "rows features"]:
+    parts = [array.reshape(len(array), -1) for array in observation]
+    return np.concatenate(parts, axis=1)[:, list(places)].astype(float)
 
 
 def by_seed(recordings: Sequence[Recording], quantities: Sequence[Quantity]) -> EpisodesWithInfo:
@@ -202,19 +245,11 @@ class _BatchRecorder:
         totals = row_of(self.totals, self.rows)
         return Recording(
             episodes=totals.episodes,
-            quantities=self._quantities(infos),
+            quantities=np.array([figures_of_episode(self.request.quantities, info) for info in infos], float),
             trajectories=self._trajectories(infos),
             cut=totals.cut,
             offered=offered,
         )
-
-    def _quantities(self, infos: Sequence[np.ndarray]) -> Float[np.ndarray, "episodes quantities"]:
-        quantities = self.request.quantities
-        keys = keys_of(quantities)
-        figures = []
-        for info in infos:
-            figures.append([quantity.of_episode(info[:, keys.index(quantity.key)]) for quantity in quantities])
-        return np.array(figures, float)
 
     def _trajectories(self, infos: Sequence[np.ndarray]) -> list[Trajectory]:
         if not self.features:
@@ -245,6 +280,4 @@ class _BatchRecorder:
         return [info[:length] for info, length in zip(infos, lengths, strict=True)]
 
     def _features(self, percept: Percept) -> Float[np.ndarray, "kept features"]:
-        count = self.kept_rows.stop - self.kept_rows.start
-        parts = [array[self.kept_rows].reshape(count, -1) for array in percept.observation]
-        return np.concatenate(parts, axis=1)[:, list(self.request.features)].astype(float)
+        return _features_of(row_of(percept.observation, self.kept_rows), self.request.features)

@@ -53,6 +53,15 @@ def with_step(
     )
 
 
+def totals_of(scores: Float[np.ndarray, " steps"], terminated: bool, truncated: bool) -> Totals:
+    """What `with_step` makes of all the steps of one episode, as single numbers."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = scores.cumsum()
+        lost = scores[1:] - (sums[1:] - sums[:-1])
+    rounded_away = lost.cumsum()[-1] if len(lost) else scores.dtype.type(0)
+    return Totals._make((sums[-1], rounded_away, np.int32(len(scores)), terminated, truncated))
+
+
 def still_running(running: Bool[Array, " episodes"], step: Step) -> Bool[Array, " episodes"]:
     return running & ~(step.terminated | step.truncated)
 
