@@ -139,7 +139,7 @@ def test_a_loaded_policy_takes_its_features_by_name():
     assert expected != [policy(point[::-1]) for point in points]
     for rows in (table.iloc, table.to_dict("records"), list(table.itertuples())):
         assert [policy(rows[index]) for index in range(20)] == expected
-    assert policy(table[:1]) == expected[0] and (policy.scores(table) == policy.scores(points)).all()
+    assert policy(table[:1]).tolist() == expected[:1] and (policy.scores(table) == policy.scores(points)).all()
     with pytest.raises(jaxdaw.InputError, match=f"lacks the features {names[1]}"):
         policy(table.drop(columns=names[1]).iloc[0])
 

@@ -13,7 +13,7 @@ from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.networks.layers import MLP
 from jaxdaw.networks.memory.protocol import build_memory
-from jaxdaw.policies import loaded
+from jaxdaw.policies import loaded, player
 from jaxdaw.settings.memory import memory_kinds
 from jaxdaw.settings.sources import build_config
 
@@ -64,7 +64,9 @@ def test_feed_forward_layers_learn_at_the_precision_that_jax_is_given():
 def test_loaded_policies_and_evaluation_use_exact_products(parts):
     agent = build_agent(jaxdaw.PPO(), SPACES, parts)
     policy = jax.eval_shape(lambda: policies_of(agent, agent.init(KEY))["main"])
-    assert exactness(loaded.act_compiled, policy, None, PERCEPT, None, SPACES) == {True}
+    weights, structure = jax.tree.flatten(policy)
+    assert exactness(loaded._compiled(structure, SPACES), weights, None, PERCEPT, None) == {True}
+    assert exactness(player.act_compiled, policy, None, PERCEPT, None, SPACES) == {True}
     assert exactness(loaded._scores, policy, PERCEPT) == {True}
     for jit in (compiling.light_jit, compiling.quick_jit):
         assert exactness(jit()(lambda policy: policy.scores(PERCEPT)).jitted, policy) == {True}

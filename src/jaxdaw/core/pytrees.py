@@ -3,7 +3,8 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 
-def row_of(tree: Any, row: int | slice) -> Any:
+def row_of(tree: Any, row: int | slice | np.ndarray) -> Any:
     return jax.tree.map(lambda leaf: leaf[row], tree)

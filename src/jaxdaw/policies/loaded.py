@@ -1,59 +1,87 @@
-"""A trained policy for one environment at a time: raw observations in, valid actions out."""
+"""A trained policy as a user calls it: raw observations in, valid actions out."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxdaw.core.compiling import exact_products
 from jaxdaw.core.distributions import components, usable
+from jaxdaw.core.host_calls import inline_cpu
 from jaxdaw.core.keys import Stream, stream_key
+from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError
-from jaxdaw.policies.by_name import in_own_form, rows_of
-from jaxdaw.policies.player import act_compiled
+from jaxdaw.policies.given import Observations, read_batch, read_flags, read_masks, read_observations, read_rewards
+from jaxdaw.policies.player import act_traced
 from jaxdaw.policies.protocol import Policy, reads_reward
 from jaxdaw.policies.q_policy import JointActions
-from jaxdaw.policies.validity import OVERFLOW, refuse_invalid, require_mask
+from jaxdaw.policies.validity import require_mask
+
+# A call takes memory in line with its rows, and more than these make it no faster.
+_MOST_ROWS = 1024
 
 
 class LoadedPolicy:
-    """Call `reset` at each episode's start, then call the policy on each observation."""
+    """Call `reset` at each episode's start, then call the policy on each observation, or on a batch of them."""
 
     def __init__(self, policy: Policy, spaces: Spaces, sampling_seed: int | None = None) -> None:
-        self._policy = jax.device_put(policy)
+        self._policy = policy
         self._spaces = spaces
-        self._key = None if sampling_seed is None else stream_key(sampling_seed, Stream.PLAY)
+        self._key = None
+        if sampling_seed is not None:
+            self._key = jax.device_put(stream_key(sampling_seed, Stream.PLAY), inline_cpu())
+        self._has_memory = policy.blank_memory(1) is not None
+        self._reads_reward = reads_reward(policy)
         self.reset()
 
-    def reset(self) -> None:
-        self._memory = self._policy.blank_memory(1)
-        self._first = True
+    def __getstate__(self) -> dict[str, Any]:
+        """A compiled function cannot be pickled."""
+        return {name: value for name, value in vars(self).items() if name != "_act"}
 
-    def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
+    def reset(self, rows: Any = None) -> None:
+        """`rows` has a flag for each row of a batch, and starts a new episode only in those that are flagged."""
+        if rows is None:
+            self._memory = None
+            self._first: Bool[np.ndarray, " rows"] | None = None
+            """The rows whose episodes are about to start. It is unset until a memory has had its first call."""
+            return
+        flags = read_flags(rows)
+        if self._first is None:
+            return
+        if len(flags) != len(self._first):
+            raise InputError(f"This policy remembers {len(self._first)} episodes, but reset got {len(flags)} flags.")
+        self._first = self._first | flags
+
+    def __call__(self, observation: Any, reward: Any = None, *, action_mask: Any = None) -> Any:
         """An `int` for a Discrete space, and otherwise an array of the space's shape and type.
 
-        The observation may also be a mapping of its features' names, or a row of a pandas table.
+        The observation may also be a mapping of its features' names, or a row of a pandas table. A batch gives an
+        array with a row for each of its observations, and to a memory each row is an episode of its own.
         An invalid observation raises `InputError`, and leaves the memory as it was.
         """
         spaces = self._spaces
-        if reward is None and not self._first and reads_reward(self._policy):
+        if reward is None and self._reads_reward and self._first is not None and not self._first.all():
             raise InputError("This policy reads the reward. Call it as policy(observation, reward=reward).")
-        if reward is not None and not np.abs(reward, dtype=float) < OVERFLOW:
-            raise InputError(f"The reward is {reward}, but must be a finite number in float32.")
         require_mask(spaces, action_mask)
-        masks = None if action_mask is None else [action_mask]
-        percept = self._percept([observation], reward=reward or 0.0, given_masks=masks, first=self._first)
-        self._memory, actions, self._key = act_compiled(self._policy, self._memory, percept, self._key, spaces)
-        self._first = False
-        action = np.asarray(actions)[0].astype(spaces.action.dtype)
+        observations = read_observations(spaces, observation)
+        percept = self._percept(observations, reward, action_mask)
+        if self._has_memory:
+            actions = self._act_with_memory(percept)
+        elif observations.is_batch:
+            actions = self._act_in_pieces(percept)
+        else:
+            actions = self._step(percept)
+        if observations.is_batch:
+            return actions.astype(spaces.action.dtype)
         if isinstance(spaces.action, Choices) and not spaces.action.shape:
-            return int(action)
-        return action
+            return int(actions[0])
+        return actions[0].astype(spaces.action.dtype)
 
     def scores(self, observations: Any, *, action_mask: Any = None) -> Float[np.ndarray, "observations outputs"]:
         """The Q-values, logits or means at each raw observation, or each row of a pandas table.
@@ -62,7 +90,7 @@ class LoadedPolicy:
         each observation for an episode's first.
         """
         require_mask(self._spaces, action_mask)
-        percept = self._percept(rows_of(observations), reward=0.0, given_masks=action_mask, first=True)
+        percept = self._percept(read_batch(self._spaces, observations), None, action_mask)
         scores = np.asarray(_scores(self._policy, percept))
         if percept.action_mask is None:
             return scores
@@ -70,7 +98,7 @@ class LoadedPolicy:
 
     def unmasked_scores(self, observations: Sequence[Any]) -> Float[np.ndarray, "observations outputs"]:
         """The scores of all choices, allowed or not, for pictures of what a policy has learned."""
-        percept = self._percept(observations, reward=0.0, given_masks=None, first=True)
+        percept = self._percept(read_batch(self._spaces, observations), None, None)
         return np.asarray(_scores(self._policy, percept))
 
     def _allowed(self, masks: Bool[np.ndarray, "observations choices"]) -> Bool[np.ndarray, "observations outputs"]:
@@ -82,22 +110,80 @@ class LoadedPolicy:
             return np.asarray(joint.allowed(flags))
         return np.concatenate([usable(piece) for piece in components(flags, self._spaces.action.sizes)], axis=1)
 
-    def _percept(self, observations: Sequence[Any], *, reward: float, given_masks: Any, first: bool) -> Percept:
+    def _percept(self, observations: Observations, reward: Any, given_masks: Any) -> Percept:
+        """A percept at the start of episodes."""
         spaces = self._spaces
-        observations = [in_own_form(spaces, observation) for observation in observations]
-        count = len(observations)
-        for observation in observations:
-            refuse_invalid(spaces, observation)
-        flattened = [spaces.flatten(observation, np) for observation in observations]
-        arrays = tuple(np.stack(column) for column in zip(*flattened, strict=True))
+        parts, is_batch = observations
+        rows = observations.rows
+        arrays = [part.astype(space.stored_dtype) for part, space in zip(parts, spaces.observation, strict=True)]
         if given_masks is None and spaces.masked and spaces.mask_in_observation:
-            given_masks = [observation[MASK_KEY] for observation in observations]
-        masks = None
-        if given_masks is not None:
-            if len(given_masks) != count:
-                raise InputError(f"action_mask has {len(given_masks)} masks for {count} observations. Give one each.")
-            masks = np.stack([spaces.flatten_mask(mask, np) for mask in given_masks])
-        return Percept._make((arrays, masks, np.full(count, reward, np.float32), np.full(count, first)))
+            own_masks = parts[spaces.paths.index((MASK_KEY,))]
+            given_masks = own_masks if is_batch else own_masks[0]
+        masks = None if given_masks is None else read_masks(spaces, given_masks, observations)
+        rewards = read_rewards(reward, rows).astype(np.float32)
+        return Percept._make((tuple(arrays), masks, rewards, np.array([True] * rows, bool)))
+
+    def _act_with_memory(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
+        rows = len(percept.first)
+        if self._first is None:
+            self._memory = jax.device_put(jax.device_get(self._policy.blank_memory(rows)), inline_cpu())
+        elif rows != len(self._first):
+            raise InputError(
+                f"This policy remembers {len(self._first)} episodes, but was given {rows} observations. "
+                "Call reset() before changing the size of the batch."
+            )
+        else:
+            percept = percept._replace(first=self._first)
+        actions = self._step(percept)
+        self._first = np.zeros(rows, bool)
+        return actions
+
+    def _act_in_pieces(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
+        """Each size of batch is compiled apart, so a piece repeats its last row up to a power of two."""
+        rows = len(percept.first)
+        pieces = [np.zeros((0, *self._spaces.action.shape), self._spaces.action.dtype)]
+        for start in range(0, rows, _MOST_ROWS):
+            size = min(rows - start, _MOST_ROWS)
+            padded = np.arange(start, start + 2 ** (size - 1).bit_length()).clip(max=rows - 1)
+            pieces.append(self._step(row_of(percept, padded))[:size])
+        return np.concatenate(pieces)
+
+    def _step(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
+        self._memory, actions, self._key = self._act(self._memory, percept, self._key)
+        return np.asarray(actions)
+
+    @functools.cached_property
+    def _act(self) -> Callable[..., tuple]:
+        weights, structure = jax.tree.flatten(jax.device_get(self._policy))
+        return functools.partial(_compiled(structure, self._spaces), jax.device_put(weights, inline_cpu()))
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(structure: Any, spaces: Spaces) -> Any:
+    """Acting, with the weights as a plain list. Taking a policy apart at each call would cost more than running it."""
+
+    @exact_products
+    def act(weights: list[jax.Array], memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple:
+        policy = jax.tree.unflatten(structure, weights)
+        if memory is not None:
+            memory = _restarted(policy, memory, percept.first)
+        return act_traced(policy, memory, percept, key, spaces)
+
+    return jax.jit(act)
+
+
+def _restarted(policy: Policy, memory: Any, first: Bool[Array, " rows"]) -> Any:
+    """The memory with blanks in the rows that are `first`."""
+
+    def restart(leaf: Array, blank: Array, larger: Any) -> Array:
+        # A memory's layout is its policy's own, so the axis of rows is the one that grows with them.
+        grows = np.not_equal(jnp.shape(blank), larger.shape)
+        if not grows.any():
+            return leaf
+        return jnp.where(first.reshape(np.where(grows, len(first), 1)), blank, leaf)
+
+    larger = jax.eval_shape(lambda: policy.blank_memory(len(first) + 1))
+    return jax.tree.map(restart, memory, policy.blank_memory(len(first)), larger)
 
 
 @jax.jit

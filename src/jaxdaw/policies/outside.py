@@ -14,15 +14,15 @@ from typing import Any, NoReturn
 import numpy as np
 from jaxtyping import Bool, PRNGKeyArray
 
-from jaxdaw.core.spaces import MASK_KEY, Choices, RawAction, Spaces, part_at
+from jaxdaw.core.spaces import MASK_KEY, Choices, RawAction, Space, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.host.sync import random_action
 from jaxdaw.envs.importing import import_from_here
 from jaxdaw.errors import InputError, unknown
-from jaxdaw.policies.by_name import in_own_form
 from jaxdaw.policies.checked_action import checked_action
+from jaxdaw.policies.given import Observations, read_flags, read_masks, read_observations, read_rewards
 from jaxdaw.policies.onnx_rule import OnnxRule
-from jaxdaw.policies.validity import refuse_invalid, require_mask
+from jaxdaw.policies.validity import require_mask
 from jaxdaw.settings.onnx_reading import OnnxReading
 
 RANDOM = "random"
@@ -88,22 +88,27 @@ class OutsidePolicy:
         """Whether an action may depend on the episode so far."""
         self.reset()
 
-    def reset(self) -> None:
+    def reset(self, rows: Any = None) -> None:
+        """`rows` has a flag for each row of a batch, and starts a new episode only in those that are flagged."""
+        if rows is not None and not read_flags(rows).all():
+            self._first_rows.update(np.flatnonzero(rows).tolist())
+            return
         self._first = True
+        self._first_rows: set[int] = set()
         if self._reset is not None:
             try:
                 self._reset()
             except (Exception, SystemExit) as error:
                 _blame(f"The policy {self.name} failed to reset:", error)
 
-    def __call__(self, observation: Any, reward: float | None = None, *, action_mask: Any = None) -> Any:
-        """An `int` for a Discrete space, and otherwise an array of the space's shape and type."""
+    def __call__(self, observation: Any, reward: Any = None, *, action_mask: Any = None) -> Any:
+        """An `int` for a Discrete space, and otherwise an array of the space's shape and type. A batch gives rows."""
         if MASK_KEY in self._is_required:
             require_mask(self.spaces, action_mask)
-        observation = in_own_form(self.spaces, observation)
-        refuse_invalid(self.spaces, observation)
-        parts = [part_at(observation, path) for path in self.spaces.paths]
-        return self.answer(parts, reward, action_mask)
+        observations = read_observations(self.spaces, observation)
+        if observations.is_batch:
+            return self._answer_each(observations, reward, action_mask)
+        return self.answer([part[0] for part in observations.parts], reward, action_mask)
 
     def answer(self, parts: list[Any], reward: float | None, action_mask: Any) -> Any:
         """The action for a valid observation, which is given as its arrays."""
@@ -119,6 +124,23 @@ class OutsidePolicy:
             _blame(f"The policy {self.name} failed:", error)
         self._first = False
         return action
+
+    def _answer_each(self, observations: Observations, reward: Any, action_mask: Any) -> np.ndarray:
+        if self.stateful:
+            raise InputError(
+                f"The policy {self.name} keeps the state of one episode, so it takes no batch. "
+                "Load a policy for each episode."
+            )
+        rows = observations.rows
+        rewards = [None] * rows if reward is None else read_rewards(reward, rows).tolist()
+        masks = [None] * rows if action_mask is None else read_masks(self.spaces, action_mask, observations)
+        is_first = self._first
+        actions = []
+        for row in range(rows):
+            self._first = is_first or row in self._first_rows
+            actions.append(self.answer([part[row] for part in observations.parts], rewards[row], masks[row]))
+        self._first_rows = set()
+        return np.array(actions, self.spaces.action.dtype).reshape(rows, *self.spaces.action.shape)
 
     def _keywords(self, reward: float | None, mask: Bool[np.ndarray, " choices"] | None) -> dict[str, Any]:
         """The optional arguments that the rule takes. One that is unknown keeps the rule's default, if it has one."""
@@ -146,8 +168,11 @@ class OutsidePlayer:
     def __call__(self, memory: None, percept: Percept, key: PRNGKeyArray | None) -> tuple[None, Any]:
         parts = [part[0] for part in percept.observation]
         mask = None if percept.action_mask is None else percept.action_mask[0]
-        action: Any = np.asarray(self.policy.answer(parts, float(percept.reward[0]), mask)).reshape(1, -1)
+        given = self.policy.answer(parts, percept.reward.item(0), mask)
         space = self.policy.spaces.action
+        if isinstance(space, Choices) and not (space.shape or space.levels):
+            return None, np.array([[given - space.starts[0]]], np.int32)
+        action: Any = np.asarray(given).reshape(1, -1)
         if isinstance(space, Choices):
             return None, space.to_agent(action)
         return None, RawAction(action)
@@ -194,8 +219,10 @@ def _optional_parameters(act: Callable[..., Any]) -> dict[str, bool]:
     return {each.name: each.default is each.empty for each in parameters if each.name in _OPTIONAL_PARAMETERS}
 
 
-def _random(spaces: Spaces, rng: np.random.Generator, _observation: Any, action_mask: Any = None) -> np.ndarray:
+def _random(spaces: Spaces, rng: np.random.Generator, _observation: Any, action_mask: Any = None) -> Any:
     space = spaces.action
+    if isinstance(space, Choices) and not space.shape:
+        return int(random_action(spaces, action_mask, rng))
     if isinstance(space, Choices) or np.dtype(space.dtype).kind == "f":
         return random_action(spaces, action_mask, rng)
     centre, half_width, low, high = space.scaling()
@@ -205,18 +232,24 @@ def _random(spaces: Spaces, rng: np.random.Generator, _observation: Any, action_
 
 def _as_declared(spaces: Spaces, parts: list[Any]) -> Any:
     """A copy of the observation in the environment's own types, so that a Discrete part can be a key or an index."""
-    declared = []
-    for space, part in zip(spaces.observation, parts, strict=True):
-        array = np.array(part, space.dtype)
-        is_single_choice = isinstance(space, Choices) and not space.shape
-        declared.append(int(array) if is_single_choice else array)
-    return spaces.nest(declared)
+    return spaces.nest(list(map(_declared_part, spaces.observation, parts)))
+
+
+def _declared_part(space: Space, part: Any) -> Any:
+    is_single_choice = not space.shape and isinstance(space, Choices)
+    return int(part) if is_single_choice else np.array(part, space.dtype)
 
 
 def _usable_mask(spaces: Spaces, action_mask: Any) -> Bool[np.ndarray, " choices"]:
     """The mask as one vector. As for trained policies, one that forbids every choice forbids none."""
-    mask = np.asarray(spaces.flatten_mask(action_mask, np))
-    boundaries = np.cumsum(getattr(spaces.action, "sizes", ()), dtype=int)[:-1]
+    is_flat = (
+        isinstance(action_mask, np.ndarray) and action_mask.dtype == bool and action_mask.shape == (spaces.mask_size,)
+    )
+    mask = action_mask if is_flat else np.asarray(spaces.flatten_mask(action_mask, np))
+    sizes = getattr(spaces.action, "sizes", ())
+    if len(sizes) == 1:
+        return mask if mask.any() else ~mask
+    boundaries = np.cumsum(sizes, dtype=int)[:-1]
     return np.concatenate([component | ~component.any() for component in np.split(mask, boundaries)])
 
 

@@ -4,7 +4,6 @@ Evaluation, traces, GIFs, baselines, teachers and the verifying of exports ask f
 player as it stands, and `OutsidePlayer` makes one of a user's rule.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
@@ -53,14 +52,15 @@ def act(player: Player, memory: Any, percept: Percept, key: PRNGKeyArray | None,
     return act_compiled(player, memory, percept, key, spaces)
 
 
-@functools.partial(jax.jit, static_argnames="spaces")
-@exact_products
-def act_compiled(player: Player, memory: Any, percept: Percept, key: PRNGKeyArray | None, spaces: Spaces) -> tuple:
+def act_traced(player: Player, memory: Any, percept: Percept, key: PRNGKeyArray | None, spaces: Spaces) -> tuple:
     act_key = None
     if key is not None:
         key, act_key = jax.random.split(key)
     memory, action = player(memory, percept, act_key)
     return memory, spaces.action.from_agent(action), key
+
+
+act_compiled = jax.jit(exact_products(act_traced), static_argnames="spaces")
 
 
 def replay(player: Player, percepts: Iterable[Percept], ask: Callable[[Any, Percept], tuple[Any, T]]) -> Iterator[T]:
