@@ -175,6 +175,22 @@ def test_a_program_that_calls_python_calls_the_present_function(folder, caplog):
     assert [called(1), called(2)] == [1, 2]
 
 
+def test_a_stored_program_asks_the_host_that_runs_it(start):
+    snippet = """
+import numpy as np
+from jaxdaw.core.compiling import quick_jit
+from jaxdaw.core.host_calls import answering, ask_host, inline_cpu
+def respond(question, answer):
+    answer[0][...] = question[0] + {}
+    return True
+with answering(respond):
+    _, (answer,) = quick_jit()(ask_host)(*jax.device_put(([np.int32(1)], [np.int32(0)]), inline_cpu()))
+result = int(answer)
+"""
+    assert start(snippet.format(10))["result"] == 11
+    assert start(snippet.format(20)) == {"result": 21, "traced": [], "compiled": []}
+
+
 def test_a_damaged_misplaced_or_shared_entry_is_compiled_afresh(folder, caplog):
     def is_compiled():
         result, compiled = compiles(caplog, lambda x: jnp.sort(x * 3), np.float32([2, 1]))

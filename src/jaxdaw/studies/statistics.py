@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Shaped
-from scipy import special
 
 from jaxdaw.errors import InputError
 
@@ -77,7 +77,7 @@ def student_half_width(deviation: float, count: int, confidence: float = 0.95) -
     """Returns half the width of Student's interval for a mean, given the plain standard deviation of the values."""
     if count < LEAST_EPISODES:
         return math.inf
-    return float(special.stdtrit(count - 1, (1 + confidence) / 2)) * deviation / math.sqrt(count - 1)
+    return float(scipy.special.stdtrit(count - 1, (1 + confidence) / 2)) * deviation / math.sqrt(count - 1)
 
 
 def worst_tenth(returns: Float[np.ndarray, "seeds episodes"]) -> Float[np.ndarray, "seeds episodes"]:
@@ -173,7 +173,7 @@ def _upper_bound(values: Float[np.ndarray, " count"], confidence: float) -> floa
     deviation = centred.std(axis=1)
     standardised = centred / np.where(deviation > 0, deviation, 1)[:, None]
     skew = (standardised**2 * standardised).mean(axis=1)
-    critical_value = special.stdtrit(count - 1, 1 - tail)
+    critical_value = scipy.special.stdtrit(count - 1, 1 - tail)
     correction = np.maximum(skew, 0) * (2 * critical_value**2 + 1) / (6 * math.sqrt(count))
     bounds = floors + excess.mean(axis=1) + (critical_value + correction) * deviation / math.sqrt(count - 1)
     return float(bounds.min())
@@ -235,8 +235,8 @@ def _quantile_levels(sizes: Sequence[int], confidence: float) -> list[float]:
     Plain percentiles are too narrow with few seeds, so these are widened as Student's t is (Hesterberg 2015).
     """
     degrees_of_freedom = sum(sizes) - len(sizes)
-    critical_value = special.stdtrit(degrees_of_freedom, (1 - confidence) / 2)
-    tail = float(special.ndtr(critical_value * math.sqrt(sum(sizes) / degrees_of_freedom)))
+    critical_value = scipy.special.stdtrit(degrees_of_freedom, (1 - confidence) / 2)
+    tail = float(scipy.special.ndtr(critical_value * math.sqrt(sum(sizes) / degrees_of_freedom)))
     return [tail, 1 - tail]
 
 

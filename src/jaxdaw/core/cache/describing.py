@@ -131,6 +131,9 @@ def _parts(value: Any) -> Any:
         return [value.node_data(), value.children()]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
+    if isinstance(value, dataclasses.Field):
+        factory = None if value.default_factory is dataclasses.MISSING else value.default_factory
+        return [value.name, value.default, factory, value.metadata]
     if isinstance(value, re.Pattern):
         return [value.pattern, value.flags]
     if isinstance(value, property):

@@ -9,18 +9,13 @@ import contextlib
 import copyreg
 import io
 import logging
-import math
 import pickle
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
-from jax._src import config
-from jax.experimental import serialize_executable
-from jaxlib import lapack
 
+from jaxdaw.core.cache import executables
 from jaxdaw.core.cache.dependencies import compiler_facts, installed_code, unedited_files
 from jaxdaw.core.cache.describing import describe, digest
 from jaxdaw.core.cache.entries import cache_folder, read_entry, write_entry
@@ -28,7 +23,6 @@ from jaxdaw.core.cache.modules import digests_of, loaded_modules
 
 T = TypeVar("T")
 
-_CUSTOM_CALL = re.compile(r'(?:custom_call @|call_target_name = )"?([^"(]+)')
 _log = logging.getLogger("jaxdaw")
 
 
@@ -57,8 +51,9 @@ class ProgramCache:
         note = self._read_note("executable")
         if note is not None:
             name, routines, out_tree = note
-            if _prepare(routines) and (compiled := self._load(name, in_tree, out_tree)):
-                return compiled
+            with _doing_without("the noted program"):
+                if executables.prepare(routines) and (compiled := self._load(name, in_tree, out_tree)):
+                    return compiled
         lowered = lower()
         if self._folder is None:
             return lowered.compile()
@@ -67,40 +62,32 @@ class ProgramCache:
         if name is None:
             return lowered.compile()
         compiled = self._load(name, in_tree, lowered.out_tree) or self._compile_and_store(name, lowered)
-        routines = set(_CUSTOM_CALL.findall(text))
-        self._write_note("executable", (name, routines, lowered.out_tree))
+        self._write_note("executable", (name, executables.routines_in(text), lowered.out_tree))
         return compiled
 
     def _name_of(self, lowered: Any, text: str) -> str | None:
         """`None` if the program is not to be stored."""
         with _doing_without("a name for the program"):
             details = lowered._lowering.compile_args
-            if details["host_callbacks"] or details["keepalive"]:
+            if details["keepalive"]:
                 return None  # It points at objects of this process.
             # The text leaves out the arguments that are not used, the kinds of random keys, and weak types.
             arguments = [sorted(details["kept_var_idx"]), jax.tree.leaves(lowered.args_info), details["committed"]]
-            return digest([text, arguments, details["global_out_avals"], self._compiler]) + ".program"
+            callbacks = executables.describe_callbacks(details["host_callbacks"])
+            return digest([text, arguments, details["global_out_avals"], callbacks, self._compiler]) + ".program"
         return None
 
     def _load(self, name: str, in_tree: Any, out_tree: Any) -> jax.stages.Compiled | None:
-        device = self._device
         with _doing_without("the stored program"):
             if self._folder and (content := read_entry(self._folder, name)):
-                return serialize_executable.deserialize_and_load(content, in_tree, out_tree, device.client, [device])
+                return executables.deserialised(content, in_tree, out_tree, self._device)
         return None
 
     def _compile_and_store(self, name: str, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
         assert self._folder is not None
-        # What comes out of JAX's own cache is serialised without its machine code. These settings keep the program
-        # from being written there, and from matching an entry that plain `jax.jit` wrote.
-        with (
-            config.persistent_cache_min_compile_time_secs(math.inf),
-            config.compilation_cache_include_metadata_in_key(True),
-        ):
-            compiled = lowered.compile()
+        compiled = executables.compile_for_storing(lowered)
         with _doing_without("storing the program"):
-            content, _, _ = serialize_executable.serialize(compiled)
-            write_entry(self._folder, name, content)
+            write_entry(self._folder, name, executables.serialised(compiled))
         return compiled
 
     def _read_note(self, question: str) -> Any:
@@ -123,18 +110,6 @@ class ProgramCache:
             # The structure of a pytree may hold an object that equals no copy of itself.
             if pickle.loads(pickled) == answer:
                 write_entry(self._folder, f"{self._call_key}.{question}", pickle.dumps((code, pickled)))
-
-
-def _prepare(routines: set[str]) -> bool:
-    """Does what lowering does for the outside routines that a program calls, or returns false if that is not known."""
-    with _doing_without("preparing routines"):
-        for routine in routines - {"Sharding"}:
-            if not routine.startswith("lapack_"):
-                return False
-            # Until then, LAPACK's routines are null pointers.
-            lapack.prepare_lapack_call("geqrf_ffi", np.float32)
-        return True
-    return False
 
 
 def _pickled(value: Any) -> bytes:
