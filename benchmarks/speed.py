@@ -35,6 +35,7 @@ PEERS = {
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "jax==0.10.2"],
     "sb3": ["stable-baselines3==2.9.2", "torch==2.13.0", "ale-py==0.12.1", "opencv-python-headless"],
     "sbx": ["sbx-rl==0.28.0", "torch==2.13.0", "jax==0.10.2"],
+    "rltools": ["rltools[mkl]==2.2.1", "gymnasium==1.3.0"],
     "d3rlpy": ["d3rlpy==2.8.1", "torch==2.13.0"],
 }
 LIMIT = """

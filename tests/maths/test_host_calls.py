@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from jaxdaw.core.host_calls import answering, ask_host, inline_cpu
+from jaxdaw.core.cpus import inline_cpu
+from jaxdaw.core.host_calls import answering, ask_host
 
 
 @jax.jit

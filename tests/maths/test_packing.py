@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from jaxdaw.core.packing import Packing
+from jaxdaw.core.packing import HostPacker, Packing
 
 
 def test_every_way_of_packing_gives_back_the_same_bytes():
@@ -15,7 +15,7 @@ def test_every_way_of_packing_gives_back_the_same_bytes():
         "nothing": None,
     }
     packing = Packing.of(items, limit=6)
-    for packed in (jax.jit(packing.pack)(items), packing.pack(items, np), packing.host_packer(3)(items)):
+    for packed in (jax.jit(packing.pack)(items), packing.pack(items, np), HostPacker(packing, 3)(items)):
         assert [array.shape for array in packed] == [(3, 12), (3, 5, 5)]
         back = jax.device_get(jax.jit(packing.unpack)(packed))
         assert jax.tree.all(jax.tree.map(lambda a, b: a.dtype == b.dtype and a.tobytes() == b.tobytes(), items, back))

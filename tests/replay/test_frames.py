@@ -11,17 +11,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxdaw.agents.common.q_learning import empty_buffer
+from jaxdaw.core.cpus import inline_cpu
 from jaxdaw.core.spaces import Box, Choices, Spaces
-from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_percept, blank_step, repeated
+from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_percept
 from jaxdaw.envs.frame_stack import FrameStack
-from jaxdaw.envs.host.placement import Placement
 from jaxdaw.replay.buffer import ReplayBuffer
 from jaxdaw.replay.episodes import FinishedEpisodes
 from jaxdaw.replay.frames import Frames
 from jaxdaw.replay.sequences import SequenceBuffer, Windows
-from jaxdaw.runs.execution.host_driver import HostDriver
+from jaxdaw.runs.execution.host_program import Wire, take_step, take_steps
 from jaxdaw.runs.execution.plan import make_plan
-from jaxdaw.runs.execution.seed_batch import SeedBatch
+from jaxdaw.runs.execution.seed_batch import state_shapes
 from jaxdaw.settings.sources import build_config
 
 ENVS, KEY = 2, jax.random.key(0, impl="philox4x32")
@@ -157,9 +157,8 @@ def test_only_finished_episodes_are_drawn_with_their_returns(ticks):
 @pytest.mark.parametrize(("preset", "capacity"), [("tandem", "capacity"), ("dqn", "replay.capacity")])
 def test_a_host_tick_of_one_copy_changes_replay_in_place(preset, capacity):
     plan = make_plan(build_config(preset, {"env": "toy_envs:HostCounting", "agent": {"envs": 1, capacity: 10**6}}), {})
-    driver = HostDriver(SeedBatch(plan.program, [0], jax.devices()[0]), Placement(plan.task.env))
-    step = driver.wire.step.pack(repeated(blank_step(plan.task.env.spaces), 1), np)
-    for tick in (driver.plain_tick, driver.learning_tick):
-        assert (
-            tick.lower(driver.hyperparams, *driver._packed(), step).compile().memory_analysis().temp_size_in_bytes < 3e6
-        )
+    device = inline_cpu()
+    wire = Wire.of(plan.program, state_shapes(plan.program, 1, device))
+    for take in (take_step, take_steps):
+        compiled = take.compiled(wire, *wire.argument_shapes(1, 1, device))
+        assert compiled.memory_analysis().temp_size_in_bytes < 3e6

@@ -179,7 +179,8 @@ def test_a_stored_program_asks_the_host_that_runs_it(start):
     snippet = """
 import numpy as np
 from jaxdaw.core.compiling import quick_jit
-from jaxdaw.core.host_calls import answering, ask_host, inline_cpu
+from jaxdaw.core.cpus import inline_cpu
+from jaxdaw.core.host_calls import answering, ask_host
 def respond(question, answer):
     answer[0][...] = question[0] + {}
     return True

@@ -36,6 +36,8 @@ _TUNED: Options = (
 )
 # Without gradients, the older generator's code runs as fast as the newer's, and compiles in half the time.
 _LIGHT: Options = (*_TUNED, ("xla_cpu_use_fusion_emitters", False), (_OPTIMISATION_LEVEL, 1))
+# The default order of operations leaves many ready at once, and XLA then wakes another thread to share them.
+_HOST: Options = (*_TUNED, ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"))
 
 
 def exact_products(function: Callable[P, T]) -> Callable[P, T]:
@@ -62,6 +64,11 @@ def light_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]
 def tuned_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]:
     """Returns a decorator for training programs, whose speed matters more than their time to compile."""
     return lambda function: CachedJit(function, _TUNED, jit_options)
+
+
+def host_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]:
+    """Returns a decorator for training programs that take turns with Python on one thread."""
+    return lambda function: CachedJit(function, _HOST, jit_options)
 
 
 @functools.cache
@@ -159,6 +166,7 @@ class Specialised:
         with self._lock:
             if self._executable is None:
                 self._executable = self._cache().executable(self.lower, self._signature.tree)
+                _allow_quick_calls(self._executable)
             return self._executable
 
     @functools.cached_property
@@ -203,6 +211,11 @@ def _specialised(function: CachedJit, signature: _Signature, *_settings: Hashabl
 
 # `jax.clear_caches` is how a long process lets go of its programs.
 register_backend_cache(_specialised, "jaxdaw's programs")
+
+
+def _allow_quick_calls(compiled: Any) -> None:
+    """JAX calls an executable through Python if it has any callback, though only those with effects need that."""
+    compiled._executable.unsafe_call.has_host_callbacks = False
 
 
 def _is_debugging() -> bool:

@@ -7,22 +7,19 @@ exception gets out with the loop's state whole, and how Python code stays on its
 import contextlib
 import contextvars
 import ctypes
-import functools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
-from jaxlib.xla_client import make_cpu_client
 from jaxtyping import Array, Bool
 
 Responder = Callable[[list[np.ndarray], list[np.ndarray]], bool]
 """It reads a question's arrays and fills in an answer's, or returns false to decline. It may keep none of them."""
 
 
-_libm = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)
+_libm = ctypes.PyDLL(None)
 # C's `fenv_t` is smaller than this on every platform.
 _FLOAT_MODE_BYTES = 128
 
@@ -54,16 +51,13 @@ class _Host:
 _host: contextvars.ContextVar[_Host | None] = contextvars.ContextVar("host", default=None)
 
 
-@functools.cache
-def inline_cpu() -> Any:
-    """A device whose calls run on the caller's thread. A program that calls `ask_host` belongs on it."""
-    return make_cpu_client(asynchronous=False, num_devices=1).devices()[0]
-
-
 def ask_host(question: Sequence[Array], answer_like: Sequence[Any]) -> tuple[Bool[Array, ""], list[Array]]:
-    """Returns whether the host has answered, and arrays like `answer_like`, which hold nothing if it has not."""
+    """Returns whether the host has answered, and arrays like `answer_like`, which hold nothing if it has not.
+
+    The program belongs on `inline_cpu`. XLA takes the call for a pure one, so `question` must follow the loop's state.
+    """
     shapes = [jax.ShapeDtypeStruct((), bool), *(jax.ShapeDtypeStruct(like.shape, like.dtype) for like in answer_like)]
-    answered, *answer = buffer_callback(_on_question, shapes, has_side_effect=True)(*question)
+    answered, *answer = buffer_callback(_on_question, shapes)(*question)
     return answered, answer
 
 

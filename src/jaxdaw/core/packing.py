@@ -86,34 +86,13 @@ class Packing:
             words.append(xp.zeros((len(others[0]), 0), np.int32))
         return [xp.concatenate(words, axis=1), *others]
 
-    def host_packer(self, rows: int) -> Callable[[Any], list[np.ndarray]]:
-        """Returns a quicker `pack` for NumPy arrays. Each call of it overwrites the words of the one before."""
-        width = sum(math.prod(shape) for shape, small in zip(self.shapes, self.small, strict=True) if small)
-        words = np.zeros((rows, width), np.int32)
-        # Each small leaf is written through a view of its own columns.
-        views: list[np.ndarray | None] = []
-        start = 0
-        for shape, dtype, small in zip(self.shapes, self.dtypes, self.small, strict=True):
-            if small:
-                end = start + math.prod(shape)
-                columns = words[:, start:end]
-                if _fills_a_word(dtype):
-                    columns = columns.view(dtype)
-                views.append(columns.reshape(rows, *shape))
-                start = end
-            else:
-                views.append(None)
-
-        def pack(items: Any) -> list[np.ndarray]:
-            packed = [words]
-            for view, leaf in zip(views, self.structure.flatten_up_to(items), strict=True):
-                if view is None:
-                    packed.append(leaf)
-                else:
-                    view[...] = leaf
-            return packed
-
-        return pack
+    def packed_shapes(self, rows: int, device: Any) -> list[jax.ShapeDtypeStruct]:
+        """Returns the form of what `pack` makes of so many rows."""
+        fields = list(zip(self.shapes, self.dtypes, self.small, strict=True))
+        words = ((sum(math.prod(shape) for shape, _, small in fields if small),), np.int32)
+        arrays = [words, *((shape, dtype) for shape, dtype, small in fields if not small)]
+        place = jax.sharding.SingleDeviceSharding(device)
+        return [jax.ShapeDtypeStruct((rows, *shape), dtype, sharding=place) for shape, dtype in arrays]
 
     def unpack(self, packed: Packed) -> Any:
         """Returns the pytree that `pack` was given. The rows may have any leading axes."""
@@ -131,6 +110,42 @@ class Packing:
             else:
                 leaves.append(next(others))
         return jax.tree.unflatten(self.structure, leaves)
+
+
+class HostPacker:
+    """A quicker `Packing.pack` for NumPy arrays. Each call of it overwrites the words of the one before."""
+
+    def __init__(self, packing: Packing, rows: int) -> None:
+        self.packing = packing
+        fields = list(zip(packing.shapes, packing.dtypes, packing.small, strict=True))
+        words = np.zeros((rows, sum(math.prod(shape) for shape, _, small in fields if small)), np.int32)
+        self.packed: list[np.ndarray] = [words]
+        self._leaves: list[np.ndarray] = []
+        start = 0
+        for shape, dtype, small in fields:
+            if small:
+                end = start + math.prod(shape)
+                # A narrower type has the first byte of its word, which is the lowest wherever JAX runs.
+                columns = words[:, start:end].view(dtype)[:, :: 4 // dtype.itemsize]
+                self._leaves.append(columns.reshape(rows, *shape))
+                start = end
+            else:
+                self.packed.append(np.zeros((rows, *shape), dtype))
+                self._leaves.append(self.packed[-1])
+        self.items = packing.structure.unflatten(self._leaves)
+        """These are views of `packed`, so what is written to them is packed already."""
+
+    def __call__(self, items: Any) -> list[np.ndarray]:
+        if items is self.items:
+            return self.packed
+        packed = self.packed[:1]
+        leaves = self.packing.structure.flatten_up_to(items)
+        for own, leaf, small in zip(self._leaves, leaves, self.packing.small, strict=True):
+            if small:
+                own[...] = leaf
+            else:
+                packed.append(leaf)
+        return packed
 
 
 def _fills_a_word(dtype: Any) -> bool:

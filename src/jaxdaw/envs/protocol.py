@@ -64,8 +64,8 @@ class VectorEnv(Protocol):
         """Steps the `active` copies, with no restart at an episode's end. The others then need a `reset`."""
         ...
 
-    def step(self, actions: np.ndarray, cut: bool) -> Step:
-        """Steps every copy, and restarts those that end. `cut` truncates them all."""
+    def step(self, actions: np.ndarray, cut: bool, out: Step | None = None) -> Step:
+        """Steps every copy, and restarts those that end. `cut` truncates them all. It may fill and return `out`."""
         ...
 
     def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxdaw.core.compiling import exact_products
+from jaxdaw.core.cpus import inline_cpu
 from jaxdaw.core.distributions import components, usable
-from jaxdaw.core.host_calls import inline_cpu
 from jaxdaw.core.keys import Stream, stream_key
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces

@@ -73,7 +73,7 @@ class AtariVectorEnv:
         truncated: Any = self.steps >= self.protocol.max_steps
         return Step(reached, terminated, truncated, reached, info=self._infos(lost_life), lost_life=lost_life)
 
-    def step(self, actions: np.ndarray, cut: bool) -> Step:
+    def step(self, actions: np.ndarray, cut: bool, out: Step | None = None) -> Step:
         step = self.move(actions, self.everyone)
         truncated = step.truncated | cut
         following = self.restart(step.reached, step.terminated | truncated)

@@ -35,7 +35,7 @@ class ReopeningCopy:
         self._checksums.append(_checksum(step.reached))
         return step
 
-    def step(self, actions: Shaped[np.ndarray, "1 *action"], cut: bool) -> Step:
+    def step(self, actions: Shaped[np.ndarray, "1 *action"], cut: bool, out: Step | None = None) -> Step:
         step = self.move(actions, np.ones(1, bool))
         step = step._replace(truncated=step.truncated | cut)
         if step.terminated[0] or step.truncated[0]:

@@ -55,7 +55,7 @@ class SharedVectorEnv:
     def move(self, actions: Shaped[np.ndarray, "copies *action"], active: Bool[np.ndarray, " copies"]) -> Step:
         return self._ask([("move", actions[share], active[share]) for share in self.shares])
 
-    def step(self, actions: Shaped[np.ndarray, "copies *action"], cut: bool) -> Step:
+    def step(self, actions: Shaped[np.ndarray, "copies *action"], cut: bool, out: Step | None = None) -> Step:
         # A short list pickles faster than an array.
         return self._ask([("step", actions[share].tolist(), cut) for share in self.shares])
 

@@ -6,16 +6,15 @@ Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their 
 import contextlib
 import functools
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
-from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
+from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.core.steps import Percept, Step
-from jaxdaw.envs.host.masks import MASK_NAMES, TURN_OFF, find_mask
+from jaxdaw.envs.host.percepts import PerceptWriter
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
 from jaxdaw.envs.host.wrappers import bypass, layers_of, tap
 from jaxdaw.envs.working_folder import WorkingFolder
@@ -37,13 +36,12 @@ class SyncVectorEnv:
         self.everyone = np.ones(count, bool)
         self._scores = np.zeros(count, np.float32)
         self._scored_at = source.wrapper_effects.scored_at if spaces.strict else 0
-        self._refuses_masks = spaces.strict and source.refuses_masks
+        self._writer = PerceptWriter(source)
+        self._steppers: list[Callable[[Any], Any]] = []
+        self._rows = list(range(count))
         # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
         self._takes_ints = isinstance(spaces.action, Choices) and not spaces.action.shape
-        # An observation that is one array of this shape and type needs no conversion. Any type can become a float.
-        first = spaces.observation[0]
-        self._plain_shape = first.shape if spaces.paths == ((),) else None
-        self._plain_dtype = None if first.stored_dtype.kind == "f" else first.stored_dtype
+        self._action_dtype = np.dtype(spaces.action.dtype)
         try:
             with AsEnvError():
                 for row in range(count):
@@ -53,60 +51,32 @@ class SyncVectorEnv:
             raise
 
     def reset(self, seeds: Sequence[int]) -> Percept:
-        percept = self._blank_percept()
-        percept.first[:] = True
-        with AsEnvError():
-            for row, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
-                with self.folders[row]:
-                    observation, info = reset_of(env, seed=seed)
-                self._write_row(percept, row, observation, info)
-            self._check(percept, self.everyone)
+        percept = self._writer.blank(len(self.envs))
+        self._start(percept, self.everyone, seeds)
         return percept
 
     def move(self, actions: Shaped[np.ndarray, "copies *action"], active: Bool[np.ndarray, " copies"]) -> Step:
-        count = len(self.envs)
-        info_names = self.spaces.info_names
-        reached = self._blank_percept()
-        terminated: Any = np.zeros(count, bool)
-        truncated: Any = np.zeros(count, bool)
-        infos: Any = np.full((count, len(info_names)), np.nan, np.float32) if info_names else None
-        lost_life: Any = np.zeros(count, bool) if self.spaces.lives else None
-        env_actions = actions.tolist() if self._takes_ints else actions.astype(self.spaces.action.dtype)
-        self._scores = np.zeros_like(self._scores) if self._scored_at else reached.reward
-        with AsEnvError():
-            for row in active.nonzero()[0].tolist():
-                with self.folders[row]:
-                    observation, reward, terminated[row], truncated[row], info = self.envs[row].step(env_actions[row])
-                info = info or {}
-                reached.reward[row] = reward if isinstance(reward, float) else _one_number(reward)
-                self._write_row(reached, row, observation, info)
-                if info_names:
-                    infos[row] = [_info_number(info, name) for name in info_names]
-                if lost_life is not None:
-                    lost_life[row] = info.get(LOST_LIFE, False)
-            self._check(reached, active)
-        return Step(reached, terminated, truncated, reached, infos, lost_life)
+        step = self._blank_step()
+        self._move(step, actions, active)
+        return step
 
-    def step(self, actions: Shaped[np.ndarray, "copies *action"], cut: bool) -> Step:
-        reached, terminated, truncated, _, infos, lost_life = self.move(actions, self.everyone)
+    def step(self, actions: Shaped[np.ndarray, "copies *action"], cut: bool, out: Any = None) -> Step:
+        if out is None:
+            out = self._blank_step()._replace(following=self._writer.blank(len(self.envs)))
+        has_ended = self._move(out, actions, self.everyone)
+        _copy(out.reached, out.following)
         if cut:
-            truncated |= True
-        following = self.restart(reached, terminated | truncated)
-        return Step(reached, terminated, truncated, following, infos, lost_life)
+            out.truncated[:] = True
+        if cut or has_ended:
+            self._start(out.following, out.terminated | out.truncated)
+        return out
 
     def restart(self, reached: Any, ended: Any, seeds: np.ndarray | None = None) -> Percept:
         if not np.count_nonzero(ended):
             return reached
-        mask = None if reached.action_mask is None else reached.action_mask.copy()
-        arrays = tuple(array.copy() for array in reached.observation)
-        following = Percept(arrays, mask, reached.reward * ~ended, ended)
-        with AsEnvError():
-            for row in ended.nonzero()[0].tolist():
-                seed = {} if seeds is None else {"seed": int(seeds[row])}
-                with self.folders[row]:
-                    observation, info = reset_of(self.envs[row], **seed)
-                self._write_row(following, row, observation, info)
-            self._check(following, ended)
+        following = self._writer.blank(len(self.envs))
+        _copy(reached, following)
+        self._start(following, ended, seeds)
         return following
 
     def scores(self) -> Float[np.ndarray, " copies"]:
@@ -125,52 +95,71 @@ class SyncVectorEnv:
             bypass(env, self.source.wrapper_effects)
         if self._scored_at:
             tap(layers_of(env)[self._scored_at], "step", functools.partial(self._add_score, row))
+        self._steppers.append(env.step if self.source.is_known else functools.partial(_step_in, self.folders[row], env))
 
     def _add_score(self, row: int, _arguments: tuple, result: tuple) -> None:
         self._scores[row] += _one_number(result[1])
 
-    def _blank_percept(self) -> Any:
+    def _blank_step(self) -> Any:
         count = len(self.envs)
-        spaces = self.spaces
-        observation: Any = tuple(np.zeros((count, *space.shape), space.stored_dtype) for space in spaces.observation)
-        mask: Any = np.ones((count, spaces.mask_size), bool) if spaces.masked else None
-        reward: Any = np.zeros(count, np.float32)
-        first: Any = np.zeros(count, bool)
-        return Percept(observation, mask, reward, first)
+        names = self.spaces.info_names
+        reached = self._writer.blank(count)
+        terminated: Any = np.zeros(count, bool)
+        truncated: Any = np.zeros(count, bool)
+        infos: Any = np.full((count, len(names)), np.nan, np.float32) if names else None
+        lost_life: Any = np.zeros(count, bool) if self.spaces.lives else None
+        return Step(reached, terminated, truncated, reached, infos, lost_life)
 
-    def _write_row(self, percept: Any, row: int, observation: Any, info: dict[str, Any]) -> None:
-        """Copies one environment's observation and mask into its row of `percept`."""
-        has_plain_shape = type(observation) is np.ndarray and observation.shape == self._plain_shape
-        if has_plain_shape and (self._plain_dtype is None or observation.dtype == self._plain_dtype):
-            percept.observation[0][row] = observation
-        else:
-            for rows, array in zip(percept.observation, self.spaces.flatten(observation, np), strict=True):
-                rows[row] = array
+    def _move(self, step: Any, actions: np.ndarray, active: Bool[np.ndarray, " copies"]) -> bool:
+        """Steps the `active` copies into their rows of `step`, and says whether any episode has ended."""
+        reached, terminated, truncated, _, infos, lost_life = step
+        rewards = reached.reward
+        write = self._writer.write
+        env_actions = actions.tolist() if self._takes_ints else actions.astype(self._action_dtype)
+        self._scores = np.zeros_like(self._scores) if self._scored_at else rewards
+        has_ended = False
+        with AsEnvError():
+            for row in self._rows if active is self.everyone else active.nonzero()[0].tolist():
+                observation, reward, is_terminal, is_cut, info = self._steppers[row](env_actions[row])
+                rewards[row] = reward if isinstance(reward, float) else _one_number(reward)
+                terminated[row] = is_terminal
+                truncated[row] = is_cut
+                if is_terminal or is_cut:
+                    has_ended = True
+                info = info or {}
+                write(reached, row, self.envs[row], observation, info)
+                if infos is not None:
+                    infos[row] = [_info_number(info, name) for name in self.spaces.info_names]
+                if lost_life is not None:
+                    lost_life[row] = info.get(LOST_LIFE, False)
+            self._writer.check(reached, active)
+        return has_ended
 
-        if self.spaces.masked:
-            if self.spaces.mask_in_observation:
-                mask = observation[MASK_KEY]
-            else:
-                is_stale = percept.first[row] and not self.source.mask_at_reset
-                mask = find_mask(self.envs[row], None if is_stale else self.source.mask_member, observation, info)
-            percept.action_mask[row] = True if mask is None else self.spaces.flatten_mask(mask, np)
-        elif self._refuses_masks and info and any(name in info and info[name] is not None for name in MASK_NAMES):
-            raise InputError(
-                "its info now has an action mask, but had none at the first reset, so this run has no masks. "
-                f"Start a new run with a mask in reset's info too, {TURN_OFF}"
-            )
+    def _start(self, percept: Any, chosen: Bool[np.ndarray, " copies"], seeds: Any = None) -> None:
+        """Resets the `chosen` copies into their rows of `percept`."""
+        percept.first[:] = chosen
+        with AsEnvError():
+            for row in chosen.nonzero()[0].tolist():
+                seed = {} if seeds is None else {"seed": int(seeds[row])}
+                with self.folders[row]:
+                    observation, info = reset_of(self.envs[row], **seed)
+                percept.reward[row] = 0
+                self._writer.write(percept, row, self.envs[row], observation, info)
+            self._writer.check(percept, chosen)
 
-    def _check(self, percept: Percept, written: np.ndarray) -> None:
-        """Refuses numbers that are not finite, and choices outside their space in the rows that were `written`."""
-        if not math.isfinite(sum(percept.reward.tolist())):
-            raise InputError("the reward is NaN or infinite")
-        for space, path, rows in zip(self.spaces.observation, self.spaces.paths, percept.observation, strict=True):
-            if isinstance(space, Choices):
-                indices = rows[written].reshape(-1, len(space.sizes)) - np.array(space.starts)
-                if ((indices < 0) | (indices >= np.array(space.sizes))).any():
-                    raise InputError(f"{name_of(path)} is outside its space: it may need a `start`, or more values")
-            if rows.dtype == np.float32 and np.count_nonzero(np.isfinite(rows)) < rows.size:
-                raise InputError(f"{name_of(path)} holds NaN or infinity")
+
+def _step_in(folder: Any, env: Any, action: Any) -> Any:
+    with folder:
+        return env.step(action)
+
+
+def _copy(source: Any, target: Any) -> None:
+    for place, rows in enumerate(source.observation):
+        target.observation[place][...] = rows
+    if source.action_mask is not None:
+        target.action_mask[...] = source.action_mask
+    target.reward[...] = source.reward
+    target.first[...] = source.first
 
 
 def random_action(spaces: Spaces, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
@@ -195,6 +184,8 @@ def close_quietly(env: Any) -> None:
 
 
 def _one_number(reward: Any) -> float:
+    if type(reward) in (int, np.float32, np.int64):
+        return float(reward)
     if np.size(reward) != 1:
         raise InputError(f"the reward has shape {np.shape(reward)}, but must be one number")
     return np.asarray(reward, float).item()

@@ -13,7 +13,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.core.compiling import light_jit
-from jaxdaw.core.host_calls import answering, ask_host, inline_cpu
+from jaxdaw.core.cpus import inline_cpu
+from jaxdaw.core.host_calls import answering, ask_host
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.spaces import RawAction
 from jaxdaw.core.steps import Percept, Step, all_finite

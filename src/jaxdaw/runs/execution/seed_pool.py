@@ -14,7 +14,6 @@ from jaxdaw.agents.common.hooks import ChecksRewards, FitsDataset, Staged
 from jaxdaw.core.cache.entries import cache_folder
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.host_calls import inline_cpu
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
 from jaxdaw.core.packing import Arrays
 from jaxdaw.envs.host.placement import Placement
@@ -25,7 +24,7 @@ from jaxdaw.runs.execution.best import BestPolicies, has_reached
 from jaxdaw.runs.execution.devices import find_devices, optional_paths
 from jaxdaw.runs.execution.drivers import CompiledDriver, CoreDriver, Driver, FitDriver
 from jaxdaw.runs.execution.health import divergence
-from jaxdaw.runs.execution.host_driver import HostDriver
+from jaxdaw.runs.execution.host_driver import HostDriver, cpu_for
 from jaxdaw.runs.execution.lanes import FirstLane, lane_for
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
@@ -223,7 +222,7 @@ class SeedPool:
 
     def _starting_places(self, on_one_cpu: bool) -> list[Share]:
         if on_one_cpu and self.plan.task.trains_on_host:
-            return [Share(seeds, inline_cpu()) for seeds, _ in self.shares]
+            return [Share(seeds, cpu_for(self.plan.program, len(seeds))) for seeds, _ in self.shares]
         if self._lane:
             return [Share(seeds, self._lane.device) for seeds, _ in self.shares]
         return self.shares

@@ -1,0 +1,136 @@
+"""The compiled side of training on host environments: it takes in their steps, and gives orders for the next.
+
+Each array that enters or leaves a call costs several microseconds, so everything travels packed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, UInt32
+
+from jaxdaw.core.compiling import host_jit, quick_jit
+from jaxdaw.core.host_calls import ask_host
+from jaxdaw.core.packing import Packed, Packing
+from jaxdaw.core.pytrees import row_of
+from jaxdaw.core.steps import Percept, Step, blank_step, repeated
+from jaxdaw.runs.execution.program import Program, State
+from jaxdaw.runs.execution.seed_batch import over_seeds
+
+T = TypeVar("T")
+
+# Packing copies, so it pays only for arrays of up to about this many elements.
+_MAX_PACKED = 4096
+
+
+class Orders(NamedTuple):
+    """What the host is to do on the next tick."""
+
+    packed: Array
+    """Every copy's action, and then whether the tick cuts the episodes short."""
+    restarts: UInt32[Array, "2 seeds copies"] | None = None
+    """The episodes to abandon and the seeds of new ones, if the agent chooses those."""
+
+
+@dataclass(frozen=True)
+class Wire:
+    """How each thing that enters or leaves a compiled call is packed."""
+
+    program: Packing
+    states: Packing
+    step: Packing
+
+    @staticmethod
+    def of(program: Program, states: Any) -> "Wire":
+        step = jax.eval_shape(lambda: repeated(blank_step(program.spaces), 1))
+        return Wire(*(Packing.of(items, _MAX_PACKED) for items in (_as_row(program), states, step)))
+
+    def pack_program(self, program: Program) -> Packed:
+        return self.program.pack(_as_row(program), np)
+
+    def unpack_program(self, packed: Packed) -> Program:
+        return row_of(self.program.unpack(packed), 0)
+
+    def argument_shapes(self, seeds: int, copies: int, device: Any) -> tuple[Any, ...]:
+        """The form of the packed program, states and step."""
+        rows = ((self.program, 1), (self.states, seeds), (self.step, seeds * copies))
+        return tuple(packing.packed_shapes(count, device) for packing, count in rows)
+
+    def unpack_step(self, packed: Packed, seeds: int) -> Step:
+        return _by_seed(self.step.unpack(packed), seeds)
+
+
+class _Turn(NamedTuple):
+    has_step: Bool[Array, ""]
+    step: Packed
+    carry: Any
+    orders: Orders
+
+
+@quick_jit(donate_argnames="states")
+def begin(program: Program, states: State, percept: Percept) -> tuple[State, Orders]:
+    """Drops the episodes in flight, and acts on the start of new ones."""
+    states = over_seeds(program.begin, states, _by_seed(percept, len(states.tick)))
+    return states, orders_of(program, states)
+
+
+@host_jit(donate_argnames="states", static_argnames="wire")
+def take_step(wire: Wire, program: Packed, states: Packed, step: Packed) -> tuple[Packed, Orders]:
+    """Makes one tick."""
+    after, orders = _taking(wire, wire.unpack_program(program), wire.states.unpack(states), step)
+    return wire.states.pack(after), orders
+
+
+@host_jit(donate_argnames="states", static_argnames="wire")
+def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed) -> tuple[Packed, Orders]:
+    """Makes one tick, and then another for each step that the host gives in answer to its orders."""
+    own = wire.unpack_program(program)
+    before = wire.states.unpack(states)
+    after, orders = asking(lambda now, step: _taking(wire, own, now, step), before, orders_of(own, before), step)
+    return wire.states.pack(after), orders
+
+
+def asking(
+    take: Callable[[T, Packed], tuple[T, Orders]], carry: T, orders_like: Orders, step: Packed
+) -> tuple[T, Orders]:
+    """Has `take` turn a step into orders, and the host turn those into a step, until the host declines."""
+
+    def take_and_ask(turn: _Turn) -> _Turn:
+        carry, orders = take(turn.carry, turn.step)
+        has_step, step = ask_host(jax.tree.leaves(orders), answer_like=turn.step)
+        return _Turn(has_step, step, carry, orders)
+
+    first = _Turn(jnp.array(True), step, carry, orders_like)
+    last = jax.lax.while_loop(lambda turn: turn.has_step, take_and_ask, first)
+    return last.carry, last.orders
+
+
+def orders_of(program: Program, states: State) -> Orders:
+    cut = program.agent.pace.restarts_at(program.clock(states.tick[0] + 1))
+    restarts = over_seeds(program.restarts, states)
+    packed = jnp.append(program.spaces.action.from_agent(states.action), cut)
+    return Orders(packed, None if restarts is None else jnp.stack(restarts))
+
+
+fresh_orders = quick_jit()(orders_of)
+
+
+# A large program is traced once for both of the calls above.
+@jax.jit(static_argnames="wire", inline=True)
+def _taking(wire: Wire, program: Program, states: State, step: Packed) -> tuple[State, Orders]:
+    def agent_step(state: State, step: Step) -> State:
+        return program.agent_step(state, step, learn=program.learns_next(state))
+
+    states = over_seeds(agent_step, states, wire.unpack_step(step, len(states.tick)))
+    return states, orders_of(program, states)
+
+
+def _by_seed(rows: Any, seeds: int) -> Any:
+    return jax.tree.map(lambda leaf: leaf.reshape(seeds, -1, *leaf.shape[1:]), rows)
+
+
+def _as_row(program: Program) -> Program:
+    return jax.tree.map(lambda hyperparam: np.asarray(hyperparam)[None], program)
