@@ -85,14 +85,16 @@ def report(measurement: Measurement, figures: Figures) -> bool:
 def in_own_process(job: Callable[[Measurement], bool], measurement: Measurement) -> bool:
     """Runs a job with nothing compiled yet, and on its own cores. The parent must not have started JAX."""
 
-    def run() -> None:
+    def run(cache: str) -> None:
+        os.environ["XDG_CACHE_HOME"] = cache
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: measurement.cores])
         os.chdir(ROOT)
         sys.exit(0 if job(measurement) else 1)
 
-    process = multiprocessing.get_context("fork").Process(target=run)
-    process.start()
-    process.join()
+    with tempfile.TemporaryDirectory() as cache:
+        process = multiprocessing.get_context("fork").Process(target=run, args=[cache])
+        process.start()
+        process.join()
     return process.exitcode == 0
 
 

@@ -1,5 +1,6 @@
 """The cache of compiled programs. Above all, it must never give the program of code that has since changed."""
 
+import functools
 import json
 import os
 import shutil
@@ -7,13 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jaxdaw
 from jaxdaw.core.cache import entries
+from jaxdaw.core.cache.describing import Indescribable, describe, digest
 from jaxdaw.core.compiling import quick_jit
 
 STEP = "result = step('CartPole-v1')"
@@ -157,6 +161,30 @@ def test_an_edit_to_jaxdaw_is_seen_even_if_the_file_keeps_its_size_and_time(star
     os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
     shutil.rmtree(source.parent / "__pycache__", ignore_errors=True)
     assert start(play)["result"] != plain
+
+
+def test_parts_are_told_apart_by_all_that_they_hold_and_a_users_code_is_refused():
+    def described(part):
+        return digest(describe(part))
+
+    assert described(optax.adam(0.1)) == described(optax.adam(0.1)) != described(optax.adam(0.2))
+    scaled = [functools.update_wrapper(functools.partial(jnp.multiply, size), jnp.multiply) for size in (1, 2)]
+    assert described(scaled[0]) != described(scaled[1])
+    made_by_equinox = type("Network", (eqx.Module,), {})
+    for part in (optax.adam(lambda _: 0.1), jax.jit(edit), functools.wraps(jnp.sin)(lambda x: x), made_by_equinox):
+        with pytest.raises(Indescribable):
+            describe(part)
+
+
+def test_every_module_that_a_trace_can_use_can_be_described(start):
+    """One that could not would make every run that imports it trace again."""
+    snippet = """
+import pkgutil, jaxdaw
+from jaxdaw.core.cache.describing import is_own
+from jaxdaw.core.cache.modules import digests_of
+result = digests_of(each.name for each in pkgutil.walk_packages(jaxdaw.__path__, "jaxdaw.") if is_own(each.name))
+"""
+    assert "jaxdaw.agents.distil" in start(snippet)["result"]
 
 
 def test_programs_that_lower_to_the_same_text_are_told_apart(folder, caplog):

@@ -61,6 +61,11 @@ def light_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]
     return lambda function: CachedJit(exact_products(function), _LIGHT, jit_options)
 
 
+def plain_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]:
+    """Returns a decorator for small programs, which XLA's own options suit."""
+    return lambda function: CachedJit(exact_products(function), (), jit_options)
+
+
 def tuned_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]:
     """Returns a decorator for training programs, whose speed matters more than their time to compile."""
     return lambda function: CachedJit(function, _TUNED, jit_options)
@@ -74,7 +79,7 @@ def host_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]:
 @functools.cache
 def _accepted(options: Options) -> dict[str, Any]:
     """Returns those of `options` that this version of XLA knows. One that it refuses does not cost the others."""
-    if jax.default_backend() != "cpu":
+    if not options or jax.default_backend() != "cpu":
         return {}
     try:
         jax.jit(lambda: ()).lower().compile(dict(options))

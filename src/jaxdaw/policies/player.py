@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, Shaped
 
-from jaxdaw.core.compiling import exact_products
+from jaxdaw.core.compiling import plain_jit
 from jaxdaw.core.spaces import RawAction, Spaces
 from jaxdaw.core.steps import Percept
 
@@ -60,7 +60,7 @@ def act_traced(player: Player, memory: Any, percept: Percept, key: PRNGKeyArray 
     return memory, spaces.action.from_agent(action), key
 
 
-act_compiled = jax.jit(exact_products(act_traced), static_argnames="spaces")
+act_compiled = plain_jit(static_argnames="spaces")(act_traced)
 
 
 def replay(player: Player, percepts: Iterable[Percept], ask: Callable[[Any, Percept], tuple[Any, T]]) -> Iterator[T]:

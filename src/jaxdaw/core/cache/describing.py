@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import types
+import typing
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,9 @@ _OTHER_LIBRARIES = ("cloudpickle", "filelock", "nanobind", "PIL", "psutil", "saf
 _OWN_MODULE = re.compile(r"jaxdaw\.(agents|core|datasets|envs|errors|networks|policies|replay|runs|settings)(\..+)?")
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...)})
 _STANDARD_FOLDER = str(Path(os.__file__).parent)
+_IMMUTABLE_TYPE = 1 << 8
+# These change how a function is run, and not what it computes.
+_WRAPPERS = ("CachedJit", "PjitFunction", "_lru_cache_wrapper")
 
 
 class Indescribable(Exception):
@@ -54,7 +58,8 @@ def describe(value: Any) -> Any:
     if isinstance(value, types.ModuleType):
         return ["module", _known(value.__name__)]
     if is_annotation(value):
-        return ["annotation"]
+        origin = typing.get_origin(value)
+        return ["annotation", isinstance(origin, type) and describe(origin)]
     return (callable(value) and _import_name(value)) or contents(value)
 
 
@@ -104,9 +109,8 @@ def contents(value: Any) -> Any:
         given = describe([value.__defaults__, value.__kwdefaults__, held])
         return ["function", home, _code_digest(value.__code__), given]
     if isinstance(value, type):
-        # Some classes that are written in C are not found under their names.
-        has_code = any(isinstance(member, types.FunctionType) for member in vars(value).values())
-        if is_own(home) or (has_code and value is not jax.Array):
+        # Some classes that are written in C are not found under their names. Any other may be a user's.
+        if not (value.__flags__ & _IMMUTABLE_TYPE or value is jax.Array):
             raise Indescribable(value)
         return ["type", home, value.__qualname__]
     if isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -140,7 +144,7 @@ def _parts(value: Any) -> Any:
         return [value.fget, value.fset]
     if isinstance(value, functools.cached_property):
         return value.func
-    if hasattr(value, "__wrapped__") and not isinstance(value, jax.custom_jvp | jax.custom_vjp):
+    if type(value).__name__ in _WRAPPERS:
         return value.__wrapped__
     if dataclasses.is_dataclass(type(value)) and hasattr(value, "__dict__"):
         # A cached property follows from the fields, and is there or not by whether a trace has asked for it.
@@ -148,7 +152,7 @@ def _parts(value: Any) -> Any:
         return {name: held for name, held in vars(value).items() if name not in derived}
     reduced = value.__reduce_ex__(4)
     if isinstance(reduced, str):
-        return reduced
+        raise Indescribable(value)
     return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
 
 

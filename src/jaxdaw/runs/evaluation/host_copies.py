@@ -16,7 +16,7 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.host.wrappers import tap
 from jaxdaw.envs.protocol import VectorEnv
-from jaxdaw.policies.player import Player, act, runs_on_host
+from jaxdaw.policies.player import Player, act, act_compiled, runs_on_host
 from jaxdaw.runs.evaluation.keys import evaluation_key
 from jaxdaw.runs.evaluation.stepwise_loop import Batch, Move
 
@@ -80,6 +80,7 @@ class HostCopies:
         # The copies that the last batch has no episode for are reset too.
         self._seeds = host_seeds(seed, stream, tick, episodes + width)
         self._key = None if greedy else evaluation_key(seed, stream, tick)
+        self._player: Player | None = None
 
     def batches(self, *, one_at_a_time: bool) -> Iterator[Batch]:
         places = episode_places(self.span, self.episodes, self._seeds[0]) if self.span else None
@@ -103,7 +104,10 @@ class HostCopies:
             actions = np.zeros((self.width, *spaces.action.shape), spaces.action.dtype)
             actions[row] = action[0]
         else:
-            memory, actions, self._key = act(player, memory, percept, self._key, spaces)
+            if player is not self._player:
+                self._player = player
+                self._act = act_compiled.compiled(player, memory, percept, self._key, spaces)
+            memory, actions, self._key = self._act(player, memory, percept, self._key)
             actions = np.asarray(actions)
         step = self.vector.move(actions, running)
         # Asking for the scores costs a round trip to any workers.

@@ -35,6 +35,9 @@ from jaxdaw.runs.storage.arrays import from_arrays, packed_nodes, stacked, to_ar
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.settings.agents import traits
 
+# About what it takes to load a stored program.
+_LOADING_SECONDS = 0.15
+
 
 class BrokenStep(EnvError):
     """A compiled environment returned a number that is not finite, and the agent has taken it in."""
@@ -136,7 +139,7 @@ class SeedPool:
             self._drive_with(FitDriver(self.batches, self.tick, self.on_threads, agent, task.dataset))
         elif self._lane:
             # A further lane is lowered again, and then compiled unless the cache on disk has it.
-            compiling = 0 if cache_folder() else compiled[0].seconds
+            compiling = _LOADING_SECONDS if cache_folder() else compiled[0].seconds
             lane_seconds = self._lane.tracing_seconds / 2 + compiling
             self._drive_with(CoreDriver(self.batches, self.tick, self.on_threads, lane_seconds))
         elif not task.trains_on_host:
