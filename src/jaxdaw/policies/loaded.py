@@ -11,16 +11,15 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxdaw.core.compiling import exact_products
 from jaxdaw.core.cpus import inline_cpu
-from jaxdaw.core.distributions import components, usable
 from jaxdaw.core.keys import Stream, stream_key
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError
 from jaxdaw.policies.given import Observations, read_batch, read_flags, read_masks, read_observations, read_rewards
+from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.player import act_traced
 from jaxdaw.policies.protocol import Policy, reads_reward
-from jaxdaw.policies.q_policy import JointActions
 from jaxdaw.policies.validity import require_mask
 
 # A call takes memory in line with its rows, and more than these make it no faster.
@@ -91,24 +90,13 @@ class LoadedPolicy:
         """
         require_mask(self._spaces, action_mask)
         percept = self._percept(read_batch(self._spaces, observations), None, action_mask)
-        scores = np.asarray(_scores(self._policy, percept))
-        if percept.action_mask is None:
-            return scores
-        return np.where(self._allowed(np.asarray(percept.action_mask)), scores, -np.inf)
+        mask = None if percept.action_mask is None else jnp.asarray(percept.action_mask)
+        return np.array(masked_scores(self._policy, self._spaces.action, _scores(self._policy, percept), mask))
 
     def unmasked_scores(self, observations: Sequence[Any]) -> Float[np.ndarray, "observations outputs"]:
         """The scores of all choices, allowed or not, for pictures of what a policy has learned."""
         percept = self._percept(read_batch(self._spaces, observations), None, None)
         return np.asarray(_scores(self._policy, percept))
-
-    def _allowed(self, masks: Bool[np.ndarray, "observations choices"]) -> Bool[np.ndarray, "observations outputs"]:
-        """Which of the scores are those of allowed actions."""
-        assert isinstance(self._spaces.action, Choices)
-        flags = jnp.asarray(masks)
-        joint = getattr(self._policy, "actions", None)
-        if isinstance(joint, JointActions):
-            return np.asarray(joint.allowed(flags))
-        return np.concatenate([usable(piece) for piece in components(flags, self._spaces.action.sizes)], axis=1)
 
     def _percept(self, observations: Observations, reward: Any, given_masks: Any) -> Percept:
         """A percept at the start of episodes."""
