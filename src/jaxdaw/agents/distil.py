@@ -217,7 +217,7 @@ class DistilAgent:
         """An untrained PPO has no statistics of observations, so they are taken from those that were labelled."""
         settings = self.settings.teacher
         normaliser = Normaliser.of_settings(self.spaces, settings)
-        if settings.normalise_observations and not settings.scales_observations:
+        if not settings.scales_observations:
             rows = tuple(array.reshape(-1, *array.shape[2:]) for array in stretch.observation)
             normaliser = normaliser.including(rows)
         return state._replace(

@@ -14,6 +14,7 @@ from jaxdaw.core.centring import RewardCentre
 from jaxdaw.core.returns import returns_so_far
 from jaxdaw.core.spaces import RULES, Box, Observation, Spaces
 from jaxdaw.core.steps import Transition, select
+from jaxdaw.core.unvaried import Unvaried
 from jaxdaw.errors import InputError
 
 T = TypeVar("T")
@@ -203,6 +204,10 @@ class Normaliser(NamedTuple):
     """One entry for each array of the observation, which is `None` if that array is left alone."""
     constants: tuple[Constants | None, ...] | None = None
     """These are kept beside running moments, from the third version of the rules on."""
+    unvaried: tuple[Unvaried | None, ...] | None = None
+    """The same for choices and images, which have no moments."""
+    hidden: tuple[Unvaried | None, ...] | None = None
+    """What `unvaried` has become in a finished policy."""
 
     @staticmethod
     def of(spaces: Spaces, enabled: bool) -> "Normaliser":
@@ -219,7 +224,7 @@ class Normaliser(NamedTuple):
             None if each is None else Constants(jnp.zeros_like(each.mean), jnp.zeros_like(each.mean, bool))
             for each in moments
         )
-        return Normaliser(tuple(moments), tuple(constants))
+        return Normaliser(tuple(moments), tuple(constants), tuple(map(Unvaried.of, spaces.observation)))
 
     @staticmethod
     def of_settings(spaces: Spaces, settings: Any) -> "Normaliser":
@@ -253,13 +258,16 @@ class Normaliser(NamedTuple):
             None if old is None else old.including_robustly(array, whole_rollout=whole_rollout)
             for old, array in zip(self.moments, batch, strict=True)
         )
-        if self.constants is None:
+        if self.constants is None or self.unvaried is None:
             return Normaliser(moments)
         constants = tuple(
             None if each is None or old is None else each.including(array, is_first=old.samples == 0)
             for each, old, array in zip(self.constants, self.moments, batch, strict=True)
         )
-        return Normaliser(moments, constants)
+        unvaried = tuple(
+            None if each is None else each.including(array) for each, array in zip(self.unvaried, batch, strict=True)
+        )
+        return Normaliser(moments, constants, unvaried)
 
     def ignoring_constants(self) -> "Normaliser":
         """Returns the normaliser of a finished policy, on which a number that never varied has no effect.
@@ -272,10 +280,14 @@ class Normaliser(NamedTuple):
             tuple(
                 moments if moments is None or constants is None else constants.ignored_in(moments)
                 for moments, constants in zip(self.moments, self.constants, strict=True)
-            )
+            ),
+            hidden=self.unvaried,
         )
 
     def __call__(self, observation: Observation) -> Observation:
+        if self.hidden is not None:
+            pairs = zip(self.hidden, observation, strict=True)
+            observation = tuple(array if each is None else each.restored_in(array) for each, array in pairs)
         return tuple(
             array if moments is None else jnp.clip((array - moments.mean) / moments.std, -CLIP, CLIP)
             for moments, array in zip(self.moments, observation, strict=True)

@@ -101,7 +101,7 @@ class AdvantageEstimator:
         """Moves the memories and the running statistics past one block, which is given both `flat` and by tick."""
         if state.learner_carry is not None:
             state = state._replace(learner_carry=state.learner_carry.after_block(block, memories, steps.action[-1]))
-        if self.settings.normalise_observations and not self.settings.scales_observations:
+        if not self.settings.scales_observations:
             state = state._replace(normaliser=state.normaliser.including(flat.before.observation, whole_rollout=True))
         if state.plateau is not None:
             state = state._replace(plateau=state.plateau.including(steps))

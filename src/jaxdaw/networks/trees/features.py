@@ -1,7 +1,7 @@
 """The features that a tree may test: each number of a Box, and each value of a choice."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +9,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxdaw.core.normalisation import CLIP, Normaliser
 from jaxdaw.core.spaces import Box, Choices, Observation, Space, Spaces, name_of
+from jaxdaw.core.unvaried import Unvaried
 from jaxdaw.networks.encoder import flat_features, flat_width
+
+# Nothing that is divided by this width makes a difference.
+_BOUNDLESS_WIDTH = 1e18
 
 
 class Flag(NamedTuple):
@@ -87,15 +91,28 @@ def signed_features(spaces: tuple[Space, ...], observation: Observation) -> Floa
 def raw_units(spaces: tuple[Space, ...], normaliser: Normaliser) -> Float[Array, "3 features"]:
     """Gives the centre and width that turn each signed, normalised feature into a raw one, and where it is clipped."""
     pieces = []
-    for space, moments in zip(spaces, normaliser.moments, strict=True):
+    hidden = normaliser.hidden or [None] * len(spaces)
+    for space, moments, unvaried in zip(spaces, normaliser.moments, hidden, strict=True):
         if moments is not None:
             rows = [moments.mean.ravel(), moments.std.ravel(), CLIP]
         elif isinstance(space, Choices):
             rows = [0.5, 0.5, math.inf]
         else:
             rows = [0, 1, math.inf]
+        if unvaried is not None:
+            rows[:2] = _blind_to(unvaried, space, *rows[:2])
         pieces.append(jnp.stack([jnp.broadcast_to(jnp.float32(row), flat_width(space)) for row in rows]))
     return jnp.concatenate(pieces, axis=1)
+
+
+def _blind_to(unvaried: Unvaried, space: Space, centre: Any, width: Any) -> list[Float[Array, " features"]]:
+    """Gives a centre and a width under which a constant reads as it did in training, whatever its value is now."""
+    learned = flat_features(space, jnp.broadcast_to(unvaried.value, space.shape)[None])[0]
+    constant = jnp.broadcast_to(unvaried.constant, space.shape).ravel()
+    if isinstance(space, Choices):
+        constant = constant[np.repeat(np.arange(len(space.sizes)), space.sizes)]
+    far_centre = -_BOUNDLESS_WIDTH * (learned - centre) / width
+    return [jnp.where(constant, far_centre, centre), jnp.where(constant, _BOUNDLESS_WIDTH, width)]
 
 
 def raw_thresholds(
