@@ -1,12 +1,14 @@
 """A feature that float32 cannot tell apart is refused, in an environment and in a log."""
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
 import jaxdaw
 from jaxdaw.core.resolution import is_too_fine
+from jaxdaw.envs.large_values import compiled_large_value_problems
 from jaxdaw.envs.registry import open_env
 
 NOW = 1.8e9
@@ -40,6 +42,30 @@ def test_an_environment_with_a_unix_time_in_seconds_is_refused():
     with pytest.raises(jaxdaw.InputError, match=r"observation\[1\], at 18000000.*float32.*Subtract"):
         jaxdaw.train("ppo", env=Clocked, steps=1)
     assert not open_env(lambda: Clocked(3600)).problems
+
+
+class CompiledClock:
+    observation_space, action_space, max_steps = Box(0, np.inf, (1,)), Discrete(2), 10
+
+    def __init__(self, stride=1, dtype=jnp.float32):
+        self.stride, self.dtype = stride, dtype
+
+    def reset(self, key):
+        return jnp.int32(NOW), jnp.full(1, NOW, self.dtype)
+
+    def step(self, key, time, action):
+        time += self.stride
+        return time, jnp.full(1, time, self.dtype), 0.0, False
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.int32])
+def test_a_jax_environment_with_a_unix_time_in_seconds_is_refused(dtype):
+    with pytest.raises(jaxdaw.InputError, match=r"observation\[0\], at 18000000.*float32.*Subtract"):
+        jaxdaw.train("ppo", env=CompiledClock(1, dtype), steps=1)
+
+
+def test_a_jax_environment_with_a_unix_time_in_hours_is_not():
+    assert not compiled_large_value_problems(open_env(CompiledClock(3600)))
 
 
 def test_a_log_with_such_a_feature_is_refused(tmp_path):

@@ -27,6 +27,7 @@ from jaxdaw.envs.gymnax import GymnaxEnv, make_gymnax
 from jaxdaw.envs.host.probe import probe_host_env
 from jaxdaw.envs.host.source import HostEnv, describe
 from jaxdaw.envs.importing import folder_after_import, import_from_here
+from jaxdaw.envs.large_values import compiled_large_value_problems
 from jaxdaw.envs.minigrid import make_minigrid
 from jaxdaw.envs.names import KINDS, Layout, with_names
 from jaxdaw.envs.problems import report_problems
@@ -89,6 +90,8 @@ def check_env(source: Any, options: Mapping[str, Any] | None = None, *, steps: i
         else:
             with no_global_draws("the key, with jax.random: any other draw is made once, when it is compiled"):
                 check_values(env, steps)
+    if isinstance(env, CompiledEnv):
+        report_problems(env.name, compiled_large_value_problems(env))
 
 
 def _open_compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:

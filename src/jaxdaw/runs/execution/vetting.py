@@ -9,7 +9,9 @@ from jaxdaw.agents.common.protocol import Agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import Box
+from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.envs.large_values import compiled_large_value_problems
 from jaxdaw.envs.problems import EnvProblem, report_problems
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
@@ -23,6 +25,8 @@ from jaxdaw.settings.fields import walk
 
 def vet_new_run(config: Config, env: Env, agent: Agent) -> None:
     problems = [*env.problems, *_scaling_problems(config, env)]
+    if isinstance(env, CompiledEnv):
+        problems += compiled_large_value_problems(env)
     if isinstance(env, HostEnv) and env.wrapper_effects.reward_statistics and _any_policy_reads_reward(agent):
         text = (
             "a wrapper such as NormalizeReward scales rewards by statistics that are not saved, and this agent's "
