@@ -12,7 +12,7 @@ from helpers import SMALL_DQN
 from toy_envs import HostCounting
 
 import jaxdaw
-from jaxdaw.envs.host.sequence import sequence_span
+from jaxdaw.envs.host.sequence import Span, sequence_span
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import open_env
 
@@ -146,10 +146,33 @@ def test_as_many_episodes_as_days_play_each_once(env):
     assert run.summary["eval_return"] == [-0.8] and run.evaluate(seed=3).returns.mean() == -0.8
 
 
-def test_a_few_episodes_are_a_fair_sample_of_the_days():
-    run = jaxdaw.baseline("random", Calendar, episodes=5)
+@pytest.mark.parametrize("env", [Calendar, RunningOut, MovedByPlay])
+def test_a_few_episodes_are_a_fair_sample_of_the_days(env):
+    run = jaxdaw.baseline("random", env, episodes=5)
     # The first five days would give 1. The standard error of these 50 is 0.085.
     assert np.mean([run.evaluate(seed=seed).returns for seed in range(10)]) == pytest.approx(-0.8, abs=0.25)
+
+
+class HandsOn(MovedByPlay):
+    """A day also pays the action of the day before."""
+
+    stored = 0.5
+
+    def step(self, action):
+        observation, reward, *ends = super().step(action)
+        reward, self.stored = reward + self.stored, float(action)
+        return observation, reward, *ends
+
+
+def test_the_policy_itself_plays_the_days_that_are_skipped():
+    run = jaxdaw.baseline(lambda _: 1, HandsOn, episodes=10)
+    assert set(run.evaluate(seed=1).returns.ravel()) <= {0, 2, 1.5}
+    assert sequence_span(open_env(HandsOn)).episodes == 50
+
+
+def test_every_day_of_a_year_may_be_among_fewer_episodes():
+    places = [Span(365, is_whole=True).places(100, seed) for seed in range(100)]
+    assert {place for each in places for place in each} == set(range(365)) and len(set(places[0])) == 100
 
 
 def test_evaluation_in_training_plays_all_the_days():

@@ -6,12 +6,13 @@ Fresh copies of one would all replay its first episodes, so evaluation plays a s
 import contextlib
 import io
 import itertools
+import logging
 import pickle
 import time
 import weakref
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import jax
@@ -26,9 +27,16 @@ from jaxdaw.errors import EnvError
 # Ten years of days, or one where resets are too slow for that.
 _SPANS = (3650, 365)
 _SKIPPING_SECONDS = 2.0
+# This is enough to play through a year of minutes in a quick environment.
+_PLAYING_SECONDS = 30.0
+# So many episodes must come again in order for a sequence to have come round.
+_REPEATED = 8
+# A state that episodes hand on, such as a battery's charge, gets this many to forget how it began.
+_SETTLING = 8
 _OPENING_STEPS = 24
 _ROUNDS = 3
-_MOST_STEPS = 1000
+# A day of minutes ends within this many steps.
+_MOST_STEPS = 1500
 _SECONDS_A_ROUND = 0.1
 _DEEPEST = 3
 _LARGEST = 10_000
@@ -37,15 +45,38 @@ Snapshot = dict[tuple, Any]
 """A digest of each piece of state, by its path."""
 
 
-_known_spans: weakref.WeakKeyDictionary[Any, int | None] = weakref.WeakKeyDictionary()
+class Span(NamedTuple):
+    """The part of its sequence that evaluation samples an environment's episodes from."""
+
+    episodes: int
+    """With 0, evaluation takes the first episodes, in order."""
+    is_whole: bool = False
+    """Whether the sequence runs out or comes round after exactly that many."""
+    needs_play: bool = False
+    """Whether an episode must be played to be skipped. Otherwise a reset does it."""
+
+    def places(self, count: int, seed: int) -> list[int]:
+        """Places in the sequence, in order, that are a fair sample of the span."""
+        rng = np.random.default_rng(seed)
+        if self.episodes == 0:
+            return list(range(count))
+        if self.is_whole:
+            rest = count % self.episodes
+            in_whole_laps = count - rest
+            sample = np.sort(rng.choice(self.episodes, rest, replace=False))
+            return [*range(in_whole_laps), *(in_whole_laps + sample).tolist()]
+        # No two have the same remainder by `count`, so a cycle of that many days is played exactly once.
+        laps = rng.integers(max(round(self.episodes / count), 1), size=count)
+        return np.sort(np.arange(count) + count * laps).tolist()
+
+
+_log = logging.getLogger("jaxdaw")
+_known_spans: weakref.WeakKeyDictionary[Any, Span | None] = weakref.WeakKeyDictionary()
 """By factory, since a run evaluates many times and a comparison plays many policies."""
 
 
-def sequence_span(env: HostEnv) -> int | None:
-    """How many episodes of its sequence evaluation may skip through, or `None` if the seed decides each episode.
-
-    It is 0 if only playing moves the sequence on, or if it neither comes round nor runs out.
-    """
+def sequence_span(env: HostEnv) -> Span | None:
+    """How much of its sequence evaluation may skip through, or `None` if the seed decides each episode."""
     if env.is_known:
         return None
     if env.make not in _known_spans:
@@ -53,23 +84,14 @@ def sequence_span(env: HostEnv) -> int | None:
     return _known_spans[env.make]
 
 
-def _find_span(env: HostEnv) -> int | None:
+def _find_span(env: HostEnv) -> Span | None:
     # A failure is left for the real episodes to meet and report.
     with contextlib.suppress(EnvError):
         if _moves_on(env, 0):
             return _reachable(env)
         if env.may_be_tried and _moves_on(env, _MOST_STEPS):
-            return 0
+            return _playable(env)
     return None
-
-
-def episode_places(span: int, episodes: int, seed: int) -> list[int]:
-    """Places in a sequence, in order, that sample its first `span` evenly.
-
-    No two have the same remainder by `episodes`, so a cycle of that many days is played exactly once.
-    """
-    laps = np.random.default_rng(seed).integers(max(span // episodes, 1), size=episodes)
-    return np.sort(np.arange(episodes) + episodes * laps).tolist()
 
 
 def _moves_on(env: HostEnv, steps: int) -> bool:
@@ -140,7 +162,7 @@ def _digest(value: Any) -> int | None:
     return None
 
 
-def _reachable(env: HostEnv) -> int:
+def _reachable(env: HostEnv) -> Span:
     """How many resets a copy makes in good time, or before its episodes run out.
 
     It is 0 unless an episode comes again after others. The rest may be a machine that ages, which skipping would wear.
@@ -155,12 +177,70 @@ def _reachable(env: HostEnv) -> int:
             try:
                 opening = _opening(copy, _OPENING_STEPS if env.may_be_tried and not comes_round else 0)
             except EnvError:
-                return count
+                return Span(count, is_whole=True)
             comes_round |= opening != last and opening in seen
             seen.add(opening)
             last = opening
             count += 1
-    return max((span for span in _SPANS if comes_round and span <= count), default=0)
+    reached = max((span for span in _SPANS if comes_round and span <= count), default=0)
+    if not reached and len(seen) > 1:
+        _tell_of_first_episodes(env)
+    return Span(reached)
+
+
+def _playable(env: HostEnv) -> Span:
+    """How many episodes a copy plays before they come round or run out. It is 0 if they do neither in good time."""
+    days: list[int | None] = []
+    count = 0
+    started = time.monotonic()
+    deadline = started + _SKIPPING_SECONDS
+    has_changed = False
+    with contextlib.closing(SyncVectorEnv(env, 1)) as copy:
+        while len(days) < _SPANS[0] + _REPEATED and not _has_come_round(days):
+            try:
+                shown = _shown_until(copy, deadline)
+            except EnvError:
+                return Span(count, is_whole=True, needs_play=True)
+            if shown is None:
+                break
+            count += 1
+            if count > _SETTLING:
+                days.append(_digest(shown))
+                has_changed |= days[-1] != days[0]
+            # A mere count of steps, or a simulator too slow to play a year, must not hold a command up for long.
+            if has_changed and (time.monotonic() - started) / count < _PLAYING_SECONDS / _SPANS[-1]:
+                deadline = started + _PLAYING_SECONDS
+    if not has_changed:
+        return Span(0)
+    for period in range(2, len(days) - _REPEATED + 1):
+        if days[period:] == days[:-period]:
+            return Span(period, is_whole=True, needs_play=True)
+    _tell_of_first_episodes(env)
+    return Span(0)
+
+
+def _has_come_round(days: list[int | None]) -> bool:
+    """Weeks may repeat within a season, so less than a year does not show it."""
+    return len(days) > _SPANS[-1] + _REPEATED and days[-_REPEATED:] == days[:_REPEATED]
+
+
+def _shown_until(copy: SyncVectorEnv, deadline: float) -> list[Any] | None:
+    """Plays an episode, and returns its first observation and its scores, or `None` if it has not ended in time."""
+    shown = []
+    for played in play_copy(copy, restart=False):
+        if time.monotonic() > deadline:
+            return None
+        if not shown:
+            shown.append([array.tobytes() for array in played.before.observation])
+        shown.append(float(played.score[0]))
+    return shown
+
+
+def _tell_of_first_episodes(env: HostEnv) -> None:
+    _log.info(
+        f"{env.name} changes from one episode to the next whatever the seed, and was not seen to come round, so scores "
+        "are of its first episodes. If those are recorded days, draw the day from self.np_random."
+    )
 
 
 def _opening(copy: SyncVectorEnv, steps: int) -> int | None:

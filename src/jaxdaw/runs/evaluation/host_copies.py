@@ -11,7 +11,7 @@ from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.outputs import Picture
 from jaxdaw.core.spaces import part_at
 from jaxdaw.core.steps import Percept
-from jaxdaw.envs.host.sequence import episode_places, sequence_span
+from jaxdaw.envs.host.sequence import Span, sequence_span
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.host.wrappers import tap
@@ -69,7 +69,7 @@ class HostCopies:
         tick: int = 0,
         greedy: bool = True,
         raw: RawResults | None = None,
-        span: int | None = None,
+        span: Span | None = None,
     ) -> None:
         self.env = env
         self.vector = vector
@@ -83,10 +83,10 @@ class HostCopies:
         self._player: Player | None = None
 
     def batches(self, *, one_at_a_time: bool) -> Iterator[Batch]:
-        places = episode_places(self.span, self.episodes, self._seeds[0]) if self.span else None
+        places = None if self.span is None else self.span.places(self.episodes, self._seeds[0])
         for first in range(0, self.episodes, self.width):
             if places is not None:
-                self._skip(places[first] - (places[first - 1] + 1 if first else 0))
+                yield from self._skip(places[first] - (places[first - 1] + 1 if first else 0))
             start = self.vector.reset(self._seeds[first : first + self.width])
             count = min(self.width, self.episodes - first)
             if one_at_a_time:
@@ -120,9 +120,11 @@ class HostCopies:
         with self.raw.folders[0]:
             return env.render() if env.render_mode == "rgb_array" else None
 
-    def _skip(self, episodes: int) -> None:
+    def _skip(self, episodes: int) -> Iterator[Batch]:
         for _ in range(episodes):
-            self.vector.reset(self._seeds[:1])
+            start = self.vector.reset(self._seeds[:1])
+            if self.span is not None and self.span.needs_play:
+                yield Batch(0, slice(0, 1), start, counts=False)
 
     def _exact(self, percept: Percept, row: int) -> Percept:
         """One copy's percept in the environment's own precision. In float32, a price of 0.3 would be above 0.3."""

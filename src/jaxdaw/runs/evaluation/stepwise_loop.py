@@ -1,5 +1,6 @@
 """Plays episodes a step at a time, with any player in any environment."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -10,6 +11,7 @@ from jaxdaw.core.outputs import Picture
 from jaxdaw.core.steps import Percept, Step
 from jaxdaw.policies.player import Player, runs_on_host
 from jaxdaw.runs.evaluation.totals import still_running
+from jaxdaw.settings.episodes import LONGEST_EPISODE
 
 
 class Batch(NamedTuple):
@@ -19,6 +21,8 @@ class Batch(NamedTuple):
     rows: slice
     """The copies that play them. Arrays have a row for every copy, and the other rows mean nothing."""
     start: Percept
+    counts: bool = True
+    """If not, it is played only to move the environment on."""
 
     @property
     def width(self) -> int:
@@ -61,7 +65,12 @@ class Copies(Protocol):
 
 
 def batches_for(player: Player, copies: Copies) -> Iterator[Batch]:
-    return copies.batches(one_at_a_time=runs_on_host(player))
+    """The batches that count. The player itself plays the others, since it may leave a state behind for the next."""
+    for batch in copies.batches(one_at_a_time=runs_on_host(player)):
+        if batch.counts:
+            yield batch
+        else:
+            collections.deque(play_stepwise(player, copies, batch, LONGEST_EPISODE), maxlen=0)
 
 
 def play_stepwise(player: Player, copies: Copies, batch: Batch, max_steps: int) -> Iterator[Tick]:
