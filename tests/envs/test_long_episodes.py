@@ -4,10 +4,12 @@ import contextlib
 from typing import NamedTuple
 
 import gymnasium
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
+from helpers import SMALL_DQN
 
 import jaxdaw
 from jaxdaw.core.keys import Stream
@@ -103,3 +105,11 @@ def test_the_question_whether_episodes_end_is_asked_once_and_of_one_episode():
         assert twice([10**9] * 20) == ([30_000] * 20, 40 * 30_000 + LONGEST_EPISODE)
     with pytest.warns(jaxdaw.RunWarning):
         assert twice([10, 40_000, 10**9])[0] == [10, 40_000, 80_000]
+
+
+def test_a_trainer_cuts_an_endless_episode_as_a_run_does_and_says_so():
+    trainer = jaxdaw.Trainer("dqn", env=Meter, agent=SMALL_DQN)
+    with pytest.warns(jaxdaw.RunWarning, match="cut off and scored at 30,000"):
+        episodes = jax.jit(lambda: trainer.evaluate(trainer.init(0), episodes=1))()
+        jax.effects_barrier()
+    assert episodes.lengths == 30_000

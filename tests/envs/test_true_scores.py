@@ -12,6 +12,7 @@ from helpers import SMALL_DQN
 from toy_envs import HostCounting
 
 import jaxdaw
+from jaxdaw.cli.main import main
 from jaxdaw.envs.host.sequence import Span, sequence_span
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import open_env
@@ -168,6 +169,18 @@ def test_the_policy_itself_plays_the_days_that_are_skipped():
     run = jaxdaw.baseline(lambda _: 1, HandsOn, episodes=10)
     assert set(run.evaluate(seed=1).returns.ravel()) <= {0, 2, 1.5}
     assert sequence_span(open_env(HandsOn)).episodes == 50
+
+
+class Wearing(MovedByPlay):
+    def step(self, action):
+        observation, _, *ends = super().step(action)
+        return observation, -float(self.day), *ends
+
+
+def test_a_machine_that_ages_is_played_from_new_and_the_command_says_so(capsys):
+    assert main(["baseline", "random", "--env", f"{__name__}:Wearing", "--episodes", "3", "--out", "run"]) == 0
+    assert jaxdaw.load("run").summary["eval_return"] == [-1]
+    assert "scores are of its first episodes" in capsys.readouterr().err
 
 
 def test_every_day_of_a_year_may_be_among_fewer_episodes():

@@ -79,11 +79,13 @@ def resume(parsed: argparse.Namespace) -> int:
 def baseline(parsed: argparse.Namespace) -> int:
     """Make a run folder of a rule, an ONNX model or random play, to compare with or to teach a tree."""
     prepare_jax()
+    from jaxdaw.cli.progress import showing_notices
     from jaxdaw.cli.tables import print_baseline
 
     masks = convert_setting(bool, parsed.action_masks, "action_masks")
     onnx = {name.removeprefix("onnx."): value for name, value in changes_from(parsed).items() if "onnx." in name}
-    run = jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, onnx=onnx, **playing_options(parsed))
+    with showing_notices():
+        run = jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, onnx=onnx, **playing_options(parsed))
     print_baseline(run)
     return 0
 
@@ -105,12 +107,14 @@ def evaluate(parsed: argparse.Namespace) -> int:
 
 
 def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
+    from jaxdaw.cli.progress import showing_notices
     from jaxdaw.cli.results import episodes_json, task_name
     from jaxdaw.cli.tables import print_episodes
 
     run, policy = _run_and_policy(parsed)
     options["name"] = policy
-    episodes = run.evaluate(overwrite=parsed.overwrite, **options)
+    with showing_notices():
+        episodes = run.evaluate(overwrite=parsed.overwrite, **options)
     if parsed.json:
         print(episodes_json(run, episodes))
         return

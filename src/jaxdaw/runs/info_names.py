@@ -8,7 +8,7 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.policies.outside import RANDOM, OutsidePlayer, open_outside
-from jaxdaw.runs.evaluation.recording import Request, record
+from jaxdaw.runs.evaluation.recording import Request, record_once
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.stored import Run
 
@@ -26,7 +26,7 @@ def refuse_misspelt_info(plan: Plan) -> None:
         return
     offered: dict[str, bool] = {}
     for steps in _TRIAL_STEPS:
-        offered |= record(env, OutsidePlayer(open_outside(RANDOM, env.spaces)), Request(1, steps)).offered
+        offered |= record_once(env, OutsidePlayer(open_outside(RANDOM, env.spaces)), Request(1, steps)).offered
         if offered.keys() >= set(wanted):
             return
     others = [name.casefold() for name in offered if name not in wanted]

@@ -1,25 +1,29 @@
 """Training as pure functions, for people who write their own `jit` and `vmap`."""
 
+import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxdaw.agents.common.protocol import policies_of
 from jaxdaw.core.clock import ticks_in
 from jaxdaw.core.keys import Stream, stream_key
 from jaxdaw.core.outputs import MAIN_POLICY
-from jaxdaw.core.steps import Episodes
+from jaxdaw.core.steps import Episodes, select
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.errors import InputError
-from jaxdaw.runs.evaluation.compiled_loop import play_compiled
+from jaxdaw.runs.evaluation.compiled_loop import compiled_totals
+from jaxdaw.runs.evaluation.limit import tell_of_cut
 from jaxdaw.runs.execution.devices import check_fits
 from jaxdaw.runs.execution.program import State
 from jaxdaw.runs.execution.seed_batch import inheriting
 from jaxdaw.runs.fine_tuning import plan_with_origin
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.runs.objects import read_request
+from jaxdaw.settings.episodes import ENDLESS_EPISODE, LONGEST_EPISODE
 from jaxdaw.settings.sources import Source
 
 
@@ -47,6 +51,7 @@ class Trainer:
         check_fits(self._plan)
         warn_of_inert_settings(self._plan, objects, trainer=True)
         self._env = task.source
+        self._has_told = False
         self.config = self._plan.config
 
     def init(self, seed: Any) -> State:
@@ -67,12 +72,31 @@ class Trainer:
         return self._plan.program.advance(state, jnp.asarray(ticks, jnp.int32))
 
     def evaluate(self, state: State, seed: Any = 0, *, episodes: int | None = None, greedy: bool = True) -> Episodes:
-        """Plays fresh episodes, seeded by a whole number or a JAX key."""
-        return play_compiled(
+        """Plays fresh episodes, seeded by a whole number or a JAX key. It cuts them off as a run does, and says so."""
+        play = functools.partial(
+            compiled_totals,
             policies_of(self._plan.agent, state.agent)[MAIN_POLICY],
             stream_key(seed, Stream.PLAY),
-            self.config.eval_episode_steps,
             env=self._env,
             episodes=episodes or self.config.eval_episodes,
             greedy=greedy,
         )
+        limit = self.config.eval_episode_steps
+        totals = play(limit)
+        if (getattr(self._env.env, "max_steps", None) or math.inf) <= limit:
+            return totals.episodes
+
+        ended = totals.terminated | totals.truncated
+        is_cut = ~ended.all()
+        steps = jnp.int32(limit)
+        if limit == LONGEST_EPISODE:
+            longest_ended = (totals.lengths * ended).max()
+            steps = jnp.where(longest_ended > ENDLESS_EPISODE, jnp.minimum(2 * longest_ended, limit), ENDLESS_EPISODE)
+            totals = select(is_cut, play(jnp.where(is_cut, steps, 0)), totals)
+        jax.debug.callback(self._tell_if_cut, is_cut, steps)
+        return totals.episodes
+
+    def _tell_if_cut(self, is_cut: Bool[Array, ""], steps: Int[Array, ""]) -> None:
+        if is_cut and not self._has_told:
+            self._has_told = True
+            tell_of_cut(self._env.name, int(steps), is_default=self.config.eval_episode_steps == LONGEST_EPISODE)

@@ -100,7 +100,8 @@ def raw_units(spaces: tuple[Space, ...], normaliser: Normaliser) -> Float[Array,
         else:
             rows = [0, 1, math.inf]
         if unvaried is not None:
-            rows[:2] = _blind_to(unvaried, space, *rows[:2])
+            centre, width, clip = rows
+            rows = [*_blind_to(unvaried, space, centre, width), clip]
         pieces.append(jnp.stack([jnp.broadcast_to(jnp.float32(row), flat_width(space)) for row in rows]))
     return jnp.concatenate(pieces, axis=1)
 

@@ -48,7 +48,7 @@ class EpisodeLimit:
             played = self._whole(play, episodes, played)
         if played.cut and not self._has_told:
             self._has_told = True
-            self._tell()
+            tell_of_cut(self.env_name, self.steps, is_default=self.is_default)
         return played
 
     def _whole(self, play: Callable[[int, int], P], episodes: int, short: P) -> P:
@@ -70,17 +70,18 @@ class EpisodeLimit:
             self.steps = min(2 * longest_ended, LONGEST_EPISODE)
         return played
 
-    def _tell(self) -> None:
-        flags = "--eval-episode-steps (to eval and baseline, --episode-steps)"
-        if self.is_default:
-            message = (
-                f"An episode of {self.env_name} had not ended after {LONGEST_EPISODE:,} steps, so episodes are cut off "
-                f"and scored at {self.steps:,}. Give the environment a time limit, or choose the length with {flags}."
-            )
-        else:
-            message = f"Episodes of {self.env_name} are cut off and scored at {self.steps:,} steps. See {flags}."
-        # A shorter limit was asked for, but one this long may be a stored run's default.
-        if self.steps < ENDLESS_EPISODE:
-            _log.info(message)
-        else:
-            warnings.warn(message, RunWarning, stacklevel=2)
+
+def tell_of_cut(env_name: str, steps: int, *, is_default: bool) -> None:
+    flags = "--eval-episode-steps (to eval and baseline, --episode-steps)"
+    if is_default:
+        message = (
+            f"An episode of {env_name} had not ended after {LONGEST_EPISODE:,} steps, so episodes are cut off "
+            f"and scored at {steps:,}. Give the environment a time limit, or choose the length with {flags}."
+        )
+    else:
+        message = f"Episodes of {env_name} are cut off and scored at {steps:,} steps. See {flags}."
+    # A shorter limit was asked for, but one this long may be a stored run's default.
+    if steps < ENDLESS_EPISODE:
+        _log.info(message)
+    else:
+        warnings.warn(message, RunWarning, stacklevel=2)

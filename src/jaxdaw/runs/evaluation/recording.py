@@ -102,12 +102,13 @@ def record(env: Env, player: Player, request: Request) -> Recording:
         changed = dataclasses.replace(request, episodes=episodes, max_steps=max_steps, trajectories=kept)
         if runs_on_host(player) and isinstance(env, CompiledEnv):
             return _record_rule(env, player, changed)
-        return _record(env, player, changed)
+        return record_once(env, player, changed)
 
     return EpisodeLimit(env.name, request.max_steps).play(play, request.episodes)
 
 
-def _record(env: Env, player: Player, request: Request) -> Recording:
+def record_once(env: Env, player: Player, request: Request) -> Recording:
+    """Cuts episodes at `max_steps` without a word, which suits a trial that gives no score."""
     batches = []
     with _blaming(env), open_copies(env, request) as (copies, info):
         for batch in batches_for(player, copies):
