@@ -56,6 +56,12 @@ def test_sac_finds_the_soft_optimum_and_bootstraps_through_time_limits():
     close(values, 1 + (1 - std**2 + 2 * std**2 * entropy), 0.03)
 
 
-def test_sac_needs_bounds():
+def indifferent(self, key, state, action):
+    return (), jnp.ones(1), 1.0, False
+
+
+def test_sac_needs_bounds_or_trials_that_show_a_range():
     with pytest.raises(InputError, match="between two bounds"):
-        Trainer("sac", env=type("Free", (Aim,), {"action_space": Box(0, np.inf, (1,))}))
+        Trainer("sac", env=type("Free", (Steady,), {"action_space": Box(0, np.inf, (1,)), "step": indifferent}))
+    free = Trainer("sac", env=type("Free", (Aim,), {"action_space": Box(0, np.inf, (1,))}))
+    assert free._plan.task.spaces.action.span == ((0,), (6,))

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 
 import jaxdaw
 from jaxdaw.core import spaces as ours
+from jaxdaw.envs import action_span
 from jaxdaw.envs.action_span import with_action_span
 from jaxdaw.envs.registry import open_env
 
@@ -75,10 +76,41 @@ def test_a_rule_may_leave_the_clipping_to_the_wrapper():
         ({"low": -1e6, "high": 1e6, "goal": 0.3}, [-1, 1]),
         ({"low": -5e6, "high": 5e6, "goal": -2e6}, [-5e6, 5e6]),
         ({"low": 0, "high": 1e7, "goal": 4e6}, [0, 1e7]),
+        ({"low": -1e4, "high": 1e4}, [-54, 54]),
+        ({"low": 16, "high": 1e5}, [16, 34]),
+        ({"low": -np.inf, "high": np.inf}, [-54, 54]),
+        ({"low": 0, "high": np.inf, "goal": 7000}, [0, 13122]),
+        ({"low": 0, "high": 5000, "goal": 2000}, [0, 5000]),
+        ({"low": -100, "high": 100, "goal": 0.3}, [-100, 100]),
     ],
 )
-def test_trials_tell_whether_bounds_of_millions_are_meant(options, ends):
+def test_trials_tell_whether_wide_bounds_are_meant(options, ends):
     assert explored(with_action_span(open_env(Thermostat, options)).spaces) == ends
+
+
+class Seasons(Thermostat):
+    """For 60 steps, the action should be 23. From then on it should be `later`, and only then if it `waits`."""
+
+    def __init__(self, later, waits=False):
+        super().__init__(0, 5000)
+        self.later, self.waits = later, waits
+
+    def reset(self, *, seed=None, options=None):
+        self.hour = 0
+        return super().reset()
+
+    def step(self, action):
+        self.hour += 1
+        self.goal = 23 if self.hour <= 60 else self.later
+        observation, reward, *_ = super().step(action)
+        return observation, 0.0 if self.waits and self.hour <= 60 else reward, self.hour == 70, False, {}
+
+
+@pytest.mark.parametrize(("options", "highest"), [({"later": 4000}, 5000), ({"later": 23, "waits": True}, 54)])
+def test_what_pays_only_late_in_an_episode_counts(options, highest, monkeypatch):
+    monkeypatch.setattr(action_span, "_MOST_EPISODES", 1)
+    monkeypatch.setattr(action_span, "_MOST_SECONDS", np.inf)
+    assert explored(with_action_span(open_env(Seasons, options)).spaces) == [0, highest]
 
 
 class Tracking:

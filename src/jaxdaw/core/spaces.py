@@ -35,6 +35,9 @@ A stored run keeps the version that it was trained under.
 # Some environments write "unbounded" as the largest float, and some as a million or more either way.
 _HUGE = 1e6
 _ENDLESS = 1e30
+_GENEROUS = 1000
+MOST_SLACK = 20
+"""A range of actions that is at most this many times too wide is learned well enough as it is."""
 # A grid whose cells are kinds of object, or depths in metres, has bounds of about this size at most.
 _LARGEST_CELL = 16
 _BOUND_FIELDS = {"low", "high", "inner_bounds", "span"}
@@ -106,11 +109,11 @@ class Box:
 
     @property
     def generous(self) -> Bool[np.ndarray, " size"]:
-        """Which elements have finite bounds of a million or more that lie far apart, and so may not be meant."""
+        """Which elements have bounds that reach from near zero to far away, and so may say nothing of a good size."""
         low, high = self._bounds()
         largest = np.maximum(np.abs(low), np.abs(high))
         smallest = np.abs(np.clip(0, low, high))
-        return (largest >= _HUGE) & (largest < _ENDLESS) & (smallest < largest / 1000)
+        return (high / 2 - low / 2 >= _GENEROUS / 2) & (smallest < largest / MOST_SLACK)
 
     @functools.cached_property
     def stored_dtype(self) -> np.dtype:
