@@ -161,7 +161,7 @@ def test_gymnax_boxes_of_whole_numbers_stay_whole():
     assert found.observation[0].stored_dtype == np.uint8 and found.action.from_agent(jnp.array([0.2])) == 2
 
 
-def test_a_gymnax_mask_that_is_not_read_is_named():
+def test_a_gymnax_mask_that_is_not_read_is_refused():
     class InInfo(GymnaxCounting):
         def step_env(self, key, state, action, params):
             return *super().step_env(key, state, action, params)[:4], {"action_mask": jnp.ones(2, bool)}
@@ -171,7 +171,8 @@ def test_a_gymnax_mask_that_is_not_read_is_named():
 
     for env in (InInfo(), InMethod()):
         (problem,) = open_env(env).problems
-        assert "read only from a Dict observation" in problem.text
+        assert "read only from a Dict observation" in problem.text and problem.fatal
+        assert not open_env(env, use_masks=False).problems
     assert not open_env(GymnaxCounting()).problems
 
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdaw.core.outputs import Picture
 from jaxdaw.core.spaces import MASK_KEY, Spaces
+from jaxdaw.envs.host.masks import TURN_OFF
 from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.errors import InputError, import_extra, unknown
 
@@ -100,7 +101,8 @@ def unread_mask_problems(adapter: GymnaxEnv, spaces: Spaces) -> list[EnvProblem]
         leaves = jax.tree.leaves_with_path(jax.eval_shape(first_state_and_info))
         names += [jax.tree_util.keystr(path) for path, _ in leaves]
     if any(MASK_KEY in name for name in names):
-        return [EnvProblem("a gymnax environment's action mask is read only from a Dict observation's action_mask")]
+        text = "a gymnax environment's action mask is read only from a Dict observation's action_mask"
+        return [EnvProblem(f"{text}. Put it there, {TURN_OFF}", fatal=True)]
     return []
 
 
