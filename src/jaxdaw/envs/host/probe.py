@@ -19,11 +19,11 @@ from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.envs.host import masks
 from jaxdaw.envs.host.action_bounds import with_inner_bounds
 from jaxdaw.envs.host.declared import DeclaredNames, record_layer
+from jaxdaw.envs.host.large_values import large_value_problems
 from jaxdaw.envs.host.random_play import Mask, play_randomly
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
 from jaxdaw.envs.host.sync import close_quietly
 from jaxdaw.envs.host.wrappers import bypass, is_foreign, is_known, layers_of, wrapper_effects_of
-from jaxdaw.envs.large_values import large_value_problems
 from jaxdaw.envs.problems import EnvProblem
 from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import InputError, RunWarning
