@@ -74,7 +74,7 @@ def test_a_rule_with_a_hidden_state_plays_as_in_the_stepwise_loop(drift, changes
     request = Request(12, 6, seed=5, quantities=quantities, trajectories=9, features=[1, 0])
     calls, expected_calls = [], []
     found = record(drift, player_of(integrator(calls), drift), request)
-    expected = recording._record(drift, player_of(integrator(expected_calls), drift), request)
+    expected = recording.record_once(drift, player_of(integrator(expected_calls), drift), request)
     assert 0 < found.cut < 12 and len(found.trajectories) == 9
     np.testing.assert_equal(calls, expected_calls)
     jax.tree.map(lambda own, other: np.testing.assert_array_equal(own, other, strict=True), found, expected)
