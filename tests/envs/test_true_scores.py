@@ -91,6 +91,12 @@ def test_a_cost_in_normalised_units_is_refused(wrap):
         jaxdaw.baseline("random", lambda: wrap(wrappers.NormalizeReward(Metered())))
 
 
+def test_a_rule_sees_each_step_of_one_of_gymnasiums_own_environments():
+    positions = set()
+    jaxdaw.baseline(lambda x: positions.add(x[0]) or 0, "gymnasium/CartPole-v1", episodes=1, episode_steps=5)
+    assert len(positions) == 5
+
+
 class Calendar(gymnasium.Env):
     """One step on each of 50 days in turn. The first five pay 1, and the others cost 1, so a day is worth -0.8."""
 

@@ -95,7 +95,11 @@ class SyncVectorEnv:
             bypass(env, self.source.wrapper_effects)
         if self._scored_at:
             tap(layers_of(env)[self._scored_at], "step", functools.partial(self._add_score, row))
-        self._steppers.append(env.step if self.source.is_known else functools.partial(_step_in, self.folders[row], env))
+        if self.source.is_known:
+            # `step` is looked up each time, since evaluation taps it later.
+            self._steppers.append(lambda action: env.step(action))
+        else:
+            self._steppers.append(functools.partial(_step_in, self.folders[row], env))
 
     def _add_score(self, row: int, _arguments: tuple, result: tuple) -> None:
         self._scores[row] += _one_number(result[1])
