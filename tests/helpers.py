@@ -63,7 +63,7 @@ def start(*arguments, **options):
 def fork(*commands):
     """Runs commands in one new process, whose imports are already done. It writes to `said.txt`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["jaxdaw.cli.main", "jaxdaw.runs.training", "matplotlib.figure", "sklearn.tree"])
+    context.set_forkserver_preload(["jaxdaw.cli.main", "jaxdaw.runs.training", "sklearn.tree"])
     process = context.Process(target=_run_commands, args=(commands,), daemon=True)
     process.start()
     return process

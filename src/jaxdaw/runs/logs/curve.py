@@ -1,18 +1,18 @@
 """The learning curve that every run folder gets."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxdaw.core.outputs import column_of
+from jaxdaw.runs.logs.chart import Mark, chart
 from jaxdaw.runs.logs.csv_log import Row
 
 _BLUE = "#2a78d6"
 _ORANGE = "#eb6834"
 _GREEN = "#1a9e77"
+_GREY = "#808080"
 _MAX_SEED_LINES = 16
 
 
@@ -31,57 +31,32 @@ def learning_curve(
     `others` names the policies beside the main one. If that has a name too, the gap between them is shaded.
     A run on `data` has no training returns, and if it is not `played` either, its loss is drawn.
     """
-    # Imported here because it takes half a second, which only the end of a run should pay.
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import EngFormatter
-
-    figure = Figure(figsize=(7, 4), dpi=120)
-    figure.subplots_adjust(left=0.11, right=0.97, bottom=0.13, top=0.85)
-    axes = figure.subplots()
+    x_label = "updates" if data else "environment steps"
     if not played:
-        _plot(axes, metrics, "loss", label="training", colour=_BLUE)
-    else:
-        if not data:
-            _plot(axes, metrics, "episode_return", label="training", colour=_BLUE)
-        _plot_evaluations(axes, evaluations, others, main)
-    figure.text(0.11, 0.93, title, parse_math=False, size="large")
-    axes.set_xlabel("updates" if data else "environment steps")
-    axes.set_ylabel("episode return" if played else "loss")
-    axes.set_xlim(0, None)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    axes.legend(frameon=False, ncols=4, loc="lower right", bbox_to_anchor=(1, 0.98))
-    encoded = io.BytesIO()
-    figure.savefig(encoded, format="png")
-    return encoded.getvalue()
+        return chart(title, x_label, "loss", _lines(metrics, "loss", "training", _BLUE, "line"))
+    training = [] if data else _lines(metrics, "episode_return", "training", _BLUE, "line")
+    return chart(title, x_label, "episode return", training + _evaluation_marks(evaluations, others, main))
 
 
-def _plot_evaluations(axes: Any, evaluations: Sequence[Row], others: Sequence[str], main: str | None) -> None:
-    main_line = _plot(axes, evaluations, "return_mean", label=main or "evaluation", colour=_ORANGE, marker=".")
-    other_lines = [
-        _plot(axes, evaluations, column_of("return_mean", name), label=name, colour=_GREEN, marker=".")
-        for name in others
-    ]
+def _evaluation_marks(evaluations: Sequence[Row], others: Sequence[str], main: str | None) -> list[Mark]:
+    marks = _lines(evaluations, "return_mean", main or "evaluation", _ORANGE, "dotted")
+    of_others = [_lines(evaluations, column_of("return_mean", name), name, _GREEN, "dotted") for name in others]
+    gap = []
     if main and others:
-        steps, upper = main_line.get_data()
-        _, lower = other_lines[0].get_data()
-        axes.fill_between(steps, upper, lower, color="grey", alpha=0.15, lw=0, label="gap")
+        outline = np.concatenate([marks[-1].points, of_others[0][-1].points[::-1]])
+        gap = [Mark(outline, _GREY, "area", "gap")]
+    return marks + [mark for lines in of_others for mark in lines] + gap
 
 
-def _plot(axes: Any, rows: Iterable[Row], column: str, *, label: str, colour: str, marker: str = "") -> Any:
-    """Draws the mean of a column over seeds, above faint lines for the seeds, and returns the mean's line."""
+def _lines(rows: Iterable[Row], column: str, label: str, colour: str, kind: str) -> list[Mark]:
+    """Faint lines for the seeds, and last the mean of the column over them."""
     by_seed = defaultdict(list)
     by_step = defaultdict(list)
     for row in rows:
         if row.get(column) is not None:
             by_seed[row["seed"]].append((row["step"], row[column]))
             by_step[row["step"]].append(row[column])
-    if len(by_seed) > 1:
-        for points in list(by_seed.values())[:_MAX_SEED_LINES]:
-            seed_steps, values = zip(*points, strict=True)
-            axes.plot(seed_steps, values, color=colour, alpha=0.2, linewidth=0.8)
-    steps = sorted(by_step)
-    means = [np.mean(by_step[step]) for step in steps]
-    (line,) = axes.plot(steps, means, color=colour, marker=marker, label=label)
-    return line
+    shown = list(by_seed.values())[:_MAX_SEED_LINES] if len(by_seed) > 1 else []
+    seeds = [Mark(np.array(points, float), colour, "faint") for points in shown]
+    means = [(step, np.mean(by_step[step])) for step in sorted(by_step)]
+    return [*seeds, Mark(np.array(means, float).reshape(-1, 2), colour, kind, label)]
