@@ -51,6 +51,21 @@ def test_convolution_and_its_gradients_match_xla(kernel, stride, by_patches):
     close(layer(pixels, 0.01), layer(pixels / 100))
 
 
+@pytest.mark.parametrize(("dtype", "by_patches", "edges"), [(np.uint8, True, True), (np.float32, False, False)])
+def test_an_accelerator_gets_a_real_convolution_that_agrees_with_the_cpus_product(dtype, by_patches, edges):
+    images = (40 * np.abs(normal(2, 9, 12, 3))).astype(dtype)
+    layer = Convolution(random_dense(4**2 * 3, 5), 4, 2, by_patches, edges)
+
+    def gradient_of(form):
+        return jax.jit(jax.value_and_grad(lambda layer: jnp.sin(form(layer, images, 0.01)).sum()))
+
+    traced = gradient_of(Convolution.__call__).trace(layer)
+    for platform, count in (("cpu", 0), ("cuda", 2)):
+        assert traced.lower(lowering_platforms=(platform,)).as_text().count("stablehlo.convolution") == count
+    results = (gradient_of(form)(layer) for form in (Convolution.__call__, Convolution._as_convolution))
+    jax.tree.map(lambda a, b: close(a, b, 1e-4), *results)
+
+
 def test_the_maze_network_has_the_published_size():
     network = jax.eval_shape(lambda: MLP((2, 100, 100, 4), "relu", "lecun", 1, KEY))
     assert sum(leaf.size for leaf in jax.tree.leaves(network)) == 10_804

@@ -67,6 +67,10 @@ class Tracer:
         params = equation.params
         if primitive.name == "scan":
             return self._unroll(equation, operands)
+        if platforms := params.get("branches_platforms"):
+            # Of the forms that JAX chooses between by platform, the CPU's is the one that a loaded policy runs.
+            branch = next(place for place, own in enumerate(platforms) if own is None or "cpu" in own)
+            return self.follow(params["branches"][branch], operands[1:])
         called = params.get("jaxpr") or params.get("call_jaxpr")
         # A reduction's jaxpr is not a call: it joins two elements.
         if called and not primitive.name.startswith("reduce"):

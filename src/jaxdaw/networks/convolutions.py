@@ -1,8 +1,9 @@
-"""Unpadded convolutions as one matrix product: the gradient of XLA's own is very slow inside a loop on a CPU."""
+"""Unpadded convolutions. On a CPU they are one matrix product, since XLA's own has a very slow gradient in a loop."""
 
 import math
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Real
 
@@ -40,7 +41,23 @@ class Convolution(eqx.Module):
         return (side - self.kernel) // self.stride + 1
 
     def __call__(self, images: Images, scale: float = 1.0) -> Maps:
-        """Convolves `images` times `scale`. Bytes are a quarter of the work to rearrange, so they turn float late."""
+        """Convolves `images` times `scale`."""
+        return jax.lax.platform_dependent(
+            cpu=lambda: self._as_product(images, scale), default=lambda: self._as_convolution(images, scale)
+        )
+
+    def _as_convolution(self, images: Images, scale: float) -> Maps:
+        """An accelerator's own library runs this form, in the precision of the weights."""
+        weight = scale * self.weight.reshape(self.kernel, self.kernel, images.shape[-1], -1)
+        strides = (self.stride, self.stride)
+        layout = ("NHWC", "HWIO", "NHWC")
+        maps = jax.lax.conv_general_dilated(
+            images.astype(weight.dtype), weight, strides, "VALID", dimension_numbers=layout
+        )
+        return maps.astype(jnp.float32) + self.dense.bias
+
+    def _as_product(self, images: Images, scale: float) -> Maps:
+        """Bytes are a quarter of the work to rearrange, so they turn float late."""
         if not self.by_patches:
             return self._by_strips(images, scale)
         patches = self._patches_of_bytes(images) if images.dtype == jnp.uint8 else self._patches(images)
