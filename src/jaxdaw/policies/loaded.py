@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxdaw.core.compiling import exact_products
-from jaxdaw.core.cpus import inline_cpu
+from jaxdaw.core.cpus import inline_cores
 from jaxdaw.core.keys import Stream, stream_key
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
@@ -34,7 +34,7 @@ class LoadedPolicy:
         self._spaces = spaces
         self._key = None
         if sampling_seed is not None:
-            self._key = jax.device_put(stream_key(sampling_seed, Stream.PLAY), inline_cpu())
+            self._key = jax.device_put(stream_key(sampling_seed, Stream.PLAY), inline_cores())
         self._has_memory = policy.blank_memory(1) is not None
         self._reads_reward = reads_reward(policy)
         self.reset()
@@ -114,7 +114,7 @@ class LoadedPolicy:
     def _act_with_memory(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
         rows = len(percept.first)
         if self._first is None:
-            self._memory = jax.device_put(jax.device_get(self._policy.blank_memory(rows)), inline_cpu())
+            self._memory = jax.device_put(jax.device_get(self._policy.blank_memory(rows)), inline_cores())
         elif rows != len(self._first):
             raise InputError(
                 f"This policy remembers {len(self._first)} episodes, but was given {rows} observations. "
@@ -143,7 +143,7 @@ class LoadedPolicy:
     @functools.cached_property
     def _act(self) -> Callable[..., tuple]:
         weights, structure = jax.tree.flatten(jax.device_get(self._policy))
-        return functools.partial(_compiled(structure, self._spaces), jax.device_put(weights, inline_cpu()))
+        return functools.partial(_compiled(structure, self._spaces), jax.device_put(weights, inline_cores()))
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,6 +1,6 @@
 """Copies of a JAX environment for the stepwise loop. Acting and stepping are one compiled call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -35,6 +35,7 @@ class JaxCopies:
         for first in range(0, episodes, width):
             self._states, percept = row_of(starts, slice(first, first + width))
             self._keys = self.schedule.starting_at(first)
+            self._compiled: Callable[..., tuple] | None = None
             yield Batch(first, slice(0, width), percept)
 
     def advance(
@@ -55,9 +56,10 @@ class JaxCopies:
         return self.env.env.draw(row_of(jax.device_get(self._states.inner), 0))
 
     def _advance(self, player: Any, memory: Any, percept: Percept | None, *, greedy: bool) -> tuple[Any, Move]:
-        memory, self._keys, self._states, shown = _advance(
-            player, memory, percept, self._keys, self._states, env=self.env, greedy=greedy
-        )
+        arguments = (player, memory, percept, self._keys, self._states)
+        if self._compiled is None:
+            self._compiled = _advance.compiled(*arguments, env=self.env, greedy=greedy)
+        memory, self._keys, self._states, shown = self._compiled(*arguments)
         actions, step = jax.tree.map(np.asarray, shown)
         return memory, Move(actions, step, step.reached.reward)
 

@@ -78,9 +78,10 @@ def play_rule(
 
     start = (np.uint32(seed), np.int32(max_steps), starts, np.int32(0), jax.tree.map(lambda leaf: leaf[:1], starts))
     *fixed, episode, states = jax.device_put(start, inline_cpu())
+    play_on = _play_on.compiled(*fixed, episode, states, action, env=env)
     while not is_finished:
         with answering(respond):
-            episode, states, question = jax.block_until_ready(_play_on(*fixed, episode, states, action, env=env))
+            episode, states, question = jax.block_until_ready(play_on(*fixed, episode, states, action))
         if not is_finished:
             # The loop asked from another thread.
             action = action_after([np.asarray(part) for part in question])
