@@ -1,6 +1,6 @@
 """Checks a GPU's results against the CPU's, then times it. It needs the gymnax and atari extras.
 
-    python benchmarks/gpu.py [agreement] [seeds] [scans] [pong]
+    python benchmarks/gpu.py [agreement] [seeds] [blocks] [scans] [pong]
 
 It is sized for under 8 minutes, and exits with 1 if the results differ. `--device cpu --small` only tries the script.
 """
@@ -26,6 +26,10 @@ from safetensors.numpy import load_file
 
 import jaxdaw
 from jaxdaw.core.scans import in_parallel, in_sequence
+from jaxdaw.runs.execution.blocks import advance_in_blocks, round_ticks_of
+from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.execution.program import Program
+from jaxdaw.settings.sources import build_config
 
 TOLERANCE = 1e-3
 SHORT_PPO = "--steps 256 --agent.envs 4 --agent.rollout-ticks 32 --agent.epochs 2 --agent.minibatches 2"
@@ -140,6 +144,31 @@ def seeds(options: argparse.Namespace) -> bool:
     return True
 
 
+def blocks(options: argparse.Namespace) -> bool:
+    """Times one seed of DQN in the blocks that an accelerator is given, and in the CPU's loop over single ticks."""
+    program = make_plan(build_config(WORKLOADS / "dqn-cartpole.yaml"), {}).program
+    ticks = 2048
+    forms = {
+        "in blocks": functools.partial(advance_in_blocks, round_ticks=round_ticks_of(program)),
+        "tick by tick": Program.advance,
+    }
+
+    def ticks_a_second(form: Callable[..., Any]) -> float:
+        advance = jax.jit(form, donate_argnums=1)
+        state = advance(program, jax.jit(Program.init)(program, 0), int(program.agent.pace.warmup_ticks))
+
+        def chunk() -> Any:
+            nonlocal state
+            state = advance(program, state, ticks)
+            return state
+
+        return ticks * calls_a_second(chunk, 1 if options.small else 3)
+
+    for name, form in forms.items():
+        print(f"dqn-cartpole {name}: {ticks_a_second(form):,.0f} ticks/s")
+    return True
+
+
 def scans(options: argparse.Namespace) -> bool:
     """Times a complex recurrence of 1,000 steps by 256, whose gradient is the same scan backward."""
     random = np.random.default_rng(0)
@@ -173,7 +202,7 @@ def pong(options: argparse.Namespace) -> bool:
     return True
 
 
-PARTS = {"agreement": agreement, "seeds": seeds, "scans": scans, "pong": pong}
+PARTS = {"agreement": agreement, "seeds": seeds, "blocks": blocks, "scans": scans, "pong": pong}
 
 
 def main() -> int:

@@ -116,24 +116,32 @@ def test_evaluation_does_not_favour_short_episodes(episodes):
 
 
 def test_batched_seeds_split_unevenly_over_devices():
-    """The path that accelerators take, on two simulated devices."""
+    """The path that accelerators take, on the last two of three simulated devices. The first gets nothing."""
     script = f"""
-import types, jax, jaxdaw
-from jaxdaw.runs.execution import seed_batch, seed_pool
-jax.config.update("jax_num_cpu_devices", 2)
-def as_if_gpus(seeds, devices, on_host):
-    posing = [types.SimpleNamespace(platform="gpu", real=device) for device in devices]
-    shares = [x._replace(device=x.device.real) for x in seed_batch.split_seeds(seeds, posing, on_host=False)]
-    print([(share, device.id) for share, device in shares])
-    return shares
-seed_pool.split_seeds = as_if_gpus
-jaxdaw.train("dqn", env="CartPole-v1", agent={SMALL_DQN}, steps=30, schedule_steps=40, seeds=3, out="split")
+import jax
+from jax._src.interpreters import pxla
+jax.config.update("jax_num_cpu_devices", 3)
+import jaxdaw
+from jaxdaw.runs.evaluation import evaluator
+from jaxdaw.runs.execution import seed_batch
+used, batches = set(), set()
+def spy(owner, name, note):
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *given, **named: note(*given) or real(*given, **named))
+spy(pxla, "batched_device_put", lambda *given: used.update(device.id for device in given[3]))
+spy(pxla.ExecuteReplicated, "__call__", lambda own, *_: used.update(device.id for device in own._local_devices))
+spy(evaluator.Evaluator, "together", lambda own, players, _: batches.add((own.device.id, *players)))
+seed_batch.is_accelerator = lambda device: True
+options = dict(steps=30, schedule_steps=40, seeds=3, device="cpu:1,2", out="split")
+jaxdaw.train("dqn", env="CartPole-v1", agent={SMALL_DQN}, **options)
 jaxdaw.resume("split", steps=40)
+print(sorted(used), sorted(batches))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "[([0, 1], 0), ([2], 1)]" in done.stdout and done.returncode == 0, done.stderr
+    assert done.stdout.strip() == "[1, 2] [(1, 0, 1), (2, 2)]", done.stderr
     train("plain", steps=40, seeds=3)
     jax.tree.map(lambda a, b: close(a, b, 1e-4), arrays("split", "policies"), arrays("plain", "policies"))
+    close(*([row["return_mean"] for row in jaxdaw.load(name).evaluations()[-3:]] for name in ("split", "plain")))
 
 
 @pytest.mark.parametrize("agent", ["dqn", "pqn", "ppo", "sympol", "recurrent-dqn", "recurrent-ppo", "r2d2", "tandem"])

@@ -83,6 +83,15 @@ def when(due: Bool[Array, ""] | bool, change: Callable[[T], T], state: T) -> T:
     return state
 
 
+def when_cheap(due: Bool[Array, ""], change: Callable[[T], T], state: T) -> T:
+    """`when`, for a small change. An accelerator always makes it and masks it, as a branch would wait for the host."""
+
+    def masked() -> T:
+        return jax.tree.map(lambda new, old: jnp.where(due, new, old), change(state), state)
+
+    return jax.lax.platform_dependent(cpu=lambda: when(due, change, state), default=masked)
+
+
 def ticks_in(steps: Any, envs: int) -> Any:
     """Returns the fewest ticks that hold `steps`."""
     return -(-steps // envs)

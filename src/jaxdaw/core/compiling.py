@@ -79,7 +79,10 @@ def host_jit(**jit_options: Any) -> Callable[[Callable[..., Any]], "CachedJit"]:
 @functools.cache
 def _accepted(options: Options) -> dict[str, Any]:
     """Returns those of `options` that this version of XLA knows. One that it refuses does not cost the others."""
-    if not options or jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu":
+        # A run may still be on the CPU, and an accelerator ignores the CPU's own options.
+        options = tuple(option for option in options if option[0].startswith("xla_cpu_"))
+    if not options:
         return {}
     try:
         jax.jit(lambda: ()).lower().compile(dict(options))

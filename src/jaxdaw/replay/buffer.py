@@ -119,9 +119,12 @@ class ReplayBuffer(eqx.Module):
 
     def _sample_uniformly(self, key: PRNGKeyArray, count: int, replacement: bool) -> Int[Array, " count"]:
         def draw(_pool: None, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
-            # The branch keeps XLA from drawing inside the read, where each row would wait for memory in turn.
-            drawn = jax.lax.cond(
-                self.size > 0, lambda: jax.random.randint(key, (count,), 0, self.size), lambda: jnp.zeros(count, int)
+            def plainly() -> Int[Array, " count"]:
+                return jax.random.randint(key, (count,), 0, self.size)
+
+            # The branch keeps a CPU from drawing inside the read, where each row would wait for memory in turn.
+            drawn = jax.lax.platform_dependent(
+                cpu=lambda: jax.lax.cond(self.size > 0, plainly, lambda: jnp.zeros(count, int)), default=plainly
             )
             if self.frames is None:
                 return drawn

@@ -1,15 +1,16 @@
 """At the end of a run, each seed's last and best policies play off, and the winner becomes its main policy."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxdaw.core.outputs import BEST_POLICY, LAST_POLICY
 from jaxdaw.core.steps import Episodes
-from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.settings.fields import INT32_MAX
+
+T = TypeVar("T")
 
 # Each round plays the evaluation episodes of a tick that no run reaches, below the one that validation has.
 _ROUND_TICKS = range(INT32_MAX - 1, INT32_MAX - 6, -1)
@@ -39,7 +40,7 @@ class PlayOff(NamedTuple):
         return BEST_POLICY
 
 
-def play_off(last: Policy, best: Policy, play: Callable[[Policy, int], Episodes], largest_reward: float = 0) -> PlayOff:
+def play_off(last: T, best: T, play: Callable[[T, int], Episodes], largest_reward: float = 0) -> PlayOff:
     """Both play the same rounds of episodes, until one is clearly ahead. `play` plays the episodes of a tick.
 
     `largest_reward` is the size of the largest that training met. The last policy has learned from it.

@@ -15,7 +15,7 @@ from jaxdaw.core.hooks import implements
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.runs.execution.best import has_reached
-from jaxdaw.runs.execution.devices import check_fits
+from jaxdaw.runs.execution.devices import check_fits, planning_on
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan, keeping_periods
 from jaxdaw.runs.fine_tuning import plan_with_origin
@@ -77,9 +77,10 @@ def train(
     config, objects = read_request(source, {"env": env, **options})
     if out is not None:
         Folder(Path(out).expanduser(), home).require_unused()
-    plan, origin = _checked_plan(config, objects)
-    refuse_misspelt_info(plan)
-    warn_of_inert_settings(plan, objects)
+    with planning_on(config.device):
+        plan, origin = _checked_plan(config, objects)
+        refuse_misspelt_info(plan)
+        warn_of_inert_settings(plan, objects)
     with _cluster(ray, plan) as cluster:
         folder = Folder.create(out, f"{config.agent.name}-{plan.task.name}", home)
         with folder.locked():
@@ -121,7 +122,8 @@ def resume(
             folder.require_no_lost_checkpoint()
         config = updated(stored, {name: value for name, value in changes.items() if value is not None})
         objects = respelt_objects(objects, config)
-        plan, origin = _resumed_plan(folder, stored, config, objects, checkpoint)
+        with planning_on(config.device):
+            plan, origin = _resumed_plan(folder, stored, config, objects, checkpoint)
         logs = _checked_logs(folder, checkpoint) if checkpoint else {}
         with _cluster(ray, plan) as cluster:
             _prepare(folder, plan.config, checkpoint)

@@ -65,7 +65,7 @@ class Config:
     stop_at_return: float | None = setting(None, "End once every seed has been shown to reach this mean return.")
     checkpoint_replay: bool = setting(True, "Save replay in checkpoints. Without it, a resumed run fills it anew.")
     checkpoint_seconds: float = setting(60.0, "Seconds between checkpoints.", at_least=0)
-    device: str = setting("auto", "auto, cpu, gpu, or chosen ones such as gpu:0,1.")
+    device: str = setting("auto", "cpu, gpu, or chosen ones such as gpu:0,1. auto takes a GPU unless the run is small.")
     env_workers: int | None = setting(
         None, "Subprocesses that step a Gymnasium environment. Unset, a slow one gets some.", at_least=0, at_most=1024
     )

@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.agents.common.mode import RunMode
-from jaxdaw.core.clock import Clock, when
+from jaxdaw.core.clock import Clock, when_cheap
 from jaxdaw.core.optimiser import OptimiserState, ScheduledOptimiser
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import blank_transition, select
@@ -49,7 +49,7 @@ def update_target(learner: QTrainState, due: Bool[Array, ""], tau: Any = None, *
 
     if by_seed:
         return learner._replace(target=select(due, move(learner.target), learner.target))
-    return learner._replace(target=when(due, move, learner.target))
+    return learner._replace(target=when_cheap(due, move, learner.target))
 
 
 def epsilon_schedule(

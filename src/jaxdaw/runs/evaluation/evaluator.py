@@ -2,8 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -31,6 +31,10 @@ from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, with_ste
 
 class EvaluationStopped(Exception):
     """A host evaluation can take minutes, so it gives way to a request to stop."""
+
+
+class PlaysSeeds(Protocol):
+    def __call__(self, seed: int, tick: int, least_steps: int = 0) -> Episodes: ...
 
 
 class Evaluator:
@@ -65,22 +69,41 @@ class Evaluator:
 
     def __call__(self, player: Player, seed: int, stream: Stream, tick: int = 0, least_steps: int = 0) -> Episodes:
         """Plays further sets of as many episodes, until they add up to `least_steps`."""
-        limit = self._limits.setdefault(seed, EpisodeLimit(self.env.name, self.max_steps))
+        return self.together({seed: player}, stream)(seed, tick, least_steps)
 
-        def play_set(seed: int) -> Episodes:
-            return limit.play(functools.partial(self._play, player, seed, stream, tick), self.episodes).episodes
+    def together(self, players: Mapping[int, Player], stream: Stream) -> PlaysSeeds:
+        """Calling the result is calling the evaluator with one of the seeds and its player.
 
-        sets = [play_set(seed)]
-        steps = int(sets[0].lengths.sum())
-        while steps < least_steps:
-            seed = host_seeds(seed, stream, tick, 1)[0]
-            sets.append(play_set(seed))
-            steps += int(sets[-1].lengths.sum())
-        return joined(sets)
+        Several players need a JAX environment. Whatever one seed asks for is then played for all, in one call.
+        """
+        rows = {seed: row for row, seed in enumerate(players)}
 
-    def compile(self, player: Player, stream: Stream) -> None:
+        @functools.cache
+        def seeds_of_set(tick: int, number: int) -> list[int]:
+            if number == 0:
+                return list(players)
+            return [host_seeds(seed, stream, tick, 1)[0] for seed in seeds_of_set(tick, number - 1)]
+
+        @functools.cache
+        def play_all(tick: int, number: int, episodes: int, max_steps: int) -> list[Totals]:
+            return self._play_each([*players.values()], seeds_of_set(tick, number), stream, tick, episodes, max_steps)
+
+        def play(seed: int, tick: int, least_steps: int = 0) -> Episodes:
+            limit = self._limits.setdefault(seed, EpisodeLimit(self.env.name, self.max_steps))
+            sets: list[Episodes] = []
+            steps = 0
+            while not sets or steps < least_steps:
+                played = limit.play(lambda *sizes: play_all(tick, len(sets), *sizes)[rows[seed]], self.episodes)
+                sets.append(played.episodes)
+                steps += int(sets[-1].lengths.sum())
+            return joined(sets)
+
+        return play
+
+    def compile(self, player: Player, stream: Stream, seeds: int = 1) -> None:
+        """`seeds` is how many will play `together`."""
         if isinstance(self.env, CompiledEnv):
-            self._play(player, 0, stream, 0, self.episodes, max_steps=0)
+            self._play_each([player] * seeds, [0] * seeds, stream, 0, self.episodes, max_steps=0)
 
     def close(self) -> None:
         vector = self._vector
@@ -93,6 +116,18 @@ class Evaluator:
             placement = self._placement or Placement(env)
             self._vector = placement.open(copies_for(env, self.episodes))
         return self._vector
+
+    def _play_each(
+        self, players: list[Player], seeds: list[int], stream: Stream, tick: int, episodes: int, max_steps: int
+    ) -> list[Totals]:
+        """A lone seed skips `vmap`, which is slower and rounds differently."""
+        if len(players) == 1:
+            return [self._play(players[0], seeds[0], stream, tick, episodes, max_steps)]
+        stacked = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *players), self.device)
+        static = {"env": self.env, "episodes": episodes, "greedy": self.greedy}
+        with jax.default_device(self.device):
+            totals = jax.device_get(_play_seeds(stacked, np.array(seeds, np.uint32), tick, max_steps, stream, **static))
+        return [row_of(totals, row) for row in range(len(seeds))]
 
     def _play(self, player: Player, seed: int, stream: Stream, tick: int, episodes: int, max_steps: int) -> Totals:
         player = jax.device_put(player, self.device)
@@ -155,3 +190,11 @@ def _can_stay_open(env: HostEnv) -> bool:
 @light_jit(static_argnames=("stream", "env", "episodes", "greedy"))
 def _play_seeded(player: Player, seed: Array, tick: Array, max_steps: Array, stream: Stream, **static: Any) -> Totals:
     return compiled_totals(player, evaluation_key(seed, stream, tick), max_steps, **static)
+
+
+@light_jit(static_argnames=("stream", "env", "episodes", "greedy"))
+def _play_seeds(players: Player, seeds: Array, tick: Array, max_steps: Array, stream: Stream, **static: Any) -> Totals:
+    def play(player: Player, seed: Array) -> Totals:
+        return compiled_totals(player, evaluation_key(seed, stream, tick), max_steps, **static)
+
+    return jax.vmap(play)(players, seeds)

@@ -1,7 +1,9 @@
 """Where seeds run, and whether they fit there."""
 
+import contextlib
 import math
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,66 @@ import jax
 import psutil
 
 from jaxdaw.agents.common.hooks import NeedsWorkingMemory, optional_state
+from jaxdaw.agents.common.protocol import policies_of
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.hooks import implements
+from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.packing import named_leaves
+from jaxdaw.core.spaces import Box
 from jaxdaw.errors import InputError
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.program import State
-from jaxdaw.runs.execution.seed_batch import state_shapes
+from jaxdaw.runs.execution.seed_batch import is_accelerator, state_shapes
 from jaxdaw.runs.storage.arrays import is_under
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
+
+# With less than this for each core, a tick's arithmetic should take a CPU less time than an accelerator needs to start
+# its hundreds of kernels. They are estimates from a CPU's speed.
+_MOST_WEIGHTS_A_CORE = 30_000
+_MOST_COPIES_A_CORE = 1024
+
+
+def devices_for(plan: Plan) -> list[Any]:
+    """The devices that the run's seeds are shared among. `auto` leaves a small run on the CPU."""
+    devices = find_devices(plan.config.device)
+    if plan.config.device == "auto" and is_accelerator(devices[0]) and is_small(plan, core_count()):
+        return _cpus() or devices
+    return devices
+
+
+def is_small(plan: Plan, cores: int) -> bool:
+    """It looks at sizes alone, so that a run that is resumed on the same machine stays where it was."""
+    if any(isinstance(space, Box) and space.is_image for space in plan.task.spaces.observation):
+        return False
+    policies = jax.eval_shape(lambda: policies_of(plan.agent, plan.agent.init(jax.random.key(0))))
+    weights = sum(leaf.size for leaf in jax.tree.leaves(policies[MAIN_POLICY]))
+    seeds_a_core = math.ceil(plan.config.seeds / cores)
+    return seeds_a_core * weights <= _MOST_WEIGHTS_A_CORE and seeds_a_core * plan.program.copies <= _MOST_COPIES_A_CORE
+
+
+def planning_on(wanted: str) -> contextlib.AbstractContextManager[Any]:
+    """Keeps the arrays that planning makes off any accelerator that the run may not use."""
+    devices = _cpus() if wanted == "auto" else []
+    return defaulting_to((devices or find_devices(wanted))[0])
+
+
+def defaulting_to(device: Any) -> contextlib.AbstractContextManager[Any]:
+    """Makes `device` this thread's default. One stray array on another GPU would reserve most of its memory."""
+    return contextlib.nullcontext() if device == jax.local_devices()[0] else jax.default_device(device)
+
+
+def threads_on(device: Any, count: int) -> ThreadPoolExecutor:
+    """Threads that default to `device` for as long as they live."""
+    return ThreadPoolExecutor(count, initializer=lambda: defaulting_to(device).__enter__())
+
+
+def _cpus() -> list[Any]:
+    """There are none if `JAX_PLATFORMS` leaves them out."""
+    try:
+        return find_devices("cpu")
+    except InputError:
+        return []
 
 
 def find_devices(wanted: str) -> list[Any]:
@@ -43,7 +95,7 @@ def check_fits(plan: Plan, at_once: int = 1) -> None:
     """Refuses a run whose states will not fit in the memory that `at_once` such runs share."""
     config = plan.config
     seeds = config.seeds
-    devices = find_devices(config.device)
+    devices = devices_for(plan)
     on_cpu = devices[0].platform == "cpu"
     state = state_shapes(plan.program, 1, devices[0])
     optional = optional_paths(plan, state)

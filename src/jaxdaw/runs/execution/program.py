@@ -72,8 +72,8 @@ class Source(Protocol):
         """The environments' states and first percepts, or `None` from a source that plays no episodes."""
         ...
 
-    def run_tick(self, program: "Program", state: State, tick: Int[Array, ""]) -> State:
-        """The state after the tick that follows `tick`."""
+    def run_tick(self, program: "Program", state: State, tick: Int[Array, ""], learn: bool | None = None) -> State:
+        """The state after the tick that follows `tick`. `learn` is what the pace says of it, if that is known."""
         ...
 
 
@@ -207,8 +207,12 @@ class Program(eqx.Module):
         )
 
     def learns_next(self, state: State) -> Bool[Array, ""]:
-        tick = shared(state.tick) + 1
-        return self.agent.pace.learns_at(self.clock(tick)) & (tick > shared(state.refilled_at))
+        return self.learns_after(state, shared(state.tick))
+
+    def learns_after(self, state: State, tick: Int[Array, ""]) -> Bool[Array, ""]:
+        """Whether the tick that follows `tick` learns."""
+        following = tick + 1
+        return self.agent.pace.learns_at(self.clock(following)) & (following > shared(state.refilled_at))
 
     def restarts(self, state: State) -> Restarts | None:
         """The episodes to abandon on the next tick and the seeds of new ones, if the agent chooses those."""

@@ -18,6 +18,7 @@ from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import all_finite
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.runs.execution.blocks import advance_in_blocks, round_ticks_of
 from jaxdaw.runs.execution.metrics import MetricAccumulator
 from jaxdaw.runs.execution.program import Program, State
 
@@ -71,9 +72,20 @@ def _inherit(program: Program, states: State, sources: Any) -> State:
     return over_seeds(functools.partial(inheriting, program), states, sources)
 
 
-@tuned_jit(donate_argnames="states")
-def _advance(program: Program, states: State, ticks: Array) -> State:
-    return over_seeds(lambda state: program.advance(state, ticks), states)
+@tuned_jit(donate_argnames="states", static_argnames="round_ticks")
+def _advance(program: Program, states: State, ticks: Array, *, round_ticks: int | None) -> State:
+    if round_ticks is None:
+        return over_seeds(lambda state: program.advance(state, ticks), states)
+    return over_seeds(lambda state: advance_in_blocks(program, state, ticks, round_ticks), states)
+
+
+def _round_ticks(program: Program, device: Any) -> int | None:
+    """Only an accelerator advances in blocks. A CPU's loops wait for nothing."""
+    return round_ticks_of(program) if is_accelerator(device) and program.source is not None else None
+
+
+def is_accelerator(device: Any) -> bool:
+    return device.platform != "cpu"
 
 
 @quick_jit()
@@ -106,7 +118,8 @@ def state_shapes(program: Program, seeds: int, device: Any) -> State:
 
 def advance_at(program: Program, seeds: int, device: Any) -> Specialised:
     """`SeedBatch.advance` from shapes alone, so that compiling need not wait for the states to be made."""
-    return _advance.at(program, state_shapes(program, seeds, device), jax.device_put(np.int32(0), device))
+    ticks = jax.device_put(np.int32(0), device)
+    return _advance.at(program, state_shapes(program, seeds, device), ticks, round_ticks=_round_ticks(program, device))
 
 
 class Compiled(NamedTuple):
@@ -128,6 +141,7 @@ class SeedBatch:
         self.program = jax.device_put(program, device)
         self.seeds = list(seeds)
         self.device = device
+        self._round_ticks = _round_ticks(program, device)
         if states is None:
             states = _init(self.program, jax.device_put(np.array(seeds, np.uint32), device))
         self.states: State = jax.device_put(states, device)
@@ -136,7 +150,7 @@ class SeedBatch:
 
     def advance(self, ticks: int) -> None:
         count = jax.device_put(np.int32(ticks), self.device)
-        self.states = jax.block_until_ready(_advance(self.program, self.states, count))
+        self.states = jax.block_until_ready(_advance(self.program, self.states, count, round_ticks=self._round_ticks))
 
     def move_to(self, device: Any) -> None:
         if device is not self.device:
@@ -187,7 +201,7 @@ def split_seeds(seeds: Sequence[int], devices: Sequence[Any], *, on_host: bool) 
     """
     if on_host:
         return [Share(list(seeds), devices[0])]
-    if devices[0].platform == "cpu":
+    if not is_accelerator(devices[0]):
         return [Share([seed], devices[index % len(devices)]) for index, seed in enumerate(seeds)]
     shares = np.array_split(np.array(seeds), min(len(devices), len(seeds)))
     return [Share(share.tolist(), device) for share, device in zip(shares, devices, strict=False)]

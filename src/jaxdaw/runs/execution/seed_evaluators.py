@@ -1,9 +1,8 @@
-"""Evaluates the seeds of a run in training, each on its own device."""
+"""Evaluates the seeds of a run in training, each on its own device. Seeds that train as a batch play as one."""
 
-import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from jaxdaw.agents.common.hooks import TrainsPoliciesLate
@@ -15,7 +14,7 @@ from jaxdaw.envs.host.placement import Placement
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.policies.protocol import Policy
-from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.evaluation.evaluator import Evaluator, PlaysSeeds
 from jaxdaw.runs.execution.best import CONFIRMATION_TICKS, VALIDATION_TICK, Scores, Validation, least_mean, mean_return
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.logs.evaluation_rows import figures_of
@@ -42,25 +41,33 @@ class SeedEvaluators:
                 device=device,
             )
             pool.cleanup.callback(evaluator.close)
-            for policy in pool.evaluated(config.seed).values():
-                evaluator.compile(policy, Stream.EVALUATION)
             by_device[device] = evaluator
         self._by_seed = {seed: by_device[share.device] for share in pool.shares for seed in share.seeds}
+        self._groups = [share.seeds for share in pool.shares]
+        """The seeds that play together. Those that have failed stay, so that nothing is compiled again."""
+        if isinstance(env, HostEnv):
+            self._groups = [[seed] for seed in config.seed_values]
+        for evaluator, size in dict.fromkeys((self._by_seed[group[0]], len(group)) for group in self._groups):
+            for policy in pool.evaluated(config.seed).values():
+                evaluator.compile(policy, Stream.EVALUATION, size)
 
     def evaluate(self) -> dict[int, dict[str, Trial]]:
         """Plays all of each seed's policies, from the same starts."""
         pool = self.pool
 
-        def trial(policy: Policy, seed: int) -> Trial:
-            started = time.perf_counter()
-            episodes = self._evaluation(policy, seed)
-            return Trial(episodes, time.perf_counter() - started)
-
-        def play(seed: int) -> dict[str, Trial]:
-            return {name: trial(policy, seed) for name, policy in pool.evaluated(seed).items()}
+        def play_group(group: list[int], seeds: list[int]) -> dict[int, dict[str, Trial]]:
+            trials = {seed: {} for seed in seeds}
+            for name in pool.evaluated(seeds[0]):
+                started = time.perf_counter()
+                play = self._together({seed: pool.policies[seed][name] for seed in group})
+                played = {seed: self._evaluation(play, seed) for seed in seeds}
+                seconds = (time.perf_counter() - started) / len(seeds)
+                for seed in seeds:
+                    trials[seed][name] = Trial(played[seed], seconds)
+            return trials
 
         pool.driver.make_way()
-        return self._for_seeds(pool.healthy, play)
+        return self._for_seeds(pool.healthy, play_group)
 
     def validate(self) -> dict[int, Validation]:
         """Plays each main policy on its seed's fixed episodes, unless it is not yet meant to be any good."""
@@ -71,50 +78,68 @@ class SeedEvaluators:
             if pool.tick < trained_at:
                 return {}
 
-        def play(seed: int) -> Validation:
-            kept = None
-            if pool.best.is_stale(seed):
-                kept = self._scores(pool.best_policy(seed), seed)
-            return Validation(self._scores(pool.policies[seed][MAIN_POLICY], seed), kept)
+        def play_group(group: list[int], seeds: list[int]) -> dict[int, Validation]:
+            last = self._last_policies(group)
+            stale = [seed for seed in seeds if pool.best.is_stale(seed)]
+            play_last = self._together(last)
+            play_kept = self._together(last | {seed: pool.best_policy(seed) for seed in stale})
+            kept = {seed: self._scores(play_kept, seed) for seed in stale}
+            return {seed: Validation(self._scores(play_last, seed), kept.get(seed)) for seed in seeds}
 
-        return self._for_seeds(pool.healthy, play)
+        return self._for_seeds(pool.healthy, play_group)
 
     def play_off(self) -> dict[int, PlayOff]:
         """Sets each seed's last policy against its best. A seed that diverged enters its last good one."""
         pool = self.pool
 
-        def play(seed: int) -> PlayOff:
-            if seed not in pool.failed and pool.best.records[seed].step == pool.plan.steps_at(pool.tick):
-                return PlayOff(episodes=0)
-            best = pool.best_policy(seed)
-            result = play_off(
-                pool.policies[seed][MAIN_POLICY],
-                best,
-                lambda policy, tick: self._by_seed[seed](policy, seed, Stream.EVALUATION, tick),
-                # A seed that diverged has not learned from its largest reward.
-                0 if seed in pool.failed else pool.largest_rewards[seed],
-            )
-            if result.winner == BEST_POLICY and seed not in pool.failed:
-                return result._replace(figures=figures_of(self._evaluation(best, seed), pool.plan.task.spaces))
-            return result
+        def play_group(group: list[int], seeds: list[int]) -> dict[int, PlayOff]:
+            step = pool.plan.steps_at(pool.tick)
+            open_seeds = [seed for seed in seeds if seed in pool.failed or pool.best.records[seed].step != step]
+            last = self._last_policies(group)
+            play_last = self._together(last)
+            play_best = self._together(last | {seed: pool.best_policy(seed) for seed in open_seeds})
+            results = {seed: self._play_off(play_last, play_best, seed) for seed in open_seeds}
+            return {seed: results.get(seed, PlayOff(episodes=0)) for seed in seeds}
 
         pool.driver.make_way()
-        return self._for_seeds(sorted(pool.best.records), play)
+        return self._for_seeds(sorted(pool.best.records), play_group)
 
-    def _scores(self, policy: Policy, seed: int) -> Scores:
+    def _play_off(self, last: PlaysSeeds, best: PlaysSeeds, seed: int) -> PlayOff:
+        pool = self.pool
+        # A seed that diverged has not learned from its largest reward.
+        largest_reward = 0 if seed in pool.failed else pool.largest_rewards[seed]
+        result = play_off(last, best, lambda play, tick: play(seed, tick), largest_reward)
+        if result.winner == BEST_POLICY and seed not in pool.failed:
+            return result._replace(figures=figures_of(self._evaluation(best, seed), pool.plan.task.spaces))
+        return result
+
+    def _scores(self, play: PlaysSeeds, seed: int) -> Scores:
         """The first policy to reach a return on the same few episodes is often only lucky, so it plays others too."""
         config = self.pool.plan.config
-        play = functools.partial(self._by_seed[seed], policy, seed, Stream.EVALUATION)
-        mean = mean_return(play(VALIDATION_TICK))
+        mean = mean_return(play(seed, VALIDATION_TICK))
         if config.plays_off and config.stop_at_return is not None and mean >= config.stop_at_return:
-            return Scores(mean, least_mean([play(tick) for tick in CONFIRMATION_TICKS]))
+            return Scores(mean, least_mean([play(seed, tick) for tick in CONFIRMATION_TICKS]))
         return Scores(mean, None)
 
-    def _evaluation(self, policy: Policy, seed: int) -> Episodes:
-        pool = self.pool
-        return self._by_seed[seed](policy, seed, Stream.EVALUATION, pool.tick, pool.plan.config.eval_least_steps)
+    def _evaluation(self, play: PlaysSeeds, seed: int) -> Episodes:
+        return play(seed, self.pool.tick, self.pool.plan.config.eval_least_steps)
 
-    def _for_seeds(self, seeds: list[int], play: Callable[[int], T]) -> dict[int, T]:
+    def _last_policies(self, group: list[int]) -> dict[int, Policy]:
+        return {seed: self.pool.policies[seed][MAIN_POLICY] for seed in group}
+
+    def _together(self, policies: Mapping[int, Policy]) -> PlaysSeeds:
+        return self._by_seed[min(policies)].together(policies, Stream.EVALUATION)
+
+    def _for_seeds(self, seeds: Collection[int], play: Callable[[list[int], list[int]], dict[int, T]]) -> dict[int, T]:
+        """`play` is given a whole group, and those of its seeds that are wanted."""
+        wanted = set(seeds)
+        groups = [group for group in self._groups if wanted.intersection(group)]
+
+        def play_group(group: list[int]) -> dict[int, T]:
+            return play(group, [seed for seed in group if seed in wanted])
+
         # Seeds share the copies of a host environment, so they take turns.
-        results = map(play, seeds) if isinstance(self.env, HostEnv) else self.pool.on_threads(play, seeds)
-        return dict(zip(seeds, results, strict=True))
+        by_group = (
+            map(play_group, groups) if isinstance(self.env, HostEnv) else self.pool.on_threads(play_group, groups)
+        )
+        return {seed: result for results in by_group for seed, result in results.items()}

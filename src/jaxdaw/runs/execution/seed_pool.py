@@ -5,7 +5,6 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.networks.encoder import describe_encoders
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.runs.execution.best import BestPolicies, has_reached
-from jaxdaw.runs.execution.devices import find_devices, optional_paths
+from jaxdaw.runs.execution.devices import defaulting_to, devices_for, optional_paths, threads_on
 from jaxdaw.runs.execution.drivers import CompiledDriver, CoreDriver, Driver, FitDriver
 from jaxdaw.runs.execution.health import divergence
 from jaxdaw.runs.execution.host_driver import HostDriver, cpu_for
@@ -73,7 +72,8 @@ class SeedPool:
         """Each seed's last good policies."""
         self._checks_rewards = True
 
-        devices = find_devices(config.device)
+        devices = devices_for(plan)
+        cleanup.enter_context(defaulting_to(devices[0]))
         self.shares = split_seeds(config.seed_values, devices, on_host=plan.task.trains_on_host)
         """The seeds of each batch, and the device on which they are evaluated."""
         compiles = self.has_steps_to_make and plan.program.source is not None and not config.debug
@@ -83,7 +83,7 @@ class SeedPool:
             self._lane = lane_for(plan.program, cleanup)
         self._homes = self._starting_places(on_one_cpu)
         threads = 2 * core_count() if self._lane else max(core_count(), len(devices))
-        self._threads = cleanup.enter_context(ThreadPoolExecutor(threads))
+        self._threads = cleanup.enter_context(threads_on(devices[0], threads))
         self._compiling = []
         if compiles:
             for size, device in {(len(seeds), device) for seeds, device in self._homes}:

@@ -22,7 +22,7 @@ class EnvSource(eqx.Module):
     def reset(self, key: PRNGKeyArray, copies: int) -> tuple[Any, Percept]:
         return jax.vmap(self.env.reset)(jax.random.split(key, copies))
 
-    def run_tick(self, program: Program, state: State, tick: Int[Array, ""]) -> State:
+    def run_tick(self, program: Program, state: State, tick: Int[Array, ""], learn: bool | None = None) -> State:
         keys = program.keys(state, tick + 1).envs
         state = state._replace(tick=tick)
         restarts = program.restarts(state)
@@ -36,7 +36,7 @@ class EnvSource(eqx.Module):
         # NaN is allowed in info, where it marks a missing entry.
         is_broken = ~all_finite(step._replace(info=None))
         state = state._replace(envs=envs, env_broke_at=first_tick(state.env_broke_at, is_broken, tick + 1))
-        return program.agent_step(state, step, learn=program.learns_next(state))
+        return program.agent_step(state, step, learn=program.learns_next(state) if learn is None else learn)
 
 
 class DatasetSource(eqx.Module):
@@ -47,7 +47,7 @@ class DatasetSource(eqx.Module):
     def reset(self, key: PRNGKeyArray, copies: int) -> None:
         return None
 
-    def run_tick(self, program: Program, state: State, tick: Int[Array, ""]) -> State:
+    def run_tick(self, program: Program, state: State, tick: Int[Array, ""], learn: bool | None = None) -> State:
         agent = program.agent
         assert implements(agent, LearnsFromData)
         tick = tick + 1

@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 
 from jaxdaw.errors import InputError, RunError, RunWarning
-from jaxdaw.runs.execution.devices import check_fits
+from jaxdaw.runs.execution.devices import check_fits, planning_on
 from jaxdaw.runs.execution.plan import Plan, make_plan
 from jaxdaw.runs.inert import inert_in
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
@@ -48,7 +48,9 @@ def _do(job: Job, programs: set[object], send: Callable[[Event], None]) -> Ended
     sources = {}
     for index, values in enumerate(job.configs):
         try:
-            plan = make_plan(config_from_dict(values), {})
+            config = config_from_dict(values)
+            with planning_on(config.device):
+                plan = make_plan(config, {})
             _count_program(plan, programs)
             names = names_as_sources(plan.config, plan.task.spaces)
             if job.folder is None:
