@@ -9,6 +9,7 @@ from jaxdaw.agents.tree_search.agent import TreeSearchAgent
 from jaxdaw.agents.tree_search.blending import blended
 from jaxdaw.agents.tree_search.grammar import Grammar, tidied
 from jaxdaw.agents.tree_search.imitation import Imitator
+from jaxdaw.agents.tree_search.phases import end_stage
 from jaxdaw.agents.tree_search.race import Race
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.rounding import rounded
@@ -125,5 +126,5 @@ def test_the_tree_that_is_kept_loses_a_branch_that_many_episodes_never_took(epis
     rollouts = state.rollouts.with_candidates([tree], state.rollouts.seeds)
     rollouts.returns[0, :episodes], rollouts.trees.visits[0] = 1, [0, 0, 0, 60, 40]
     search = state.search._replace(phase=np.int32(Phase.CONFIRMING), race=state.search.race.restarted([0]))
-    search, _ = Search(search, rollouts, agent.pace, agent.grammar, Clock(100, 2, 100), X[:, :1]).step()
+    search, _ = end_stage(Search(search, rollouts, agent.pace, agent.grammar, Clock(100, 2, 100), X[:, :1]))
     assert search.policies.root(-1) == (Split(above, A, B) if pruned else tree)

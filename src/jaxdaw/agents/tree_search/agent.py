@@ -21,6 +21,7 @@ from jaxdaw.agents.ppo.agent import PPOAgent
 from jaxdaw.agents.ppo.state import PPOState
 from jaxdaw.agents.tree_search.budget import require_enough_steps
 from jaxdaw.agents.tree_search.grammar import Grammar
+from jaxdaw.agents.tree_search.phases import end_stage
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.schedule import LONG_EPISODE, Schedule
 from jaxdaw.agents.tree_search.search import Search
@@ -187,7 +188,7 @@ class TreeSearchAgent:
         # Long episodes are labelled until the imitations have been compared, which takes a whole one.
         if self.pace.imitates and (stages <= self.pace.initial_stages or (has_long_episodes and search.epoch == -1)):
             search = search._replace(labelled=self._with_stage_labelled(state, recent, x, stages - 1))
-        search, rollouts = Search(search, state.rollouts, self.pace, self.grammar, clock, recent=x).step()
+        search, rollouts = end_stage(Search(search, state.rollouts, self.pace, self.grammar, clock, recent=x))
         return state._replace(search=search, rollouts=rollouts)
 
     def _require_time_for_episodes(self, state: TreeSearchState, clock: Clock) -> None:

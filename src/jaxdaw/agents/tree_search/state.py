@@ -18,7 +18,7 @@ SAMPLE_ROWS = 512
 
 
 class Phase(IntEnum):
-    """What the candidates are playing for. `search.py` says how the phases follow one another."""
+    """What the candidates are playing for. `phases.py` says how the phases follow one another."""
 
     INITIALISING = 0
     EVOLVING = 1
