@@ -1,10 +1,10 @@
-"""Fine-tunes PPO and DQN under changed options for a third of the steps, beside training from scratch."""
+"""Fine-tunes agents under changed options for a third of the steps, beside training from scratch."""
 
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,10 @@ from measurement import Figures, Measurement, try_out
 import jaxdaw
 from jaxdaw.settings.sources import build_config
 
-STEPS = {"ppo": 90_000, "dqn": 30_000}
-CHANGES = {"weather": {"thrust": 0.6, "wind": 0.3}, "pad too": {"thrust": 0.6, "wind": 0.3, "pad": 0.4}}
-ADJUSTED = {
-    "ppo": {"actor_optimiser.learning_rate": 3e-3, "critic_optimiser.learning_rate": 3e-3},
-    "dqn": {"epsilon_start": 0.2},
+CHANGES = {
+    "weather": {"thrust": 0.6, "wind": 0.3},
+    "pad too": {"thrust": 0.6, "wind": 0.3, "pad": 0.4},
+    "reversed": {"thrust": -1.0},
 }
 _PUSHES = np.float32([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
 
@@ -40,25 +39,55 @@ class Drone:
         return state, state
 
     def step(self, key: jax.Array, state: jax.Array, action: jax.Array) -> tuple:
-        push = self.thrust * jnp.asarray(_PUSHES)[action] + jnp.array([self.wind, 0])
+        push = self.thrust * self.direction(action) + jnp.array([self.wind, 0])
         velocity = 0.98 * state[2:] + 0.2 * push
         state = jnp.concatenate([state[:2] + 0.2 * velocity, velocity])
         distance = jnp.linalg.norm(state[:2] - jnp.array([0, self.pad]))
         return state, state, jnp.exp(-2 * distance), distance > 5
 
+    def direction(self, action: jax.Array) -> jax.Array:
+        return jnp.asarray(_PUSHES)[action]
 
-def comparison(agent: str) -> Measurement:
+
+class SteeredDrone(Drone):
+    """Its action is the push itself."""
+
+    action_space = Box(-1, 1, (2,))
+
+    def direction(self, action: jax.Array) -> jax.Array:
+        return action
+
+
+class Case(NamedTuple):
+    agent: str
+    env: str = "Drone"
+    steps: int = 90_000
+    seed: int = 400
+    changes: tuple[str, ...] = tuple(CHANGES)
+    adjusted: dict[str, Any] | None = None
+    """Other settings of the agent, with which it is fine-tuned too."""
+
+
+CASES = {
+    "ppo": Case("ppo"),
+    "continuous ppo": Case("ppo", "SteeredDrone"),
+    "pqn": Case("pqn"),
+    "dqn": Case("dqn", steps=30_000, seed=100, changes=("weather", "pad too"), adjusted={"epsilon_start": 0.2}),
+}
+
+
+def comparison(name: str, case: Case) -> Measurement:
     fixed = {
-        "env": "fine_tuning:Drone",
-        "seed": 100,
+        "env": f"fine_tuning:{case.env}",
+        "seed": case.seed,
         "seeds": 5,
         "eval_episodes": 200,
         "eval_steps": 10**9,
         "main_policy": "last",
     }
-    config = build_config(agent, fixed | {"steps": STEPS[agent]})
+    config = build_config(case.agent, fixed | {"steps": case.steps})
     # Whole rounds of updates must not carry a short run past its third.
-    third = STEPS[agent] // 3 // 1024 * 1024
+    third = case.steps // 3 // 1024 * 1024
 
     def measure(folder: Path) -> Figures:
         def train(**options: Any) -> jaxdaw.Run:
@@ -66,21 +95,23 @@ def comparison(agent: str) -> Measurement:
 
         source = train()
         figures = {}
-        for change, options in CHANGES.items():
+        for change in case.changes:
+            options = CHANGES[change]
             runs = {
                 "scratch": train(env_options=options),
                 "short": train(steps=third, env_options=options),
                 "tuned": train(steps=third, env_options=options, init_from=source),
-                "adjusted": train(steps=third, env_options=options, init_from=source, agent=ADJUSTED[agent]),
             }
+            if case.adjusted is not None:
+                runs["adjusted"] = train(steps=third, env_options=options, init_from=source, agent=case.adjusted)
             untouched = [row["return_mean"] for row in runs["tuned"].evaluations() if row["step"] == 0]
-            figures[change] = {"source": untouched} | {name: run.summary["eval_return"] for name, run in runs.items()}
+            figures[change] = {"source": untouched} | {kind: run.summary["eval_return"] for kind, run in runs.items()}
         return figures | {"steps": source.steps, "third": third}
 
-    return Measurement(f"fine-tuning {agent}", lambda: [config], measure)
+    return Measurement(f"fine-tuning {name}", lambda: [config], measure)
 
 
-MEASUREMENTS = tuple(map(comparison, STEPS))
+MEASUREMENTS = tuple(comparison(name, case) for name, case in CASES.items())
 
 if __name__ == "__main__":
     sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

@@ -131,7 +131,7 @@ class DistilAgent:
         self.fine_tunes = mode.fine_tuning
         self.given_teacher: Teacher | None = parts.get("teacher")
         self.trains_teacher = self.given_teacher is None
-        self.teacher = PPOAgent(settings.teacher, spaces, parts)
+        self.teacher = PPOAgent(settings.teacher, spaces, parts, mode)
         student_settings = with_hyperparams(settings.teacher, settings.refinement())
         student_parts = {"critic": parts["critic"]} if "critic" in parts else {}
         self.student = PPOAgent(student_settings, spaces, student_parts)

@@ -6,16 +6,19 @@ Many copies take the place of replay, and layer norm that of a target network.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import is_among
 from jaxdaw.agents.common.hooks import unscaled_rewards
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import epsilon_schedule, working_bytes
-from jaxdaw.core.clock import Clock
+from jaxdaw.agents.common.shrink_and_perturb import shrunk_and_perturbed
+from jaxdaw.core.clock import Clock, when
 from jaxdaw.core.keys import permutations
 from jaxdaw.core.losses import best_action, error_loss, pick
 from jaxdaw.core.normalisation import Normaliser, RewardScale
@@ -53,10 +56,11 @@ class PQNAgent:
 
     metrics = ("loss", "q_value", "epsilon")
 
-    def __init__(self, settings: PQN, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(self, settings: PQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
         self.settings = settings
         self.spaces = spaces
         self.parts = parts
+        self.shrinks = mode.fine_tuning and settings.shrink_and_perturb
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
         updates = settings.epochs * settings.minibatches
@@ -90,6 +94,9 @@ class PQNAgent:
         settings = self.settings
         # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
         start = clock.back(settings.rollout_ticks)
+        if self.shrinks:
+            fresh_key, key = jax.random.split(key)
+            state = when(start.tick == 0, lambda state: self._shrink_and_perturb(state, self.init(fresh_key)), state)
         moved = state.normaliser.including(state.rollout.read().before.observation, whole_rollout=True)
         # Statistics that moved under weights that do not would spoil the policy.
         state = state._replace(normaliser=select(self.optimiser.may_have_stopped(start), state.normaliser, moved))
@@ -151,6 +158,12 @@ class PQNAgent:
         if state.reward_scale is not None and source.reward_scale is not None:
             state = state._replace(reward_scale=state.reward_scale.starting_from(source.reward_scale))
         return state._replace(normaliser=source.normaliser)
+
+    def _shrink_and_perturb(self, state: PQNState, fresh: PQNState) -> PQNState:
+        """Loosens the inherited network. The scale of rewards starts afresh."""
+        model = shrunk_and_perturbed(state.learner.network.model, fresh.learner.network.model)
+        learner = eqx.tree_at(lambda learner: learner.network.model, state.learner, model)
+        return state._replace(learner=learner, reward_scale=fresh.reward_scale)
 
     def inherits(self, setting: str) -> bool:
         return is_among(setting, "network", "duelling", "normalise_observations", "normalise_rewards")

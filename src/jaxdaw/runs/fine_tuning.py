@@ -9,6 +9,7 @@ from jaxdaw.runs.execution.origin import Origin, folder_of, open_source, read_or
 from jaxdaw.runs.execution.plan import Plan, make_plan
 from jaxdaw.runs.inert import inert_in
 from jaxdaw.runs.storage.checkpoint import Checkpoint
+from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 
 
@@ -32,7 +33,7 @@ def plan_with_origin(
             raise InputError(f"It has {source.config.seeds} seeds, and a Trainer starts from one. Give init_seed.")
         task = plan.task
         require_same_spaces(task.spaces, source.spaces, found_in=task.name, trained_in=str(folder_of(source)))
-        if source.spaces.rules != task.spaces.rules:
+        if source.spaces.rules != task.spaces.rules and not traits(config.agent).learns_in_raw_units:
             # An older release's weights expect observations and actions as that release scaled them.
             plan = make_plan(config, objects, source.spaces)
         return plan, read_origin(plan, objects, source, inert_in(plan, objects))

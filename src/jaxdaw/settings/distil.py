@@ -23,6 +23,7 @@ _ONLY_FOR_TRAINING_A_TEACHER = (
     "teacher.plateau_patience",
     "teacher.plateau_factor",
     "teacher.averaged_share",
+    "teacher.shrink_and_perturb",
 )
 
 

@@ -35,6 +35,7 @@ class Situation(NamedTuple):
     has_teacher: bool
     """Whether the run is given a teacher, so that it need not train one."""
     eval_greedy: bool
+    fine_tunes: bool
 
 
 class Inert(NamedTuple):

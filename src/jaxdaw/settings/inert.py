@@ -30,6 +30,7 @@ def inert_settings(config: Config, task: TaskFacts) -> dict[str, str]:
         has_dataset=config.data is not None,
         has_teacher=config.teacher is not None or "teacher" in config.python_objects,
         eval_greedy=config.eval_greedy,
+        fine_tunes=config.init_from is not None,
     )
     found = [*inert_inside(config, "agent", situation), *_inert_in_run(config, situation)]
     reasons = {}

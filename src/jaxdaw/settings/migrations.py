@@ -32,6 +32,13 @@ _ADDED_IN_2 = {
     ("expectile", "greed", "normalise_rewards"): _RMS_REWARDS,
     ("conservatism", "epsilon", "normalise_rewards"): _RMS_REWARDS | {"inverse_temperature": None},
 }
+# These act only on a run that has an `init_from`. The config of any other may yet be used to fine-tune.
+_WHOLE_WEIGHTS = {"shrink_and_perturb": False}
+_ADDED_TO_FINE_TUNING_IN_2 = {
+    ("gae_lambda", "normalise_advantages"): _WHOLE_WEIGHTS,
+    ("refine_share", "teacher"): {"teacher": _WHOLE_WEIGHTS},
+    ("q_lambda", "rollout_ticks"): _WHOLE_WEIGHTS,
+}
 
 
 class Formats(NamedTuple):
@@ -71,7 +78,10 @@ def _from_config_format_1(values: dict[str, Any]) -> dict[str, Any]:
     agent = values.get("agent")
     if not isinstance(agent, Mapping):
         return values
-    for signature, added in _ADDED_IN_2.items():
+    additions = list(_ADDED_IN_2.items())
+    if values.get("init_from") is not None:
+        additions += _ADDED_TO_FINE_TUNING_IN_2.items()
+    for signature, added in additions:
         if agent.keys() >= set(signature):
             agent = _with_defaults(agent, added)
     upgraded = values | {"agent": agent}

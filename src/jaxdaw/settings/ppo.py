@@ -10,7 +10,7 @@ from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Rewards
 from jaxdaw.settings.memory import SIZES, STATE_HINTS, NoMemory, check_sequence, optional_memory_kinds
 from jaxdaw.settings.recurrent import Inputs
-from jaxdaw.settings.shared import FIXED_SCALE, NO_BOOTSTRAP, NO_BOXES, inert_normalisation, shared
+from jaxdaw.settings.shared import FIXED_SCALE, NO_BOOTSTRAP, NO_BOXES, inert_normalisation, inert_shrinking, shared
 from jaxdaw.settings.trees import SoftTree, Tree
 
 _NETWORK = Network(activation="tanh", initialiser="orthogonal")
@@ -109,6 +109,7 @@ class PPO:
         above=0,
         at_most=1,
     )
+    shrink_and_perturb: bool = shared("shrink_and_perturb", True)
     memory: Any = setting(NoMemory(), "A memory after each network's first hidden layer.", kinds=optional_memory_kinds)
     inputs: Inputs = setting(Inputs(), "What a memory reads beside the observation.")
     gradients_through_time: bool = setting(True, "With a memory, measure at each evaluation how far back it looks.")
@@ -158,6 +159,7 @@ class PPO:
         yield Inert("critic.harden", "only an actor is made into a plain tree")
         yield from inert_inside(self, "rewards", situation)
         yield from self._inert_in_scaling(situation)
+        yield from inert_shrinking(situation)
         if not situation.task.continuous:
             yield Inert("initial_std", "the actions are discrete")
         if self.minibatch_size is not None:

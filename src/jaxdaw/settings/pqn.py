@@ -7,7 +7,7 @@ from jaxdaw.errors import InputError
 from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Network, Optimiser, Rewards, inert_in_network
-from jaxdaw.settings.shared import NO_BOOTSTRAP, inert_epsilons, inert_normalisation, shared
+from jaxdaw.settings.shared import NO_BOOTSTRAP, inert_epsilons, inert_normalisation, inert_shrinking, shared
 
 _OPTIMISER = Optimiser(kind="radam", learning_rate=1e-3, final_rate_share=0)
 
@@ -42,6 +42,7 @@ class PQN:
     normalise_rewards: bool = setting(
         True, "Take out the rewards' running mean, and divide them by the standard deviation of discounted returns."
     )
+    shrink_and_perturb: bool = shared("shrink_and_perturb", True)
     network: Network = setting(Network(hidden=(128, 128), layer_norm=True), "The Q-network.")
     optimiser: Optimiser = setting(_OPTIMISER, "The Q-network's optimiser.")
 
@@ -58,6 +59,7 @@ class PQN:
         yield from inert_inside(self, "rewards", situation)
         yield from inert_normalisation(situation)
         yield from inert_epsilons(self, situation)
+        yield from inert_shrinking(situation)
         if self.gamma == 0:
             yield from inert("q_lambda", "rewards.end_at_lost_life", because=NO_BOOTSTRAP)
         if self.rollout_ticks == 1:

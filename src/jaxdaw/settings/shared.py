@@ -52,6 +52,10 @@ _SHARED: dict[str, tuple[str, dict[str, Any]]] = {
     "epsilon_end": ("Chance of a random action once epsilon has finished falling.", _FROM_0_TO_1),
     "epsilon_share": ("Share of the run over which epsilon falls.", {"above": 0}),
     "normalise_observations": ("Standardise Box observations by their running mean and standard deviation.", {}),
+    "shrink_and_perturb": (
+        "With init_from, move the weights toward fresh ones at the first update, so that a changed task is explored.",
+        {},
+    ),
 }
 
 
@@ -64,6 +68,11 @@ def shared(name: str, default: Any) -> Any:
 def inert_normalisation(situation: Situation) -> Iterator[Inert]:
     if not situation.task.boxes:
         yield Inert("normalise_observations", NO_BOXES)
+
+
+def inert_shrinking(situation: Situation) -> Iterator[Inert]:
+    if not situation.fine_tunes:
+        yield Inert("shrink_and_perturb", "init_from is not set")
 
 
 def inert_epsilons(agent: Any, situation: Situation, schedule: tuple[str, ...] = ("epsilon_share",)) -> Iterator[Inert]:

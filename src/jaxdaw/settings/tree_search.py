@@ -24,6 +24,7 @@ class TreeSearch:
     offline_implementation: ClassVar[str] = "jaxdaw.agents.logged_tree:LoggedTreeAgent"
     learns_from_data: ClassVar[bool] = True
     fits_dataset_once: ClassVar[bool] = True
+    learns_in_raw_units: ClassVar[bool] = True
     has_replay: ClassVar[bool] = False
     parts: ClassVar[tuple[str, ...]] = ("teacher",)
     often_changed: ClassVar[str] = "max_nodes terms leaves episodes teacher_share"
@@ -109,6 +110,7 @@ class TreeSearch:
             yield Inert("teacher", "teacher_share is not set")
             yield from inert("rounds", "samples", because="there is no teacher to imitate")
         yield Inert("teacher.envs", "the teacher has the search's own envs")
+        yield Inert("teacher.shrink_and_perturb", "the teacher always starts afresh")
         yield from inert("teacher.actor.harden", "teacher.critic.harden", because=TEACHER_STAYS_SOFT)
         yield from inert_inside(self, "teacher", situation)
         if self.leaves == "constant":

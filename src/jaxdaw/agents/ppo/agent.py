@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import OBSERVATION_SCALE, is_among
 from jaxdaw.agents.common.hooks import Status, unscaled_rewards
+from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import RolloutPace
 from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.common.shrink_and_perturb import shrunk_and_perturbed
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.agents.diagnostics.trees import tree_outputs
 from jaxdaw.agents.ppo import accumulation, recurrence
@@ -17,7 +21,7 @@ from jaxdaw.agents.ppo.advantages import AdvantageEstimator
 from jaxdaw.agents.ppo.networks import Networks
 from jaxdaw.agents.ppo.state import PPOState, Samples
 from jaxdaw.agents.ppo.update import METRICS, Updater
-from jaxdaw.core.clock import Clock
+from jaxdaw.core.clock import Clock, when
 from jaxdaw.core.normalisation import Mean, Normaliser, RewardScale, RunningMeanStd
 from jaxdaw.core.outputs import EvalContext, Outputs, Tables
 from jaxdaw.core.plateau import Plateau
@@ -37,9 +41,10 @@ class PPOAgent:
 
     metrics = METRICS
 
-    def __init__(self, settings: PPO, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(self, settings: PPO, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
         self.settings = settings
         self.spaces = spaces
+        self.shrinks = mode.fine_tuning and settings.shrink_and_perturb
         self.pace = RolloutPace(settings)
         self.block_rows = settings.rollout_ticks * settings.envs
         self.networks = Networks(settings, spaces, parts)
@@ -90,6 +95,9 @@ class PPOAgent:
         A rollout is one block of `rollout_ticks` ticks. It has more blocks only if `rollout_doublings` makes it grow.
         """
         start, blocks = self.pace.rollout_at(clock.back(1))
+        if self.shrinks:
+            fresh_key, key = jax.random.split(key)
+            state = when(start == 0, lambda state: self._shrink_and_perturb(state, self.init(fresh_key)), state)
         # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
         start_clock = clock._replace(tick=start)
         old_normaliser = state.normaliser
@@ -101,6 +109,14 @@ class PPOAgent:
         normaliser = select(stopped, old_normaliser, state.normaliser)
         state = state._replace(learner=learner, normaliser=normaliser)
         return self._average_actor(state, clock), metrics
+
+    def _shrink_and_perturb(self, state: PPOState, fresh: PPOState) -> PPOState:
+        """Loosens the inherited networks. The spread of actions and the scale of rewards start afresh."""
+        model = shrunk_and_perturbed(state.learner.actor.model, fresh.learner.actor.model)
+        actor = eqx.tree_at(lambda actor: actor.model, fresh.learner.actor, model)
+        critic = shrunk_and_perturbed(state.learner.critic, fresh.learner.critic)
+        learner = state.learner._replace(actor=actor, critic=critic)
+        return state._replace(learner=learner, reward_scale=fresh.reward_scale)
 
     def _check_plateau(self, state: PPOState, rollout_start: Any, clock: Clock) -> PPOState:
         """Lowers the actor's learning rate if a check fell in this rollout, and returns have stopped rising."""
