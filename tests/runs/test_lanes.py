@@ -46,8 +46,23 @@ def test_each_core_gets_its_own_seeds_and_no_result_changes(homes, monkeypatch, 
     assert_same_run("stopped", "plain")
 
 
+def test_a_spare_core_trains_during_evaluations_and_no_result_changes(homes, monkeypatch):
+    taken, is_taken_by = [], drivers._Ahead.is_taken_by
+    monkeypatch.setattr(drivers._Ahead, "is_taken_by", lambda *given: taken.append(is_taken_by(*given)) or taken[-1])
+    train("ahead", eval_steps=200)
+    assert taken == [True, True]
+    stopped = train("stopped", eval_steps=200, callback=lambda progress: bool(progress.evaluations))
+    assert stopped.steps == 200
+    jaxdaw.resume("stopped")
+
+    monkeypatch.setenv("PJRT_NPROC", "1")
+    train("plain", eval_steps=200)
+    assert_same_run("ahead", "plain")
+    assert_same_run("stopped", "plain")
+
+
 def test_a_large_network_keeps_to_the_pool(homes, monkeypatch):
-    monkeypatch.setattr(lanes, "_MOST_OPERATIONS", 100)
+    monkeypatch.setattr(lanes, "MOST_OPERATIONS", 100)
     train("run", seeds=2)
     assert set(homes.values()) == {jax.devices()[0]}
 

@@ -55,6 +55,7 @@ class PQNAgent:
     """PQN is Q-learning on fresh rollouts, with neither replay nor a target network."""
 
     metrics = ("loss", "q_value", "epsilon")
+    acts_per_copy = True
 
     def __init__(self, settings: PQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
         self.settings = settings
@@ -64,6 +65,7 @@ class PQNAgent:
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
         updates = settings.epochs * settings.minibatches
+        self.rollout_ticks = settings.rollout_ticks
         self.pace = RegularPace(round_ticks=settings.rollout_ticks, round_updates=updates)
 
     def init(self, key: PRNGKeyArray) -> PQNState:

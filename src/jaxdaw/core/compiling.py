@@ -15,6 +15,7 @@ import jax
 from jax._src.config import trace_context
 from jax.extend.backend import register_backend_cache
 
+from jaxdaw.core.cache.executables import Portable, with_quick_calls
 from jaxdaw.core.cache.programs import ProgramCache
 
 P = ParamSpec("P")
@@ -173,8 +174,7 @@ class Specialised:
         # In Python 3.11, `cached_property` would let only one program compile at a time.
         with self._lock:
             if self._executable is None:
-                self._executable = self._cache().executable(self.lower, self._signature.tree)
-                _allow_quick_calls(self._executable)
+                self._executable = with_quick_calls(self._cache().executable(self.lower, self._signature.tree))
             return self._executable
 
     @functools.cached_property
@@ -192,6 +192,10 @@ class Specialised:
     def operations(self) -> float:
         """XLA's count of the arithmetic, with each loop's body counted once. It is infinite if XLA cannot tell."""
         return self._cache().noted("operations", lambda: (self.lower().cost_analysis() or {}).get("flops", math.inf))
+
+    @functools.cached_property
+    def portable(self) -> Portable | None:
+        return self._cache().noted("portable", lambda: Portable.of(self.lower()))
 
     def lower(self) -> jax.stages.Lowered:
         return self._trace().lower()
@@ -219,11 +223,6 @@ def _specialised(function: CachedJit, signature: _Signature, *_settings: Hashabl
 
 # `jax.clear_caches` is how a long process lets go of its programs.
 register_backend_cache(_specialised, "jaxdaw's programs")
-
-
-def _allow_quick_calls(compiled: Any) -> None:
-    """JAX calls an executable through Python if it has any callback, though only those with effects need that."""
-    compiled._executable.unsafe_call.has_host_callbacks = False
 
 
 def _is_debugging() -> bool:

@@ -7,6 +7,7 @@ exception gets out with the loop's state whole, and how Python code stays on its
 import contextlib
 import contextvars
 import ctypes
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ Responder = Callable[[list[np.ndarray], list[np.ndarray]], bool]
 """It reads a question's arrays and fills in an answer's, or returns false to decline. It may keep none of them."""
 
 
+# NumPy's `asarray` would first look for three other protocols.
+_as_array = operator.methodcaller("__array__")
 _libm = ctypes.PyDLL(None)
 # C's `fenv_t` is smaller than this on every platform.
 _FLOAT_MODE_BYTES = 128
@@ -79,9 +82,9 @@ def answering(respond: Responder) -> Iterator[None]:
 
 
 def _on_question(_context: Any, outputs: list[Any], *question: Any) -> None:
-    answered, *answer = map(np.asarray, outputs)
+    answered, *answer = map(_as_array, outputs)
     host = _host.get()
-    answered[()] = host is not None and host.answer(list(map(np.asarray, question)), answer)
+    answered[()] = host is not None and host.answer([*map(_as_array, question)], answer)
 
 
 def _float_mode() -> Any:

@@ -20,6 +20,7 @@ from jaxdaw.errors import EnvError, Interrupted, RunError
 from jaxdaw.runs.evaluation.evaluator import EvaluationStopped
 from jaxdaw.runs.execution.announcing import announce_resume, announce_start
 from jaxdaw.runs.execution.best import Candidate, mean_return
+from jaxdaw.runs.execution.host_driver import workers_may_act
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_evaluators import SeedEvaluators
@@ -114,6 +115,8 @@ class _Loop:
         self.watchdog = watchdog
         self.callback = callback
         self.chunk_ticks = 1
+        self.ahead_since: float | None = None
+        """When the next chunk began, if it has."""
         self.speed: float | None = None
         self.unseen: list[SeedEvaluation] = []
         """The evaluations that the callback has yet to be shown."""
@@ -166,6 +169,7 @@ class _Loop:
             if plan.logs_at(pool.tick):
                 self.recorder.log_training()
                 pool.clear_metrics()
+            self._look_ahead()
             self._evaluate_if_due()
             if time.monotonic() - saved_at >= plan.config.checkpoint_seconds:
                 self._save()
@@ -178,7 +182,8 @@ class _Loop:
         placement = None
         if isinstance(env, HostEnv):
             steps = 0 if config.debug else config.steps * config.seeds
-            placement = Placement(env, config.env_workers, steps, ray)
+            can_act = self.plan.task.trains_on_host and workers_may_act(self.pool.batches[0])
+            placement = Placement(env, config.env_workers, steps, ray, can_act=can_act)
         self.pool.open_environments(placement)
         if env is not None:
             self.evaluators = SeedEvaluators(self.pool, env, placement, self.stop)
@@ -188,8 +193,9 @@ class _Loop:
         """Advances for about `CHUNK_SECONDS`."""
         pool = self.pool
         budget = self.plan.budget
-        ticks = min(self.chunk_ticks, self._next_stop() - pool.tick)
-        started = time.monotonic()
+        ticks = self._next_chunk_ticks()
+        started = self.ahead_since or time.monotonic()
+        self.ahead_since = None
         with self.stopwatch.timing("train"):
             try:
                 pool.advance(ticks)
@@ -208,6 +214,14 @@ class _Loop:
         scratch_seconds = min(pool.scratch_bytes / _SCRATCH_RATE, _MOST_SCRATCH_SECONDS)
         aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(pool.batches), scratch_seconds)
         self.chunk_ticks = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
+
+    def _next_chunk_ticks(self) -> int:
+        return min(self.chunk_ticks, self._next_stop() - self.pool.tick)
+
+    def _look_ahead(self) -> None:
+        """Lets a spare core play the next chunk during an evaluation."""
+        if self._owes_evaluation() and not self._is_at_end() and self.pool.look_ahead(self._next_chunk_ticks()):
+            self.ahead_since = time.monotonic()
 
     def _next_stop(self) -> int:
         """The next tick that has a log row or an evaluation, or that ends the warm-up, a stage or the run."""

@@ -114,6 +114,15 @@ class ChoosesEpisodes(Protocol):
         ...
 
 
+class CollectsRollouts(Protocol):
+    """Worker processes may act for such an agent."""
+
+    rollout_ticks: int
+    """The agent learns only at multiples of this."""
+    acts_per_copy: bool
+    """Whether, in between, each copy's action depends on that copy's percepts alone. A subclass must say so again."""
+
+
 _HOOKS = (
     ReportsStatus,
     ChecksBudget,
@@ -128,6 +137,7 @@ _HOOKS = (
     Staged,
     LearnsFromData,
     ChoosesEpisodes,
+    CollectsRollouts,
     FineTunes,
 )
 

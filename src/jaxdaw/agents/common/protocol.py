@@ -26,7 +26,7 @@ class Agent(Protocol):
     On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if the `pace` says
     so. Floats and periods in the settings may be tracers. An agent may also follow any of `ReportsStatus`,
     `ChecksBudget`, `ChecksRewards`, `NeedsWorkingMemory`, `HasOptionalState`, `Measures`, `HasOutputs`, `Tabulated`,
-    `Staged`, `TrainsPoliciesLate`, `ChoosesEpisodes`, `LearnsFromData` and `FineTunes`.
+    `Staged`, `TrainsPoliciesLate`, `ChoosesEpisodes`, `CollectsRollouts`, `LearnsFromData` and `FineTunes`.
     """
 
     @property

@@ -40,12 +40,14 @@ class PPOAgent:
     """PPO with an actor and a critic."""
 
     metrics = METRICS
+    acts_per_copy = True
 
     def __init__(self, settings: PPO, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
         self.settings = settings
         self.spaces = spaces
         self.shrinks = mode.fine_tuning and settings.shrink_and_perturb
         self.pace = RolloutPace(settings)
+        self.rollout_ticks = settings.rollout_ticks
         self.block_rows = settings.rollout_ticks * settings.envs
         self.networks = Networks(settings, spaces, parts)
         self.estimator = AdvantageEstimator(settings, self.networks)

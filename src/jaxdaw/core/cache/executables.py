@@ -6,7 +6,7 @@ import math
 import pickle
 import re
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import jax
@@ -23,12 +23,46 @@ _ALWAYS_READY = ("Sharding", "xla_buffer_python_cpu_callback")
 _jax: Any = serialize_executable
 
 
-def compile_for_storing(lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+class Portable(NamedTuple):
+    """An executable that another process on this machine can load."""
+
+    content: bytes
+    in_tree: Any
+    out_tree: Any
+    routines: set[str]
+
+    @staticmethod
+    def of(lowered: Any) -> "Portable | None":
+        """Compiles `lowered`, unless it calls something that only this process has."""
+        details = lowered._lowering.compile_args
+        routines = routines_in(lowered.as_text())
+        if details["keepalive"] or not prepare(routines):
+            return None
+        try:
+            describe_callbacks(details["host_callbacks"])
+            # With the same options, JAX would hand back an executable that may have run, and so cannot be serialised.
+            content = serialised(compile_for_storing(lowered, {"xla_embed_ir_in_executable": False}))
+        except (Indescribable, jax.errors.JaxRuntimeError):
+            return None
+        return Portable(content, lowered.in_tree, lowered.out_tree, routines)
+
+    def load(self, device: Any) -> jax.stages.Compiled:
+        prepare(self.routines)
+        return with_quick_calls(deserialised(self.content, self.in_tree, self.out_tree, device))
+
+
+def compile_for_storing(lowered: jax.stages.Lowered, options: Any = None) -> jax.stages.Compiled:
     """Keeps out of JAX's own cache, since what comes from there is serialised without its machine code."""
     never_written = config.persistent_cache_min_compile_time_secs(math.inf)
     unlike_any_entry = config.compilation_cache_include_metadata_in_key(True)
     with never_written, unlike_any_entry:
-        return lowered.compile()
+        return lowered.compile(options)
+
+
+def with_quick_calls(compiled: Any) -> jax.stages.Compiled:
+    """JAX calls an executable through Python if it has any callback, though only those with effects need that."""
+    compiled._executable.unsafe_call.has_host_callbacks = False
+    return compiled
 
 
 def describe_callbacks(callbacks: Sequence[Callable[..., Any]]) -> Any:

@@ -15,6 +15,9 @@ from jaxdaw.envs.host.masks import MASK_NAMES, TURN_OFF, find_mask
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import InputError
 
+# Python adds up this many floats sooner than NumPy can look at them.
+_FEW = 32
+
 
 class _Form(NamedTuple):
     """The values for one array of an observation that need no conversion."""
@@ -47,6 +50,10 @@ class PerceptWriter:
         self._masked = spaces.masked
         self._refuses_masks = spaces.strict and source.refuses_masks
         self._forms = [_Form.of(space, path) for space, path in zip(spaces.observation, spaces.paths, strict=True)]
+        first = spaces.observation[0]
+        is_plain = spaces.paths == ((),) and first.stored_dtype.kind == "f" and not spaces.masked
+        self.plain_shape = first.shape if is_plain else None
+        """If set, an array of this shape that comes with no `info` may simply be assigned to its row."""
         self._floats: list[int] = []
         self._ranges: list[tuple[int, np.ndarray, np.ndarray]] = []
         """The place of each array of choices, with its lowest and its highest values."""
@@ -82,8 +89,7 @@ class PerceptWriter:
         if not math.isfinite(sum(percept.reward.tolist())):
             raise InputError("the reward is NaN or infinite")
         for place in self._floats:
-            rows = percept.observation[place]
-            if np.count_nonzero(np.isfinite(rows)) < rows.size:
+            if not _is_finite(percept.observation[place]):
                 raise InputError(f"{name_of(self.spaces.paths[place])} holds NaN or infinity")
         for place, lowest, highest in self._ranges:
             rows = percept.observation[place]
@@ -121,3 +127,9 @@ class PerceptWriter:
         if type(mask) is np.ndarray and mask.dtype == bool and mask.shape == (spaces.mask_size,):
             return mask
         return spaces.flatten_mask(mask, np)
+
+
+def _is_finite(floats: np.ndarray) -> bool:
+    if floats.size <= _FEW:
+        return math.isfinite(sum(floats.ravel().tolist()))
+    return np.count_nonzero(np.isfinite(floats)) == floats.size

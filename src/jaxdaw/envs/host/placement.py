@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import math
+import pickle
+import random
 import time
 import warnings
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from jaxdaw.envs.host.nodes import NodePool
 from jaxdaw.envs.host.random_play import play_copy
 from jaxdaw.envs.host.shares import SharedVectorEnv, WorkerLost, WorkerPool
 from jaxdaw.envs.host.source import HostEnv, describe
+from jaxdaw.envs.host.streams import PoolWithOwnShare
 from jaxdaw.envs.host.subprocesses import SubprocessPool
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.host.variables import SharedVariables, Variable, Watch, can_be_sent
@@ -28,14 +31,19 @@ SLOW_STEP_SECONDS = 1e-3
 LONG_RUN_SECONDS = 10
 LONG_RUN_STEPS = 1000
 MOST_WORKERS = 64
+# Workers that act for themselves cost nothing a tick, so each need only have this much to do in all.
+ACTING_PROCESS_SECONDS = 1.5
 
 # A run stops if it loses more workers than this within so many ticks.
 MOST_FAILURES = 3
 FAILURE_WINDOW_TICKS = 1000
 
 _LEAST_TIMED_STEPS = 2
-_MOST_TIMED_STEPS = 5
+_USUAL_TIMED_STEPS = 5
+_MOST_TIMED_STEPS = 40
 _TIMING_SECONDS = 1
+# A quick environment's first steps take several times as long as its later ones.
+_WARMING_SECONDS = 0.003
 _SECONDS_BETWEEN_TRIES = (1, 2, 4, 8)
 _logger = logging.getLogger("jaxdaw")
 
@@ -60,7 +68,8 @@ def time_steps(source: HostEnv) -> StepTime:
         for played in play_copy(copy):
             times.append((played.seconds, played.busy_seconds))
             out_of_time = len(times) >= _LEAST_TIMED_STEPS and time.perf_counter() >= deadline
-            if out_of_time or len(times) == _MOST_TIMED_STEPS:
+            is_warm = sum(seconds for seconds, _ in times) >= _WARMING_SECONDS or len(times) >= _MOST_TIMED_STEPS
+            if out_of_time or (is_warm and len(times) >= _USUAL_TIMED_STEPS):
                 break
     if not times:
         return StepTime(0, 0)
@@ -82,6 +91,30 @@ def shared_variables(source: HostEnv) -> tuple[list[Variable], str | None]:
     return shared.variables, shared.hazard
 
 
+def _fewest_processes(count: int, most: int) -> int:
+    """The run waits for the largest share of the copies, so more processes help only if they make that smaller."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _acting_processes(source: HostEnv, seconds: float) -> int:
+    """The processes that would repay their start, if they acted for steps that take so long in all. It is never 1."""
+    processes = min(int(seconds / ACTING_PROCESS_SECONDS), core_count())
+    if processes < 2 or (not source.is_known and _draws_from_global_streams(source)):
+        return 0
+    return processes
+
+
+def _draws_from_global_streams(source: HostEnv) -> bool:
+    """Copies in one process share those streams, so their draws depend on which process each is in."""
+
+    def streams() -> bytes:
+        return pickle.dumps((np.random.get_state(), random.getstate()))
+
+    before = streams()
+    time_steps(source)
+    return streams() != before
+
+
 def _shared_by(source: HostEnv) -> SharedVariables:
     with contextlib.closing(SyncVectorEnv(source, 1)) as copy:
         return SharedVariables([source.make, *layers_of(copy.envs[0])])
@@ -91,11 +124,13 @@ class Placement:
     """Opens copies of a host environment in the place that suits it.
 
     With `workers` unset, a simulator goes to subprocesses if it is slow enough for that to pay over a run of `steps`,
-    and if that cannot change what it does.
+    and if that cannot change what it does. If workers `can_act` for themselves, a quick one in a long run goes too.
     With `ray`, the copies go to that cluster's nodes.
     """
 
-    def __init__(self, source: HostEnv, workers: int | None = 0, steps: int = 0, ray: Any = None) -> None:
+    def __init__(
+        self, source: HostEnv, workers: int | None = 0, steps: int = 0, ray: Any = None, *, can_act: bool = False
+    ) -> None:
         self.source = source
         self.workers = workers
         self.ray = ray
@@ -106,6 +141,9 @@ class Placement:
         else:
             self.time = StepTime(0, 0)
         self.is_slow = self.time.seconds >= max(SLOW_STEP_SECONDS, LONG_RUN_SECONDS / max(steps, 1))
+        self.acting_processes = 0
+        if can_act and not self.is_slow:
+            self.acting_processes = _acting_processes(source, self.time.seconds * steps)
         self.variables: list[Variable] = []
         self.is_asked_for = bool(workers or ray)
         if self.is_asked_for and not source.is_known:
@@ -113,26 +151,46 @@ class Placement:
             self.variables = list(filter(can_be_sent, shared.variables))
             if shared.hazard is not None:
                 _logger.info(f"{source.name} is moved as you asked, though {shared.hazard}. Each worker has its own.")
-        elif self.is_slow and not source.is_known:
+        elif (self.is_slow or self.acting_processes) and not source.is_known:
             self.variables, hazard = shared_variables(source)
             if hazard is not None:
                 self._keep_here()
                 _logger.info(
-                    f"{source.name} is slow, but stays in this process, since {hazard}. If that does not matter, "
-                    "--env-workers N steps it in N others."
+                    f"{source.name} would run faster in other processes, but stays in this process, since {hazard}. "
+                    "If that does not matter, --env-workers N steps it in N others."
                 )
 
-    def open(self, count: int) -> VectorEnv:
-        pool = self._worker_pool(count)
+    def open(self, count: int, *, acting: bool = False) -> VectorEnv:
+        """`acting` says that workers would choose these copies' actions."""
+        if acting and self.acting_processes and self.workers is None and not self.ray:
+            pool = self._pool_with_own_share(count)
+        else:
+            pool = self._worker_pool(count, self._local_workers(count))
         if pool is not None:
             return SharedVectorEnv(pool)
         if self.source.vectorised is not None:
             return self.source.vectorised(count, self.source.spaces.info_names)
         return SyncVectorEnv(self.source, count)
 
-    def _worker_pool(self, count: int) -> WorkerPool | None:
+    def _pool_with_own_share(self, count: int) -> WorkerPool | None:
+        processes = _fewest_processes(count, self.acting_processes)
+        own_count = count // processes
+        workers: Any = self._worker_pool(count - own_count, processes - 1)
+        if workers is None:
+            return None
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(workers.close)
+            pool = PoolWithOwnShare(SyncVectorEnv(self.source, own_count), own_count, workers)
+            on_failure.pop_all()
+        self._announce(
+            f"The run is long, so the environment's {count} copies are stepped in {processes} processes, of which this "
+            "is one. env_workers = 0 keeps them all here."
+        )
+        return pool
+
+    def _worker_pool(self, count: int, local_workers: int) -> WorkerPool | None:
         """Workers that hold `count` copies, or `None` if the copies stay in this process."""
-        if not self.ray and not self._local_workers(count):
+        if not self.ray and not local_workers:
             return None
         try:
             guarded = [] if self.is_asked_for else self.variables
@@ -144,7 +202,7 @@ class Placement:
             nodes = self._on_cluster(pickled, count)
             if nodes is not None:
                 return nodes
-        return self._in_subprocesses(pickled, count)
+        return self._in_subprocesses(pickled, count, local_workers)
 
     def _on_cluster(self, pickled: bytes, count: int) -> NodePool | None:
         try:
@@ -170,8 +228,7 @@ class Placement:
             time.sleep(seconds)
         return attempt()
 
-    def _in_subprocesses(self, pickled: bytes, count: int) -> SubprocessPool | None:
-        workers = self._local_workers(count)
+    def _in_subprocesses(self, pickled: bytes, count: int, workers: int) -> SubprocessPool | None:
         if not workers:
             return None
         try:
@@ -179,7 +236,7 @@ class Placement:
         except (EnvError, OSError) as error:
             self._stay_in_this_process(f"there {error}")
             return None
-        if self.workers is None:
+        if self.workers is None and self.is_slow:
             self._announce(
                 f"A step takes {1000 * self.time.seconds:.3g} ms, so the environment's {count} copies are stepped in "
                 f"{workers} processes. env_workers = 0 keeps them here."
@@ -189,9 +246,7 @@ class Placement:
     def _local_workers(self, count: int) -> int:
         if self.workers is not None:
             return self.workers
-        # A tick waits for the largest share, so more workers help only if they make that smaller.
-        largest_share = math.ceil(count / self.time.workers(core_count()))
-        workers = math.ceil(count / largest_share)
+        workers = _fewest_processes(count, self.time.workers(core_count()))
         return workers if self.is_slow and workers > 1 else 0
 
     def _workers_of_node(self, cores: float, share: float) -> int:

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxdaw.envs.host.acting import ActingWorker
 from jaxdaw.envs.host.shares import Answer, Request, WorkerLost, answer, divided
 from jaxdaw.envs.host.sync import AsEnvError, SyncVectorEnv
 from jaxdaw.envs.host.variables import Relay, Variable, Watch, apply_changes
@@ -30,6 +31,9 @@ from jaxdaw.errors import EnvError
 SECONDS_TO_CLOSE = 300
 """The time that an environment's `close` gets, in which it may write its results or give back a licence."""
 _SECONDS_TO_ANSWER = 2
+LOAD = "load"
+PLAY = "play"
+"""These two requests make an `ActingWorker`, and have it play."""
 _ASSIGN = "assign"
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from jaxdaw.envs.host.subprocesses import serve; serve()"
 
@@ -73,23 +77,35 @@ class SubprocessPool:
             connection.close()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self._exchange([(source, share, self.watch.everything()) for share in self.counts])
+            self._send([(source, share, self.watch.everything()) for share in self.counts])
+            self._answers()
             on_failure.pop_all()
 
     def ask(self, requests: Sequence[Request]) -> list[Answer]:
+        self.tell(requests)
+        return self._answers()
+
+    def tell(self, requests: Sequence[Request]) -> None:
+        """Sends each worker its request, without waiting for its answers."""
+        if changes := self.watch.changes():
+            self._send([(_ASSIGN, changes)] * len(requests))
+            self._answers()
+        self._send(requests)
+
+    def hear(self, worker: int) -> Any:
         try:
-            if changes := self.watch.changes():
-                self._exchange([(_ASSIGN, changes)] * len(requests))
-            return self._exchange(requests)
+            return _receive(self.connections[worker])
         except SharedWrite:
             self.on_write()
             raise
 
-    def _exchange(self, requests: Sequence[Request]) -> list[Answer]:
+    def _send(self, requests: Sequence[Request]) -> None:
         for connection, request in zip(self.connections, requests, strict=True):
             with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
                 connection.send_bytes(pickle.dumps(request))
-        answers = [_receive(connection) for connection in self.connections]
+
+    def _answers(self) -> list[Any]:
+        answers = [self.hear(worker) for worker in range(len(self.counts))]
         status = self.supervisor.poll()
         if status is not None:
             raise _worker_died(status)
@@ -184,6 +200,7 @@ def _answer_requests(
     connection: Connection, copies: SyncVectorEnv, variables: list[Variable], guarded: list[Variable]
 ) -> None:
     watch = Watch(guarded)
+    acting: Any = None
     connection.send(None)
     while True:
         method, *arguments = connection.recv()
@@ -192,7 +209,11 @@ def _answer_requests(
             watch = Watch(guarded)
             connection.send(None)
             continue
-        answered = answer(copies, method, *arguments)
+        if method == LOAD:
+            acting = ActingWorker(copies, *arguments)
+            connection.send(None)
+            continue
+        answered = acting.play(connection.send, *arguments) if method == PLAY else answer(copies, method, *arguments)
         if written := watch.changes():
             name = guarded[written[0].place].name
             raise SharedWrite(f"it changed `{name}`, which it shares, so it now stays in the run's own process")

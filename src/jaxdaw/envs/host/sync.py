@@ -6,7 +6,7 @@ Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their 
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from jaxdaw.core.steps import Percept, Step
 from jaxdaw.envs.host.percepts import PerceptWriter
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
 from jaxdaw.envs.host.wrappers import bypass, layers_of, tap
-from jaxdaw.envs.working_folder import WorkingFolder
+from jaxdaw.envs.working_folder import WorkingFolder, current_folder
 from jaxdaw.errors import EnvError, InputError
 
 
@@ -29,7 +29,7 @@ class SyncVectorEnv:
         self.source = source
         self.spaces = spaces
         self.envs: list[Any] = []
-        self.folders = [
+        self.folders: list[Any] = [
             contextlib.nullcontext() if source.is_known else WorkingFolder(source.folder) for _ in range(count)
         ]
         """The context in which each copy is called."""
@@ -37,7 +37,6 @@ class SyncVectorEnv:
         self._scores = np.zeros(count, np.float32)
         self._scored_at = source.wrapper_effects.scored_at if spaces.strict else 0
         self._writer = PerceptWriter(source)
-        self._steppers: list[Callable[[Any], Any]] = []
         self._rows = list(range(count))
         # Discrete actions go in as plain ints, which every environment accepts as an index or a key.
         self._takes_ints = isinstance(spaces.action, Choices) and not spaces.action.shape
@@ -95,11 +94,6 @@ class SyncVectorEnv:
             bypass(env, self.source.wrapper_effects)
         if self._scored_at:
             tap(layers_of(env)[self._scored_at], "step", functools.partial(self._add_score, row))
-        if self.source.is_known:
-            # `step` is looked up each time, since evaluation taps it later.
-            self._steppers.append(lambda action: env.step(action))
-        else:
-            self._steppers.append(functools.partial(_step_in, self.folders[row], env))
 
     def _add_score(self, row: int, _arguments: tuple, result: tuple) -> None:
         self._scores[row] += _one_number(result[1])
@@ -118,24 +112,32 @@ class SyncVectorEnv:
         """Steps the `active` copies into their rows of `step`, and says whether any episode has ended."""
         reached, terminated, truncated, _, infos, lost_life = step
         rewards = reached.reward
-        write = self._writer.write
+        plain_shape = self._writer.plain_shape
+        plain_rows = reached.observation[0]
         env_actions = actions.tolist() if self._takes_ints else actions.astype(self._action_dtype)
         self._scores = np.zeros_like(self._scores) if self._scored_at else rewards
+        is_known = self.source.is_known
+        home = None if is_known else current_folder()
         has_ended = False
         with AsEnvError():
             for row in self._rows if active is self.everyone else active.nonzero()[0].tolist():
-                observation, reward, is_terminal, is_cut, info = self._steppers[row](env_actions[row])
+                env = self.envs[row]
+                action = env_actions[row]
+                result = env.step(action) if is_known else self.folders[row].call(home, env.step, action)
+                observation, reward, is_terminal, is_cut, info = result
                 rewards[row] = reward if isinstance(reward, float) else _one_number(reward)
                 terminated[row] = is_terminal
                 truncated[row] = is_cut
                 if is_terminal or is_cut:
                     has_ended = True
-                info = info or {}
-                write(reached, row, self.envs[row], observation, info)
+                if type(observation) is np.ndarray and observation.shape == plain_shape and not info:
+                    plain_rows[row] = observation
+                else:
+                    self._writer.write(reached, row, env, observation, info or {})
                 if infos is not None:
-                    infos[row] = [_info_number(info, name) for name in self.spaces.info_names]
+                    infos[row] = [_info_number(info or {}, name) for name in self.spaces.info_names]
                 if lost_life is not None:
-                    lost_life[row] = info.get(LOST_LIFE, False)
+                    lost_life[row] = bool(info) and info.get(LOST_LIFE, False)
             self._writer.check(reached, active)
         return has_ended
 
@@ -150,11 +152,6 @@ class SyncVectorEnv:
                 percept.reward[row] = 0
                 self._writer.write(percept, row, self.envs[row], observation, info)
             self._writer.check(percept, chosen)
-
-
-def _step_in(folder: Any, env: Any, action: Any) -> Any:
-    with folder:
-        return env.step(action)
 
 
 def _copy(source: Any, target: Any) -> None:

@@ -1,11 +1,15 @@
 """Drivers advance batches of seeds. These run compiled programs and fits, and `host_driver` steps host environments."""
 
 import contextlib
+import copy
 import functools
 import math
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any, Protocol
+
+import jax
 
 from jaxdaw.agents.common.hooks import FitsDataset
 from jaxdaw.core.cores import core_count
@@ -14,6 +18,8 @@ from jaxdaw.runs.execution.lanes import borrowed_lane
 from jaxdaw.runs.execution.seed_batch import SeedBatch
 
 _ENOUGH_TO_TIME_SECONDS = 0.1
+# Looking ahead copies the states, which must not add much to a run's memory.
+_MOST_BYTES_AHEAD = 2**25
 
 
 class Driver(Protocol):
@@ -76,6 +82,25 @@ class FitDriver:
         """It holds nothing open."""
 
 
+class _Ahead:
+    """A copy of a batch that advances on another thread."""
+
+    def __init__(self, batch: SeedBatch, ticks: int, threads: Executor) -> None:
+        self.start = batch.states
+        self.ticks = ticks
+        self.twin = copy.copy(batch)
+        self.twin.states = jax.device_put(batch.states, batch.device, may_alias=False)
+        self.job = threads.submit(self.twin.advance, ticks)
+
+    def is_taken_by(self, batch: SeedBatch, ticks: int) -> bool:
+        """Gives `batch` the copy's states, if they are what it would reach in so many ticks."""
+        self.job.result()
+        fits = batch.states is self.start and ticks == self.ticks
+        if fits:
+            batch.states = self.twin.states
+        return fits
+
+
 class CoreDriver:
     """Gives each core its own seeds, in a lane. All start in one, since each lane must load the program anew."""
 
@@ -90,12 +115,15 @@ class CoreDriver:
         self.borrowed = contextlib.ExitStack()
         self.timed_since = tick
         self.seconds = 0.0
+        self.ahead: dict[SeedBatch, _Ahead] = {}
         self.advance(0)
 
     def advance(self, ticks: int) -> None:
         def advance_lane(group: Sequence[SeedBatch]) -> None:
             for batch in group:
-                batch.advance(ticks)
+                ahead = self.ahead.pop(batch, None)
+                if ahead is None or not ahead.is_taken_by(batch, ticks):
+                    batch.advance(ticks)
                 batch.reports()  # The batch keeps these. Later, the other cores would wait for them.
 
         started = time.monotonic()
@@ -103,6 +131,17 @@ class CoreDriver:
         self.tick += ticks
         if ticks:
             self.seconds += time.monotonic() - started
+
+    def look_ahead(self, ticks: int, threads: Executor) -> bool:
+        """Advances copies of the seeds in the background, if a core is spare, and says whether it does.
+
+        The next `advance` takes those copies. A run that stops or is saved before then knows nothing of them.
+        """
+        size = sum(leaf.nbytes for batch in self.batches for leaf in jax.tree.leaves(batch.states))
+        if len(self.batches) >= core_count() or size > _MOST_BYTES_AHEAD:
+            return False
+        self.ahead = {batch: _Ahead(batch, ticks, threads) for batch in self.batches}
+        return True
 
     def widen(self, ticks_left: int) -> None:
         """Opens as many lanes as the rest of the run will repay. Their number changes no result."""

@@ -3,9 +3,9 @@
 Each array that enters or leaves a call costs several microseconds, so everything travels packed.
 """
 
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,10 @@ from jaxdaw.core.compiling import host_jit, quick_jit
 from jaxdaw.core.host_calls import ask_host
 from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.pytrees import row_of
+from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Step, blank_step, repeated
 from jaxdaw.runs.execution.program import Program, State
 from jaxdaw.runs.execution.seed_batch import over_seeds
-
-T = TypeVar("T")
 
 # Packing copies, so it pays only for arrays of up to about this many elements.
 _MAX_PACKED = 4096
@@ -45,8 +44,11 @@ class Wire:
 
     @staticmethod
     def of(program: Program, states: Any) -> "Wire":
-        step = jax.eval_shape(lambda: repeated(blank_step(program.spaces), 1))
-        return Wire(*(Packing.of(items, _MAX_PACKED) for items in (_as_row(program), states, step)))
+        return Wire(
+            program=Packing.of(_as_row(program), _MAX_PACKED),
+            states=Packing.of(states, _MAX_PACKED),
+            step=step_packing(program.spaces),
+        )
 
     def pack_program(self, program: Program) -> Packed:
         return self.program.pack(_as_row(program), np)
@@ -63,10 +65,15 @@ class Wire:
         return _by_seed(self.step.unpack(packed), seeds)
 
 
+@functools.lru_cache(maxsize=16)
+def step_packing(spaces: Spaces) -> Packing:
+    return Packing.of(jax.eval_shape(lambda: repeated(blank_step(spaces), 1)), _MAX_PACKED)
+
+
 class _Turn(NamedTuple):
     has_step: Bool[Array, ""]
     step: Packed
-    carry: Any
+    states: State
     orders: Orders
 
 
@@ -74,7 +81,7 @@ class _Turn(NamedTuple):
 def begin(program: Program, states: State, percept: Percept) -> tuple[State, Orders]:
     """Drops the episodes in flight, and acts on the start of new ones."""
     states = over_seeds(program.begin, states, _by_seed(percept, len(states.tick)))
-    return states, orders_of(program, states)
+    return states, _orders(program, states)
 
 
 @host_jit(donate_argnames="states", static_argnames="wire")
@@ -88,34 +95,26 @@ def take_step(wire: Wire, program: Packed, states: Packed, step: Packed) -> tupl
 def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed) -> tuple[Packed, Orders]:
     """Makes one tick, and then another for each step that the host gives in answer to its orders."""
     own = wire.unpack_program(program)
-    before = wire.states.unpack(states)
-    after, orders = asking(lambda now, step: _taking(wire, own, now, step), before, orders_of(own, before), step)
-    return wire.states.pack(after), orders
-
-
-def asking(
-    take: Callable[[T, Packed], tuple[T, Orders]], carry: T, orders_like: Orders, step: Packed
-) -> tuple[T, Orders]:
-    """Has `take` turn a step into orders, and the host turn those into a step, until the host declines."""
 
     def take_and_ask(turn: _Turn) -> _Turn:
-        carry, orders = take(turn.carry, turn.step)
+        after, orders = _taking(wire, own, turn.states, turn.step)
         has_step, step = ask_host(jax.tree.leaves(orders), answer_like=turn.step)
-        return _Turn(has_step, step, carry, orders)
+        return _Turn(has_step, step, after, orders)
 
-    first = _Turn(jnp.array(True), step, carry, orders_like)
+    before = wire.states.unpack(states)
+    first = _Turn(jnp.array(True), step, before, _orders(own, before))
     last = jax.lax.while_loop(lambda turn: turn.has_step, take_and_ask, first)
-    return last.carry, last.orders
+    return wire.states.pack(last.states), last.orders
 
 
-def orders_of(program: Program, states: State) -> Orders:
+def _orders(program: Program, states: State) -> Orders:
     cut = program.agent.pace.restarts_at(program.clock(states.tick[0] + 1))
     restarts = over_seeds(program.restarts, states)
     packed = jnp.append(program.spaces.action.from_agent(states.action), cut)
     return Orders(packed, None if restarts is None else jnp.stack(restarts))
 
 
-fresh_orders = quick_jit()(orders_of)
+fresh_orders = quick_jit()(_orders)
 
 
 # A large program is traced once for both of the calls above.
@@ -125,7 +124,7 @@ def _taking(wire: Wire, program: Program, states: State, step: Packed) -> tuple[
         return program.agent_step(state, step, learn=program.learns_next(state))
 
     states = over_seeds(agent_step, states, wire.unpack_step(step, len(states.tick)))
-    return states, orders_of(program, states)
+    return states, _orders(program, states)
 
 
 def _by_seed(rows: Any, seeds: int) -> Any:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.agents.common.hooks import ReportsStatus, Status
 from jaxdaw.agents.common.protocol import policies_of
-from jaxdaw.core.compiling import Specialised, quick_jit, tuned_jit
+from jaxdaw.core.compiling import CachedJit, Specialised, quick_jit, tuned_jit
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.pytrees import row_of
@@ -147,10 +147,12 @@ class SeedBatch:
         self.states: State = jax.device_put(states, device)
         self._reports: dict[int, Report] = {}
         self._reported_states: State | None = None
+        self._calls: dict[tuple[Any, Any], Callable[..., Any]] = {}
 
     def advance(self, ticks: int) -> None:
         count = jax.device_put(np.int32(ticks), self.device)
-        self.states = jax.block_until_ready(_advance(self.program, self.states, count, round_ticks=self._round_ticks))
+        self.states = self._call(_advance, count, round_ticks=self._round_ticks)
+        self.states.tick.block_until_ready()
 
     def move_to(self, device: Any) -> None:
         if device is not self.device:
@@ -166,7 +168,7 @@ class SeedBatch:
 
     def reports(self) -> dict[int, Report]:
         if self._reported_states is not self.states:
-            reports = jax.device_get(_report(self.program, self.states))
+            reports = jax.device_get(self._call(_report))
             self._reports = {seed: row_of(reports, row) for row, seed in enumerate(self.seeds)}
             self._reported_states = self.states
         return self._reports
@@ -185,7 +187,15 @@ class SeedBatch:
 
     def clear_metrics(self) -> None:
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self.states.metrics)
-        self.states = self.states._replace(metrics=jax.device_put(zeros, self.device))
+        is_on_host = isinstance(self.states.metrics.ticks, np.ndarray)
+        self.states = self.states._replace(metrics=zeros if is_on_host else jax.device_put(zeros, self.device))
+
+    def _call(self, function: CachedJit, *arguments: Any, **static: Any) -> Any:
+        """Calls a function of the program and the states. Finding its executable takes longer than a short chunk."""
+        key = (function, self.device)
+        if key not in self._calls:
+            self._calls[key] = function.compiled(self.program, self.states, *arguments, **static)
+        return self._calls[key](self.program, self.states, *arguments)
 
 
 def _stack(leaves: Sequence[Any]) -> Any:

@@ -160,6 +160,10 @@ class SeedPool:
         if isinstance(self.driver, CoreDriver):
             self.driver.widen(self.plan.ticks - self.tick)
 
+    def look_ahead(self, ticks: int) -> bool:
+        """Starts on the next `advance` in the background, if the driver can. It says whether it has."""
+        return isinstance(self.driver, CoreDriver) and self.driver.look_ahead(ticks, self._threads)
+
     def end_stage(self) -> None:
         agent = self.plan.agent
         assert implements(agent, Staged)
