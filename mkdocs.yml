@@ -42,6 +42,7 @@ nav:
       - environments.md
       - own-environment.md
       - scales.md
+      - tracking.md
       - compatibility.md
       - run-folder.md
       - studies.md

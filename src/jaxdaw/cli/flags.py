@@ -22,6 +22,7 @@ _WITHOUT_FLAG = {"agent", "env_options", "on_host", "python_objects"}
 # The sections of the help. A setting goes in the first whose pattern is found in its name.
 _RUN_TOPICS = {
     "evaluation": "^(eval_|keep_best|main_policy|stop_at)",
+    "state of the policy": "^(track|sum_limit|lags|rate_limit)",
     "data": "^(data|held_out|estimate)",
     "logs": "^(log_|outputs|env_info|tensorboard|wandb)",
     "execution": "",

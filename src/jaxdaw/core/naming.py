@@ -174,6 +174,10 @@ def named_features(spaces: Spaces, largest_image: int) -> dict[int, str]:
     return names
 
 
+def all_feature_names(spaces: Spaces) -> tuple[str, ...]:
+    return tuple(named_features(spaces, largest_image=spaces.size).values())
+
+
 def _names_by_key(path: Path, shape: tuple[int, ...]) -> list[str]:
     starts_with_key = bool(path) and isinstance(path[0], str)
     stem = ".".join(map(str, path if starts_with_key else ("observation", *path)))

@@ -58,6 +58,7 @@ class EvalContext:
     evaluations: Sequence[dict[str, float]]
     """This seed's rows of `evaluations.csv`, oldest first."""
     spaces: Spaces
+    """The agent's, with any added features, as are the `policies` and the `percepts`."""
     percepts: Callable[[int], list[Percept]]
     """Plays a greedy episode of the main policy for at most so many steps, and returns all that it perceived."""
     table: Callable[[str], list[dict[str, Any]]]
@@ -70,7 +71,8 @@ class EvalContext:
 
     def play(self) -> list[Any]:
         """Returns the raw observations of a greedy episode, from first to last."""
-        return [self.spaces.nest(percept.observation) for percept in self.percepts(sys.maxsize)]
+        own = self.spaces.own
+        return [own.nest(percept.observation[: len(own.observation)]) for percept in self.percepts(sys.maxsize)]
 
 
 class HasOutputs(Protocol):

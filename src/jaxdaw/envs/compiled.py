@@ -91,7 +91,7 @@ class CompiledEnv:
         self,
         keys: Key[Array, " copies"],
         states: EnvState,
-        actions: Array,
+        actions: Any,
         cut: Bool[Array, " copies"],
         seeds: UInt32[Array, " copies"],
     ) -> tuple[EnvState, Step]:

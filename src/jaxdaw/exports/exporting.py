@@ -89,6 +89,8 @@ def _forest(run: Run, seed: int, name: str) -> Forest | None:
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:
     forest = _forest(run, seed, name)
+    if forest is not None and forest.spaces.added and format == "c":
+        raise InputError("A tree with track, lags or rate_limit is not exported as C. Use --format python or onnx.")
     if forest is not None:
         return _TREE_WRITERS[format](forest)
     trees = [other for other in run.policy_names if _forest(run, seed, other)]

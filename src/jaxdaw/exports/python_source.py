@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from jaxdaw.core.policy_state import PolicyState
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces
 from jaxdaw.errors import printable
 from jaxdaw.exports.legend import action_legend, choice_blocks, has_whole_actions
+from jaxdaw.exports.python_state import USAGE, applied_numbers, state_helpers, stateful_act
+from jaxdaw.networks.trees.added import describe_added
 from jaxdaw.networks.trees.plain import Below, Forest, Leaf, Node, Terms, Test
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
 from jaxdaw.policies.validity import OVERFLOW, whole_limits
 
 _COMMENT_DIGITS = 4
 
-_HEAD = '''"""A decision-tree policy exported by jaxdaw. Call act(observation) with a raw observation.
+_HEAD = '''"""A decision-tree policy exported by jaxdaw. {usage}
 
 It raises ValueError if a part has the wrong size, or holds NaN, infinity or a value that a discrete part cannot take.
 """
@@ -85,7 +88,9 @@ _SUM = """def _sum(total, *terms):
     return _float32(total)
 
 
-def _float32(number):
+"""
+
+_FLOAT32 = """def _float32(number):
     return array.array("f", [number])[0]
 
 
@@ -107,27 +112,37 @@ _BEST = """def _best(scores, mask, first, count):
 
 def as_python(forest: Forest) -> str:
     """Writes a module with the function `act(observation)`. Where trees vote on choices, it also takes a mask."""
-    head = _head(forest)
+    helpers, mask, body = _choosing(forest)
+    state = PolicyState.of(forest.spaces)
+    if state is None:
+        return f"{_head(forest)}{helpers}def act(observation{mask}):\n{_READ}{body}"
+    act = stateful_act(mask, action=_nested(applied_numbers(state), forest.spaces.action.shape))
+    return f"{_head(forest)}{state_helpers(state)}{helpers}def _ask(observation, x{mask}):\n{body}{act}"
+
+
+def _choosing(forest: Forest) -> tuple[str, str, str]:
+    """Writes what turns `x` into an action: its helpers, its parameter for a mask if it has one, and its body."""
     if forest.holds_actions and not forest.per_action:
-        return f"{head}def act(observation):\n{_READ}{_branches(forest, 0)}"
+        return "", "", _branches(forest, 0)
 
     indices = range(len(forest.trees))
     trees = "".join(f"def _tree_{index}(x):\n{_branches(forest, index)}\n\n" for index in indices)
     calls = [f"_tree_{index}(x)" for index in indices]
     space = forest.spaces.action
     if forest.per_action:
-        return f"{head}{trees}def act(observation):\n{_READ}    return {_nested(calls, space.shape)}\n"
-    vote = f"{_READ}    leaves = [{', '.join(calls)}]\n{_VOTE}"
+        return trees, "", f"    return {_nested(calls, space.shape)}\n"
+    vote = f"    leaves = [{', '.join(calls)}]\n{_VOTE}"
     if isinstance(space, Choices):
-        needs_mask = forest.spaces.masked and not forest.spaces.mask_in_observation
-        mask = "action_mask" if needs_mask else "action_mask=None"
-        return f"{head}{trees}{_BEST}def act(observation, {mask}):\n{vote}{_choose(forest.spaces, space)}"
-    return f"{head}{trees}def act(observation):\n{vote}{_scale(space)}"
+        needs_mask = forest.spaces.masked and not forest.spaces.own.mask_in_observation
+        mask = ", action_mask" if needs_mask else ", action_mask=None"
+        return trees + _BEST, mask, vote + _choose(forest.spaces.own, space)
+    return trees, "", vote + _scale(space)
 
 
 def _head(forest: Forest) -> str:
     """Writes the legend, the code that reads an observation, and the helpers that the trees call."""
-    spaces = forest.spaces
+    spaces = forest.spaces.own
+    has_state = forest.spaces.added is not None
     parts = ""
     for space, path in zip(spaces.observation, spaces.paths, strict=True):
         sides = [side for side in space.shape if side > 1]
@@ -135,10 +150,13 @@ def _head(forest: Forest) -> str:
         entry_limits = [] if limits is None else limits.T.tolist()
         parts += f"    {(list(path), math.prod(space.shape), sides, entry_limits)!a},\n"
     names = [f"x[{index}] is {printable(column.name)}" for index, column in enumerate(forest.columns)]
-    legend = "".join(f"# {line}\n" for line in names + action_legend(spaces))
-    head = _HEAD.format(legend=legend, parts=parts, overflow=OVERFLOW)
+    legend = "".join(f"# {line}\n" for line in names + action_legend(spaces) + describe_added(forest.spaces))
+    usage = USAGE if has_state else "Call act(observation) with a raw observation."
+    head = _HEAD.format(usage=usage, legend=legend, parts=parts, overflow=OVERFLOW)
     if forest.has_sums:
         head += _SUM
+    if forest.has_sums or has_state:
+        head += _FLOAT32
     if forest.has_linear_leaves:
         head += _CLIP
     return head

@@ -37,12 +37,16 @@ int main(void) {{
 }}
 """
 
-_PYTHON_MAIN = """import json, runpy, sys
+_PYTHON_MAIN = """import inspect, json, runpy, sys
 
 act = runpy.run_path("policy.py")["act"]
+state = [{}] if "state" in inspect.signature(act).parameters else []
 for line in sys.stdin:
+    first, observation, *mask = json.loads(line)
+    if first and state:
+        state = [{}]
     try:
-        print(json.dumps(act(*json.loads(line))))
+        print(json.dumps(act(observation, *state, *mask)))
     except ValueError:
         print("null")
 """
@@ -89,7 +93,7 @@ def run_python(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:
     """Runs the source in an interpreter with no packages, which reads each case as JSON and prints its action."""
     given = []
     for case in cases:
-        arguments = [spaces.nest(case.parts(spaces))]  # pyright: ignore
+        arguments = [case.first, spaces.nest(case.parts(spaces))]  # pyright: ignore
         if case.mask is not None:
             arguments.append(case.mask)
         given.append(json.dumps(arguments, default=np.ndarray.tolist) + "\n")

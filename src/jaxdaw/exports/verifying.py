@@ -54,7 +54,7 @@ def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, cont
     groups = {
         f"steps of {sum(case.first for case in steps)} episodes": steps,
         "random observations": random,
-        "beside the tree's tests": at_tests(forest, random) if forest else [],
+        "beside the tree's tests": at_tests(forest, random) if forest and not remembers else [],
         "invalid": invalid(spaces, random[0]),
     }
     cases = [case for group in groups.values() for case in group]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from jaxdaw.core.policy_state import agent_spaces
+from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError
 from jaxdaw.policies.matching import require_same_spaces
 from jaxdaw.runs.execution.origin import Origin, folder_of, open_source, read_origin
@@ -33,9 +35,25 @@ def plan_with_origin(
             raise InputError(f"It has {source.config.seeds} seeds, and a Trainer starts from one. Give init_seed.")
         task = plan.task
         require_same_spaces(task.spaces, source.spaces, found_in=task.name, trained_in=str(folder_of(source)))
+        _require_same_features(plan, source)
         if source.spaces.rules != task.spaces.rules and not traits(config.agent).learns_in_raw_units:
             # An older release's weights expect observations and actions as that release scaled them.
             plan = make_plan(config, objects, source.spaces)
         return plan, read_origin(plan, objects, source, inert_in(plan, objects))
     except InputError as error:
         raise InputError(f"Cannot start from init_from. {error}") from None
+
+
+def _require_same_features(plan: Plan, source: Checkpoint) -> None:
+    """A wanted constant, a sum's clamp and a rate limit's size may change, since no weight stands for them."""
+
+    def added(spaces: Spaces) -> tuple:
+        pairs = [(pair.measured, pair.wanted) for pair in spaces.tracked]
+        return pairs, spaces.size
+
+    theirs = source.config
+    if added(plan.program.spaces) != added(agent_spaces(source.spaces, theirs)) or plan.config.lags != theirs.lags:
+        raise InputError(
+            f"{folder_of(source)} was trained with track {list(theirs.track)}, lags {theirs.lags} and rate_limit "
+            f"{list(theirs.rate_limit)}, which give its policy other features than this run's. Set the same."
+        )

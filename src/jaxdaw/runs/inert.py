@@ -47,7 +47,7 @@ def inert_in(plan: Plan, objects: Mapping[str, Any]) -> dict[str, str]:
     config = plan.config
     env = plan.task.env
     is_compiled = isinstance(env, CompiledEnv)
-    facts = facts_of(plan.task.spaces)._replace(
+    facts = facts_of(plan.program.spaces)._replace(
         on_host=not is_compiled, draws_outputs=is_compiled and implements(env.env, HasOutputs)
     )
     if env is not None and not config.action_masks:

@@ -16,6 +16,7 @@ from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.errors import InputError
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.stateful import as_perceived, with_state, without_state
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.execution.seed_pool import SeedPool
@@ -83,25 +84,26 @@ class SeedOutputs:
     def _context(self, seed: int, *, final: bool) -> EvalContext:
         config = self.plan.config
         task = self.plan.task
+        spaces = self.plan.program.spaces
         policies = self.pool.final_policies(seed)
 
         def percepts(steps: int) -> list[Percept]:
             assert task.env is not None
             with contextlib.closing(play_episode(task.env, policies[MAIN_POLICY], seed)) as moments:
                 wanted = itertools.islice(moments, min(steps, config.eval_episode_steps) + 1)
-                return [moment.percept for moment in wanted]
+                return as_perceived(policies[MAIN_POLICY], [moment.percept for moment in wanted])
 
         def evaluate(policy: Policy, episodes: int) -> Episodes:
             assert task.env is not None
             with contextlib.closing(Evaluator(task.env, episodes, config.eval_episode_steps)) as evaluator:
-                return evaluator(policy, seed, Stream.EVALUATION, self.pool.tick)
+                return evaluator(with_state(policy, spaces), seed, Stream.EVALUATION, self.pool.tick)
 
         return EvalContext(
-            policies=policies,
+            policies={name: without_state(policy) for name, policy in policies.items()},
             clock=self.plan.clock(self.pool.tick),
             episodes=config.eval_episodes,
             evaluations=self.evaluations[seed],  # pyright: ignore[reportArgumentType]
-            spaces=task.spaces,
+            spaces=spaces,
             percepts=percepts,
             table=lambda name: self._table(name, seed),
             score_actions=lambda seen: LoadedPolicy(policies[MAIN_POLICY], task.spaces).unmasked_scores(seen),

@@ -14,11 +14,13 @@ from jaxdaw.agents.common.protocol import Agent, build_agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import BEST_POLICY, LAST_POLICY, MAIN_POLICY
+from jaxdaw.core.policy_state import agent_spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.player import Player
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.stateful import with_state
 from jaxdaw.runs.objects import require_objects
 from jaxdaw.runs.play_off import winner_of
 from jaxdaw.runs.storage.arrays import from_arrays, inside, is_under, rows
@@ -44,7 +46,7 @@ def stored_agent(checkpoint: Checkpoint, objects: Mapping[str, Any]) -> Agent:
     parts = {name: value for name, value in objects.items() if name != "env"}
     if config.has_teacher:
         parts["teacher"] = _AbsentTeacher()
-    return build_agent(config.agent, checkpoint.spaces, parts, RunMode.of(config))
+    return build_agent(config.agent, agent_spaces(checkpoint.spaces, config), parts, RunMode.of(config))
 
 
 class AgentPolicies:
@@ -92,13 +94,17 @@ class AgentPolicies:
 
         def fresh() -> _Shapes:
             state = agent.init(jax.random.key(0))
-            return _Shapes(state, policies_of(agent, state))
+            return _Shapes(state, self._policies_of(state))
 
         with jax.enable_x64(False):
             shapes = jax.eval_shape(fresh)
         if inside(self.checkpoint.policies(), BEST_POLICY):
             return shapes._replace(policies={BEST_POLICY: shapes.policies[MAIN_POLICY]} | shapes.policies)
         return shapes
+
+    def _policies_of(self, state: Any) -> dict[str, Policy]:
+        spaces = agent_spaces(self.checkpoint.spaces, self.config)
+        return {name: with_state(policy, spaces) for name, policy in policies_of(self._agent, state).items()}
 
     def _warn_if_untrained(self, name: str) -> None:
         if not implements(self._agent, TrainsPoliciesLate):
@@ -120,4 +126,4 @@ class AgentPolicies:
         stored = rows(checkpoint.states([seed], shapes), 0)
         arrays = {path: array for path, array in stored.items() if is_under(path, ["agent"])}
         state = from_arrays(shapes, arrays, checkpoint.manifest["left_out"])
-        return eqx.filter_jit(lambda state: policies_of(self._agent, state)[name])(state["agent"])
+        return eqx.filter_jit(lambda state: self._policies_of(state)[name])(state["agent"])

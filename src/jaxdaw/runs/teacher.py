@@ -16,12 +16,14 @@ from jaxtyping import Float
 
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.packing import Arrays
+from jaxdaw.core.policy_state import own_percept
 from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import EnvError, InputError
 from jaxdaw.policies.outside import OutsidePlayer, is_onnx, open_outside
 from jaxdaw.policies.player import Player, greedy_actions, runs_on_host
+from jaxdaw.policies.stateful import StatefulPolicy
 from jaxdaw.policies.translated import translated
 from jaxdaw.runs.code_checksum import code_checksum
 from jaxdaw.runs.evaluation.recording import Request, open_copies
@@ -47,7 +49,8 @@ class _Opened(NamedTuple):
 class GivenTeacher:
     def __init__(self, source: Any, spaces: Spaces, task_name: str, onnx: OnnxReading | None = None) -> None:
         self.source = source
-        self.spaces = spaces
+        self.agent_spaces = spaces
+        self.spaces = spaces.own
         self.task_name = task_name
         self.onnx = onnx
         # Seeds ask from several threads, and a user's function may keep state.
@@ -75,6 +78,11 @@ class GivenTeacher:
         """A teacher with a memory starts afresh at each stretch of play, and at each episode in it."""
         with self._lock, _blaming_teacher():
             player, spaces, _ = self._opened
+            if isinstance(player, StatefulPolicy) and player.spaces == self.agent_spaces and self._are_wide(percepts):
+                # The pupil's features are the teacher's too, and hold the past from before this stretch.
+                player = player.inner
+            else:
+                percepts = own_percept(percepts, self.spaces)
             raw: Any = greedy_actions(player, percepts, spaces)
         space = self.spaces.action
         if isinstance(space, Choices):
@@ -97,6 +105,9 @@ class GivenTeacher:
             except EnvError as error:
                 raise EnvError(f"The environment {env.name} failed as the teacher played: {error}.") from error
         self._sample = self._repeatable_sample(jax.tree.map(lambda *steps: np.stack(steps), *seen))
+
+    def _are_wide(self, percepts: Percept) -> bool:
+        return len(percepts.observation) > len(self.spaces.observation)
 
     def _repeatable_sample(self, percepts: Percept) -> Sample | None:
         """A rule that draws random numbers has none."""

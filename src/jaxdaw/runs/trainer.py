@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from jaxdaw.agents.common.protocol import policies_of
 from jaxdaw.core.clock import ticks_in
 from jaxdaw.core.keys import Stream, stream_key
 from jaxdaw.core.outputs import MAIN_POLICY
@@ -75,7 +74,7 @@ class Trainer:
         """Plays fresh episodes, seeded by a whole number or a JAX key. It cuts them off as a run does, and says so."""
         play = functools.partial(
             compiled_totals,
-            policies_of(self._plan.agent, state.agent)[MAIN_POLICY],
+            self._plan.program.policies(state)[MAIN_POLICY],
             stream_key(seed, Stream.PLAY),
             env=self._env,
             episodes=episodes or self.config.eval_episodes,

@@ -25,6 +25,16 @@ class Config:
     agent: Any = setting(None, "The agent's settings.")
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
+    track: tuple[str, ...] = setting(
+        (), "MEASURED=WANTED pairs of names, places or a constant. The policy sees each error, its change and its sum."
+    )
+    sum_limit: float = setting(
+        50.0, "A tracked sum is clamped to this many times the largest error of its episode so far.", at_least=1
+    )
+    lags: int = setting(0, "The policy also sees this many earlier observations and actions.", at_least=0, at_most=1000)
+    rate_limit: tuple[float, ...] = setting(
+        (), "The most that a continuous action may change in a step, in its own units: one for all, or each.", above=0
+    )
     data: str | None = setting(None, "A log to learn from offline: FILE.csv, FILE.parquet or a Minari id.")
     columns: Columns = setting(Columns(), "What a table's columns are called.")
     data_actions: Literal["auto", "discrete", "continuous"] = setting(
@@ -97,11 +107,15 @@ class Config:
             raise InputError(f"teacher is set, but {self.agent.name} takes none. Use tree-search or distil.")
         if self.data is not None and self.agent:
             self._check_for_data()
+        if self.has_policy_state and self.is_baseline:
+            raise InputError("track, lags and rate_limit are for a trained policy. A rule keeps its own state.")
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
             raise InputError(f"device is {self.device!r}, but must be auto, cpu, gpu or such as gpu:0,1.")
 
     def _check_for_data(self) -> None:
         own = traits(self.agent)
+        if self.rate_limit:
+            raise InputError("rate_limit is set, but a policy that learns from a log would never meet the limiter.")
         if not own.learns_from_data:
             raise InputError(f"data is set, but {self.agent.name} cannot learn from a log. Use iql, cql, bc or distil.")
         if self.agent.envs != 1 and not own.offline_implementation:
@@ -114,6 +128,10 @@ class Config:
     @property
     def has_teacher(self) -> bool:
         return self.teacher is not None or "teacher" in self.python_objects
+
+    @property
+    def has_policy_state(self) -> bool:
+        return bool(self.track or self.lags or self.rate_limit)
 
     @property
     def inputs(self) -> tuple[str | None, ...]:

@@ -50,6 +50,8 @@ def _inert_in_run(config: Config, situation: Situation) -> Iterator[Inert]:
         yield from inert(*_FOR_DATASETS, because="there is no log. Set data")
     if not situation.has_teacher:
         yield Inert("onnx", "there is no ONNX model. Set teacher")
+    if not config.track:
+        yield Inert("sum_limit", "nothing is tracked. Set track")
     if config.has_env:
         yield Inert("data_actions", "the environment says what the actions are")
     if not config.held_out_share:

@@ -5,6 +5,7 @@ were nested. A discrete action is a vector of indices from 0, and a continuous o
 and 1 stand for the bounds. `Spaces` converts both to and from the environment's own form.
 """
 
+from jaxdaw.core.spaces.added import Added, Tracked
 from jaxdaw.core.spaces.box import MOST_SLACK, RULES, Box, RawAction
 from jaxdaw.core.spaces.choices import Choices
 from jaxdaw.core.spaces.joined import MASK_KEY, Observation, Path, Space, Spaces, blank_action, name_of, part_at
@@ -13,6 +14,7 @@ __all__ = [
     "MASK_KEY",
     "MOST_SLACK",
     "RULES",
+    "Added",
     "Box",
     "Choices",
     "Observation",
@@ -20,6 +22,7 @@ __all__ = [
     "RawAction",
     "Space",
     "Spaces",
+    "Tracked",
     "blank_action",
     "name_of",
     "part_at",

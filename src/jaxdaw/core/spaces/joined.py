@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
+from jaxdaw.core.spaces.added import Added, Tracked
 from jaxdaw.core.spaces.box import RULES, Box
 from jaxdaw.core.spaces.choices import Choices
 from jaxdaw.errors import InputError, RunWarning
@@ -47,6 +48,22 @@ class Spaces:
     random_and_human: tuple[float, float] | None = None
     """The published scores that returns are normalised by."""
     rules: int = RULES
+    added: Added | None = None
+    """Only an agent's spaces have this, if the run's `track`, `lags` or `rate_limit` has widened them."""
+
+    @property
+    def tracked(self) -> tuple[Tracked, ...]:
+        return () if self.added is None else self.added.tracked
+
+    @property
+    def own(self) -> "Spaces":
+        """The environment's own spaces, without any added features."""
+        if self.added is None:
+            return self
+        observation = self.observation[: self.added.own_arrays]
+        paths = tuple(path[1:] for path in self.paths[: self.added.own_arrays])
+        names = self.added.own_names
+        return dataclasses.replace(self, observation=observation, paths=paths, feature_names=names, added=None)
 
     @property
     def strict(self) -> bool:
@@ -149,7 +166,8 @@ class Spaces:
             return {key: value for key, value in fields.items() if value is not None}
 
         spaces = {"observation": [entry(space) for space in self.observation], "action": entry(self.action)}
-        return dataclasses.asdict(self) | spaces
+        # What is added follows from a run's config.
+        return {name: value for name, value in dataclasses.asdict(self).items() if name != "added"} | spaces
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Spaces":

@@ -103,6 +103,15 @@ class Forest:
         has_oblique_tests = any(len(node.test.terms) > 1 for node in self._all_nodes() if isinstance(node, Split))
         return has_oblique_tests or self.has_linear_leaves
 
+    @property
+    def used_columns(self) -> set[int]:
+        sums = [
+            terms
+            for node in self._all_nodes()
+            for terms in (node.slopes if isinstance(node, Leaf) else [node.test.terms])
+        ]
+        return {column for terms in sums for column, _ in terms}
+
     def _all_nodes(self) -> Iterator[Node]:
         for tree in self.trees:
             yield from walk(tree)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import printable
+from jaxdaw.networks.trees.added import describe_added
 from jaxdaw.networks.trees.features import columns_of, feature_sources, raw_units
 from jaxdaw.networks.trees.plain import Forest, Leaf, Node
 from jaxdaw.networks.trees.soft import SoftTrees
@@ -42,7 +43,8 @@ def as_svg(forest: Forest) -> str:
             return _Box(describe_leaf(forest, node, tree, _DIGITS))
         return _Box(describe_split(forest, node, _DIGITS), (box(node.yes, tree), box(node.no, tree)))
 
-    return _draw([box(root, tree) for tree, root in enumerate(forest.trees)])
+    roots = [box(root, tree) for tree, root in enumerate(forest.trees)]
+    return _draw(roots, describe_added(forest.spaces, forest.used_columns))
 
 
 def soft_svg(tree: SoftTrees, normaliser: Normaliser, spaces: Spaces) -> str:
@@ -70,7 +72,7 @@ def soft_svg(tree: SoftTrees, normaliser: Normaliser, spaces: Spaces) -> str:
         limit = float(tree.biases[node] + raw_weights @ centres)
         return _Box(f"{' + '.join(terms)} > {number(limit, 3)}", (box(2 * node + 1), box(2 * node + 2)))
 
-    return _draw([box(0)])
+    return _draw([box(0)], describe_added(spaces))
 
 
 @jax.jit
@@ -79,7 +81,7 @@ def _weights_and_units(tree: SoftTrees, normaliser: Normaliser) -> tuple[jax.Arr
     return tree.weights(), raw_units(tree.spaces, normaliser)
 
 
-def _draw(roots: list[_Box]) -> str:
+def _draw(roots: list[_Box], notes: list[str]) -> str:
     shapes: list[str] = []
     rows = 0
     right_edge = 0.0
@@ -107,6 +109,10 @@ def _draw(roots: list[_Box]) -> str:
 
     for root in roots:
         place(root, 16)
+        rows += 1
+    for note in notes:
+        shapes.append(f'<text x="16" y="{rows * _ROW_HEIGHT + 4}">{escape(note)}</text>')
+        right_edge = max(right_edge, 16 + len(note) * _CHARACTER_WIDTH)
         rows += 1
     size = f'width="{right_edge + 16:.0f}" height="{rows * _ROW_HEIGHT}"'
     head = [

@@ -6,14 +6,18 @@ import numpy as np
 
 from jaxdaw.core.spaces import Choices
 from jaxdaw.errors import printable
+from jaxdaw.networks.trees.added import describe_added
 from jaxdaw.networks.trees.plain import Below, Forest, Leaf, Node, Split, Terms
 
 _INDENT = "    "
 
 
 def as_text(forest: Forest) -> str:
-    """Writes a forest's trees as nested `if` and `else`."""
+    """Writes a forest's trees as nested `if` and `else`, and then what any added features are."""
+    return _trees_as_text(forest) + "".join(f"{line}\n" for line in describe_added(forest.spaces, forest.used_columns))
 
+
+def _trees_as_text(forest: Forest) -> str:
     def lines(node: Node, tree: int, indent: str) -> Iterator[str]:
         if isinstance(node, Leaf):
             yield f"{indent}{describe_leaf(forest, node, tree)}\n"

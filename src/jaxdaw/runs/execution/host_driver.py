@@ -50,7 +50,7 @@ def workers_may_act(batch: SeedBatch) -> bool:
     if not is_declared or program.parts.by_name or jax.config.values["jax_disable_jit"]:
         return False
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(batch.states))
-    has_small_steps = all(host_program.step_packing(program.spaces).small)
+    has_small_steps = all(host_program.step_packing(program.spaces.own).small)
     return batch.device is inline_cpu() and has_small_steps and size <= _MOST_SENT_BYTES
 
 

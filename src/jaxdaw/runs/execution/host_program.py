@@ -47,7 +47,7 @@ class Wire:
         return Wire(
             program=Packing.of(_as_row(program), _MAX_PACKED),
             states=Packing.of(states, _MAX_PACKED),
-            step=step_packing(program.spaces),
+            step=step_packing(program.spaces.own),
         )
 
     def pack_program(self, program: Program) -> Packed:
@@ -110,7 +110,7 @@ def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed) -> tup
 def _orders(program: Program, states: State) -> Orders:
     cut = program.agent.pace.restarts_at(program.clock(states.tick[0] + 1))
     restarts = over_seeds(program.restarts, states)
-    packed = jnp.append(program.spaces.action.from_agent(states.action), cut)
+    packed = jnp.append(program.spaces.action.from_agent(program.applied_action(states)), cut)
     return Orders(packed, None if restarts is None else jnp.stack(restarts))
 
 

@@ -13,6 +13,7 @@ from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.protocol import Agent, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
+from jaxdaw.core.policy_state import agent_spaces
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.compiled import CompiledEnv
@@ -22,6 +23,7 @@ from jaxdaw.runs.execution.program import Program, Source
 from jaxdaw.runs.execution.sources import DatasetSource, EnvSource
 from jaxdaw.runs.execution.vetting import require_enough_copies, vet_new_run
 from jaxdaw.runs.objects import require_objects
+from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.runs.task import Task, open_task
 from jaxdaw.runs.teacher import GivenTeacher
 from jaxdaw.settings.config import Config
@@ -80,11 +82,12 @@ def make_plan(
         raise InputError("JAX is in 64-bit mode, but jaxdaw trains in float32. Turn jax_enable_x64 off.")
     task = open_task(config, objects, trained, learned)
     config = settled(config, on_host=task.trains_on_host)
+    spaces = agent_spaces(task.spaces, config)
     parts = {name: value for name, value in objects.items() if name != "env"}
     if config.has_teacher:
-        parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), task.spaces, task.name, config.onnx)
+        parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), spaces, task.name, config.onnx)
     mode = RunMode.of(config)._replace(fixed_length=task.dataset is not None and task.dataset.has_fixed_length)
-    agent = build_agent(config.agent, task.spaces, parts, mode)
+    agent = build_agent(config.agent, spaces, parts, mode)
     check_hooks(agent)
     require_enough_copies(config, task)
     if task.env is not None and trained is None:
@@ -93,7 +96,7 @@ def make_plan(
         parts["teacher"].try_in(task.env)
     budget = checked_budget(agent, config)
     horizon = ticks_in(config.horizon, config.agent.envs)
-    program = Program(config.agent, horizon, task.spaces, _compiled_source(task, agent), parts, mode)
+    program = Program(config.agent, horizon, spaces, _compiled_source(task, agent, spaces), parts, mode)
     return Plan(config, task, agent, program, budget, parts.get("teacher"))
 
 
@@ -108,9 +111,9 @@ def keeping_periods(plan: Plan, earlier: Config) -> Plan:
     return dataclasses.replace(plan, config=config, budget=budget_of(plan.agent, config))
 
 
-def _compiled_source(task: Task, agent: Agent) -> Source | None:
+def _compiled_source(task: Task, agent: Agent, spaces: Spaces) -> Source | None:
     if isinstance(task.source, CompiledEnv):
         return EnvSource(task.source)
     if isinstance(task.source, Dataset) and not implements(agent, FitsDataset):
-        return DatasetSource(task.source.steps(~task.source.held_out))
+        return DatasetSource(widened_dataset(task.source, spaces).steps(~task.source.held_out))
     return None

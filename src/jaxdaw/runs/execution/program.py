@@ -11,14 +11,17 @@ from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
 from jaxdaw.agents.common.hooks import ChoosesEpisodes, Restarts
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
-from jaxdaw.agents.common.protocol import Agent, Metrics, build_agent
+from jaxdaw.agents.common.protocol import Agent, Metrics, build_agent, policies_of
 from jaxdaw.core.clock import Clock, shared, when
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.hyperparams import split_hyperparams, with_hyperparams
 from jaxdaw.core.keys import Stream, keys_at, stream_key
+from jaxdaw.core.policy_state import PolicyState, own_percept
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Step, Transition, all_finite, blank_percept, repeated
+from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.stateful import with_state
 from jaxdaw.runs.execution.metrics import MetricAccumulator
 from jaxdaw.settings.agents import AgentSettings, traits
 
@@ -43,6 +46,8 @@ class State(NamedTuple):
     """The tick of the first observation or reward that was not finite, or 0."""
     refilled_at: Int[Array, ""]
     """Nothing is learned up to this tick, after a resume that lacked the agent's optional state."""
+    policy_state: Any = None
+    """The memory behind the features that were added to `percept`, if any were."""
 
 
 class TickKeys(NamedTuple):
@@ -98,6 +103,7 @@ class Program(eqx.Module):
     shape: AgentSettings = eqx.field(static=True)
     """The agent's settings without their hyperparams."""
     spaces: Spaces = eqx.field(static=True)
+    """The agent's, which may be wider than the environment's."""
     parts: Parts = eqx.field(static=True)
     mode: RunMode = eqx.field(static=True)
 
@@ -126,6 +132,10 @@ class Program(eqx.Module):
     def copies(self) -> int:
         return traits(self.shape).copies or self.shape.envs
 
+    def policies(self, state: State) -> dict[str, Policy]:
+        """The policies as they play in the environment."""
+        return {name: with_state(each, self.spaces) for name, each in policies_of(self.agent, state.agent).items()}
+
     def init(self, seed: Any) -> State:
         """A fresh state. With a host environment, `begin` must follow."""
         agent_key, env_key, run_key = jax.random.split(stream_key(seed, Stream.TRAINING), 3)
@@ -146,13 +156,16 @@ class Program(eqx.Module):
             env_broke_at=first_tick(zero, ~all_finite(percept), zero + 1),
             refilled_at=zero,
         )
+        if start is None:
+            state = self._starting_at(state, percept)
         return jax.tree.map(_firmly_typed, self.begin_own_episodes(state))
 
     def begin(self, state: State, percept: Percept) -> State:
         """Drops the episodes in flight, and acts on the start of new ones."""
         tick = shared(state.tick)
-        learner, action = self.agent.act(state.agent, percept, self.clock(tick), self.keys(state, tick).act)
-        return state._replace(agent=learner, percept=percept, action=action, episodes=jnp.zeros_like(state.episodes))
+        state = self._starting_at(state, percept)
+        learner, action = self.agent.act(state.agent, state.percept, self.clock(tick), self.keys(state, tick).act)
+        return state._replace(agent=learner, action=action, episodes=jnp.zeros_like(state.episodes))
 
     def begin_own_episodes(self, state: State) -> State:
         """Acts on the starts that the state holds, if the program plays its own episodes."""
@@ -173,12 +186,20 @@ class Program(eqx.Module):
         start = shared(state.tick)
         return jax.lax.fori_loop(start, start + shared(ticks), run_tick, state)
 
+    def applied_action(self, state: State) -> Any:
+        """What the environments are given. An agent learns from the action that it asked for."""
+        kept = PolicyState.of(self.spaces)
+        return state.action if kept is None else kept.for_env(state.policy_state, state.action)
+
     def agent_step(self, state: State, step: Step, *, learn: Bool[Array, ""] | bool) -> State:
         """The agent's side of a tick: observe the step, perhaps learn, and choose the next action."""
         agent = self.agent
         tick = shared(state.tick) + 1
         clock = self.clock(tick)
         keys = self.keys(state, tick)
+        if kept := PolicyState.of(self.spaces):
+            memory, step = kept.widened_step(state.policy_state, state.action, step)
+            state = state._replace(policy_state=memory)
         transitions = Transition(
             before=state.percept,
             action=state.action,
@@ -228,6 +249,14 @@ class Program(eqx.Module):
         """Randomness depends on the tick alone, so results do not depend on where chunks end."""
         keys = keys_at(state.key, tick, 2 + 2 * self.copies)
         return TickKeys(learn=keys[0], act=keys[1], envs=keys[2:].reshape(-1, 2))
+
+    def _starting_at(self, state: State, percept: Percept) -> State:
+        kept = PolicyState.of(self.spaces)
+        if kept is None:
+            return state._replace(percept=percept)
+        percept = own_percept(percept, self.spaces)
+        memory = kept.start(percept)
+        return state._replace(percept=kept.widened(memory, percept), policy_state=memory)
 
     def _with_step_logged(self, state: State, step: Step) -> tuple[MetricAccumulator, Float[Array, "envs 2"]]:
         """Only the first `envs` copies are logged, and no episode that the agent abandoned."""

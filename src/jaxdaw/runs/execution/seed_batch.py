@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.agents.common.hooks import ReportsStatus, Status
-from jaxdaw.agents.common.protocol import policies_of
 from jaxdaw.core.compiling import CachedJit, Specialised, quick_jit, tuned_jit
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.packing import named_leaves
+from jaxdaw.core.policy_state import own_percept
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import all_finite
 from jaxdaw.policies.protocol import Policy
@@ -92,11 +92,12 @@ def is_accelerator(device: Any) -> bool:
 def _report(program: Program, states: State) -> Report:
     def report(state: State) -> Report:
         agent = program.agent
-        policies = policies_of(agent, state.agent)
+        policies = program.policies(state)
         status = Status({}, {})
         if implements(agent, ReportsStatus):
             status = Status(*agent.status(state.agent, program.clock(state.tick)))
-        largest_of_parts = [jnp.abs(array.astype(float)).max() for array in state.percept.observation]
+        observation = own_percept(state.percept, program.spaces).observation
+        largest_of_parts = [jnp.abs(array.astype(float)).max() for array in observation]
         return Report(
             policies=policies,
             finite=all_finite(policies),

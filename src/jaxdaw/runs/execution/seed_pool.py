@@ -29,6 +29,7 @@ from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, Share, compile_advance, split_seeds
 from jaxdaw.runs.execution.snapshots import agent_states, restored_batch, states_by_seed, stored_policies
+from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.runs.play_off import PlayOff, stored_play_offs
 from jaxdaw.runs.storage.arrays import from_arrays, packed_nodes, stacked, to_arrays
 from jaxdaw.runs.storage.checkpoint import Checkpoint
@@ -89,7 +90,7 @@ class SeedPool:
             for size, device in {(len(seeds), device) for seeds, device in self._homes}:
                 self._compiling.append(self._threads.submit(compile_advance, plan.program, size, device))
         self._restore(checkpoint)
-        self.encoders = describe_encoders(self.policies[config.seed], plan.task.spaces)
+        self.encoders = describe_encoders(self.policies[config.seed], plan.program.spaces)
 
     @property
     def healthy(self) -> list[int]:
@@ -136,7 +137,8 @@ class SeedPool:
         task = self.plan.task
         agent = self.plan.agent
         if task.dataset is not None and implements(agent, FitsDataset):
-            self._drive_with(FitDriver(self.batches, self.tick, self.on_threads, agent, task.dataset))
+            dataset = widened_dataset(task.dataset, self.plan.program.spaces)
+            self._drive_with(FitDriver(self.batches, self.tick, self.on_threads, agent, dataset))
         elif self._lane:
             # A further lane is lowered again, and then compiled unless the cache on disk has it.
             compiling = _LOADING_SECONDS if cache_folder() else compiled[0].seconds

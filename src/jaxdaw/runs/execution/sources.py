@@ -26,13 +26,12 @@ class EnvSource(eqx.Module):
         keys = program.keys(state, tick + 1).envs
         state = state._replace(tick=tick)
         restarts = program.restarts(state)
+        action = program.applied_action(state)
         if restarts is None:
             cut = program.agent.pace.restarts_at(program.clock(tick + 1))
-            envs, step = jax.vmap(self.env.step, in_axes=(0, 0, 0, None))(keys, state.envs, state.action, cut)
+            envs, step = jax.vmap(self.env.step, in_axes=(0, 0, 0, None))(keys, state.envs, action, cut)
         else:
-            envs, step = self.env.step_from_seeds(
-                keys[:, 0], state.envs, state.action, restarts.abandoned, restarts.seeds
-            )
+            envs, step = self.env.step_from_seeds(keys[:, 0], state.envs, action, restarts.abandoned, restarts.seeds)
         # NaN is allowed in info, where it marks a missing entry.
         is_broken = ~all_finite(step._replace(info=None))
         state = state._replace(envs=envs, env_broke_at=first_tick(state.env_broke_at, is_broken, tick + 1))

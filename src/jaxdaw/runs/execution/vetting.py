@@ -1,13 +1,12 @@
 """What is checked of an environment and an agent together, before a run starts."""
 
-import functools
-
 import jax
 
 from jaxdaw.agents.common.hooks import ChecksEpisodes
 from jaxdaw.agents.common.protocol import Agent, policies_of
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
+from jaxdaw.core.policy_state import agent_spaces
 from jaxdaw.core.spaces import Box
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.envs.host.source import HostEnv
@@ -16,6 +15,7 @@ from jaxdaw.envs.problems import EnvProblem, report_problems
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
 from jaxdaw.policies.protocol import reads_reward
+from jaxdaw.policies.stateful import with_state
 from jaxdaw.runs.evaluation.length import steps_played
 from jaxdaw.runs.task import Task
 from jaxdaw.settings.agents import traits
@@ -37,7 +37,8 @@ def vet_new_run(config: Config, env: Env, agent: Agent) -> None:
     if implements(agent, ChecksEpisodes):
         envs = config.agent.envs
         clock = Clock(ticks_in(config.steps, envs), envs, ticks_in(config.horizon, envs))
-        agent.check_episodes(clock, functools.partial(steps_played, env))
+        spaces = agent_spaces(env.spaces, config)
+        agent.check_episodes(clock, lambda player, most: steps_played(env, with_state(player, spaces), most))
 
 
 def require_enough_copies(config: Config, task: Task) -> None:

@@ -19,7 +19,9 @@ from jaxdaw.datasets.dataset import Dataset, Steps
 from jaxdaw.errors import InputError
 from jaxdaw.networks.critics import Critics
 from jaxdaw.policies.player import Player, greedy_actions, is_memoryless, runs_on_host
+from jaxdaw.policies.stateful import StatefulPolicy
 from jaxdaw.runs.offline.support import unsupported_share
+from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.groups import Network
 
@@ -79,6 +81,10 @@ def estimate(
         raise InputError(f"{dataset.name} has too few episodes to hold any out.")
     if updates == _DEFAULT_UPDATES:
         updates = max(updates, _updates_to_settle(gamma))
+    if isinstance(player, StatefulPolicy) and not player.state.added.rate_limit:
+        # Over the added features, such a policy needs no memory.
+        dataset = widened_dataset(dataset, player.spaces)
+        player = player.inner
     rows = dataset.spread(chosen, _MOST_STEPS)
     used = dataset.only(rows)
     if not used.whole.any():
@@ -109,7 +115,7 @@ def _actions_at_rows(player: Player, dataset: Dataset) -> Shaped[np.ndarray, "ro
         raw: Any = greedy_actions(player, as_one_copy, spaces)[:, 0]
         return np.asarray(spaces.action.to_agent(raw), spaces.blank_action().dtype)
     if not is_memoryless(player):
-        raise InputError("Fitted Q evaluation needs a policy with no memory.")
+        raise InputError("Fitted Q evaluation needs a policy with no memory and no rate limit.")
     # The last block is filled up from the start, so that all have one shape.
     blocks = np.resize(rows, (math.ceil(len(rows) / _ROWS_PER_CALL), _ROWS_PER_CALL))
     actions = [_clipped_actions(player, dataset.percepts(block), spaces=spaces) for block in blocks]

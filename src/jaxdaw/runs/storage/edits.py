@@ -11,6 +11,10 @@ TASK = ("env", "env_options")
 FIXED = (
     "agent",
     *TASK,
+    "track",
+    "sum_limit",
+    "lags",
+    "rate_limit",
     "env_info",
     "action_masks",
     "teacher",

@@ -1,0 +1,93 @@
+"""Writes the Python that keeps a tree's added features and its rate limit, as `PolicyState` does."""
+
+import numpy as np
+
+from jaxdaw.core.policy_state import PolicyState
+from jaxdaw.core.policy_state.lags import ActionLags, ObservationLags
+from jaxdaw.exports.legend import has_whole_actions
+
+USAGE = """Call act(observation, state) with a raw observation.
+
+state is a dict that act keeps up to date. Start each episode with an empty one."""
+
+_TABLES = '''# For each tracked pair: the measured place in x, and the wanted place or else the wanted value.
+_TRACKED = {tracked}
+_SUM_LIMIT = {sum_limit!r}
+_LAGS = {lags}
+_LAGGED = {lagged}
+# The actions that stand for those before an episode, and the most that an action may change in a step.
+_RESTING = {resting}
+_RATE_LIMIT = {rate_limit}
+# The order in which the added features follow the observation in x.
+_ORDER = {order}
+
+
+def _with_added(x, state):
+    """x with the added features, and the next state but for its actions."""
+    added, errors = [], []
+    for index, (measured, wanted, constant) in enumerate(_TRACKED):
+        error = _float32((constant if wanted is None else x[wanted]) - x[measured])
+        last, total, largest = state["errors"][index] if state else (error, 0.0, 0.0)
+        largest = max(largest, abs(error))
+        limit = _float32(_SUM_LIMIT * largest)
+        total = min(max(_float32(total + error), -limit), limit)
+        added += [error, _float32(error - last), total]
+        errors.append((error, total, largest))
+    present = [x[place] for place in _LAGGED]
+    observations = state["observations"] if state else [present] * _LAGS
+    for earlier in observations + state.get("actions", _RESTING):
+        added += earlier
+    following = {{"errors": errors, "observations": ([present] + observations)[:_LAGS]}}
+    return x + [added[place] for place in _ORDER], following
+
+
+def _applied(asked, state):
+    """The action's numbers, within the rate limit."""
+    action = [_float32(number) for number in _flat(asked)[0]]
+    for index, limit in enumerate(_RATE_LIMIT if state else []):
+        last = state["actions"][0][index]
+        action[index] = min(max(action[index], _float32(last - limit)), _float32(last + limit))
+    return action
+
+
+'''
+
+_ACT = """
+
+def act(observation, state{mask_parameter}):
+    x, following = _with_added(_read(observation), state)
+    action = _applied(_ask(observation, x{mask_argument}), state)
+    state.update(following, actions=([action] + state.get("actions", _RESTING))[: len(_RESTING)])
+    return {action}
+"""
+
+
+def state_helpers(state: PolicyState) -> str:
+    added = state.added
+    observations = state.pieces.get("observations")
+    actions = state.pieces.get("actions")
+    return _TABLES.format(
+        tracked=[(pair.measured, pair.wanted, _rounded(pair.constant)) for pair in added.tracked],
+        sum_limit=_rounded(added.sum_limit),
+        lags=added.lags,
+        lagged=observations.places if isinstance(observations, ObservationLags) else [],
+        resting=[actions.resting.tolist()] * actions.lags if isinstance(actions, ActionLags) else [],
+        rate_limit=[_rounded(limit) for limit in added.rate_limit],
+        order=state.order,
+    )
+
+
+def applied_numbers(state: PolicyState) -> list[str]:
+    """Returns an expression for each element of the action that `act` gives."""
+    space = state.own.action
+    template = "round(action[{}])" if has_whole_actions(space) else "action[{}]"
+    return [template.format(index) for index in range(int(np.prod(space.shape)))]
+
+
+def stateful_act(mask_parameter: str, action: str) -> str:
+    """Writes `act`, around the tree's `_ask`. `mask_parameter` is empty, or starts with a comma."""
+    return _ACT.format(mask_parameter=mask_parameter, mask_argument=mask_parameter.removesuffix("=None"), action=action)
+
+
+def _rounded(number: float) -> float:
+    return float(np.float32(number))
