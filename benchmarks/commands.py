@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 JAXDAW = [sys.executable, "-m", "jaxdaw"]
 WORKLOADS = Path(__file__).parent / "workloads"
+RELEASE = "86bb5db"
 
 
 class Cost(NamedTuple):
@@ -41,6 +42,14 @@ def cost_of(source: object, flags: str = "", **variables: str) -> Cost:
         peak_mb=usage.ru_maxrss / 1024,
         steps=summary["steps"] * len(summary["seeds"]),
     )
+
+
+def released(folder: Path) -> Path:
+    """Takes the source of release 0.2.0 out of this repository's history, into `folder`."""
+    root = WORKLOADS.parents[1]
+    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=root, capture_output=True, check=True)
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    return folder
 
 
 def log_column(path: Path, name: str) -> list[float]:

@@ -18,14 +18,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from commands import JAXDAW
+from commands import JAXDAW, released
 from measurement import ROOT, Figures, Measurement, try_out
 
 import jaxdaw
 from jaxdaw.datasets.tables import read_table
 from jaxdaw.settings.config import Config
 
-RELEASE = "86bb5db"
 TURNS = 3
 REQUIRED = {"call": 2, "rule": 4}
 BATCH = 1024
@@ -39,12 +38,6 @@ def output_of(command: list[Any], checkout: Path, cache: Path) -> str:
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
     return done.stdout
-
-
-def released(folder: Path) -> Path:
-    archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=ROOT, capture_output=True, check=True)
-    subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-    return folder
 
 
 def beside(earlier: Path, run: Path, cache: Path) -> Figures:

@@ -66,7 +66,7 @@ def placed(where: str, measure: Callable[[Path], Figures], required: float) -> M
     return Measurement(f"slow simulator {where}", list, measure, lambda figures: figures["share"] >= required, cores=2)
 
 
-MEASUREMENTS = (placed("local", stepping, required=0.8), placed("ray", in_cluster, required=0.7))
+MEASUREMENTS = (placed("local", stepping, required=0.85), placed("ray", in_cluster, required=0.7))
 
 if __name__ == "__main__":
     sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))

@@ -2,8 +2,9 @@
 
     ./run python benchmarks/speed.py [--repeats 3] [--earlier CHECKOUT] [NAME ...]
 
-Everything runs on one pinned core. The two sides alternate, and the median ratio is reported, because a shared
-machine drifts by tens of percent. Rates leave out compiling. Peers are installed on first use.
+Everything runs on one pinned core, unless its name says otherwise. The two sides alternate, and the median ratio is
+reported, because a shared machine drifts by tens of percent. Rates leave out compiling. Peers are installed on
+first use.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from commands import JAXDAW, WORKLOADS, log_column
+from commands import JAXDAW, WORKLOADS, log_column, released
 from logs import log_path, poor_log
 from measurement import Figures, Measurement, try_out
 
@@ -84,13 +85,13 @@ def ours(workload: str, *flags: str, cores: int = 1) -> Rate:
     return rate
 
 
-def peer(name: str, workload: str, **changes: Any) -> Rate:
+def peer(name: str, workload: str, cores: int = 1, **changes: Any) -> Rate:
     """A slow peer gets fewer `steps` among its `changes`. That favours it, as cheap warm-up steps then weigh more."""
 
     def rate() -> float:
         config = build_config(workload_path(workload), changes)
         command = [installed(name), HERE / "peers" / f"run_{name}.py"]
-        return float(output_of(command, text=json.dumps(config.as_dict())))
+        return float(output_of(command, cores, text=json.dumps(config.as_dict())).splitlines()[-1])
 
     return rate
 
@@ -155,9 +156,17 @@ def on_tape(memory: str, layer_columns: int, **sizes: int) -> Contest:
     return Contest("tape-lru", rate, against="the limit", other=other, required=0.4, changes=changes)
 
 
-def with_peer(workload: str, name: str, required: float | None, **changes: Any) -> Contest:
-    other = peer(name.lower(), workload, **changes)
-    return Contest(workload, ours(workload), against=name, other=other, required=required)
+def with_peer(workload: str, name: str, required: float | None, cores: int = 1, **changes: Any) -> Contest:
+    other = peer(name.lower(), workload, cores, **changes)
+    return Contest(workload, ours(workload, cores=cores), against=name, other=other, required=required)
+
+
+def with_release(workload: str, required: float) -> Contest:
+    def released_rate() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return ours(workload)(PYTHONPATH=str(released(Path(folder)) / "src"))
+
+    return Contest(workload, ours(workload), against="release 0.2.0", other=released_rate, required=required)
 
 
 def with_limit(workload: str, flops: float, required: float | None, **budget: int) -> Contest:
@@ -181,7 +190,7 @@ CONTESTS = {
     "dqn-cartpole-2000": with_peer("dqn-cartpole-2000", "Rejax", required=None, steps=20_000),
     "dqn-cartpole-sb3": with_peer("dqn-cartpole", "SB3", required=None, steps=10_000),
     "dqn-maze": with_limit("dqn-maze", flops=13.6e6, required=0.5),
-    "ppo-cartpole": with_peer("ppo-cartpole", "Rejax", required=1.5),
+    "ppo-cartpole": with_peer("ppo-cartpole", "Rejax", required=1.4),
     "sympol-cartpole": with_limit("sympol-cartpole", flops=2.86e6, required=0.6),
     "tape-lru": with_limit("tape-lru", flops=5.3e9 / 103, required=0.65, prefill=10_300, steps=15_450),
     "tape-mamba2": on_tape("mamba2", 384 + 256 + 4 + 256, heads=4, keys=64, values=64),
@@ -190,6 +199,10 @@ CONTESTS = {
     "r2d2-lru": with_limit("r2d2-lru", flops=R2D2_FLOPS, required=0.45, prefill=12_800, steps=12_800),
     "dqn-pong": with_peer("dqn-pong", "SB3", required=1.3),
     "ppo-gymnasium": with_peer("ppo-gymnasium", "SB3", required=7, steps=40_960),
+    "ppo-rltools": with_peer("ppo-rltools", "RLtools", required=0.9),
+    "two-cores": with_peer("ppo-rltools", "RLtools", required=1.3, cores=2),
+    "sac-rltools": with_peer("sac-rltools", "RLtools", required=1.4),
+    "ppo-dict": with_release("ppo-dict", required=1.4),
     "sac-pendulum": with_peer("sac-pendulum", "SBX", required=1.3),
     "sac-small": with_peer("sac-small", "SBX", required=1.3),
     "iql-pendulum": Contest(

@@ -1,6 +1,5 @@
-"""Runs RLtools on a workload, given as jaxdaw's config in JSON, and prints steps a second."""
+"""Runs RLtools on a workload, given as jaxdaw's config in JSON, and prints steps a second on its last line."""
 
-import contextlib
 import json
 import sys
 import time
@@ -59,8 +58,7 @@ def build(config: dict) -> Any:
 
 if __name__ == "__main__":
     config = json.load(sys.stdin)
-    with contextlib.redirect_stdout(sys.stderr):
-        state = build(config).State(config["seed"])
+    state = build(config).State(config["seed"])
     started = time.perf_counter()
     while not state.step():
         pass

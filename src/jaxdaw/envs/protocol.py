@@ -65,7 +65,10 @@ class VectorEnv(Protocol):
         ...
 
     def step(self, actions: np.ndarray, cut: bool, out: Step | None = None) -> Step:
-        """Steps every copy, and restarts those that end. `cut` truncates them all. It may fill and return `out`."""
+        """Steps every copy, and restarts those that end. `cut` truncates them all.
+
+        It may fill and return `out`, whose `following` then has only the rows of the copies that have ended.
+        """
         ...
 
     def restart(self, reached: Percept, ended: np.ndarray, seeds: np.ndarray) -> Percept:

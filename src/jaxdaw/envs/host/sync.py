@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
@@ -60,12 +61,12 @@ class SyncVectorEnv:
         return step
 
     def step(self, actions: Shaped[np.ndarray, "copies *action"], cut: bool, out: Any = None) -> Step:
-        if out is None:
-            out = self._blank_step()._replace(following=self._writer.blank(len(self.envs)))
-        has_ended = self._move(out, actions, self.everyone)
-        _copy(out.reached, out.following)
+        step = out or self._blank_step()
+        has_ended = self._move(step, actions, self.everyone)
         if cut:
-            out.truncated[:] = True
+            step.truncated[:] = True
+        if out is None:
+            return step._replace(following=self.restart(step.reached, step.terminated | step.truncated))
         if cut or has_ended:
             self._start(out.following, out.terminated | out.truncated)
         return out
@@ -73,8 +74,7 @@ class SyncVectorEnv:
     def restart(self, reached: Any, ended: Any, seeds: np.ndarray | None = None) -> Percept:
         if not np.count_nonzero(ended):
             return reached
-        following = self._writer.blank(len(self.envs))
-        _copy(reached, following)
+        following = jax.tree.map(np.copy, reached)
         self._start(following, ended, seeds)
         return following
 
@@ -152,15 +152,6 @@ class SyncVectorEnv:
                 percept.reward[row] = 0
                 self._writer.write(percept, row, self.envs[row], observation, info)
             self._writer.check(percept, chosen)
-
-
-def _copy(source: Any, target: Any) -> None:
-    for place, rows in enumerate(source.observation):
-        target.observation[place][...] = rows
-    if source.action_mask is not None:
-        target.action_mask[...] = source.action_mask
-    target.reward[...] = source.reward
-    target.first[...] = source.first
 
 
 def random_action(spaces: Spaces, mask: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:

@@ -17,7 +17,7 @@ from jaxdaw.core.host_calls import ask_host
 from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Step, blank_step, repeated
+from jaxdaw.core.steps import Percept, Step, blank_step, repeated, select
 from jaxdaw.runs.execution.program import Program, State
 from jaxdaw.runs.execution.seed_batch import over_seeds
 
@@ -62,7 +62,10 @@ class Wire:
         return tuple(packing.packed_shapes(count, device) for packing, count in rows)
 
     def unpack_step(self, packed: Packed, seeds: int) -> Step:
-        return _by_seed(self.step.unpack(packed), seeds)
+        """The host need write what to act on next only where an episode has ended."""
+        step = self.step.unpack(packed)
+        following = jax.vmap(select)(step.terminated | step.truncated, step.following, step.reached)
+        return _by_seed(step._replace(following=following), seeds)
 
 
 @functools.lru_cache(maxsize=16)
