@@ -4,6 +4,7 @@ The worker runs the run's own executable, on the run's own state, so it chooses 
 steps only its share of the copies, and leaves the others' rows blank. It sends its steps on as it goes.
 """
 
+import ctypes
 import math
 import operator
 import time
@@ -24,10 +25,9 @@ _LONGEST_HOLD_SECONDS = 1e-3
 
 
 class ActingLoop(NamedTuple):
-    """A program that takes a packed step after its other arguments, and then asks its host for more.
+    """A program that takes its packed settings, states and step, and then asks its host for more steps.
 
-    Its question is an array of every copy's action, and then of whether to cut the episodes short. It returns its last
-    argument before the step as that then stands, and a tuple that starts with its last question.
+    Its question is the packed array of its `Orders`. It returns the states as they then stand, and its last orders.
     """
 
     program: Portable
@@ -52,6 +52,7 @@ class ActingWorker:
         self.rows = rows
         self.action_shape = loop.action_shape
         self.loop = loop.program.load(inline_cpu())
+        _give_back_free_memory()
         packer = HostPacker(loop.step_packing, loop.action_shape[0])
         (self.words,) = packer.packed
         self.own_words = self.words[rows]
@@ -93,12 +94,18 @@ class ActingWorker:
             step(orders)
             while ticks:
                 with answering(respond):
-                    states, (unanswered, *_) = jax.block_until_ready(self.loop(program, states, [self.words]))
+                    states, unanswered = jax.block_until_ready(self.loop(program, states, [self.words]))
                 if ticks:
-                    step(np.asarray(unanswered))
+                    step(np.asarray(unanswered.packed))
         except Exception:
             # The run is to fail at the same tick as it would by itself.
             if held:
                 send(piece())
             raise
         return piece()
+
+
+def _give_back_free_memory() -> None:
+    """Loading a program frees about 30 MB, which glibc would keep in every worker."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

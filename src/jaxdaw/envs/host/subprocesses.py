@@ -6,6 +6,7 @@ standard input closes, so none outlives a killed run.
 """
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -143,6 +144,7 @@ def serve() -> None:
     """Runs the supervisor, which forks a worker for each pipe that its command line lists, and waits for them."""
     connections = [Connection(int(descriptor)) for descriptor in sys.argv[1].split(",")]
     by_pid = {}
+    gc.freeze()  # Or each worker's collections would copy the pages that it shares with the others.
     for connection in connections:
         pid = os.fork()
         if pid == 0:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, UInt32
+from jaxtyping import Array, Bool
 
 from jaxdaw.core.compiling import host_jit, quick_jit
 from jaxdaw.core.host_calls import ask_host
@@ -18,20 +18,12 @@ from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Step, blank_step, repeated, select
+from jaxdaw.envs.host.orders import Orders
 from jaxdaw.runs.execution.program import Program, State
 from jaxdaw.runs.execution.seed_batch import over_seeds
 
 # Packing copies, so it pays only for arrays of up to about this many elements.
 _MAX_PACKED = 4096
-
-
-class Orders(NamedTuple):
-    """What the host is to do on the next tick."""
-
-    packed: Array
-    """Every copy's action, and then whether the tick cuts the episodes short."""
-    restarts: UInt32[Array, "2 seeds copies"] | None = None
-    """The episodes to abandon and the seeds of new ones, if the agent chooses those."""
 
 
 @dataclass(frozen=True)
