@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 from jax._src.config import trace_context
+from jax.core import Tracer
 from jax.extend.backend import register_backend_cache
 
 from jaxdaw.core.cache.executables import Portable, with_quick_calls
@@ -242,6 +243,8 @@ def _placeholders(types: Any, sharding: Any) -> list[jax.ShapeDtypeStruct]:
 
 def _sharding_of(leaves: list[Any]) -> Any:
     for leaf in leaves:
+        if isinstance(leaf, Tracer):
+            continue
         is_placed = leaf.sharding if isinstance(leaf, jax.ShapeDtypeStruct) else getattr(leaf, "committed", False)
         if is_placed:
             return leaf.sharding
