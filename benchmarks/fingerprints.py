@@ -29,6 +29,7 @@ from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import CONFIGS
 from jaxdaw.settings.sources import build_config
 
+PRESETS = Path(jaxdaw.__file__).parent / "settings/presets"
 DISCRETE = "CartPole-v1"
 CONTINUOUS = "Pendulum-v1"
 # An agent that is not named here, or that has a memory, trains on `DISCRETE` alone. PQN covers the convolutions, and
@@ -59,6 +60,16 @@ SEARCH = {
     },
 }
 
+# The presets for named tasks and the workloads keep these, so a change that reaches only the defaults leaves them be.
+AS_PUBLISHED = {
+    "dqn": PRESETS / "dqn/_task.yaml",
+    "recurrent-dqn": PRESETS / "recurrent-dqn/_task.yaml",
+    "r2d2": PRESETS / "r2d2/_task.yaml",
+    "tandem": PRESETS / "tandem/_task.yaml",
+    "sac": PRESETS / "sac/_task.yaml",
+    "iql": jaxdaw.IQL(reward_scaling="rms"),
+}
+
 Fingerprint = dict[str, float]
 Basis = dict[str, Any]
 """The `settings` of each run of a result, and its `fingerprints` by name."""
@@ -71,6 +82,8 @@ class Combination(NamedTuple):
     memory: str | None
     actor: str | None
     offline: bool
+    as_published: bool
+    """Whether a learner with a replay has `AS_PUBLISHED` in place of its defaults."""
 
     def __str__(self) -> str:
         parts = [self.agent]
@@ -106,11 +119,13 @@ def settings_of(config: Config) -> dict[str, Any]:
 
 def combination_of(config: Config) -> Combination:
     settings = settings_of(config)
+    is_typical = settings.get("agent.normalise_rewards") and settings.get("agent.reward_scaling") != "rms"
     return Combination(
         agent=config.agent.name,
         memory=settings.get("agent.memory.kind"),
         actor=settings.get("agent.actor.kind"),
         offline=config.data is not None,
+        as_published=config.agent.name in AS_PUBLISHED and not is_typical,
     )
 
 
@@ -125,7 +140,10 @@ def tiny_config(combination: Combination, env: str) -> Config:
         agent["memory"] = combination.memory
     if combination.actor is not None:
         agent["actor"] = combination.actor
-    config = build_config(Config(), {"agent": agent, "env": env})
+    base = Config()
+    if combination.as_published:
+        base = Config(agent=build_config(AS_PUBLISHED[combination.agent]).agent)
+    config = build_config(base, {"agent": agent, "env": env})
     config = build_config(config, {"debug": True, **TRAINING})
     if combination.agent == "tree-search":
         config = build_config(config, SEARCH)
