@@ -72,7 +72,7 @@ CASES = {
     "ppo": Case("ppo"),
     "continuous ppo": Case("ppo", "SteeredDrone"),
     "pqn": Case("pqn"),
-    "dqn": Case("dqn", steps=30_000, seed=100, changes=("weather", "pad too"), adjusted={"epsilon_start": 0.2}),
+    "dqn": Case("dqn", steps=30_000, changes=("weather", "pad too"), adjusted={"epsilon_start": 0.2}),
 }
 
 

@@ -83,7 +83,7 @@ def mazes() -> Measurement:
 
 MEASUREMENTS = (
     trial("dqn/cartpole", seeds=10, required=475, twin="gymnasium/CartPole-v1", seed=200),
-    trial("qr-dqn", seeds=5, changes={"env": "CartPole-v1"}),
+    trial("qr-dqn", seeds=5, changes={"env": "CartPole-v1"}, seed=400),
     trial("dqn/minatar-breakout", seeds=3, required=9),
     trial("dqn/minatar-breakout", seeds=3, changes={"steps": 2_000_000}),
     mazes(),
@@ -133,7 +133,8 @@ MEASUREMENTS = (
     *points_of("tandem"),
     trial("tandem/minatar-breakout", seeds=2),
     *(untrained(env) for env in ALL_UNSEEN),
-    *(trial(agent, seeds=2, changes={"env": env}) for agent in ("dqn", "pqn") for env in UNSEEN),
+    *(trial("dqn", seeds=2, changes={"env": env}, seed=400) for env in UNSEEN),
+    *(trial("pqn", seeds=2, changes={"env": env}) for env in UNSEEN),
     *(trial("ppo", seeds=2, changes={"env": env}, seed=200) for env in ALL_UNSEEN),
     *(trial("sympol", seeds=2, changes={"env": env}) for env in ALL_UNSEEN if env.startswith("gymnax/")),
     *(trial(agent, seeds=2, changes={"env": env}, seed=300) for agent in REMEMBERING for env in SMALL_MEMORY),

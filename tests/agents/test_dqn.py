@@ -97,7 +97,7 @@ def test_one_draw_makes_sequential_updates_and_reprioritises():
                 online(t.after.observation),
             )
             errors = jax.vmap(rlax.double_q_learning)(
-                values[0], t.action[:, 0], t.after.reward, 0.9 * ~t.terminated, *values[1:]
+                values[0], t.action[:, 0], t.after.reward / 4, 0.9 * ~t.terminated, *values[1:]
             )
             return (weights * rlax.l2_loss(errors)).mean(), errors
 

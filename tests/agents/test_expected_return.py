@@ -12,6 +12,7 @@ from helpers import close, quickly
 from toy_envs import Steady
 
 import jaxdaw
+from jaxdaw.agents.off_policy.iql import iql
 from jaxdaw.agents.off_policy.sac import sac
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import unbiased_quantile_loss
@@ -20,6 +21,7 @@ from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_transit
 from jaxdaw.replay.buffer import ReplayBuffer
 from jaxdaw.replay.episodes import FinishedEpisodes
 from jaxdaw.replay.sequences import SequenceBuffer, Windows
+from jaxdaw.settings.choices import values_of
 from jaxdaw.settings.sources import build_config, config_from_dict
 
 COPIES, TICKS = 20, 900
@@ -80,6 +82,21 @@ def test_a_bet_is_worth_its_mean_in_any_unit_and_at_any_fixed_cost(name):
             np.testing.assert_allclose((scores[1] - scores[0]) / unit, -2, atol=0.5)
 
 
+def test_a_dozen_disasters_are_not_blamed_on_the_observations_at_which_they_fell():
+    class Gamble(Steady):
+        observation_space = Box(-1, 1, (3,))
+
+        def reset(self, key):
+            return (jax.random.uniform(key, (3,), minval=-1),) * 2
+
+        def step(self, key, seen, action):
+            return seen, seen, action * (1.0 - 3000 * (jax.random.uniform(key) < 0.002)), True
+
+    trainer = jaxdaw.Trainer("dqn", env=Gamble, steps=20_000)
+    episodes = jax.jit(lambda: trainer.evaluate(trainer.train(trainer.init(0)), episodes=500))()
+    assert not episodes.returns.any()
+
+
 def steps_of(rewards, first, terminated):
     percept = Percept((), None, rewards, first)
     return Transition(percept, jnp.zeros((len(rewards), 1)), percept, terminated, terminated)
@@ -108,7 +125,7 @@ def test_a_fixed_part_is_left_out_only_while_no_episode_outlives_another():
 def test_the_mean_of_the_quantiles_has_the_gradient_of_the_squared_error_alone():
     quantiles, targets = jnp.float32([[0, 1, 5]]), jnp.float32([[-1000, 3, 4, 5]])
     gradient = jax.grad(lambda each: unbiased_quantile_loss(quantiles=each, targets=targets).sum())(quantiles)
-    close(gradient.mean(), 2 - -247)
+    close(gradient.sum(), 3**0.5 * (2 - -247))
     assert gradient.std() > 0.01
 
 
@@ -144,17 +161,18 @@ def test_a_monte_carlo_return_is_in_the_units_of_the_rewards():
 def test_every_step_of_an_episode_that_is_longer_than_a_tape_is_drawn():
     def empty(blank):
         example = jax.tree.map(lambda x: x[0], RecurrentInput(blank.before, blank.action))
-        return SequenceBuffer.empty(example, None, capacity=20, envs=1, windows=Windows(steps=None))
+        return SequenceBuffer.empty(example, None, capacity=20, envs=1, windows=Windows(steps=4, stride=4))
 
     @quickly
     def tapes():
         replay = walk(empty, SequenceBuffer.add, 10)
-        return jax.vmap(lambda key: replay.tape(key, 4, in_pieces=True))(jax.random.split(jax.random.key(0), 30))
+        return jax.vmap(lambda key: replay.tape(key, 4))(jax.random.split(jax.random.key(0), 30))
 
     rows, real = tapes()
-    paid = {tuple(each) for each in rows.inputs.percept.reward[:, 1:, 0].tolist()}
-    assert paid == {(1, 2, 3, 4), (5, 6, 7, 8), (7, 8, 9, 10)} and real.all()
-    assert (rows.inputs.percept.first[..., 0] == (np.arange(5) == 0)).all()
+    paid = np.where(real, rows.inputs.percept.reward[:, 1:], 0)[..., 0]
+    assert {tuple(each[:3]) for each in paid.tolist()} == {(1, 2, 3), (5, 6, 7), (9, 10, 0)}
+    assert set(paid.ravel().tolist()) == set(range(11))
+    assert rows.inputs.percept.first[:, 0].all() and (rows.inputs.percept.first[:, 1:] == ~real).all()
 
 
 def test_cql_takes_a_rare_action_that_pays_later_under_a_large_fixed_cost():
@@ -186,6 +204,31 @@ def test_a_config_of_format_1_keeps_what_it_was_trained_with(preset, kept):
     assert config_from_dict(stored).agent == build_config(preset, {"agent": kept}).agent
 
 
+@pytest.mark.parametrize(
+    "preset", ["dqn/pong", "r2d2/doorkey", "recurrent-dqn/popgym", "sac/hopper", "ppo/cartpole", "pqn/pong"]
+)
+def test_a_named_tasks_clips_do_not_follow_its_preset_to_another_task(preset):
+    def clips(config):
+        ends = ("gradient_norm", "s.clip", "reward_clip", "loss", "_rewards", "_scaling", "_values", "_advantages")
+        return {name: value for name, value in values_of(config).items() if name.endswith(ends)}
+
+    named, general = build_config(preset), build_config(preset.partition("/")[0])
+    assert clips(named) != clips(general)
+    # A sweep stores its base, and changes the environment later.
+    for base in (preset, config_from_dict(named.as_dict())):
+        assert clips(build_config(base, {"env": "atari_like:Task"})) == clips(general)
+
+
+def test_clips_stay_in_a_suite_in_a_papers_preset_and_where_they_are_given():
+    assert build_config("pqn/pong", {"env": "atari/Boxing"}).agent == build_config("pqn/pong").agent
+    assert build_config("r2d2/pong-paper", {"env": "my:Task"}).agent == build_config("r2d2/pong-paper").agent
+    given = build_config("dqn/cartpole", {"agent.optimiser.max_gradient_norm": 10})
+    moved = jaxdaw.Trainer(given, env=Steady).config.agent
+    assert moved.optimiser.max_gradient_norm == 10 and moved.normalise_rewards and moved.n_step == 5
+    trained = jaxdaw.Trainer("dqn/cartpole").config
+    assert build_config(trained, {"env": "my:Task"}).agent == trained.agent
+
+
 @pytest.mark.parametrize("name", ["dqn", "tandem", "recurrent-dqn", "cql"])
 def test_statistics_stop_with_a_users_rate_that_has_fallen_to_zero(name):
     plan = jaxdaw.Trainer(name, env=Steady, learning_rate=lambda steps: 0 * steps)._plan
@@ -198,6 +241,23 @@ def test_statistics_stop_with_a_users_rate_that_has_fallen_to_zero(name):
         return state.normaliser.moments[0].samples
 
     assert (samples_at(5), samples_at(11)) == (copies, 0)
+
+
+def test_fine_tuned_iql_tries_the_action_that_its_source_gave_up():
+    plan = jaxdaw.Trainer("iql", env=Steady, agent={"envs": 400, "actor": SMALL, "critic": SMALL})._plan
+    agent = iql(plan.config.agent, plan.task.spaces, {}, jaxdaw.RunMode(fine_tuning=True))
+    percept = repeated(blank_transition(plan.task.spaces).before, 400)
+
+    @quickly
+    def actions():
+        state = agent.init(jax.random.key(0))
+        # The actor's last bias is its only array with a number for each action.
+        actor = jax.tree.map(lambda leaf: jnp.float32([99, 0]) if leaf.shape == (2,) else leaf, state.learner.actor)
+        sure = state._replace(learner=state.learner._replace(actor=actor))
+        return [agent.act(sure, percept, Clock(tick, 400, 10), jax.random.key(1))[1] for tick in (0, 5)]
+
+    early, late = actions()
+    assert 0.2 < early.mean() < 0.3 and not late.any()
 
 
 def test_fine_tuned_sac_keeps_only_its_actor_and_explores_until_it_learns():

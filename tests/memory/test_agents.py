@@ -112,7 +112,7 @@ def test_environment_info_is_logged_on_request(env):
         jaxdaw.train("ppo", env=Password(), env_info=["too"])
 
 
-def test_long_episodes_are_reported():
+def test_an_episode_that_outgrows_the_replay_is_learned_in_pieces():
     agent = Q | {"batch_steps": 4, "capacity": 20, "prefill_steps": 0, "memory": "mingru"}
     with pytest.warns(jaxdaw.RunWarning) as caught:
         run = jaxdaw.train(
@@ -123,9 +123,8 @@ def test_long_episodes_are_reported():
             **QUIETLY,
         )
     assert [str(each.message) for each in caught] == run.summary["warnings"] and not run.failed_seeds
-    assert all(
-        text in " ".join(run.summary["warnings"]) for text in ("batch_steps = 4", "at all", "Nothing was learned")
-    )
+    (warning,) = run.summary["warnings"]
+    assert "in pieces" in warning and run.summary["updates"]
 
 
 def test_recurrent_ppo_learns_from_what_it_acted_on():

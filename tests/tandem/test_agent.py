@@ -142,12 +142,10 @@ def test_quantiles_spread_over_a_random_reward():
     settings = jaxdaw.DQN(
         loss="qr", quantiles=4, epsilon_end=1, duelling=False, optimiser=optimiser, network={"hidden": [8]}
     )
-    published = {"normalise_rewards": False, "unbiased_mean": False}
-    trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000, agent=published)
-    network = jax.jit(lambda: trainer.train(trainer.init(0)))().agent.learner.online
-    np.testing.assert_allclose(
-        quickly(lambda: network.quantiles((jnp.zeros((1, 1)),))[0].T)(), [[5, 15, 25, 35]] * 2, atol=1.5
-    )
+    trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000)
+    state = jax.jit(lambda: trainer.train(trainer.init(0)))().agent
+    quantiles = quickly(lambda: state.learner.online.quantiles((jnp.zeros((1, 1)),))[0].T)()
+    np.testing.assert_allclose(state.rewards.units.unit * quantiles, [[5, 15, 25, 35]] * 2, atol=1.5)
 
 
 @pytest.mark.parametrize("preset", ["dqn", "ppo"])
@@ -238,6 +236,7 @@ def test_an_evaluation_can_fill_a_budget_of_steps():
         ("tandem --agent.tied-layers 1 --agent.active.loss qr --agent.active.quantiles 5", "without quantiles"),
         ("tandem --agent.fork.kind fixed_policy --agent.passive.network.hidden 8", "active.network.hidden"),
         ("tandem --agent.n-step 2 --agent.passive.loss sarsa", "passive.loss is sarsa, which needs 1"),
+        ("tandem --agent.passive.loss mc_return --agent.episode-steps 5", "Raise --agent.episode-steps"),
         ("tandem --agent.fork.kind policy_evaluation", "must be sarsa or mc_return"),
         ("tandem --agent.fork.kind fixed_replay --checkpoint-replay false", "cannot be filled again"),
         ("tandem --agent.fork.kind fixed_replay --steps 2000", "step 500, before anything is learned"),

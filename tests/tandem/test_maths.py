@@ -8,6 +8,7 @@ from oracles import rlax
 
 from jaxdaw import Network, TandemLearner
 from jaxdaw.agents.common.q_learning import QTrainState
+from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.agents.tandem.losses import Batch, loss_and_gradients
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.optimiser import ScheduledOptimiser
@@ -78,7 +79,8 @@ def test_losses_and_gradients_agree_with_rlax(name):
     """The partner has quantiles, so borrowing takes their mean."""
     own, other = learner(5 if name == "qr" else 1), learner(4)
     settings = tandem.TandemLearner(loss=name, error_clip=1, quantiles=5 if name == "qr" else None, unbiased_mean=False)
-    ours = quickly(lambda *rest: loss_and_gradients(settings, *rest))(own, other, BATCH)
+    prior, clock = WeightPrior(None), Clock(0, 1, 1)
+    ours = quickly(lambda *rest: loss_and_gradients(settings, prior, clock, *rest))(own, other, BATCH)
     loss, gradient = jax.value_and_grad(lambda table: rlax_loss(name, table, own, other))(own.online.model.table)
     close(ours.loss, loss)
     close(ours.gradients.model.table, gradient)

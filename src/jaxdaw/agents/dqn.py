@@ -21,6 +21,7 @@ from jaxdaw.agents.common.q_learning import (
     update_target,
     working_bytes,
 )
+from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.core.clock import Clock, shared
 from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets, unbiased_quantile_loss
 from jaxdaw.core.normalisation import Normaliser
@@ -36,6 +37,9 @@ from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions, QPolicy
 from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
 from jaxdaw.settings.dqn import DQN
+
+# Weights move by a learning rate at a time, so a short run cannot reach the values of a hundred rewards of 1.
+_TYPICAL_REWARD = 0.25
 
 
 class DQNState(NamedTuple):
@@ -57,6 +61,9 @@ class DQNAgent:
         self.mode = mode
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
+        self.prior = WeightPrior.of(
+            mode, settings.replay.capacity, enabled=settings.normalise_rewards, typical_reward=_TYPICAL_REWARD
+        )
         regular = RegularPace.of(settings, settings.minibatches)
         self.pace = GreedyBreaks(regular, settings.exploring_ticks, settings.greedy_ticks)
 
@@ -102,7 +109,7 @@ class DQNAgent:
         beta = clock.ramp(sampling.importance_start, sampling.importance_end)
         count = settings.minibatches * settings.batch_size
         replay, indices, weights = state.replay.sample(key, count, replacement=sampling.replacement, importance=beta)
-        rewards = state.rewards.refreshed()
+        rewards = state.rewards.refreshed(_TYPICAL_REWARD)
         units = rewards.units
         transitions = replay.n_step_transitions(indices, n_step=settings.n_step, gamma=settings.gamma, units=units)
 
@@ -151,7 +158,7 @@ class DQNAgent:
             else:
                 errors = (targets - values)[:, 0]
                 losses = error_loss(settings.loss, errors)
-            weighted = losses * weights
+            weighted = weights * self.prior.added_to(losses, batch.reward, network, clock)
             loss = weighted.mean() if settings.reduction == "mean" else weighted.sum()
             return loss, (values, errors)
 

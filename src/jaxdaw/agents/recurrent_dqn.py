@@ -72,8 +72,16 @@ class RecurrentDQNAgent:
         self.start_from = self.q.start_from
         self.inherits = self.q.inherits
 
+    @property
+    def _longest_run(self) -> int | None:
+        """The steps after which an episode is cut, so that each piece fits a tape and stays in replay for a time."""
+        settings = self.settings
+        if settings.segment_steps is not None or not self.in_pieces:
+            return settings.segment_steps
+        return min(settings.batch_steps, settings.capacity // settings.envs // 2)
+
     def init(self, key: PRNGKeyArray) -> SequenceState:
-        steps = self.settings.segment_steps
+        steps = self._longest_run
         windows = Windows(steps=None) if steps is None else Windows(steps=steps, stride=steps)
         state = self.q.init(key, windows, store_states=False)
         return state._replace(collected=Collected.empty(self.settings.envs))
@@ -113,7 +121,7 @@ class RecurrentDQNAgent:
     def _sample(self, replay: SequenceBuffer, key: PRNGKeyArray) -> Batch:
         settings = self.settings
         if settings.segment_steps is None:
-            return replay.tape(key, settings.batch_steps, in_pieces=self.in_pieces)
+            return replay.tape(key, settings.batch_steps)
         segments = settings.batch_steps // settings.segment_steps
         return replay.read(replay.priorities.sample(key, segments))
 
@@ -139,13 +147,18 @@ class RecurrentDQNAgent:
     def _tape_warnings(self, longest: Int[Array, ""], rows_per_copy: int) -> dict[str, Bool[Array, ""]]:
         """Returns the warnings about episodes that are too long for a tape, each with whether it applies."""
         batch_steps = self.settings.batch_steps
+        piece = self._longest_run
+        if piece is not None:
+            limit = "agent.batch_steps" if piece == batch_steps else "agent.capacity"
+            is_cut = (
+                f"An episode is longer than {piece:,} steps, so it is learned in pieces, each from a blank "
+                f"memory. If the agent must remember for longer, raise {limit}. metrics.csv has longest_episode."
+            )
+            return {is_cut: longest > piece}
         remedy = "or learn from segments with agent.segment_steps. metrics.csv has longest_episode."
-        effect = "it is learned in pieces, each from a blank memory"
-        if not self.in_pieces:
-            effect = "its later steps are never learned"
         exceeds_minibatch = (
-            f"An episode is longer than a minibatch (agent.batch_steps = {batch_steps:,}), so {effect}. "
-            f"Raise that, {remedy}"
+            f"An episode is longer than a minibatch (agent.batch_steps = {batch_steps:,}), "
+            f"so its later steps are never learned. Raise that, {remedy}"
         )
         exceeds_capacity = (
             "An episode is longer than each copy's share of the tape "

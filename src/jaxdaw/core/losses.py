@@ -94,15 +94,19 @@ def unbiased_quantile_loss(
 
     The quantile loss alone cannot see the size of an outcome that is rarer than its outermost quantile.
     """
+    count = quantiles.shape[1]
     mean = quantiles.mean(axis=1, keepdims=True)
     about_held_mean = quantiles - mean + jax.lax.stop_gradient(mean)
-    # The quantile loss is a sum over the quantiles, so the mean's counts as many times.
-    mean_loss = quantiles.shape[1] * error_loss("squared", targets.mean(axis=1) - mean[:, 0])
-    return mean_loss + quantile_loss(quantiles=about_held_mean, targets=targets)
+    # With a weight of `count`, the noise of the mean's gradient would drown that of the distances.
+    mean_loss = count**0.5 * error_loss("squared", targets.mean(axis=1) - mean[:, 0])
+    # Huber's loss would give expectiles, which are narrower, wherever the returns lie within a few units.
+    return mean_loss + quantile_loss(quantiles=about_held_mean, targets=targets, kind="l1")
 
 
-def quantile_loss(*, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"]) -> PerSample:
-    """Returns the quantile Huber loss (Dabney et al. 2018), at the middles of equal slices of probability."""
+def quantile_loss(
+    *, quantiles: Float[Array, "batch quantiles"], targets: Float[Array, "batch samples"], kind: str = "huber"
+) -> PerSample:
+    """Returns the quantile loss (Dabney et al. 2018), at the middles of equal slices of probability."""
     levels = (jnp.arange(quantiles.shape[1])[:, None] + 0.5) / quantiles.shape[1]
     errors = targets[:, None, :] - quantiles[:, :, None]
-    return (jnp.abs(levels - (errors < 0)) * error_loss("huber", errors)).mean(axis=2).sum(axis=1)
+    return (jnp.abs(levels - (errors < 0)) * error_loss(kind, errors)).mean(axis=2).sum(axis=1)

@@ -140,10 +140,12 @@ class RewardNormaliser(NamedTuple):
             return self
         return self._replace(statistics=self.statistics.including(steps))
 
-    def refreshed(self) -> "RewardNormaliser":
+    def refreshed(self, typical_reward: float = 1.0) -> "RewardNormaliser":
+        """Settles on the units in which a reward's typical size is `typical_reward`."""
         if self.statistics is None:
             return self
-        return self._replace(settled=self.statistics.units())
+        zero, size = self.statistics.units()
+        return self._replace(settled=RewardUnits(zero, size / typical_reward))
 
     def starting_from(self, source: "RewardNormaliser") -> "RewardNormaliser":
         """Takes the source's units but not its statistics, since a changed task may pay in others."""

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
@@ -210,24 +209,20 @@ class SequenceBuffer(eqx.Module):
         rows = (self._shifted(indices, -self.windows.burn_in), indices, indices)
         return [table.read(self._state_indices(row)) for table, row in zip(self.states, rows, strict=True)]
 
-    def tape(self, key: PRNGKeyArray, steps: int, *, in_pieces: bool = False) -> Batch:
-        """Draws episodes with equal chances and lays them end to end, as a batch of one. The last loses its tail.
+    def tape(self, key: PRNGKeyArray, steps: int) -> Batch:
+        """Draws runs with equal chances and lays them end to end, as a batch of one. The last loses its tail.
 
-        With `in_pieces`, an episode that is longer than the tape gives any one of its pieces, as if that were whole.
+        A run that is a piece of a longer episode starts as if it were whole.
         """
         # An episode has two rows or more, so this many always fill the tape.
         indices = self.priorities.sample(key, steps // 2 + 1)
         lengths = self.lengths[indices]
-        if in_pieces:
-            piece = jax.random.randint(jax.random.fold_in(key, 1), lengths.shape, 0, -(-lengths // steps))
-            indices = self._shifted(indices, jnp.clip(lengths - steps, 0, piece * steps))
-            lengths = jnp.minimum(lengths, steps)
         places = jnp.arange(steps + 1)
         ends = jnp.cumsum(jnp.maximum(lengths, 1) + 1)
         episode = jnp.searchsorted(ends, places, side="right")
         offsets = places - jnp.where(episode > 0, ends[episode - 1], 0)
         rows = self._rows(self._shifted(indices[episode], offsets)[:, None])
-        if in_pieces:
+        if self.windows.steps is not None:
             percept = rows.inputs.percept._replace(first=offsets[:, None] == 0)
             rows = rows._replace(inputs=rows.inputs._replace(percept=percept))
         real = offsets < lengths[episode]

@@ -20,6 +20,7 @@ from jaxdaw.settings.migrations import upgraded_config
 from jaxdaw.settings.numerals import Written, check_option
 from jaxdaw.settings.on_host import on_host_after
 from jaxdaw.settings.spellings import canonical, respelt
+from jaxdaw.settings.task_clips import with_clips_after, with_clips_listed
 from jaxdaw.settings.yaml_files import read_mapping
 
 Source = str | os.PathLike | AgentSettings | Config
@@ -123,12 +124,19 @@ def _load(name: str, folder: Path, inside: tuple[Path, ...]) -> Config:
     with _naming(path):
         base = convert(str | None, take(values, "base").get("base"), "base")
     config = Config() if base is None else _load(base, path.parent, inside=(*inside, path))
+    is_preset = path.is_relative_to(_PRESETS)
+    if is_preset:
+        config = dataclasses.replace(config, task_clips=())
     with _naming(path):
         config = _layer(config, values)
     if base is None and "python_objects" in values:
         return as_listed(config)
     _check_options(values)
-    return as_given(config) if path.is_relative_to(_PRESETS) else config
+    if not is_preset:
+        return config
+    if config.env is not None and not path.stem.endswith("-paper"):
+        config = with_clips_listed(config)
+    return as_given(config)
 
 
 def _find(name: str, folder: Path) -> Path | None:
@@ -195,7 +203,7 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
     changed = dataclasses.replace(changed, env_options=options, on_host=on_host_after(config, changes))
     # New entries of `on_host` are tried here, so that a mistake in one is found on any environment.
     updated(config, {name: value for name, value in changed.on_host.items() if name not in config.on_host})
-    return with_choices(config, changed, changes)
+    return with_clips_after(config, with_choices(config, changed, changes), changes)
 
 
 def _with_agent(config: Config, agent: AgentSettings | Baseline) -> Config:

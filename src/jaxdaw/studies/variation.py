@@ -17,6 +17,7 @@ _INCIDENTAL = (
     "env_workers",
     "env_info",
     "on_host",
+    "task_clips",
     "outputs_at",
     "tensorboard",
     "wandb",

@@ -14,6 +14,8 @@ class RunMode(NamedTuple):
     """The run started from the weights of a stored one."""
     fixed_length: bool = False
     """The run's dataset has no episode that outlives the termination of another."""
+    dataset_steps: int = 0
+    """The steps in the run's dataset."""
 
     @staticmethod
     def of(config: Config) -> "RunMode":

@@ -20,6 +20,7 @@ from jaxdaw.agents.common.q_learning import (
     epsilon_schedule,
     update_target,
 )
+from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import best_action, error_loss, pick
@@ -102,6 +103,7 @@ class SequenceQ:
         self.rescale = rescale
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
+        self.prior = WeightPrior.of(mode, settings.capacity, enabled=settings.normalise_rewards)
         self.pace = RegularPace.of(settings, settings.minibatches)
         self.metrics: tuple[str, ...] = _METRICS
         if settings.diagnostics.activations:
@@ -175,6 +177,7 @@ class SequenceQ:
         next_values = target_outputs[1:]
         # A row holds the action that led to it.
         taken = self.actions.index(inputs.action[1:])[..., None]
+        rewards = inputs.percept.reward[1:]
 
         def mean(values: PerHead) -> Float[Array, ""]:
             return jnp.where(real, values, 0).sum() / count
@@ -183,8 +186,9 @@ class SequenceQ:
             _, activations = network.activations(starts.online, network.reader(inputs), inputs.percept.first, key)
             values = pick(activations.outputs[:-1], taken)
             preferences = jax.lax.stop_gradient(activations.outputs[1:])
-            bootstrap, targets = self._targets(batch, inputs.percept.reward[1:], preferences, next_values)
-            loss = mean(weights[:, None] * self._loss(values, targets))
+            bootstrap, targets = self._targets(batch, rewards, preferences, next_values)
+            losses = self.prior.added_to(self._loss(values, targets), rewards[..., None], network, clock)
+            loss = mean(weights[:, None] * losses)
             return loss, _ForwardPass(activations, values, bootstrap, targets)
 
         (loss, forward), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)

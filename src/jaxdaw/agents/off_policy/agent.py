@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -11,6 +12,7 @@ from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.pace import RegularPace
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.q_learning import NORMALISE_REWARDS, empty_buffer, working_bytes
+from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.keys import keys_at
 from jaxdaw.core.normalisation import Normaliser, RunningMeanStd
@@ -20,7 +22,10 @@ from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, select
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.random_player import RandomPlayer
 from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
+
+_RANDOM_SHARE = 0.5
 
 
 class Learner(Protocol):
@@ -40,6 +45,12 @@ class Learner(Protocol):
     def policy(self, state: Any, normaliser: Normaliser, rewards: RewardNormaliser) -> Policy: ...
 
     def start_from(self, state: Any, source: Any) -> Any: ...
+
+
+def weight_prior(settings: Any, mode: RunMode) -> WeightPrior:
+    """Returns the prior of a learner's critics, which needs rewards in units of their typical size."""
+    enabled = settings.normalise_rewards and settings.reward_scaling == "typical"
+    return WeightPrior.of(mode, settings.capacity, enabled=enabled)
 
 
 class OffPolicyState(NamedTuple):
@@ -84,9 +95,19 @@ class OffPolicyAgent:
         )
 
     def act(self, state: OffPolicyState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Array]:
+        """An inherited policy is narrow, so random actions are mixed in until learning starts.
+
+        Otherwise the critics would know nothing of the actions that the policy has given up.
+        """
         policy = self.policies(state)[MAIN_POLICY]
-        _, action = policy(None, percept, key)
-        return state, action
+        if not self.mode.fine_tuning:
+            _, action = policy(None, percept, key)
+            return state, action
+        policy_key, coin_key, random_key = jax.random.split(key, 3)
+        _, action = policy(None, percept, policy_key)
+        _, random_action = RandomPlayer(self.spaces.action)(None, percept, random_key)
+        explores = jax.random.bernoulli(coin_key, _RANDOM_SHARE, (len(action), 1))
+        return state, jnp.where(explores & (clock.tick < self.pace.warmup_ticks), random_action, action)
 
     def observe(self, state: OffPolicyState, transitions: Transition, clock: Clock) -> OffPolicyState:
         moved = state.normaliser.including(transitions.before.observation)

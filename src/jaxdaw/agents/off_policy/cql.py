@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.off_policy.agent import OffPolicyAgent
+from jaxdaw.agents.off_policy.agent import OffPolicyAgent, weight_prior
 from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import PerAction, advantage_weights, conservative_loss, error_loss, pick, q_target
@@ -44,11 +44,12 @@ class CQLState(NamedTuple):
 class CQLLearner:
     metrics = ("loss", "conservative_loss", "q_value")
 
-    def __init__(self, settings: CQL, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(self, settings: CQL, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode) -> None:
         if not isinstance(spaces.action, Choices):
             raise InputError("cql needs discrete actions, but these are continuous, a Box. Use iql.")
         self.settings = settings
         self.spaces = spaces
+        self.prior = weight_prior(settings, mode)
         self.parts = parts
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
@@ -93,12 +94,17 @@ class CQLLearner:
             values = network(before.observation)
             gaps = conservative_loss(values, taken, self.actions.allowed(before.action_mask))
             gap = (weights * gaps).mean()
-            error = error_loss("squared", target - pick(values, taken)).mean()
+            error = self._td_loss(network, target - pick(values, taken), batch, clock)
             return error + self.settings.conservatism * gap, (gap, pick(values, taken).mean())
 
         online, loss, (gap, q_value) = state.online.gradient_step(loss_of, self.optimiser, clock)
         target_network = polyak_average(state.target, online.weights, self.settings.target_blend)
         return CQLState(online, target_network, critic), {"loss": loss, "conservative_loss": gap, "q_value": q_value}
+
+    def _td_loss(
+        self, network: ActionValues, errors: Float[Array, " batch"], batch: NStepTransition, clock: Clock
+    ) -> Float[Array, ""]:
+        return self.prior.added_to(error_loss("squared", errors), batch.reward, network, clock).mean()
 
     def _critic_step(
         self, critic: Critic, batch: NStepTransition, next_preferences: PerAction, clock: Clock
@@ -109,7 +115,7 @@ class CQLLearner:
 
         def loss_of(network: ActionValues) -> tuple[Array, PerAction]:
             values = network(batch.before.observation)
-            return error_loss("squared", target - pick(values, self.actions.index(batch.action))).mean(), values
+            return self._td_loss(network, target - pick(values, self.actions.index(batch.action)), batch, clock), values
 
         online, _, values = critic.online.gradient_step(loss_of, self.optimiser, clock)
         return Critic(online, polyak_average(critic.target, online.weights, self.settings.target_blend)), values
@@ -137,4 +143,4 @@ class CQLLearner:
 
 
 def cql(settings: CQL, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:
-    return OffPolicyAgent(CQLLearner(settings, spaces, parts), settings, spaces, mode)
+    return OffPolicyAgent(CQLLearner(settings, spaces, parts, mode), settings, spaces, mode)

@@ -8,7 +8,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.off_policy.agent import OffPolicyAgent
+from jaxdaw.agents.off_policy.agent import OffPolicyAgent, weight_prior
 from jaxdaw.agents.off_policy.bc import BCLearner, BCState
 from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
@@ -31,9 +31,10 @@ class IQLState(NamedTuple):
 class IQLLearner:
     metrics = ("loss", "actor_loss", "value_loss", "critic_loss", "q_value")
 
-    def __init__(self, settings: IQL, spaces: Spaces, parts: Mapping[str, Any]) -> None:
+    def __init__(self, settings: IQL, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode) -> None:
         self.settings = settings
         self.spaces = spaces
+        self.prior = weight_prior(settings, mode)
         self.cloning = BCLearner(settings, spaces, parts)
         self.optimiser = self.cloning.optimiser
         self.policy = self.cloning.policy
@@ -69,7 +70,8 @@ class IQLLearner:
         target = batch.reward + batch.discount * value.weights(batch.after.observation)[:, 0]
 
         def critic_loss_of(critics: Critics) -> tuple[Array, None]:
-            return ((critics(before, batch.action) - target) ** 2).mean(), None
+            losses = (critics(before, batch.action) - target) ** 2
+            return self.prior.added_to(losses, batch.reward[None], critics, clock).mean(), None
 
         critics, critic_loss, _ = state.critics.gradient_step(critic_loss_of, self.optimiser, clock)
         targets = polyak_average(state.targets, critics.weights, settings.target_blend)
@@ -96,4 +98,4 @@ class IQLLearner:
 
 
 def iql(settings: IQL, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:
-    return OffPolicyAgent(IQLLearner(settings, spaces, parts), settings, spaces, mode)
+    return OffPolicyAgent(IQLLearner(settings, spaces, parts, mode), settings, spaces, mode)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.off_policy.agent import OffPolicyAgent, OffPolicyState
+from jaxdaw.agents.off_policy.agent import OffPolicyAgent
 from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.distributions import SquashedGaussian
@@ -18,7 +18,6 @@ from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.reward_units import RewardNormaliser
 from jaxdaw.core.spaces import Box, Spaces
-from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError
 from jaxdaw.networks.critics import Critics
 from jaxdaw.networks.encoder import flat_width
@@ -26,8 +25,6 @@ from jaxdaw.networks.models import Model, build_model
 from jaxdaw.policies.squashed import SquashedPolicy
 from jaxdaw.replay.buffer import NStepTransition
 from jaxdaw.settings.off_policy import SAC
-
-_RANDOM_SHARE = 0.5
 
 
 class SACState(NamedTuple):
@@ -118,20 +115,5 @@ class SACLearner:
         return state._replace(actor=state.actor.starting_from(source.actor))
 
 
-class SACAgent(OffPolicyAgent):
-    def act(self, state: OffPolicyState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[Any, Array]:
-        """An inherited policy is narrow, so random actions are mixed in until learning starts.
-
-        Otherwise the critics would know nothing of the actions that the policy has given up.
-        """
-        if not self.mode.fine_tuning:
-            return super().act(state, percept, clock, key)
-        policy_key, coin_key, action_key = jax.random.split(key, 3)
-        state, action = super().act(state, percept, clock, policy_key)
-        explores = jax.random.bernoulli(coin_key, _RANDOM_SHARE, (len(action), 1))
-        uniform = jax.random.uniform(action_key, action.shape, minval=-1)
-        return state, jnp.where(explores & (clock.tick < self.pace.warmup_ticks), uniform, action)
-
-
 def sac(settings: SAC, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> OffPolicyAgent:
-    return SACAgent(SACLearner(settings, spaces, parts), settings, spaces, mode)
+    return OffPolicyAgent(SACLearner(settings, spaces, parts), settings, spaces, mode)

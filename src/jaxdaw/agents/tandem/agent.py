@@ -1,6 +1,6 @@
 """Tandem DQN (Ostrovski et al. 2021): a passive learner trains on the batches of an active one, but never acts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,7 @@ from jaxdaw.agents.common.q_learning import (
     update_target,
     working_bytes,
 )
+from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.agents.tandem.forks import Forking, Groundhog, Pair
 from jaxdaw.agents.tandem.losses import Batch, LossAndGradients, loss_and_gradients
 from jaxdaw.agents.tandem.results import STATISTICS, results_row
@@ -35,8 +36,10 @@ from jaxdaw.errors import InputError
 from jaxdaw.networks.in_task_units import values_in_task_units
 from jaxdaw.networks.tying import check_ties, tied
 from jaxdaw.networks.values import ActionValues, build_values
+from jaxdaw.policies.player import Player
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions, QPolicy
+from jaxdaw.policies.random_player import RandomPlayer
 from jaxdaw.replay.episodes import Experience, FinishedEpisodes
 from jaxdaw.settings.tandem import Tandem, TandemLearner
 
@@ -67,6 +70,7 @@ class TandemAgent:
         self.actions = JointActions(spaces.action)
         self.active_optimiser = ScheduledOptimiser.of(settings.active.optimiser, parts)
         self.passive_optimiser = ScheduledOptimiser.of(settings.passive.optimiser, parts)
+        self.prior = WeightPrior.of(mode, settings.capacity, enabled=settings.normalise_rewards)
         self.fork = Forking(settings.fork)
         self.pace = RegularPace.of(settings, settings.passive_updates)
 
@@ -153,8 +157,8 @@ class TandemAgent:
         passive_sample = self._passive_sample(state, passive_key, active_sample)
         active_batch = self._batch(active_sample, state.normaliser, active)
         passive_batch = self._batch(passive_sample, state.normaliser, active)
-        active_result = loss_and_gradients(settings.active, own=active, other=passive, batch=active_batch)
-        passive_result = loss_and_gradients(settings.passive, own=passive, other=active, batch=passive_batch)
+        active_result = loss_and_gradients(settings.active, self.prior, clock, active, passive, active_batch)
+        passive_result = loss_and_gradients(settings.passive, self.prior, clock, passive, active, passive_batch)
         metrics = {
             "frac_diff_argmax": _disagreement(active_result.values, passive, active_batch),
             "loss": active_result.loss + passive_result.loss,
@@ -229,7 +233,7 @@ class TandemAgent:
         def update(pair: Pair, key: PRNGKeyArray) -> tuple[Pair, None]:
             active, passive = self._tied(pair)
             batch = self._batch(self._passive_sample(state, key, offered=None), state.normaliser, active)
-            result = loss_and_gradients(settings.passive, own=passive, other=active, batch=batch)
+            result = loss_and_gradients(settings.passive, self.prior, clock, passive, active, batch)
             return Pair(active, _step(self.passive_optimiser, passive, result.gradients, clock)), None
 
         pair, _ = jax.lax.scan(update, pair, jax.random.split(key, settings.passive_updates - 1))
@@ -280,6 +284,18 @@ class TandemAgent:
             raise InputError(
                 f"fork.share is {fork.share}, which is step {fork_tick * clock.envs:,}, before anything is learned. "
                 "Raise it or steps, or lower prefill_steps."
+            )
+
+    def check_episodes(self, clock: Clock, steps_played: Callable[[Player, int], int]) -> None:
+        """Refuses to fit Monte-Carlo returns that replay would cut short. No other loss reads them."""
+        settings = self.settings
+        longest = settings.episode_steps
+        if "mc_return" not in (settings.active.loss, settings.passive.loss) or clock.tick <= longest:
+            return
+        if steps_played(RandomPlayer(self.spaces.action), longest + 1) > longest:
+            raise InputError(
+                f"The loss mc_return needs whole episodes, but one is longer than agent.episode_steps = {longest:,}. "
+                "Raise --agent.episode-steps to the length of the longest, or choose another loss."
             )
 
     def reward_warning(self, largest: float, final: bool) -> str | None:

@@ -6,6 +6,8 @@ import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.agents.common.q_learning import QTrainState
+from jaxdaw.agents.common.weight_prior import WeightPrior
+from jaxdaw.core.clock import Clock
 from jaxdaw.core.losses import (
     best_action,
     clipped_squares,
@@ -41,7 +43,9 @@ class LossAndGradients(NamedTuple):
     values: Float[Array, "batch actions"]
 
 
-def loss_and_gradients(settings: TandemLearner, own: QTrainState, other: QTrainState, batch: Batch) -> LossAndGradients:
+def loss_and_gradients(
+    settings: TandemLearner, prior: WeightPrior, clock: Clock, own: QTrainState, other: QTrainState, batch: Batch
+) -> LossAndGradients:
     """Differentiates the loss of the learner `own`, whose targets may come from the `other`."""
     targets = targets_of(settings.loss, own, other, batch)
 
@@ -58,6 +62,8 @@ def loss_and_gradients(settings: TandemLearner, own: QTrainState, other: QTrainS
                 losses = (targets - pick(values, batch.action)) ** 2 / 2
             case _:
                 losses = clipped_squares(targets - pick(values, batch.action), settings.error_clip)
+        if settings.loss != "q_regression":
+            losses = prior.added_to(losses, batch.reward, network, clock)
         if settings.loss == "cql":
             losses += settings.conservatism * conservative_loss(values, batch.action, batch.allowed_before)
         return losses.mean(), values

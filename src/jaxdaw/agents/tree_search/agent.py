@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,18 +27,17 @@ from jaxdaw.agents.tree_search.search import Search
 from jaxdaw.agents.tree_search.state import LabelledRows, SearchState, blank_trees, most_candidates
 from jaxdaw.agents.tree_search.trade_off import trade_off
 from jaxdaw.core.clock import Clock, ticks_in
-from jaxdaw.core.distributions import Categorical
 from jaxdaw.core.hyperparams import with_hyperparams
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Outputs
-from jaxdaw.core.spaces import Box, Choices, Space, Spaces
+from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept, Transition, blank_percept
 from jaxdaw.errors import InputError
-from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.features import columns_of
 from jaxdaw.networks.trees.interpreter import Rows
 from jaxdaw.networks.trees.sparse import raw_columns
 from jaxdaw.policies.player import Player
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.random_player import RandomPlayer
 from jaxdaw.policies.tree import TreePolicy, leaf_action
 from jaxdaw.replay.table import Table
 from jaxdaw.settings.episodes import LONGEST_EPISODE
@@ -60,20 +58,6 @@ class TreeSearchState(NamedTuple):
     teacher: PPOState | None
     cut_episodes: Int[Array, ""]
     """On how many ticks an episode was cut at `episode_steps`."""
-
-
-class RandomPlayer(eqx.Module):
-    space: Space = eqx.field(static=True)
-
-    def blank_memory(self, batch: int) -> None:
-        return None
-
-    def __call__(self, memory: None, percept: Percept, key: PRNGKeyArray | None) -> tuple[None, Array]:
-        assert key is not None
-        shape = (len(percept.first), flat_width(self.space))
-        if isinstance(self.space, Choices):
-            return None, Categorical.over(self.space.sizes, jnp.zeros(shape), percept.action_mask).sample(key)
-        return None, jax.random.uniform(key, shape, minval=-1)
 
 
 class TreeSearchAgent:

@@ -86,7 +86,9 @@ def make_plan(
     parts = {name: value for name, value in objects.items() if name != "env"}
     if config.has_teacher:
         parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), spaces, task.name, config.onnx)
-    mode = RunMode.of(config)._replace(fixed_length=task.dataset is not None and task.dataset.has_fixed_length)
+    mode = RunMode.of(config)
+    if task.dataset is not None:
+        mode = mode._replace(fixed_length=task.dataset.has_fixed_length, dataset_steps=int(task.dataset.acted.sum()))
     agent = build_agent(config.agent, spaces, parts, mode)
     check_hooks(agent)
     require_enough_copies(config, task)

@@ -34,7 +34,7 @@ def vet_new_run(config: Config, env: Env, agent: Agent) -> None:
         )
         problems.append(EnvProblem(text, fatal=True))
     report_problems(env.name, problems)
-    if implements(agent, ChecksEpisodes):
+    if implements(agent, ChecksEpisodes) and not config.debug:
         envs = config.agent.envs
         clock = Clock(ticks_in(config.steps, envs), envs, ticks_in(config.horizon, envs))
         spaces = agent_spaces(env.spaces, config)
