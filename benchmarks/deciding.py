@@ -11,7 +11,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +97,12 @@ def returns_in(table: Path) -> dict[str, dict[str, list[float]]]:
     return returns
 
 
+def processor_seconds_of_commands() -> float:
+    """On one core this is the time by the clock, less what other work takes."""
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def example(_: Path) -> Figures:
     """Runs the getting-started page's commands, with an empty compilation cache."""
     page = (ROOT / "docs/getting-started.md").read_text()
@@ -105,10 +110,10 @@ def example(_: Path) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(HEATING, folder, dirs_exist_ok=True)
         environment = os.environ | {"XDG_CACHE_HOME": f"{folder}/cache"}
-        started = time.monotonic()
+        started = processor_seconds_of_commands()
         for line in block.replace("jaxdaw report", "jaxdaw report --csv table.csv").splitlines():
             subprocess.run([sys.executable, "-m", *shlex.split(line)], check=True, cwd=folder, env=environment)
-        seconds = round(time.monotonic() - started)
+        seconds = round(processor_seconds_of_commands() - started)
         tree = jaxdaw.load(Path(folder, "runs/tree"))
         return {
             "seconds": seconds,

@@ -60,7 +60,7 @@ def play_export(run: jaxdaw.Run) -> float:
 def searches(
     name: str, config: Config, seeds: range, play: Callable[[jaxdaw.Run], float], required: float | None = None
 ) -> Measurement:
-    """Each seed is a run of its own, and compiles anew, as a user's first command would."""
+    """Each seed is a run of its own, and has only the programs on disk, as a user's command would."""
 
     def measure(folder: Path) -> Figures:
         figures: Figures = {"seeds": list(seeds), "seconds": [], "returns": [], "nodes": [], "numbers": []}

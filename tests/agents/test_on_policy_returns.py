@@ -68,6 +68,11 @@ def test_a_fixed_cost_is_left_in_once_an_episode_ends_early(ends, offset):
     assert RewardCentre.start(1).including(jnp.full((6, 1), -3.0), first=first, terminated=terminated).offset == offset
 
 
+@pytest.mark.parametrize("name", ["distil", "tree-search"])
+def test_a_teacher_weighs_a_rare_loss_as_ppo_does(name):
+    assert build_config(name).agent.teacher == build_config("ppo").agent
+
+
 def test_stored_runs_keep_their_clips():
     ppo, distil, pqn = (
         build_config(HOME / name / "config.yaml").agent for name in ("format-1/ppo", "format-1/distil", "format-2/pqn")

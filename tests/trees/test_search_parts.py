@@ -14,6 +14,7 @@ from jaxdaw.agents.tree_search.race import Race
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.rounding import rounded
 from jaxdaw.agents.tree_search.search import Search
+from jaxdaw.agents.tree_search.selection import Scored, best_of_each_size
 from jaxdaw.agents.tree_search.state import Phase
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.spaces import Box, Choices, Spaces
@@ -114,6 +115,23 @@ def test_tidying_merges_equal_leaves_with_their_visits():
     test = Below(((0, 1.0),), 0.0)
     tree = Split(test, Split(test, Leaf((0.0,), share=0.25), Leaf((0.0,), share=0.75)), Leaf((1.0,), share=0))
     assert tidied(tree, unvisited=False) == Split(test, A, B) and tidied(tree, unvisited=True).share == 1
+
+
+@pytest.mark.parametrize(("unit", "cost"), [(1, 0), (1000, 0), (0.001, 1000)])
+@pytest.mark.parametrize(
+    ("lead", "nodes"),
+    [
+        pytest.param(np.eye(256)[0] * 20, 3, id="luck on one start"),
+        pytest.param(np.eye(256)[0] * 5000, 5, id="a rare disaster avoided"),
+        pytest.param(np.full(256, 0.08), 5, id="a slight gain on every start"),
+    ],
+)
+def test_without_a_tolerance_only_a_slight_and_lucky_lead_is_given_up_for_fewer_nodes(lead, nodes, unit, cost):
+    small = Split(Below(((0, 1.0),), 0.0), A, B)
+    trees = {1: A, 3: small, 5: Split(Below(((1, 1.0),), 0.0), small, B)}
+    returns = np.array([np.zeros(256), 500 - lead, np.full(256, 500)]) * unit - cost
+    candidates = [Scored(tree, own.mean(), own) for tree, own in zip(trees.values(), returns, strict=True)]
+    assert best_of_each_size(candidates, list(trees), tolerance=0)[-1] == trees[nodes]
 
 
 @pytest.mark.parametrize(("episodes", "pruned"), [(31, False), (32, True)])

@@ -255,15 +255,3 @@ class PPO:
         depths = {f"learner.{name}": f"the tree's depth (agent.{name}.depth)" for name in trees}
         working = " or ".join(depths.values()) if depths else f"the steps of a minibatch, or {SIZES}"
         return STATE_HINTS | {"rollout": rollout, "samples": rollout, "working": working} | depths
-
-
-_CLIPPED_OPTIMISER = dataclasses.replace(_OPTIMISER, max_gradient_norm=0.5)
-CLIPPED_PPO = PPO(
-    normalise_advantages=True,
-    scale_advantages=False,
-    centre_rewards=False,
-    scaled_reward_clip=10.0,
-    actor_optimiser=_CLIPPED_OPTIMISER,
-    critic_optimiser=_CLIPPED_OPTIMISER,
-)
-"""PPO with its usual clips, for a teacher that only suggests trees which are then judged by their own returns."""

@@ -8,7 +8,7 @@ from jaxdaw.settings.effects import Inert, Situation, field_names, inert, inert_
 from jaxdaw.settings.episodes import LONGEST_EPISODE
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.memory import NoMemory
-from jaxdaw.settings.ppo import CLIPPED_PPO, PPO
+from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.shared import FITTED_ONCE, GIVEN_TEACHER, TEACHER_STAYS_SOFT
 
 # Each size is a policy, and takes a share of the search.
@@ -94,7 +94,7 @@ class TreeSearch:
     )
     rounds: int = setting(8, "Rounds of imitating a teacher, before the search.", at_least=1, at_most=32)
     samples: int = setting(40_000, "About how many steps the teacher labels, in all.", at_least=1, at_most=2**24)
-    teacher: PPO = setting(CLIPPED_PPO, "The PPO that trains the teacher.")
+    teacher: PPO = setting(PPO(), "The PPO that trains the teacher.")
 
     def check(self) -> None:
         if not isinstance(self.teacher.memory, NoMemory):

@@ -76,10 +76,14 @@ def _compare_with_rule(search: Search, candidate: int) -> None:
         search.is_rule_beaten = bool(is_clear(search.results[[candidate]] - search.results[[rule]] + slack)[0])
 
 
-def _choose_validated_policies(search: Search, candidates: Sequence[int]) -> None:
+def _choose_validated_policies(search: Search, candidates: list[int]) -> None:
     # If no start has been played yet, the later group is taken to be the better, since its tree is the larger.
     scores = search.race.score if search.has_played(1) else search.race.group
     scored = [Scored(search.tidied_tree(candidate), scores[candidate]) for candidate in candidates]
+    if search.has_third_rules:
+        scored = [
+            each._replace(returns=returns) for each, returns in zip(scored, search.results[candidates], strict=True)
+        ]
     _choose_policies(search, scored, search.settings.tolerance)
 
 

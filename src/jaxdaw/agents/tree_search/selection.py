@@ -4,16 +4,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxdaw.agents.tree_search.grammar import share_of
-from jaxdaw.agents.tree_search.race import Race
+from jaxdaw.agents.tree_search.race import LEAST_EPISODES, Race, is_clear
 from jaxdaw.networks.trees.plain import Leaf, Node, size_of, walk
+
+# A lead is slight if it is at most this share of what the best candidate gains over the worst.
+_SLIGHT_SHARE = 0.002
 
 
 class Scored(NamedTuple):
     tree: Node
     score: float
     """A mean return or, for trees that have not been compared, any number that puts them in order."""
+    returns: Float[np.ndarray, " played"] | None = None
+    """The return on each start, if the candidates have played the same ones."""
 
 
 def best_of_each_size(candidates: Sequence[Scored], sizes: Sequence[int], tolerance: float) -> list[Node]:
@@ -23,12 +29,14 @@ def best_of_each_size(candidates: Sequence[Scored], sizes: Sequence[int], tolera
     """
     ordered = sorted(candidates, key=lambda each: (size_of(each.tree), -each.score))
     leaf = max((node for node in walk(ordered[0].tree) if isinstance(node, Leaf)), key=share_of)
+    slight = _SLIGHT_SHARE * float(np.ptp([each.score for each in candidates]))
     chosen: list[Node] = []
     for size in sizes:
         within = [each for each in ordered if size_of(each.tree) <= size]
         if within:
-            least = _least_acceptable(max(each.score for each in within), tolerance)
-            chosen.append(next(each.tree for each in within if each.score >= least))
+            best = max(within, key=lambda each: each.score)
+            least = _least_acceptable(best.score, tolerance)
+            chosen.append(next(each.tree for each in within if each.score >= least or _ties(each, best, slight)))
         else:
             chosen.append(Leaf(leaf.values, leaf.slopes, share=1))
     return chosen
@@ -49,6 +57,14 @@ def roundest_of_each_group(race: Race, tolerance: float, *, has_scores: bool) ->
         else:
             chosen.append(most_exact)
     return chosen
+
+
+def _ties(candidate: Scored, best: Scored, slight: float) -> bool:
+    """Whether the best tree's lead is both slight and within luck. Neither depends on the unit or origin of rewards."""
+    if candidate.returns is None or best.returns is None or len(best.returns) < LEAST_EPISODES:
+        return False
+    gaps = best.returns - candidate.returns
+    return bool(gaps.mean() <= slight and not is_clear(gaps[None])[0])
 
 
 def _least_acceptable(score: float, tolerance: float) -> float:

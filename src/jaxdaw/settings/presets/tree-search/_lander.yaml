@@ -1,6 +1,6 @@
 # What the landers have in common.
+base: _taught.yaml
 agent:
-  name: tree-search
   terms: 3
   tolerance: 0.002
   envs: 16

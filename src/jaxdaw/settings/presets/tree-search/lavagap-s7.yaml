@@ -1,8 +1,8 @@
 # A tree of at most 31 nodes for LavaGapS7 (the minigrid extra).
+base: _taught.yaml
 env: MiniGrid-LavaGapS7-v0
 steps: 1_600_000
 agent:
-  name: tree-search
   tolerance: 0.002
   envs: 16
   islands: 1
