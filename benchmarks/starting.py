@@ -1,12 +1,15 @@
-"""Times what comes before a result: help, compiling, and a cold start to CartPole solved, beside the peers.
+"""Times what comes before a result: help, compiling, a short run from Python, and CartPole solved beside the peers.
 
-    ./run python benchmarks/starting.py [help] [compile] [solve]
+    ./run python benchmarks/starting.py [help] [compile] [starting] [solve]
+    ./run python benchmarks/starting.py --earlier CHECKOUT     sets the second start from Python beside a release's
 
 To solve CartPole is to score 475 over 20 greedy episodes, in an evaluation every 10,240 steps. All three libraries run
 PPO with the settings of the workload `ppo-cartpole`, on all cores. The time is the whole process's, imports included.
 """
 
+import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -26,6 +29,13 @@ SEEDS = range(100, 105)
 PERIODS = {"eval_steps": 10_240, "eval_episodes": 20}
 SMALL_TASKS = ("dqn/cartpole", "dqn/maze", "ppo/cartpole", "sympol/cartpole", "tandem/cartpole")
 REMEMBERING = ("recurrent-dqn/repeat-previous", "recurrent-ppo/position-cartpole", "r2d2/repeat-previous")
+SHORT_RUNS = {
+    "dqn": ("dqn/cartpole", "CartPole-v1"),
+    "ppo": ("ppo/cartpole", "CartPole-v1"),
+    "ppo-gymnasium": ("ppo/cartpole", "gymnasium/CartPole-v1"),
+}
+SHORT_STEPS = 5000
+TURNS = 3
 
 
 def seconds_of(command: list, text: str = "", status: int = 0) -> float:
@@ -61,6 +71,36 @@ def compiling(preset: str) -> Measurement:
     return Measurement(f"compile {preset}", lambda: [build_config(preset)], measure, cores=2)
 
 
+def from_python(run: str, seed: int, cache: str, *variables: str) -> float:
+    """Times a whole script that trains for a moment, imports included."""
+    with tempfile.TemporaryDirectory() as out:
+        script = f"import jaxdaw; jaxdaw.train(*{SHORT_RUNS[run]}, steps={SHORT_STEPS}, seed={seed}, out={out!r})"
+        return seconds_of(["env", f"XDG_CACHE_HOME={cache}", *variables, sys.executable, "-c", script])
+
+
+def starting(run: str) -> Measurement:
+    def measure(_: Path) -> Figures:
+        with tempfile.TemporaryDirectory() as cache:
+            first, *later = (from_python(run, seed, cache) for seed in range(1 + TURNS))
+        return {"first": first, "second": later}
+
+    preset, env = SHORT_RUNS[run]
+    return Measurement(f"starting {run}", lambda: [build_config(preset, {"env": env})], measure)
+
+
+def beside_earlier(checkout: Path) -> None:
+    """Prints how many times as fast a second start is, on one core and in alternating turns."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    earlier = f"PYTHONPATH={checkout.resolve() / 'src'}"
+    for run in SHORT_RUNS:
+        with tempfile.TemporaryDirectory() as cache:
+            from_python(run, 0, cache)
+            from_python(run, 0, cache, earlier)
+            turns = [(from_python(run, 1, cache), from_python(run, 1, cache, earlier)) for _ in range(TURNS)]
+        ratio = statistics.median(before / now for now, before in turns)
+        print(f"{run}: {ratio:.1f} times as fast. Seconds now and earlier: {turns}", flush=True)
+
+
 def ours(seed: int, cache: str) -> float:
     """The command is stopped as a user would stop it, so it still writes its checkpoint and pictures."""
     with tempfile.TemporaryDirectory() as out:
@@ -94,14 +134,20 @@ def solving(_: Path) -> Figures:
 
 
 def leads(figures: Figures) -> bool:
-    return statistics.median(figures["cold"]) <= 0.75 * statistics.median(figures["sb3"])
+    cold, cached, sb3 = (statistics.median(figures[side]) for side in ("cold", "cached", "sb3"))
+    return cold <= 0.75 * sb3 and cached <= 0.25 * sb3
 
 
 MEASUREMENTS = (
     Measurement("help", list, help_and_errors, cores=2),
     *map(compiling, SMALL_TASKS + REMEMBERING),
+    *map(starting, SHORT_RUNS),
     Measurement("solve", lambda: [build_config(WORKLOAD)], solving, leads, cores=2),
 )
 
 if __name__ == "__main__":
-    sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--earlier", type=Path, help="A checkout of an earlier release.")
+    parsed = parser.parse_args()
+    sys.exit(beside_earlier(parsed.earlier) if parsed.earlier else try_out(MEASUREMENTS, parsed.names))
