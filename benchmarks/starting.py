@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 from commands import JAXDAW, WORKLOADS, cost_of, log_column
-from measurement import Figures, Measurement, try_out
+from measurement import Figures, Measurement, try_out, write_record
 from speed import HERE, installed
 
 from jaxdaw.settings.sources import build_config
@@ -122,15 +122,20 @@ def theirs(name: str, seed: int) -> float:
     return seconds_of([installed(name), HERE / "peers" / f"run_{name}.py", str(SOLVED)], json.dumps(config.as_dict()))
 
 
-def solving(_: Path) -> Figures:
-    figures = {"cold": [], "cached": [], "rejax": [], "sb3": []}
-    for seed in SEEDS:
-        with tempfile.TemporaryDirectory() as cache:
-            figures["cold"].append(ours(seed, cache))
-            figures["cached"].append(ours(seed, cache))
-        figures["rejax"].append(theirs("rejax", seed))
-        figures["sb3"].append(theirs("sb3", seed))
-    return figures
+def solving_once(seed: int) -> Figures:
+    with tempfile.TemporaryDirectory() as cache:
+        cold, cached = ours(seed, cache), ours(seed, cache)
+    return {"cold": cold, "cached": cached, "rejax": theirs("rejax", seed), "sb3": theirs("sb3", seed)}
+
+
+def solving(folder: Path) -> Figures:
+    """Each seed's times are kept in `folder`, so an interrupted measurement goes on."""
+    files = {seed: folder / f"{seed}.json" for seed in SEEDS}
+    for seed, file in files.items():
+        if not file.exists():
+            write_record(file, solving_once(seed))
+    by_seed = [json.loads(file.read_text()) for file in files.values()]
+    return {side: [times[side] for times in by_seed] for side in by_seed[0]}
 
 
 def leads(figures: Figures) -> bool:
