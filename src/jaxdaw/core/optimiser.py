@@ -69,13 +69,14 @@ class ScheduledOptimiser:
             if "learning_rate" in parts:
                 raise InputError("An Optax optimiser has its own rate. Pass optimiser or learning_rate.")
             return ScheduledOptimiser(parts["optimiser"])
+        # Making RAdam does arithmetic, which outside a trace would be compiled.
         direction = {
-            "sgd": optax.identity(),
-            "adam": optax.scale_by_adam(b2=settings.square_decay, eps=settings.epsilon),
-            "radam": optax.scale_by_radam(b2=settings.square_decay, eps=settings.epsilon),
-            "rmsprop": optax.scale_by_rms(settings.square_decay, settings.epsilon, eps_in_sqrt=False),
-            "centred_rmsprop": optax.scale_by_stddev(settings.square_decay, settings.epsilon),
-        }[settings.kind]
+            "sgd": optax.identity,
+            "adam": lambda: optax.scale_by_adam(b2=settings.square_decay, eps=settings.epsilon),
+            "radam": lambda: optax.scale_by_radam(b2=settings.square_decay, eps=settings.epsilon),
+            "rmsprop": lambda: optax.scale_by_rms(settings.square_decay, settings.epsilon, eps_in_sqrt=False),
+            "centred_rmsprop": lambda: optax.scale_by_stddev(settings.square_decay, settings.epsilon),
+        }[settings.kind]()
         if settings.max_gradient_norm is not None:
             direction = optax.chain(_clipping(settings.max_gradient_norm), direction)
         return ScheduledOptimiser(direction, settings, schedule=parts.get("learning_rate"), model=model)
