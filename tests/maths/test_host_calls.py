@@ -5,23 +5,23 @@ import numpy as np
 import pytest
 
 from jaxdaw.core.cpus import inline_cpu
-from jaxdaw.core.host_calls import answering, ask_host
+from jaxdaw.core.host_calls import NO_TICKET, answering, ask_host, new_ticket
 
 
 @jax.jit
-def _doubling(start):
+def _doubling(start, ticket):
     """Adds 1 to what the host answers, until it declines. It returns the last question."""
 
     def turn(carry):
         _, number, _ = carry
-        answered, (answer,) = ask_host([number + 1], [number])
+        answered, (answer,) = ask_host([number + 1], [number], ticket)
         return answered, answer, number + 1
 
     return jax.lax.while_loop(lambda carry: carry[0], turn, (True, start, start))[2]
 
 
-def run():
-    return int(_doubling(jax.device_put(np.int32(0), inline_cpu())))
+def run(ticket=NO_TICKET):
+    return int(_doubling(jax.device_put(np.int32(0), inline_cpu()), ticket))
 
 
 def double_below_20(question, answer):
@@ -46,13 +46,13 @@ def test_an_error_ends_the_loop_whole_and_is_then_raised(kind):
     assert last == 7
 
 
-def test_a_responder_is_never_called_on_another_thread():
-    results = []
-    with answering(double_below_20):
-        thread = threading.Thread(target=lambda: results.append(run()))
+def test_a_responder_is_called_on_another_thread_only_with_its_own_ticket():
+    results, ticket = [], new_ticket()
+    with answering(double_below_20, ticket):
+        thread = threading.Thread(target=lambda: results.extend(map(run, (NO_TICKET, new_ticket(), ticket))))
         thread.start()
         thread.join()
-    assert results == [1]
+    assert results == [1, 1, 31]
 
 
 def test_a_responder_keeps_the_tiniest_floats():

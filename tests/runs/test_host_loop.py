@@ -114,10 +114,12 @@ def test_a_loop_that_is_often_cut_and_a_call_for_each_tick_give_the_same_run(mon
     train(out="loop")
 
     answering, turns = host_driver.answering, iter(range(10**6))
+
+    def often_declining(respond, ticket):
+        return answering(lambda *given: next(turns) % 3 > 0 and respond(*given), ticket)
+
     with monkeypatch.context() as patch:
-        patch.setattr(
-            host_driver, "answering", lambda respond: answering(lambda *given: next(turns) % 3 > 0 and respond(*given))
-        )
+        patch.setattr(host_driver, "answering", often_declining)
         train(out="cut")
     assert next(turns) > 30
 

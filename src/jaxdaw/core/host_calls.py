@@ -7,6 +7,7 @@ exception gets out with the loop's state whole, and how Python code stays on its
 import contextlib
 import contextvars
 import ctypes
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -54,21 +55,40 @@ class _Host:
 _host: contextvars.ContextVar[_Host | None] = contextvars.ContextVar("host", default=None)
 
 
-def ask_host(question: Sequence[Array], answer_like: Sequence[Any]) -> tuple[Bool[Array, ""], list[Array]]:
+# The hosts that may be called on any thread, by their tickets.
+_roaming: dict[int, _Host] = {}
+_tickets = itertools.count(1)
+
+NO_TICKET = np.int32(0)
+
+
+def new_ticket() -> np.int32:
+    """A number by which a program can find its responder from any thread."""
+    return np.int32(next(_tickets))
+
+
+def ask_host(
+    question: Sequence[Array], answer_like: Sequence[Any], ticket: Any = NO_TICKET
+) -> tuple[Bool[Array, ""], list[Array]]:
     """Returns whether the host has answered, and arrays like `answer_like`, which hold nothing if it has not.
 
     The program belongs on `inline_cpu`. XLA takes the call for a pure one, so `question` must follow the loop's state.
     """
     shapes = [jax.ShapeDtypeStruct((), bool), *(jax.ShapeDtypeStruct(like.shape, like.dtype) for like in answer_like)]
-    answered, *answer = buffer_callback(_on_question, shapes)(*question)
+    answered, *answer = buffer_callback(_on_question, shapes)(ticket, *question)
     return answered, answer
 
 
 @contextlib.contextmanager
-def answering(respond: Responder) -> Iterator[None]:
-    """Gives `respond` the questions of the programs that run in the block. What it raises is raised at the end."""
+def answering(respond: Responder, ticket: np.int32 = NO_TICKET) -> Iterator[None]:
+    """Gives `respond` the questions of the programs that run in the block. What it raises is raised at the end.
+
+    With a `ticket`, it also gets those that a program asks with that ticket from another thread.
+    """
     host = _Host(respond)
     token = _host.set(host)
+    if ticket:
+        _roaming[int(ticket)] = host
     try:
         yield
     except jax.errors.JaxRuntimeError as error:
@@ -77,13 +97,14 @@ def answering(respond: Responder) -> Iterator[None]:
         raise
     finally:
         _host.reset(token)
+        _roaming.pop(int(ticket), None)
     if host.error is not None:
         raise host.error
 
 
-def _on_question(_context: Any, outputs: list[Any], *question: Any) -> None:
+def _on_question(_context: Any, outputs: list[Any], ticket: Any, *question: Any) -> None:
     answered, *answer = map(_as_array, outputs)
-    host = _host.get()
+    host = _host.get() or _roaming.get(_as_array(ticket).item())
     answered[()] = host is not None and host.answer([*map(_as_array, question)], answer)
 
 

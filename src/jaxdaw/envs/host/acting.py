@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxdaw.core.cache.executables import Portable
 from jaxdaw.core.cpus import inline_cpu
-from jaxdaw.core.host_calls import answering
+from jaxdaw.core.host_calls import NO_TICKET, answering
 from jaxdaw.core.packing import HostPacker, Packing
 from jaxdaw.envs.protocol import VectorEnv
 
@@ -25,7 +25,7 @@ _LONGEST_HOLD_SECONDS = 1e-3
 
 
 class ActingLoop(NamedTuple):
-    """A program that takes its packed settings, states and step, and then asks its host for more steps.
+    """A program that takes its packed settings, states and step and a ticket, and then asks its host for more steps.
 
     Its question is the packed array of its `Orders`. It returns the states as they then stand, and its last orders.
     """
@@ -94,7 +94,7 @@ class ActingWorker:
             step(orders)
             while ticks:
                 with answering(respond):
-                    states, unanswered = jax.block_until_ready(self.loop(program, states, [self.words]))
+                    states, unanswered = jax.block_until_ready(self.loop(program, states, [self.words], NO_TICKET))
                 if ticks:
                     step(np.asarray(unanswered.packed))
         except Exception:

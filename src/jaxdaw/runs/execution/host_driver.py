@@ -12,7 +12,7 @@ from jaxdaw.agents.common.hooks import CollectsRollouts
 from jaxdaw.core.cores import core_count
 from jaxdaw.core.cpus import inline_cores, inline_cpu
 from jaxdaw.core.hooks import implements
-from jaxdaw.core.host_calls import answering
+from jaxdaw.core.host_calls import NO_TICKET, answering, new_ticket
 from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.packing import HostPacker, Packed
 from jaxdaw.core.steps import Percept, Step
@@ -21,6 +21,7 @@ from jaxdaw.envs.host.alone import ReopeningCopy
 from jaxdaw.envs.host.placement import Placement, WorkerFailures
 from jaxdaw.envs.host.shares import WorkerLost
 from jaxdaw.envs.host.streams import StreamedCopies, has_local_workers
+from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.runs.execution import host_program
 from jaxdaw.runs.execution.host_program import Wire
 from jaxdaw.runs.execution.lanes import MOST_OPERATIONS
@@ -75,6 +76,7 @@ class HostDriver:
             percept = self._open()
             on_failure.callback(self.close)
             self._restart(percept)
+            self.ticket = new_ticket() if self._may_change_threads() else NO_TICKET
             if isinstance(self.copies, StreamedCopies) and self.specialised.portable:
                 self.take = self.specialised.portable.load(batch.device)  # Or it would be compiled twice.
             else:
@@ -119,6 +121,12 @@ class HostDriver:
                 self.close()
                 raise
 
+    def _may_change_threads(self) -> bool:
+        """An agent that learns often is quicker on XLA's thread, and Gymnasium's own environments do not mind which."""
+        if not isinstance(self.copies, SyncVectorEnv) or implements(self.batch.program.agent, CollectsRollouts):
+            return False
+        return self.placement.source.is_known and self.copies.envs[0].render_mode is None
+
     def _record_failure(self, failure: WorkerLost) -> None:
         self.close()
         when = f"at step {self.tick * self.batch.program.shape.envs:,}"
@@ -129,7 +137,8 @@ class HostDriver:
         self.batch.states, self.orders = host_program.begin(self.batch.program, states, start)
 
     def _packed_states(self) -> Packed:
-        return jax.device_put(self.wire.states.pack(self.batch.states, np), self.batch.device)
+        words, *large = self.wire.states.pack(self.batch.states, np)
+        return [jax.device_put(words, self.batch.device), *large]
 
     def _advance_to(self, end: int) -> None:
         batch = self.batch
@@ -171,8 +180,8 @@ class HostDriver:
 
         while self.tick < end:
             step = self._step(*map(np.asarray, jax.tree.leaves(self.orders)))
-            with answering(respond):
-                self.states, self.orders = self.take(self.program, self.states, step)
+            with answering(respond, self.ticket):
+                self.states, self.orders = self.take(self.program, self.states, step, self.ticket)
 
     def _step(self, orders: np.ndarray, restarts: UInt32[np.ndarray, "2 seeds copies"] | None = None) -> list[Any]:
         """Carries out the arrays of an `Orders`, and returns the packed step."""

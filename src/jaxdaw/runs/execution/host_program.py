@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Int
 
 from jaxdaw.core.compiling import host_jit, quick_jit
-from jaxdaw.core.host_calls import ask_host
+from jaxdaw.core.host_calls import NO_TICKET, ask_host
 from jaxdaw.core.packing import Packed, Packing
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import Spaces
@@ -21,6 +21,8 @@ from jaxdaw.core.steps import Percept, Step, blank_step, repeated, select
 from jaxdaw.envs.host.orders import Orders
 from jaxdaw.runs.execution.program import Program, State
 from jaxdaw.runs.execution.seed_batch import over_seeds
+
+Ticket = Int[Array, ""]
 
 # Packing copies, so it pays only for arrays of up to about this many elements.
 _MAX_PACKED = 4096
@@ -49,9 +51,9 @@ class Wire:
         return row_of(self.program.unpack(packed), 0)
 
     def argument_shapes(self, seeds: int, copies: int, device: Any) -> tuple[Any, ...]:
-        """The form of the packed program, states and step."""
+        """The form of the packed program, states and step, and of the ticket."""
         rows = ((self.program, 1), (self.states, seeds), (self.step, seeds * copies))
-        return tuple(packing.packed_shapes(count, device) for packing, count in rows)
+        return (*(packing.packed_shapes(count, device) for packing, count in rows), NO_TICKET)
 
     def unpack_step(self, packed: Packed, seeds: int) -> Step:
         """The host need write what to act on next only where an episode has ended."""
@@ -80,20 +82,20 @@ def begin(program: Program, states: State, percept: Percept) -> tuple[State, Ord
 
 
 @host_jit(donate_argnames="states", static_argnames="wire")
-def take_step(wire: Wire, program: Packed, states: Packed, step: Packed) -> tuple[Packed, Orders]:
+def take_step(wire: Wire, program: Packed, states: Packed, step: Packed, _ticket: Ticket) -> tuple[Packed, Orders]:
     """Makes one tick."""
     after, orders = _taking(wire, wire.unpack_program(program), wire.states.unpack(states), step)
     return wire.states.pack(after), orders
 
 
 @host_jit(donate_argnames="states", static_argnames="wire")
-def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed) -> tuple[Packed, Orders]:
+def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed, ticket: Ticket) -> tuple[Packed, Orders]:
     """Makes one tick, and then another for each step that the host gives in answer to its orders."""
     own = wire.unpack_program(program)
 
     def take_and_ask(turn: _Turn) -> _Turn:
         after, orders = _taking(wire, own, turn.states, turn.step)
-        has_step, step = ask_host(jax.tree.leaves(orders), answer_like=turn.step)
+        has_step, step = ask_host(jax.tree.leaves(orders), turn.step, ticket)
         return _Turn(has_step, step, after, orders)
 
     before = wire.states.unpack(states)
