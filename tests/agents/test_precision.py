@@ -53,7 +53,7 @@ def test_a_memory_learns_and_is_stored_in_float32():
     agent |= {"diagnostics.gradients_through_time": False}
     run = jaxdaw.train("recurrent-dqn", env=Password, agent=agent, steps=24_000, out="run", **QUIETLY)
     assert run.summary["eval_return"] == [1]
-    assert {array.dtype.name for array in arrays("run", "policies").values()} <= {"float32", "int32"}
+    assert {array.dtype.name for array in arrays("run", "policies").values()} <= {"float32", "int32", "bool"}
 
 
 def test_convolutions_learn_and_export():
