@@ -25,6 +25,7 @@ from jaxdaw.networks.trees.text import as_text
 from jaxdaw.policies.stateful import with_state
 from jaxdaw.policies.tree import TreePolicy
 from jaxdaw.runs.execution.plan import make_plan
+from jaxdaw.runs.objects import read_request
 from jaxdaw.runs.teacher import GivenTeacher
 from jaxdaw.settings import agents
 from jaxdaw.settings.config import Config
@@ -235,6 +236,20 @@ def test_a_log_gets_the_features_that_play_would_have_had(kept, tmp_path):
         close(added[row, :9], features_by_hand(np.asarray(observations[start : row + 1]))[:9], 1e-4)
         if row > start:
             close(added[row, 9], observations[row, 2], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "wanted"),
+    [
+        ("tracked_tank:Tank", {"track": "0=1"}, ("linear", 7)),
+        ("tracked_tank:HostTank", {"track": "0=1", "agent.max_nodes": 31}, ("linear", 31)),
+        ("tracked_tank:Tank", {"lags": 1}, ("constant", 31)),
+        ("CartPole-v1", {"track": "0=0.0"}, ("constant", 31)),
+    ],
+)
+def test_a_tree_search_that_tracks_with_a_continuous_action_has_linear_leaves(env, settings, wanted):
+    config, _ = read_request("tree-search", {"env": env, **settings})
+    assert (config.agent.leaves, config.agent.max_nodes) == wanted
 
 
 def tree_policy(root, spaces, leaf_terms=0):

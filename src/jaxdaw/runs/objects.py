@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxdaw.core.spaces import Box
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import InputError
 from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.task import open_config_env
 from jaxdaw.settings.agents import traits
+from jaxdaw.settings.conditional import settled
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import once_each, walk
-from jaxdaw.settings.on_host import settled
 from jaxdaw.settings.sources import Source, build_config
 from jaxdaw.settings.spellings import respelt
 
@@ -34,9 +35,10 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
         init_from=_source_name(config.init_from),
         data=data_name(config.data),
     )
-    if config.on_host:
-        on_host = config.data is None and isinstance(open_config_env(config, objects), HostEnv)
-        config = settled(config, on_host=on_host)
+    if config.on_host or config.on_track:
+        env = open_config_env(config, objects) if config.data is None else None
+        is_continuous = env is not None and isinstance(env.spaces.action, Box)
+        config = settled(config, on_host=isinstance(env, HostEnv), is_continuous=is_continuous)
     # A stored config may list an object, and the environment is the one that an id can replace.
     names = set(config.python_objects)
     if config.env is not None:

@@ -90,6 +90,7 @@ class Config:
     wandb_tags: tuple[str, ...] = setting((), "The tags of those runs.")
     debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
     on_host: Mapping[str, Any] = setting({}, "In a file, settings that replace others on a Gymnasium environment.")
+    on_track: Mapping[str, Any] = setting({}, "In a file, settings that replace others if a continuous action tracks.")
     task_clips: tuple[str, ...] = setting((), "A preset's settings that go back to their defaults on another task.")
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
     chosen: Mapping[str, bool] = dataclasses.field(default_factory=dict, compare=False, repr=False)

@@ -13,12 +13,12 @@ from jaxdaw.errors import InputError, RunWarning, unknown
 from jaxdaw.settings.agents import ENTRY_POINT_GROUP, AgentSettings, agent_names, default_agent, traits
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.choices import as_given, as_listed, values_of, with_choices
+from jaxdaw.settings.conditional import CONDITIONS, entries_after
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import convert, dotted, once_each, take, updated
 from jaxdaw.settings.memoroids import from_memoroids, is_memoroids
 from jaxdaw.settings.migrations import upgraded_config
 from jaxdaw.settings.numerals import Written, check_option
-from jaxdaw.settings.on_host import on_host_after
 from jaxdaw.settings.spellings import canonical, respelt
 from jaxdaw.settings.task_clips import with_clips_after, with_clips_listed
 from jaxdaw.settings.yaml_files import read_mapping
@@ -200,9 +200,11 @@ def _layer(config: Config, changes: Mapping[str, Any]) -> Config:
     options = dict(config.env_options) if config.env in (None, changed.env) else {}
     if "env_options" in top_level:
         options.update(changed.env_options)
-    changed = dataclasses.replace(changed, env_options=options, on_host=on_host_after(config, changes))
-    # New entries of `on_host` are tried here, so that a mistake in one is found on any environment.
-    updated(config, {name: value for name, value in changed.on_host.items() if name not in config.on_host})
+    conditional = {condition: entries_after(config, condition, changes) for condition in CONDITIONS}
+    changed = dataclasses.replace(changed, env_options=options, **conditional)
+    # New entries are tried here, so that a mistake in one is found on any task.
+    for condition, entries in conditional.items():
+        updated(config, {name: value for name, value in entries.items() if name not in getattr(config, condition)})
     return with_clips_after(config, with_choices(config, changed, changes), changes)
 
 
@@ -216,7 +218,8 @@ def _with_agent(config: Config, agent: AgentSettings | Baseline) -> Config:
     kept = {name: value for name, value in own.items() if name not in defaults or value != defaults[name]}
     try:
         changed = dataclasses.replace(config, agent=updated(Config(agent=agent), kept).agent)
-        updated(changed, config.on_host)
+        for condition in CONDITIONS:
+            updated(changed, getattr(config, condition))
     except InputError as error:
         raise InputError(
             f"agent.name is {agent.name}, which cannot take over the settings that the base gives {earlier.name}. "
@@ -235,7 +238,7 @@ def _shrunk(config: Config) -> Config:
     before = values_of(config)
     after = values_of(tiny)
     chosen = {name: typed for name, typed in config.chosen.items() if before.get(name) == after.get(name)}
-    return dataclasses.replace(tiny, chosen=chosen, on_host={})
+    return dataclasses.replace(tiny, chosen=chosen, on_host={}, on_track={})
 
 
 def _take_agent(changes: dict[str, Any]) -> AgentSettings | Baseline | None:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxdaw.settings.choices import values_of
+from jaxdaw.settings.conditional import not_given
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import updated
-from jaxdaw.settings.on_host import not_given
 
 # The settings that can change what a reward counts for, by the ends of their names.
 _CLIPS = (

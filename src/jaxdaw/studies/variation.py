@@ -18,6 +18,7 @@ _INCIDENTAL = (
     "env_info",
     "on_host",
     "task_clips",
+    "on_track",
     "outputs_at",
     "tensorboard",
     "wandb",

@@ -14,7 +14,7 @@ from jaxdaw.agents.common.protocol import Agent, build_agent
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.policy_state import agent_spaces
-from jaxdaw.core.spaces import Spaces
+from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.errors import InputError
@@ -26,8 +26,8 @@ from jaxdaw.runs.objects import require_objects
 from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.runs.task import Task, open_task
 from jaxdaw.runs.teacher import GivenTeacher
+from jaxdaw.settings.conditional import settled
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.on_host import settled
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def make_plan(
     if jax.dtypes.canonicalize_dtype(float) != "float32":
         raise InputError("JAX is in 64-bit mode, but jaxdaw trains in float32. Turn jax_enable_x64 off.")
     task = open_task(config, objects, trained, learned)
-    config = settled(config, on_host=task.trains_on_host)
+    config = settled(config, on_host=task.trains_on_host, is_continuous=isinstance(task.spaces.action, Box))
     spaces = agent_spaces(task.spaces, config)
     parts = {name: value for name, value in objects.items() if name != "env"}
     if config.has_teacher:

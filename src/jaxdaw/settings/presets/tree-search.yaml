@@ -2,6 +2,8 @@
 agent: {name: tree-search}
 steps: 30_000_000
 eval_episodes: 100
+on_track:
+  agent: {max_nodes: 7, leaves: linear, leaf_terms: 4}
 on_host:
   eval_episodes: 20
   steps: 800_000
