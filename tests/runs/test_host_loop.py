@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SMALL_DQN, SMALL_PPO, assert_same_run, children
-from toy_envs import Faulty, HostCounting, Quiz
+from toy_envs import Faulty, HostCounting
 
 import jaxdaw
 from jaxdaw.agents.ppo.agent import PPOAgent
@@ -39,11 +39,7 @@ def no_single_ticks(monkeypatch):
     ("name", "options", "workers"),
     [
         ("ppo", {"env": "gymnasium/Pendulum-v1", "agent": PPO | {"memory": {"kind": "gru", "size": 4}}, "seeds": 2}, 2),
-        (
-            "pqn",
-            {"env": functools.partial(Quiz, "nested", "discrete"), "agent": {"envs": 3, "rollout_ticks": 16}},
-            None,
-        ),
+        ("pqn", {"env": "gymnasium/Taxi-v4", "agent": PQN}, None),
     ],
 )
 def test_workers_that_act_for_themselves_give_the_same_run(name, options, workers, monkeypatch, caplog):
@@ -74,6 +70,15 @@ class Drawing(HostCounting):
         return self.shown, random.random(), True, False, {}
 
 
+class CountingLate(HostCounting):
+    faults = 0
+
+    def step(self, action):
+        if self.shown[0] > 1000:
+            CountingLate.faults += 1
+        return super().step(action)
+
+
 @pytest.mark.parametrize(
     ("env", "steps", "can_act", "processes"),
     [
@@ -81,6 +86,7 @@ class Drawing(HostCounting):
         (HostCounting, 10**9, False, 0),
         (HostCounting, 1000, True, 0),
         (Drawing, 10**9, True, 0),
+        (CountingLate, 10**9, True, 0),
     ],
 )
 def test_a_quick_environment_moves_only_to_workers_that_act_in_a_long_run(env, steps, can_act, processes, monkeypatch):

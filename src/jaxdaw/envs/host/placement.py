@@ -99,9 +99,15 @@ def _fewest_processes(count: int, most: int) -> int:
 def _acting_processes(source: HostEnv, seconds: float) -> int:
     """The processes that would repay their start, if they acted for steps that take so long in all. It is never 1."""
     processes = min(int(seconds / ACTING_PROCESS_SECONDS), core_count())
-    if processes < 2 or (not source.is_known and _draws_from_global_streams(source)):
-        return 0
-    return processes
+    return processes if processes > 1 and (source.is_known or _is_self_contained(source)) else 0
+
+
+def _is_self_contained(source: HostEnv) -> bool:
+    """A quick environment gains less than a slow one from being moved, so there must be no doubt that it is safe."""
+    try:
+        return _shared_by(source).is_read_only and not _draws_from_global_streams(source)
+    except Exception:
+        return False
 
 
 def _draws_from_global_streams(source: HostEnv) -> bool:
@@ -156,8 +162,8 @@ class Placement:
             if hazard is not None:
                 self._keep_here()
                 _logger.info(
-                    f"{source.name} would run faster in other processes, but stays in this process, since {hazard}. "
-                    "If that does not matter, --env-workers N steps it in N others."
+                    f"{source.name} is slow, but stays in this process, since {hazard}. If that does not matter, "
+                    "--env-workers N steps it in N others."
                 )
 
     def open(self, count: int, *, acting: bool = False) -> VectorEnv:
@@ -266,7 +272,10 @@ class Placement:
     def _stay_in_this_process(self, reason: str) -> None:
         self._keep_here()
         message = f"{self.source.name} cannot be sent to another process, since {reason}. It stays in this one."
-        warnings.warn(message, RunWarning, stacklevel=2)
+        if self.is_slow or self.is_asked_for:
+            warnings.warn(message, RunWarning, stacklevel=2)
+        else:
+            _logger.info(message)
 
 
 class WorkerFailures:

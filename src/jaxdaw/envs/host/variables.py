@@ -158,6 +158,7 @@ class SharedVariables:
         self._seen: dict[int, Any] = {}
         self._found: dict[tuple[int, str], Variable] = {}
         self._names: set[str] = set()
+        self._assigned_names: set[str] = set()
         self._namespaces: list[type | ModuleType] = []
         for root in roots:
             self._visit(root)
@@ -172,6 +173,13 @@ class SharedVariables:
     @property
     def variables(self) -> list[Variable]:
         return list(self._found.values())
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether the code could not change any of its variables, however late in a run."""
+        return self.hazard is None and all(
+            _is_immutable(variable.get()) and variable.name not in self._assigned_names for variable in self.variables
+        )
 
     def _add(self, variable: Variable, namespace: Any) -> None:
         value = variable.get()
@@ -239,6 +247,8 @@ class SharedVariables:
                 self.hazard = f"it assigns `{name}`, which it shares"
             elif operation == "LOAD_GLOBAL" and name in function.__globals__:
                 self._add(Variable(function, name), function.__globals__)
+            elif operation == "STORE_ATTR":
+                self._assigned_names.add(name)
             elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
                 self._names.add(name)
                 if name in ("environ", "getenv") and function.__name__ != "__init__":
@@ -255,6 +265,12 @@ class SharedVariables:
         if file is None or package == "jaxdaw":
             return False
         return not (is_installed(Path(file)) or Path(file).is_relative_to(sysconfig.get_path("stdlib")))
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_immutable, value))
+    return value is None or isinstance(value, int | float | str | bytes | np.generic | enum.Enum)
 
 
 def _is_code(value: Any) -> bool:
