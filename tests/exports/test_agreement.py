@@ -14,7 +14,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 import jaxdaw
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Box, Choices, Spaces
-from jaxdaw.exports.c_source import as_c
+from jaxdaw.exports.c.tree import as_c
 from jaxdaw.exports.onnx_model import as_onnx
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.networks.encoder import flat_width

@@ -1,4 +1,4 @@
-"""Policies with random weights, since every action then tests the whole network, not only what was learned."""
+"""ONNX and C of policies with random weights, since every action then tests the whole network."""
 
 import json
 
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
+from exported import c_answers
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from helpers import SMALL_PPO, close, quickly
 
@@ -16,7 +17,9 @@ import jaxdaw
 from jaxdaw.agents.common.protocol import build_agent
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.gymnasium_spaces import read_spaces
+from jaxdaw.exports.cases import Case
 from jaxdaw.exports.onnx_model import as_onnx
+from jaxdaw.policies.protocol import forest_in
 from jaxdaw.settings.memory import memory_kinds
 from jaxdaw.settings.sources import build_config
 
@@ -59,6 +62,7 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
     memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(lambda: policy.blank_memory(BATCH)))
     state = next((np.zeros((BATCH, each.shape[1]), np.float32) for each in inputs if each.name == "state"), None)
     observation_space.seed(0)
+    cases, expected = [], []
     for step in range(STEPS):
         first = step % (7 + 6 * np.arange(BATCH)) == 0
         raw = [spaces.flatten(observation_space.sample(), np) for _ in range(BATCH)]
@@ -80,6 +84,9 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
             and exported[0].astype(action_space.dtype)[()] in action_space
         )
         seen.append(exported)
+        x = np.concatenate([part[0].ravel() for part in observation])
+        cases.append(Case("", x, None if mask is None else mask[0], reward[0], first[0]))
+        expected.append((np.ravel(raw_action[0]), scores[0]))
         if isinstance(action_space, Discrete):
             allowed = True if mask is None else mask | ~mask.any(axis=1, keepdims=True)
             assert (np.isfinite(scores) == allowed).all()
@@ -91,6 +98,10 @@ def check(preset, observation_space, action_space, changes=None, *, masked=False
             assert state.shape[1] == 1 + sum(leaf.size for leaf in leaves) // BATCH
             close(state[:, 1 : 1 + leaves[0].size // BATCH].ravel(), leaves[0], 2e-3)
     assert len(np.unique(seen)) > 1
+    for answer, (action, scores) in zip(c_answers(policy, spaces, cases), expected, strict=True):
+        close(answer.action, action, 1e-4)
+        if not isinstance(action_space, Box) and forest_in(policy, spaces) is None:
+            close(answer.scores, scores, 2e-3)
 
 
 @pytest.mark.parametrize("kind", memory_kinds())
@@ -148,7 +159,7 @@ def byte(x):
     return jnp.abs(9 * x).astype(jnp.uint8)
 
 
-def session_of(function):
+def policy_of(function):
     """A policy whose action is `function` of six numbers."""
 
     class Applying:
@@ -160,7 +171,11 @@ def session_of(function):
 
     size = eqx.filter_eval_shape(function, jnp.zeros(6)).size
     spaces = read_spaces(Task(Box(-99, 99, (6,)), Box(-np.inf, np.inf, (size,))), offers_mask=False, use_masks=False)
-    return onnxruntime.InferenceSession(as_onnx(Applying(), spaces, ""))
+    return Applying(), spaces
+
+
+def session_of(function):
+    return onnxruntime.InferenceSession(as_onnx(*policy_of(function), ""))
 
 
 OPERATIONS = {
@@ -183,7 +198,10 @@ OPERATIONS = {
 def test_operations_keep_jaxs_meaning_at_their_edges(name):
     rows, function = np.float32(4 * np.random.default_rng(0).normal(size=(16, 6))), OPERATIONS[name]
     (found,) = session_of(function).run(None, {"observation": rows})
-    close(found, np.float32(quickly(jax.vmap(function))(rows)).reshape(16, -1), 1e-4)
+    expected = np.float32(quickly(jax.vmap(function))(rows)).reshape(16, -1)
+    close(found, expected, 1e-4)
+    answers = c_answers(*policy_of(function), [Case("", x, None) for x in rows])
+    close([answer.action for answer in answers], expected, 1e-4)
 
 
 def test_reductions_that_onnx_lacks_are_refused():

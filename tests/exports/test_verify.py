@@ -15,7 +15,7 @@ import jaxdaw
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.exports import exporting, verifying
-from jaxdaw.exports.c_source import as_c
+from jaxdaw.exports.c.tree import as_c
 from jaxdaw.exports.cases import drawn
 from jaxdaw.exports.onnx_model import as_onnx
 from jaxdaw.exports.python_source import as_python

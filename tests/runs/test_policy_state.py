@@ -6,6 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from exported import STRICT
 from helpers import arrays, close, same, trained
 from tracked_tank import TICKS, HostTank, Keeper, Tank
 
@@ -15,6 +16,7 @@ from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.registry import open_env
 from jaxdaw.errors import InputError, RunError
+from jaxdaw.exports.c.files import as_c_files
 from jaxdaw.exports.cases import drawn
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.verifying import compare
@@ -129,12 +131,13 @@ def test_a_loaded_policy_does_what_was_done_in_training_alone_and_in_a_batch(kep
 
 
 @pytest.mark.parametrize("kept", [Tank], indirect=True)
-def test_a_resumed_run_is_the_unbroken_one_and_its_onnx_model_agrees(kept, tmp_path):
+def test_a_resumed_run_is_the_unbroken_one_and_its_exports_agree(kept, tmp_path):
     run, _ = kept
     jaxdaw.train(Keeper(), env="tracked_tank:Tank", out=tmp_path / "run", **STATE, **RUN | {"steps": 22})
     jaxdaw.resume(tmp_path / "run", steps=2 * TICKS)
     assert same(trained(tmp_path / "run"), trained(run.path))
     jaxdaw.export(run, "onnx", verify=True)
+    jaxdaw.export(run, "c", verify=True)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
@@ -286,6 +289,16 @@ def test_a_trees_source_keeps_its_state_and_one_that_does_not_is_found_out(make,
         unclamped = dataclasses.replace(forest.spaces, added=dataclasses.replace(forest.spaces.added, sum_limit=1))
         with pytest.raises(RunError, match="disagrees"):
             compare(policy, own, cases, format, write(dataclasses.replace(forest, spaces=unclamped)))
+
+
+@pytest.mark.parametrize("make", [tank_tree, cards_tree])
+def test_a_trees_c_keeps_its_state_and_its_if_statements(make, monkeypatch):
+    monkeypatch.setenv("CC", " ".join(["cc", *STRICT]))
+    policy = make()
+    own = policy.spaces.own
+    files = as_c_files(policy, own, "")
+    assert re.search(r"agrees with the policy on (\d+) of \1 ", compare(policy, own, [], "c", files))
+    assert re.search(r"if \(x\[\d+\] < \S+\) { /\* previous\(", files.definitions)
 
 
 def test_a_trees_text_and_picture_say_what_the_added_features_are():

@@ -17,7 +17,7 @@ import jaxdaw
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
-from jaxdaw.exports.c_source import as_c
+from jaxdaw.exports.c.tree import as_c
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.networks.encoder import flat_width
 from jaxdaw.networks.trees.cart import CartTrees
@@ -150,7 +150,7 @@ def test_a_trained_tree_is_printed_drawn_and_exported(command):
 def test_what_cannot_be_a_tree_is_refused(command):
     shutil.copytree(HOME / "format-2/ppo", "network")
     for arguments, message in [
-        ("export network --format c", "is a neural network"),
+        ("export network --format python", "is a neural network"),
         ("export network --format pyton", "Did you mean 'python'"),
         ("train sympol/cartpole --agent.actor.depth 30 --agent.actor.trees 100", "Lower the tree's depth"),
         ("train sdt --env CartPole-v1 --agent.actor.depth 24", "Lower the tree's depth"),

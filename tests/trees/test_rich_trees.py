@@ -12,7 +12,7 @@ from jaxdaw.agents.tree_search.breeding import Breeder
 from jaxdaw.agents.tree_search.grammar import Grammar, depth_of
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.core.steps import Percept
-from jaxdaw.exports.c_source import as_c
+from jaxdaw.exports.c.tree import as_c
 from jaxdaw.exports.onnx_model import as_onnx
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.networks.trees.features import columns_of

@@ -106,7 +106,7 @@ def _declare_watch(parser: argparse.ArgumentParser) -> None:
 
 def _declare_export(parser: argparse.ArgumentParser) -> None:
     _add_folder(parser)
-    parser.add_argument("--format", help="onnx, or for a tree text, svg, python or c. [--out's suffix, or text]")
+    parser.add_argument("--format", help="c or onnx, or for a tree text, svg or python. [--out's suffix, or text]")
     parser.add_argument("--seed", metavar="S", type=int, help="Which trained seed's policy to export. [the first]")
     parser.add_argument("--out", metavar="FILE", help="Where to write it. [stdout, or the run folder for onnx]")
     _add_overwrite(parser)

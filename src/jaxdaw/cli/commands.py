@@ -174,7 +174,7 @@ def watch(parsed: argparse.Namespace) -> int:
 
 
 def export(parsed: argparse.Namespace) -> int:
-    """Write a policy as ONNX, or a tree as text, SVG, Python or C."""
+    """Write a policy as C or ONNX, or a tree as text, SVG or Python."""
     prepare_jax()
     from jaxdaw.cli.progress import showing_notices
 

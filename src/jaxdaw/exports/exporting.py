@@ -1,12 +1,18 @@
 """Writes one seed's policy in a chosen format."""
 
+import contextlib
+import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.errors import InputError, import_extra, unknown
-from jaxdaw.exports.c_source import as_c
+from jaxdaw.exports.c.costs import tree_costs
+from jaxdaw.exports.c.files import CFiles, as_c_files
+from jaxdaw.exports.c.text import BANNER
+from jaxdaw.exports.c.tree import as_c, as_header
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.runners import require_runnable
 from jaxdaw.exports.verifying import verify_export
@@ -14,12 +20,13 @@ from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
 from jaxdaw.policies.protocol import forest_in
-from jaxdaw.runs.storage.files import already_holds, refuse_records, write_requested
+from jaxdaw.runs.storage.files import already_holds, refuse_records, refuse_repeats, write_requested
 from jaxdaw.runs.stored import Run, load
 
 _TREE_WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
 _BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".h": "c", ".onnx": "onnx"}
 _KIND = "export"
+_log = logging.getLogger("jaxdaw")
 
 
 def export(
@@ -33,11 +40,12 @@ def export(
     verify: bool = False,
     overwrite: bool = False,
 ) -> Any:
-    """Any policy as the bytes of an ONNX model, or a tree as text, SVG, Python or C. It is also written to `out`.
+    """Any policy as C or as the bytes of an ONNX model, or a tree as text, SVG or Python. It is also written to `out`.
 
-    The suffix of `out` decides the format. Without one, `format` does, and is text by default. `name` picks the
-    policy, if the agent has several. `verify` first runs the export beside the policy. If they disagree, it raises
-    `RunError` and writes nothing. `overwrite` lets it replace a file that is not an unchanged export.
+    The suffix of `out` decides the format. Without one, `format` does, and is text by default. A `.c` file comes
+    with a `.h` file of the same name. `name` picks the policy, if the agent has several.
+    `verify` first runs the export beside the policy. If they disagree, it raises `RunError` and writes nothing.
+    `overwrite` lets it replace a file that is not an unchanged export.
     """
     path = None if out is None else Path(out).expanduser()
     format = _format_of(path, format)
@@ -45,13 +53,32 @@ def export(
         require_runnable(format)
     run = run if isinstance(run, Run) else load(run)
     seed = run.seeds[0] if seed is None else seed
-    content = _onnx(run, seed, name) if format == "onnx" else _tree(run, seed, name, format)
-    if path is not None and not already_holds(path, content):
-        refuse_records(path, _KIND, overwrite=overwrite, inputs=run.config.inputs)
+    forest = _forest(run, seed, name)
+    companions = {}
+    if format == "c" and (forest is None or forest.spaces.added):
+        exported = _c_files(run, seed, name, path)
+        content, companions = _c_texts(exported, path)
+    else:
+        exported = content = _onnx(run, seed, name) if format == "onnx" else _tree(run, seed, name, format)
+        if forest is not None and path is not None and path.suffix.lower() == ".c":
+            companions = _tree_header(forest, path.with_suffix(".h"))
+    files = {} if path is None else {path: content, **companions}
+    refuse_repeats(files)
+    for place, text in files.items():
+        if not already_holds(place, text):
+            if place in companions:
+                _refuse_users_file(place)
+            refuse_records(place, _KIND, overwrite=overwrite, inputs=run.config.inputs)
     if verify:
-        verify_export(run, seed, name, format, content)
-    if path is not None:
-        write_requested(path, content, _KIND, overwrite=overwrite)
+        verify_export(run, seed, name, format, exported)
+    for place, text in files.items():
+        write_requested(place, text, _KIND, overwrite=overwrite)
+    for place in companions:
+        _log.info(f"Wrote {place} too.")
+    if isinstance(exported, CFiles):
+        _log.info(" ".join(exported.costs.sentences()))
+    elif format == "c" and forest is not None:
+        _log.info(" ".join(tree_costs(forest).sentences()))
     return content
 
 
@@ -79,8 +106,48 @@ def _onnx(run: Run, seed: int, name: str) -> bytes:
     import_extra("onnx", "onnx", "An ONNX export")
     from jaxdaw.exports.onnx_model import as_onnx  # It needs the extra.
 
-    about = f"The greedy {name} policy of {run.config.agent.name}, seed {seed}, after {run.steps:,} steps."
-    return as_onnx(run.contents.weights(seed, name), run.contents.spaces, about)
+    return as_onnx(run.contents.weights(seed, name), run.contents.spaces, _description(run, seed, name))
+
+
+def _description(run: Run, seed: int, name: str) -> str:
+    return f"The greedy {name} policy of {run.config.agent.name}, seed {seed}, after {run.steps:,} steps."
+
+
+def _c_files(run: Run, seed: int, name: str, path: Path | None) -> CFiles:
+    stem = "policy" if path is None else path.stem
+    return as_c_files(run.contents.weights(seed, name), run.contents.spaces, _description(run, seed, name), stem)
+
+
+def _c_texts(files: CFiles, path: Path | None) -> tuple[str, dict[Path, str]]:
+    """Returns the text for `path`, and that of the file that goes with it. Without a suffix, one text holds both."""
+    if path is None or not path.suffix:
+        return files.single_file(), {}
+    header = path if path.suffix.lower() == ".h" else path.with_suffix(".h")
+    if not header.name.isprintable() or re.search(r"""["'\\]|\?\?""", header.name):
+        raise InputError(f"C cannot include a header named {header.name!r}. Choose a plainer name.")
+    if path == header:
+        return files.header, {path.with_suffix(".c"): files.source(header.name)}
+    return files.source(header.name), {header: files.header}
+
+
+def _tree_header(forest: Forest, path: Path) -> dict[Path, str]:
+    """A tree's source stands alone, so its header is left out where it would replace anything but another header."""
+    try:
+        _refuse_users_file(path)
+        refuse_records(path, _KIND)
+    except InputError:
+        return {}
+    return {path: as_header(forest, path.stem)}
+
+
+def _refuse_users_file(path: Path) -> None:
+    """The user did not name this file, so not even `overwrite` replaces it unless it began as such an export."""
+    with contextlib.suppress(OSError):
+        if path.is_file() and (text := path.read_bytes()) and not text.startswith(BANNER.encode()):
+            raise InputError(
+                f"This policy's C is a source and a header, but {path} exists and is not one that jaxdaw wrote. "
+                "Choose another name, or move that file."
+            )
 
 
 def _forest(run: Run, seed: int, name: str) -> Forest | None:
@@ -89,8 +156,6 @@ def _forest(run: Run, seed: int, name: str) -> Forest | None:
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:
     forest = _forest(run, seed, name)
-    if forest is not None and forest.spaces.added and format == "c":
-        raise InputError("A tree with track, lags or rate_limit is not exported as C. Use --format python or onnx.")
     if forest is not None:
         return _TREE_WRITERS[format](forest)
     trees = [other for other in run.policy_names if _forest(run, seed, other)]
@@ -98,5 +163,5 @@ def _tree(run: Run, seed: int, name: str, format: str) -> str:
         raise InputError(f"The policy {name!r} is not a plain tree, but {trees[0]!r} is. Add --policy {trees[0]}.")
     raise InputError(
         f"The format {format} is for trees, and the policy in {run.path} is a neural network. "
-        "Use --format onnx, or train a tree with a sympol preset."
+        "Use --format c or onnx, or train a tree with a sympol preset."
     )

@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-import jax
 import numpy as np
 import onnx
 from jaxtyping import Array
-from onnx import helper
+from onnx import helper, numpy_helper
 
-from jaxdaw.core.hooks import implements
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
 from jaxdaw.errors import InputError
+from jaxdaw.exports.graph import Graph, Node, Tensor, Value
 from jaxdaw.exports.legend import NO_ACTION, action_labels, has_whole_actions, part_places, score_names
-from jaxdaw.exports.onnx_graph import Graph, Tensor, Value, element_type
 from jaxdaw.exports.onnx_step import pack_memory, step
-from jaxdaw.exports.onnx_tracing import Tracer
-from jaxdaw.policies.protocol import Policy, ReadsReward
+from jaxdaw.exports.tracing import trace
+from jaxdaw.policies.protocol import Policy, reads_reward
 
 # These are old enough for every runtime in use. The newest that `onnx` writes is ahead of them all.
 OPSET = 18
@@ -34,8 +32,9 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
         outputs.append(graph.output(name, result, np.int64 if is_whole else np.float32))
 
     nodes, constants = graph.needed_for(outputs)
+    weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     model = helper.make_model(
-        helper.make_graph(nodes, "policy", _declared(inputs), _declared(outputs), constants),
+        helper.make_graph(list(map(_node, nodes)), "policy", _declared(inputs), _declared(outputs), weights),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="jaxdaw",
@@ -60,7 +59,7 @@ def _inputs(policy: Policy, spaces: Spaces) -> list[Tensor]:
     memory = policy.blank_memory(1)
     if memory is not None:
         inputs.append(Tensor("state", pack_memory(memory).shape, np.dtype(np.float32)))
-    if implements(policy, ReadsReward) and policy.reads_reward:
+    if reads_reward(policy):
         inputs.append(Tensor("reward", (), np.dtype(np.float32)))
     if spaces.masked and not spaces.mask_in_observation:
         inputs.append(Tensor(MASK_KEY, (spaces.mask_size,), np.dtype(np.bool_)))
@@ -92,11 +91,7 @@ def _trace(graph: Graph, policy: Policy, spaces: Spaces, inputs: Sequence[Tensor
             mask=others.get(MASK_KEY),
         )
 
-    with jax.enable_x64(False):
-        examples = [jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype)) for x in inputs]
-        jaxpr, output_shapes = jax.make_jaxpr(from_arrays, return_shape=True)(*examples)
-        results = Tracer(graph).follow(jaxpr, [_narrowed(graph, tensor) for tensor in inputs])
-    return dict(zip(output_shapes, results, strict=True))
+    return trace(graph, from_arrays, [_narrowed(graph, tensor) for tensor in inputs])
 
 
 def _narrowed(graph: Graph, x: Tensor) -> Value:
@@ -129,5 +124,16 @@ def _legend(policy: Policy, spaces: Spaces, inputs: Sequence[Tensor], outputs: S
     return legend
 
 
+def _node(node: Node) -> onnx.NodeProto:
+    attributes: dict[str, Any] = (
+        {"to": _element_type(node.attributes["to"])} if node.kind == "Cast" else node.attributes
+    )
+    return helper.make_node(node.kind, node.inputs, [node.output], **attributes)
+
+
+def _element_type(dtype: np.dtype) -> int:
+    return helper.np_dtype_to_tensor_dtype(dtype)
+
+
 def _declared(tensors: Sequence[Tensor]) -> list[onnx.ValueInfoProto]:
-    return [helper.make_tensor_value_info(x.name, element_type(x.dtype), ["batch", *x.shape]) for x in tensors]
+    return [helper.make_tensor_value_info(x.name, _element_type(x.dtype), ["batch", *x.shape]) for x in tensors]

@@ -17,6 +17,7 @@ from jaxtyping import Float
 
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.errors import InputError, RunError
+from jaxdaw.exports.c.files import CFiles
 from jaxdaw.exports.cases import Case
 from jaxdaw.exports.legend import NO_ACTION, gives_integers
 
@@ -31,6 +32,28 @@ int main(void) {{
     while (fread(x, sizeof x, 1, stdin) == 1 && fread(mask, 1, {flags}, stdin) == {flags}) {{
         {call};
         for (int i = 0; i < {count}; i++) printf("%.17g ", (double)action[i]);
+        printf("\\n");
+    }}
+    return 0;
+}}
+"""
+
+_C_STEP_MAIN = """#include <stdio.h>
+
+#include "policy.h"
+
+int main(void) {{
+    static {prefix}_state state[1];
+    static float given[2 + {size}], scores[{scores} + 1];
+    static unsigned char mask[{flags} + 1];
+    static {kind} action[{count}];
+    while (fread(given, sizeof given, 1, stdin) == 1 && fread(mask, 1, {flags}, stdin) == {flags}) {{
+        const float first = given[0], reward = given[1], *x = given + 2;
+        (void)reward;
+        if (first != 0) {prefix}_reset(state);
+        {prefix}_step({arguments});
+        for (int i = 0; i < {count}; i++) printf("%.17g ", (double)action[i]);
+        for (int i = 0; i < {scores}; i++) printf("%.17g ", (double)scores[i]);
         printf("\\n");
     }}
     return 0;
@@ -73,20 +96,50 @@ def require_runnable(format: str) -> None:
         _compiler()
 
 
-def run_c(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:
-    """Compiles the source with a `main` that reads each case as bytes, and prints its action."""
+def run_c(content: str | CFiles, spaces: Spaces, cases: list[Case]) -> list[Answer]:
+    """Compiles a tree's source, or any policy's files, with a `main` that reads each case and prints its answer."""
+    if isinstance(content, CFiles):
+        return _run_c_step(content, spaces, cases)
     given = []
     for case in cases:
         given.append(np.float32(case.x).tobytes())
         if case.mask is not None:
             given.append(case.mask.tobytes())
+    sources = {"policy.c": content, "main.c": _c_main(spaces, has_masks=cases[0].mask is not None)}
+    return [Answer(_action(numbers)) for numbers in _compile_and_run(sources, b"".join(given))]
+
+
+def _run_c_step(files: CFiles, spaces: Spaces, cases: list[Case]) -> list[Answer]:
+    """The program keeps its own state through each episode, so that errors add up as in use."""
+    count = math.prod(spaces.action.shape)
+    main = _C_STEP_MAIN.format(
+        prefix=files.prefix,
+        arguments=", ".join(files.parameters),
+        kind="int" if gives_integers(spaces.action) else "float",
+        size=spaces.size,
+        flags=spaces.mask_size if "mask" in files.parameters else 0,
+        count=count,
+        scores=files.score_count,
+    )
+    given = []
+    for case in cases:
+        given.append(np.concatenate([[case.first, case.reward], case.x], dtype=np.float32).tobytes())
+        if "mask" in files.parameters:
+            given.append(np.asarray(case.mask).tobytes())
+    sources = {"policy.h": files.header, "policy.c": files.source("policy.h"), "main.c": main}
+    rows = _compile_and_run(sources, b"".join(given))
+    return [Answer(_action(row[:count]), row[count:] if files.score_count else None) for row in rows]
+
+
+def _compile_and_run(sources: dict[str, str], stdin: bytes) -> list[Float[np.ndarray, " numbers"]]:
+    """Returns the numbers on each line that the program printed."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "policy.c").write_text(source, encoding="utf-8")
-        Path(folder, "main.c").write_text(_c_main(spaces, has_masks=cases[0].mask is not None))
+        for name, text in sources.items():
+            Path(folder, name).write_text(text, encoding="utf-8")
         command = [*_compiler(), "-std=c99", "-O2", "policy.c", "main.c", "-o", "policy", "-lm"]
         _run(command, folder, stdin=b"", what="Compiling the exported C")
-        lines = _run([str(Path(folder, "policy"))], folder, stdin=b"".join(given), what="The exported C")
-    return [Answer(_action([float(word) for word in line.split()])) for line in lines]
+        lines = _run([str(Path(folder, "policy"))], folder, stdin=stdin, what="The exported C")
+    return [np.array(line.split(), float) for line in lines]
 
 
 def run_python(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxdaw.exports.onnx_graph import Graph, Tensor, Value
+from jaxdaw.exports.graph import Graph, Tensor, Value
 
 Rule = Callable[..., str]
 """A function of the graph, the result's shape and type, the operands and the parameters. It names the result."""
@@ -315,6 +315,11 @@ def _convolution(graph: Graph, out: Any, x: Tensor, kernel: Value, **params: Any
     return graph.batched(graph.transpose(result, np.argsort(output_order).tolist())).name
 
 
+def _c_call(graph: Graph, out: Any, *arguments: Value, template: str, **_: Any) -> str:
+    """Only C has this node. It calls a function that is written in another way."""
+    return graph.node("Call", *arguments, template=template, size=out.size, dtype=out.dtype)
+
+
 RULES: dict[str, Rule] = {
     # Elementwise operations
     "abs": _direct("Abs"),
@@ -388,4 +393,5 @@ RULES: dict[str, Rule] = {
     # Products
     "conv_general_dilated": _convolution,
     "dot_general": _dot,
+    "c_call": _c_call,
 }

@@ -1,21 +1,18 @@
 """Writes a plain tree as C99."""
 
-import itertools
 import math
-import re
 from collections.abc import Iterator
 
-import numpy as np
-
-from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces, name_of
-from jaxdaw.errors import InputError, printable
+from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces
+from jaxdaw.errors import InputError
+from jaxdaw.exports.c.costs import ESTIMATES, tree_costs
+from jaxdaw.exports.c.text import LARGEST_EXACT_INTEGER, escaped, header_text, literal, observation_legend, whole_checks
 from jaxdaw.exports.legend import action_legend, choice_blocks, gives_integers, has_whole_actions, part_places
+from jaxdaw.networks.trees.added import describe_added
 from jaxdaw.networks.trees.plain import Among, Below, Forest, Leaf, Node, Split, Terms, Test, walk
-from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
-from jaxdaw.policies.validity import whole_limits
+from jaxdaw.networks.trees.text import describe_leaf, describe_split
 
 _COMMENT_DIGITS = 4
-_LARGEST_EXACT_INTEGER = 2**24
 
 _INCLUDES = "#include <limits.h>\n#include <math.h>\n#include <stdint.h>\n\n"
 
@@ -24,10 +21,6 @@ _FINITE = """    int valid = 1;
         union {{ float number; uint32_t bits; }} entry = {{x[i]}};
         valid = valid && (entry.bits >> 23 & 0xFF) != 0xFF;
     }}
-"""
-
-_WHOLE = """    for (int i = {start}; i < {stop}; i++)
-        valid = valid && x[i] >= {low} && x[i] <= {high} && x[i] == (float)(long)x[i];
 """
 
 _SUMS = """    /* Volatile, so that each product and sum is rounded to float32, whatever the optimiser. */
@@ -60,16 +53,36 @@ _BEST = """static int best(const float *scores, const unsigned char *mask, int f
 
 def as_c(forest: Forest) -> str:
     """Writes `int act(x)` for a Discrete action, and `void act(x, action)` for others. Masks add an argument."""
-    _refuse_inexact_choices(forest)
-    legend = "".join(f"/* {_escaped(printable(line))} */\n" for line in _legend(forest))
-    if forest.holds_actions:
-        definitions = ""
-        body = _sum_declarations(forest)
-        body += "".join(_branches(forest, index) for index in range(len(forest.trees)))
-    else:
-        definitions = _voting_definitions(forest)
-        body = _voting_body(forest)
+    definitions, body = _definitions_and_body(forest)
+    legend = "".join(f"/* {escaped(line)} */\n" for line in _legend(forest))
     return f"{legend}\n{_INCLUDES}{definitions}{_signature(forest)} {{\n{_validation(forest)}{body}}}\n"
+
+
+def as_header(forest: Forest, name: str) -> str:
+    """Declares the function that `as_c` writes. Its source does not need this header."""
+    return header_text(name, "A decision tree.", _legend(forest), f"{_signature(forest)};\n")
+
+
+def as_static_function(forest: Forest) -> str:
+    """Writes `act` for a file that has checked the observation, and has put the added features after it."""
+    definitions, body = _definitions_and_body(forest)
+    lines = [f"x[{place}] is {forest.columns[place].name}" for place in sorted(forest.used_columns)]
+    lines += describe_added(forest.spaces, forest.used_columns)
+    legend = "".join(f"/* {escaped(line)} */\n" for line in lines)
+    unused = "" if forest.used_columns else "    (void)x;\n"
+    return f"{legend}{definitions}static {_signature(forest)} {{\n{unused}{body}}}\n"
+
+
+def call_template(forest: Forest) -> str:
+    """Writes a call of `act` that fills the array `result`, in a form for `str.format`."""
+    return "{result}[0] = act({arguments});" if _returns_action(forest) else "act({arguments}, {result});"
+
+
+def _definitions_and_body(forest: Forest) -> tuple[str, str]:
+    _refuse_inexact_choices(forest)
+    if not forest.holds_actions:
+        return _voting_definitions(forest), _voting_body(forest)
+    return "", _sum_declarations(forest) + "".join(_branches(forest, index) for index in range(len(forest.trees)))
 
 
 def _refuse_inexact_choices(forest: Forest) -> None:
@@ -78,7 +91,7 @@ def _refuse_inexact_choices(forest: Forest) -> None:
         if not isinstance(test, Among):
             continue
         column = forest.columns[test.column]
-        if column.values and abs(test.low) >= _LARGEST_EXACT_INTEGER:
+        if column.values and abs(test.low) >= LARGEST_EXACT_INTEGER:
             raise InputError(
                 f"The tree asks whether {column.name} is {test.low}, which C's float cannot tell from its "
                 "neighbours. Export it as Python or ONNX, or let that space start nearer to 0."
@@ -89,13 +102,9 @@ def _legend(forest: Forest) -> Iterator[str]:
     """Yields the lines of the comment at the top of the file."""
     spaces = forest.spaces
     yield "A decision-tree policy exported by jaxdaw. x is a raw observation."
-    for index, column in enumerate(forest.columns):
-        yield f"x[{index}] is {column.name}"
-    for path, places in zip(spaces.paths, part_places(spaces), strict=True):
-        if len(places) == 1:
-            yield f"{name_of(path)} fills entry {places[0]} of x."
-        else:
-            yield f"{name_of(path)} fills entries {places[0]} to {places[-1]} of x, row by row."
+    yield from tree_costs(forest).sentences()
+    yield ESTIMATES
+    yield from observation_legend(spaces)
     yield from action_legend(spaces)
     if spaces.masked:
         null = "stands for the observation's own" if spaces.mask_in_observation else f"gives {_no_action(forest)}"
@@ -119,18 +128,7 @@ def _validation(forest: Forest) -> str:
     They stay inside `act`, so that a program that includes two policies has no more names to keep apart.
     """
     spaces = forest.spaces
-    checks = _FINITE.format(size=spaces.size)
-    for space, places in zip(spaces.observation, part_places(spaces), strict=True):
-        limits = whole_limits(space)
-        if limits is None:
-            continue
-        entry_limits = np.broadcast_to(limits.T, (len(places), 2)).astype(float).tolist()
-        start = places.start
-        # Neighbouring entries with the same limits share one loop.
-        for (low, high), entries in itertools.groupby(entry_limits):
-            stop = start + len(list(entries))
-            checks += _WHOLE.format(start=start, stop=stop, low=_literal(low), high=_literal(high))
-            start = stop
+    checks = _FINITE.format(size=spaces.size) + whole_checks(spaces)
     if spaces.masked and not spaces.mask_in_observation:
         checks += "    if (!mask) valid = 0;\n"
     refusal = _give_action(forest, [_no_action(forest)] * math.prod(spaces.action.shape))
@@ -185,7 +183,7 @@ def _action_from_scores(spaces: Spaces) -> list[str]:
     rounding = "rintf" if has_whole_actions(space) else ""
     expressions = []
     for index, scaling in enumerate(space.scaling().T.tolist()):
-        centre, half_range, low, high = map(_literal, scaling)
+        centre, half_range, low, high = map(literal, scaling)
         expressions.append(f"{rounding}(fminf(fmaxf({centre} + {half_range} * scores[{index}], {low}), {high}))")
     return expressions
 
@@ -209,7 +207,7 @@ def _node_lines(forest: Forest, node: Node, tree_index: int) -> list[str]:
     if other_terms:
         lines.append(_sum(subject, tuple(other_terms)))
         subject = "sum"
-    comment = _escaped(describe_split(forest, node, _COMMENT_DIGITS))
+    comment = escaped(describe_split(forest, node, _COMMENT_DIGITS))
     lines.append(f"if ({_condition(node.test, subject)}) {{ /* {comment} */")
     lines += [f"    {line}" for line in _node_lines(forest, node.yes, tree_index)]
     lines.append("} else {")
@@ -219,10 +217,10 @@ def _node_lines(forest: Forest, node: Node, tree_index: int) -> list[str]:
 
 
 def _leaf_lines(forest: Forest, leaf: Leaf, tree_index: int) -> list[str]:
-    comment = f"/* {_escaped(describe_leaf(forest, leaf, tree_index, _COMMENT_DIGITS))} */"
+    comment = f"/* {escaped(describe_leaf(forest, leaf, tree_index, _COMMENT_DIGITS))} */"
     if leaf.slopes:
         return [comment, *_linear_leaf_lines(forest, leaf)]
-    values = [_literal(value) for value in leaf.values]
+    values = [literal(value) for value in leaf.values]
     if forest.per_action:
         statement = f"action[{tree_index}] = {values[0]};"
     elif forest.holds_actions:
@@ -236,19 +234,19 @@ def _linear_leaf_lines(forest: Forest, leaf: Leaf) -> Iterator[str]:
     space = forest.spaces.action
     assert isinstance(space, Box)
     for index, bounds in enumerate(space.scaling()[2:].T.tolist()):
-        low, high = map(_literal, bounds)
+        low, high = map(literal, bounds)
         value = f"sum > {low} ? (sum < {high} ? sum : {high}) : {low}"
         if has_whole_actions(space):
             value = f"rintf({value})"
-        yield _sum(_literal(leaf.values[index]), leaf.slopes[index])
+        yield _sum(literal(leaf.values[index]), leaf.slopes[index])
         yield f"action[{index}] = {value};"
 
 
 def _condition(test: Test, subject: str) -> str:
     if isinstance(test, Below):
-        return f"{subject} < {_literal(test.limit)}"
-    low = _literal(test.low)
-    high = _literal(test.high)
+        return f"{subject} < {literal(test.limit)}"
+    low = literal(test.low)
+    high = literal(test.high)
     if low == high:
         return f"{subject} == {low}"
     return f"{subject} >= {low} && {subject} <= {high}"
@@ -256,7 +254,7 @@ def _condition(test: Test, subject: str) -> str:
 
 def _sum(start: str, terms: Terms) -> str:
     """Writes the statements that leave `start` plus the weighted columns in the variable `sum`."""
-    additions = [f"JAXDAW_ADD({_literal(weight)}, x[{column}]);" for column, weight in terms]
+    additions = [f"JAXDAW_ADD({literal(weight)}, x[{column}]);" for column, weight in terms]
     return " ".join([f"sum = {start};", *additions])
 
 
@@ -273,14 +271,3 @@ def _give_action(forest: Forest, values: list[str]) -> str:
 
 def _assign(array: str, values: list[str]) -> str:
     return " ".join(f"{array}[{index}] = {value};" for index, value in enumerate(values))
-
-
-def _literal(value: float) -> str:
-    if isinstance(value, int):
-        return str(int(value))
-    return number(value) + "f"
-
-
-def _escaped(comment: str) -> str:
-    """Spaces out the pairs of characters that would open or close a comment, or start a trigraph."""
-    return re.sub(r"(\*(?=/)|/(?=\*)|\?(?=\?))", r"\1 ", comment)

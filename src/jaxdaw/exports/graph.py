@@ -1,12 +1,14 @@
-"""Builds an ONNX graph. Code is traced for one sample, and every tensor of the graph has a batch axis in front."""
+"""Builds a graph of ONNX's operations, from which both ONNX and C are written.
+
+Code is traced for one sample, and every tensor of the graph has a batch axis in front.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,22 @@ Value = Tensor | np.ndarray
 """A tensor, or a constant that is the same for every sample."""
 
 
+class Node(NamedTuple):
+    kind: str
+    inputs: tuple[str, ...]
+    output: str
+    attributes: dict[str, Any]
+
+
 class Graph:
     """The nodes and constants of a graph under construction. Operations on constants are done at once, in NumPy."""
 
     def __init__(self, first_input: str) -> None:
         """The graph reads its batch size from the input named `first_input`."""
-        self._nodes: list[NodeProto] = []
-        self._constants: dict[tuple, TensorProto] = {}
-        self._outputs_by_node: dict[bytes, str] = {}
+        self._nodes: list[Node] = []
+        self._constants: dict[str, np.ndarray] = {}
+        self._names_by_content: dict[tuple, str] = {}
+        self._outputs_by_node: dict[tuple, str] = {}
         self._batch_size = self.node("Shape", first_input, start=0, end=1)
 
     def node(self, kind: str, *inputs: Value | str | list[int], **attributes: Any) -> str:
@@ -38,38 +48,37 @@ class Graph:
 
         Asking twice makes one node, so the action and the scores share a pass through the network.
         """
-        node = helper.make_node(kind, [self._name(value) for value in inputs], [], **attributes)
-        key = node.SerializeToString()
+        names = tuple(self._name(value) for value in inputs)
+        key = (kind, names, repr(attributes))
         if key not in self._outputs_by_node:
             output = f"{kind.lower()}_{len(self._nodes)}"
-            node.output.append(output)
-            self._nodes.append(node)
+            self._nodes.append(Node(kind, names, output, attributes))
             self._outputs_by_node[key] = output
         return self._outputs_by_node[key]
 
     def output(self, name: str, value: Value, dtype: Any) -> Tensor:
         """Gives a value the name and the type under which the model returns it."""
         tensor = self.batched(self.cast(value, dtype))
-        self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+        self._nodes.append(Node("Identity", (tensor.name,), name, {}))
         return Tensor(name, value.shape, np.dtype(dtype))
 
-    def needed_for(self, outputs: Iterable[Tensor]) -> tuple[list[NodeProto], list[TensorProto]]:
+    def needed_for(self, outputs: Iterable[Tensor]) -> tuple[list[Node], dict[str, np.ndarray]]:
         """Returns the nodes and the constants on which the outputs depend, in the order in which they were made."""
         needed = {output.name for output in outputs}
         nodes = []
         for node in reversed(self._nodes):
-            if node.output[0] in needed:
+            if node.output in needed:
                 nodes.append(node)
-                needed.update(node.input)
+                needed.update(node.inputs)
         nodes.reverse()
-        return nodes, [constant for constant in self._constants.values() if constant.name in needed]
+        return nodes, {name: constant for name, constant in self._constants.items() if name in needed}
 
     def cast(self, value: Value, dtype: Any) -> Value:
         if isinstance(value, np.ndarray):
             return value.astype(dtype)
         if value.dtype == dtype:
             return value
-        return Tensor(self.node("Cast", value, to=element_type(dtype)), value.shape, np.dtype(dtype))
+        return Tensor(self.node("Cast", value, to=np.dtype(dtype)), value.shape, np.dtype(dtype))
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         if isinstance(value, np.ndarray):
@@ -106,10 +115,8 @@ class Graph:
             return value.name
         array = np.array(value, np.int64) if isinstance(value, list) else np.asarray(value)
         key = (array.dtype, array.shape, array.tobytes())
-        if key not in self._constants:
-            self._constants[key] = numpy_helper.from_array(array, f"constant_{len(self._constants)}")
-        return self._constants[key].name
-
-
-def element_type(dtype: Any) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        if key not in self._names_by_content:
+            name = f"constant_{len(self._constants)}"
+            self._constants[name] = array
+            self._names_by_content[key] = name
+        return self._names_by_content[key]

@@ -1,6 +1,6 @@
-"""Follows a traced JAX function into an ONNX graph. Whatever depends only on weights is computed here, once."""
+"""Follows a traced JAX function into a graph. Whatever depends only on weights is computed here, once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,8 +8,8 @@ import numpy as np
 from jax.extend.core import Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.exports.onnx_graph import Graph, Tensor, Value
-from jaxdaw.exports.onnx_rules import RULES
+from jaxdaw.exports.graph import Graph, Tensor, Value
+from jaxdaw.exports.rules import RULES
 
 _FLOAT = np.dtype(np.float32)
 # These primitives act on the real and imaginary parts of their operands separately.
@@ -38,6 +38,14 @@ class Complex(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.real.shape
+
+
+def trace(graph: Graph, function: Callable[..., Any], inputs: Sequence[Value]) -> Any:
+    """Adds a JAX function of one sample to the graph. It returns the function's pytree, with values for leaves."""
+    with jax.enable_x64(False):
+        examples = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs]
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+        return jax.tree.unflatten(jax.tree.structure(shapes), Tracer(graph).follow(jaxpr, inputs))
 
 
 class Tracer:
@@ -99,7 +107,7 @@ class Tracer:
             name = RULES[primitive](self.graph, out, *operands, **params)
         except NotImplementedError:
             raise InputError(
-                f"The policy uses JAX's `{primitive}` in a way that jaxdaw cannot write as ONNX."
+                f"The policy uses JAX's `{primitive}` in a way that jaxdaw cannot write as ONNX or C."
             ) from None
         return Tensor(name, out.shape, np.dtype(out.dtype))
 
