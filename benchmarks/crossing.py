@@ -66,6 +66,7 @@ AGENTS = {
     "sympol": PPO | {"actor.depth": 2},
     "d-sdt": PPO | {"actor.depth": 2},
     "distil": {"teacher": PPO | {"actor": SMALL}, "rounds": 1, "samples": 32, "tree.max_nodes": 7},
+    "pid": {"envs": 2, "population": 4, "episodes": 1, "stage_ticks": 2, "episode_steps": 2},
     "tree-search": SEARCH | {"teacher_share": None},
 }
 AFTER_TRAINING = (

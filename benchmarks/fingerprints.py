@@ -42,6 +42,7 @@ TRAINING_ENVS = {
     "iql": (DISCRETE, CONTINUOUS),
     "distil": (DISCRETE, CONTINUOUS),
     "tree-search": (DISCRETE, CONTINUOUS),
+    "pid": (CONTINUOUS,),
 }
 TRAINING = {"steps": 96, "log_steps": 48, "eval_steps": 96, "eval_episode_steps": 30, "keep_best": False}
 # `debug` leaves a search with no teacher, and with episodes too short to tell trees apart.
@@ -59,6 +60,7 @@ SEARCH = {
         "teacher": {"rollout_ticks": 8, "epochs": 1, "minibatches": 2},
     },
 }
+LAW_SEARCH = {**SEARCH, "steps": 8192, "track": ["1=0.0"], "agent": {"stage_ticks": 16, "episode_steps": 15}}
 
 # The presets for named tasks and the workloads keep these, so a change that reaches only the defaults leaves them be.
 AS_PUBLISHED = {
@@ -147,6 +149,8 @@ def tiny_config(combination: Combination, env: str) -> Config:
     config = build_config(config, {"debug": True, **TRAINING})
     if combination.agent == "tree-search":
         config = build_config(config, SEARCH)
+    if combination.agent == "pid":
+        config = build_config(config, LAW_SEARCH)
     return dataclasses.replace(config, debug=False, chosen={})
 
 

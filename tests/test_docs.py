@@ -42,6 +42,8 @@ SEARCH = "--agent.population 4 --agent.rounds 1 --agent.heats 1 --agent.stage-ti
 # Flags that are added to a command, by how it starts.
 SMALL_FLAGS = {
     "train tree-search": f"{BRIEF} --steps 2000 --agent.max-nodes 15 {SEARCH}",
+    "train pid": f"{BRIEF} --steps 100000 --agent.envs 32 --agent.population 8 --agent.stage-ticks 101",
+    "tune": "--generations 1 --episodes 5 --episode-steps 10",
     "train recurrent-dqn": f"{BRIEF} --steps 64 --agent.memory none --agent.diagnostics.gradients-through-time false",
     "train iql": "--steps 10 --held-out-share 0",
     "train": f"{BRIEF} --steps 1000",
@@ -104,6 +106,16 @@ def test_the_worked_example_goes_from_a_rule_to_a_verified_tree_in_c(command, mo
     for indoors in range(10, 30):
         seen = {"hour": 12, "indoors": indoors, "outdoors": 5, "price": 0.15}
         assert act((ctypes.c_float * 4)(*seen.values())) == policy(seen)
+
+
+@pytest.mark.skipif(not (MANUAL / "examples/tank").exists(), reason="This manual has no such example.")
+def test_the_worked_example_goes_from_a_pid_to_a_verified_law_in_c(command, monkeypatch):
+    monkeypatch.delitem(sys.modules, "tank", raising=False)
+    shutil.copytree(MANUAL / "examples/tank", ".", dirs_exist_ok=True)
+    block = re.search(r"^cd examples/tank\n(.*?)^```", (MANUAL / "docs/getting-started.md").read_text(), re.S | re.M)
+    said = run_small(command, block[1].splitlines())
+    assert "kp = " in said["tune"][0] and "error(level) = target - level" in said["train"][0]
+    assert "vs pid" in said["eval"][0] and "The compiled C agrees" in said["export"][1]
 
 
 def test_the_readmes_commands_run(command, monkeypatch):

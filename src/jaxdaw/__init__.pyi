@@ -9,6 +9,7 @@ from .agents.common.hooks import Measures as Measures
 from .agents.common.hooks import NeedsWorkingMemory as NeedsWorkingMemory
 from .agents.common.hooks import ReportsStatus as ReportsStatus
 from .agents.common.hooks import Restarts as Restarts
+from .agents.common.hooks import SharesLuck as SharesLuck
 from .agents.common.hooks import Staged as Staged
 from .agents.common.hooks import Status as Status
 from .agents.common.hooks import Tabulated as Tabulated
@@ -45,6 +46,7 @@ from .runs.stored import load as load
 from .runs.trainer import Trainer as Trainer
 from .runs.training import resume as resume
 from .runs.training import train as train
+from .runs.tuning import tune as tune
 from .settings.distil import Distil as Distil
 from .settings.dqn import DQN as DQN
 from .settings.fields import setting as setting
@@ -70,6 +72,7 @@ from .settings.off_policy import BC as BC
 from .settings.off_policy import CQL as CQL
 from .settings.off_policy import IQL as IQL
 from .settings.off_policy import SAC as SAC
+from .settings.pid import PID as PID
 from .settings.ppo import PPO as PPO
 from .settings.pqn import PQN as PQN
 from .settings.r2d2 import R2D2 as R2D2

@@ -41,6 +41,7 @@ ACTOR_CRITIC = OFF_POLICY | {"actor": NARROW, "critic": NARROW}
 CQL = OFF_POLICY | {"network": NARROW}
 SEARCH = {"max_nodes": 3, "terms": 2, "envs": 2, "islands": 1, "population": 4, "stage_ticks": 16, "episode_steps": 30}
 TAUGHT_SEARCH = SEARCH | {"rounds": 2, "samples": 32}
+LAW_SEARCH = {"envs": 4, "population": 4, "episodes": 1, "stage_ticks": 16, "episode_steps": 15}
 MEMORY_SIZES = {"size": 4, "traces": 2, "contexts": 2, "keys": 2, "values": 2, "blocks": 1, "layers": 1}
 MEMORY_SIZES |= {"heads": 1, "window_steps": 3}
 
@@ -82,6 +83,7 @@ RUNS = {
     "tree-search-given-teacher": recipe("tree-search", TAUGHT_SEARCH, steps=8192, teacher=RULE),
     "tree-search-linear": recipe("tree-search", SEARCH | {"leaves": "linear"}, "Pendulum-v1", steps=8192),
     "tree-search-log-no-env": recipe("tree-search", {"max_nodes": 7, "samples": 32}, None, **PENDULUM_LOG),
+    "pid": recipe("pid", LAW_SEARCH, "Pendulum-v1", steps=16384, track=["1=0.0"]),
     "r2d2": recipe("r2d2", R2D2),
     "tandem": recipe("tandem", TANDEM),
     **{f"recurrent-dqn-{kind}": recurrent_dqn(kind, model) for kind, model in memory_kinds().items()},

@@ -35,6 +35,7 @@ TRAINED_ON = (
     "format-2/pqn",
     "format-2/cql-log-no-env",
     "format-2/tree-search",
+    "format-3/pid",
 )
 
 

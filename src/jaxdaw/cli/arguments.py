@@ -34,6 +34,7 @@ def add_commands(parser: argparse.ArgumentParser, config: Config) -> None:
     _declare_train(train, config)
     _declare_resume(command("resume", commands.resume))
     _declare_baseline(command("baseline", commands.baseline))
+    _declare_tune(command("tune", commands.tune))
     _declare_eval(command("eval", commands.evaluate))
     _declare_watch(command("watch", commands.watch))
     _declare_export(command("export", commands.export))
@@ -62,6 +63,24 @@ def _declare_baseline(parser: argparse.ArgumentParser) -> None:
         metavar="module:function|FILE.onnx|random",
         help="A function takes a raw observation and returns an action. A class or object with reset() may keep state.",
     )
+    _add_rule_flags(parser)
+    add_onnx_flags(parser)
+
+
+def _declare_tune(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="module:rule", help="A function or a class, as for baseline.")
+    parser.add_argument(
+        "--range",
+        action="append",
+        default=[],
+        metavar="NAME=LOW,HIGH",
+        help="A keyword argument to tune. [each float, from a tenth of its default to ten times it]",
+    )
+    parser.add_argument("--generations", metavar="N", help="Generations of the search, of 36 episodes each. [40]")
+    _add_rule_flags(parser)
+
+
+def _add_rule_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", metavar="ID", required=True, help="The environment's id.")
     parser.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
     parser.add_argument("--episodes", metavar="N", help="Episodes to play for the score that is stored. [20]")
@@ -70,7 +89,6 @@ def _declare_baseline(parser: argparse.ArgumentParser) -> None:
     )
     _add_episode_flags(parser)
     _add_env_option(parser)
-    add_onnx_flags(parser)
 
 
 def _declare_eval(parser: argparse.ArgumentParser) -> None:

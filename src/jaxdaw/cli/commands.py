@@ -9,7 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import jaxdaw
-from jaxdaw.cli.flags import changes_from, playing_options, score_range
+from jaxdaw.cli.flags import changes_from, keyword_ranges, playing_options, score_range
 from jaxdaw.cli.process import prepare_jax
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 from jaxdaw.settings.fields import convert as convert_setting
@@ -86,6 +86,23 @@ def baseline(parsed: argparse.Namespace) -> int:
     onnx = {name.removeprefix("onnx."): value for name, value in changes_from(parsed).items() if "onnx." in name}
     with showing_notices():
         run = jaxdaw.baseline(parsed.source, out=parsed.out, action_masks=masks, onnx=onnx, **playing_options(parsed))
+    print_baseline(run)
+    return 0
+
+
+def tune(parsed: argparse.Namespace) -> int:
+    """Search the numbers of your own rule by its return, and make a run folder of the tuned rule."""
+    ranges = keyword_ranges(parsed.range)
+    prepare_jax()
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.tables import print_baseline
+
+    options = playing_options(parsed)
+    options["action_masks"] = convert_setting(bool, parsed.action_masks, "action_masks")
+    if parsed.generations is not None:
+        options["generations"] = parsed.generations
+    with showing_notices():
+        run = jaxdaw.tune(parsed.source, ranges=ranges, out=parsed.out, **options)
     print_baseline(run)
     return 0
 

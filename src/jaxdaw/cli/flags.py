@@ -236,6 +236,19 @@ def refuse_leftovers(leftovers: Sequence[str], parser: argparse.ArgumentParser) 
         raise InputError(f"Unexpected argument {leftovers[0]!r}. See `{parser.prog} --help`.")
 
 
+def keyword_ranges(texts: Sequence[str]) -> dict[str, Any]:
+    """Reads each NAME=LOW,HIGH of `tune`, as far as it can without the rule."""
+    ranges = {}
+    for text in texts:
+        name, sign, ends = text.partition("=")
+        if not sign:
+            raise InputError(f"--range is {text!r}, but takes NAME=LOW,HIGH, such as kp=0,10.")
+        if name in ranges:
+            raise InputError(f"--range names {name} twice. Keep one.")
+        ranges[name] = ends
+    return ranges
+
+
 def score_range(text: str) -> tuple[str, tuple[float, float]]:
     """Reads the ENV=LOW,HIGH of `--range`."""
     env, _, numbers = text.rpartition("=")

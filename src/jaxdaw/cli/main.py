@@ -24,7 +24,7 @@ FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
 
-_NEEDS_POSIX = ("train", "resume", "sweep", "baseline")
+_NEEDS_POSIX = ("train", "resume", "sweep", "baseline", "tune")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

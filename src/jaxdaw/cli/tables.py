@@ -72,6 +72,8 @@ def print_estimates(run: "Run", columns: Mapping[str, Sequence[float]]) -> None:
 
 
 def print_baseline(run: "Run") -> None:
+    for name, value in run.config.agent.keywords.items():
+        print(f"{name} = {value}")
     (row,) = run.evaluations()
     columns = {"return": "return_mean", "lowest": "return_min", "highest": "return_max", "length": "length_mean"}
     _print_by_seed(run.seeds, {name: [row[column]] for name, column in columns.items()})

@@ -19,6 +19,7 @@ from jaxdaw.exports.verifying import verify_export
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
+from jaxdaw.policies.law import text_of_law
 from jaxdaw.policies.protocol import forest_in
 from jaxdaw.runs.storage.files import already_holds, refuse_records, refuse_repeats, write_requested
 from jaxdaw.runs.stored import Run, load
@@ -155,6 +156,12 @@ def _forest(run: Run, seed: int, name: str) -> Forest | None:
 
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:
+    if law := text_of_law(run.contents.weights(seed, name), run.contents.spaces):
+        if format != "text":
+            raise InputError(
+                f"The format {format} is for trees, and this policy is a law. Use --format text, c or onnx."
+            )
+        return law
     forest = _forest(run, seed, name)
     if forest is not None:
         return _TREE_WRITERS[format](forest)

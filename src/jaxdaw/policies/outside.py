@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -36,10 +36,12 @@ def open_outside(
     *,
     model: bytes | None = None,
     onnx: OnnxReading | None = None,
+    keywords: Mapping[str, Any] | None = None,
 ) -> "OutsidePolicy":
     """Opens `module:function`, `FILE.onnx`, `random` or a callable. Each policy that is opened has its own state.
 
     `seed` is for `random`, and `model` is a stored copy of the ONNX file, and `onnx` says how its output is read.
+    `keywords` go to a class's constructor, or else with each observation.
     """
     name = source_name(source)
     onnx = onnx or OnnxReading()
@@ -47,14 +49,29 @@ def open_outside(
         if onnx != OnnxReading() and not is_onnx(name):
             raise InputError("it is no ONNX file, so leave out --onnx.output and --onnx.gives")
         if not isinstance(source, str | os.PathLike):
-            rule = _own_copy(source)
+            rule = source
         elif name == RANDOM:
             rule = functools.partial(_random, spaces, np.random.default_rng(seed))
         elif is_onnx(name):
             rule = OnnxRule(model or Path(name).expanduser(), spaces, onnx)
         else:
-            rule = _own_copy(_imported(name))
-        return OutsidePolicy(name, rule, spaces)
+            rule = _imported(name)
+        if isinstance(rule, type):
+            return OutsidePolicy(name, rule(**keywords or {}), spaces)
+        return OutsidePolicy(name, rule if isinstance(rule, OnnxRule) else _own_copy(rule), spaces, keywords)
+    except (Exception, SystemExit) as error:
+        _blame(f"Cannot use the policy {name}:", error)
+
+
+def rule_named(source: Any) -> Any:
+    """The user's own function, class or object."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    name = source_name(source)
+    try:
+        if name == RANDOM or is_onnx(name):
+            raise InputError("it has no keyword arguments. Give module:function")
+        return _imported(name)
     except (Exception, SystemExit) as error:
         _blame(f"Cannot use the policy {name}:", error)
 
@@ -75,13 +92,13 @@ class OutsidePolicy:
     The rule is also given `reward` and `action_mask` if it has parameters of those names. Each action is checked.
     """
 
-    def __init__(self, name: str, rule: Any, spaces: Spaces) -> None:
+    def __init__(self, name: str, rule: Any, spaces: Spaces, keywords: Mapping[str, Any] | None = None) -> None:
         self.name = name
         self.spaces = spaces
         act = rule if callable(rule) else getattr(rule, "act", None)
         if not callable(act):
             raise InputError(f"it is a {type(rule).__name__}, which cannot be called and has no method `act`")
-        self._act = act
+        self._act = functools.partial(act, **keywords) if keywords else act
         self._is_required = _optional_parameters(act)
         self._reset = _reset_of(rule)
         self.stateful = self._reset is not None and getattr(rule, "stateful", True)
@@ -195,8 +212,6 @@ def _imported(name: str) -> Any:
 
 
 def _own_copy(rule: Any) -> Any:
-    if isinstance(rule, type):
-        return rule()
     if _reset_of(rule) is not None:
         # One that holds a file or a connection cannot be copied, and is shared.
         with contextlib.suppress(Exception):

@@ -1,6 +1,7 @@
 """Makes a run folder of a policy that was not trained here, so that it can be used as any run is."""
 
 import contextlib
+import dataclasses
 import os
 import pkgutil
 import time
@@ -11,6 +12,7 @@ from typing import Any
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.problems import report_problems
+from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import OutsidePlayer, open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
@@ -30,6 +32,8 @@ from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.migrations import SUMMARIES
 from jaxdaw.settings.sources import build_config
+
+Keywords = Mapping[str, float]
 
 
 def baseline(
@@ -52,6 +56,25 @@ def baseline(
     `seed` picks the episodes of the stored score, and `env_info` names the quantities that reports show.
     `onnx` says how a model is read, as in `{"output": "mean", "gives": "scaled"}`.
     """
+    options = {"env_options": env_options, "env_info": env_info, "episodes": episodes, "episode_steps": episode_steps}
+    return stored_rule(source, env, None, out=out, seed=seed, action_masks=action_masks, onnx=onnx, **options)
+
+
+def stored_rule(
+    source: Any,
+    env: Any,
+    search: Callable[[Env, Config], Keywords] | None,
+    *,
+    out: str | os.PathLike | None,
+    env_options: Mapping[str, Any] | None = None,
+    env_info: str | Sequence[str] = (),
+    episodes: int | None = None,
+    episode_steps: int | None = None,
+    seed: int = 0,
+    action_masks: bool = True,
+    onnx: Mapping[str, str] | None = None,
+) -> Run:
+    """`search` finds keyword arguments for the rule, once all else has been checked."""
     require_posix()
     started = time.monotonic()
     home = working_folder()
@@ -79,7 +102,12 @@ def baseline(
         _require_room(Folder(Path(out).expanduser()), config)
     opened = open_config_env(config, objects)
     report_problems(opened.name, opened.problems)
-    player = OutsidePlayer(open_outside(source, opened.spaces, config.seed, onnx=config.onnx))
+    if search is not None:
+        config = dataclasses.replace(
+            config, agent=Baseline(source=config.agent.source, keywords=search(opened, config))
+        )
+    policy = open_outside(source, opened.spaces, config.seed, onnx=config.onnx, keywords=config.agent.keywords)
+    player = OutsidePlayer(policy)
     arrays, manifest = stored_form(source)
     request = Request(config.eval_episodes, config.eval_episode_steps, config.seed, quantities=quantities)
     played = record(opened, player, request)
@@ -102,7 +130,8 @@ def _require_room(folder: Folder, config: Config) -> None:
     """The summary is written last, so the same baseline without one was interrupted, and is saved again."""
     with contextlib.suppress(InputError):
         stored = folder.read_config()
-        if (stored.agent, stored.env) == (config.agent, config.env) and not (folder / names.SUMMARY).exists():
+        is_same = stored.is_baseline and (stored.agent.source, stored.env) == (config.agent.source, config.env)
+        if is_same and not (folder / names.SUMMARY).exists():
             return
     folder.require_unused()
 
@@ -132,6 +161,7 @@ def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, pla
         **SUMMARIES.stamp,
         "agent": Baseline.name,
         "source": config.agent.source,
+        **({"keywords": dict(config.agent.keywords)} if config.agent.keywords else {}),
         "env": env,
         "steps": 0,
         "updates": 0,

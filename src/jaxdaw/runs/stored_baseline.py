@@ -52,7 +52,10 @@ class BaselinePolicies:
         source = self.objects.get(POLICY_OBJECT, checkpoint.config.agent.source)
         model = checkpoint.policies().get(_MODEL)
         content = None if model is None else model.tobytes()
-        policy = open_outside(source, checkpoint.spaces, playing_seed, model=content, onnx=checkpoint.config.onnx)
+        config = checkpoint.config
+        policy = open_outside(
+            source, checkpoint.spaces, playing_seed, model=content, onnx=config.onnx, keywords=config.agent.keywords
+        )
         stored = checkpoint.manifest.get(_CODE_CHECKSUM)
         found = _checksum_of_module(source)
         if stored is not None and found is not None and stored != found:

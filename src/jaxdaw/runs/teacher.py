@@ -129,6 +129,8 @@ class GivenTeacher:
             checksum = _checksum(stored_model)
         else:
             checksum = code_checksum(run.config.agent.source)
+            if checksum is not None and run.config.agent.keywords:
+                checksum = zlib.crc32(repr(sorted(run.config.agent.keywords.items())).encode(), checksum)
         return _Opened(translated(player, match), match.found, checksum)
 
 

@@ -9,6 +9,7 @@ from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.distil import Distil
 from jaxdaw.settings.dqn import DQN
 from jaxdaw.settings.off_policy import BC, CQL, IQL, SAC
+from jaxdaw.settings.pid import PID
 from jaxdaw.settings.ppo import PPO
 from jaxdaw.settings.pqn import PQN
 from jaxdaw.settings.r2d2 import R2D2
@@ -66,7 +67,8 @@ def traits(settings: AgentSettings | Baseline) -> Traits:
 
 
 _BUILT_IN: dict[str, type[AgentSettings]] = {
-    agent.name: agent for agent in (DQN, PQN, PPO, SAC, BC, IQL, CQL, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch)
+    agent.name: agent
+    for agent in (DQN, PQN, PPO, SAC, BC, IQL, CQL, Distil, RecurrentDQN, R2D2, Tandem, TreeSearch, PID)
 }
 
 

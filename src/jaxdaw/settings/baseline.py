@@ -1,6 +1,7 @@
 """What a baseline's config holds under `agent`. A baseline is no agent: it has no implementation, and never trains."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from jaxdaw.settings.fields import setting, settings_class
 
@@ -12,3 +13,4 @@ class Baseline:
     name: ClassVar[str] = "baseline"
 
     source: str = setting("random", "module:function, FILE.onnx or random.")
+    keywords: Mapping[str, Any] = setting({}, "The keyword arguments that `jaxdaw tune` found for the rule.")

@@ -45,7 +45,7 @@ class Config:
     )
     held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
     estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
-    teacher: str | None = setting(None, "What a tree imitates: a run folder, DIR:POLICY, FILE.onnx or module:function.")
+    teacher: str | None = setting(None, "What a tree or law imitates: a run, DIR:POLICY, FILE.onnx or module:function.")
     onnx: OnnxReading = setting(OnnxReading(), "How the output of an ONNX teacher or baseline is read.")
     init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of DIR or DIR:last.")
     init_seed: int | None = setting(
@@ -106,7 +106,7 @@ class Config:
         if self.stop_at_return is not None and not self.keep_best:
             raise InputError("stop_at_return reads the validation episodes, but keep_best is off. Turn it on.")
         if self.teacher is not None and self.agent and "teacher" not in traits(self.agent).parts:
-            raise InputError(f"teacher is set, but {self.agent.name} takes none. Use tree-search or distil.")
+            raise InputError(f"teacher is set, but {self.agent.name} takes none. Use tree-search, pid or distil.")
         if self.data is not None and self.agent:
             self._check_for_data()
         if self.has_policy_state and self.is_baseline:

@@ -114,6 +114,14 @@ class ChoosesEpisodes(Protocol):
         ...
 
 
+class SharesLuck(Protocol):
+    """An agent that chooses episodes may also have those of one seed meet the same noise, as they do on the host."""
+
+    def luck(self, state: Any) -> UInt32[Array, " copies"]:
+        """The seed from which a JAX environment draws the steps of each copy's episode."""
+        ...
+
+
 class CollectsRollouts(Protocol):
     """Worker processes may act for such an agent."""
 
@@ -137,6 +145,7 @@ _HOOKS = (
     Staged,
     LearnsFromData,
     ChoosesEpisodes,
+    SharesLuck,
     CollectsRollouts,
     FineTunes,
 )

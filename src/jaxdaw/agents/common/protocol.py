@@ -26,7 +26,8 @@ class Agent(Protocol):
     On each tick the loop calls `act`, steps the environments, calls `observe`, and calls `learn` if the `pace` says
     so. Floats and periods in the settings may be tracers. An agent may also follow any of `ReportsStatus`,
     `ChecksBudget`, `ChecksRewards`, `NeedsWorkingMemory`, `HasOptionalState`, `Measures`, `HasOutputs`, `Tabulated`,
-    `Staged`, `TrainsPoliciesLate`, `ChoosesEpisodes`, `CollectsRollouts`, `LearnsFromData` and `FineTunes`.
+    `Staged`, `TrainsPoliciesLate`, `ChoosesEpisodes`, `SharesLuck`, `CollectsRollouts`, `LearnsFromData` and
+    `FineTunes`.
     """
 
     @property

@@ -5,8 +5,9 @@ All trees meet the same starts, so that their differences are not luck. The host
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
@@ -16,7 +17,6 @@ from jaxdaw.agents.tree_search.schedule import LONG_EPISODE
 from jaxdaw.core.spaces import RULES
 from jaxdaw.core.steps import Transition
 from jaxdaw.networks.trees.plain import Node
-from jaxdaw.networks.trees.sparse import SparseTrees
 
 STARTS = 256
 """The most episodes that a tree plays in one race."""
@@ -31,8 +31,8 @@ class LongEpisodes(NamedTuple):
 
 
 class Rollouts(NamedTuple):
-    trees: SparseTrees
-    """The candidates."""
+    trees: Any
+    """The candidates, with a row for each. They are `SparseTrees`, or a `Law` in a search for one."""
     returns: Float[Array, "trees starts"]
     """An entry is NaN until that episode has been played."""
     queue: Int[Array, " jobs"]
@@ -51,8 +51,8 @@ class Rollouts(NamedTuple):
     """A run under rules before the third has none."""
 
     @staticmethod
-    def empty(trees: SparseTrees, envs: int, seeds: UInt32[Array, " starts"], rules: int = RULES) -> "Rollouts":
-        returns = jnp.full((len(trees.no), STARTS), jnp.nan)
+    def empty(trees: Any, envs: int, seeds: UInt32[Array, " starts"], rules: int = RULES) -> "Rollouts":
+        returns = jnp.full((len(jax.tree.leaves(trees)[0]), STARTS), jnp.nan)
         return Rollouts(
             trees=trees,
             returns=returns,
@@ -72,13 +72,16 @@ class Rollouts(NamedTuple):
         self, x: Float[Array, "envs columns"], first: Bool[Array, " envs"], depth: int
     ) -> tuple["Rollouts", Float[Array, "envs outputs"]]:
         """Gives the outputs of each copy's tree, and counts the visits to its leaves."""
+        rollouts, trees = self.playing(first)
+        leaves = self.trees.leaves(trees, x, depth)
+        visits = self.trees.visits.at[trees, leaves].add(rollouts.jobs != _NO_JOB, mode="promise_in_bounds")
+        return rollouts._replace(trees=self.trees._replace(visits=visits)), self.trees.outputs(trees, leaves, x)
+
+    def playing(self, first: Bool[Array, " envs"]) -> tuple["Rollouts", Int[Array, " envs"]]:
+        """Gives the candidate that each copy plays."""
         # A resumed host environment starts new episodes. The host will queue those jobs again.
         jobs = jnp.where(first & (self.elapsed > 0), _NO_JOB, self.jobs)
-        trees = jnp.maximum(jobs, 0) // STARTS
-        leaves = self.trees.leaves(trees, x, depth)
-        visits = self.trees.visits.at[trees, leaves].add(jobs != _NO_JOB, mode="promise_in_bounds")
-        rollouts = self._replace(trees=self.trees._replace(visits=visits), jobs=jobs)
-        return rollouts, self.trees.outputs(trees, leaves, x)
+        return self._replace(jobs=jobs), jnp.maximum(jobs, 0) // STARTS
 
     def restarts(self, tick: Int[Array, ""], limit: int) -> Restarts:
         """A copy abandons its episode after `limit` steps, or if it has no job while some are waiting."""
@@ -124,10 +127,13 @@ class Rollouts(NamedTuple):
         return 0 if self.long is None else int(self.long.longest)
 
     def with_candidates(self, roots: Sequence[Node], seeds: UInt32[np.ndarray, " starts"]) -> "Rollouts":
-        """Starts afresh with new trees and new starts, and with nothing queued."""
         trees = self.trees.holding(roots)
+        return self.restarted(trees._replace(visits=np.zeros_like(trees.visits)), seeds)
+
+    def restarted(self, candidates: Any, seeds: UInt32[np.ndarray, " starts"]) -> "Rollouts":
+        """Starts afresh with new candidates and new starts, and with nothing queued."""
         fresh = self._replace(
-            trees=trees._replace(visits=np.zeros_like(trees.visits)),
+            trees=candidates,
             returns=np.full_like(self.returns, np.nan),
             seeds=seeds,
             jobs=np.full_like(self.jobs, _NO_JOB),

@@ -36,7 +36,7 @@ def _roundings(value: float) -> Iterator[float]:
         yield float(f"{value:.{digits}g}")
 
 
-def _roundest_within(value: float, distance: float) -> float:
+def roundest_within(value: float, distance: float) -> float:
     for short in _roundings(value):
         if abs(short - value) <= distance:
             return short
@@ -57,7 +57,7 @@ def _rounded_terms(terms: Terms, x: Rows, distance: float) -> Terms:
     for column, weight in terms:
         std = x[:, column].std()
         # Nothing shows how much a constant column matters, so its weight stays exact.
-        short = _roundest_within(weight, distance / (std if std else math.inf))
+        short = roundest_within(weight, distance / (std if std else math.inf))
         if short:
             kept.append((column, short))
     return tuple(kept)
@@ -88,7 +88,7 @@ def _rounded_leaf(leaf: Leaf, space: Box, x: Rows, slack: float) -> Leaf:
         terms = leaf.slopes[index] if leaf.slopes else ()
         short_terms = _rounded_terms(terms, x, distance)
         shift = float(np.mean(summed(terms, x) - summed(short_terms, x)))
-        value = _roundest_within(leaf.values[index] + shift, distance)
+        value = roundest_within(leaf.values[index] + shift, distance)
         values.append(value if short_terms else min(max(value, low), high))
         slopes.append(short_terms)
     return Leaf.of(values, slopes, leaf.share)

@@ -91,12 +91,7 @@ class Schedule:
     def search_stages(self, clock: Clock, stage: int) -> range:
         """Gives the stages of the search that `stage` is in, or that it comes before."""
         start = int(self.teacher_stages(clock)) + self.initial_stages
-        end = max(self.stages(clock.horizon), start + 1)
-        if stage < end:
-            return range(start, end)
-        length = ticks_in(end, _SHORTENING)
-        later_start = end + (stage - end) // length * length
-        return range(later_start, later_start + length)
+        return search_at(stage, first=range(start, max(self.stages(clock.horizon), start + 1)))
 
     def learns_at(self, clock: Clock) -> Bool[Array, ""]:
         if self.teacher is None:
@@ -117,3 +112,12 @@ class Schedule:
             return 0, 0
         teaching = self.teacher_clock(clock)
         return self.teacher.budget(teaching._replace(tick=teaching.horizon))
+
+
+def search_at(stage: int, first: range) -> range:
+    """Gives the stages of the search that `stage` is in, or that it comes before."""
+    if stage < first.stop:
+        return first
+    length = ticks_in(first.stop, _SHORTENING)
+    start = first.stop + (stage - first.stop) // length * length
+    return range(start, start + length)

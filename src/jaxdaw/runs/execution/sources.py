@@ -4,10 +4,11 @@ from typing import Any
 
 import equinox as eqx
 import jax
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Int, Key, PRNGKeyArray, UInt32
 
-from jaxdaw.agents.common.hooks import LearnsFromData
+from jaxdaw.agents.common.hooks import LearnsFromData, SharesLuck
 from jaxdaw.core.hooks import implements
+from jaxdaw.core.keys import GENERATOR
 from jaxdaw.core.steps import Percept, all_finite
 from jaxdaw.datasets.dataset import Steps
 from jaxdaw.envs.compiled import CompiledEnv
@@ -31,11 +32,18 @@ class EnvSource(eqx.Module):
             cut = program.agent.pace.restarts_at(program.clock(tick + 1))
             envs, step = jax.vmap(self.env.step, in_axes=(0, 0, 0, None))(keys, state.envs, action, cut)
         else:
+            if implements(agent := program.agent, SharesLuck):
+                keys = jax.vmap(_keys_of_step)(agent.luck(state.agent), state.envs.elapsed)
             envs, step = self.env.step_from_seeds(keys[:, 0], state.envs, action, restarts.abandoned, restarts.seeds)
         # NaN is allowed in info, where it marks a missing entry.
         is_broken = ~all_finite(step._replace(info=None))
         state = state._replace(envs=envs, env_broke_at=first_tick(state.env_broke_at, is_broken, tick + 1))
         return program.agent_step(state, step, learn=program.learns_next(state) if learn is None else learn)
+
+
+def _keys_of_step(seed: UInt32[Array, ""], elapsed: Int[Array, ""]) -> Key[Array, "1"]:
+    """The seed's own key has started the episode, so its complement makes those of the steps."""
+    return jax.random.fold_in(jax.random.key(~seed, impl=GENERATOR), elapsed)[None]
 
 
 class DatasetSource(eqx.Module):

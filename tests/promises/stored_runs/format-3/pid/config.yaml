@@ -1,0 +1,72 @@
+format: 2
+release: 0.2.0
+env: Pendulum-v1
+env_options: {}
+track:
+- 1=0.0
+sum_limit: 50.0
+lags: 0
+rate_limit: []
+data: null
+columns:
+  episode: episode
+  step: step
+  features: []
+  action: []
+  reward: reward
+  terminated: terminated
+  truncated: truncated
+data_actions: auto
+data_ends: auto
+held_out_share: 0.2
+estimate_updates: 15000
+teacher: null
+onnx:
+  output: null
+  gives: auto
+init_from: null
+init_seed: null
+steps: 16384
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: 8192
+eval_steps: 16384
+eval_episodes: 2
+eval_episode_steps: 1048576
+eval_least_steps: 0
+eval_greedy: true
+keep_best: false
+main_policy: winner
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: null
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+on_track: {}
+task_clips: []
+python_objects: []
+agent:
+  name: pid
+  max_numbers: 30
+  tolerance: 0.005
+  schedule: true
+  step_size: 0.06
+  envs: 4
+  population: 4
+  episodes: 1
+  heats: 1
+  stage_ticks: 16
+  episode_steps: 15
+  rounds: 4
