@@ -40,10 +40,11 @@ class Costs(NamedTuple):
         code_bytes = int(float(f"{self.code_bytes:.2g}"))
         kinds = sorted(+self.operations, key=lambda kind: (kind == OTHER, kind != MULTIPLY_ADD, kind))
         counts = [_in_words(self.operations[kind], kind, is_alone=len(kinds) == 1) for kind in kinds]
+        listed = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]]))
         return [
             f"Flash: {self.constant_bytes:,} bytes of constants, and about {code_bytes:,} of code.",
             f"RAM: {self.state_bytes:,} bytes of state, and up to about {self.stack_bytes:,} of stack.",
-            f"A step takes {'at most ' + ', '.join(counts) if counts else 'no arithmetic'}.",
+            f"A step takes at most {listed}." if counts else "A step takes no arithmetic.",
         ]
 
 

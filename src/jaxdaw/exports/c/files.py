@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.exports.c.costs import ESTIMATES, Costs, state_bytes
+from jaxdaw.exports.c.law import written_law
 from jaxdaw.exports.c.operations import type_name
 from jaxdaw.exports.c.program import Block
 from jaxdaw.exports.c.statements import indented
@@ -119,7 +120,7 @@ def as_c_files(policy: Policy, spaces: Spaces, description: str, name: str = "po
 def _translation(policy: Policy, spaces: Spaces) -> Translation:
     if forest := forest_in(policy, spaces):
         return translate_around(forest, policy, spaces)
-    return translate(policy, spaces)
+    return written_law(policy, spaces) or translate(policy, spaces)
 
 
 def _parameters(policy: Policy, spaces: Spaces, translation: Translation, prefix: str) -> dict[str, str]:
