@@ -3,6 +3,7 @@
     ./run python benchmarks/small_trees.py [NAME ...]
 
 Presets were tuned on seeds below 100. Those whose budget was raised after a result from seed 100 start at 200.
+It also trains the bare `tree-search` with `track` on six plants of target-gym, as `plants.py` does for `pid`.
 """
 
 import statistics
@@ -15,6 +16,7 @@ import jax
 import numpy as np
 from learning import ALL_UNSEEN
 from measurement import Figures, Measurement, try_out
+from plants import PLANTS, on_plant
 from trials import trained
 
 import jaxdaw
@@ -36,6 +38,8 @@ TASKS = {
 }
 """Each task has a number of seeds, and the mean return that is required."""
 RETUNED = ("lunarlander", "lunarlander-continuous", "lavagap-s7")
+# The slowest plant then takes under a minute.
+ON_PLANTS = {"seed": 400, "steps": 20_000_000}
 
 
 def play_export(run: jaxdaw.Run) -> float:
@@ -93,7 +97,15 @@ def bare(env: str) -> Measurement:
     return searches(f"tree-search {env}", config, range(100, 102), lambda run: float(run.evaluate(1000).returns.mean()))
 
 
-MEASUREMENTS = (*map(tuned, TASKS), *map(bare, ALL_UNSEEN))
+def tracking(plant: str) -> Measurement:
+    return Measurement(
+        f"plants tree-search {plant}",
+        lambda: [build_config("tree-search", ON_PLANTS)],
+        lambda folder: on_plant(plant, "tree-search", ["nothing"], folder, ON_PLANTS),
+    )
+
+
+MEASUREMENTS = (*map(tuned, TASKS), *map(bare, ALL_UNSEEN), *map(tracking, PLANTS[:6]))
 
 if __name__ == "__main__":
     sys.exit(try_out(MEASUREMENTS, sys.argv[1:]))
