@@ -17,6 +17,8 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array, Bool
 
+from jaxdaw.core.stray_threads import gather_on_this_core, note_this_thread
+
 Responder = Callable[[list[np.ndarray], list[np.ndarray]], bool]
 """It reads a question's arrays and fills in an answer's, or returns false to decline. It may keep none of them."""
 
@@ -85,6 +87,7 @@ def answering(respond: Responder, ticket: np.int32 = NO_TICKET) -> Iterator[None
 
     With a `ticket`, it also gets those that a program asks with that ticket from another thread.
     """
+    gather_on_this_core()
     host = _Host(respond)
     token = _host.set(host)
     if ticket:
@@ -104,7 +107,11 @@ def answering(respond: Responder, ticket: np.int32 = NO_TICKET) -> Iterator[None
 
 def _on_question(_context: Any, outputs: list[Any], ticket: Any, *question: Any) -> None:
     answered, *answer = map(_as_array, outputs)
-    host = _host.get() or _roaming.get(_as_array(ticket).item())
+    host = _host.get()
+    if host is None:
+        host = _roaming.get(_as_array(ticket).item())
+        if host is None:
+            note_this_thread()
     answered[()] = host is not None and host.answer([*map(_as_array, question)], answer)
 
 
