@@ -40,7 +40,7 @@ TANK = ROOT / "examples/tank"
 SEEDS = {"seed": 400, "seeds": 3}
 MOST_NUMBERS = 30
 MOST_SECONDS = 180
-SWIMMER = {"env": "gymnasium/Swimmer-v5", "seed": 400, "eval_steps": 10**7}
+SWIMMER = {"env": "gymnasium/Swimmer-v5", "seed": 401, "steps": 10_000_000, "eval_steps": 10**8}
 SWIMMER_RETURN = 330
 EPISODES = 100
 
