@@ -16,7 +16,6 @@ import jaxdaw
 from jaxdaw.agents.common.sequence_q import StartStates
 from jaxdaw.agents.r2d2 import staleness
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.compiling import quick_jit
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, value_rescale
 from jaxdaw.policies.recurrent import normalised
@@ -56,8 +55,8 @@ def test_the_cosine_schedule_is_optaxs():
     close(moved, [-optax.cosine_decay_schedule(2, 10, 0.1)(tick) for tick in (0, 3, 10)])
 
 
-init = quick_jit(static_argnums=0)(lambda trainer: trainer.init(0))
-train = quick_jit(static_argnums=0)(jaxdaw.Trainer.train)
+init = jax.jit(static_argnums=0)(lambda trainer: trainer.init(0))
+train = jax.jit(static_argnums=0)(jaxdaw.Trainer.train)
 
 
 @functools.cache

@@ -75,7 +75,8 @@ def test_the_trainer_is_the_same_program_alone_or_under_vmap():
     states = jax.jit(jax.vmap(lambda seed: trainer.train(trainer.warmup(trainer.init(seed)))))(jnp.arange(3))
     point = np.array([[0.1, 0.2, 0.0, -0.1]], np.float32)
     agent = seed_batch.row_of(states.agent, 1)
-    close(agent.learner.online(agent.normaliser((point,))), run.policy(name="last").scores(point), 1e-4)
+    values = agent.rewards.units.unit * agent.learner.online(agent.normaliser((point,)))
+    close(values, run.policy(name="last").scores(point), 1e-4)
     assert states.agent.learner.updates.tolist() == [10] * 3
 
 
@@ -132,14 +133,14 @@ spy(pxla, "batched_device_put", lambda *given: used.update(device.id for device 
 spy(pxla.ExecuteReplicated, "__call__", lambda own, *_: used.update(device.id for device in own._local_devices))
 spy(evaluator.Evaluator, "together", lambda own, players, _: batches.add((own.device.id, *players)))
 seed_batch.is_accelerator = lambda device: True
-options = dict(steps=30, schedule_steps=40, seeds=3, device="cpu:1,2", out="split")
+options = dict(steps=30, schedule_steps=40, eval_steps=10, seeds=3, device="cpu:1,2", out="split")
 jaxdaw.train("dqn", env="CartPole-v1", agent={SMALL_DQN}, **options)
 jaxdaw.resume("split", steps=40)
 print(sorted(used), sorted(batches))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "[1, 2] [(1, 0, 1), (2, 2)]", done.stderr
-    train("plain", steps=40, seeds=3)
+    train("plain", steps=40, eval_steps=10, seeds=3)
     jax.tree.map(lambda a, b: close(a, b, 1e-4), arrays("split", "policies"), arrays("plain", "policies"))
     close(*([row["return_mean"] for row in jaxdaw.load(name).evaluations()[-3:]] for name in ("split", "plain")))
 
