@@ -39,6 +39,11 @@ def runs_on_host(player: Player) -> bool:
     return getattr(player, "runs_on_host", False)
 
 
+def hand_overs(player: Player) -> list[bool] | None:
+    """For each step of the episode that it played last, whether its fallback acted. `None` if it has no fallback."""
+    return getattr(player, "hand_overs", None)
+
+
 def is_memoryless(player: Player) -> bool:
     """Whether each action depends on its own percept alone, so that any percepts can be answered in one batch."""
     return not runs_on_host(player) and player.blank_memory(1) is None

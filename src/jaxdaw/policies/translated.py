@@ -11,7 +11,7 @@ from jaxtyping import Int, PRNGKeyArray
 from jaxdaw.core.spaces import Choices, RawAction
 from jaxdaw.core.steps import Percept
 from jaxdaw.policies.matching import Match
-from jaxdaw.policies.player import Player, runs_on_host
+from jaxdaw.policies.player import Player, hand_overs, runs_on_host
 
 
 def translated(player: Player, match: Match) -> Player:
@@ -25,6 +25,10 @@ class Translated(eqx.Module):
     @property
     def runs_on_host(self) -> bool:
         return runs_on_host(self.player)
+
+    @property
+    def hand_overs(self) -> list[bool] | None:
+        return hand_overs(self.player)
 
     def blank_memory(self, batch: int) -> Any:
         return self.player.blank_memory(batch)
