@@ -1,0 +1,22 @@
+"""Plants whose truth is known, to test what jaxdaw learns from their logs. Seven need target-gym's environment."""
+
+import functools
+
+from true_plants.plant import TruePlant
+from true_plants.tariffs import cold_store, water_tower
+
+OWN = {"cold_store": cold_store, "water_tower": water_tower}
+OUTSIDE = ("cstr", "hvac", "cement_kiln", "boiler_drum", "ph_neutralization", "distillation", "four_tank")
+PLANTS = (*OWN, *OUTSIDE)
+UNSEEN = ("hvac", "boiler_drum")
+"""Nothing was fitted to these until the defaults of the simulator and the verdict were fixed."""
+MANUAL_SHARES = (0.1, 0.005)
+
+
+@functools.cache
+def true_plant(name: str) -> TruePlant:
+    if name in OWN:
+        return OWN[name]()
+    from true_plants.outside import outside_plant
+
+    return outside_plant(name)
