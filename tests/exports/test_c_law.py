@@ -43,7 +43,7 @@ def strictly(monkeypatch):
 
 def test_a_pid_reads_as_one():
     spaces = agent_spaces(PLANT, Config(track=TRACK))
-    law = Law.blank(spaces)
+    law = Law.blank(spaces, 3)
     level = spaces.tracked[0]
     law.gains[0, 0, [0, 1 + level.error, 1 + level.change, -2]] = [5, 2.1, -0.3, 1.5]
     policy = policy_of(law, spaces)
@@ -62,13 +62,15 @@ def test_a_pid_reads_as_one():
 )
 def test_a_scheduled_law_with_every_term_agrees(settings, is_written):
     spaces = agent_spaces(PLANT, Config(**settings))
-    law = Law.blank(spaces)._replace(limit=np.array(-0.8))
+    law = Law.blank(spaces, 3)
+    level, target, heat = np.eye(spaces.size)[:3]
+    branches = law.branches.with_branch(-target, -0.8).with_branch(heat, 0.5).with_branch(level, 1.2, parent=0)
+    law = law._replace(branches=branches)
     law.gains[:] = 0.2 * np.random.default_rng(0).normal(size=law.gains.shape)
     law.gains[0, 0, 0] = 5
     law.gains[..., [1 + pair.sum for pair in spaces.tracked]] = 0
-    law.test[1] = -1
     policy = policy_of(law, spaces)
     files = as_c_files(policy, PLANT, "")
-    assert ("is_scheduled = -x_target < -0.8f" in files.definitions) == is_written
+    assert ("in_branch_3 = in_branch_1 && x_level < 1.2f" in files.definitions) == is_written
     assert_agrees(policy, "c", files)
     assert_agrees(policy, "onnx", as_onnx(policy, PLANT, ""))

@@ -13,11 +13,13 @@ from tracked_tank import HostTank
 
 import jaxdaw
 from jaxdaw.agents.common.choosing import simplest_that_holds
-from jaxdaw.agents.pid.fitting import imitation, poorest_region
 from jaxdaw.agents.pid.frame import Frame
+from jaxdaw.agents.pid.imitation import Lesson, imitation
 from jaxdaw.core.policy_state import agent_spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.registry import open_env
+from jaxdaw.policies.branches import ROOT as OUTERMOST
+from jaxdaw.policies.branches import Branches
 from jaxdaw.policies.law import Law, LawPolicy, error_columns, law_text
 from jaxdaw.runs.execution.plan import make_plan
 from jaxdaw.runs.objects import read_request
@@ -46,9 +48,15 @@ def trained(tank, tmp_path_factory):
     return jaxdaw.train("pid", "tank:Tank", out=tmp_path_factory.mktemp("pid") / "run", **SMALL)
 
 
-def law_of(always, scheduled=(0,) * 7, test=(0,) * 5, limit=0):
-    """A row is the constant, gains on level, target, error, change and sum, and the integral gain."""
-    return Law(np.float32([[always], [scheduled]]), np.float32(test), np.float32(limit))
+def law_of(always, *scheduled):
+    """A row is the constant, gains on level, target, error, change and sum, and the integral gain.
+
+    Each branch is its row, its test, its limit and perhaps its parent.
+    """
+    branches = Branches.blank(len(scheduled), 5)
+    for _, test, *place in scheduled:
+        branches = branches.with_branch(np.array(test, float), *place)
+    return jax.tree.map(np.float32, Law(np.array([always, *(row for row, *_ in scheduled)])[:, None], branches))
 
 
 def valves(law, spaces, errors, firsts=(0,)):
@@ -68,46 +76,77 @@ def test_an_integral_does_not_wind_up_or_outlive_its_episode(spaces):
     assert valves(law, spaces, [1, 1, 1, 1, 1, -1, 0], firsts=(0, 6)) == [75, 90, 100, 100, 100, 65, 50]
 
 
-def test_the_text_states_the_law_with_its_test(spaces):
-    law = law_of([50, 0, -0.5, 10, 0, 0, 2], [0, 0, 0, -4, 0, 0, 0], test=[-1, 0, 0, 0, 0], limit=-2.5)
+def test_the_text_states_the_law_with_its_tree(spaces):
+    law = law_of(
+        [50, 0, -0.5, 10, 0, 0, 2],
+        ([0, 0, 0, -4, 0, 0, 0], [-1, 0, 0, 0, 0], -2.5),
+        ([7, 0, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0], 0.5, OUTERMOST),
+        ([1, 0, 0, 0, 0, 0, 0], [1, 0, 0, 0, 0], 3.5, 0),
+    )
     assert law_text(law, spaces).splitlines() == [
         "error(level) = target - level",
         "valve = 50 - 0.5 * target + 10 * error(level) + integral(2 * error(level))",
         "if level > 2.5:",
         "    valve += -4 * error(level)",
+        "    if level < 3.5:",
+        "        valve += 1",
+        "if level < 0.5:",
+        "    valve += 7",
         "valve = clip(valve, 0, 100)",
     ]
-    assert valves(law, spaces, [1, -1]) == [61, 43] and law.numbers == 6
+    assert valves(law, spaces, [1, -1, -2, 2]) == [61, 44, 33, 76] and law.numbers == 10
+
+
+def test_a_branch_goes_with_its_last_gain_unless_another_lies_inside_it(spaces):
+    nothing, one = [0] * 7, [1] + [0] * 6
+    law = law_of(one, (nothing, [0, 1, 0, 0, 0], 1), (nothing, [1, 0, 0, 0, 0], 3), (one, [-1, 0, 0, 0, 0], -2, 1))
+    law = law._replace(branches=law.branches.keeping(np.array([False, False, True])))
+    assert law_text(law, spaces).splitlines()[2:-1] == ["if level < 3:", "    if level > 2:", "        valve += 1"]
+    assert law_text(law.packed(), spaces) == law_text(law, spaces) and not law.packed().branches.used[2]
 
 
 def test_a_frame_states_a_law_in_any_units_and_rounds_it(spaces):
     x = np.random.default_rng(0).normal([300, 300, 0, 0, 0], [2, 2, 0.1, 0.01, 1], (100, 5))
-    law = law_of([-3000.4, 0, 10.01, 200.3, 0, 0, 0.0001], [4, 0, 0, 30, 0, 0, 0], test=[0, 1, 0, 0, 0], limit=299.01)
-    frame = Frame.of(x, spaces, 100, law.test).centred_on(x[:10])
+    law = law_of([-3000.4, 0, 10.01, 200.3, 0, 0, 0.0001], ([4, 0, 0, 30, 0, 0, 0], [0, 1, 0, 0, 0], 299.01))
+    frame = Frame.of(x, spaces, 100, law.branches)
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=1e-6), frame.law(frame.point(law)), law)
     rounded = frame.law(frame.point(law), slack=0.01)
     # The constant makes up for the rounding of a gain on a large feature.
-    assert rounded.gains[0, 0].tolist() == [-2997, 0, 10, 200, 0, 0, 0] and rounded.limit == 299
+    assert rounded.gains[0, 0].tolist() == [-2997, 0, 10, 200, 0, 0, 0] and rounded.branches.limits == [299]
 
 
-def test_imitation_states_a_pid_exactly_though_it_clips(tank, spaces):
+def imitated(make_rule, spaces):
     levels, targets = np.random.default_rng(0).uniform(1, 3, (2, 40, 6))
     errors = targets - levels
     x = np.stack([levels, targets, errors, np.diff(errors, axis=0, prepend=errors[:1]), errors.cumsum(axis=0)], axis=2)
     labels = np.zeros((40, 6, 1))
     for copy in range(6):
-        rule = tank.PID()
-        rule.reset()
+        rule = make_rule()
         labels[:, copy] = [rule(row[:2]) for row in x[:, copy]]
     assert (labels == 100).any()
-    law = imitation(x, np.arange(40)[:, None] == np.zeros(6), labels / 50 - 1, spaces)
+    return imitation(Lesson(x, np.arange(40)[:, None] == np.zeros(6), labels / 50 - 1, spaces), max_tests=3)
+
+
+def test_imitation_states_a_pid_exactly_though_it_clips(tank, spaces):
+    def make_rule():
+        rule = tank.PID()
+        rule.reset()
+        return rule
+
+    law = imitated(make_rule, spaces)
     np.testing.assert_allclose(law.gains[0, 0], [50, 0, 0, 40, 20, 0, 2], atol=0.01)
+    assert law.branches.size == 0
 
 
-def test_the_test_is_put_where_rewards_are_low():
-    x = np.random.default_rng(0).random((2000, 4))
-    test, limit = poorest_region(x, -1.0 * (x[:, 1] > 0.8), features=3)
-    assert test.tolist() == [0, -1, 0, 0] and limit == pytest.approx(-0.8, abs=0.03)
+def test_imitation_states_a_teacher_that_switches(spaces):
+    def thermostat(observation):
+        level = observation[0]
+        return [100 if level < 1.4 else 60 if level < 2.3 else 10]
+
+    law = imitated(lambda: thermostat, spaces)
+    assert law.branches.size == 2
+    levels = np.array([1.1, 1.35, 1.45, 2.25, 2.35, 2.9])
+    np.testing.assert_allclose(valves(law, spaces, 2 - levels), [100, 100, 60, 60, 10, 10], atol=0.1)
 
 
 def test_the_simplest_finalist_must_hold_and_reach_the_floor():

@@ -1,6 +1,7 @@
 """A control law: for each action, a sum of a constant, gains on features, and an integral of the tracked errors."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from jaxdaw.core.spaces import Box, RawAction, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.networks.trees.features import columns_of
 from jaxdaw.networks.trees.sparse import clipped, raw_columns
+from jaxdaw.policies.branches import ROOT, Branches
 from jaxdaw.policies.stateful import StatefulPolicy
 
 
@@ -21,26 +23,27 @@ class Law(NamedTuple):
     """Its numbers are in the environment's own units. A batch of laws has a further first axis."""
 
     gains: Any
-    """Two sets, of which the second is added where the test holds. Each has a row for each action.
+    """A set that always counts, and one for each branch, which is added where that holds.
 
-    A row has the constant, a gain for each feature, and an integral gain for each tracked pair.
+    A set has a row for each action: the constant, a gain for each feature, and an integral gain for each tracked pair.
     """
-    test: Any
-    """A sign for the feature that is tested, and zero for the others. It holds if their sum is below `limit`."""
-    limit: Any
+    branches: Branches
 
     @staticmethod
-    def blank(spaces: Spaces) -> "Law":
-        shape = (2, math.prod(spaces.action.shape), 1 + spaces.size + len(spaces.tracked))
-        return Law(np.zeros(shape), np.zeros(spaces.size), np.zeros(()))
-
-    @property
-    def is_scheduled(self) -> bool:
-        return bool(np.any(self.test))
+    def blank(spaces: Spaces, branches: int) -> "Law":
+        shape = (1 + branches, math.prod(spaces.action.shape), 1 + spaces.size + len(spaces.tracked))
+        return Law(np.zeros(shape), Branches.blank(branches, spaces.size))
 
     @property
     def numbers(self) -> int:
-        return int(np.count_nonzero(self.gains)) + self.is_scheduled
+        return int(np.count_nonzero(self.gains)) + self.branches.size
+
+    def packed(self) -> "Law":
+        """The same law, with its unused branches last."""
+        tests, limits, inside = self.branches
+        order = np.argsort(~self.branches.used, kind="stable")
+        branches = Branches(tests[order], limits[order], inside[np.ix_(order, order)])
+        return Law(self.gains[np.append(0, 1 + order)], branches)
 
     def step(
         self, integrals: Float[Array, "batch actions"], percept: Percept, space: Box, error_columns: tuple[int, ...]
@@ -48,8 +51,10 @@ class Law(NamedTuple):
         """Gives the next integrals and the action. A batch of laws has one for each percept."""
         x = raw_columns(percept.observation)
         width = 1 + x.shape[1]
-        holds = (self.test * x).sum(axis=1) < self.limit
-        gains = self.gains[..., 0, :, :] + jnp.where(holds[:, None, None], self.gains[..., 1, :, :], 0)
+        holds = self.branches.hold(x)
+        gains = self.gains[..., 0, :, :]
+        for branch in range(holds.shape[1]):
+            gains = gains + jnp.where(holds[:, branch, None, None], self.gains[..., 1 + branch, :, :], 0)
         direct = gains[..., 0] + (gains[..., 1:width] * x[:, None]).sum(axis=2)
         if not error_columns:
             return integrals, clipped(direct, space)
@@ -104,7 +109,7 @@ def law_text(law: Law, spaces: Spaces) -> str:
     assert isinstance(spaces.action, Box)
     features = [column.name for column in columns_of(spaces)]
     errors = [features[column] for column in error_columns(spaces)]
-    always, scheduled = np.asarray(law.gains)
+    always, *scheduled = np.asarray(law.gains)
     places = ["action"] if len(always) == 1 else [f"action[{place}]" for place in range(len(always))]
     actions = component_names(spaces) or places
 
@@ -116,18 +121,23 @@ def law_text(law: Law, spaces: Spaces) -> str:
         integral = f"integral({_sum(row[width:], errors)})"
         return f"{direct} + {integral}" if row[:width].any() else integral
 
+    def branch_lines(parent: int) -> Iterator[str]:
+        for branch in law.branches.children(parent):
+            test = law.branches.tests[branch]
+            column = int(np.abs(test).argmax())
+            limit = _number(test[column] * law.branches.limits[branch])
+            yield f"if {features[column]} {'<' if test[column] > 0 else '>'} {limit}:"
+            for action, row in zip(actions, scheduled[branch], strict=True):
+                if row.any():
+                    yield f"    {action} += {written(row)}"
+            yield from (f"    {line}" for line in branch_lines(branch))
+
     lines = []
     for pair, error in zip(spaces.tracked, errors, strict=True):
         wanted = _number(pair.constant) if pair.wanted is None else features[pair.wanted]
         lines.append(f"{error} = {wanted} - {features[pair.measured]}")
     lines += [f"{action} = {written(row)}" for action, row in zip(actions, always, strict=True)]
-    if law.is_scheduled:
-        column = int(np.abs(law.test).argmax())
-        sign = float(law.test[column])
-        lines.append(f"if {features[column]} {'<' if sign > 0 else '>'} {_number(sign * float(law.limit))}:")
-        lines += [
-            f"    {action} += {written(row)}" for action, row in zip(actions, scheduled, strict=True) if row.any()
-        ]
+    lines += branch_lines(ROOT)
     _, _, lows, highs = spaces.action.scaling()
     for action, low, high in zip(actions, lows, highs, strict=True):
         if min(abs(low), abs(high)) < np.finfo(np.float32).max:

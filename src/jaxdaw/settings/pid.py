@@ -17,7 +17,7 @@ class PID:
     learns_in_raw_units: ClassVar[bool] = True
     has_replay: ClassVar[bool] = False
     parts: ClassVar[tuple[str, ...]] = ("teacher",)
-    often_changed: ClassVar[str] = "max_numbers tolerance schedule episodes"
+    often_changed: ClassVar[str] = "max_numbers tolerance max_tests episodes"
     memory_hints: ClassVar[dict[str, str]] = {"recent": "agent.stage_ticks", "rollouts": "agent.population"}
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 4,
@@ -35,7 +35,7 @@ class PID:
     tolerance: float = setting(
         0.005, "The share of the return that may be given up for fewer terms or rounder numbers.", at_least=0, at_most=1
     )
-    schedule: bool = setting(True, "Try a test on one feature, with other gains where it holds.")
+    max_tests: int = setting(3, "The most tests in the tree that schedules the gains.", at_least=0, at_most=7)
     step_size: float = setting(
         0.06, "The first spread of the search, in half-ranges of the action. Restarts try others.", above=0, at_most=100
     )

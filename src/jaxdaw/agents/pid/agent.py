@@ -15,7 +15,7 @@ from jaxdaw.agents.common.choosing import FINAL_EPISODES
 from jaxdaw.agents.common.hooks import Restarts, Status
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher
-from jaxdaw.agents.pid.fitting import imitation
+from jaxdaw.agents.pid.imitation import Lesson, imitation
 from jaxdaw.agents.pid.phases import end_stage
 from jaxdaw.agents.pid.search import Search, search_stages
 from jaxdaw.agents.pid.state import SAMPLE_ROWS, Phase, SearchState, in_32_bits, slots_of
@@ -119,7 +119,7 @@ class PIDAgent:
     def on_stage_end(self, state: PIDState, clock: Clock) -> PIDState:
         search = Search(state.search, state.rollouts, self.settings, self.spaces, clock)
         recent = jax.tree.map(np.asarray, state.recent.read())
-        _renew_sample(search, np.column_stack([raw_columns(recent.observation, np), recent.reward]))
+        _renew_sample(search, np.asarray(raw_columns(recent.observation, np)))
         end_stage(search, None if self.teacher is None else functools.partial(self._imitation, self.teacher, recent))
         return state._replace(search=in_32_bits(search.state), rollouts=search.rollouts)
 
@@ -129,7 +129,8 @@ class PIDAgent:
         kept = slice(min(1, ticks - 1), None)
         percepts = jax.tree.map(lambda leaf: leaf.reshape(ticks, -1, *leaf.shape[1:])[kept], recent)
         x = np.asarray(raw_columns(recent.observation, np), float).reshape(ticks, self.recorded_envs, -1)[kept]
-        return imitation(x, percepts.first, teacher.labels(percepts).astype(float), self.spaces)
+        lesson = Lesson(x, percepts.first, teacher.labels(percepts).astype(float), self.spaces)
+        return imitation(lesson, self.settings.max_tests)
 
     def start_from(self, state: PIDState, source: PIDState) -> PIDState:
         law = source.search.policy

@@ -49,4 +49,4 @@ def _has_floor(search: Search) -> bool:
 
 
 def _size(law: Law) -> tuple[int, int]:
-    return law.numbers, digits_in(np.append(law.gains, law.limit))
+    return law.numbers, digits_in(np.append(law.gains, law.branches.limits))

@@ -3,26 +3,34 @@
 import numpy as np
 
 from jaxdaw.agents.common.choosing import is_stuck, next_comparison, restart_after
-from jaxdaw.agents.pid.fitting import poorest_region
+from jaxdaw.agents.pid.branching import leading_law, start_branching
 from jaxdaw.agents.pid.search import Search
 from jaxdaw.agents.pid.state import Descent, Phase
 from jaxdaw.agents.pid.thinning import start_thinning
 from jaxdaw.core.cma import CMA
 from jaxdaw.policies.law import Law
 
-# Exploring ends at this share of a search, and a test is tried from the share before it.
+# These are shares of a search. From the first on, a stuck descent may try a test, and at the second one must.
+_TEST_START = 0.2
+_TEST_DUE = 0.4
 _END = 0.6
-_TEST_START = 0.4
+# Each test that wins puts the end off by this share, to leave time for the next.
+_TEST_SHARE = 0.08
+_LATEST_END = 0.8
 # A law that is already good is searched around with this share of the first step size.
 _NEAR = 0.5
 # A descent that ends this share of the return behind its own start took steps that were too large.
 _LOST_SHARE = 0.03
 _SHRINKING = 0.2
 _LEAST_STEP_FACTOR = 0.05
+_MOST_REPEATS = 4
 # Restarts draw their constant actions from this part of the range, since a clipped action hides a gain's effect.
 _RESTART_RANGE = 0.6
-# A law with a test must lead by so many tolerances, since it is that much harder to read.
+# A law with a test must lead by so many tolerances, since it is harder to read, and so many standard errors.
 _TEST_TOLERANCES = 3
+_TEST_STANDARD_ERRORS = 2
+# The places in a comparison: of the current descent, the best one, and the current one's earlier self.
+_CURRENT, _BEST, _EARLIER = range(3)
 
 
 def start_survey(search: Search) -> None:
@@ -40,46 +48,82 @@ def end_survey(search: Search) -> None:
 
 def start_exploring(search: Search, law: Law, step_factor: float = _NEAR) -> None:
     _start_descent(search, law, step_factor)
-    search.change(best=search.state.current, has_tried_test=not search.settings.schedule)
+    search.change(best=search.state.current, tests_tried=law.branches.size)
 
 
 def explore(search: Search) -> None:
     state = search.state
-    is_test_due = search.progress >= _TEST_START and not state.has_tried_test
-    if state.current.cma.generations >= state.next_comparison or is_test_due or search.progress >= _END:
+    if state.current.cma.generations >= state.next_comparison or _is_test_due(search) or _is_over(search):
         search.start_race(Phase.COMPARING, [state.current.law, state.best.law, state.rival])
     else:
         search.start_generation(Phase.EXPLORING)
 
 
 def compare(search: Search) -> None:
-    current, best, earlier = search.scores
-    law = search.state.current.law
-    adds_test = law.is_scheduled and not search.state.best.law.is_scheduled
-    if current >= best + adds_test * _TEST_TOLERANCES * search.allowance(best):
+    current, _, earlier = search.scores
+    # A new branch may be good as it was found, even if its descent has strayed.
+    if earlier > current and _added_tests(search, _EARLIER) > 0 and _leads(search, _EARLIER):
+        search.change(best=_descent_from(search, search.state.rival, _SHRINKING))
+    elif _leads(search, _CURRENT):
         search.change(best=search.state.current)
+    is_lost = current < earlier - _LOST_SHARE * abs(earlier)
+    if is_lost and search.state.step_factor <= _NEAR:
+        # Steps this small went astray only because a generation's few episodes misled them.
+        search.change(repeats=min(2 * search.state.repeats, _MOST_REPEATS))
     search.publish(search.state.best.law)
-    if search.progress >= _END:
+    if _is_over(search):
         start_thinning(search)
-    elif search.progress >= _TEST_START and not search.state.has_tried_test:
+    elif _is_test_due(search):
         _try_test(search)
-    elif current < earlier - _LOST_SHARE * abs(earlier) and search.state.step_factor > _LEAST_STEP_FACTOR:
+    elif is_lost and search.state.step_factor > _LEAST_STEP_FACTOR:
         _start_descent(search, search.state.best.law, _SHRINKING * float(search.state.step_factor))
-    elif is_stuck(current, earlier):
-        _restart(search)
-    else:
+    elif not is_stuck(current, earlier):
         _go_on(search)
+    elif _is_turn_of_test(search):
+        _try_test(search)
+    else:
+        _restart(search)
+
+
+def branch(search: Search) -> None:
+    if law := leading_law(search):
+        _start_descent(search, law, _NEAR)
+
+
+def _leads(search: Search, place: int) -> bool:
+    """Whether that law of a comparison should take the best one's place."""
+    lead = search.scores[place] - search.scores[_BEST]
+    added_tests = _added_tests(search, place)
+    if added_tests <= 0:
+        return lead >= 0
+    differences = search.results[place] - search.results[_BEST]
+    noise = _TEST_STANDARD_ERRORS * differences.std() / np.sqrt(len(differences))
+    return lead > max(added_tests * _TEST_TOLERANCES * search.allowance(search.scores[_BEST]), noise)
+
+
+def _added_tests(search: Search, place: int) -> int:
+    return search.candidate(place).branches.size - search.candidate(_BEST).branches.size
+
+
+def _is_over(search: Search) -> bool:
+    return search.progress >= min(_END + _TEST_SHARE * search.state.best.law.branches.size, _LATEST_END)
+
+
+def _is_test_due(search: Search) -> bool:
+    branches = search.state.best.law.branches
+    return search.progress >= _TEST_DUE and search.state.tests_tried <= branches.size and not branches.is_full
+
+
+def _is_turn_of_test(search: Search) -> bool:
+    """Descents that are stuck take turns to restart and to try a test."""
+    state = search.state
+    has_room = not state.best.law.branches.is_full
+    return has_room and search.progress >= _TEST_START and state.tests_tried < state.restarts
 
 
 def _try_test(search: Search) -> None:
-    """Gives the best law a second set of gains, which starts at zero, for the steps on which it earns least."""
-    search.change(has_tried_test=True)
-    law = search.state.best.law
-    region = poorest_region(search.x, search.state.sample[:, -1], search.spaces.own.size)
-    if region is not None and not law.is_scheduled:
-        test, limit = region
-        law = law._replace(test=test, limit=np.array(limit))
-    _start_descent(search, law, _NEAR)
+    search.change(tests_tried=search.state.tests_tried + 1)
+    start_branching(search)
 
 
 def _restart(search: Search) -> None:
@@ -96,11 +140,14 @@ def _constant_law(search: Search, reach: float) -> Law:
     return frame.law(is_constant * search.rng.uniform(-reach, reach, len(is_constant)))
 
 
-def _start_descent(search: Search, law: Law, step_factor: float) -> None:
+def _descent_from(search: Search, law: Law, step_factor: float) -> Descent:
     frame = search.frame(like=law)
     step_size = step_factor * search.settings.step_size
-    cma = CMA.start(frame.point(law), step_size, frame.covariance(search.x), frame.free)
-    search.change(current=Descent(cma, frame), step_factor=float(step_factor))
+    return Descent(CMA.start(frame.point(law), step_size, frame.covariance(search.x), frame.free), frame)
+
+
+def _start_descent(search: Search, law: Law, step_factor: float) -> None:
+    search.change(current=_descent_from(search, law, step_factor), step_factor=float(step_factor))
     _go_on(search)
 
 

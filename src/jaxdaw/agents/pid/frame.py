@@ -1,5 +1,6 @@
 """The coordinates in which laws are searched for: a step of 1 in any moves the action by about its half-range."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ from jaxtyping import Bool, Float
 from jaxdaw.agents.tree_search.rounding import roundest_within
 from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.networks.trees.interpreter import Rows
+from jaxdaw.policies.branches import Branches
 from jaxdaw.policies.law import Law, error_columns
 
 Point = Float[np.ndarray, " size"]
-"""A law in a frame's coordinates: its gains, flattened, and then its limit."""
+"""A law in a frame's coordinates: its gains, flattened, and then the limits of its tests."""
 
 # A feature whose spread is below this share of its size varies by rounding alone.
 _LEAST_SPREAD = 1e-5
@@ -25,16 +27,17 @@ _RIDGE = 0.2
 class Frame(NamedTuple):
     """The terms are those of a row of `Law.gains`."""
 
-    centres: Float[np.ndarray, "2 terms"]
-    """The features' means, overall and where the test holds. The other terms have zero."""
+    centres: Float[np.ndarray, "sets terms"]
+    """The features' means, overall and where each branch holds. The other terms have zero."""
     widths: Float[np.ndarray, " terms"]
     used: Bool[np.ndarray, " terms"]
     action_centres: Float[np.ndarray, " actions"]
     action_widths: Float[np.ndarray, " actions"]
-    test: Float[np.ndarray, " features"]
+    branches: Branches
+    """All its laws have these tests, each with limits of its own."""
 
     @staticmethod
-    def of(x: Rows, spaces: Spaces, episode_steps: int, test: Float[np.ndarray, " features"] | None = None) -> "Frame":
+    def of(x: Rows, spaces: Spaces, episode_steps: int, branches: Branches) -> "Frame":
         """`x` holds observations like those that the laws will meet."""
         assert isinstance(spaces.action, Box)
         errors = list(error_columns(spaces))
@@ -47,36 +50,28 @@ class Frame(NamedTuple):
         spreads = np.sqrt(((x - means) ** 2).mean(axis=0))
         sums = spreads[errors] * max(_INTEGRAL_SHARE * episode_steps, 1)
         widths = np.concatenate([[1], spreads, sums])
-        centres = np.concatenate([[0], means, np.zeros(len(errors))])
+        branch_means = [x[holds].mean(axis=0) * (means != 0) if holds.any() else means for holds in branches.hold(x).T]
         action_centres, action_widths, _, _ = spaces.action.scaling().astype(float)
         return Frame(
-            centres=np.stack([centres, centres]),
+            centres=np.pad([means, *branch_means], [(0, 0), (1, len(errors))]),
             widths=np.where(widths > 0, widths, 1),
             used=np.concatenate([[True], used, sums > 0]),
             action_centres=action_centres,
             action_widths=np.where(action_widths > 0, action_widths, 1),
-            test=np.zeros(x.shape[1]) if test is None else test,
+            branches=branches,
         )
-
-    def centred_on(self, x: Rows) -> "Frame":
-        """`x` holds observations at which the test holds."""
-        centres = np.array(self.centres)
-        features = slice(1, 1 + x.shape[1])
-        centres[1, features] = np.where(centres[0, features] != 0, x.mean(axis=0), 0)
-        return self._replace(centres=centres)
 
     @property
     def free(self) -> Bool[np.ndarray, " size"]:
-        is_scheduled = self.test.any()
-        by_set = np.array([self.used, self.used & is_scheduled])
-        return np.append(np.broadcast_to(by_set[:, None], self._shape), is_scheduled)
+        by_set = np.outer(np.append(True, self.branches.used), self.used)
+        return np.append(np.broadcast_to(by_set[:, None], self._shape), self.branches.used)
 
     @property
     def droppable(self) -> Bool[np.ndarray, " size"]:
-        """All but the first set's constants and the limit. That goes with the last of the second set."""
+        """All but the first set's constants and the limits. A limit goes with the last gain of its branch."""
         droppable = np.ones(self._shape, bool)
         droppable[0, :, 0] = False
-        return np.append(droppable, False)
+        return np.append(droppable, np.zeros_like(self.branches.used))
 
     def covariance(self, x: Rows) -> Float[np.ndarray, "size size"]:
         """Makes steps in all directions move the action about equally, though features go together."""
@@ -85,36 +80,43 @@ class Frame(NamedTuple):
         moments = np.eye(len(self.widths))
         moments[features, features] = scaled.T @ scaled / len(x)
         row = (1 + _RIDGE) * np.linalg.inv(moments + _RIDGE * np.eye(len(moments)))
-        return np.asarray(scipy.linalg.block_diag(*[row] * (2 * len(self.action_widths)), 1))
+        rows = [row] * (len(self.centres) * len(self.action_widths))
+        return np.asarray(scipy.linalg.block_diag(*rows, np.eye(len(self.branches.limits))))
 
     def law(self, point: Point, slack: float = 0) -> Law:
         """Each number is given as few digits as it can have within `slack` of its coordinate."""
 
         def rounded(values: np.ndarray, units: np.ndarray) -> np.ndarray:
-            return np.vectorize(roundest_within)(values, slack * units) if slack else values
+            return np.vectorize(roundest_within, otypes=[float])(values, slack * units) if slack else values
 
+        gain_coordinates, limit_coordinates = np.split(np.asarray(point, float), [math.prod(self._shape)])
         units = self.action_widths[:, None] / self.widths
-        exact = np.asarray(point[:-1], float).reshape(self._shape) * units
+        exact = gain_coordinates.reshape(self._shape) * units
         gains = np.array(rounded(exact, units))
         gains[..., 0] = rounded(exact[..., 0] + self._offsets(gains), self.action_widths)
-        test = self.test * gains[1].any()
-        centre, width = self._limit_units()
-        return Law(gains, test, np.array(rounded(np.array(centre + width * point[-1]), np.array(width)) * test.any()))
+        centres, widths = self._limit_units()
+        branches = self.branches._replace(limits=rounded(centres + widths * limit_coordinates, widths))
+        return Law(gains, branches.keeping(np.count_nonzero(gains[1:], axis=(1, 2)) > 0))
 
     def point(self, law: Law) -> Point:
         gains = np.array(law.gains, float)
         gains[..., 0] -= self._offsets(gains)
-        centre, width = self._limit_units()
-        return np.append(gains * self.widths / self.action_widths[:, None], (law.limit - centre) / width)
+        centres, widths = self._limit_units()
+        return np.append(gains * self.widths / self.action_widths[:, None], (law.branches.limits - centres) / widths)
 
     @property
     def _shape(self) -> tuple[int, int, int]:
-        return 2, len(self.action_widths), len(self.widths)
+        return len(self.centres), len(self.action_widths), len(self.widths)
 
-    def _offsets(self, gains: Float[np.ndarray, "2 actions terms"]) -> Float[np.ndarray, "2 actions"]:
+    def _offsets(self, gains: Float[np.ndarray, "sets actions terms"]) -> Float[np.ndarray, "sets actions"]:
         """The constants under which these gains give the middle action at the features' means."""
-        return np.outer([1, 0], self.action_centres) - (gains * self.centres[:, None]).sum(axis=2)
+        offsets = -(gains * self.centres[:, None]).sum(axis=2)
+        offsets[0] += self.action_centres
+        return offsets
 
-    def _limit_units(self) -> tuple[float, float]:
-        features = slice(1, 1 + len(self.test))
-        return float(self.test @ self.centres[0, features]), float(np.abs(self.test) @ self.widths[features]) or 1.0
+    def _limit_units(self) -> tuple[Float[np.ndarray, " branches"], Float[np.ndarray, " branches"]]:
+        """The mean and the spread of what each branch tests."""
+        tests = self.branches.tests
+        features = slice(1, 1 + tests.shape[1])
+        spreads = np.abs(tests) @ self.widths[features]
+        return tests @ self.centres[0, features], np.where(spreads > 0, spreads, 1)

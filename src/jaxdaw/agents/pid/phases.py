@@ -2,7 +2,8 @@
 
 1. A survey shows the scale of each feature. With a teacher, rounds of imitation follow it.
 2. CMA-ES explores laws that have every term. Now and then its mean is compared with the best so far, and a descent
-   that is stuck restarts at another step size. One descent tries a test, with other gains where it holds.
+   that is stuck restarts at another step size. Or it tries a new branch, with other gains where a test
+   holds, which stays if it clearly wins.
 3. Probes find the terms that are missed least. Those are dropped, the rest are refitted, and a race confirms that the
    return has held. What is left is polished.
 4. The law is rounded, and the finalists play many new episodes.
@@ -24,6 +25,7 @@ _AFTER_GENERATION = {
 _AFTER_RACE = {
     Phase.SURVEYING: exploring.end_survey,
     Phase.COMPARING: exploring.compare,
+    Phase.BRANCHING: exploring.branch,
     Phase.PROBING: thinning.drop,
     Phase.CONFIRMING: thinning.confirm,
     Phase.ROUNDING: closing.start_final,

@@ -52,7 +52,7 @@ class Search:
 
     @property
     def x(self) -> Rows:
-        return np.asarray(self.state.sample[:, :-1], float)
+        return np.asarray(self.state.sample, float)
 
     @property
     def episode_steps(self) -> int:
@@ -85,13 +85,9 @@ class Search:
 
     def frame(self, like: Law | None = None) -> Frame:
         """A frame for the latest observations, which can state the law `like` if there is one."""
-        x = self.x
-        if like is None:
-            return Frame.of(x, self.spaces, self.episode_steps)
-        frame = Frame.of(x, self.spaces, self.episode_steps, like.test)
-        frame = frame._replace(used=frame.used | like.gains.any(axis=(0, 1)))
-        holds = x @ like.test < like.limit
-        return frame.centred_on(x[holds]) if holds.any() else frame
+        like = like or Law.blank(self.spaces, self.settings.max_tests)
+        frame = Frame.of(self.x, self.spaces, self.episode_steps, like.branches)
+        return frame._replace(used=frame.used | like.gains.any(axis=(0, 1)))
 
     def candidate(self, index: int) -> Law:
         return row_of(self.rollouts.trees, index)
@@ -113,7 +109,7 @@ class Search:
         cma, frame = self.state.current
         points = cma.drawn(self.settings.population, self.rng)
         self.change(points=points)
-        self.start_race(phase, [frame.law(point) for point in points], self.settings.episodes)
+        self.start_race(phase, [frame.law(point) for point in points], self.settings.episodes * int(self.state.repeats))
 
     def end_heat(self) -> bool:
         """Halves the race or, after its last heat, lets the descent learn from it. Says if the generation is over."""

@@ -10,6 +10,7 @@ from jaxdaw.agents.pid.frame import Frame
 from jaxdaw.agents.tree_search.race import Race
 from jaxdaw.core.cma import CMA
 from jaxdaw.core.spaces import Spaces
+from jaxdaw.policies.branches import Branches
 from jaxdaw.policies.law import Law
 from jaxdaw.settings.pid import PID
 
@@ -25,13 +26,14 @@ class Phase(IntEnum):
     IMITATING = 2
     EXPLORING = 3
     COMPARING = 4
-    PROBING = 5
-    REFITTING = 6
-    CONFIRMING = 7
-    POLISHING = 8
-    ROUNDING = 9
-    FINAL = 10
-    FINISHED = 11
+    BRANCHING = 5
+    PROBING = 6
+    REFITTING = 7
+    CONFIRMING = 8
+    POLISHING = 9
+    ROUNDING = 10
+    FINAL = 11
+    FINISHED = 12
 
 
 class Descent(NamedTuple):
@@ -68,11 +70,13 @@ class SearchState(NamedTuple):
     next_comparison: Any
     """The current descent's count of generations at which it is compared."""
     rounds: Any
-    """Those of imitation."""
+    """Those of imitation, or of branching."""
     restarts: Any
     step_factor: Any
     """The step size that the current descent began with, over the setting."""
-    has_tried_test: Any
+    repeats: Any
+    """A generation plays so many times the episodes of the setting. It grows where they are too few to go by."""
+    tests_tried: Any
     most_dropped: Any
     """How many terms may be dropped at once."""
     needed: Any
@@ -83,12 +87,12 @@ class SearchState(NamedTuple):
     leader_return: Any
     """The best mean return in the latest generation."""
     sample: Any
-    """Recent observations from all parts of an episode. Each row ends with the reward that came with it."""
+    """Recent observations from all parts of an episode."""
 
     @staticmethod
     def initial(settings: PID, spaces: Spaces, seed: Any) -> "SearchState":
-        sample = np.zeros((SAMPLE_ROWS, spaces.size + 1))
-        frame = Frame.of(sample[:, :-1], spaces, episode_steps=1)
+        sample = np.zeros((SAMPLE_ROWS, spaces.size))
+        frame = Frame.of(sample, spaces, episode_steps=1, branches=Branches.blank(settings.max_tests, spaces.size))
         descent = Descent(CMA.start(np.zeros(len(frame.free)), step_size=1), frame)
         state = SearchState(
             seed=None,
@@ -108,7 +112,8 @@ class SearchState(NamedTuple):
             rounds=0,
             restarts=0,
             step_factor=1.0,
-            has_tried_test=False,
+            repeats=1,
+            tests_tried=0,
             most_dropped=0,
             needed=np.zeros_like(frame.free),
             finished_searches=0,

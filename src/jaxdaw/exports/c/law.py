@@ -17,6 +17,7 @@ from jaxdaw.exports.c.program import Block
 from jaxdaw.exports.c.statements import MULTIPLY_ADD, OTHER
 from jaxdaw.exports.c.text import distinct, identifier, literal
 from jaxdaw.exports.c.translation import Translation
+from jaxdaw.policies.branches import ROOT
 from jaxdaw.policies.law import Law, LawPolicy
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.stateful import StatefulPolicy, without_state
@@ -83,7 +84,7 @@ class _NamedLaw:
     def used(self) -> set[int]:
         """The places of the features that the law needs, directly or through another."""
         has_gain = np.any(self.law.gains, axis=(0, 1))[1:]
-        is_tested = (self.law.test != 0) & self.law.gains[1].any()
+        is_tested = self.law.branches.tests.any(axis=0)
         used = set(np.flatnonzero(has_gain[: self.spaces.size] | is_tested).tolist())
         for pair, is_integrated in zip(self.spaces.tracked, has_gain[self.spaces.size :], strict=True):
             if is_integrated or used & {pair.error, pair.change}:
@@ -93,9 +94,7 @@ class _NamedLaw:
     def translation(self) -> Translation:
         features = self.features
         step = [f"const float {features[place][0]} = {features[place][1]};" for place in sorted(self.used)]
-        if self.law.gains[1].any():
-            test = _sum(self.law.test, self._names(), constant=0)
-            step.append(f"const int is_scheduled = {test} < {literal(float(self.law.limit))};")
+        step += self._test_lines(ROOT)
         for place in range(len(self.actions)):
             step += ["", *self._action_lines(place)]
         remembered = [(place, pair) for place, pair in enumerate(self.spaces.tracked) if pair.change in self.used]
@@ -108,7 +107,9 @@ class _NamedLaw:
             "last_action": len(self.rate_limit),
         }
         clamps = len(self.actions) + len(self.rate_limit)
-        others = len(self.used) + _CLAMP_OPERATIONS * clamps + _INTEGRATE_OPERATIONS * integrals
+        others = (
+            len(self.used) + self.law.branches.size + _CLAMP_OPERATIONS * clamps + _INTEGRATE_OPERATIONS * integrals
+        )
         operations = Counter({MULTIPLY_ADD: int(np.count_nonzero(self.law.gains[..., 1:])), OTHER: others})
         memory = {name: Block(size, FLOAT) for name, size in sizes.items() if size}
         return Translation(
@@ -124,21 +125,26 @@ class _NamedLaw:
         features = self.features
         return [features[place][0] if place in features else "" for place in range(self.spaces.size)]
 
+    def _test_lines(self, parent: int) -> Iterator[str]:
+        branches = self.law.branches
+        around = "" if parent == ROOT else f"{_flag(parent)} && "
+        for branch in branches.children(parent):
+            tested = _sum(branches.tests[branch], self._names(), constant=0)
+            yield f"const int {_flag(branch)} = {around}{tested} < {literal(float(branches.limits[branch]))};"
+            yield from self._test_lines(branch)
+
     def _action_lines(self, place: int) -> Iterator[str]:
         assert isinstance(self.spaces.action, Box)
         low, high = map(literal, self.spaces.action.scaling()[2:, place].tolist())
         name = self.actions[place]
         names = self._names()
         errors = [names[pair.error] for pair in self.spaces.tracked]
-        constants, gains, integral_gains = np.split(self.law.gains[:, place], [1, 1 + len(names)], axis=1)
-        always, scheduled = (_sum(row, names, constant) for row, (constant,) in zip(gains, constants, strict=True))
-        yield f"float u_{name} = {always};"
-        if constants[1].any() or gains[1].any():
-            yield f"if (is_scheduled) u_{name} += {scheduled};"
+        direct = self.law.gains[:, place, : 1 + len(names)]
+        integral_gains = self.law.gains[:, place, 1 + len(names) :]
+        yield from _scheduled_sum(f"u_{name}", direct, names)
         if integral_gains.any():
-            yield f"float growth_{name} = {_sum(integral_gains[0], errors, constant=0)};"
-            if integral_gains[1].any():
-                yield f"if (is_scheduled) growth_{name} += {_sum(integral_gains[1], errors, constant=0)};"
+            without_constants = np.pad(integral_gains, [(0, 0), (1, 0)])
+            yield from _scheduled_sum(f"growth_{name}", without_constants, errors)
             integral = f"state->integral[{place}]"
             yield f"{integral} = integrate({integral}, growth_{name}, {low} - u_{name}, {high} - u_{name});"
             yield f"u_{name} += {integral};"
@@ -148,6 +154,19 @@ class _NamedLaw:
             limit = literal(float(self.rate_limit[place]))
             yield f"if (state->started) action[{place}] = clamp(action[{place}], {last} - {limit}, {last} + {limit});"
             yield f"{last} = action[{place}];"
+
+
+def _flag(branch: int) -> str:
+    return f"in_branch_{branch + 1}"
+
+
+def _scheduled_sum(variable: str, rows: Float[np.ndarray, "sets terms"], names: Sequence[str]) -> Iterator[str]:
+    """Each row starts with its constant."""
+    always, *scheduled = rows
+    yield f"float {variable} = {_sum(always[1:], names, always[0])};"
+    for branch, row in enumerate(scheduled):
+        if row.any():
+            yield f"if ({_flag(branch)}) {variable} += {_sum(row[1:], names, row[0])};"
 
 
 def _sum(gains: Float[np.ndarray, " terms"], names: Sequence[str], constant: float) -> str:

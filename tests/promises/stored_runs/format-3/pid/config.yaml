@@ -61,7 +61,7 @@ agent:
   name: pid
   max_numbers: 30
   tolerance: 0.005
-  schedule: true
+  max_tests: 3
   step_size: 0.06
   envs: 4
   population: 4
