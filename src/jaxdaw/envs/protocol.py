@@ -41,6 +41,8 @@ class EnvironmentHooks(Protocol):
     action_names: Sequence[str] | Mapping[int, str]
     one_hot_groups: Sequence[Sequence[int | str]]
     """Lists of features, by name or by place in a flattened observation, which let trees be pruned further."""
+    limits: Sequence[str]
+    """What every episode must keep to, such as `"temp <= 80"`. Training and evaluation take them up unasked."""
 
     def truncated(self, state: Any, /) -> ArrayLike: ...
 

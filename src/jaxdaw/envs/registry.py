@@ -7,13 +7,14 @@ import importlib.util
 import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
 import gymnasium
 import jax
 
+from jaxdaw.core.limits import Limits
 from jaxdaw.core.naming import shapes_of
 from jaxdaw.core.spaces import Choices
 from jaxdaw.envs.atari.scores import RANDOM_AND_HUMAN
@@ -28,12 +29,14 @@ from jaxdaw.envs.host.probe import probe_host_env
 from jaxdaw.envs.host.source import HostEnv, describe
 from jaxdaw.envs.importing import folder_after_import, import_from_here
 from jaxdaw.envs.large_values import compiled_large_value_problems
+from jaxdaw.envs.limits import own_limits, require_limited_info
 from jaxdaw.envs.minigrid import make_minigrid
 from jaxdaw.envs.names import KINDS, Layout, with_names
 from jaxdaw.envs.problems import report_problems
 from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import EnvError, InputError, import_extra, missing_extra, unknown
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
+from jaxdaw.settings.limits import parse_limit
 
 Env = CompiledEnv | HostEnv
 
@@ -62,14 +65,15 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
             raise InputError("it is a vector environment. Give a single one: jaxdaw makes the copies")
         if not isinstance(env, gymnasium.Env):
             with folder:
-                return _open_compiled(name, env, use_masks)
+                return with_limits(_open_compiled(name, env, use_masks), own_limits(env))
         if factory is None:
             raise InputError("a run needs many copies. Pass its id, or a function that makes it")
         make = functools.partial(factory, **options)
+        limits = own_limits(env)
         host = probe_host_env(name, env, make, use_masks=use_masks, start=start, folder=folder)
         if type(env) is FastAtari:
             return dataclasses.replace(host, vectorised=env.vectorised)
-        return host
+        return with_limits(host, limits)
 
 
 def with_info(env: Env, names: tuple[str, ...]) -> Env:
@@ -77,7 +81,19 @@ def with_info(env: Env, names: tuple[str, ...]) -> Env:
     if names and isinstance(env, CompiledEnv):
         with _blaming(env.name):
             _require_info(env, names)
+    limits = Limits.of(env.spaces)
+    names = tuple(dict.fromkeys(names + (limits.info_keys if limits else ())))
     return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, info_names=names))
+
+
+def with_limits(env: Env, texts: Sequence[str]) -> Env:
+    """Returns the environment with these limits after those that it has. Its steps carry the `info` that they read."""
+    texts = tuple(dict.fromkeys([*env.spaces.limits, *(parse_limit(text).text for text in texts)]))
+    if texts == env.spaces.limits:
+        return env
+    limited = dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, limits=texts))
+    require_limited_info(limited)
+    return with_info(limited, env.spaces.info_names)
 
 
 def check_env(source: Any, options: Mapping[str, Any] | None = None, *, steps: int = 1000) -> None:

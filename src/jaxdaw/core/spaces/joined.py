@@ -40,6 +40,9 @@ class Spaces:
     one_hot_groups: tuple[tuple[int, ...], ...] = ()
     """Places in the flattened observation that are always at a bound, at most one in a group at the upper one."""
     info_names: tuple[str, ...] = ()
+    """The entries of `info` that a step carries: those that were asked for, and then any more that `limits` read."""
+    limits: tuple[str, ...] = ()
+    """What every episode must keep to, as it was written. `Limits.of` binds it to these names."""
     frame_stack: int = 1
     """Above 1, the observation is that many images in the layout of `FrameStack`."""
     frames_per_step: int = 1
