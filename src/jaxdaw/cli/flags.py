@@ -23,6 +23,7 @@ _WITHOUT_FLAG = {"agent", "env_options", "on_host", "on_track", "task_clips", "p
 _RUN_TOPICS = {
     "evaluation": "^(eval_|keep_best|main_policy|stop_at)",
     "state of the policy": "^(track|sum_limit|lags|rate_limit)",
+    "limits": "^limits",
     "data": "^(data|held_out|estimate)",
     "logs": "^(log_|outputs|env_info|tensorboard|wandb)",
     "execution": "",
@@ -148,6 +149,8 @@ def _flags_of(config: Config) -> dict[str, _Flag]:
         text = f"{field.metadata['help']} [{_shown(value)}]".replace("%", "%%")
         if isinstance(value, bool):
             flags[name] = _Flag([flag_of(name)], text, metavar="true|false", is_switch=True)
+        elif name == "limits":
+            flags[name] = _Flag(["--limit", "--limits"], text, metavar="LIMIT", holds_names=True)
         elif isinstance(value, tuple):
             flags[name] = _Flag([flag_of(name)], text, metavar="N,N", holds_names=field.type == _NAMES)
         else:
@@ -201,7 +204,8 @@ def _first_match(topics: dict[str, str], name: str) -> str:
 def changes_from(parsed: argparse.Namespace) -> dict[str, Any]:
     """The settings that were given as flags, by dotted name."""
     changes = {key.removeprefix(_PREFIX): value for key, value in vars(parsed).items() if key.startswith(_PREFIX)}
-    changes |= {name: _names_in(texts, name) for name, texts in changes.items() if isinstance(texts, list)}
+    repeated = [name for name, value in changes.items() if isinstance(value, list) and name != "limits"]
+    changes |= {name: _names_in(changes[name], name) for name in repeated}
     if parsed.env_option:
         changes["env_options"] = dict(map(_env_option, parsed.env_option))
     return changes

@@ -18,6 +18,8 @@ class Percept(NamedTuple):
     reward: Float[Array, "*batch"]
     """The reward that came with this observation: 0 at an episode's start."""
     first: Bool[Array, "*batch"]
+    info: dict[str, Float[Array, "*batch"]] | None = None
+    """The entries of `info` that a limit sums, as they came with this observation. An agent sees only their totals."""
 
 
 class RecurrentInput(NamedTuple):
@@ -38,8 +40,15 @@ class Step(NamedTuple):
     following: Percept
     """What to act on next: `reached`, or the start of a new episode."""
     info: Float[Array, "*batch names"] | None = None
-    """Entries of the environment's info, for logs only. NaN marks an entry that this step did not have."""
+    """Entries of the environment's info, for logs and limits. NaN marks an entry that this step did not have."""
     lost_life: Bool[Array, "*batch"] | None = None
+
+
+class Judged(NamedTuple):
+    reward: Float[Array, "*batch"]
+    """The environment's own."""
+    excess: Float[Array, "*batch limits"]
+    """That of the episode so far. Above 0 the limit is broken, and below it is minus the room that is left."""
 
 
 class Transition(NamedTuple):
@@ -51,6 +60,8 @@ class Transition(NamedTuple):
     terminated: Bool[Array, "*batch"]
     truncated: Bool[Array, "*batch"]
     lost_life: Bool[Array, "*batch"] | None = None
+    judged: Judged | None = None
+    """In a run with limits, `after.reward` has their cost taken off, and an agent that `RanksByLimits` gets this."""
 
 
 class Episodes(NamedTuple):
@@ -68,7 +79,7 @@ def preprocess_transition(steps: Transition, rewards: Rewards) -> Transition:
         steps = steps._replace(after=steps.after._replace(reward=clipped))
     if rewards.end_at_lost_life and steps.lost_life is not None:
         steps = steps._replace(terminated=steps.terminated | steps.lost_life)
-    return steps._replace(lost_life=None)
+    return steps._replace(lost_life=None, judged=None)
 
 
 def blank_percept(spaces: Spaces) -> Percept:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray, UInt32
 
 from jaxdaw.core.keys import GENERATOR, standard_key
+from jaxdaw.core.limits import told
 from jaxdaw.core.spaces import MASK_KEY, Choices, Path, Spaces
 from jaxdaw.core.steps import Percept, Step, select
 from jaxdaw.envs.host.masks import MASK_NAMES, is_flags
@@ -64,7 +65,8 @@ class CompiledEnv:
     def reset(self, key: PRNGKeyArray) -> tuple[EnvState, Percept]:
         inner, observation = self.env.reset(self._key_for_env(key))
         state = EnvState(inner, jnp.int32(0))
-        return state, self._percept(inner, observation, reward=0.0, ended=False, first=True)
+        percept = self._percept(inner, observation, reward=0.0, ended=False, first=True)
+        return state, told(percept, None, self.spaces, jnp)
 
     def move(self, key: PRNGKeyArray, state: EnvState, action: Any) -> tuple[EnvState, Step]:
         """Takes one step, with no restart at an episode's end."""
@@ -74,7 +76,9 @@ class CompiledEnv:
         truncated = self._is_truncated(inner, elapsed)
         terminated = jnp.asarray(terminated, bool)
         reached = self._percept(inner, observation, reward=reward, ended=terminated | truncated, first=False)
-        step = Step(reached, terminated, truncated, following=reached, info=self._info(inner))
+        info = self._info(inner)
+        reached = told(reached, info, self.spaces, jnp)
+        step = Step(reached, terminated, truncated, following=reached, info=info)
         return EnvState(inner, elapsed), step
 
     def step(

@@ -14,7 +14,8 @@ from jaxdaw.core.steps import Percept, Step
 class Environment(Protocol):
     """One copy of a task, as pure functions. jaxdaw batches it, times it out and restarts it.
 
-    It may also have any member of `EnvironmentHooks`, and `outputs`.
+    It may also have any member of `EnvironmentHooks`, `outputs`, and `limits`, which is a list such as
+    `["temp <= 80"]`.
     """
 
     @property
@@ -41,8 +42,6 @@ class EnvironmentHooks(Protocol):
     action_names: Sequence[str] | Mapping[int, str]
     one_hot_groups: Sequence[Sequence[int | str]]
     """Lists of features, by name or by place in a flattened observation, which let trees be pruned further."""
-    limits: Sequence[str]
-    """What every episode must keep to, such as `"temp <= 80"`. Training and evaluation take them up unasked."""
 
     def truncated(self, state: Any, /) -> ArrayLike: ...
 

@@ -9,7 +9,7 @@ import pkgutil
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 import jax
@@ -39,6 +39,7 @@ from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 from jaxdaw.settings.limits import parse_limit
 
 Env = CompiledEnv | HostEnv
+E = TypeVar("E", bound=Env)
 
 _OLD_ATARI_ID = re.compile(r"(?P<game>\w+?)(-ram)?(?P<variant>NoFrameskip|Deterministic)?-v[04]")
 
@@ -76,7 +77,7 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
         return with_limits(host, limits)
 
 
-def with_info(env: Env, names: tuple[str, ...]) -> Env:
+def with_info(env: E, names: tuple[str, ...]) -> E:
     """Returns the environment, with those entries of its `info` added to each step."""
     if names and isinstance(env, CompiledEnv):
         with _blaming(env.name):
@@ -86,7 +87,7 @@ def with_info(env: Env, names: tuple[str, ...]) -> Env:
     return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, info_names=names))
 
 
-def with_limits(env: Env, texts: Sequence[str]) -> Env:
+def with_limits(env: E, texts: Sequence[str]) -> E:
     """Returns the environment with these limits after those that it has. Its steps carry the `info` that they read."""
     texts = tuple(dict.fromkeys([*env.spaces.limits, *(parse_limit(text).text for text in texts)]))
     if texts == env.spaces.limits:

@@ -109,7 +109,7 @@ class LoadedPolicy:
             given_masks = own_masks if is_batch else own_masks[0]
         masks = None if given_masks is None else read_masks(spaces, given_masks, observations)
         rewards = read_rewards(reward, rows).astype(np.float32)
-        return Percept._make((tuple(arrays), masks, rewards, np.array([True] * rows, bool)))
+        return Percept._make((tuple(arrays), masks, rewards, np.array([True] * rows, bool), None))
 
     def _act_with_memory(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
         rows = len(percept.first)

@@ -47,6 +47,11 @@ def reads_reward(policy: Any) -> bool:
     return implements(policy, ReadsReward) and policy.reads_reward
 
 
+def info_read(policy: Any) -> tuple[str, ...]:
+    """The entries of `info` that a loaded or exported policy must be given at each step, as it would a reward."""
+    return getattr(policy, "info_read", ())
+
+
 def forest_in(policy: Any, spaces: Spaces) -> Forest | None:
     return policy.forest(spaces) if implements(policy, HasForest) else None
 

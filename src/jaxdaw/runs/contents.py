@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.envs.registry import Env, open_env
+from jaxdaw.envs.registry import Env, open_env, with_limits
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.matching import Match, match_spaces
@@ -104,7 +104,7 @@ class Contents:
     def fitted(self, env: Env) -> Env:
         """The environment as the run saw its own, if the run can play in it."""
         self.match(env.spaces, env.name)
-        return as_trained(env, self.spaces)
+        return with_limits(as_trained(env, self.spaces), self.spaces.limits)
 
     def open_env(self, other: Any = None, options: Mapping[str, Any] | None = None) -> Env:
         """The run's own environment or `other`, ready to be played."""

@@ -20,6 +20,7 @@ _TRAINER_READS = (
     "env",
     "env_options",
     "env_info",
+    "limits",
     "action_masks",
     "debug",
     "python_objects",

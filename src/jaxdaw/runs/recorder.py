@@ -47,7 +47,7 @@ class Recorder:
         config = self.plan.config
         agent = self.plan.agent
 
-        self.averaged = [*agent.metrics, *(f"info.{name}" for name in config.env_info)]
+        self.averaged = [*agent.metrics, *(f"info.{name}" for name in self.plan.task.spaces.info_names)]
         self.other_policies = sorted(pool.evaluated(config.seed).keys() - {MAIN_POLICY})
         self.figures = figure_names(self.plan.task.spaces)
         self._open_logs(keep_until=self.step if earlier else -1)

@@ -15,7 +15,7 @@ from jaxdaw.core.spaces import RULES, Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.action_span import with_action_span
 from jaxdaw.envs.host.source import HostEnv
-from jaxdaw.envs.registry import Env, open_env, with_info
+from jaxdaw.envs.registry import Env, open_env, with_info, with_limits
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.matching import require_same_spaces
 from jaxdaw.runs.offline.opening import open_dataset
@@ -89,7 +89,7 @@ def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
         env = open_reused(json.dumps([source, config.env_options, config.action_masks]))
     else:
         env = open_env(source, config.env_options, use_masks=config.action_masks)
-    return with_info(env, config.env_info)
+    return with_limits(with_info(env, config.env_info), config.limits)
 
 
 @contextlib.contextmanager
@@ -148,4 +148,4 @@ def _spaces_of_run(path: str | None) -> Spaces | None:
     checkpoint = latest_checkpoint(folder, with_states=False) if folder.is_dir() else None
     if checkpoint is None:
         return None
-    return dataclasses.replace(checkpoint.spaces.under_rules(RULES), info_names=())
+    return dataclasses.replace(checkpoint.spaces.under_rules(RULES), info_names=(), limits=())

@@ -11,7 +11,8 @@ from jaxdaw.settings.agents import traits
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.columns import Columns
 from jaxdaw.settings.episodes import LONGEST_EPISODE
-from jaxdaw.settings.fields import INT32_MAX, plain, setting, settings_class
+from jaxdaw.settings.fields import INT32_MAX, Formula, plain, setting, settings_class
+from jaxdaw.settings.limits import parse_limit
 from jaxdaw.settings.migrations import CONFIGS
 from jaxdaw.settings.onnx_reading import OnnxReading
 
@@ -34,6 +35,9 @@ class Config:
     lags: int = setting(0, "The policy also sees this many earlier observations and actions.", at_least=0, at_most=1000)
     rate_limit: tuple[float, ...] = setting(
         (), "The most that a continuous action may change in a step, in its own units: one for all, or each.", above=0
+    )
+    limits: tuple[Formula, ...] = setting(
+        (), "What every episode must keep to: 'temp <= 80' at each step, or 'sum(wear) <= 30' in all. Repeat it for more."
     )
     data: str | None = setting(None, "A log to learn from offline: FILE.csv, FILE.parquet or a Minari id.")
     columns: Columns = setting(Columns(), "What a table's columns are called.")
@@ -99,6 +103,8 @@ class Config:
     def check(self) -> None:
         # The environment gets its options as they will come back from the disk, so that resuming changes none.
         object.__setattr__(self, "env_options", _storable(self.env_options, "env_options"))
+        for text in self.limits:
+            parse_limit(text)
         if self.seed + self.seeds - 1 > MAX_SEED:
             raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
         if not self.checkpoint_replay and traits(self.agent).freezes_replay:
@@ -118,6 +124,11 @@ class Config:
         own = traits(self.agent)
         if self.rate_limit:
             raise InputError("rate_limit is set, but a policy that learns from a log would never meet the limiter.")
+        if self.limits:
+            raise InputError(
+                "limits is set, but a policy that learns from a log plays no episodes in which to learn them. "
+                "Train in an environment, or check them afterwards with `jaxdaw eval --limit`."
+            )
         if not own.learns_from_data:
             raise InputError(f"data is set, but {self.agent.name} cannot learn from a log. Use iql, cql, bc or distil.")
         if self.agent.envs != 1 and not own.offline_implementation:

@@ -9,7 +9,7 @@ import types
 import typing
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from importlib.metadata import EntryPoint
-from typing import Any, Literal, TypeVar, dataclass_transform
+from typing import Any, Literal, NewType, TypeVar, dataclass_transform
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.migrations import refuse_renamed
@@ -17,6 +17,9 @@ from jaxdaw.settings.numerals import check_list, read_number
 from jaxdaw.settings.spellings import canonical, respelt
 
 T = TypeVar("T")
+
+Formula = NewType("Formula", str)
+"""Text that stays whole in a list, whatever commas and quotes it has."""
 
 INT32_MAX = 2**31 - 1
 
@@ -263,6 +266,8 @@ def convert(hint: Any, value: Any, name: str) -> Any:
         if choice not in arguments:
             raise InputError(f"{name} is {value!r}, but must be one of: {', '.join(arguments)}.")
         return choice
+    if hint is Formula:
+        return convert(str, value, name)
     if origin is tuple:
         return _convert_items(arguments[0], value, name)
     if hint is bool:
@@ -284,7 +289,7 @@ def _convert_items(hint: Any, value: Any, name: str) -> tuple[Any, ...]:
     """A list, text with commas or a single value, as a tuple of the type `hint`."""
     if isinstance(value, str) and hint is str:
         items = _names_in(value)
-    elif isinstance(value, str):
+    elif isinstance(value, str) and hint is not Formula:
         check_list(value, name)
         items = value.strip("[]()").replace(",", " ").split()
     elif isinstance(value, list | tuple):

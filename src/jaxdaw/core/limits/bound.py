@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from jaxdaw.core.limits.names import Place, declared_places, place_of
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Step
+from jaxdaw.core.steps import Percept, Step
 from jaxdaw.settings.expressions import Expression, Operation, value_of
 from jaxdaw.settings.limits import Limit, parse_limit
 
@@ -56,10 +56,14 @@ class Limits:
         return tuple(dict.fromkeys(total for limit in self.each for total in limit.sums))
 
     @property
+    def are_totals(self) -> list[bool]:
+        return [bool(limit.sums) for limit in self.each]
+
+    @property
     def info_keys(self) -> tuple[str, ...]:
         return self.keys_among([*self.places])
 
-    @property
+    @functools.cached_property
     def summed_info_keys(self) -> tuple[str, ...]:
         """The entries of `info` that a policy must be given, to keep its totals."""
         return self.keys_among([name for total in self.sums for name in _names_in(total)])
@@ -125,6 +129,17 @@ class Limits:
         """A step does not count if it lacks an entry of `info`, which NaN marks. NaN alone differs from itself."""
         given = [values[name] == values[name] for name in names if self.places[name].source == "info"]
         return xp.where(functools.reduce(operator.and_, given), value, otherwise) if given else value
+
+
+def told(percept: Percept, info: Float[Array, "*batch names"] | None, spaces: Spaces, xp: Any) -> Percept:
+    """The percept with what a policy must be given of a step's `info`. An entry is 0 if it is missing."""
+    limits = Limits.of(spaces)
+    if limits is None or not limits.summed_info_keys:
+        return percept
+    if info is None:
+        info = xp.zeros((*percept.first.shape, len(spaces.info_names)), xp.float32)
+    given = xp.where(xp.isnan(info), 0, info)
+    return percept._replace(info={key: given[..., spaces.info_names.index(key)] for key in limits.summed_info_keys})
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""State that belongs to the policy, for any agent: tracked errors, lags and a rate limit.
+"""State that belongs to the policy, for any agent: tracked errors, lags, the totals of limits and a rate limit.
 
 An agent sees only the wider spaces that `agent_spaces` gives. `PolicyState` does the arithmetic, both in training and
 in the `StatefulPolicy` that is scored and exported.

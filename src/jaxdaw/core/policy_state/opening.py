@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 
+from jaxdaw.core.limits import Limits
 from jaxdaw.core.naming import all_feature_names, folded
 from jaxdaw.core.policy_state.state import PolicyState
 from jaxdaw.core.spaces import Added, Box, Spaces, Tracked, name_of
@@ -17,10 +18,13 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 def agent_spaces(spaces: Spaces, config: Config) -> Spaces:
     """The spaces of a task as the run's agent sees them."""
-    if not config.has_policy_state:
+    limits = Limits.of(spaces)
+    # A log has no info to add up.
+    totals = tuple(total.text for total in limits.sums) if limits and config.data is None else ()
+    if not (config.has_policy_state or totals):
         return spaces
     if spaces.frame_stack > 1:
-        raise InputError("track, lags and rate_limit add numbers, which a stack of frames has no place for.")
+        raise InputError("track, lags, rate_limit and a limit on a sum add numbers, which a stack of frames has no place for.")
     names = all_feature_names(spaces)
     _check_lags(spaces, config.lags)
     added = Added(
@@ -30,6 +34,7 @@ def agent_spaces(spaces: Spaces, config: Config) -> Spaces:
         sum_limit=config.sum_limit,
         lags=config.lags,
         rate_limit=_rate_limit(spaces, config.rate_limit),
+        totals=totals,
     )
     return PolicyState(spaces, added).spaces
 

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from jaxdaw.core.limits import Limits, told
 from jaxdaw.core.naming import all_feature_names
 from jaxdaw.core.policy_state.errors import Errors
 from jaxdaw.core.policy_state.lags import ActionLags, ObservationLags
 from jaxdaw.core.policy_state.protocol import Feature, Piece, columns_at
 from jaxdaw.core.policy_state.rate_limit import RateLimit
+from jaxdaw.core.policy_state.totals import Totals
 from jaxdaw.core.spaces import Added, Box, Choices, RawAction, Spaces
 from jaxdaw.core.steps import Percept, Step
 
@@ -43,6 +45,8 @@ class PolicyState:
             pieces["observations"] = ObservationLags(self.own, added.lags)
         if added.lags or added.rate_limit:
             pieces["actions"] = ActionLags(self.own, max(added.lags, 1))
+        if added.totals and (limits := Limits.of(self.own)):
+            pieces["totals"] = Totals(limits)
         if added.rate_limit:
             assert isinstance(self.own.action, Box)
             pieces["reach"] = RateLimit(self.own.action, added.rate_limit)
@@ -101,7 +105,7 @@ class PolicyState:
         values = columns_at(jnp.concatenate(pieces, axis=1), self.order)
         numbers = sum(not each.is_choice for each in self.features)
         arrays = [array for array in (values[:, :numbers], values[:, numbers:].astype(jnp.int32)) if array.shape[1]]
-        return percept._replace(observation=(*percept.observation, *arrays))
+        return percept._replace(observation=(*percept.observation, *arrays), info=None)
 
     def applied(self, memory: Memory, action: Any) -> Float[Array, "*batch size"]:
         """What an agent's action comes to, in the environment's units."""
@@ -119,7 +123,7 @@ class PolicyState:
 
     def widened_step(self, memory: Memory, action: Any, step: Step) -> tuple[Memory, Step]:
         """The next memory, and the step as the agent sees it. A final observation keeps its own episode's features."""
-        reached = self.after(memory, self.applied(memory, action), step.reached)
+        reached = self.after(memory, self.applied(memory, action), told(step.reached, step.info, self.own, jnp))
         following = self.restarted(reached, step.following, step.following.first)
         wide = step._replace(
             reached=self.widened(reached, step.reached), following=self.widened(following, step.following)

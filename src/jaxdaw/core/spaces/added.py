@@ -39,3 +39,5 @@ class Added:
     lags: int
     rate_limit: tuple[float, ...]
     """The largest change of each element of the action in a step, in the environment's units. It may be empty."""
+    totals: tuple[str, ...] = ()
+    """The name of each total that is kept for a limit, such as `sum(wear)`."""

@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from jaxdaw.core.limits import Limits
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.policies.player import Player
 from jaxdaw.runs.evaluation.keys import play_key, reset_keys, tick_keys
-from jaxdaw.runs.evaluation.totals import Totals, blank_totals, still_running, with_step
+from jaxdaw.runs.evaluation.totals import Totals, blank_totals, still_running, with_limits_judged, with_step
 
 
 class _Carry(NamedTuple):
@@ -36,6 +37,7 @@ def compiled_totals(
     player: Player, key: PRNGKeyArray, max_steps: Array | int, *, env: CompiledEnv, episodes: int, greedy: bool
 ) -> Totals:
     key_of_ticks = play_key(key)
+    limits = Limits.of(env.spaces)
 
     def is_unfinished(carry: _Carry) -> Array:
         return carry.running.any() & (carry.tick < max_steps)
@@ -45,13 +47,14 @@ def compiled_totals(
         memory, action = player(carry.memory, carry.percept, None if greedy else keys.act)
         states, step = jax.vmap(env.move)(keys.move, carry.states, action)
         totals = with_step(carry.totals, carry.running, step, step.reached.reward, jnp)
+        totals = with_limits_judged(totals, carry.running, step, env.spaces.action.from_agent(action), limits, jnp)
         return _Carry(carry.tick + 1, still_running(carry.running, step), totals, states, step.reached, memory)
 
     states, percept = jax.vmap(env.reset)(reset_keys(key, episodes))
     start = _Carry(
         tick=0,
         running=jnp.ones(episodes, bool),
-        totals=blank_totals(episodes, jnp.float32, jnp),
+        totals=blank_totals(episodes, jnp.float32, jnp, limits),
         states=states,
         percept=percept,
         memory=player.blank_memory(episodes),

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds
+from jaxdaw.core.limits import Limits
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.compiled import CompiledEnv
@@ -26,7 +27,7 @@ from jaxdaw.runs.evaluation.host_copies import HostCopies, copies_for
 from jaxdaw.runs.evaluation.keys import evaluation_key
 from jaxdaw.runs.evaluation.limit import EpisodeLimit
 from jaxdaw.runs.evaluation.stepwise_loop import batches_for, play_stepwise
-from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, with_step
+from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, with_limits_judged, with_step
 
 
 class EvaluationStopped(Exception):
@@ -168,12 +169,14 @@ class Evaluator:
                     self.close()
 
     def _totals_of_batches(self, player: Player, copies: HostCopies, max_steps: int) -> Iterator[Totals]:
+        limits = Limits.of(self.env.spaces)
         for batch in batches_for(player, copies):
-            totals = blank_totals(batch.width, copies.score_dtype, np)
+            totals = blank_totals(batch.width, copies.score_dtype, np, limits)
             self._give_way()
             tick: Any
             for tick in play_stepwise(player, copies, batch, max_steps):
                 totals = with_step(totals, tick.running, tick.move.step, tick.move.scores, np)
+                totals = with_limits_judged(totals, tick.running, tick.move.step, tick.move.actions, limits, np)
                 self._give_way()
             yield row_of(totals, batch.rows)
 

@@ -1,14 +1,16 @@
 """Copies of a Gymnasium environment for the stepwise loop."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
 from jaxdaw.core.keys import Stream, host_seeds
+from jaxdaw.core.limits import told
 from jaxdaw.core.outputs import Picture
+from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import part_at
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.host.sequence import Span, sequence_span
@@ -87,7 +89,7 @@ class HostCopies:
         for first in range(0, self.episodes, self.width):
             if places is not None:
                 yield from self._skip(places[first] - (places[first - 1] + 1 if first else 0))
-            start = self.vector.reset(self._seeds[first : first + self.width])
+            start = self._reset(self._seeds[first : first + self.width])
             count = min(self.width, self.episodes - first)
             if one_at_a_time:
                 yield from (Batch(first + row, slice(row, row + 1), start) for row in range(count))
@@ -110,6 +112,8 @@ class HostCopies:
             memory, actions, self._key = self._act(player, memory, percept, self._key)
             actions = np.asarray(actions)
         step = self.vector.move(actions, running)
+        if spaces.limits:
+            step = step._replace(reached=told(step.reached, step.info, spaces, np))
         # Asking for the scores costs a round trip to any workers.
         scores: Any = self.vector.scores() if self.env.wrapper_effects.scored_at else step.reached.reward
         return memory, Move(actions.astype(spaces.action.dtype, copy=False), step, scores)
@@ -120,9 +124,12 @@ class HostCopies:
         with self.raw.folders[0]:
             return env.render() if env.render_mode == "rgb_array" else None
 
+    def _reset(self, seeds: Sequence[int]) -> Percept:
+        return told(self.vector.reset(seeds), None, self.env.spaces, np)
+
     def _skip(self, episodes: int) -> Iterator[Batch]:
         for _ in range(episodes):
-            start = self.vector.reset(self._seeds[:1])
+            start = self._reset(self._seeds[:1])
             if self.span is not None and self.span.needs_play:
                 yield Batch(0, slice(0, 1), start, counts=False)
 
@@ -136,4 +143,4 @@ class HostCopies:
             observation.append(np.asarray(part_at(given, path), space.dtype)[None])
         own = slice(row, row + 1)
         mask = None if percept.action_mask is None else percept.action_mask[own]
-        return Percept(tuple(observation), mask, percept.reward[own], percept.first[own])
+        return Percept(tuple(observation), mask, percept.reward[own], percept.first[own], row_of(percept.info, own))

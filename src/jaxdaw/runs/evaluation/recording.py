@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, Shaped
 
 from jaxdaw.core.keys import Stream
+from jaxdaw.core.limits import Limits
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.datasets.minari_store import Episode
@@ -29,7 +31,7 @@ from jaxdaw.runs.evaluation.limit import EpisodeLimit
 from jaxdaw.runs.evaluation.quantities import Quantity, figures_of_episode, keys_of
 from jaxdaw.runs.evaluation.rule_loop import RuleEpisode, play_rule
 from jaxdaw.runs.evaluation.stepwise_loop import Batch, Copies, Tick, batches_for, play_stepwise
-from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, stacked, totals_of, with_step
+from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, stacked, totals_of, with_limits_judged, with_step
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def record_once(env: Env, player: Player, request: Request) -> Recording:
     batches = []
     with _blaming(env), open_copies(env, request) as (copies, info):
         for batch in batches_for(player, copies):
-            recorder = _BatchRecorder(batch, request, copies.score_dtype)
+            recorder = _BatchRecorder(batch, request, copies.score_dtype, Limits.of(copies.env.spaces))
             for tick in play_stepwise(player, copies, batch, request.max_steps):
                 recorder.add(tick, info.read(tick))
             batches.append(recorder.recording(info.offered))
@@ -132,19 +134,29 @@ def _record_rule(env: CompiledEnv, player: Player, request: Request) -> Recordin
     by_episode = []
     figures = []
     trajectories = []
+    limits = Limits.of(informed.spaces)
 
     def keep(episode: RuleEpisode) -> None:
-        by_episode.append(totals_of(episode.rewards, episode.terminated, episode.truncated))
+        totals = totals_of(episode.rewards, episode.terminated, episode.truncated)
+        by_episode.append(totals._replace(excess=limits and _excess_of_rule(episode, limits)))
+        episode = episode._replace(info=episode.info[:, : len(keys_of(request.quantities))])
         figures.append(figures_of_episode(request.quantities, episode.info))
-        if episode.observations:
+        if len(trajectories) < request.trajectories:
             trajectories.append(_trajectory_of(episode, env, request))
 
     with _blaming(env):
-        sizes = {"episodes": request.episodes, "max_steps": request.max_steps, "kept": request.trajectories}
+        kept = request.episodes if limits else request.trajectories
+        sizes = {"episodes": request.episodes, "max_steps": request.max_steps, "kept": kept}
         play_rule(player, informed, keep, seed=request.seed, **sizes)
-        totals = Totals._make(map(np.array, zip(*by_episode, strict=True)))
+        totals = jax.tree.map(lambda *values: np.array(values), *by_episode)
         _require_finite(totals.episodes)
     return Recording(totals.episodes, np.array(figures, float), trajectories, totals.cut, JaxInfo(env).offered)
+
+
+def _excess_of_rule(episode: RuleEpisode, limits: Limits) -> Float[np.ndarray, " limits"]:
+    actions = np.asarray(limits.spaces.action.from_agent(joined(episode.actions)))
+    info = dict(zip(limits.spaces.info_names, episode.info.T, strict=True))
+    return limits.of_episode(joined(episode.observations[1:]), actions, info)
 
 
 def _trajectory_of(episode: RuleEpisode, env: CompiledEnv, request: Request) -> Trajectory:
@@ -183,7 +195,7 @@ def open_copies(env: Env, request: Request) -> Iterator[tuple[Copies, InfoReader
         yield JaxCopies(informed, schedule, greedy=request.greedy), JaxInfo(env)
         return
     # The vector would cut info to float32, so it is read from the environments themselves.
-    env = dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, info_names=()))
+    env = with_info(env, ())
     span = sequence_span(env)
     width = 1 if request.one_copy else copies_for(env, request.episodes)
     with contextlib.closing(SyncVectorEnv(env, width)) as vector:
@@ -215,12 +227,13 @@ def _require_finite(episodes: Episodes) -> None:
 
 
 class _BatchRecorder:
-    def __init__(self, batch: Batch, request: Request, score_dtype: Any) -> None:
+    def __init__(self, batch: Batch, request: Request, score_dtype: Any, limits: Limits | None) -> None:
         self.request = request
+        self.limits = limits
         self.rows = batch.rows
         wanted = max(request.trajectories - batch.first_episode, 0)
         self.kept_rows = slice(batch.rows.start, min(batch.rows.stop, batch.rows.start + wanted))
-        self.totals = blank_totals(batch.width, score_dtype, np)
+        self.totals = blank_totals(batch.width, score_dtype, np, limits)
         # Each of these has an entry for each tick.
         self.infos: list[Float[np.ndarray, "rows keys"]] = []
         self.features: list[Float[np.ndarray, "kept features"]] = []
@@ -232,8 +245,9 @@ class _BatchRecorder:
         actions, step, scores = tick.move
         running: Any = tick.running
         self.totals = with_step(self.totals, running, step, scores, np)  # pyright: ignore[reportArgumentType]
+        self.totals = with_limits_judged(self.totals, running, step, actions, self.limits, np)
         if info is not None:
-            self.infos.append(info[self.rows])
+            self.infos.append(info[self.rows, : len(keys_of(self.request.quantities))])
         kept = self.kept_rows
         if kept.stop > kept.start:
             self.features.append(self._features(tick.before))

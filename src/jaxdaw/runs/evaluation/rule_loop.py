@@ -16,7 +16,8 @@ from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.cpus import inline_cpu
 from jaxdaw.core.host_calls import answering, ask_host
 from jaxdaw.core.keys import Stream
-from jaxdaw.core.spaces import RawAction
+from jaxdaw.core.limits import told
+from jaxdaw.core.spaces import RawAction, Spaces
 from jaxdaw.core.steps import Percept, Step, all_finite
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.policies.player import Player
@@ -59,7 +60,7 @@ def play_rule(
 ) -> None:
     """The first `kept` episodes keep their observations and actions."""
     starts, percepts = starts_of(EvaluationKeys.of(seed, episodes), env)
-    actions = _actions(player, percepts, on_episode, kept)
+    actions = _actions(player, percepts, env.spaces, on_episode, kept)
     action = next(actions)
     is_finished = False
 
@@ -88,7 +89,7 @@ def play_rule(
 
 
 def _actions(
-    player: Player, starts: Percept, on_episode: Callable[[RuleEpisode], None], kept: int
+    player: Player, starts: Percept, spaces: Spaces, on_episode: Callable[[RuleEpisode], None], kept: int
 ) -> Generator[Any, Question, None]:
     """Yields each action of each episode, and is sent the step that followed."""
     parts = len(starts.observation)
@@ -113,7 +114,9 @@ def _actions(
             if own[_IS_OVER]:
                 break
             mask = None if starts.action_mask is None else question[parts]
-            percept = Percept._make((tuple(question[:parts]), mask, question[-1][_REWARD:_INFO], _NOT_FIRST))
+            percept = Percept._make((tuple(question[:parts]), mask, question[-1][_REWARD:_INFO], _NOT_FIRST, None))
+            if starts.info is not None:
+                percept = told(percept, question[-1][None, _INFO:], spaces, np)
             if own[_IS_BROKEN]:
                 require_finite(percept)
         steps = np.frombuffer(numbers, np.float32).reshape(-1, len(own))

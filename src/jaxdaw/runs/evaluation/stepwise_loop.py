@@ -47,6 +47,7 @@ class Tick(NamedTuple):
 class Copies(Protocol):
     """Copies of an environment, which play one set of episodes."""
 
+    env: Any
     score_dtype: Any
 
     def batches(self, *, one_at_a_time: bool) -> Iterator[Batch]:

@@ -9,17 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import ChoosesEpisodes, Restarts
+from jaxdaw.agents.common.hooks import ChoosesEpisodes, RanksByLimits, Restarts
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Agent, Metrics, build_agent, policies_of
 from jaxdaw.core.clock import Clock, shared, when
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.hyperparams import split_hyperparams, with_hyperparams
 from jaxdaw.core.keys import Stream, keys_at, stream_key
+from jaxdaw.core.limits import Limits
+from jaxdaw.core.limits.keeping import Keeping
 from jaxdaw.core.policy_state import PolicyState, own_percept
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.core.steps import Percept, Step, Transition, all_finite, blank_percept, repeated
+from jaxdaw.core.steps import Judged, Percept, Step, Transition, all_finite, blank_percept, repeated
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.stateful import with_state
 from jaxdaw.runs.execution.metrics import MetricAccumulator
@@ -48,6 +50,8 @@ class State(NamedTuple):
     """Nothing is learned up to this tick, after a resume that lacked the agent's optional state."""
     policy_state: Any = None
     """The memory behind the features that were added to `percept`, if any were."""
+    keeping: Keeping | None = None
+    """What the limits remember, if there are any."""
 
 
 class TickKeys(NamedTuple):
@@ -156,6 +160,8 @@ class Program(eqx.Module):
             env_broke_at=first_tick(zero, ~all_finite(percept), zero + 1),
             refilled_at=zero,
         )
+        if limits := Limits.of(self.spaces):
+            state = state._replace(keeping=Keeping.initial(limits, self.copies))
         if start is None:
             state = self._starting_at(state, percept)
         return jax.tree.map(_firmly_typed, self.begin_own_episodes(state))
@@ -197,6 +203,7 @@ class Program(eqx.Module):
         tick = shared(state.tick) + 1
         clock = self.clock(tick)
         keys = self.keys(state, tick)
+        applied = self.applied_action(state)
         if kept := PolicyState.of(self.spaces):
             memory, step = kept.widened_step(state.policy_state, state.action, step)
             state = state._replace(policy_state=memory)
@@ -208,6 +215,7 @@ class Program(eqx.Module):
             truncated=step.truncated,
             lost_life=step.lost_life,
         )
+        state, transitions = self._under_limits(state, transitions, step, applied, clock)
         observed = agent.observe(state.agent, transitions, self.clock(tick - 1))
         metrics, episodes = self._with_step_logged(state, step)
 
@@ -250,7 +258,22 @@ class Program(eqx.Module):
         keys = keys_at(state.key, tick, 2 + 2 * self.copies)
         return TickKeys(learn=keys[0], act=keys[1], envs=keys[2:].reshape(-1, 2))
 
+    def _under_limits(
+        self, state: State, transitions: Transition, step: Step, applied: Any, clock: Clock
+    ) -> tuple[State, Transition]:
+        """Only what the agent learns from has the cost. Logs and scores keep the environment's own reward."""
+        limits = Limits.of(self.spaces)
+        if limits is None or state.keeping is None:
+            return state, transitions
+        keeping, cost, excess = state.keeping.after(limits, step, self.spaces.action.from_agent(applied), clock)
+        reward = step.reached.reward
+        judged = Judged(reward, excess) if implements(self.agent, RanksByLimits) else None
+        after = transitions.after._replace(reward=reward - cost)
+        return state._replace(keeping=keeping), transitions._replace(after=after, judged=judged)
+
     def _starting_at(self, state: State, percept: Percept) -> State:
+        if (limits := Limits.of(self.spaces)) and state.keeping is not None:
+            state = state._replace(keeping=state.keeping.restarted(limits))
         kept = PolicyState.of(self.spaces)
         if kept is None:
             return state._replace(percept=percept)

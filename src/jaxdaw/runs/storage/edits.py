@@ -15,6 +15,7 @@ FIXED = (
     "sum_limit",
     "lags",
     "rate_limit",
+    "limits",
     "env_info",
     "action_masks",
     "teacher",
