@@ -51,7 +51,7 @@ def require_limited_info(env: CompiledEnv | HostEnv) -> None:
 def _traced_info(env: CompiledEnv) -> Mapping[str, Any]:
     if not hasattr(env.env, "info"):
         return {}
-    return jax.eval_shape(lambda: env.env.info(env.reset(jax.random.key(0))[0].inner))
+    return jax.eval_shape(lambda: env.env.info(env.env.reset(jax.random.key(0))[0]))
 
 
 def _tried_info(env: HostEnv, wanted: Sequence[str]) -> Mapping[str, Any]:

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from jaxdaw.core.limits import breach_of, excess_of
 from jaxdaw.core.outputs import BEST_POLICY, LAST_POLICY
 from jaxdaw.core.steps import Episodes
 from jaxdaw.runs.storage.checkpoint import Checkpoint
@@ -31,10 +32,14 @@ class PlayOff(NamedTuple):
     """If the best policy won, its figures on the run's final evaluation episodes, which had no part in the choice."""
     margin: float = 0.0
     """The lead that the best policy needs, since it could be owed to a rare large loss that these episodes missed."""
+    safer: str | None = None
+    """The policy that broke the limits less, if one did. It wins, whatever the returns."""
 
     @property
     def winner(self) -> str:
         """A tie goes to the best policy, which did better in validation."""
+        if self.safer is not None:
+            return self.safer
         if self.last_return is None or self.best_return is None or self.last_return + self.margin > self.best_return:
             return LAST_POLICY
         return BEST_POLICY
@@ -46,16 +51,19 @@ def play_off(last: T, best: T, play: Callable[[T, int], Episodes], largest_rewar
     `largest_reward` is the size of the largest that training met. The last policy has learned from it.
     """
     returns = np.zeros((2, 0))
+    excesses = []
     for tick in _ROUND_TICKS:
-        played = np.array([play(last, tick).returns, play(best, tick).returns], float)
-        returns = np.hstack([returns, played])
-        if _is_clear(returns[0] - returns[1]):
+        played = [play(last, tick), play(best, tick)]
+        returns = np.hstack([returns, np.array([each.returns for each in played], float)])
+        excesses.append(np.array([excess_of(each) for each in played]))
+        # A rare breach may show in any round.
+        if _is_clear(returns[0] - returns[1]) and not excesses[-1].size:
             break
     last_return, best_return = returns.mean(axis=1).tolist()
     episodes = returns.shape[1]
     is_unmet = largest_reward > _UNMET_REWARD * np.abs(returns).max()
     margin = _RULE_OF_THREE * largest_reward / episodes if is_unmet else 0.0
-    return PlayOff(episodes, last_return, best_return, margin=margin)
+    return PlayOff(episodes, last_return, best_return, margin=margin, safer=_safer(*np.hstack(excesses)))
 
 
 def stored_play_offs(checkpoint: Checkpoint) -> dict[int, PlayOff]:
@@ -66,6 +74,14 @@ def stored_play_offs(checkpoint: Checkpoint) -> dict[int, PlayOff]:
 def winner_of(checkpoint: Checkpoint, seed: int) -> str:
     """The other name of the seed's main policy."""
     return stored_play_offs(checkpoint).get(seed, PlayOff(0)).winner
+
+
+def _safer(last: np.ndarray, best: np.ndarray) -> str | None:
+    """Only what happened counts, since a policy that merely comes near a limit must not lose to an idle one."""
+    of_last, of_best = (breach_of(excess)._replace(feared=0.0) for excess in (last, best))
+    if of_last == of_best:
+        return None
+    return LAST_POLICY if of_last < of_best else BEST_POLICY
 
 
 def _is_clear(differences: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Writes what a run has to show: its logs, its outputs and its summary."""
 
 import contextlib
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import LAST_POLICY, MAIN_POLICY, Outputs, Trial, column_of
 from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
 from jaxdaw.runs.execution.seed_pool import SeedPool
+from jaxdaw.runs.limits import limits_summary
 from jaxdaw.runs.logs.csv_log import Log, read_log
 from jaxdaw.runs.logs.curve import learning_curve
 from jaxdaw.runs.logs.evaluation_rows import HUMAN_NORMALISED, figure_names, figures_of
@@ -179,6 +181,8 @@ class Recorder:
             "warnings": pool.warned,
             "versions": package_versions(),
         }
+        if limits := self.plan.task.spaces.limits:
+            summary |= limits_summary(limits, seeds, functools.partial(self._final_scores, MAIN_POLICY))
         outputs = {column_of("eval_return", policy): self._scores(policy) for policy in self.other_policies}
         if HUMAN_NORMALISED in self.figures:
             summary[column_of(HUMAN_NORMALISED, LAST_POLICY)] = self._scores(MAIN_POLICY, HUMAN_NORMALISED)

@@ -37,7 +37,7 @@ class Config:
         (), "The most that a continuous action may change in a step, in its own units: one for all, or each.", above=0
     )
     limits: tuple[Formula, ...] = setting(
-        (), "What every episode must keep to: 'temp <= 80' at each step, or 'sum(wear) <= 30' in all. Repeat it for more."
+        (), "What each episode must keep to, such as 'temp <= 80' at every step or 'sum(wear) <= 30' in all."
     )
     data: str | None = setting(None, "A log to learn from offline: FILE.csv, FILE.parquet or a Minari id.")
     columns: Columns = setting(Columns(), "What a table's columns are called.")

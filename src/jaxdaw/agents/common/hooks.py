@@ -122,6 +122,11 @@ class SharesLuck(Protocol):
         ...
 
 
+class RanksByLimits(Protocol):
+    ranks_by_limits: bool
+    """An agent that has this is told each episode's excess and its own reward, in `Transition.judged`."""
+
+
 class CollectsRollouts(Protocol):
     """Worker processes may act for such an agent."""
 
@@ -146,6 +151,7 @@ _HOOKS = (
     LearnsFromData,
     ChoosesEpisodes,
     SharesLuck,
+    RanksByLimits,
     CollectsRollouts,
     FineTunes,
 )

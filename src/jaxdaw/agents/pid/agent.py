@@ -71,6 +71,7 @@ class StagePace:
 
 class PIDAgent:
     metrics = ("loss",)
+    ranks_by_limits = True
 
     def __init__(self, settings: PID, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings = settings
@@ -84,8 +85,9 @@ class PIDAgent:
         settings = self.settings
         seeds = jax.random.bits(key, (STARTS,))
         search = jax.tree.map(jnp.asarray, SearchState.initial(settings, self.spaces, seed=seeds[0]))
+        laws = repeated(search.policy, slots_of(settings))
         return PIDState(
-            rollouts=Rollouts.empty(repeated(search.policy, slots_of(settings)), settings.envs, seeds),
+            rollouts=Rollouts.empty(laws, settings.envs, seeds, limits=len(self.spaces.limits)),
             integrals=jnp.zeros((settings.envs, math.prod(self.space.shape))),
             recent=Table.empty(blank_percept(self.spaces), settings.stage_ticks * self.recorded_envs),
             search=search,

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from jaxdaw.agents.common.choosing import FINAL_EPISODES
 from jaxdaw.agents.pid.frame import Frame
 from jaxdaw.agents.pid.state import Phase, SearchState
+from jaxdaw.agents.tree_search.limits_first import limits_first
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.schedule import search_at
 from jaxdaw.core.clock import Clock, ticks_in
@@ -40,7 +41,8 @@ class Search:
         self.stage: int = ticks_in(clock.tick, settings.stage_ticks)
         self.stages = search_stages(settings, clock, self.stage - 1)
         self.rng = np.random.default_rng([int(state.seed), clock.tick])
-        self.results = rollouts.results(state.race.racing)
+        self.returns = rollouts.results(state.race.racing)
+        self.results = limits_first(self.returns, rollouts.excess, state.race.racing)
         self.change(race=state.race.scored(self.results))
 
     def change(self, **fields: Any) -> None:
@@ -121,7 +123,7 @@ class Search:
         self.change(
             current=state.current._replace(cma=state.current.cma.updated(state.points[ranking])),
             generations=state.generations + 1,
-            leader_return=state.race.score[ranking[0]],
+            leader_return=np.float32(self.returns[ranking[0]].mean()),
         )
         return True
 

@@ -61,6 +61,8 @@ class TreeSearchState(NamedTuple):
 
 
 class TreeSearchAgent:
+    ranks_by_limits = True
+
     def __init__(
         self, settings: TreeSearch, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
     ) -> None:
@@ -96,7 +98,7 @@ class TreeSearchAgent:
         seeds = jax.random.bits(seeds_key, (STARTS,))
         candidates = blank_trees(most_candidates(self.settings), self.settings, self.spaces)
         return TreeSearchState(
-            rollouts=Rollouts.empty(candidates, self.settings.envs, seeds, self.spaces.rules),
+            rollouts=Rollouts.empty(candidates, self.settings.envs, seeds, self.spaces.rules, len(self.spaces.limits)),
             recent=Table.empty(blank_percept(self.spaces), self.recent_ticks * self.pace.recorded_envs),
             search=SearchState.initial(self.pace, self.spaces, seed=seeds[0]),
             teacher=None if self.ppo is None else self.ppo.init(teacher_key),

@@ -164,7 +164,7 @@ def _evolve(search: Search) -> None:
     if is_generation_over:
         leader = search.race.ranking()[0]
         search.generations += 1
-        search.leader_return = float(search.race.score[leader])
+        search.leader_return = float(np.float32(search.returns[leader].mean()))
         show_until_there_is_an_elite(search, search.rollouts.trees.root(leader))
     islands = range(search.settings.islands)
     if _is_time_to_select(search, is_generation_over):

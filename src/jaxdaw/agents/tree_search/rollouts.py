@@ -49,9 +49,13 @@ class Rollouts(NamedTuple):
     """The steps of each copy's episode so far."""
     long: LongEpisodes | None = None
     """A run under rules before the third has none."""
+    excess: Float[Array, "trees starts limits"] | None = None
+    """That of each episode which has a return, if the run has limits."""
 
     @staticmethod
-    def empty(trees: Any, envs: int, seeds: UInt32[Array, " starts"], rules: int = RULES) -> "Rollouts":
+    def empty(
+        trees: Any, envs: int, seeds: UInt32[Array, " starts"], rules: int = RULES, limits: int = 0
+    ) -> "Rollouts":
         returns = jnp.full((len(jax.tree.leaves(trees)[0]), STARTS), jnp.nan)
         return Rollouts(
             trees=trees,
@@ -64,6 +68,7 @@ class Rollouts(NamedTuple):
             running_returns=jnp.zeros(envs),
             elapsed=jnp.zeros(envs, jnp.int32),
             long=LongEpisodes(jnp.int32(0), jnp.zeros(envs)) if rules >= 3 else None,
+            excess=jnp.zeros((*returns.shape, limits)) if limits else None,
         )
 
     # These run in the compiled program.
@@ -96,7 +101,7 @@ class Rollouts(NamedTuple):
     def after(self, steps: Transition) -> "Rollouts":
         """Records the returns of the episodes that these steps end, and gives their copies the next jobs."""
         ended = steps.terminated | steps.truncated
-        running_returns = self.running_returns + steps.after.reward
+        running_returns = self.running_returns + (steps.judged or steps.after).reward
         totals = running_returns
         long = self.long
         if long is not None:
@@ -107,8 +112,13 @@ class Rollouts(NamedTuple):
             running_returns = jnp.where(ends_block, 0, running_returns)
         # The copies that finish no job write past the end, which is dropped.
         finished = jnp.where(ended & (self.jobs != _NO_JOB), self.jobs, self.returns.size)
+        entries = (finished // STARTS, finished % STARTS)
+        excess = self.excess
+        if excess is not None and steps.judged is not None:
+            excess = excess.at[entries].set(steps.judged.excess, mode="drop")
         return self._replace(
-            returns=self.returns.at[finished // STARTS, finished % STARTS].set(totals, mode="drop"),
+            returns=self.returns.at[entries].set(totals, mode="drop"),
+            excess=excess,
             taken=jnp.minimum(self.taken + ended.sum(), self.queued),
             jobs=jnp.where(ended, self._upcoming(jnp.cumsum(ended) - 1), self.jobs),
             running_returns=jnp.where(ended, 0, running_returns),

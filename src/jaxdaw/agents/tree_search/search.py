@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxdaw.agents.tree_search.grammar import Grammar, tidied
+from jaxdaw.agents.tree_search.limits_first import limits_first
 from jaxdaw.agents.tree_search.race import Race
 from jaxdaw.agents.tree_search.rollouts import STARTS, Rollouts
 from jaxdaw.agents.tree_search.schedule import LONG_EPISODE, Schedule
@@ -111,7 +112,8 @@ class Search:
         self.phase = phase
 
     def score(self, race: Race) -> None:
-        self.results = self.rollouts.results(race.racing)
+        self.returns = self.rollouts.results(race.racing)
+        self.results = limits_first(self.returns, self.rollouts.excess, race.racing)
         self.race = race.scored(self.results)
 
     def has_played(self, episodes: int) -> bool:

@@ -5,13 +5,15 @@ multiplier follows the share of episodes that break the limit, and not their mea
 a reward, so that neither has a unit to be tuned for.
 """
 
+import os
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-import os
-_K = dict(allowed=0.01, rise=12.0, fall=3.0, most=6.0, least=-3.0, window=30, total=10.0) | eval(os.environ.get("K", "{}"))
+_K = dict(allowed=0.01, rise=12.0, fall=3.0, most=6.0, least=-3.0, window=30, total=10.0) | eval(
+    os.environ.get("K", "{}")
+)
 _ALLOWED_SHARE = _K["allowed"]
 # Over a run's whole budget, the logarithm of a multiplier can rise or fall by this much.
 _RISE = _K["rise"]
@@ -46,13 +48,17 @@ class Multipliers(NamedTuple):
         relative = excess.clip(min=0) / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
         return jnp.where(excess > 0, 0.5 + jnp.log1p(relative.clip(max=1e6)), 0)
 
-    def with_sizes(self, rewards: Float[Array, " envs"], excess: Float[Array, "envs limits"], ticks: Array) -> "Multipliers":
+    def with_sizes(
+        self, rewards: Float[Array, " envs"], excess: Float[Array, "envs limits"], ticks: Array
+    ) -> "Multipliers":
         square = self.reward_size**2 + (jnp.mean(rewards**2) - self.reward_size**2) / ticks.astype(jnp.float32)
         memory = jnp.where(self.usual_excess > 0, _RECENT_STEPS, 0)
         usual_excess = _blended(self.usual_excess, excess, (excess > 0) & (excess < 1e29), memory)
         return self._replace(reward_size=jnp.sqrt(square), usual_excess=usual_excess)
 
-    def with_episodes(self, excess: Float[Array, "envs limits"], ended: Bool[Array, " envs"], horizon: Array) -> "Multipliers":
+    def with_episodes(
+        self, excess: Float[Array, "envs limits"], ended: Bool[Array, " envs"], horizon: Array
+    ) -> "Multipliers":
         broken = (excess > 0).astype(jnp.float32)
         memory = max(_RECENT_EPISODES, len(ended))
         share = _blended(self.broken_share, broken, jnp.broadcast_to(ended[:, None], broken.shape), memory)

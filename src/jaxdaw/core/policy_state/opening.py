@@ -24,7 +24,7 @@ def agent_spaces(spaces: Spaces, config: Config) -> Spaces:
     if not (config.has_policy_state or totals):
         return spaces
     if spaces.frame_stack > 1:
-        raise InputError("track, lags, rate_limit and a limit on a sum add numbers, which a stack of frames has no place for.")
+        raise InputError("track, lags, rate_limit and sum(...) add numbers, which a stack of frames has no place for.")
     names = all_feature_names(spaces)
     _check_lags(spaces, config.lags)
     added = Added(

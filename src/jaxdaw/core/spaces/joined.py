@@ -52,7 +52,7 @@ class Spaces:
     """The published scores that returns are normalised by."""
     rules: int = RULES
     added: Added | None = None
-    """Only an agent's spaces have this, if the run's `track`, `lags`, `rate_limit` or a limit's total has widened them."""
+    """Only an agent's spaces have this, if `track`, `lags`, `rate_limit` or a limit's total has widened them."""
 
     @property
     def tracked(self) -> tuple[Tracked, ...]:

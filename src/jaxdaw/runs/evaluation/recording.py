@@ -31,7 +31,7 @@ from jaxdaw.runs.evaluation.limit import EpisodeLimit
 from jaxdaw.runs.evaluation.quantities import Quantity, figures_of_episode, keys_of
 from jaxdaw.runs.evaluation.rule_loop import RuleEpisode, play_rule
 from jaxdaw.runs.evaluation.stepwise_loop import Batch, Copies, Tick, batches_for, play_stepwise
-from jaxdaw.runs.evaluation.totals import Totals, blank_totals, joined, stacked, totals_of, with_limits_judged, with_step
+from jaxdaw.runs.evaluation.totals import blank_totals, joined, stacked, totals_of, with_limits_judged, with_step
 
 
 @dataclass(frozen=True)

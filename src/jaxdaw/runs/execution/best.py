@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxdaw.core.limits import Breach
 from jaxdaw.core.outputs import BEST_POLICY
 from jaxdaw.core.packing import Arrays
 from jaxdaw.core.steps import Episodes
@@ -30,11 +31,14 @@ class Record(NamedTuple):
     """The return on that step's evaluation episodes, which played no part in the choice."""
     confirmed_return: float | None = None
     """The `least_mean` on further episodes, which are played if validation reaches `stop_at_return`."""
+    breach: Sequence[float] = Breach()
+    """How badly it kept the limits in validation."""
 
 
 class Scores(NamedTuple):
     validation_return: float
     confirmed_return: float | None
+    breach: Breach = Breach()
 
 
 class Validation(NamedTuple):
@@ -122,11 +126,11 @@ class BestPolicies:
     def _reaches(self, record: Record) -> bool:
         target = self.config.stop_at_return
         shown = record.confirmed_return if self.config.plays_off else record.validation_return
-        return target is not None and shown is not None and shown >= target
+        return target is not None and shown is not None and shown >= target and not any(record.breach)
 
-    def _rank(self, record: Record) -> tuple[bool, float]:
-        """A policy that was only lucky in validation must not displace one that has reached the return."""
-        return self._reaches(record), record.validation_return
+    def _rank(self, record: Record) -> tuple[list[float], bool, float]:
+        """Limits come first. A policy that was only lucky must not displace one that has reached the return."""
+        return [-part for part in record.breach], self._reaches(record), record.validation_return
 
 
 def has_reached(config: Config, checkpoint: Checkpoint) -> bool:

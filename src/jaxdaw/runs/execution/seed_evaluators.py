@@ -8,6 +8,7 @@ from typing import TypeVar
 from jaxdaw.agents.common.hooks import TrainsPoliciesLate
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
+from jaxdaw.core.limits import breach_of, excess_of
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY, Trial
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.host.placement import Placement
@@ -116,10 +117,12 @@ class SeedEvaluators:
     def _scores(self, play: PlaysSeeds, seed: int) -> Scores:
         """The first policy to reach a return on the same few episodes is often only lucky, so it plays others too."""
         config = self.pool.plan.config
-        mean = mean_return(play(seed, VALIDATION_TICK))
+        episodes = play(seed, VALIDATION_TICK)
+        mean = mean_return(episodes)
+        breach = breach_of(excess_of(episodes))
         if config.plays_off and config.stop_at_return is not None and mean >= config.stop_at_return:
-            return Scores(mean, least_mean([play(seed, tick) for tick in CONFIRMATION_TICKS]))
-        return Scores(mean, None)
+            return Scores(mean, least_mean([play(seed, tick) for tick in CONFIRMATION_TICKS]), breach)
+        return Scores(mean, None, breach)
 
     def _evaluation(self, play: PlaysSeeds, seed: int) -> Episodes:
         return play(seed, self.pool.tick, self.pool.plan.config.eval_least_steps)

@@ -2,17 +2,24 @@
 
 import numpy as np
 
+from jaxdaw.core.limits import excess_of, limit_figures
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 
 HUMAN_NORMALISED = "human_normalised"
+LIMIT_FIGURES = ("broken_share", "upper_bound", "worst_excess")
 
 
 def figure_names(spaces: Spaces) -> list[str]:
     names = ["return_mean", "return_std", "return_min", "return_max", "length_mean", "terminated"]
     if spaces.random_and_human:
         names.append(HUMAN_NORMALISED)
-    return names
+    return names + [limit_column(index, figure) for index in range(len(spaces.limits)) for figure in LIMIT_FIGURES]
+
+
+def limit_column(index: int, figure: str) -> str:
+    """Limits are numbered from 1, in the order of the summary."""
+    return f"limit{index + 1}_{figure}"
 
 
 def figures_of(episodes: Episodes, spaces: Spaces) -> dict[str, float]:
@@ -27,4 +34,6 @@ def figures_of(episodes: Episodes, spaces: Spaces) -> dict[str, float]:
         "terminated": np.asarray(episodes.terminated, float).mean(),
         HUMAN_NORMALISED: spaces.human_normalised(returns.mean()),
     }
+    for index, excess in enumerate(excess_of(episodes).T):
+        figures |= {limit_column(index, figure): value for figure, value in limit_figures(excess).items()}
     return {name: float(f"{figures[name]:.7g}") for name in figure_names(spaces)}
