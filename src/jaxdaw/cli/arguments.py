@@ -87,6 +87,7 @@ def _add_rule_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--action-masks", metavar="true|false", default=True, help="Hold the policy to the action masks. [true]"
     )
+    parser.add_argument("--limit", action="append", help="What each episode must keep to, such as 'temp <= 80'.")
     _add_episode_flags(parser)
     _add_env_option(parser)
 

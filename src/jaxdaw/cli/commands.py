@@ -104,6 +104,7 @@ def tune(parsed: argparse.Namespace) -> int:
     with showing_notices():
         run = jaxdaw.tune(parsed.source, ranges=ranges, out=parsed.out, **options)
     print_baseline(run)
+    _require_limits_kept(run)
     return 0
 
 
@@ -278,10 +279,18 @@ def convert(parsed: argparse.Namespace) -> int:
 
 
 def _close(run: "jaxdaw.Run") -> int:
-    """Ends a command that trained: prints the summary, and fails if a seed diverged."""
+    """Ends a command that trained: prints the summary, and fails if a seed diverged or breaks a limit."""
     from jaxdaw.cli.tables import print_summary
 
     print_summary(run)
     if run.failed_seeds:
         raise jaxdaw.RunError(f"These seeds diverged: {', '.join(map(str, run.failed_seeds))}.")
+    _require_limits_kept(run)
     return 0
+
+
+def _require_limits_kept(run: "jaxdaw.Run") -> None:
+    from jaxdaw.runs.limits import none_holds
+
+    if message := none_holds(run.summary):
+        raise jaxdaw.RunError(message)

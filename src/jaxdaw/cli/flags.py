@@ -215,6 +215,7 @@ def playing_options(parsed: argparse.Namespace) -> dict[str, Any]:
     """The given flags that say what is played, by the names of their arguments in Python."""
     names = ("env", "episodes", "episode_steps", "seed", "scenarios", "against", "trace")
     options = {name: getattr(parsed, name, None) for name in names}
+    options["limits"] = getattr(parsed, "limit", None)
     options["name"] = getattr(parsed, "policy", None)
     if parsed.env_option:
         options["env_options"] = dict(map(_env_option, parsed.env_option))

@@ -46,6 +46,7 @@ def print_summary(run: "Run") -> None:
     for name in summary["outputs"]:
         columns[name] = summary[name]
     _print_by_seed(run.seeds, columns)
+    _print_limits(run)
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
     if won_by_best:
         seeds = ", ".join(map(str, won_by_best))
@@ -54,6 +55,12 @@ def print_summary(run: "Run") -> None:
         print("It stopped early, having reached --stop-at-return.")
     print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**summary["seconds"]))
     print(f"Saved in {run.path}")
+
+
+def _print_limits(run: "Run") -> None:
+    for text, figures in run.summary.get("limits", {}).items():
+        print(f"The limit {printable(text)}:")
+        _print_by_seed(run.seeds, {name.replace("_", " "): values for name, values in figures.items()})
 
 
 def _print_short_outputs(run: "Run") -> None:
@@ -77,6 +84,7 @@ def print_baseline(run: "Run") -> None:
     (row,) = run.evaluations()
     columns = {"return": "return_mean", "lowest": "return_min", "highest": "return_max", "length": "length_mean"}
     _print_by_seed(run.seeds, {name: [row[column]] for name, column in columns.items()})
+    _print_limits(run)
     print(printable(f"{run.config.agent.source} on {run.summary['env']}: {run.config.eval_episodes:,} episodes"))
     print(f"Saved in {run.path}")
 

@@ -17,6 +17,7 @@ from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import OutsidePlayer, open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Request, record
+from jaxdaw.runs.limits import limits_summary
 from jaxdaw.runs.logs.csv_log import Log
 from jaxdaw.runs.logs.evaluation_rows import HUMAN_NORMALISED, figures_of
 from jaxdaw.runs.logs.versions import package_versions
@@ -44,6 +45,7 @@ def baseline(
     out: str | os.PathLike | None = None,
     env_options: Mapping[str, Any] | None = None,
     env_info: str | Sequence[str] = (),
+    limits: str | Sequence[str] = (),
     episodes: int | None = None,
     episode_steps: int | None = None,
     seed: int = 0,
@@ -57,7 +59,8 @@ def baseline(
     `onnx` says how a model is read, as in `{"output": "mean", "gives": "scaled"}`.
     """
     options = {"env_options": env_options, "env_info": env_info, "episodes": episodes, "episode_steps": episode_steps}
-    return stored_rule(source, env, None, out=out, seed=seed, action_masks=action_masks, onnx=onnx, **options)
+    options |= {"limits": limits, "seed": seed, "action_masks": action_masks, "onnx": onnx}
+    return stored_rule(source, env, None, out=out, **options)
 
 
 def stored_rule(
@@ -68,6 +71,7 @@ def stored_rule(
     out: str | os.PathLike | None,
     env_options: Mapping[str, Any] | None = None,
     env_info: str | Sequence[str] = (),
+    limits: str | Sequence[str] = (),
     episodes: int | None = None,
     episode_steps: int | None = None,
     seed: int = 0,
@@ -89,6 +93,7 @@ def stored_rule(
         "env": None if "env" in objects else env,
         "env_options": env_options,
         "env_info": keys_of(quantities),
+        "limits": limits,
         "eval_episodes": episodes,
         "eval_episode_steps": episode_steps,
         "action_masks": action_masks,
@@ -172,4 +177,6 @@ def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, pla
         "seconds": {"compile": 0.0, "train": 0.0, "eval": round(seconds, 3), "total": round(seconds, 3)},
         "versions": package_versions(),
     }
+    if spaces.limits:
+        summary |= limits_summary(spaces.limits, [config.seed], lambda column: [row[column]])
     write_json(folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})

@@ -32,4 +32,4 @@ def none_holds(summary: Mapping[str, Any]) -> str | None:
                 sentences.append(
                     f"Seed {seed} breaks {printable(text)} in {100 * share:.3g}% of its episodes, by up to {worst:.3g}."
                 )
-    return " ".join([*sentences, "Check that any policy can keep them, or raise steps."])
+    return " ".join([*sentences, "Search for longer, or check that any policy can keep them."])

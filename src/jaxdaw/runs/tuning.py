@@ -8,9 +8,12 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdaw.agents.common import choosing
+from jaxdaw.agents.tree_search.limits_first import limits_first
 from jaxdaw.agents.tree_search.race import Race
 from jaxdaw.agents.tree_search.rounding import roundest_within
 from jaxdaw.core.cma import CMA
+from jaxdaw.core.limits import excess_of
+from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import OutsidePlayer, open_outside, rule_named, source_name
@@ -109,11 +112,13 @@ class _Tuning:
     def _ranking(self, points: Float[np.ndarray, "population ranges"]) -> list[int]:
         """After each heat, the better half plays on."""
         race = Race.empty(len(points)).restarted([0] * len(points))
-        results = np.zeros((len(points), _HEATS))
+        means = np.zeros((len(points), _HEATS))
+        excess = np.zeros((len(points), 0, len(self.env.spaces.limits)))
         for heat in range(_HEATS):
             racing = [self._keywords(point) for point in points[race.racing]]
-            results[race.racing, heat] = self._scores(racing, _HEAT_EPISODES)
-            race = race.scored(results[:, : heat + 1]).halved()
+            excess = np.pad(excess, ((0, 0), (0, _HEAT_EPISODES), (0, 0)))
+            means[race.racing, heat], excess[race.racing, -_HEAT_EPISODES:] = self._played(racing, _HEAT_EPISODES)
+            race = race.scored(limits_first(means[:, : heat + 1], excess, race.racing)).halved()
         return race.ranking()
 
     def _keywords(self, point: Float[np.ndarray, " ranges"], slack: float = 0) -> Keywords:
@@ -125,16 +130,24 @@ class _Tuning:
         return keywords
 
     def _scores(self, candidates: Sequence[Keywords], episodes: int) -> Float[np.ndarray, " candidates"]:
-        """Their mean returns on the same new episodes. Equal candidates play once."""
+        """Their mean returns on the same new episodes, with limits first."""
+        means, excess = self._played(candidates, episodes)
+        return limits_first(means[:, None], excess, np.ones(len(means), bool))[:, 0]
+
+    def _played(
+        self, candidates: Sequence[Keywords], episodes: int
+    ) -> tuple[Float[np.ndarray, " candidates"], Float[np.ndarray, "candidates episodes limits"]]:
+        """The mean return of each, and the excess of its episodes. Equal candidates play once."""
         request = Request(episodes, self.episode_steps, seed=int(self.rng.integers(2**32)), one_copy=True)
         distinct = {tuple(keywords.values()): keywords for keywords in candidates}
-        scores = {values: self._score(keywords, request) for values, keywords in distinct.items()}
-        return np.array([scores[tuple(keywords.values())] for keywords in candidates])
+        by_values = {values: self._episodes(keywords, request) for values, keywords in distinct.items()}
+        played = [by_values[tuple(keywords.values())] for keywords in candidates]
+        return np.array([np.mean(each.returns) for each in played], float), np.array(list(map(excess_of, played)))
 
-    def _score(self, keywords: Keywords, request: Request) -> float:
+    def _episodes(self, keywords: Keywords, request: Request) -> Episodes:
         try:
             player = OutsidePlayer(open_outside(self.source, self.env.spaces, keywords=keywords))
-            return float(np.mean(record(self.env, player, request).episodes.returns))
+            return record(self.env, player, request).episodes
         except InputError as error:
             numbers = ", ".join(f"{name}={value:g}" for name, value in keywords.items())
             raise InputError(f"{error} It had {numbers}.") from error.__cause__

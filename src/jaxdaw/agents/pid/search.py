@@ -42,7 +42,7 @@ class Search:
         self.stages = search_stages(settings, clock, self.stage - 1)
         self.rng = np.random.default_rng([int(state.seed), clock.tick])
         self.returns = rollouts.results(state.race.racing)
-        self.results = limits_first(self.returns, rollouts.excess, state.race.racing)
+        self.results = limits_first(self.returns, rollouts.excess_of(self.returns.shape[1]), state.race.racing)
         self.change(race=state.race.scored(self.results))
 
     def change(self, **fields: Any) -> None:

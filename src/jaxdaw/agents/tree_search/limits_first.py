@@ -15,7 +15,7 @@ def breach_ranks(excess: Float[np.ndarray, "candidates played limits"]) -> list[
 
 def limits_first(
     returns: Float[np.ndarray, "candidates played"],
-    excess: Float[np.ndarray, "candidates starts limits"] | None,
+    excess: Float[np.ndarray, "candidates episodes limits"] | None,
     racing: Bool[np.ndarray, " candidates"],
 ) -> Float[np.ndarray, "candidates played"]:
     """Lowers each racer that breaks a limit below all that do better by the limits, whatever their returns.
@@ -23,9 +23,9 @@ def limits_first(
     The same amount comes off every start, and it is larger than any score, so neither luck nor a tolerance spans it.
     A candidate that keeps the limits keeps its returns, so a tolerance is still a share of those.
     """
-    if excess is None or not returns[racing].size:
+    if excess is None or not excess[racing].size:
         return returns
     ranks = np.zeros(len(returns))
-    ranks[racing] = breach_ranks(np.asarray(excess[racing, : returns.shape[1]], float))
+    ranks[racing] = breach_ranks(np.asarray(excess[racing], float))
     step = 4 * np.abs(returns[racing]).max() or 1.0
     return returns - step * ranks[:, None]

@@ -170,3 +170,6 @@ class Rollouts(NamedTuple):
         unfinished = np.isnan(returns[racing]).any(axis=0)
         played = unfinished.argmax() if unfinished.any() else STARTS
         return returns[:, :played]
+
+    def excess_of(self, starts: int) -> Float[np.ndarray, "trees starts limits"] | None:
+        return None if self.excess is None else np.asarray(self.excess)[:, :starts]

@@ -113,7 +113,7 @@ class Search:
 
     def score(self, race: Race) -> None:
         self.returns = self.rollouts.results(race.racing)
-        self.results = limits_first(self.returns, self.rollouts.excess, race.racing)
+        self.results = limits_first(self.returns, self.rollouts.excess_of(self.returns.shape[1]), race.racing)
         self.race = race.scored(self.results)
 
     def has_played(self, episodes: int) -> bool:

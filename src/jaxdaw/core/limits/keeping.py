@@ -19,7 +19,7 @@ class Keeping(NamedTuple):
 
     @staticmethod
     def initial(limits: Limits, copies: int) -> "Keeping":
-        return Keeping(limits.blank_tally(copies, jnp), Multipliers.initial(limits.are_totals))
+        return Keeping(limits.blank_tally(copies, jnp), Multipliers.initial(len(limits.each)))
 
     def restarted(self, limits: Limits) -> "Keeping":
         return self._replace(tally=limits.blank_tally(len(self.tally.worst), jnp))
@@ -40,9 +40,9 @@ class Keeping(NamedTuple):
         paid = jnp.where(are_totals, limits.excess(self.tally, jnp), 0)
 
         multipliers = self.multipliers.with_sizes(step.reached.reward, now, clock.tick)
-        cost = (multipliers.severity(now) - multipliers.severity(paid)) @ multipliers.values(limits.are_totals)
+        cost = (multipliers.severity(now) - multipliers.severity(paid)) @ multipliers.values(are_totals)
 
         ended = step.terminated | step.truncated
         blank = limits.blank_tally(copies, jnp)
         tally = jax.tree.map(lambda fresh, kept: jnp.where(ended[:, None], fresh, kept), blank, tally)
-        return Keeping(tally, multipliers.with_episodes(so_far, ended, clock.horizon)), cost, so_far
+        return Keeping(tally, multipliers.with_episodes(so_far, ended, jnp.asarray(clock.horizon))), cost, so_far

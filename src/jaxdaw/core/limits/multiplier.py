@@ -1,28 +1,29 @@
-"""A Lagrange multiplier for each limit, which turns what an episode breaks into a cost that is taken off the reward.
+"""A Lagrange multiplier for each limit, which turns what a step breaks into a cost that is taken off the reward.
 
-The cost is on the excess, and not on the quantity, so a policy pays nothing for the room that it may use. The
-multiplier follows the share of episodes that break the limit, and not their mean. It moves by factors, from the size of
-a reward, so that neither has a unit to be tuned for.
+The cost is on the excess, and not on the quantity, so a policy pays nothing for the room that it may use. A multiplier
+follows the share of episodes that break its limit, and not their mean. It moves by factors from the size of a reward,
+so neither the reward's unit nor the limit's needs a setting.
 """
 
-import os
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-_K = dict(allowed=0.01, rise=12.0, fall=3.0, most=6.0, least=-3.0, window=30, total=10.0) | eval(
-    os.environ.get("K", "{}")
-)
-_ALLOWED_SHARE = _K["allowed"]
+from jaxdaw.core.limits.bound import ENDLESS
+
+_ALLOWED_SHARE = 0.01
 # Over a run's whole budget, the logarithm of a multiplier can rise or fall by this much.
-_RISE = _K["rise"]
-_FALL = _K["fall"]
-_LOG_RANGE = (_K["least"], _K["most"])
-_RECENT_EPISODES = _K["window"]
+_RISE = 12.0
+_FALL = 3.0
+_LOG_RANGE = (-3.0, 6.0)
+_RECENT_EPISODES = 30
 _RECENT_STEPS = 1000
-# A total is broken once in an episode, and a limit at every step for many steps.
-_TOTAL_WEIGHT = _K["total"]
+# A total is broken once in an episode, where a limit at every step is broken for many steps.
+_TOTAL_WEIGHT = 10.0
+_MOST_RELATIVE_EXCESS = 1e6
+
+Excess = Float[Array, "copies limits"]
 
 
 class Multipliers(NamedTuple):
@@ -35,39 +36,35 @@ class Multipliers(NamedTuple):
     """The root mean square of the run's rewards."""
 
     @staticmethod
-    def initial(are_totals: list[bool]) -> "Multipliers":
-        zeros = jnp.zeros(len(are_totals))
+    def initial(limits: int) -> "Multipliers":
+        zeros = jnp.zeros(limits)
         return Multipliers(zeros, broken_share=zeros, usual_excess=zeros, reward_size=jnp.float32(0))
 
-    def values(self, are_totals: list[bool]) -> Float[Array, " limits"]:
+    def values(self, are_totals: Bool[Array, " limits"]) -> Float[Array, " limits"]:
         unit = jnp.where(self.reward_size > 0, self.reward_size, 1)
-        return unit * jnp.exp(self.log_strength) * jnp.where(jnp.array(are_totals), _TOTAL_WEIGHT, 1.0)
+        return unit * jnp.exp(self.log_strength) * jnp.where(are_totals, _TOTAL_WEIGHT, 1.0)
 
-    def severity(self, excess: Float[Array, "envs limits"]) -> Float[Array, "envs limits"]:
-        """Any excess costs a half, so that a small one is not worth its reward. A usual one costs about 1."""
-        relative = excess.clip(min=0) / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
-        return jnp.where(excess > 0, 0.5 + jnp.log1p(relative.clip(max=1e6)), 0)
+    def severity(self, excess: Excess) -> Excess:
+        """Any excess counts a half, so that a small one is not worth its reward. A usual one counts about 1."""
+        relative = excess / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
+        return jnp.where(excess > 0, 0.5 + jnp.log1p(relative.clip(0, _MOST_RELATIVE_EXCESS)), 0)
 
-    def with_sizes(
-        self, rewards: Float[Array, " envs"], excess: Float[Array, "envs limits"], ticks: Array
-    ) -> "Multipliers":
-        square = self.reward_size**2 + (jnp.mean(rewards**2) - self.reward_size**2) / ticks.astype(jnp.float32)
-        memory = jnp.where(self.usual_excess > 0, _RECENT_STEPS, 0)
-        usual_excess = _blended(self.usual_excess, excess, (excess > 0) & (excess < 1e29), memory)
+    def with_sizes(self, rewards: Float[Array, " copies"], excess: Excess, tick: Int[Array, ""]) -> "Multipliers":
+        square = self.reward_size**2
+        square += (jnp.mean(rewards**2) - square) / tick.astype(jnp.float32)
+        past_steps = jnp.where(self.usual_excess > 0, _RECENT_STEPS, 0.0)
+        usual_excess = _blended(self.usual_excess, past_steps, excess, (excess > 0) & (excess < ENDLESS))
         return self._replace(reward_size=jnp.sqrt(square), usual_excess=usual_excess)
 
-    def with_episodes(
-        self, excess: Float[Array, "envs limits"], ended: Bool[Array, " envs"], horizon: Array
-    ) -> "Multipliers":
+    def with_episodes(self, excess: Excess, ended: Bool[Array, " copies"], horizon: Int[Array, ""]) -> "Multipliers":
         broken = (excess > 0).astype(jnp.float32)
-        memory = max(_RECENT_EPISODES, len(ended))
-        share = _blended(self.broken_share, broken, jnp.broadcast_to(ended[:, None], broken.shape), memory)
+        share = _blended(self.broken_share, max(_RECENT_EPISODES, len(ended)), broken, ended[:, None])
         error = (share - _ALLOWED_SHARE) / (share + _ALLOWED_SHARE)
         change = error * jnp.where(error > 0, _RISE, _FALL) / jnp.float32(horizon)
         return self._replace(broken_share=share, log_strength=(self.log_strength + change).clip(*_LOG_RANGE))
 
 
-def _blended(mean, values, counts, memory):
-    """A running mean, in which the past weighs as much as `memory` values."""
+def _blended(mean: Array, weight: Array | int, values: Array, counts: Array) -> Array:
+    """Joins a `mean` of `weight` values with the rows of `values` that count."""
     count = counts.sum(axis=0, dtype=jnp.float32)
-    return mean + jnp.where(counts, values - mean, 0).sum(axis=0) / jnp.maximum(count + memory, 1)
+    return mean + jnp.where(counts, values - mean, 0).sum(axis=0) / jnp.maximum(count + weight, 1)

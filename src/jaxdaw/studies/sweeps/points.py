@@ -14,6 +14,7 @@ from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.sweeps import Values, shown
 
 _MOST_NAME_CHARACTERS = 80
+BREAKS_LIMITS = "breaks a limit"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Point:
         if summary.get("failed_seeds"):
             return "diverged"
         if summary.get("finished"):
-            return "finished"
+            return BREAKS_LIMITS if summary.get("breaking_seeds") else "finished"
         error_file = self.folder / ERROR
         if error_file.exists():
             return f"failed: {error_file.read_text(encoding='utf-8').strip()}"

@@ -22,7 +22,7 @@ from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import walk
 from jaxdaw.settings.sweeps import Range, Sweep, Values, shown
 from jaxdaw.settings.yaml_files import dump_yaml
-from jaxdaw.studies.sweeps.points import Example, Point, describe
+from jaxdaw.studies.sweeps.points import BREAKS_LIMITS, Example, Point, describe
 
 _STUDY_NAME = "jaxdaw"
 _RUNGS = 4
@@ -103,7 +103,7 @@ class Search:
             return True
         pruned = self.optuna.trial.TrialState.PRUNED
         row = point.row()
-        if row["status"] == "diverged" or row["score"] is None:
+        if row["status"] in ("diverged", BREAKS_LIMITS) or row["score"] is None:
             # TPE ignores a failed trial, and would try there again. It ranks a pruned one below all that finished.
             self._close_trial(point, state=pruned)
             return True
