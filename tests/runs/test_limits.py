@@ -59,9 +59,8 @@ def run(request, tmp_path_factory):
 
 
 def test_an_agent_sees_the_totals_and_pays_only_for_an_excess(run):
-    stored = {
-        name.removeprefix("agent."): array[0, :, 0] for (_, name), array in arrays(run.path).items() if array.ndim > 2
-    }
+    kept = ("agent.after", "agent.before")
+    stored = {name[6:]: array[:, 0] for (_, name), array in arrays(run.path).items() if name.startswith(kept)}
     totals = np.zeros(2)
     costs = {True: [], False: []}
     for tick, (level, target, valve) in enumerate(stored["after.observation.0"]):

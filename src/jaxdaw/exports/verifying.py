@@ -128,7 +128,9 @@ def _percept_of(case: Case, spaces: Spaces) -> Percept | None:
         refuse_invalid(spaces, observation)
     except InputError:
         return None
-    single = Percept._make((spaces.flatten(observation, np), case.allowed(spaces), np.float32(case.reward), case.first))
+    single = Percept._make(
+        (spaces.flatten(observation, np), case.allowed(spaces), np.float32(case.reward), case.first, None)
+    )
     return jax.tree.map(lambda leaf: np.asarray(leaf)[None], single)
 
 

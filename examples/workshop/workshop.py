@@ -23,12 +23,12 @@ class Oven:
     action_names = ("power",)
     max_steps = 100
 
-    def reset(self, key):
+    def reset(self, key: jax.Array) -> tuple[OvenState, jax.Array]:
         temp, load = jax.random.uniform(key, (2,), minval=jnp.array([20, 0.7]), maxval=jnp.array([60, 1.3]))
         state = OvenState(temp, jnp.float32(0), load)
         return state, jnp.array(state)
 
-    def step(self, key, state, action):
+    def step(self, key: jax.Array, state: OvenState, action: jax.Array) -> tuple:
         draught, drift = jax.random.normal(key, (2,))
         element = state.element + 0.3 * (action[0] - state.element)
         temp = state.temp + 10 * element - 0.08 * state.load * (state.temp - 20) + 0.4 * draught
@@ -37,7 +37,7 @@ class Oven:
         return state, jnp.array(state), (temp - 20) / 60 - 0.1 * action[0], False
 
 
-def thermostat(observation):
+def thermostat(observation: np.ndarray) -> list[float]:
     """The highest whole setting that kept the limit in 2,000 episodes."""
     return [1.0 if observation[0] < 66 else 0.0]
 
@@ -58,21 +58,21 @@ class Pump:
     action_names = ("speed",)
     max_steps = 100
 
-    def reset(self, key):
+    def reset(self, key: jax.Array) -> tuple[PumpState, jax.Array]:
         price, grit = jax.random.uniform(key, (2,), minval=jnp.array([0.5, 0.7]), maxval=jnp.array([1.5, 1.3]))
         state = PumpState(price, grit, jnp.float32(1), jnp.float32(0))
         return state, jnp.array([state.price, state.time_left])
 
-    def step(self, key, state, action):
+    def step(self, key: jax.Array, state: PumpState, action: jax.Array) -> tuple:
         speed = action[0]
         price = jnp.clip(state.price + 0.2 * (1 - state.price) + 0.25 * jax.random.normal(key), 0, 3)
         after = PumpState(price, state.grit, state.time_left - 1 / self.max_steps, state.grit * speed**2)
         return after, jnp.array([after.price, after.time_left]), state.price * speed, False
 
-    def info(self, state):
+    def info(self, state: PumpState) -> dict[str, jax.Array]:
         return {"wear": state.wear}
 
 
-def steady(observation):
+def steady(observation: np.ndarray) -> list[float]:
     """The highest speed that keeps the limit with the most grit."""
     return [0.48]
