@@ -12,7 +12,7 @@ from helpers import ROOT, close
 from scipy import stats
 
 import jaxdaw
-from jaxdaw.studies.decisions.scenarios import read_scenarios
+from jaxdaw.settings.scenarios import Scenario, read_scenarios
 from jaxdaw.studies.decisions.verdict import sentences
 from jaxdaw.studies.statistics import worst_tenth
 
@@ -165,7 +165,7 @@ def test_refusals(rules, command, flags, message):
 )
 def test_a_scenarios_file_may_be_typed_in_many_ways(text):
     Path("file.yaml").write_bytes(text.encode())
-    assert read_scenarios("file.yaml") == {"Off": {}, "+10": {"rent": 1.5}}
+    assert read_scenarios("file.yaml") == {"Off": Scenario({}), "+10": Scenario({"rent": 1.5})}
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_a_scenarios_file_with_a_slip_is_refused(text, message):
 def test_a_number_in_quotes_stays_text_with_a_warning():
     Path("file.yaml").write_text('Dear: {rent: "2"}')
     with pytest.warns(jaxdaw.RunWarning, match="rent is in quotes"):
-        assert read_scenarios("file.yaml") == {"Dear": {"rent": "2"}}
+        assert read_scenarios("file.yaml") == {"Dear": Scenario({"rent": "2"})}
 
 
 def test_a_report_plays_every_run_that_still_has_its_policy(rules):

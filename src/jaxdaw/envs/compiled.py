@@ -15,6 +15,7 @@ from jaxdaw.core.keys import GENERATOR, standard_key
 from jaxdaw.core.limits import told
 from jaxdaw.core.spaces import MASK_KEY, Choices, Path, Spaces
 from jaxdaw.core.steps import Percept, Step, select
+from jaxdaw.envs.draws import Draws, Starts
 from jaxdaw.envs.host.masks import MASK_NAMES, is_flags
 from jaxdaw.envs.names import Layout
 from jaxdaw.envs.problems import EnvProblem
@@ -61,12 +62,20 @@ class CompiledEnv:
     problems: tuple[EnvProblem, ...] = field(default=(), compare=False)
     trusted: bool = False
     """Whether its observations are known to fit their spaces."""
+    scenario_draws: Draws | None = field(default=None, compare=False)
+    """It is set if each episode draws a scenario."""
+    starts: Starts | None = field(default=None, compare=False)
+    """Chosen episodes. Compiled code is passed them as an argument, so that others compile nothing."""
 
-    def reset(self, key: PRNGKeyArray) -> tuple[EnvState, Percept]:
-        inner, observation = self.env.reset(self._key_for_env(key))
+    def reset(self, key: PRNGKeyArray, start: Starts | None = None) -> tuple[EnvState, Percept]:
+        """Only an environment that draws its scenarios can be given a `start`."""
+        inner, observation = self.env.reset(self._key_for_env(key)) if start is None else self.env.reset_at(start)
         state = EnvState(inner, jnp.int32(0))
         percept = self._percept(inner, observation, reward=0.0, ended=False, first=True)
         return state, told(percept, None, self.spaces, jnp)
+
+    def first_starts(self, episodes: int) -> Starts | None:
+        return jax.tree.map(lambda leaf: leaf[:episodes], self.starts)
 
     def move(self, key: PRNGKeyArray, state: EnvState, action: Any) -> tuple[EnvState, Step]:
         """Takes one step, with no restart at an episode's end."""
@@ -104,7 +113,7 @@ class CompiledEnv:
         step = step._replace(truncated=step.truncated | cut)
         ended = step.terminated | step.truncated
         dealt_seeds = seeds[jnp.cumsum(ended) - 1]
-        starts = jax.vmap(lambda seed: self.reset(jax.random.key(seed, impl=GENERATOR)))(dealt_seeds)
+        starts = jax.vmap(self._reset_from_seed)(dealt_seeds)
         states, following = jax.vmap(select)(ended, starts, (states, step.reached))
         return states, step._replace(following=following)
 
@@ -128,6 +137,9 @@ class CompiledEnv:
                 is_rounded_image = space.is_image & (error < 1) & (array.max() > 1)
                 found[path] = ~(is_exact | is_rounded_image)
         return found
+
+    def _reset_from_seed(self, seed: UInt32[Array, ""]) -> tuple[EnvState, Percept]:
+        return self.reset(jax.random.key(seed, impl=GENERATOR), None if self.scenario_draws is None else Starts(seed))
 
     def _key_for_env(self, key: PRNGKeyArray) -> PRNGKeyArray:
         """A user's environment gets a key of JAX's default kind, which every sampler accepts."""

@@ -48,15 +48,10 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
     """Makes and checks the environment of an id, a factory or an object."""
     options = dict(options or {})
     name = _name_of(source)
-    if isinstance(source, str):
-        factory = _find_factory(source)
-    elif _is_factory(source):
-        factory = source
-    else:
-        factory = None
+    factory = factory_of(source)
     if factory is None and options:
         raise InputError(f"env_options need an id or a factory, but {name} is already made.")
-    start = folder_after_import(name.removeprefix("gymnasium/").rpartition(":")[0])
+    start = _starting_folder(name)
     folder = WorkingFolder(start)
     with _blaming(name):
         with folder:
@@ -75,6 +70,26 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
         if type(env) is FastAtari:
             return dataclasses.replace(host, vectorised=env.vectorised)
         return with_limits(host, limits)
+
+
+def factory_of(source: Any) -> Any:
+    """What makes the environment of an id or a factory. An object that is already made has none."""
+    if isinstance(source, str):
+        return _find_factory(source)
+    return source if _is_factory(source) else None
+
+
+def jax_maker(source: Any) -> Callable[[Mapping[str, Any]], Any]:
+    """Returns what makes a JAX environment from its options, without the checks of `open_env`."""
+    name = _name_of(source)
+    factory = factory_of(source) or (lambda: source)
+    start = _starting_folder(name)
+
+    def make(options: Mapping[str, Any]) -> Any:
+        with _blaming(name), WorkingFolder(start):
+            return _adapted(_call_factory(factory, options))
+
+    return make
 
 
 def with_info(env: E, names: tuple[str, ...]) -> E:
@@ -111,11 +126,18 @@ def check_env(source: Any, options: Mapping[str, Any] | None = None, *, steps: i
         report_problems(env.name, compiled_large_value_problems(env))
 
 
-def _open_compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
+def _starting_folder(name: str) -> str | None:
+    return folder_after_import(name.removeprefix("gymnasium/").rpartition(":")[0])
+
+
+def _adapted(env: Any) -> Any:
     if isinstance(env, tuple) and hasattr(env[0], "step_env"):
-        env = GymnaxEnv(*env)  # `gymnax.make` returns an environment with its parameters.
-    elif hasattr(env, "step_env"):
-        env = GymnaxEnv(env)
+        return GymnaxEnv(*env)  # `gymnax.make` returns an environment with its parameters.
+    return GymnaxEnv(env) if hasattr(env, "step_env") else env
+
+
+def _open_compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
+    env = _adapted(env)
     check_members(env)
     is_ours = type(env).__module__.startswith("jaxdaw.")
     trusted = is_ours and name in BUILT_IN_ENVS

@@ -19,6 +19,7 @@ _TRAINER_READS = (
     "agent",
     "env",
     "env_options",
+    "scenarios",
     "env_info",
     "limits",
     "action_masks",

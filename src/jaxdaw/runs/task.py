@@ -16,6 +16,7 @@ from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.action_span import with_action_span
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env, open_env, with_info, with_limits
+from jaxdaw.envs.scenarios.opening import open_mix
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.matching import require_same_spaces
 from jaxdaw.runs.offline.opening import open_dataset
@@ -66,6 +67,8 @@ def open_task(
     if config.data is not None and not config.has_env:
         if config.stop_at_return is not None or config.env_info:
             raise InputError("stop_at_return and env_info need episodes to be played, not only a log. Add --env.")
+        if config.scenarios is not None:
+            raise InputError("scenarios are options of an environment, and this run has only a log. Add --env.")
         # With no environment to say what the columns are, a teacher or inherited weights do.
         spaces = trained or _spaces_of_run(config.teacher) or _spaces_of_run(config.init_from)
         return Task(source=open_dataset(config, spaces, learned=learned), env=None)
@@ -85,7 +88,9 @@ def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:
     if source is None:
         raise InputError("No environment is named. Give one, such as --env CartPole-v1 or env='CartPole-v1'.")
     open_reused = _open_reused.get()
-    if isinstance(source, str) and open_reused is not None:
+    if trained_on := config.scenarios_to_play(held_out=False):
+        env = open_mix(source, trained_on, use_masks=config.action_masks)
+    elif isinstance(source, str) and open_reused is not None:
         env = open_reused(json.dumps([source, config.env_options, config.action_masks]))
     else:
         env = open_env(source, config.env_options, use_masks=config.action_masks)

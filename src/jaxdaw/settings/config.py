@@ -15,6 +15,7 @@ from jaxdaw.settings.fields import INT32_MAX, Formula, plain, setting, settings_
 from jaxdaw.settings.limits import parse_limit
 from jaxdaw.settings.migrations import CONFIGS
 from jaxdaw.settings.onnx_reading import OnnxReading
+from jaxdaw.settings.scenarios import Scenario, read_scenarios
 
 MAX_SEED = 2**32 - 1
 
@@ -26,6 +27,7 @@ class Config:
     agent: Any = setting(None, "The agent's settings.")
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
+    scenarios: Any = setting(None, "A YAML file of named options and ranges. Each episode draws one of them.")
     track: tuple[str, ...] = setting(
         (), "MEASURED=WANTED pairs of names, places or a constant. The policy sees each error, its change and its sum."
     )
@@ -105,6 +107,8 @@ class Config:
         object.__setattr__(self, "env_options", _storable(self.env_options, "env_options"))
         for text in self.limits:
             parse_limit(text)
+        if self.scenarios is not None:
+            self._store_scenarios()
         if self.seed + self.seeds - 1 > MAX_SEED:
             raise InputError(f"seed {self.seed} with seeds {self.seeds} passes {MAX_SEED}. Lower either.")
         if not self.checkpoint_replay and traits(self.agent).freezes_replay:
@@ -120,6 +124,14 @@ class Config:
         if not re.fullmatch(r"auto|(cpu|gpu|tpu)(:\d+(,\d+)*)?", self.device):
             raise InputError(f"device is {self.device!r}, but must be auto, cpu, gpu or such as gpu:0,1.")
 
+    def _store_scenarios(self) -> None:
+        """A run holds the scenarios themselves, so that it needs the file no more."""
+        scenarios = read_scenarios(self.scenarios)
+        if all(each.held_out for each in scenarios.values()):
+            raise InputError("Every scenario is held out, which leaves none to train on. Remove a held_out.")
+        stored = {name: each.stored for name, each in scenarios.items()}
+        object.__setattr__(self, "scenarios", _storable(stored, "scenarios"))
+
     def _check_for_data(self) -> None:
         own = traits(self.agent)
         if self.rate_limit:
@@ -133,6 +145,11 @@ class Config:
             raise InputError(f"data is set, but {self.agent.name} cannot learn from a log. Use iql, cql, bc or distil.")
         if self.agent.envs != 1 and not own.offline_implementation:
             raise InputError(f"agent.envs is {self.agent.envs}, but a run with a log plays no copies. Set it to 1.")
+
+    def scenarios_to_play(self, *, held_out: bool) -> dict[str, Scenario]:
+        """Those that are trained on or those that are held out, each on top of `env_options`."""
+        scenarios = {} if self.scenarios is None else read_scenarios(self.scenarios)
+        return {name: each.over(self.env_options) for name, each in scenarios.items() if each.held_out == held_out}
 
     @property
     def has_env(self) -> bool:

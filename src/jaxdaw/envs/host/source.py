@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from jaxdaw.core.spaces import Spaces
+from jaxdaw.envs.draws import Draws, Starts
 from jaxdaw.envs.host.wrappers import WrapperEffects
 from jaxdaw.envs.names import Layout
 from jaxdaw.envs.problems import EnvProblem
@@ -45,6 +46,9 @@ class HostEnv:
     """Whether a spare copy may be stepped, to see what it does."""
     vectorised: Callable[[int, tuple[str, ...]], VectorEnv] | None = None
     """Given a count and the names of `env_info`, it makes copies that step as those of `make` do, but faster."""
+    scenario_draws: Draws | None = None
+    """If it is set, `make` takes the options of the scenario that each episode draws."""
+    starts: Starts | None = None
 
 
 def reset_of(env: gymnasium.Env, **seed: Any) -> tuple[Any, Any]:

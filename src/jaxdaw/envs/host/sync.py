@@ -6,7 +6,7 @@ Each copy is restarted here, at once, so Gymnasium's auto-reset modes and their 
 import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.core.steps import Percept, Step
 from jaxdaw.envs.host.percepts import PerceptWriter
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv, describe, reset_of
+from jaxdaw.envs.host.variants import Variants
 from jaxdaw.envs.host.wrappers import bypass, layers_of, tap
 from jaxdaw.envs.working_folder import WorkingFolder, current_folder
 from jaxdaw.errors import EnvError, InputError
@@ -34,6 +35,9 @@ class SyncVectorEnv:
             contextlib.nullcontext() if source.is_known else WorkingFolder(source.folder) for _ in range(count)
         ]
         """The context in which each copy is called."""
+        self.on_new_env: Callable[[int, Any], None] | None = None
+        """It is told the row and the environment, when a copy makes one for another scenario."""
+        self._variants: list[Variants] = []
         self.everyone = np.ones(count, bool)
         self._scores = np.zeros(count, np.float32)
         self._scored_at = source.wrapper_effects.scored_at if spaces.strict else 0
@@ -82,18 +86,33 @@ class SyncVectorEnv:
         return self._scores
 
     def close(self) -> None:
+        for variants, folder in zip(self._variants, self.folders, strict=False):
+            with folder:
+                variants.close()
+            self.envs.clear()
         while self.envs:
             with self.folders[len(self.envs) - 1]:
                 close_quietly(self.envs.pop())
 
     def _add_copy(self, row: int) -> None:
+        draws = self.source.scenario_draws
         with self.folders[row]:
-            env = self.source.make()
-        self.envs.append(env)
+            if draws is None:
+                self.envs.append(self._new_env(row))
+            else:
+                make = functools.partial(self._new_env, row)
+                self._variants.append(Variants(draws, make, close_quietly, alone=bool(self.source.alone)))
+                self.envs.append(self._variants[row].first())
+
+    def _new_env(self, row: int, /, **options: Any) -> Any:
+        env = self.source.make(**options)
         if self.spaces.strict:
             bypass(env, self.source.wrapper_effects)
         if self._scored_at:
             tap(layers_of(env)[self._scored_at], "step", functools.partial(self._add_score, row))
+        if self.on_new_env is not None:
+            self.on_new_env(row, env)
+        return env
 
     def _add_score(self, row: int, _arguments: tuple, result: tuple) -> None:
         self._scores[row] += _one_number(result[1])
@@ -146,9 +165,11 @@ class SyncVectorEnv:
         percept.first[:] = chosen
         with AsEnvError():
             for row in chosen.nonzero()[0].tolist():
-                seed = {} if seeds is None else {"seed": int(seeds[row])}
+                seed = None if seeds is None else int(seeds[row])
                 with self.folders[row]:
-                    observation, info = reset_of(self.envs[row], **seed)
+                    if self._variants:
+                        self.envs[row], seed = self._variants[row].for_episode(seed)
+                    observation, info = reset_of(self.envs[row], **({} if seed is None else {"seed": seed}))
                 percept.reward[row] = 0
                 self._writer.write(percept, row, self.envs[row], observation, info)
             self._writer.check(percept, chosen)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from jaxdaw.core.limits import Limits
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.draws import Starts
 from jaxdaw.policies.player import Player
 from jaxdaw.runs.evaluation.keys import play_key, reset_keys, tick_keys
 from jaxdaw.runs.evaluation.totals import Totals, blank_totals, still_running, with_limits_judged, with_step
@@ -34,7 +35,14 @@ def play_compiled(
 
 
 def compiled_totals(
-    player: Player, key: PRNGKeyArray, max_steps: Array | int, *, env: CompiledEnv, episodes: int, greedy: bool
+    player: Player,
+    key: PRNGKeyArray,
+    max_steps: Array | int,
+    *,
+    env: CompiledEnv,
+    episodes: int,
+    greedy: bool,
+    starts: Starts | None = None,
 ) -> Totals:
     key_of_ticks = play_key(key)
     limits = Limits.of(env.spaces)
@@ -50,7 +58,7 @@ def compiled_totals(
         totals = with_limits_judged(totals, carry.running, step, env.spaces.action.from_agent(action), limits, jnp)
         return _Carry(carry.tick + 1, still_running(carry.running, step), totals, states, step.reached, memory)
 
-    states, percept = jax.vmap(env.reset)(reset_keys(key, episodes))
+    states, percept = jax.vmap(env.reset)(reset_keys(key, episodes), starts)
     start = _Carry(
         tick=0,
         running=jnp.ones(episodes, bool),

@@ -55,13 +55,13 @@ def _one_copy(env: Env, seed: int) -> Iterator[Copies]:
         yield HostCopies(env, vector, width=1, episodes=1, seed=seed, raw=RawResults(vector))
 
 
-def _make_drawable(env: HostEnv) -> gymnasium.Env:
+def _make_drawable(env: HostEnv, /, **options: Any) -> gymnasium.Env:
     """Many environments inherit `rgb_array` from a class that takes `render_mode`, but do not take it themselves."""
     if not env.draws:
-        return env.make()
+        return env.make(**options)
     try:
-        return env.make(render_mode="rgb_array")
+        return env.make(**options | {"render_mode": "rgb_array"})
     except TypeError:
-        made = env.make()
+        made = env.make(**options)
         made.unwrapped.render_mode = "rgb_array"
         return made

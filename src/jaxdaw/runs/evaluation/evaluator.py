@@ -15,6 +15,7 @@ from jaxdaw.core.limits import Limits
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.draws import Starts
 from jaxdaw.envs.host.placement import Placement, WorkerFailures
 from jaxdaw.envs.host.sequence import sequence_span
 from jaxdaw.envs.host.shares import WorkerLost
@@ -134,11 +135,10 @@ class Evaluator:
         player = jax.device_put(player, self.device)
         if isinstance(self.env, HostEnv):
             return self._play_on_host(self.env, player, seed, stream, tick, episodes, max_steps)
+        static = {"env": self.env, "episodes": episodes, "greedy": self.greedy}
+        starts = self.env.first_starts(episodes)
         with jax.default_device(self.device):
-            totals = _play_seeded(
-                player, np.uint32(seed), tick, max_steps, stream, env=self.env, episodes=episodes, greedy=self.greedy
-            )
-            return jax.device_get(totals)
+            return jax.device_get(_play_seeded(player, np.uint32(seed), tick, max_steps, starts, stream, **static))
 
     def _play_on_host(
         self, env: HostEnv, player: Player, seed: int, stream: Stream, tick: int, episodes: int, max_steps: int
@@ -191,8 +191,10 @@ def _can_stay_open(env: HostEnv) -> bool:
 
 
 @light_jit(static_argnames=("stream", "env", "episodes", "greedy"))
-def _play_seeded(player: Player, seed: Array, tick: Array, max_steps: Array, stream: Stream, **static: Any) -> Totals:
-    return compiled_totals(player, evaluation_key(seed, stream, tick), max_steps, **static)
+def _play_seeded(
+    player: Player, seed: Array, tick: Array, max_steps: Array, starts: Starts | None, stream: Stream, **static: Any
+) -> Totals:
+    return compiled_totals(player, evaluation_key(seed, stream, tick), max_steps, starts=starts, **static)
 
 
 @light_jit(static_argnames=("stream", "env", "episodes", "greedy"))

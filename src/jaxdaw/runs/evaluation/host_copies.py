@@ -38,14 +38,18 @@ class RawResults:
         self.folders = vector.folders
         self._latest: list[Any] = [None] * len(envs)
         for row, env in enumerate(envs):
-            for method in ("reset", "step"):
-                tap(env, method, functools.partial(self._keep, row))
+            self._watch(row, env)
+        vector.on_new_env = self._watch
 
     def observation(self, row: int) -> Any:
         return self._latest[row][0]
 
     def info(self, row: int) -> Any:
         return self._latest[row][-1] or {}
+
+    def _watch(self, row: int, env: Any) -> None:
+        for method in ("reset", "step"):
+            tap(env, method, functools.partial(self._keep, row))
 
     def _keep(self, row: int, _arguments: tuple, result: tuple) -> None:
         self._latest[row] = result
@@ -81,6 +85,8 @@ class HostCopies:
         self.span = span
         # The copies that the last batch has no episode for are reset too.
         self._seeds = host_seeds(seed, stream, tick, episodes + width)
+        if env.starts is not None:
+            self._seeds[:episodes] = env.starts.seeds[:episodes].tolist()
         self._key = None if greedy else evaluation_key(seed, stream, tick)
         self._player: Player | None = None
 

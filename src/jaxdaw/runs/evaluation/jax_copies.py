@@ -13,6 +13,7 @@ from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import RawAction
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.draws import Starts
 from jaxdaw.errors import EnvError
 from jaxdaw.policies.player import Player, runs_on_host
 from jaxdaw.runs.evaluation.keys import KeySchedule
@@ -75,7 +76,7 @@ class _Decided(NamedTuple):
 
 def starts_of(schedule: KeySchedule, env: CompiledEnv) -> tuple[Any, Percept]:
     """The first state and percept of each episode, on the host."""
-    return jax.device_get(_start(schedule, env=env))
+    return jax.device_get(_start(schedule, env.first_starts(schedule.episodes), env=env))
 
 
 def require_finite(percept: Percept) -> None:
@@ -85,8 +86,8 @@ def require_finite(percept: Percept) -> None:
 
 
 @light_jit(static_argnames="env")
-def _start(schedule: KeySchedule, *, env: CompiledEnv) -> tuple:
-    return jax.vmap(env.reset)(schedule.resets())
+def _start(schedule: KeySchedule, starts: Starts | None, *, env: CompiledEnv) -> tuple:
+    return jax.vmap(env.reset)(schedule.resets(), starts)
 
 
 @light_jit(static_argnames=("env", "greedy"))

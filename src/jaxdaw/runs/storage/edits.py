@@ -7,7 +7,7 @@ from jaxdaw.runs.storage.names import CONFIG
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted
 
-TASK = ("env", "env_options")
+TASK = ("env", "env_options", "scenarios")
 FIXED = (
     "agent",
     *TASK,

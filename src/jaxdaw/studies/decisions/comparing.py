@@ -22,11 +22,11 @@ from jaxdaw.runs.evaluation.quantities import Quantity, keys_of, read_quantities
 from jaxdaw.runs.evaluation.recording import Request, by_seed, record
 from jaxdaw.runs.evaluation.trace import MOST_IMAGE_COLUMNS, TraceGroup, trace_path, traced_features, write_trace
 from jaxdaw.settings.redaction import redacted
+from jaxdaw.settings.scenarios import Scenario, Scenarios, read_scenarios
 from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, naming
 from jaxdaw.studies.decisions.cautions import cautions
 from jaxdaw.studies.decisions.playing import Played, open_scenario, play_scenario
 from jaxdaw.studies.decisions.results import INFO, RETURN, WORST_TENTH, Comparison, Example
-from jaxdaw.studies.decisions.scenarios import Scenarios, read_scenarios
 
 EPISODES = 100
 AS_GIVEN = "default"
@@ -57,7 +57,7 @@ def compare(
     Differences are from `against`, by default the first baseline or else the first run. `name` picks the policy of
     each trained run, and `"DIR:NAME"` that of one. An `env_info` of `None` takes what the runs or the environment name.
     """
-    options_by_scenario = {AS_GIVEN: {}} if scenarios is None else read_scenarios(scenarios)
+    by_name = {AS_GIVEN: Scenario({})} if scenarios is None else read_scenarios(scenarios)
     candidates = candidates_of(runs, name, against)
     inputs = [given for each in candidates for given in each.run.config.inputs]
     path = None if trace is None else trace_path(trace, overwrite=overwrite, inputs=inputs)
@@ -68,9 +68,9 @@ def compare(
     # All is opened before anything is played, so that a slip in the last scenario costs no wait.
     trees = _trees(candidates, request.seed)
     opened = {}
-    for scenario, options in options_by_scenario.items():
+    for scenario, each in by_name.items():
         title = None if scenarios is None else scenario
-        opened[scenario] = open_scenario(title, candidates, env, {**(env_options or {}), **options})
+        opened[scenario] = open_scenario(title, candidates, env, each.over(env_options or {}))
     envs = [scenario.env for scenario in opened.values()]
     quantities = _usual_quantities(candidates, envs, request) if env_info is None else read_quantities(env_info)
     for each in envs:

@@ -2,13 +2,15 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxdaw.envs.registry import Env, open_env
+from jaxdaw.envs.registry import Env
+from jaxdaw.envs.scenarios import opening
 from jaxdaw.envs.seeding import follows_seed
 from jaxdaw.errors import printable
 from jaxdaw.runs.evaluation.recording import Recording, Request, record
+from jaxdaw.settings.scenarios import Scenario, read_scenarios
 from jaxdaw.studies.decisions.candidates import Candidate, common_env, naming
 
 Played = dict[str, list[Recording]]
@@ -31,15 +33,14 @@ class OpenScenario(NamedTuple):
         return next(iter(self.envs.values()))
 
 
-def open_scenario(
-    title: str | None, candidates: Sequence[Candidate], env: Any, options: Mapping[str, Any]
-) -> OpenScenario:
+def open_scenario(title: str | None, candidates: Sequence[Candidate], env: Any, scenario: Scenario) -> OpenScenario:
     with naming(None if title is None else f"In the scenario {title!r}"):
-        source, note = common_env(candidates, env, options)
+        source, note = common_env(candidates, env, scenario.stored["env_options"])
+        (whole,) = read_scenarios({"whole": {"env_options": source.options}}).values()
         # Runs that play one object share its compiled programs.
         opened = {}
         for use_masks in {each.run.config.action_masks for each in candidates}:
-            opened[use_masks] = open_env(source.env, source.options, use_masks=use_masks)
+            opened[use_masks] = opening.open_scenario(source.env, whole, use_masks=use_masks)
         envs = {each.name: each.run.contents.fitted(opened[each.run.config.action_masks]) for each in candidates}
         return OpenScenario(title, source.options, envs, follows_seed(envs[candidates[0].name]), note)
 
