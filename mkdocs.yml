@@ -47,6 +47,7 @@ nav:
       - run-folder.md
       - studies.md
       - deciding.md
+      - fallback.md
       - export.md
       - coming-from.md
   - Methods: [dqn.md, pqn.md, ppo.md, sac.md, pid.md, trees.md, memory.md, r2d2.md, tandem.md, logs.md]

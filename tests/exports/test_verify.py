@@ -121,9 +121,7 @@ def test_a_run_is_played_and_a_wrong_export_is_not_written(monkeypatch, caplog):
     with caplog.at_level(logging.INFO, "jaxdaw"):
         assert jaxdaw.export(run, out="tree.c", verify=True) == Path("tree.c").read_text()
     assert re.search(r"The compiled C agrees .* steps of \d+ episodes", caplog.text)
-    monkeypatch.setitem(
-        exporting._TREE_WRITERS, "c", lambda forest: re.sub(r"return (\d);", r"return 1 - \1;", as_c(forest))
-    )
+    monkeypatch.setattr(exporting, "as_c", lambda forest: re.sub(r"return (\d);", r"return 1 - \1;", as_c(forest)))
     with pytest.raises(jaxdaw.RunError, match="episode 0, step 0"):
         jaxdaw.export(run, out="wrong.c", verify=True)
     assert not Path("wrong.c").exists()

@@ -107,6 +107,7 @@ def _declare_eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stochastic", action="store_true", help="Sample actions, in place of the greedy ones.")
     parser.add_argument("--json", action="store_true", help="Print every episode as JSON.")
     _add_policy(parser, default="main")
+    _add_fallback(parser)
     _add_comparison_flags(parser)
     _add_episode_flags(parser)
     _add_env_option(parser)
@@ -119,6 +120,7 @@ def _declare_watch(parser: argparse.ArgumentParser) -> None:
     _add_overwrite(parser)
     parser.add_argument("--seed", metavar="S", type=int, help="Which trained seed plays. [the first]")
     _add_policy(parser, default="main")
+    _add_fallback(parser)
     _add_env_option(parser)
     _add_other_env(parser)
 
@@ -133,6 +135,7 @@ def _declare_export(parser: argparse.ArgumentParser) -> None:
         "--verify", action="store_true", help="Run the export beside the policy, and fail if they differ."
     )
     _add_policy(parser, default="main")
+    _add_fallback(parser)
 
 
 def _declare_sweep(parser: argparse.ArgumentParser) -> None:
@@ -161,6 +164,7 @@ def _declare_report(parser: argparse.ArgumentParser) -> None:
         help="The returns that count as 0 and 1 when scores are normalised across environments.",
     )
     _add_policy(parser, default=None)
+    _add_fallback(parser)
     _add_comparison_flags(parser)
     _add_episode_flags(parser)
     _add_env_option(parser)
@@ -189,6 +193,14 @@ def _add_ray(parser: argparse.ArgumentParser) -> None:
 def _add_policy(parser: argparse.ArgumentParser, default: str | None) -> None:
     parser.add_argument(
         "--policy", metavar="NAME", default=default, help="best, or another of the agent's policies. [main]"
+    )
+
+
+def _add_fallback(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fallback",
+        metavar="RULE",
+        help="What acts outside the range that a policy was trained on: module:rule, a run or FILE.onnx. [the run's]",
     )
 
 

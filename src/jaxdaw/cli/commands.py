@@ -209,6 +209,7 @@ def export(parsed: argparse.Namespace) -> int:
             out=out,
             name=parsed.policy,
             verify=parsed.verify,
+            fallback=parsed.fallback,
             overwrite=parsed.overwrite,
         )
     if out:

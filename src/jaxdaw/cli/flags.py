@@ -213,7 +213,7 @@ def changes_from(parsed: argparse.Namespace) -> dict[str, Any]:
 
 def playing_options(parsed: argparse.Namespace) -> dict[str, Any]:
     """The given flags that say what is played, by the names of their arguments in Python."""
-    names = ("env", "episodes", "episode_steps", "seed", "scenarios", "against", "trace")
+    names = ("env", "episodes", "episode_steps", "seed", "scenarios", "against", "trace", "fallback")
     options = {name: getattr(parsed, name, None) for name in names}
     options["limits"] = getattr(parsed, "limit", None)
     options["name"] = getattr(parsed, "policy", None)

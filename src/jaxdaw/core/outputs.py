@@ -21,6 +21,8 @@ Tables = dict[str, list[dict[str, float]]]
 MAIN_POLICY = "main"
 BEST_POLICY = "best"
 LAST_POLICY = "last"
+ALONE_POLICY = "alone"
+"""The main policy without its fallback."""
 
 
 def column_of(name: str, policy: str) -> str:

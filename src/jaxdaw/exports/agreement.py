@@ -26,7 +26,7 @@ class Agreement:
     def verdict(self, case: Case, wanted: Answer, given: Answer) -> Verdict:
         if wanted.action is None or given.action is None:
             return "same" if wanted.action is given.action else "different"
-        if wanted.action.shape != given.action.shape:
+        if wanted.action.shape != given.action.shape or wanted.outside != given.outside:
             return "different"
         margin = self.score_tolerance
         if wanted.scores is not None and given.scores is not None:
@@ -41,7 +41,7 @@ class Agreement:
             return "same" if self._are_close(space, wanted.action, given.action) else "different"
         if (wanted.action == given.action).all():
             return "same"
-        if not self.computes_scores or wanted.scores is None:
+        if not self.computes_scores or wanted.scores is None or wanted.outside:
             return "different"
         if isinstance(space, Box):
             is_tie = _rounds_either_way(space, wanted.scores, given.action, margin)

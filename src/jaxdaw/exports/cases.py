@@ -37,6 +37,8 @@ class Case(NamedTuple):
     """Unset if the observation holds its own."""
     reward: float = 0.0
     first: bool = True
+    fallback: Float[np.ndarray, " action"] | None = None
+    """What the rule does here, if the policy has one."""
 
     def parts(self, spaces: Spaces) -> tuple[np.ndarray, ...]:
         pairs = zip(spaces.observation, part_places(spaces), strict=True)

@@ -13,6 +13,7 @@ from jaxdaw.exports.c.costs import tree_costs
 from jaxdaw.exports.c.files import CFiles, as_c_files
 from jaxdaw.exports.c.text import BANNER
 from jaxdaw.exports.c.tree import as_c, as_header
+from jaxdaw.exports.legend import range_legend
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.runners import require_runnable
 from jaxdaw.exports.verifying import verify_export
@@ -24,7 +25,6 @@ from jaxdaw.policies.protocol import forest_in
 from jaxdaw.runs.storage.files import already_holds, refuse_records, refuse_repeats, write_requested
 from jaxdaw.runs.stored import Run, load
 
-_TREE_WRITERS = {"text": as_text, "svg": as_svg, "python": as_python, "c": as_c}
 _BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".h": "c", ".onnx": "onnx"}
 _KIND = "export"
 _log = logging.getLogger("jaxdaw")
@@ -39,6 +39,7 @@ def export(
     out: str | os.PathLike | None = None,
     name: str = MAIN_POLICY,
     verify: bool = False,
+    fallback: Any = None,
     overwrite: bool = False,
 ) -> Any:
     """Any policy as C or as the bytes of an ONNX model, or a tree as text, SVG or Python. It is also written to `out`.
@@ -47,16 +48,17 @@ def export(
     with a `.h` file of the same name. `name` picks the policy, if the agent has several.
     `verify` first runs the export beside the policy. If they disagree, it raises `RunError` and writes nothing.
     `overwrite` lets it replace a file that is not an unchanged export.
+    The export of a policy with a fallback has the range test, and takes the action of the caller's own rule.
     """
     path = None if out is None else Path(out).expanduser()
     format = _format_of(path, format)
     if verify:
         require_runnable(format)
-    run = run if isinstance(run, Run) else load(run)
+    run = (run if isinstance(run, Run) else load(run)).with_fallback(fallback)
     seed = run.seeds[0] if seed is None else seed
     forest = _forest(run, seed, name)
     companions = {}
-    if format == "c" and (forest is None or forest.spaces.added):
+    if format == "c" and (forest is None or forest.spaces.added or run.contents.trained_range(seed, name)):
         exported = _c_files(run, seed, name, path)
         content, companions = _c_texts(exported, path)
     else:
@@ -107,16 +109,23 @@ def _onnx(run: Run, seed: int, name: str) -> bytes:
     import_extra("onnx", "onnx", "An ONNX export")
     from jaxdaw.exports.onnx_model import as_onnx  # It needs the extra.
 
-    return as_onnx(run.contents.weights(seed, name), run.contents.spaces, _description(run, seed, name))
+    contents = run.contents
+    description = _description(run, seed, name)
+    return as_onnx(contents.weights(seed, name), contents.spaces, description, contents.trained_range(seed, name))
 
 
 def _description(run: Run, seed: int, name: str) -> str:
-    return f"The greedy {name} policy of {run.config.agent.name}, seed {seed}, after {run.steps:,} steps."
+    description = f"The greedy {name} policy of {run.config.agent.name}, seed {seed}, after {run.steps:,} steps."
+    if run.contents.trained_range(seed, name) is None:
+        return description
+    return f"{description} Outside the range that it was trained on, it hands over to {run.contents.fallback_name}."
 
 
 def _c_files(run: Run, seed: int, name: str, path: Path | None) -> CFiles:
     stem = "policy" if path is None else path.stem
-    return as_c_files(run.contents.weights(seed, name), run.contents.spaces, _description(run, seed, name), stem)
+    contents = run.contents
+    trained = contents.trained_range(seed, name)
+    return as_c_files(contents.weights(seed, name), contents.spaces, _description(run, seed, name), stem, trained)
 
 
 def _c_texts(files: CFiles, path: Path | None) -> tuple[str, dict[Path, str]]:
@@ -156,15 +165,24 @@ def _forest(run: Run, seed: int, name: str) -> Forest | None:
 
 
 def _tree(run: Run, seed: int, name: str, format: str) -> str:
+    trained = run.contents.trained_range(seed, name)
+    notes = range_legend(trained, run.contents.spaces)
+    ending = "".join(f"{line}\n" for line in notes)
     if law := text_of_law(run.contents.weights(seed, name), run.contents.spaces):
         if format != "text":
             raise InputError(
                 f"The format {format} is for trees, and this policy is a law. Use --format text, c or onnx."
             )
-        return law
+        return law + ending
     forest = _forest(run, seed, name)
     if forest is not None:
-        return _TREE_WRITERS[format](forest)
+        writers = {
+            "text": lambda: as_text(forest) + ending,
+            "svg": lambda: as_svg(forest, notes),
+            "python": lambda: as_python(forest, trained),
+            "c": lambda: as_c(forest),
+        }
+        return writers[format]()
     trees = [other for other in run.policy_names if _forest(run, seed, other)]
     if trees:
         raise InputError(f"The policy {name!r} is not a plain tree, but {trees[0]!r} is. Add --policy {trees[0]}.")

@@ -9,9 +9,12 @@ from jaxdaw.core.spaces import Choices, Space, Spaces
 from jaxdaw.errors import printable
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions
+from jaxdaw.policies.trained_range import TrainedRange
 
 NO_ACTION = -(2**31)
 """The action that ONNX and C give for an invalid observation. No space has this choice."""
+FALLBACK_INPUT = "fallback"
+"""What ONNX and C call the action of the caller's own rule."""
 
 
 def part_places(spaces: Spaces) -> list[range]:
@@ -53,6 +56,12 @@ def action_labels(spaces: Spaces) -> dict[str, str]:
 
 def action_legend(spaces: Spaces) -> list[str]:
     return [f"{label} is {printable(name)}" for label, name in action_labels(spaces).items()]
+
+
+def range_legend(trained: TrainedRange | None, spaces: Spaces) -> list[str]:
+    if trained is None:
+        return []
+    return ["The fallback acts in its place, unless all of these hold:", *trained.describe(spaces)]
 
 
 def scores_combinations(policy: Policy) -> bool:

@@ -13,23 +13,27 @@ from onnx import helper, numpy_helper
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces, name_of
 from jaxdaw.errors import InputError
 from jaxdaw.exports.graph import Graph, Node, Tensor, Value
-from jaxdaw.exports.legend import NO_ACTION, action_labels, has_whole_actions, part_places, score_names
+from jaxdaw.exports.legend import FALLBACK_INPUT, NO_ACTION, action_labels, has_whole_actions, part_places, score_names
 from jaxdaw.exports.onnx_step import pack_memory, step
 from jaxdaw.exports.tracing import trace
 from jaxdaw.policies.protocol import Policy, reads_reward
+from jaxdaw.policies.trained_range import TrainedRange
 
 # These are old enough for every runtime in use. The newest that `onnx` writes is ahead of them all.
 OPSET = 18
 IR_VERSION = 8
 
 
-def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
+def as_onnx(policy: Policy, spaces: Spaces, description: str, trained: TrainedRange | None = None) -> bytes:
+    """With a `trained` range, the model takes the action of the caller's fallback, and says whether it is outside."""
     inputs = _inputs(policy, spaces)
+    action_type = np.int64 if has_whole_actions(spaces.action) else np.float32
+    if trained is not None:
+        inputs.append(Tensor(FALLBACK_INPUT, spaces.action.shape, np.dtype(action_type)))
     graph = Graph(inputs[0].name)
     outputs = []
-    for name, result in _trace(graph, policy, spaces, inputs).items():
-        is_whole = name == "action" and has_whole_actions(spaces.action)
-        outputs.append(graph.output(name, result, np.int64 if is_whole else np.float32))
+    for name, result in _trace(graph, policy, spaces, inputs, trained).items():
+        outputs.append(graph.output(name, result, {"action": action_type, "outside": np.bool_}.get(name, np.float32)))
 
     nodes, constants = graph.needed_for(outputs)
     weights = [numpy_helper.from_array(array, name) for name, array in constants.items()]
@@ -42,6 +46,8 @@ def as_onnx(policy: Policy, spaces: Spaces, description: str) -> bytes:
         doc_string=description,
     )
     legend = _legend(policy, spaces, inputs, outputs)
+    if trained is not None:
+        legend["trained_range"] = [bounds._asdict() for bounds in trained.bounds]
     helper.set_model_props(model, {key: json.dumps(value) for key, value in legend.items() if value})
     try:
         onnx.checker.check_model(model, full_check=True)
@@ -75,7 +81,9 @@ def _part_names(spaces: Spaces) -> list[str]:
     return [name if dotted.count(name) == 1 else name_of(path) for name, path in zip(dotted, spaces.paths, strict=True)]
 
 
-def _trace(graph: Graph, policy: Policy, spaces: Spaces, inputs: Sequence[Tensor]) -> dict[str, Value]:
+def _trace(
+    graph: Graph, policy: Policy, spaces: Spaces, inputs: Sequence[Tensor], trained: TrainedRange | None
+) -> dict[str, Value]:
     """Adds one step of the policy to the graph, and returns its results by name."""
     part_count = len(spaces.observation)
     other_names = [tensor.name for tensor in inputs[part_count:]]
@@ -89,6 +97,8 @@ def _trace(graph: Graph, policy: Policy, spaces: Spaces, inputs: Sequence[Tensor
             state=others.get("state"),
             reward=others.get("reward"),
             mask=others.get(MASK_KEY),
+            trained=trained,
+            fallback=others.get(FALLBACK_INPUT),
         )
 
     return trace(graph, from_arrays, [_narrowed(graph, tensor) for tensor in inputs])

@@ -13,6 +13,8 @@ from jaxdaw.core.steps import Percept, select
 from jaxdaw.exports.legend import NO_ACTION, has_whole_actions
 from jaxdaw.exports.step import greedy_step, memory_from, without_complex
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.takeover import Takeover
+from jaxdaw.policies.trained_range import TrainedRange
 from jaxdaw.policies.validity import whole_limits
 
 
@@ -24,10 +26,13 @@ def step(
     state: Float[Array, " size"] | None,
     reward: Float[Array, ""] | None,
     mask: Bool[Array, " choices"] | None,
+    trained: TrainedRange | None = None,
+    fallback: Shaped[Array, "..."] | None = None,
 ) -> dict[str, Array]:
     """Returns the `action` for one raw observation, and the `next_state` and `scores` if the policy has them.
 
-    An invalid observation gets no action and no scores, and leaves the state as it was.
+    An invalid observation gets no action and no scores, and leaves the state as it was. With a `trained` range,
+    the result also says whether the observation is `outside`, where `fallback` is the action.
     """
     memory = policy.blank_memory(1)
     first = jnp.array(True)
@@ -36,9 +41,14 @@ def step(
         memory = select(first, memory, _unpack_memory(state, like=memory))
     if reward is None:
         reward = jnp.zeros(())
-    memory, action, scores = greedy_step(policy, spaces, memory, Percept(tuple(parts), mask, reward, first))
-
     checks = [_is_valid(space, part) for space, part in zip(spaces.observation, parts, strict=True)]
+    takeover = None
+    if trained is not None and fallback is not None:
+        outside = trained.is_outside(tuple(part[None] for part in parts), jnp)
+        takeover = Takeover(outside, fallback.reshape(1, -1).astype(jnp.float32))
+        checks.append(~outside[0] | (jnp.isfinite(takeover.action) & (takeover.action != NO_ACTION)).all())
+    memory, action, scores = greedy_step(policy, spaces, memory, Percept(tuple(parts), mask, reward, first), takeover)
+
     valid = jnp.stack([*checks, jnp.isfinite(reward)]).all()
     no_action = NO_ACTION if has_whole_actions(spaces.action) else jnp.nan
     # JAX would sort the keys of a plain dict.
@@ -47,6 +57,8 @@ def step(
         outputs["next_state"] = jnp.where(valid, pack_memory(memory), state)
     if scores is not None:
         outputs["scores"] = jnp.where(valid, scores, jnp.nan)
+    if takeover is not None:
+        outputs["outside"] = takeover.outside[0]
     return outputs
 
 

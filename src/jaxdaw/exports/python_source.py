@@ -9,10 +9,12 @@ from jaxdaw.core.policy_state import PolicyState
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces
 from jaxdaw.errors import printable
 from jaxdaw.exports.legend import action_legend, choice_blocks, has_whole_actions
+from jaxdaw.exports.python_fallback import FALLBACK_PARAMETER, FALLBACK_USAGE, HAND_OVER, range_test
 from jaxdaw.exports.python_state import USAGE, applied_numbers, state_helpers, stateful_act
 from jaxdaw.networks.trees.added import describe_added
 from jaxdaw.networks.trees.plain import Below, Forest, Leaf, Node, Terms, Test
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
+from jaxdaw.policies.trained_range import TrainedRange
 from jaxdaw.policies.validity import OVERFLOW, whole_limits
 
 _COMMENT_DIGITS = 4
@@ -110,14 +112,19 @@ _BEST = """def _best(scores, mask, first, count):
 """
 
 
-def as_python(forest: Forest) -> str:
+def as_python(forest: Forest, trained: TrainedRange | None = None) -> str:
     """Writes a module with the function `act(observation)`. Where trees vote on choices, it also takes a mask."""
     helpers, mask, body = _choosing(forest)
     state = PolicyState.of(forest.spaces)
+    head = _head(forest, trained)
+    if state is None and trained is not None:
+        return f"{head}{helpers}def act(observation{mask}{FALLBACK_PARAMETER}):\n{HAND_OVER}{_READ}{body}"
     if state is None:
-        return f"{_head(forest)}{helpers}def act(observation{mask}):\n{_READ}{body}"
-    act = stateful_act(mask, action=_nested(applied_numbers(state), forest.spaces.action.shape))
-    return f"{_head(forest)}{state_helpers(state)}{helpers}def _ask(observation, x{mask}):\n{body}{act}"
+        return f"{head}{helpers}def act(observation{mask}):\n{_READ}{body}"
+    act = stateful_act(
+        mask, action=_nested(applied_numbers(state), forest.spaces.action.shape), hands_over=bool(trained)
+    )
+    return f"{head}{state_helpers(state)}{helpers}def _ask(observation, x{mask}):\n{body}{act}"
 
 
 def _choosing(forest: Forest) -> tuple[str, str, str]:
@@ -139,7 +146,7 @@ def _choosing(forest: Forest) -> tuple[str, str, str]:
     return trees, "", vote + _scale(space)
 
 
-def _head(forest: Forest) -> str:
+def _head(forest: Forest, trained: TrainedRange | None) -> str:
     """Writes the legend, the code that reads an observation, and the helpers that the trees call."""
     spaces = forest.spaces.own
     has_state = forest.spaces.added is not None
@@ -152,13 +159,17 @@ def _head(forest: Forest) -> str:
     names = [f"x[{index}] is {printable(column.name)}" for index, column in enumerate(forest.columns)]
     legend = "".join(f"# {line}\n" for line in names + action_legend(spaces) + describe_added(forest.spaces))
     usage = USAGE if has_state else "Call act(observation) with a raw observation."
+    if trained is not None:
+        usage += FALLBACK_USAGE
     head = _HEAD.format(usage=usage, legend=legend, parts=parts, overflow=OVERFLOW)
     if forest.has_sums:
         head += _SUM
-    if forest.has_sums or has_state:
+    if forest.has_sums or has_state or trained is not None:
         head += _FLOAT32
     if forest.has_linear_leaves:
         head += _CLIP
+    if trained is not None:
+        head += range_test(trained, spaces)
     return head
 
 

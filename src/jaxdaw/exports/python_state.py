@@ -5,6 +5,7 @@ import numpy as np
 from jaxdaw.core.policy_state import PolicyState
 from jaxdaw.core.policy_state.lags import ActionLags, ObservationLags
 from jaxdaw.exports.legend import has_whole_actions
+from jaxdaw.exports.python_fallback import FALLBACK_PARAMETER
 
 USAGE = """Call act(observation, state) with a raw observation.
 
@@ -54,9 +55,9 @@ def _applied(asked, state):
 
 _ACT = """
 
-def act(observation, state{mask_parameter}):
+def act(observation, state{parameters}):
     x, following = _with_added(_read(observation), state)
-    action = _applied(_ask(observation, x{mask_argument}), state)
+    action = _applied({asked}, state)
     state.update(following, actions=([action] + state.get("actions", _RESTING))[: len(_RESTING)])
     return {action}
 """
@@ -84,9 +85,14 @@ def applied_numbers(state: PolicyState) -> list[str]:
     return [template.format(index) for index in range(int(np.prod(space.shape)))]
 
 
-def stateful_act(mask_parameter: str, action: str) -> str:
+def stateful_act(mask_parameter: str, action: str, *, hands_over: bool) -> str:
     """Writes `act`, around the tree's `_ask`. `mask_parameter` is empty, or starts with a comma."""
-    return _ACT.format(mask_parameter=mask_parameter, mask_argument=mask_parameter.removesuffix("=None"), action=action)
+    parameters = mask_parameter
+    asked = f"_ask(observation, x{mask_parameter.removesuffix('=None')})"
+    if hands_over:
+        parameters += FALLBACK_PARAMETER
+        asked = f"fallback(observation) if outside(observation) else {asked}"
+    return _ACT.format(parameters=parameters, asked=asked, action=action)
 
 
 def _rounded(number: float) -> float:

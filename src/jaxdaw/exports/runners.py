@@ -19,7 +19,7 @@ from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.errors import InputError, RunError
 from jaxdaw.exports.c.files import CFiles
 from jaxdaw.exports.cases import Case
-from jaxdaw.exports.legend import NO_ACTION, gives_integers
+from jaxdaw.exports.legend import FALLBACK_INPUT, NO_ACTION, gives_integers, has_whole_actions
 
 _C_MAIN = """#include <stdio.h>
 
@@ -46,12 +46,13 @@ int main(void) {{
     static {prefix}_state state[1];
     static float given[2 + {size}], scores[{scores} + 1];
     static unsigned char mask[{flags} + 1];
-    static {kind} action[{count}];
+    static {kind} action[{count}], fallback[{count}];
     while (fread(given, sizeof given, 1, stdin) == 1 && fread(mask, 1, {flags}, stdin) == {flags}) {{
         const float first = given[0], reward = given[1], *x = given + 2;
         (void)reward;
+        if (fread(fallback, sizeof *fallback, {ruled}, stdin) != {ruled}) return 1;
         if (first != 0) {prefix}_reset(state);
-        {prefix}_step({arguments});
+        printf("%d ", {prefix}_step({arguments}));
         for (int i = 0; i < {count}; i++) printf("%.17g ", (double)action[i]);
         for (int i = 0; i < {scores}; i++) printf("%.17g ", (double)scores[i]);
         printf("\\n");
@@ -62,16 +63,18 @@ int main(void) {{
 
 _PYTHON_MAIN = """import inspect, json, runpy, sys
 
-act = runpy.run_path("policy.py")["act"]
+module = runpy.run_path("policy.py")
+act = module["act"]
 state = [{}] if "state" in inspect.signature(act).parameters else []
 for line in sys.stdin:
-    first, observation, *mask = json.loads(line)
+    first, ruled, observation, *mask = json.loads(line)
     if first and state:
         state = [{}]
+    rule = {} if ruled is None else {"fallback": lambda _: ruled}
     try:
-        print(json.dumps(act(observation, *state, *mask)))
+        print(json.dumps([act(observation, *state, *mask, **rule), module["outside"](observation) if rule else False]))
     except ValueError:
-        print("null")
+        print("[null, false]")
 """
 
 
@@ -84,6 +87,8 @@ class Answer(NamedTuple):
     action: Float[np.ndarray, " size"] | None
     """The flattened action, in the environment's units, or `None` if the observation was refused."""
     scores: Float[np.ndarray, " outputs"] | None = None
+    outside: bool = False
+    """Whether the policy handed over."""
 
 
 def require_runnable(format: str) -> None:
@@ -112,9 +117,13 @@ def run_c(content: str | CFiles, spaces: Spaces, cases: list[Case]) -> list[Answ
 def _run_c_step(files: CFiles, spaces: Spaces, cases: list[Case]) -> list[Answer]:
     """The program keeps its own state through each episode, so that errors add up as in use."""
     count = math.prod(spaces.action.shape)
+    hands_over = FALLBACK_INPUT in files.parameters
+    # As a caller would, it gives the rule's action only where the range test asks for it.
+    given_if_outside = {FALLBACK_INPUT: f"{files.prefix}_outside(x) ? fallback : 0"}
     main = _C_STEP_MAIN.format(
         prefix=files.prefix,
-        arguments=", ".join(files.parameters),
+        arguments=", ".join(given_if_outside.get(name, name) for name in files.parameters),
+        ruled=count if hands_over else 0,
         kind="int" if gives_integers(spaces.action) else "float",
         size=spaces.size,
         flags=spaces.mask_size if "mask" in files.parameters else 0,
@@ -126,9 +135,14 @@ def _run_c_step(files: CFiles, spaces: Spaces, cases: list[Case]) -> list[Answer
         given.append(np.concatenate([[case.first, case.reward], case.x], dtype=np.float32).tobytes())
         if "mask" in files.parameters:
             given.append(np.asarray(case.mask).tobytes())
+        if hands_over:
+            given.append(np.asarray(case.fallback, np.int32 if gives_integers(spaces.action) else np.float32).tobytes())
     sources = {"policy.h": files.header, "policy.c": files.source("policy.h"), "main.c": main}
-    rows = _compile_and_run(sources, b"".join(given))
-    return [Answer(_action(row[:count]), row[count:] if files.score_count else None) for row in rows]
+    answers = []
+    for row in _compile_and_run(sources, b"".join(given)):
+        status, action, scores = np.split(row, [1, 1 + count])
+        answers.append(Answer(_action(action), scores if files.score_count else None, bool(status == 1)))
+    return answers
 
 
 def _compile_and_run(sources: dict[str, str], stdin: bytes) -> list[Float[np.ndarray, " numbers"]]:
@@ -146,7 +160,7 @@ def run_python(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:
     """Runs the source in an interpreter with no packages, which reads each case as JSON and prints its action."""
     given = []
     for case in cases:
-        arguments = [case.first, spaces.nest(case.parts(spaces))]  # pyright: ignore
+        arguments = [case.first, _ruled(case, spaces), spaces.nest(case.parts(spaces))]  # pyright: ignore
         if case.mask is not None:
             arguments.append(case.mask)
         given.append(json.dumps(arguments, default=np.ndarray.tolist) + "\n")
@@ -154,8 +168,10 @@ def run_python(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:
         Path(folder, "policy.py").write_text(source, encoding="utf-8")
         command = [sys.executable, "-I", "-S", "-c", _PYTHON_MAIN]
         lines = _run(command, folder, stdin="".join(given).encode(), what="The exported Python")
-    actions = map(json.loads, lines)
-    return [Answer(None if action is None else np.ravel(action).astype(float)) for action in actions]
+    return [
+        Answer(None if action is None else np.ravel(action).astype(float), outside=outside)
+        for action, outside in map(json.loads, lines)
+    ]
 
 
 def run_onnx(model: bytes, spaces: Spaces, cases: list[Case]) -> list[Answer]:
@@ -174,7 +190,7 @@ def run_onnx(model: bytes, spaces: Spaces, cases: list[Case]) -> list[Answer]:
             results = session.run(None, _onnx_inputs(list(input_shapes), spaces, case, state))
             outputs = {name: batch[0] for name, batch in zip(output_names, results, strict=True)}
             state = outputs.get("next_state")
-            answers.append(Answer(_action(outputs["action"]), outputs.get("scores")))
+            answers.append(Answer(_action(outputs["action"]), outputs.get("scores"), bool(outputs.get("outside"))))
     except Exception as error:  # onnxruntime's errors share no class of their own.
         raise RunError(f"onnxruntime cannot run the exported model: {error}") from error
     return answers
@@ -209,9 +225,19 @@ def _onnx_inputs(
 ) -> dict[str, np.ndarray]:
     """Returns a case as a batch of one. A model's first inputs are the parts of the observation, in order."""
     inputs: dict[str, Any] = {"state": state, "reward": np.float32(case.reward), MASK_KEY: case.mask}
+    inputs[FALLBACK_INPUT] = _ruled(case, spaces)
     for name, space, part in zip(names, spaces.observation, case.parts(spaces), strict=False):
         inputs[name] = part.astype(np.int64 if isinstance(space, Choices) else np.float32)
     return {name: np.asarray(inputs[name])[None] for name in names}
+
+
+def _ruled(case: Case, spaces: Spaces) -> np.ndarray | None:
+    """The rule's action, in the action's own shape."""
+    if case.fallback is None:
+        return None
+    return case.fallback.reshape(spaces.action.shape).astype(
+        np.int64 if has_whole_actions(spaces.action) else np.float32
+    )
 
 
 def _action(numbers: Any) -> Float[np.ndarray, " size"] | None:

@@ -12,14 +12,15 @@ from jaxdaw.core.steps import Percept
 from jaxdaw.exports.tracing import Complex
 from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.protocol import Policy, scores_given
+from jaxdaw.policies.takeover import Takeover, overruled
 
 
 def greedy_step(
-    policy: Policy, spaces: Spaces, memory: Any, raw: Percept
+    policy: Policy, spaces: Spaces, memory: Any, raw: Percept, takeover: Takeover | None = None
 ) -> tuple[Any, Array, Float[Array, " outputs"] | None]:
     """Returns the next memory, the action in the environment's units, and the scores if the policy has them.
 
-    The percept has no batch axis, and its parts may be of any type. The memory is a batch of one.
+    The percept has no batch axis, and its parts may be of any type. The memory and the takeover are batches of one.
     """
     pairs = zip(spaces.observation, raw.observation, strict=True)
     observation = tuple(part.astype(space.stored_dtype) for space, part in pairs)
@@ -29,7 +30,7 @@ def greedy_step(
     batch = jax.tree.map(lambda leaf: leaf[None], Percept(observation, mask, raw.reward, raw.first))
 
     scores = scores_given(policy, memory, batch)
-    memory, action = policy(memory, batch, None)
+    memory, action = overruled(policy, spaces.action, takeover)(memory, batch, None)
     if scores is not None:
         scores = masked_scores(policy, spaces.action, scores, batch.action_mask)[0].ravel()
     return memory, spaces.action.from_agent(action)[0], scores

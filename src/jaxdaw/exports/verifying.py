@@ -17,12 +17,15 @@ from jaxdaw.errors import EnvError, InputError, RunError, RunWarning, printable
 from jaxdaw.exports.agreement import Agreement
 from jaxdaw.exports.cases import Case, drawn, invalid, played
 from jaxdaw.exports.legend import scores_combinations
+from jaxdaw.exports.range_cases import RangeCases
 from jaxdaw.exports.runners import Answer, run_c, run_onnx, run_python
 from jaxdaw.exports.tree_cases import at_tests
 from jaxdaw.networks.trees.features import columns_of
 from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.player import is_memoryless, replay
 from jaxdaw.policies.protocol import Policy, forest_in, scores_given
+from jaxdaw.policies.takeover import Takeover, overruled
+from jaxdaw.policies.trained_range import TrainedRange
 from jaxdaw.policies.validity import refuse_invalid
 from jaxdaw.runs.contents import Contents
 from jaxdaw.runs.stored import Run
@@ -40,15 +43,20 @@ _log = logging.getLogger("jaxdaw")
 def verify_export(run: Run, seed: int, name: str, format: str, content: Any) -> None:
     policy = run.contents.weights(seed, name)
     steps = _played_steps(run.contents, policy)
-    _log.info(compare(policy, run.contents.spaces, steps, format, content))
+    _log.info(compare(policy, run.contents.spaces, steps, format, content, run.contents.trained_range(seed, name)))
 
 
-def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, content: Any) -> str:
+def compare(
+    policy: Policy, spaces: Spaces, steps: list[Case], format: str, content: Any, trained: TrainedRange | None = None
+) -> str:
     """Says what was compared, or raises `RunError` with examples. `steps` are those of played episodes."""
     subject, runner = _RUNNERS[format]
     forest = forest_in(policy, spaces)
     remembers = not is_memoryless(policy)
     random = drawn(spaces, steps)
+    ranged = None if trained is None else RangeCases(trained, spaces)
+    if ranged:
+        random = ranged.inside(random)
     if remembers and not steps:
         random = [case._replace(first=index % _MADE_UP_EPISODE_STEPS == 0) for index, case in enumerate(random)]
     groups = {
@@ -57,8 +65,13 @@ def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, cont
         "beside the tree's tests": at_tests(forest, random) if forest and not remembers else [],
         "invalid": invalid(spaces, random[0]),
     }
+    if ranged:
+        groups["in episodes that leave the range and return"] = ranged.excursions(steps or random)
+        groups["beside the range's bounds"] = ranged.edges(random[0])
     cases = [case for group in groups.values() for case in group]
-    expected = _answers(policy, spaces, cases)
+    if ranged:
+        cases = ranged.with_rule(cases)
+    expected = _answers(policy, spaces, cases, trained)
     found = runner(content, spaces, cases)
     if len(found) != len(cases):
         raise RunError(f"{subject} gave {len(found):,} answers to {len(cases):,} observations.")
@@ -89,7 +102,8 @@ def compare(policy: Policy, spaces: Spaces, steps: list[Case], format: str, cont
             "so nothing was written. For example:"
         )
         raise RunError("\n  ".join([opening, *examples]))
-    return _report(subject, groups, verdicts)
+    report = _report(subject, groups, verdicts)
+    return f"{report} It handed over on {sum(each.outside for each in expected):,}." if ranged else report
 
 
 def _played_steps(contents: Contents, policy: Policy) -> list[Case]:
@@ -109,14 +123,18 @@ def _played_steps(contents: Contents, policy: Policy) -> list[Case]:
         raise EnvError(f"The environment {env.name} failed: {error}.") from error
 
 
-def _answers(policy: Policy, spaces: Spaces, cases: list[Case]) -> list[Answer]:
+def _answers(policy: Policy, spaces: Spaces, cases: list[Case], trained: TrainedRange | None) -> list[Answer]:
     """The policy's own answers. It has none to an invalid observation."""
 
     def ask(memory: Any, percept: Percept) -> tuple[Any, Answer]:
-        memory, action, scores = _act_with_scores(policy, memory, percept, spaces)
-        return memory, Answer(np.asarray(action, float).ravel(), None if scores is None else np.ravel(scores))
+        ruled: Any = next(rule_actions)
+        takeover = None if trained is None else Takeover(trained.is_outside(percept.observation, np), ruled[None])
+        memory, action, scores = _act_with_scores(policy, memory, percept, takeover, spaces)
+        outside = takeover is not None and bool(takeover.outside[0])
+        return memory, Answer(np.asarray(action, float).ravel(), None if scores is None else np.ravel(scores), outside)
 
     percepts = [_percept_of(case, spaces) for case in cases]
+    rule_actions = (case.fallback for case, percept in zip(cases, percepts, strict=True) if percept is not None)
     answers = replay(policy, (percept for percept in percepts if percept is not None), ask)
     return [Answer(None) if percept is None else next(answers) for percept in percepts]
 
@@ -135,8 +153,10 @@ def _percept_of(case: Case, spaces: Spaces) -> Percept | None:
 
 
 @light_jit(static_argnames="spaces")
-def _act_with_scores(policy: Policy, memory: Any, percept: Percept, spaces: Spaces) -> tuple[Any, Array, Array | None]:
-    next_memory, action = policy(memory, percept, None)
+def _act_with_scores(
+    policy: Policy, memory: Any, percept: Percept, takeover: Takeover | None, spaces: Spaces
+) -> tuple[Any, Array, Array | None]:
+    next_memory, action = overruled(policy, spaces.action, takeover)(memory, percept, None)
     scores = scores_given(policy, memory, percept)
     if scores is not None:
         scores = masked_scores(policy, spaces.action, scores, percept.action_mask)
@@ -158,6 +178,8 @@ def _example(spaces: Spaces, case: Case, wanted: Answer, given: Answer) -> str:
     def in_words(answer: Answer) -> str:
         if answer.action is None:
             return "no action"
+        if answer.outside:
+            return f"{_numbers(answer.action)} (handed over)"
         if answer.scores is None or given.scores is None:
             return _numbers(answer.action)
         return f"{_numbers(answer.action)} (scores {_numbers(answer.scores)})"

@@ -16,10 +16,12 @@ from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError
+from jaxdaw.policies.fallback import Fallback
 from jaxdaw.policies.given import Observations, read_batch, read_flags, read_masks, read_observations, read_rewards
 from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.player import act_traced
 from jaxdaw.policies.protocol import Policy, reads_reward
+from jaxdaw.policies.takeover import Takeover, overruled
 from jaxdaw.policies.validity import require_mask
 
 # A call takes memory in line with its rows, and more than these make it no faster.
@@ -29,7 +31,12 @@ _MOST_ROWS = 1024
 class LoadedPolicy:
     """Call `reset` at each episode's start, then call the policy on each observation, or on a batch of them."""
 
-    def __init__(self, policy: Policy, spaces: Spaces, sampling_seed: int | None = None) -> None:
+    def __init__(
+        self, policy: Policy, spaces: Spaces, sampling_seed: int | None = None, fallback: Fallback | None = None
+    ) -> None:
+        self.handed_over: Any = False
+        """Whether the last action was the fallback's. After a batch, it has a flag for each row."""
+        self._fallback = fallback
         self._policy = policy
         self._spaces = spaces
         self._key = None
@@ -45,6 +52,8 @@ class LoadedPolicy:
 
     def reset(self, rows: Any = None) -> None:
         """`rows` has a flag for each row of a batch, and starts a new episode only in those that are flagged."""
+        if self._fallback is not None and (rows is None or read_flags(rows).all()):
+            self._fallback.reset()
         if rows is None:
             self._memory = None
             self._first: Bool[np.ndarray, " rows"] | None = None
@@ -65,17 +74,18 @@ class LoadedPolicy:
         An invalid observation raises `InputError`, and leaves the memory as it was.
         """
         spaces = self._spaces
-        if reward is None and self._reads_reward and self._first is not None and not self._first.all():
+        if reward is None and self._needs_reward():
             raise InputError("This policy reads the reward. Call it as policy(observation, reward=reward).")
         require_mask(spaces, action_mask)
         observations = read_observations(spaces, observation)
         percept = self._percept(observations, reward, action_mask)
+        takeover = self._takeover(observations, percept)
         if self._has_memory:
-            actions = self._act_with_memory(percept)
+            actions = self._act_with_memory(percept, takeover)
         elif observations.is_batch:
-            actions = self._act_in_pieces(percept)
+            actions = self._act_in_pieces(percept, takeover)
         else:
-            actions = self._step(percept)
+            actions = self._step(percept, takeover)
         if observations.is_batch:
             return actions.astype(spaces.action.dtype)
         if isinstance(spaces.action, Choices) and not spaces.action.shape:
@@ -98,6 +108,19 @@ class LoadedPolicy:
         percept = self._percept(read_batch(self._spaces, observations), None, None)
         return np.asarray(_scores(self._policy, percept))
 
+    def _needs_reward(self) -> bool:
+        """None came with the first observation of an episode."""
+        if self._fallback is not None and self._fallback.reads_reward and self._fallback.has_begun:
+            return True
+        return self._reads_reward and self._first is not None and not self._first.all()
+
+    def _takeover(self, observations: Observations, percept: Percept) -> Takeover | None:
+        if self._fallback is None:
+            return None
+        takeover = self._fallback.takeover(percept._replace(observation=tuple(observations.parts)))
+        self.handed_over = takeover.outside if observations.is_batch else bool(takeover.outside[0])
+        return takeover
+
     def _percept(self, observations: Observations, reward: Any, given_masks: Any) -> Percept:
         """A percept at the start of episodes."""
         spaces = self._spaces
@@ -111,7 +134,7 @@ class LoadedPolicy:
         rewards = read_rewards(reward, rows).astype(np.float32)
         return Percept._make((tuple(arrays), masks, rewards, np.array([True] * rows, bool), None))
 
-    def _act_with_memory(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
+    def _act_with_memory(self, percept: Percept, takeover: Takeover | None) -> Shaped[np.ndarray, "rows *shape"]:
         rows = len(percept.first)
         if self._first is None:
             self._memory = jax.device_put(jax.device_get(self._policy.blank_memory(rows)), inline_cores())
@@ -122,22 +145,22 @@ class LoadedPolicy:
             )
         else:
             percept = percept._replace(first=self._first)
-        actions = self._step(percept)
+        actions = self._step(percept, takeover)
         self._first = np.zeros(rows, bool)
         return actions
 
-    def _act_in_pieces(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
+    def _act_in_pieces(self, percept: Percept, takeover: Takeover | None) -> Shaped[np.ndarray, "rows *shape"]:
         """Each size of batch is compiled apart, so a piece repeats its last row up to a power of two."""
         rows = len(percept.first)
         pieces = [np.zeros((0, *self._spaces.action.shape), self._spaces.action.dtype)]
         for start in range(0, rows, _MOST_ROWS):
             size = min(rows - start, _MOST_ROWS)
             padded = np.arange(start, start + 2 ** (size - 1).bit_length()).clip(max=rows - 1)
-            pieces.append(self._step(row_of(percept, padded))[:size])
+            pieces.append(self._step(*row_of((percept, takeover), padded))[:size])
         return np.concatenate(pieces)
 
-    def _step(self, percept: Percept) -> Shaped[np.ndarray, "rows *shape"]:
-        self._memory, actions, self._key = self._act(self._memory, percept, self._key)
+    def _step(self, percept: Percept, takeover: Takeover | None) -> Shaped[np.ndarray, "rows *shape"]:
+        self._memory, actions, self._key = self._act(self._memory, percept, takeover, self._key)
         return np.asarray(actions)
 
     @functools.cached_property
@@ -151,11 +174,11 @@ def _compiled(structure: Any, spaces: Spaces) -> Any:
     """Acting, with the weights as a plain list. Taking a policy apart at each call would cost more than running it."""
 
     @exact_products
-    def act(weights: list[jax.Array], memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple:
+    def act(weights: list[jax.Array], memory: Any, percept: Percept, takeover: Any, key: PRNGKeyArray | None) -> tuple:
         policy = jax.tree.unflatten(structure, weights)
         if memory is not None:
             memory = _restarted(policy, memory, percept.first)
-        return act_traced(policy, memory, percept, key, spaces)
+        return act_traced(overruled(policy, spaces.action, takeover), memory, percept, key, spaces)
 
     return jax.jit(act)
 

@@ -5,6 +5,7 @@ import copy
 import functools
 import inspect
 import os
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable, Mapping
@@ -82,6 +83,17 @@ def source_name(source: Any) -> str:
     return getattr(source, "__name__", type(source).__name__)
 
 
+def by_name(source: Any) -> Any:
+    """A function that can be imported is stored by its name, so that the command can play it too."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    with contextlib.suppress(AttributeError, ImportError, ValueError):
+        name = f"{source.__module__}:{source.__qualname__}"
+        if source.__module__ != "__main__" and pkgutil.resolve_name(name) is source:
+            return name
+    return source
+
+
 def is_onnx(source: str) -> bool:
     return source.lower().endswith(".onnx")
 
@@ -104,6 +116,10 @@ class OutsidePolicy:
         self.stateful = self._reset is not None and getattr(rule, "stateful", True)
         """Whether an action may depend on the episode so far."""
         self.reset()
+
+    @property
+    def reads_reward(self) -> bool:
+        return self._is_required.get("reward", False)
 
     def reset(self, rows: Any = None) -> None:
         """`rows` has a flag for each row of a batch, and starts a new episode only in those that are flagged."""
@@ -163,7 +179,7 @@ class OutsidePolicy:
         """The optional arguments that the rule takes. One that is unknown keeps the rule's default, if it has one."""
         if not self._is_required:
             return {}
-        if reward is None and self._is_required.get("reward"):
+        if reward is None and self.reads_reward:
             raise InputError(f"The policy {self.name} reads the reward. Call it as policy(observation, reward=reward).")
         values = {"reward": reward, "action_mask": None if mask is None else mask.copy()}
         return {

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import pkgutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.problems import report_problems
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
-from jaxdaw.policies.outside import OutsidePlayer, open_outside, source_name
+from jaxdaw.policies.outside import OutsidePlayer, by_name, open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import Request, record
 from jaxdaw.runs.limits import limits_summary
@@ -82,7 +81,7 @@ def stored_rule(
     require_posix()
     started = time.monotonic()
     home = working_folder()
-    source = _by_name(source)
+    source = by_name(source)
     quantities = read_quantities(env_info)
     objects = {}
     if not isinstance(env, str | None):
@@ -139,17 +138,6 @@ def _require_room(folder: Folder, config: Config) -> None:
         if is_same and not (folder / names.SUMMARY).exists():
             return
     folder.require_unused()
-
-
-def _by_name(source: Any) -> Any:
-    """A function that can be imported is stored by its name, so that the command can play it too."""
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    with contextlib.suppress(AttributeError, ImportError, ValueError):
-        name = f"{source.__module__}:{source.__qualname__}"
-        if source.__module__ != "__main__" and pkgutil.resolve_name(name) is source:
-            return name
-    return source
 
 
 def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, played: Episodes, seconds: float) -> None:

@@ -17,8 +17,11 @@ from jaxdaw.policies.matching import Match, match_spaces
 from jaxdaw.policies.outside import OutsidePolicy
 from jaxdaw.policies.player import Player
 from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.trained_range import TrainedRange
 from jaxdaw.policies.translated import translated
 from jaxdaw.runs.evaluation.recording import Request
+from jaxdaw.runs.fallback.policies import PoliciesWithFallback
+from jaxdaw.runs.fallback.rule import Rule
 from jaxdaw.runs.objects import require_objects, respelt_objects
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.runs.storage.edits import FIXED, TASK, edits, listed
@@ -39,8 +42,8 @@ class StoredPolicies(Protocol):
     @property
     def names(self) -> list[str]: ...
 
-    def player(self, seed: int, name: str, playing_seed: int) -> Player:
-        """`playing_seed` is for a player that draws its own random numbers."""
+    def player(self, seed: int, name: str, playing_seed: int, *, greedy: bool = True) -> Player:
+        """`playing_seed` and `greedy` are for a player that draws its own random numbers."""
         ...
 
     def loaded(self, seed: int, name: str, *, greedy: bool) -> LoadedPolicy | OutsidePolicy:
@@ -59,7 +62,10 @@ class EnvSource(NamedTuple):
 
 
 class Contents:
-    def __init__(self, folder: Folder, checkpoint: Checkpoint, objects: Mapping[str, Any]) -> None:
+    def __init__(
+        self, folder: Folder, checkpoint: Checkpoint, objects: Mapping[str, Any], fallback: Rule | None = None
+    ) -> None:
+        """`fallback` takes the place of the run's own, if it has one."""
         self.folder = folder
         self.checkpoint = checkpoint
         self.config = checkpoint.config
@@ -70,6 +76,10 @@ class Contents:
         """The config with which the run plays."""
         kind = BaselinePolicies if self.config.is_baseline else AgentPolicies
         self.policies: StoredPolicies = kind(checkpoint, self.objects)
+        self.fallback_policies: PoliciesWithFallback | None = None
+        if fallback is not None or self.config.has_fallback:
+            self.fallback_policies = PoliciesWithFallback(folder.whole_path, checkpoint, self.objects, fallback)
+            self.policies = self.fallback_policies
 
     @property
     def path(self) -> Path:
@@ -79,6 +89,11 @@ class Contents:
     def policy_names(self) -> list[str]:
         return self.policies.names
 
+    @property
+    def fallback_name(self) -> str | None:
+        """That of a run or a file leaves out the folders that lead to it, since exports show it to others."""
+        return None if self.fallback_policies is None else Path(self.fallback_policies.rule.name).name
+
     def loaded(self, seed: int, name: str, *, greedy: bool) -> LoadedPolicy | OutsidePolicy:
         self._check_seed(seed)
         return self.policies.loaded(seed, name, greedy=greedy)
@@ -87,10 +102,14 @@ class Contents:
         self._check_seed(seed)
         return self.policies.weights(seed, name)
 
-    def player(self, seed: int, name: str, playing_seed: int) -> Player:
+    def player(self, seed: int, name: str, playing_seed: int, *, greedy: bool = True) -> Player:
         """One seed's policy, for the spaces that it was trained on."""
         self._check_seed(seed)
-        return self.policies.player(seed, name, playing_seed)
+        return self.policies.player(seed, name, playing_seed, greedy=greedy)
+
+    def trained_range(self, seed: int, name: str) -> TrainedRange | None:
+        """`None` unless the policy hands over outside it."""
+        return None if self.fallback_policies is None else self.fallback_policies.trained_range(seed, name)
 
     def match(self, spaces: Spaces, found_in: str) -> Match:
         """Refuses spaces in which the run's policies cannot act."""

@@ -28,7 +28,7 @@ from jaxdaw.runs.execution.seed_pool import BrokenStep, SeedPool
 from jaxdaw.runs.logs.holes import CheckedLog
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.progress import Callback, Progress, SeedEvaluation
-from jaxdaw.runs.recorder import Recorder
+from jaxdaw.runs.recorder import Amend, Recorder
 from jaxdaw.runs.signals import stop_requests
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.files import is_full
@@ -55,8 +55,12 @@ def run_loop(
     started: float,
     origin: Origin | None,
     ray: Any,
+    finish: Amend | None = None,
 ) -> None:
-    """Trains from `checkpoint`, or from the start, to the end of the budget. `logs` are those up to the checkpoint."""
+    """Trains from `checkpoint`, or from the start, to the end of the budget. `logs` are those up to the checkpoint.
+
+    `finish` is called once the last checkpoint is saved, and before the summary says that the run is finished.
+    """
     stopwatch = Stopwatch(folder.read_summary().get("seconds", {}), started)
     with contextlib.ExitStack() as cleanup:
         # Waiting for a local worker can always be interrupted.
@@ -73,7 +77,7 @@ def run_loop(
             elif pool.has_steps_to_make:
                 announce_resume(pool)
             recorder = Recorder(folder, pool, stopwatch, cleanup, logs)
-            _Loop(pool, recorder, stop, watchdog, callback).run(ray)
+            _Loop(pool, recorder, stop, watchdog, callback).run(ray, finish)
         except _CallbackFailed as wrapper:
             raise wrapper.error from wrapper.error.__cause__
         except OSError as error:
@@ -121,7 +125,7 @@ class _Loop:
         self.unseen: list[SeedEvaluation] = []
         """The evaluations that the callback has yet to be shown."""
 
-    def run(self, ray: Any) -> None:
+    def run(self, ray: Any, finish: Amend | None) -> None:
         recorder = self.recorder
         recorder.write_summary(finished=False)
         try:
@@ -141,7 +145,7 @@ class _Loop:
         if finished:
             recorder.write_outputs()
         recorder.write_curve()
-        recorder.write_summary(finished=finished)
+        recorder.write_summary(finished=finished, amend=finish if finished else None)
         if self.stop.is_set() and not finished:
             raise self._interrupted()
 

@@ -9,6 +9,7 @@ from typing import Any
 from jaxdaw.core.spaces import Box
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.errors import InputError
+from jaxdaw.policies.outside import by_name
 from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.task import open_config_env
 from jaxdaw.settings.agents import traits
@@ -17,6 +18,8 @@ from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import once_each, walk
 from jaxdaw.settings.sources import Source, build_config
 from jaxdaw.settings.spellings import respelt
+
+FALLBACK_OBJECT = "fallback"
 
 
 def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, dict[str, Any]]:
@@ -32,6 +35,7 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     config = dataclasses.replace(
         config,
         teacher=_source_name(config.teacher),
+        fallback=_source_name(config.fallback),
         init_from=_source_name(config.init_from),
         data=data_name(config.data),
     )
@@ -43,6 +47,8 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     names = set(config.python_objects)
     if config.env is not None:
         names.discard("env")
+    if config.fallback is not None:
+        names.discard(FALLBACK_OBJECT)
     return dataclasses.replace(config, python_objects=tuple(sorted(names | objects.keys()))), objects
 
 
@@ -62,6 +68,15 @@ def require_objects(config: Config, objects: Mapping[str, Any], needed: tuple[st
     unexpected = objects.keys() - set(config.python_objects)
     if unexpected:
         raise InputError(f"This run was not started with {', '.join(sorted(unexpected))}, so it cannot take it.")
+
+
+def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in objects.items() if name not in ("env", FALLBACK_OBJECT)}
+
+
+def fallback_source(given: Any) -> Any:
+    """Text, unless it is a Python object that has no name to be imported by."""
+    return by_name(given if callable(given) else _as_text(given))
 
 
 def data_name(given: str | os.PathLike | None) -> str | None:
@@ -102,6 +117,11 @@ def _take_objects(settings: dict[str, Any], base: Config) -> dict[str, Any]:
             _require_kind(name, objects[name], base)
     if "teacher" in objects:
         settings["teacher"] = None
+    if FALLBACK_OBJECT in settings:
+        settings[FALLBACK_OBJECT] = fallback_source(settings[FALLBACK_OBJECT])
+        if not isinstance(settings[FALLBACK_OBJECT], str | None):
+            objects[FALLBACK_OBJECT] = settings[FALLBACK_OBJECT]
+            settings[FALLBACK_OBJECT] = None
     if not isinstance(settings.get("env", ""), str):
         objects["env"] = settings["env"]
         settings["env"] = None

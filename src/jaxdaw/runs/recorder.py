@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ from jaxdaw.runs.storage.files import write_atomically, write_json
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.migrations import SUMMARIES
+
+Amend = Callable[[dict[str, Any]], dict[str, Any]]
+"""Has the last word on a summary."""
 
 
 class Recorder:
@@ -155,7 +158,7 @@ class Recorder:
         )
         write_atomically(self.folder / names.CURVE, picture)
 
-    def write_summary(self, *, finished: bool) -> None:
+    def write_summary(self, *, finished: bool, amend: Amend | None = None) -> None:
         pool = self.pool
         seeds = self.plan.config.seed_values
         summary = {
@@ -191,7 +194,8 @@ class Recorder:
         for name, by_seed in self.numbers.items():
             if name not in summary:
                 outputs[name] = [by_seed.get(seed) for seed in seeds]
-        write_json(self.folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})
+        summary |= outputs | {"outputs": list(outputs)}
+        write_json(self.folder / names.SUMMARY, amend(summary) if amend else summary)
 
     def _open_logs(self, keep_until: int) -> None:
         def opened(name: str, columns: Sequence[str]) -> Log:

@@ -21,9 +21,10 @@ from jaxdaw.runs.evaluation.gif import make_gif
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
 from jaxdaw.runs.evaluation.recording import by_seed, record, score
 from jaxdaw.runs.evaluation.trace import TraceGroup, trace_path, traced_features, write_trace
+from jaxdaw.runs.fallback.rule import Rule, named_rule
 from jaxdaw.runs.logs.csv_log import Row
 from jaxdaw.runs.logs.holes import check_log
-from jaxdaw.runs.objects import data_name
+from jaxdaw.runs.objects import FALLBACK_OBJECT, data_name, fallback_source
 from jaxdaw.runs.offline.estimating import Estimate, discount_of, estimate
 from jaxdaw.runs.offline.opening import open_dataset
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
@@ -32,10 +33,14 @@ from jaxdaw.runs.storage.files import refuse_records, write_requested
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, EVALUATIONS, METRICS
 from jaxdaw.settings.fields import convert, dotted, updated
+from jaxdaw.settings.onnx_reading import OnnxReading
 
 
 def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
-    """Opens a run at its last whole checkpoint. `objects` are Python objects that it was started with."""
+    """Opens a run at its last whole checkpoint. `objects` are Python objects that it was started with.
+
+    Any run may also be given a `fallback`, as by `Run.with_fallback`.
+    """
     folder = Folder.existing(path)
     # A run in training writes its summary after each checkpoint, so this order never finds the summary ahead.
     reached = folder.read_summary().get("steps", 0)
@@ -46,14 +51,17 @@ def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
     if reached > checkpoint.step and not (folder / CHECKPOINTS / str(reached)).exists():
         message = f"The checkpoint of step {reached:,} is gone. Falling back to {checkpoint.path}."
         warnings.warn(message, RunWarning, stacklevel=2)
-    return Run(folder, checkpoint, objects)
+    fallback = objects.pop(FALLBACK_OBJECT, None)
+    return Run(folder, checkpoint, objects).with_fallback(fallback)
 
 
 class Run:
     """A run folder at one checkpoint. `train`, `resume`, `baseline` and `load` each return one."""
 
-    def __init__(self, folder: Folder, checkpoint: Checkpoint, objects: dict[str, Any]) -> None:
-        self.contents = Contents(folder, checkpoint, objects)
+    def __init__(
+        self, folder: Folder, checkpoint: Checkpoint, objects: dict[str, Any], fallback: Rule | None = None
+    ) -> None:
+        self.contents = Contents(folder, checkpoint, objects, fallback)
         self.config = checkpoint.config
         self.steps = checkpoint.step
         self.seeds = list(self.config.seed_values)
@@ -85,6 +93,19 @@ class Run:
         """What `name` may be, with `main` first."""
         return self.contents.policy_names
 
+    def with_fallback(self, fallback: Any) -> "Run":
+        """This run, with policies that hand over to `fallback` outside the range that they were trained on.
+
+        It may be a run, or anything that `baseline` takes. `None` changes nothing, and neither changes the folder.
+        """
+        if fallback is None:
+            return self
+        if self.is_baseline:
+            raise InputError(f"{self.path} is a baseline, which was trained on no range. Leave out the fallback.")
+        contents = self.contents
+        rule = named_rule(fallback_source(fallback), contents.spaces, OnnxReading())
+        return Run(contents.folder, contents.checkpoint, contents.objects, rule)
+
     def policy(
         self, seed: int | None = None, *, name: str = MAIN_POLICY, greedy: bool = True
     ) -> LoadedPolicy | OutsidePolicy:
@@ -103,6 +124,7 @@ class Run:
         env_info: str | Sequence[str] = (),
         trace: str | os.PathLike | None = None,
         episode_steps: int | None = None,
+        fallback: Any = None,
         overwrite: bool = False,
     ) -> Episodes:
         """Plays each trained seed on the same fresh episodes, which `seed` picks. Results have a row for each seed.
@@ -111,8 +133,9 @@ class Run:
         on top of the run's own. `name` picks the policy, if the agent has several. With `env_info`, the result has
         `.info`, each entry's total by seed and episode. `trace` is a CSV file that gets a row for each step, or
         the id of a new Minari dataset. `overwrite` lets it replace a file that is not an unchanged trace.
+        `fallback` is as for `with_fallback`.
         """
-        contents = self.contents
+        contents = self.with_fallback(fallback).contents
         if found := edits(contents.playing, self.config, ("eval_greedy", "eval_least_steps")):
             message = f"{listed(found)} That is for evaluations during training. Here, use --stochastic or --episodes."
             warnings.warn(message, RunWarning, stacklevel=2)
@@ -126,7 +149,7 @@ class Run:
             csv_path = trace_path(trace, overwrite=overwrite, inputs=self.config.inputs).absolute()
         quantities = read_quantities(env_info)
         request = contents.request(episodes, episode_steps, seed, greedy=greedy, quantities=quantities)
-        players = [contents.player(trained, name, request.seed) for trained in self.seeds]
+        players = [contents.player(trained, name, request.seed, greedy=greedy) for trained in self.seeds]
         opened = contents.open_env(env, env_options)
         players = [contents.in_env(player, opened) for player in players]
         if not quantities and trace is None:
@@ -183,6 +206,7 @@ class Run:
         env: Any = None,
         name: str = MAIN_POLICY,
         env_options: Mapping[str, Any] | None = None,
+        fallback: Any = None,
         overwrite: bool = False,
     ) -> Path:
         """Writes a GIF of one trained seed playing a greedy episode, by default in the run folder."""
@@ -192,7 +216,7 @@ class Run:
             raise InputError(f"out is {path}, but the gif is a GIF, so its name must end in .gif.")
         refuse_records(path, "GIF", overwrite=overwrite)
         place = Folder(path.parent)  # The environment may change the working folder.
-        player = self.contents.player(seed, name, seed)
+        player = self.with_fallback(fallback).contents.player(seed, name, seed)
         opened = self.contents.open_env(env, env_options)
         moments = play_episode(opened, self.contents.in_env(player, opened), seed)
         gif = make_gif(opened.name, moments, self.contents.playing.eval_episode_steps)

@@ -21,7 +21,7 @@ from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.player import Player
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.stateful import with_state
-from jaxdaw.runs.objects import require_objects
+from jaxdaw.runs.objects import agent_parts, require_objects
 from jaxdaw.runs.play_off import winner_of
 from jaxdaw.runs.storage.arrays import from_arrays, inside, is_under, rows
 from jaxdaw.runs.storage.checkpoint import Checkpoint
@@ -43,7 +43,7 @@ class _AbsentTeacher:
 def stored_agent(checkpoint: Checkpoint, objects: Mapping[str, Any]) -> Agent:
     """The agent that wrote a checkpoint, for questions about its state. It cannot be trained."""
     config = checkpoint.config
-    parts = {name: value for name, value in objects.items() if name != "env"}
+    parts = agent_parts(objects)
     if config.has_teacher:
         parts["teacher"] = _AbsentTeacher()
     return build_agent(config.agent, agent_spaces(checkpoint.spaces, config), parts, RunMode.of(config))
@@ -62,7 +62,7 @@ class AgentPolicies:
             names.insert(names.index(BEST_POLICY) + 1, LAST_POLICY)
         return list(dict.fromkeys(names))
 
-    def player(self, seed: int, name: str, playing_seed: int) -> Player:
+    def player(self, seed: int, name: str, playing_seed: int, *, greedy: bool = True) -> Player:
         return self.weights(seed, name)
 
     def loaded(self, seed: int, name: str, *, greedy: bool) -> LoadedPolicy:

@@ -32,7 +32,7 @@ class BaselinePolicies:
         self.folder = checkpoint.path.parent.parent
         self.names = [MAIN_POLICY]
 
-    def player(self, seed: int, name: str, playing_seed: int) -> Player:
+    def player(self, seed: int, name: str, playing_seed: int, *, greedy: bool = True) -> Player:
         return OutsidePlayer(self._open(name, playing_seed))
 
     def loaded(self, seed: int, name: str, *, greedy: bool) -> OutsidePolicy:

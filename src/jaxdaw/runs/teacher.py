@@ -124,7 +124,7 @@ class GivenTeacher:
         match = run.contents.match(self.spaces, self.task_name)
         player = run.contents.player(run.seeds[0], name or MAIN_POLICY, playing_seed=run.seeds[0])
         if not run.is_baseline:
-            checksum = _checksum(to_arrays(player))
+            checksum = _checksum(to_arrays(run.contents.weights(run.seeds[0], name or MAIN_POLICY)))
         elif stored_model := run.contents.checkpoint.policies():
             checksum = _checksum(stored_model)
         else:

@@ -39,6 +39,8 @@ class Trainer:
 
     def __init__(self, source: Source, /, env: Any = None, **options: Any) -> None:
         config, objects = read_request(source, {"env": env, **options})
+        if config.has_fallback:
+            raise InputError("Trainer's functions are compiled, and cannot call a fallback. Use jaxdaw.train.")
         self._plan, self._origin = plan_with_origin(config, objects, one_source=True)
         task = self._plan.task
         if task.dataset is not None:

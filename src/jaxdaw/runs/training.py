@@ -18,15 +18,18 @@ from jaxdaw.runs.execution.best import has_reached
 from jaxdaw.runs.execution.devices import check_fits, planning_on
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan, keeping_periods
+from jaxdaw.runs.fallback.rule import Rule, named_rule, stored_rule
+from jaxdaw.runs.fallback_scores import finish_fallback
 from jaxdaw.runs.fine_tuning import plan_with_origin
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.runs.info_names import refuse_misspelt_info, refuse_unseen_info
 from jaxdaw.runs.logs.holes import LOGS, CheckedLog, check_log
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import run_loop
-from jaxdaw.runs.objects import read_request, respelt_objects
+from jaxdaw.runs.objects import FALLBACK_OBJECT, read_request, respelt_objects
 from jaxdaw.runs.progress import Callback
 from jaxdaw.runs.provenance import require_same_sources
+from jaxdaw.runs.recorder import Amend
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
 from jaxdaw.runs.storage.folder import Folder, working_folder
@@ -81,14 +84,23 @@ def train(
         plan, origin = _checked_plan(config, objects)
         refuse_misspelt_info(plan)
         warn_of_inert_settings(plan, objects)
+        rule = _tried_fallback(plan, objects)
     with _cluster(ray, plan) as cluster:
         folder = Folder.create(out, f"{config.agent.name}-{plan.task.name}", home)
         with folder.locked():
             tabulated = config.seed_values if implements(plan.agent, Tabulated) else ()
             folder.require_unused(results_name(seed, config.seeds) for seed in tabulated)
-            _prepare(folder, config, None)
+            _prepare(folder, config, None, rule)
             run_loop(
-                plan, folder, checkpoint=None, logs={}, callback=callback, started=started, origin=origin, ray=cluster
+                plan,
+                folder,
+                checkpoint=None,
+                logs={},
+                callback=callback,
+                started=started,
+                origin=origin,
+                ray=cluster,
+                finish=_finish(folder, config, objects),
             )
     run = load(folder.path, **objects)
     refuse_unseen_info(plan, run)
@@ -124,9 +136,10 @@ def resume(
         objects = respelt_objects(objects, config)
         with planning_on(config.device):
             plan, origin = _resumed_plan(folder, stored, config, objects, checkpoint)
+            rule = None if stored_rule(folder.whole_path) else _tried_fallback(plan, objects)
         logs = _checked_logs(folder, checkpoint) if checkpoint else {}
         with _cluster(ray, plan) as cluster:
-            _prepare(folder, plan.config, checkpoint)
+            _prepare(folder, plan.config, checkpoint, rule)
             run_loop(
                 plan,
                 folder,
@@ -136,6 +149,7 @@ def resume(
                 started=started,
                 origin=origin,
                 ray=cluster,
+                finish=_finish(folder, config, objects),
             )
     return load(folder.path, **objects)
 
@@ -182,7 +196,22 @@ def _cluster(address: str | None, plan: Plan) -> contextlib.AbstractContextManag
     return joined(address)
 
 
-def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None) -> None:
+def _tried_fallback(plan: Plan, objects: dict[str, Any]) -> Rule | None:
+    config = plan.config
+    if not config.has_fallback:
+        return None
+    rule = named_rule(objects.get(FALLBACK_OBJECT, config.fallback), plan.task.spaces, config.onnx)
+    rule.try_in(plan.task)
+    return rule
+
+
+def _finish(folder: Folder, config: Config, objects: dict[str, Any]) -> Amend | None:
+    if not config.has_fallback:
+        return None
+    return lambda summary: finish_fallback(load(folder.whole_path, **objects), summary)
+
+
+def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None, fallback: Rule | None) -> None:
     """Stores the config before compiling, so that from here on a plain `resume` knows the budget."""
     try:
         if _loses_records(folder, checkpoint):
@@ -190,6 +219,8 @@ def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None) -> N
         if checkpoint is not None:
             tidy(checkpoint)
         folder.write_config(config)
+        if fallback is not None:
+            fallback.store(folder.whole_path)
     except OSError as error:
         raise folder.cannot_write(error) from None
 

@@ -52,7 +52,10 @@ class Config:
     held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
     estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
     teacher: str | None = setting(None, "What a tree or law imitates: a run, DIR:POLICY, FILE.onnx or module:function.")
-    onnx: OnnxReading = setting(OnnxReading(), "How the output of an ONNX teacher or baseline is read.")
+    fallback: str | None = setting(
+        None, "What acts outside the range that the policy was trained on: module:rule, a run or FILE.onnx."
+    )
+    onnx: OnnxReading = setting(OnnxReading(), "How the output of an ONNX teacher, fallback or baseline is read.")
     init_from: str | None = setting(None, "Fine-tune: start from the weights and statistics of DIR or DIR:last.")
     init_seed: int | None = setting(
         None,
@@ -158,6 +161,10 @@ class Config:
     @property
     def has_teacher(self) -> bool:
         return self.teacher is not None or "teacher" in self.python_objects
+
+    @property
+    def has_fallback(self) -> bool:
+        return self.fallback is not None or "fallback" in self.python_objects
 
     @property
     def has_policy_state(self) -> bool:

@@ -48,7 +48,7 @@ def _inert_in_run(config: Config, situation: Situation) -> Iterator[Inert]:
     task = situation.task
     if not situation.has_dataset:
         yield from inert(*_FOR_DATASETS, because="there is no log. Set data")
-    if not situation.has_teacher:
+    if not (situation.has_teacher or config.has_fallback):
         yield Inert("onnx", "there is no ONNX model. Set teacher")
     if not config.track:
         yield Inert("sum_limit", "nothing is tracked. Set track")

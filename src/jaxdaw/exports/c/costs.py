@@ -12,6 +12,7 @@ from jaxdaw.networks.trees.plain import Forest, Leaf, Node, Split, walk
 ESTIMATES = "Code and stack are estimates for a Cortex-M4F with -Os, and leave out the functions of math.h."
 
 _TEST = "test"
+_BYTE = "byte"
 # In bytes. They are fitted to what GCC makes of the code for a Cortex-M4F with -Os.
 _CODE_BASE = 130
 _CODE_PER_TERM = 4
@@ -42,8 +43,8 @@ class Costs(NamedTuple):
         counts = [_in_words(self.operations[kind], kind, is_alone=len(kinds) == 1) for kind in kinds]
         listed = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]]))
         return [
-            f"Flash: {self.constant_bytes:,} bytes of constants, and about {code_bytes:,} of code.",
-            f"RAM: {self.state_bytes:,} bytes of state, and up to about {self.stack_bytes:,} of stack.",
+            f"Flash: {_in_words(self.constant_bytes, _BYTE)} of constants, and about {code_bytes:,} of code.",
+            f"RAM: {_in_words(self.state_bytes, _BYTE)} of state, and up to about {self.stack_bytes:,} of stack.",
             f"A step takes at most {listed}." if counts else "A step takes no arithmetic.",
         ]
 
@@ -82,6 +83,13 @@ def tree_costs(forest: Forest) -> Costs:
     return Costs(0, code_bytes, 0, stack_bytes, operations)
 
 
+def range_costs(features: int, unseen_values: int, action_size: int) -> Costs:
+    """What a fallback adds: a table with a place and two bounds for each feature, and two loops."""
+    code_bytes = _CODE_BASE + 2 * _CODE_PER_LOOP + _CODE_PER_TEST * unseen_values
+    operations = Counter({_TEST: 2 * features + unseen_values})
+    return Costs(3 * _FLOAT_BYTES * features, code_bytes, 0, _FLOAT_BYTES * action_size, operations)
+
+
 def _longest_path(node: Node) -> Counter[str]:
     """The most tests on a way to a leaf, and the most multiply-adds."""
     own = Counter({MULTIPLY_ADD: _weights(node), _TEST: int(isinstance(node, Split))})
@@ -92,8 +100,8 @@ def _weights(node: Node) -> int:
     return sum(map(len, node.slopes)) if isinstance(node, Leaf) else len(node.test.terms) - 1
 
 
-def _in_words(count: int, kind: str, *, is_alone: bool) -> str:
+def _in_words(count: int, kind: str, *, is_alone: bool = False) -> str:
     plural = "" if count == 1 else "s"
     if kind == OTHER:
         return f"{count:,} {'' if is_alone else 'other '}operation{plural}"
-    return f"{count:,} {kind}{plural}" if kind in (MULTIPLY_ADD, _TEST) else f"{count:,} call{plural} of {kind}"
+    return f"{count:,} {kind}{plural}" if kind in (MULTIPLY_ADD, _TEST, _BYTE) else f"{count:,} call{plural} of {kind}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.exports.c.costs import ESTIMATES, Costs, state_bytes
+from jaxdaw.exports.c.handing_over import handing_over
 from jaxdaw.exports.c.law import written_law
 from jaxdaw.exports.c.operations import type_name
 from jaxdaw.exports.c.program import Block
@@ -13,13 +14,18 @@ from jaxdaw.exports.c.statements import indented
 from jaxdaw.exports.c.text import BANNER, header_text, literal, observation_legend, prefix_of, whole_checks
 from jaxdaw.exports.c.translation import Translation, takes_mask, translate
 from jaxdaw.exports.c.tree_call import translate_around
-from jaxdaw.exports.legend import NO_ACTION, action_legend, gives_integers, score_names
+from jaxdaw.exports.legend import FALLBACK_INPUT, NO_ACTION, action_legend, gives_integers, score_names
 from jaxdaw.policies.protocol import Policy, forest_in, reads_reward
+from jaxdaw.policies.trained_range import TrainedRange
 
 _MOST_LISTED = 256
 _ARGUMENTS = {
     "reward": "reward is the one that came with x, and 0 at the start of an episode.",
     "mask": "mask has a flag for each choice, which is 0 if that is forbidden. NULL is invalid.",
+    FALLBACK_INPUT: (
+        "fallback is your rule's action. Outside the range, the step needs it, acts on it, and returns 1.\n"
+        " * Inside, it is not read, and may be NULL."
+    ),
     "scores": "scores gets the numbers that the action was chosen from, unless it is NULL.",
 }
 _CHECKS = {"reward": "isfinite(reward)", "mask": "mask != 0"}
@@ -33,7 +39,7 @@ typedef struct {{
 /* Starts an episode. */
 void {prefix}_reset({prefix}_state *state);
 
-/* Writes the action for the raw observation x, and returns 0. If an input is invalid, it writes {no_action}
+{range_test}/* Writes the action for the raw observation x, and returns 0. If an input is invalid, it writes {no_action}
  * as the action, leaves the state as it was, and returns -1.{arguments} */
 {signature};
 """
@@ -44,7 +50,7 @@ _SOURCE = """#include <math.h>
 #error "This policy needs infinity and NaN. Compile it without -ffast-math, or add -fno-finite-math-only."
 #endif
 typedef char {prefix}_needs_an_int_of_32_bits[sizeof(int) >= 4 ? 1 : -1];
-{definitions}
+{definitions}{range_test}
 void {prefix}_reset({prefix}_state *state) {{
 {reset}    state->started = 0;
 }}
@@ -52,13 +58,13 @@ void {prefix}_reset({prefix}_state *state) {{
 {signature} {{
 {buffers}    int valid = {valid};
     for (int i = 0; i < {macro}_OBSERVATION_SIZE; i++) valid = valid && isfinite(x[i]);
-{whole_checks}    if (!valid) {{
+{whole_checks}{taking}    if (!valid) {{
         for (int i = 0; i < {macro}_ACTION_SIZE; i++) action[i] = {no_action};
         return -1;
     }}
 {start}
 {step}    state->started = 1;
-    return 0;
+    return {status};
 }}
 """
 
@@ -82,15 +88,19 @@ class CFiles:
         return f"{self.header}\n{self.definitions}"
 
 
-def as_c_files(policy: Policy, spaces: Spaces, description: str, name: str = "policy") -> CFiles:
-    """The names in the header start with `name`, as far as C allows it."""
-    translation = _translation(policy, spaces)
+def as_c_files(
+    policy: Policy, spaces: Spaces, description: str, name: str = "policy", trained: TrainedRange | None = None
+) -> CFiles:
+    """The names in the header start with `name`, as far as C allows it. Outside `trained`, the policy hands over."""
+    hands_over = trained is not None
+    translation = _translation(policy, spaces, hands_over)
     prefix = prefix_of(name)
+    handing = handing_over(trained, spaces, prefix)
     macro = prefix.upper()
     buffers = translation.buffers
     fields = dict(sorted((translation.memory | buffers).items(), key=lambda item: -item[1].dtype.itemsize))
-    costs = translation.costs._replace(state_bytes=state_bytes(fields.values()))
-    parameters = _parameters(policy, spaces, translation, prefix)
+    costs = translation.costs.plus(handing.costs)._replace(state_bytes=state_bytes(fields.values()))
+    parameters = _parameters(policy, spaces, translation, prefix, hands_over)
     shared = {
         "prefix": prefix,
         "macro": macro,
@@ -101,6 +111,7 @@ def as_c_files(policy: Policy, spaces: Spaces, description: str, name: str = "po
         sizes="".join(f"#define {macro}_{key} {literal(size)}\n" for key, size in _sizes(spaces, translation).items()),
         fields="".join(_field(name, block, is_buffer=name in buffers) for name, block in fields.items()),
         arguments="".join(f"\n * {_ARGUMENTS[name]}" for name in parameters if name in _ARGUMENTS),
+        range_test=handing.declaration,
         **shared,
     )
     definitions = _SOURCE.format(
@@ -111,25 +122,33 @@ def as_c_files(policy: Policy, spaces: Spaces, description: str, name: str = "po
         whole_checks=whole_checks(spaces),
         start=f"    if (!state->started) {prefix}_reset(state);\n" if translation.memory else "",
         step=indented(translation.step),
+        range_test=handing.definition,
+        taking=handing.taking,
+        status=handing.status,
         **shared,
     )
     header = header_text(name, description, _legend(policy, spaces, translation, costs), declarations)
     return CFiles(prefix, header, definitions, costs, parameters, translation.score_count)
 
 
-def _translation(policy: Policy, spaces: Spaces) -> Translation:
+def _translation(policy: Policy, spaces: Spaces, hands_over: bool) -> Translation:
     if forest := forest_in(policy, spaces):
-        return translate_around(forest, policy, spaces)
-    return written_law(policy, spaces) or translate(policy, spaces)
+        return translate_around(forest, policy, spaces, hands_over)
+    return written_law(policy, spaces, hands_over) or translate(policy, spaces, hands_over)
 
 
-def _parameters(policy: Policy, spaces: Spaces, translation: Translation, prefix: str) -> dict[str, str]:
+def _parameters(
+    policy: Policy, spaces: Spaces, translation: Translation, prefix: str, hands_over: bool
+) -> dict[str, str]:
     parameters = {"state": f"{prefix}_state *", "x": "const float *"}
     if reads_reward(policy):
         parameters["reward"] = "float "
     if takes_mask(spaces):
         parameters["mask"] = "const unsigned char *"
-    parameters["action"] = "int *" if gives_integers(spaces.action) else "float *"
+    action_type = "int *" if gives_integers(spaces.action) else "float *"
+    if hands_over:
+        parameters[FALLBACK_INPUT] = f"const {action_type}"
+    parameters["action"] = action_type
     if translation.score_count:
         parameters["scores"] = "float *"
     return parameters

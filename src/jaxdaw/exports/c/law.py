@@ -35,12 +35,13 @@ _CLAMP_OPERATIONS = 4
 _INTEGRATE_OPERATIONS = 12
 
 
-def written_law(policy: Policy, spaces: Spaces) -> Translation | None:
+def written_law(policy: Policy, spaces: Spaces, hands_over: bool = False) -> Translation | None:
     """Returns `None` for any other policy, and for a law with lags or whole actions, which is translated instead."""
     inner = without_state(policy)
     if not isinstance(inner, LawPolicy) or not np.issubdtype(inner.space.dtype, np.floating):
         return None
-    law = _NamedLaw(jax.device_get(inner.law), policy.spaces if isinstance(policy, StatefulPolicy) else spaces)
+    agent_spaces = policy.spaces if isinstance(policy, StatefulPolicy) else spaces
+    law = _NamedLaw(jax.device_get(inner.law), agent_spaces, hands_over)
     return law.translation() if law.used <= law.features.keys() else None
 
 
@@ -49,6 +50,7 @@ class _NamedLaw:
     law: Law
     spaces: Spaces
     """The agent's, with the added features."""
+    hands_over: bool
 
     @property
     def actions(self) -> list[str]:
@@ -146,8 +148,11 @@ class _NamedLaw:
             without_constants = np.pad(integral_gains, [(0, 0), (1, 0)])
             yield from _scheduled_sum(f"growth_{name}", without_constants, errors)
             integral = f"state->integral[{place}]"
-            yield f"{integral} = integrate({integral}, growth_{name}, {low} - u_{name}, {high} - u_{name});"
+            when = "if (!outside) " if self.hands_over else ""
+            yield f"{when}{integral} = integrate({integral}, growth_{name}, {low} - u_{name}, {high} - u_{name});"
             yield f"u_{name} += {integral};"
+        if self.hands_over:
+            yield f"if (outside) u_{name} = ruled[{place}];"
         yield f"action[{place}] = clamp(u_{name}, {low}, {high});"
         if self.rate_limit:
             last = f"state->last_action[{place}]"

@@ -67,9 +67,15 @@ class Writer:
 
     def _call(self, target: Block, call: Call) -> list[str]:
         result = self._names[target] = self._variable("result")
-        arguments = ", ".join(f"&{self._read(x, Loops([], [])).text}" for x in call.operands)
+        arguments = ", ".join(map(self._address, call.operands))
         declaration = f"{type_name(target.dtype)} {result}[{target.size}];"
         return [declaration, call.template.format(arguments=arguments, result=result)]
+
+    def _address(self, read: Read) -> str:
+        """A feature's own name is a copy of one entry, after which the others do not follow."""
+        if isinstance(read.block, Given):
+            return f"&{self._entry(read.block, [], int(read.places[0])).text}"
+        return f"&{self._read(read, Loops([], [])).text}"
 
     def _expression(self, value: Expression, loops: Loops, before: list[str]) -> Code:
         """Adds to `before` the lines that must precede the expression."""

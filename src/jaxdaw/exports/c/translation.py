@@ -24,6 +24,7 @@ from jaxdaw.exports.legend import gives_integers, part_places
 from jaxdaw.exports.step import greedy_step, memory_from, without_complex
 from jaxdaw.exports.tracing import trace
 from jaxdaw.policies.protocol import Policy, reads_reward
+from jaxdaw.policies.takeover import Takeover
 from jaxdaw.policies.validity import whole_limits
 
 # A step is written without loops if that takes few operations, which is tried unless its loops take many.
@@ -50,7 +51,8 @@ class Translation:
     score_count: int = 0
 
 
-def translate(policy: Policy, spaces: Spaces) -> Translation:
+def translate(policy: Policy, spaces: Spaces, hands_over: bool = False) -> Translation:
+    """The lines of a policy that `hands_over` read `outside` and `ruled`."""
     _refuse_inexact_choices(spaces)
     with jax.enable_x64(False):
         blank = _memory_fields(policy.blank_memory(1))
@@ -59,6 +61,8 @@ def translate(policy: Policy, spaces: Spaces) -> Translation:
         Tensor("reward", (), FLOAT),
         Tensor("mask", (spaces.mask_size if takes_mask(spaces) else 0,), np.dtype(np.uint8)),
         Tensor(_STATE + _STARTED, (), BOOL),
+        Tensor("outside", (), BOOL),
+        Tensor("ruled", (math.prod(spaces.action.shape) if hands_over else 0,), FLOAT),
         *(Tensor(_STATE + name, values.shape, values.dtype) for name, values in blank.items()),
     ]
     graph = Graph("x")
@@ -102,7 +106,9 @@ def _memory_fields(memory: Any) -> dict[str, np.ndarray]:
     return {field: np.asarray(jnp.asarray(leaf)) for field, (_, leaf) in zip(fields, leaves, strict=True)}
 
 
-def _step(policy: Policy, spaces: Spaces, x: Any, reward: Any, mask: Any, started: Any, *fields: Any) -> tuple:
+def _step(
+    policy: Policy, spaces: Spaces, x: Any, reward: Any, mask: Any, started: Any, outside: Any, ruled: Any, *fields: Any
+) -> tuple:
     pairs = zip(spaces.observation, part_places(spaces), strict=True)
     parts = tuple(x[places.start : places.stop].reshape(space.shape) for space, places in pairs)
     blank = policy.blank_memory(1)
@@ -112,7 +118,8 @@ def _step(policy: Policy, spaces: Spaces, x: Any, reward: Any, mask: Any, starte
         reward if reads_reward(policy) else jnp.zeros(()),
         jnp.array(True) if blank is None else ~started,
     )
-    memory, action, scores = greedy_step(policy, spaces, memory_from(fields, blank), percept)
+    takeover = Takeover(outside[None], ruled[None]) if ruled.size else None
+    memory, action, scores = greedy_step(policy, spaces, memory_from(fields, blank), percept, takeover)
     return action, scores, jax.tree.leaves(without_complex(memory))
 
 
@@ -126,7 +133,7 @@ def _written(
 ) -> Translation:
     given = {}
     for name, tensor in ({x.name: x for x in inputs} | outputs).items():
-        is_array = name not in ("reward", _STATE + _STARTED)
+        is_array = name not in ("reward", "outside", _STATE + _STARTED)
         given[name] = program.add(Given(math.prod(tensor.shape), tensor.dtype, name, is_array))
     arrays = {x.name: Array(cells_of(given[x.name]).reshape(1, *x.shape), x.dtype) for x in inputs}
     results = lower(program, graph, arrays, list(outputs.values()))

@@ -14,12 +14,13 @@ from jaxdaw.networks.trees.text import describe_leaf, describe_split
 
 _COMMENT_DIGITS = 4
 
-_INCLUDES = "#include <limits.h>\n#include <math.h>\n#include <stdint.h>\n\n"
+_INCLUDES = "#include <math.h>\n\n"
+_INT_MIN = "-(int)(~0u >> 1) - 1 /* INT_MIN */"
 
 _FINITE = """    int valid = 1;
     for (int i = 0; i < {size}; i++) {{ /* By its bits, since -ffast-math drops isfinite. */
-        union {{ float number; uint32_t bits; }} entry = {{x[i]}};
-        valid = valid && (entry.bits >> 23 & 0xFF) != 0xFF;
+        union {{ float number; unsigned word; unsigned long wide; }} entry = {{x[i]}};
+        valid = valid && ((sizeof entry.word == sizeof(float) ? entry.word : entry.wide) >> 23 & 0xFF) != 0xFF;
     }}
 """
 
@@ -131,13 +132,15 @@ def _validation(forest: Forest) -> str:
     checks = _FINITE.format(size=spaces.size) + whole_checks(spaces)
     if spaces.masked and not spaces.mask_in_observation:
         checks += "    if (!mask) valid = 0;\n"
-    refusal = _give_action(forest, [_no_action(forest)] * math.prod(spaces.action.shape))
+    no_action = _INT_MIN if gives_integers(spaces.action) else "NAN"
+    refusal = _give_action(forest, [no_action] * math.prod(spaces.action.shape))
     if not _returns_action(forest):
         refusal = f"{{ {refusal} return; }}"
     return f"{checks}    if (!valid) {refusal}\n\n"
 
 
 def _no_action(forest: Forest) -> str:
+    """Its name, for comments."""
     return "INT_MIN" if gives_integers(forest.spaces.action) else "NAN"
 
 

@@ -45,9 +45,10 @@ class _TreeCall:
         return None, RawAction(action) if isinstance(space, Box) else space.to_agent(action)
 
 
-def translate_around(forest: Forest, policy: Policy, spaces: Spaces) -> Translation:
+def translate_around(forest: Forest, policy: Policy, spaces: Spaces, hands_over: bool = False) -> Translation:
     """Translates the policy with a call of `act` in the place of its tree."""
     call: Any = _TreeCall(forest.spaces, call_template(forest))
-    around = translate(dataclasses.replace(policy, inner=call) if isinstance(policy, StatefulPolicy) else call, spaces)
+    calling = dataclasses.replace(policy, inner=call) if isinstance(policy, StatefulPolicy) else call
+    around = translate(calling, spaces, hands_over)
     definitions = [*around.definitions, as_static_function(forest)]
     return dataclasses.replace(around, definitions=definitions, costs=around.costs.plus(tree_costs(forest)))

@@ -1,5 +1,6 @@
 """Trees as pictures. They grow to the right, so that long labels and many leaves stay readable."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 from xml.sax.saxutils import escape
 
@@ -35,8 +36,8 @@ class _Box(NamedTuple):
     yes_and_no: tuple["_Box", ...] = ()
 
 
-def as_svg(forest: Forest) -> str:
-    """Draws a forest's trees, one below another."""
+def as_svg(forest: Forest, notes: Sequence[str] = ()) -> str:
+    """Draws a forest's trees, one below another, with the `notes` at the foot."""
 
     def box(node: Node, tree: int) -> _Box:
         if isinstance(node, Leaf):
@@ -44,7 +45,7 @@ def as_svg(forest: Forest) -> str:
         return _Box(describe_split(forest, node, _DIGITS), (box(node.yes, tree), box(node.no, tree)))
 
     roots = [box(root, tree) for tree, root in enumerate(forest.trees)]
-    return _draw(roots, describe_added(forest.spaces, forest.used_columns))
+    return _draw(roots, [*describe_added(forest.spaces, forest.used_columns), *notes])
 
 
 def soft_svg(tree: SoftTrees, normaliser: Normaliser, spaces: Spaces) -> str:

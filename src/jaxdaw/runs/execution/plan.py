@@ -22,7 +22,7 @@ from jaxdaw.runs.execution.budget import Budget, budget_of, checked_budget
 from jaxdaw.runs.execution.program import Program, Source
 from jaxdaw.runs.execution.sources import DatasetSource, EnvSource
 from jaxdaw.runs.execution.vetting import require_enough_copies, vet_new_run
-from jaxdaw.runs.objects import require_objects
+from jaxdaw.runs.objects import agent_parts, require_objects
 from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.runs.task import Task, open_task
 from jaxdaw.runs.teacher import GivenTeacher
@@ -83,7 +83,7 @@ def make_plan(
     task = open_task(config, objects, trained, learned)
     config = settled(config, on_host=task.trains_on_host, is_continuous=isinstance(task.spaces.action, Box))
     spaces = agent_spaces(task.spaces, config)
-    parts = {name: value for name, value in objects.items() if name != "env"}
+    parts = agent_parts(objects)
     if config.has_teacher:
         parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), spaces, task.name, config.onnx)
     mode = RunMode.of(config)

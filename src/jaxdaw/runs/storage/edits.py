@@ -19,6 +19,7 @@ FIXED = (
     "env_info",
     "action_masks",
     "teacher",
+    "fallback",
     "onnx",
     "init_from",
     "init_seed",

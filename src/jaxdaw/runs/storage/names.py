@@ -16,6 +16,10 @@ RESULTS = "results.csv"
 CURVE = "learning_curve.png"
 OUTPUTS = "outputs"
 ERROR = "error.txt"
+FALLBACK = "fallback"
+
+# Beside the copy of its fallback.
+RANGES = "ranges.json"
 
 # Among its checkpoints.
 MANIFEST = "manifest.json"
@@ -33,7 +37,9 @@ _OF_EVERY_SWEEP = (SWEEP, POINTS, STUDY, BEST, LOCK)
 _IN_CHECKPOINT = re.compile(rf"(?P<checkpoint>{CHECKPOINTS}/\d+)/?(?P<file>.*)")
 CHECKPOINT_FILE = re.compile(r"manifest\.json|policies\.safetensors|(state|best)-\d+\.safetensors")
 # Not every run has these, so the names are free until they are taken.
-_OPTIONAL = re.compile(r"results(-\d+)?\.csv|outputs/(\d+/)?[^/]+-\d+\.(png|svg|txt|csv)|(tensorboard|wandb)/.+")
+_OPTIONAL = re.compile(
+    r"results(-\d+)?\.csv|outputs/(\d+/)?[^/]+-\d+\.(png|svg|txt|csv)|(tensorboard|wandb|fallback)/.+"
+)
 
 
 def results_name(seed: int, seeds: int) -> str:

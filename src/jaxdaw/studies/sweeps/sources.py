@@ -20,7 +20,7 @@ from jaxdaw.settings.redaction import redacted
 Sources = dict[str, str]
 """A fingerprint for each setting with its value, such as `data = week.csv`."""
 
-_SETTINGS = ("data", "teacher", "init_from")
+_SETTINGS = ("data", "teacher", "fallback", "init_from")
 
 
 def sources_of(configs: Iterable[Config]) -> Sources:
@@ -78,7 +78,7 @@ def _fingerprint(setting: str, name: str) -> str | None:
         return _digest(checkpoint / POLICIES for checkpoint in newest_first(path / CHECKPOINTS)[:1])
     if setting == "data":
         return _minari_digest(name)
-    if setting == "teacher" and ":" in name:
+    if setting in ("teacher", "fallback") and ":" in name:
         return _module_digest(name.partition(":")[0])
     return None
 
