@@ -197,6 +197,15 @@ def test_a_taught_law_on_the_host_is_no_worse_than_its_teacher():
     )
     rule = jaxdaw.baseline(teacher, HostTank, out="rule", episodes=1)
     assert jaxdaw.paired_difference(run.evaluate(50).returns[0], rule.evaluate(50).returns[0]).high >= 0
+    assert run.summary["behind_teacher"] == [False]
+
+
+def test_a_law_that_cannot_match_its_teacher_fails_the_command(tank, command):
+    flags = "--env tank:Tank --track level=target --teacher tank:PID --agent.max-numbers 1 --steps 400000 --out run"
+    sizes = [f"--agent.{name}={value}" for name, value in SMALL["agent"].items()]
+    status, _, errors = command("train", "pid", *flags.split(), *sizes)
+    assert status == 1 and "Seed 0 is behind its teacher by" in errors
+    assert jaxdaw.load("run").summary["lead_over_teacher"][0] < 0
 
 
 @pytest.mark.parametrize(

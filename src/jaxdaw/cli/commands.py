@@ -280,13 +280,16 @@ def convert(parsed: argparse.Namespace) -> int:
 
 
 def _close(run: "jaxdaw.Run") -> int:
-    """Ends a command that trained: prints the summary, and fails if a seed diverged or breaks a limit."""
+    """Ends a command that trained: prints the summary, and fails if a seed diverged, breaks a limit or is behind."""
     from jaxdaw.cli.tables import print_summary
+    from jaxdaw.runs.teacher_lead import teacher_wins
 
     print_summary(run)
     if run.failed_seeds:
         raise jaxdaw.RunError(f"These seeds diverged: {', '.join(map(str, run.failed_seeds))}.")
     _require_limits_kept(run)
+    if message := teacher_wins(run.summary):
+        raise jaxdaw.RunError(message)
     return 0
 
 

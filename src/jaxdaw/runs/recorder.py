@@ -132,6 +132,7 @@ class Recorder:
                 outputs |= self.outputs.gather(seed, final=True)
             with self.stopwatch.timing("eval"):
                 outputs |= self.outputs.estimate(seed)
+                outputs |= self.outputs.against_teacher(seed)
             self.tracking.outputs(seed, self.step, outputs)
             if self.tracking and self.iterations and seed in self.iterations.logs:
                 results = read_log(self.iterations.logs[seed].path, "iteration")

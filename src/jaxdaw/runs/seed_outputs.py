@@ -1,12 +1,14 @@
 """What an agent or an environment has to show of a seed beyond its scores: tables, numbers, text and pictures."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from jaxdaw.agents.common.choosing import FINAL_EPISODES
 from jaxdaw.agents.common.hooks import Measures
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
@@ -19,10 +21,13 @@ from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.stateful import as_perceived, with_state, without_state
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.evaluator import Evaluator
+from jaxdaw.runs.evaluation.recording import Request, score
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.logs.csv_log import Log, Row, in_order, read_log
 from jaxdaw.runs.offline.estimating import discount_of, estimate
 from jaxdaw.runs.storage.files import write_atomically, write_picture
+from jaxdaw.runs.teacher_lead import lead_figures
+from jaxdaw.settings.agents import traits
 
 
 class SeedOutputs:
@@ -80,6 +85,24 @@ class SeedOutputs:
         self.pool.warn(f"Seed {seed}: {message}" for message in found.warnings(config.estimate_updates))
         names = ("estimated_value", "logged_value", "logged_return", "outside_log")
         return {name: getattr(found, name) for name in names}
+
+    def against_teacher(self, seed: int) -> Outputs:
+        """How the main policy stands beside its teacher, on new episodes, if it must match that."""
+        config = self.plan.config
+        env = self.plan.task.env
+        if env is None or self.plan.teacher is None or config.debug or not traits(config.agent).matches_teacher:
+            return {}
+        pupil = score(env, [self.pool.final_policies(seed)[MAIN_POLICY]], self._teacher_request)
+        return lead_figures(pupil, self._teacher_episodes)
+
+    @property
+    def _teacher_request(self) -> Request:
+        return Request(FINAL_EPISODES, self.plan.config.eval_episode_steps, self.plan.config.seed)
+
+    @functools.cached_property
+    def _teacher_episodes(self) -> Episodes:
+        assert self.plan.teacher is not None and self.plan.task.env is not None
+        return self.plan.teacher.play(self.plan.task.env, self._teacher_request)
 
     def _context(self, seed: int, *, final: bool) -> EvalContext:
         config = self.plan.config

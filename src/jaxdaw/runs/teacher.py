@@ -18,7 +18,7 @@ from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.packing import Arrays
 from jaxdaw.core.policy_state import own_percept
 from jaxdaw.core.spaces import Choices, Spaces
-from jaxdaw.core.steps import Percept
+from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import EnvError, InputError
 from jaxdaw.policies.outside import OutsidePlayer, is_onnx, open_outside
@@ -26,7 +26,7 @@ from jaxdaw.policies.player import Player, greedy_actions, runs_on_host
 from jaxdaw.policies.stateful import StatefulPolicy
 from jaxdaw.policies.translated import translated
 from jaxdaw.runs.code_checksum import code_checksum
-from jaxdaw.runs.evaluation.recording import Request, open_copies
+from jaxdaw.runs.evaluation.recording import Request, open_copies, score
 from jaxdaw.runs.evaluation.stepwise_loop import Tick, play_stepwise
 from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.storage.arrays import to_arrays
@@ -105,6 +105,10 @@ class GivenTeacher:
             except EnvError as error:
                 raise EnvError(f"The environment {env.name} failed as the teacher played: {error}.") from error
         self._sample = self._repeatable_sample(jax.tree.map(lambda *steps: np.stack(steps), *seen))
+
+    def play(self, env: Env, request: Request) -> Episodes:
+        with self._lock, _blaming_teacher():
+            return score(env, [self._opened.player], request)
 
     def _are_wide(self, percepts: Percept) -> bool:
         return len(percepts.observation) > len(self.spaces.observation)

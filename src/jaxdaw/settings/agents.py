@@ -58,6 +58,8 @@ class Traits(NamedTuple):
     """The agent that takes the usual one's place in a run on a dataset."""
     also_starts_from: tuple[str, ...] = ()
     """Other agents whose runs it can be fine-tuned from."""
+    matches_teacher: bool = False
+    """Whether a run fails if it ends behind its teacher."""
     learns_in_raw_units: bool = False
     """Whether what it learns means the same however a release scales observations and actions."""
 

@@ -22,6 +22,8 @@ _KEPT_SHARE = 0.1
 # A limit is looked for at so many shares of the rows. Each zoom then looks between the best one's neighbours.
 _LIMITS = 7
 _ZOOMS = 5
+# With more gains in a set than this, looking for tests would take minutes.
+_MOST_SCHEDULED_GAINS = 128
 
 
 class Lesson(NamedTuple):
@@ -45,6 +47,8 @@ class _Fit(NamedTuple):
 def imitation(lesson: Lesson, max_tests: int) -> Law:
     """The law has tests only if the teacher plainly switches, as a scheduled PID or a thermostat does."""
     plain = _fit(lesson, Branches.blank(max_tests, lesson.spaces.size))
+    if plain.law.gains[0].size > _MOST_SCHEDULED_GAINS:
+        return plain.law
     scheduled = plain
     while scheduled.error > _EXACT and not scheduled.law.branches.is_full:
         grown = _with_best_test(lesson, scheduled)
