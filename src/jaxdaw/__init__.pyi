@@ -91,6 +91,7 @@ from .settings.trees import Tree as Tree
 from .studies.decisions.comparing import compare as compare
 from .studies.decisions.results import Comparison as Comparison
 from .studies.reporting import report as report
+from .studies.simulators.fitting import fit as fit
 from .studies.statistics import Estimate as Estimate
 from .studies.statistics import interquartile_mean as interquartile_mean
 from .studies.statistics import paired_difference as paired_difference

@@ -62,6 +62,8 @@ class CompiledEnv:
     problems: tuple[EnvProblem, ...] = field(default=(), compare=False)
     trusted: bool = False
     """Whether its observations are known to fit their spaces."""
+    fingerprint: str | None = None
+    """A stored simulator's, by which a run knows that it has not been fitted again."""
     scenario_draws: Draws | None = field(default=None, compare=False)
     """It is set if each episode draws a scenario."""
     starts: Starts | None = field(default=None, compare=False)

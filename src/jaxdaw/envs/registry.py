@@ -5,10 +5,12 @@ import dataclasses
 import functools
 import importlib.util
 import inspect
+import os
 import pkgutil
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, TypeVar
 
 import gymnasium
@@ -33,6 +35,8 @@ from jaxdaw.envs.limits import own_limits, require_limited_info
 from jaxdaw.envs.minigrid import make_minigrid
 from jaxdaw.envs.names import KINDS, Layout, with_names
 from jaxdaw.envs.problems import report_problems
+from jaxdaw.envs.simulator.environment import Simulator
+from jaxdaw.envs.simulator.folder import is_simulator, open_simulator
 from jaxdaw.envs.working_folder import WorkingFolder
 from jaxdaw.errors import EnvError, InputError, import_extra, missing_extra, unknown
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
@@ -47,6 +51,7 @@ _OLD_ATARI_ID = re.compile(r"(?P<game>\w+?)(-ram)?(?P<variant>NoFrameskip|Determ
 def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks: bool = True) -> Env:
     """Makes and checks the environment of an id, a factory or an object."""
     options = dict(options or {})
+    source = env_id_of(source)
     name = _name_of(source)
     factory = factory_of(source)
     if factory is None and options:
@@ -70,6 +75,20 @@ def open_env(source: Any, options: Mapping[str, Any] | None = None, *, use_masks
         if type(env) is FastAtari:
             return dataclasses.replace(host, vectorised=env.vectorised)
         return with_limits(host, limits)
+
+
+def env_id_of(source: Any) -> Any:
+    """A path becomes text. A simulator's folder is named by its whole path, so that a run finds it from anywhere."""
+    if isinstance(source, os.PathLike):
+        source = os.fspath(source)
+    if is_simulator(source) and source not in BUILT_IN_ENVS:
+        return str(Path(source).expanduser().resolve())
+    return source
+
+
+def fingerprint_of(env: Env | None) -> str | None:
+    """Only a stored simulator has one."""
+    return env.fingerprint if isinstance(env, CompiledEnv) else None
 
 
 def factory_of(source: Any) -> Any:
@@ -143,6 +162,8 @@ def _open_compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
     trusted = is_ours and name in BUILT_IN_ENVS
 
     spaces = read_spaces(env, offers_mask=False, use_masks=False)
+    if isinstance(env, Simulator):
+        spaces = dataclasses.replace(spaces, action=env.run_action_space)
     if trusted:
         first = FirstReset(list(spaces.paths), offers_mask=False, problems=[])
     else:
@@ -159,6 +180,7 @@ def _open_compiled(name: str, env: Any, use_masks: bool) -> CompiledEnv:
         layout=layout,
         problems=(*first.problems, *name_problems),
         trusted=trusted,
+        fingerprint=env.fingerprint if isinstance(env, Simulator) else None,
     )
     if not trusted:
         check_shapes(compiled)
@@ -184,6 +206,8 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
     if env_id in BUILT_IN_ENVS:
         built_in = BUILT_IN_ENVS[env_id]
         return functools.partial(pkgutil.resolve_name(built_in.location), **built_in.options)
+    if is_simulator(env_id):
+        return open_simulator(env_id).environment
     back_end, _, rest = env_id.partition("/")
     if back_end == "gymnax":
         return lambda **options: make_gymnax(rest, options)
@@ -207,6 +231,8 @@ def _find_factory(env_id: str) -> Callable[..., Any]:
             return found if _is_factory(found) else lambda: found
     if name not in gymnasium.registry:
         _import_package_that_registers(name)
+    if name not in gymnasium.registry and (os.path.exists(env_id) or env_id.startswith(("/", "."))):  # noqa: PTH110
+        raise InputError(f"There is no simulator in {env_id}. Make one with `jaxdaw fit PLANT.yaml --out DIR`.")
     if name not in gymnasium.registry:
         raise unknown("environment", env_id, [*gymnasium.registry, *BUILT_IN_ENVS])
     entry_point = gymnasium.registry[name].entry_point

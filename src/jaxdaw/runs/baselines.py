@@ -11,7 +11,7 @@ from typing import Any
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.problems import report_problems
-from jaxdaw.envs.registry import Env
+from jaxdaw.envs.registry import Env, env_id_of
 from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import OutsidePlayer, by_name, open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
@@ -82,6 +82,7 @@ def stored_rule(
     started = time.monotonic()
     home = working_folder()
     source = by_name(source)
+    env = env_id_of(env)
     quantities = read_quantities(env_info)
     objects = {}
     if not isinstance(env, str | None):

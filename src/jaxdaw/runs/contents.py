@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from jaxdaw.core.spaces import Spaces
-from jaxdaw.envs.registry import Env, open_env, with_limits
+from jaxdaw.envs.registry import Env, fingerprint_of, open_env, with_limits
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.matching import Match, match_spaces
@@ -114,7 +114,9 @@ class Contents:
     def match(self, spaces: Spaces, found_in: str) -> Match:
         """Refuses spaces in which the run's policies cannot act."""
         from_table = self.config.data is not None and not self.config.has_env
-        return match_spaces(spaces, self.spaces, found_in=found_in, trained_in=str(self.path), inferred=from_table)
+        # A simulator, too, knows only the actions that were logged.
+        inferred = from_table or self.checkpoint.manifest.get("simulator") is not None
+        return match_spaces(spaces, self.spaces, found_in=found_in, trained_in=str(self.path), inferred=inferred)
 
     def in_env(self, player: Player, env: Env) -> Player:
         """One of the run's players, for an environment that `fitted` gave."""
@@ -129,8 +131,12 @@ class Contents:
         """The run's own environment or `other`, ready to be played."""
         source = self.env_source(other, options)
         if other is None and source.options == self.playing.env_options:
-            return self.fitted(open_config_env(self.playing, {"env": source.env}))
-        return self.fitted(open_env(source.env, source.options, use_masks=self.config.action_masks))
+            env = open_config_env(self.playing, {"env": source.env})
+        else:
+            env = open_env(source.env, source.options, use_masks=self.config.action_masks)
+        if other is None:
+            self._warn_if_refitted(env)
+        return self.fitted(env)
 
     def env_source(self, other: Any = None, options: Mapping[str, Any] | None = None) -> EnvSource:
         """`options` go on top of the run's own, but another environment takes none of those."""
@@ -158,6 +164,12 @@ class Contents:
         given = {"eval_episodes": episodes, "eval_episode_steps": episode_steps, "seed": seed, "seeds": 1}
         config = updated(self.playing, {name: value for name, value in given.items() if value is not None})
         return Request(config.eval_episodes, config.eval_episode_steps, config.seed, **rest)
+
+    def _warn_if_refitted(self, env: Env) -> None:
+        trained_in = self.checkpoint.manifest.get("simulator")
+        if None not in (trained_in, fingerprint_of(env)) and trained_in != fingerprint_of(env):
+            message = f"{env.name} has been fitted again since {self.path} was trained in it. It plays in the new fit."
+            warnings.warn(message, RunWarning, stacklevel=1)
 
     def _check_seed(self, seed: int) -> None:
         seeds = self.config.seed_values

@@ -8,11 +8,14 @@ from typing import Any
 
 from jaxdaw.core.spaces import Box
 from jaxdaw.envs.host.source import HostEnv
+from jaxdaw.envs.registry import env_id_of
+from jaxdaw.envs.simulator.folder import Stored, is_simulator, open_simulator
 from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import by_name
 from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.task import open_config_env
 from jaxdaw.settings.agents import traits
+from jaxdaw.settings.choices import LEFT_TO_A_SIMULATOR
 from jaxdaw.settings.conditional import settled
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import once_each, walk
@@ -28,6 +31,8 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     settings = respelt_objects(options, base)
     if settings.get("env") is None:
         settings.pop("env", None)
+    else:
+        settings["env"] = env_id_of(settings["env"])
     objects = _take_objects(settings, base)
     for name in settings.keys() & {"teacher", "data", "init_from"}:
         settings[name] = _as_text(settings[name])
@@ -38,7 +43,10 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
         fallback=_source_name(config.fallback),
         init_from=_source_name(config.init_from),
         data=data_name(config.data),
+        env=env_id_of(config.env),
     )
+    if is_simulator(config.env) and config.data is None:
+        config = _with_suggestions(config, open_simulator(str(config.env)))
     if config.on_host or config.on_track:
         env = open_config_env(config, objects) if config.data is None else None
         is_continuous = env is not None and isinstance(env.spaces.action, Box)
@@ -85,6 +93,15 @@ def data_name(given: str | os.PathLike | None) -> str | None:
     if isinstance(name, str) and os.path.isfile(Path(name).expanduser()):  # noqa: PTH113
         return _whole_path(name)
     return name
+
+
+def _with_suggestions(config: Config, simulator: Stored) -> Config:
+    """A policy in a simulator tracks the reward's set points, or else has a lag, unless the user says otherwise."""
+    track = ["=".join(pair) for pair in simulator.signals.set_points]
+    # Tracked errors hold the past that a law needs, and a search among lags as well ends at gains that cancel.
+    suggested = {"track": track, "lags": 0 if track or config.track else 1}
+    unset = [name for name in LEFT_TO_A_SIMULATOR if name not in config.chosen and not getattr(config, name)]
+    return build_config(config, {name: suggested[name] for name in unset})
 
 
 def _source_name(name: str | None) -> str | None:

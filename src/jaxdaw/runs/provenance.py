@@ -1,5 +1,6 @@
 """Checks that what a run was made from is still the same when it continues."""
 
+from jaxdaw.envs.registry import fingerprint_of
 from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import source_name
 from jaxdaw.runs.execution.plan import Plan
@@ -10,6 +11,7 @@ _REMEDY = "Put that back, or start a new run on this one with --init-from."
 
 def require_same_sources(plan: Plan, checkpoint: Checkpoint) -> None:
     _require_same_log(plan, checkpoint)
+    _require_same_simulator(plan, checkpoint)
     _require_same_teacher(plan, checkpoint)
     _require_same_names(plan, checkpoint)
 
@@ -18,6 +20,11 @@ def _require_same_log(plan: Plan, checkpoint: Checkpoint) -> None:
     if checkpoint.manifest.get("data") != plan.task.fingerprint:
         log = plan.config.data or checkpoint.config.data
         raise InputError(f"The log {log} is not the one that this run has learned from. {_REMEDY}")
+
+
+def _require_same_simulator(plan: Plan, checkpoint: Checkpoint) -> None:
+    if checkpoint.manifest.get("simulator") != fingerprint_of(plan.task.env):
+        raise InputError(f"The simulator {plan.task.name} has been fitted again since this run began in it. {_REMEDY}")
 
 
 def _require_same_teacher(plan: Plan, checkpoint: Checkpoint) -> None:

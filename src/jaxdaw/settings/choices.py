@@ -7,6 +7,9 @@ from typing import Any
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import default_of, dotted, switchable, walk
 
+LEFT_TO_A_SIMULATOR = ("lags", "track")
+"""A simulator suggests these, so it counts as a choice to give one its default."""
+
 
 def values_of(config: Config) -> dict[str, Any]:
     """Every setting by its dotted name, the kinds of groups included."""
@@ -28,7 +31,7 @@ def with_choices(before: Config, after: Config, changes: Mapping[str, Any]) -> C
         is_new = name not in old_values
         if field is not None and (is_new or field in brought) and value == default_of(field):
             chosen.pop(name, None)
-        elif is_new or value != old_values[name]:
+        elif is_new or value != old_values[name] or (name in LEFT_TO_A_SIMULATOR and name in changes):
             chosen[name] = True
     return dataclasses.replace(after, chosen=chosen)
 

@@ -110,6 +110,7 @@ def _with_key_renamed(values: Mapping[str, Any], old: str, new: str) -> dict[str
 CONFIGS = Formats((_from_config_format_1,))
 SUMMARIES = Formats()
 SWEEPS = Formats()
+SIMULATORS = Formats()
 
 
 def upgraded_config(values: Mapping[str, Any]) -> dict[str, Any]:

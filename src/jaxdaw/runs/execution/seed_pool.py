@@ -16,6 +16,7 @@ from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
 from jaxdaw.core.packing import Arrays
 from jaxdaw.envs.host.placement import Placement
+from jaxdaw.envs.registry import fingerprint_of
 from jaxdaw.errors import EnvError, RunWarning
 from jaxdaw.networks.encoder import describe_encoders
 from jaxdaw.policies.protocol import Policy
@@ -197,6 +198,7 @@ class SeedPool:
             "largest_rewards": {str(seed): size for seed, size in self.largest_rewards.items()},
             "origin": self.origin_record,
             "data": plan.task.fingerprint,
+            "simulator": fingerprint_of(plan.task.env),
             "teacher": plan.teacher.fingerprint if plan.teacher else None,
         }
         policies = []

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.envs.host.modules import pack_module
+from jaxdaw.envs.simulator.folder import is_simulator, open_simulator
 from jaxdaw.errors import InputError, import_extra
 from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.files import write_json
@@ -20,7 +21,7 @@ from jaxdaw.settings.redaction import redacted
 Sources = dict[str, str]
 """A fingerprint for each setting with its value, such as `data = week.csv`."""
 
-_SETTINGS = ("data", "teacher", "fallback", "init_from")
+_SETTINGS = ("data", "teacher", "fallback", "init_from", "env")
 
 
 def sources_of(configs: Iterable[Config]) -> Sources:
@@ -71,6 +72,8 @@ def record_sources(folder: Path, sources: Sources) -> None:
 
 
 def _fingerprint(setting: str, name: str) -> str | None:
+    if setting == "env":
+        return open_simulator(name).fingerprint if is_simulator(name) else None
     path = Path(with_policy(name)[0]).expanduser()
     if path.is_file():
         return _digest([path])

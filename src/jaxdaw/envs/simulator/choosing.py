@@ -1,0 +1,146 @@
+"""Chooses a simulator's lags and size by their error on rows that they were not fitted to, and its episodes' length."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxdaw.core.compiling import light_jit
+from jaxdaw.core.spaces import Choices
+from jaxdaw.envs.simulator.ensemble import Ensemble, Networks, Scales, Shape, free_rollouts, rows_of
+from jaxdaw.envs.simulator.fitting import Examples, fit_networks, rollout_errors
+from jaxdaw.envs.simulator.record import Record, Signals
+
+LAGS = (1, 2, 4, 8, 16)
+UNITS = (0, 4, 8, 16)
+_STRETCHES = 64
+_STRETCH_STEPS = 96
+# A larger model must lower the error by this share.
+_TOLERANCE = 0.03
+_ROWS_FOR_A_LAG = 8
+
+_RESPONSE_STARTS = 16
+_RESPONSE_STEPS = 1000
+# An episode lasts this many times the slowest response, or this many days, whichever is longer.
+_RESPONSES = 5
+_DAYS = 3
+_ROUND_STEPS = 200
+
+
+class Candidate(NamedTuple):
+    lags: int
+    units: int
+    error: float
+    """Over long stretches, in standard deviations of what is predicted."""
+
+
+class Choice(NamedTuple):
+    shape: Shape
+    by_lags: list[Candidate]
+    """These are linear, and fitted by least squares."""
+    by_units: list[Candidate]
+    stretch_steps: int
+
+
+def choose_shape(
+    signals: Signals, seen: Record, choosing: np.ndarray, *, seed: int, lags: int | None, units: int | None
+) -> Choice:
+    """Fits candidates to the rows that are not for `choosing`. The lags come first, and then the units."""
+    rng = np.random.default_rng(seed)
+    scales = Scales.of(signals, seen)
+    record = seen._replace(first=seen.first | (choosing != np.roll(choosing, 1)))
+    possible = [each for each in LAGS if np.mean(record.age >= each) > 1 / 2 and _has_rows_for(signals, seen, each)]
+    tried = [lags] if lags else possible or [1]
+    starts, steps = _stretches(record, choosing, max(tried))
+
+    def candidates(lags: int, sizes: list[int], *, rollouts: bool) -> list[Candidate]:
+        examples = Examples.of(signals, scales, lags, record)
+        networks = fit_networks(examples, np.tile(~choosing, (len(sizes), 1)), sizes, rng, rollouts=rollouts)
+        errors = _errors(networks, rows_of(examples, starts[:, None] + np.arange(steps)))
+        return [Candidate(lags, size, float(error)) for size, error in zip(sizes, errors, strict=True)]
+
+    by_lags = [candidate for each in tried for candidate in candidates(each, [0], rollouts=False)]
+    lags = _smallest_good(by_lags).lags
+    by_units = candidates(lags, list(UNITS) if units is None else [units], rollouts=True)
+    return Choice(Shape(lags, _smallest_good(by_units).units), by_lags, by_units, steps)
+
+
+def slowest_steps(ensemble: Ensemble, record: Record) -> int:
+    """The most steps that a state takes to make 63% of its response to a step in an action.
+
+    A response counts only until it spans the state's logged range, since a tank's would never end.
+    """
+    signals = ensemble.signals
+    starts = _spread(record.starts(ensemble.lags, steps=1), _RESPONSE_STARTS)
+    usual = np.sort(record.actions, axis=0)[record.rows // 2]
+    slowest = 1
+    for place, ends in enumerate(_steps_of_actions(signals, record)):
+        paths = []
+        for value in ends:
+            held = np.where(np.arange(len(usual)) == place, np.float32(value), usual)
+            stepped = record._replace(actions=np.tile(held, (record.rows, 1)))
+            paths.append(ensemble.rolled_out(stepped, starts, _RESPONSE_STEPS)[..., : len(signals.states)])
+        response = np.median(np.abs(paths[1] - paths[0]), axis=(0, 2))
+        size = np.minimum(response.max(axis=0), np.ptp(record.states, axis=0))
+        steps = (response >= (1 - 1 / math.e) * size).argmax(axis=0) + 1
+        slowest = max(slowest, steps[size > record.states.std(axis=0) / 4].max(initial=1))
+    return int(slowest)
+
+
+def episode_steps(slowest: int, step_seconds: float) -> int:
+    """In a short episode, a policy gains by using up what the plant has stored."""
+    of_days = _DAYS * 86_400 / step_seconds
+    wanted = max(_RESPONSES * slowest, of_days if of_days <= _RESPONSE_STEPS else 0)
+    return _ROUND_STEPS * math.ceil(wanted / _ROUND_STEPS)
+
+
+def _has_rows_for(signals: Signals, record: Record, lags: int) -> bool:
+    columns = len(signals.states) + len(signals.actions) + len(signals.disturbances)
+    return record.rows >= _ROWS_FOR_A_LAG * columns * (lags + 4)
+
+
+def _stretches(record: Record, choosing: np.ndarray, lags: int) -> tuple[Int[np.ndarray, " starts"], int]:
+    """Their starts and their length, which is less in a log of short pieces."""
+    steps = _STRETCH_STEPS
+    while True:
+        starts = record.starts(lags, steps)
+        starts = starts[choosing[starts]]
+        if len(starts) >= choosing.sum() / 4 or steps == 1:
+            return _spread(starts, _STRETCHES), steps
+        steps //= 2
+
+
+def _errors(networks: Networks, windows: Examples) -> Float[np.ndarray, " members"]:
+    """The geometric mean of the errors of free rollouts, and of those that fitting makes.
+
+    The first kind shows drift, but favours a model that reads hidden disturbances from the rule's actions.
+    """
+    free = np.asarray(free_rollouts(networks, rows_of(windows.past, np.s_[:, 0]), windows.drive))
+    drifts = (free - windows.targets[:, :, None]) * windows.counts[:, :, None, None]
+    sizes = [np.sqrt(np.mean(np.square(each), axis=(0, 1))) for each in (drifts, _guided_errors(networks, windows))]
+    return np.exp(np.log(np.add(sizes, 1e-4)).mean(axis=(0, 2)))
+
+
+@light_jit()
+def _guided_errors(networks: Networks, windows: Examples) -> Float[jax.Array, "starts steps members targets"]:
+    of_members = jax.vmap(rollout_errors, in_axes=(0, None), out_axes=1)
+    return jax.vmap(of_members, in_axes=(None, 0))(networks, windows)
+
+
+def _smallest_good(candidates: list[Candidate]) -> Candidate:
+    least = min(each.error for each in candidates)
+    return next(each for each in candidates if each.error <= (1 + _TOLERANCE) * least)
+
+
+def _steps_of_actions(signals: Signals, record: Record) -> list[tuple[float, float]]:
+    """The values between which each action is stepped."""
+    space = signals.action_space
+    if isinstance(space, Choices):
+        return [(values[0], values[-1]) for values in space.values]
+    return [(low, high) for low, high in np.quantile(record.actions, [0.1, 0.9], axis=0).T]
+
+
+def _spread(rows: Int[np.ndarray, " rows"], count: int) -> Int[np.ndarray, " count"]:
+    return rows[np.linspace(0, len(rows) - 1, count).astype(int)]

@@ -1,0 +1,202 @@
+"""An ensemble and a record as a JAX environment."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxdaw.core.spaces import Box, Space
+from jaxdaw.envs.simulator.caution import Caution, logged_rewards
+from jaxdaw.envs.simulator.ensemble import Drive, Ensemble, Numbers, Past, encoded, single_steps
+from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.settings.expressions import parse_expression
+from jaxdaw.settings.limits import parse_limit
+
+_MOST_STARTS = 1024
+# An episode starts where the rule had kept the limits for this many steps, and went on to for as many.
+_CALM_STEPS = 16
+
+
+class State(NamedTuple):
+    past: Past
+    row: Int[Array, ""]
+    member: Int[Array, ""]
+    action: Float[Array, " actions"]
+    """That of the step which led here."""
+    outcomes: Float[Array, " outcomes"]
+
+
+class Replayed(NamedTuple):
+    """What each logged row gives to a simulated step."""
+
+    observed: Float[Numbers, "rows observed"]
+    """The disturbances and the hour."""
+    clock: Float[Numbers, "rows 2"]
+    residuals: Float[Numbers, "rows members targets"]
+    """They are standardised."""
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """An episode plays one member from a logged state, and replays the rows that follow, over any cuts.
+
+    It replays the member's residuals as well as the disturbances. They stand for noise and for all that was not logged,
+    and under the logged actions they give back the log itself.
+    """
+
+    signals: Signals
+    ensemble: Ensemble
+    record: Record
+    max_steps: int
+    caution: float = 1.0
+    """The weight of `Caution.charge`. At 0, the reward is the user's formula alone."""
+    fingerprint: str | None = None
+    """That of the folder which it came from."""
+
+    def __post_init__(self) -> None:
+        # These run programs of their own, which they cannot do while `step` is being traced.
+        _ = self._replayed, self._caution
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.signals.feature_names
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.signals.action_names
+
+    @property
+    def limits(self) -> list[str]:
+        return list(self.signals.limits)
+
+    @property
+    def observation_space(self) -> gymnasium.spaces.Box:
+        unbounded = np.full(len(self.feature_names) - 1, np.inf)
+        return gymnasium.spaces.Box(np.float32([*-unbounded, 0]), np.float32([*unbounded, 24]))
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        space = self.signals.action_space
+        if isinstance(space, Box):
+            return gymnasium.spaces.Box(*(np.full(space.shape, end, np.float32) for end in (space.low, space.high)))
+        if not space.shape:
+            return gymnasium.spaces.Discrete(space.sizes[0], start=space.starts[0])
+        return gymnasium.spaces.MultiDiscrete(list(space.sizes), start=list(space.starts))
+
+    @property
+    def run_action_space(self) -> Space:
+        """What Gymnasium cannot state: choices such as 0, 50 and 100, or that a rule's action is clipped."""
+        space = self.signals.action_space
+        if not isinstance(space, Box):
+            return space
+        return Box(space.shape, space.dtype, (-np.inf,), (np.inf,), inner_bounds=(space.low, space.high))
+
+    def reset(self, key: PRNGKeyArray) -> tuple[State, Float[Array, " features"]]:
+        rows, pasts = self._starts
+        drawn = jax.random.randint(key, (), 0, len(rows) * self.ensemble.members)
+        start, member = jnp.divmod(drawn, self.ensemble.members)
+        return self._started(_at(pasts, start), _at(rows, start), member)
+
+    def start(self, row: Any, member: Any) -> tuple[State, Float[Array, " features"]]:
+        """As `reset`, at a chosen row of the record."""
+        pasts, _ = self._logged
+        return self._started(_at(pasts, row), jnp.int32(row), jnp.int32(member))
+
+    def step(self, key: Any, state: State, action: Any) -> tuple[State, Float[Array, " features"], Array, bool]:
+        signals = self.signals
+        count = len(signals.states)
+        action = self._applied(action)
+        drive = self._drive(state, action)
+        predicted = jax.tree.map(jnp.asarray, self.ensemble.networks).predict_all(state.past, drive)
+        is_played = jnp.arange(self.ensemble.members) == state.member
+        replayed = predicted + _at(self._replayed.residuals, state.row)
+        targets = jnp.where(is_played[:, None], replayed, 0).sum(axis=0)
+        following = State(
+            past=state.past.after(drive, targets[:count]),
+            row=(state.row + 1) % self.record.rows,
+            member=state.member,
+            action=action,
+            outcomes=self.ensemble.scales.targets.raw(targets)[count:],
+        )
+        observation = self._observation(following)
+        reward = self._reward(self._named(self._observation(state)) | self.info(following))
+        if self.caution:
+            reward -= self.caution * self._caution.charge(self._named(observation) | self.info(following), predicted)
+        return following, observation, reward, False
+
+    def info(self, state: State) -> dict[str, Array]:
+        names = (*self.signals.actions, *self.signals.outcomes)
+        return dict(zip(names, (*state.action, *state.outcomes), strict=True))
+
+    def inputs(self, state: State, action: Any) -> Float[Array, " inputs"]:
+        """What the networks read in this step."""
+        return state.past.inputs(self._drive(state, self._applied(action)))
+
+    def _applied(self, action: Any) -> Float[Array, " actions"]:
+        space = self.signals.action_space
+        numbers = jnp.asarray(action, jnp.float32).reshape(-1)
+        return jnp.clip(numbers, np.float32(space.low), np.float32(space.high)) if isinstance(space, Box) else numbers
+
+    def _started(self, past: Past, row: Array, member: Array) -> tuple[State, Array]:
+        state = State(past, row, member, jnp.zeros(len(self.signals.actions)), jnp.zeros(len(self.signals.outcomes)))
+        return state, self._observation(state)
+
+    def _drive(self, state: State, action: Float[Array, " actions"]) -> Drive:
+        scales = self.ensemble.scales
+        return Drive(
+            actions=scales.actions.standard(encoded(self.signals.action_space, action, jnp)),
+            disturbances=scales.disturbances.standard(_at(self._replayed.observed, state.row)[:-1]),
+            clock=_at(self._replayed.clock, state.row),
+        )
+
+    def _observation(self, state: State) -> Float[Array, " features"]:
+        states = self.ensemble.scales.states(self.signals).raw(state.past.states)
+        return jnp.concatenate([states, _at(self._replayed.observed, state.row)])
+
+    def _named(self, observation: Float[Array, " features"]) -> dict[str, Array]:
+        return dict(zip(self.feature_names, observation, strict=True))
+
+    def _reward(self, row: dict[str, Array]) -> Array:
+        """A formula may have no value at a simulated row, as a root of a level below zero has none."""
+        reward = parse_expression(self.signals.reward, "reward").value(row, jnp)
+        return jnp.where(jnp.isfinite(reward), reward, logged_rewards(self.signals, self.record).min())
+
+    @functools.cached_property
+    def _logged(self) -> tuple[Past, Drive]:
+        return self.ensemble.logged(self.record)
+
+    @functools.cached_property
+    def _replayed(self) -> Replayed:
+        _, drives = self._logged
+        residuals = self.ensemble.residuals(self.record) * self.ensemble.scales.targets.gain
+        return Replayed(np.column_stack([self.record.disturbances, self.record.hour]), drives.clock, residuals)
+
+    @functools.cached_property
+    def _caution(self) -> Caution:
+        predicted = np.asarray(single_steps(self.ensemble.networks, *self._logged))
+        return Caution.of(self.signals, self.record, predicted)
+
+    @functools.cached_property
+    def _starts(self) -> tuple[Int[np.ndarray, " starts"], Past]:
+        """No policy could keep the limits from where an operator has just left them, so calm rows are preferred."""
+        record = self.record
+        columns = record.columns(self.signals)
+        is_upset = record.manual.copy()
+        for limit in map(parse_limit, self.signals.limits):
+            if not limit.sums:
+                is_upset |= limit.excess(columns, np) > 0
+        upsets = np.convolve(is_upset, np.ones(2 * _CALM_STEPS + 1))[_CALM_STEPS:-_CALM_STEPS]
+        rows = record.starts(self.ensemble.lags, steps=1)
+        rows = rows[upsets[rows] <= np.quantile(upsets[rows], 0.1)]
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_STARTS)).astype(int)].astype(np.int32)
+        pasts, _ = self._logged
+        return rows, Past(*(column[rows] for column in pasts))
+
+
+def _at(tables: Any, row: Any) -> Any:
+    return jax.tree.map(lambda table: jnp.asarray(table)[row], tables)

@@ -1,0 +1,1 @@
+"""`jaxdaw fit`: from the description of a plant to the folder of its simulator."""
