@@ -144,5 +144,7 @@ def test_the_tree_that_is_kept_loses_a_branch_that_many_episodes_never_took(epis
     rollouts = state.rollouts.with_candidates([tree], state.rollouts.seeds)
     rollouts.returns[0, :episodes], rollouts.trees.visits[0] = 1, [0, 0, 0, 60, 40]
     search = state.search._replace(phase=np.int32(Phase.CONFIRMING), race=state.search.race.restarted([0]))
-    search, _ = end_stage(Search(search, rollouts, agent.pace, agent.grammar, Clock(100, 2, 100), X[:, :1]))
+    search, _ = end_stage(
+        Search(search, rollouts, agent.pace, agent.grammar, Clock(100, 2, 100), X[:, :1], agent.fitness)
+    )
     assert search.policies.root(-1) == (Split(above, A, B) if pruned else tree)

@@ -83,6 +83,7 @@ def _declare_tune(parser: argparse.ArgumentParser) -> None:
 def _add_rule_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", metavar="ID", required=True, help="The environment's id.")
     parser.add_argument("--out", metavar="DIR", help="The run folder. [a new one under runs/]")
+    parser.add_argument("--scenarios", metavar="FILE.yaml", help="Named options and ranges. Each episode draws one.")
     parser.add_argument("--episodes", metavar="N", help="Episodes to play for the score that is stored. [20]")
     parser.add_argument(
         "--action-masks", metavar="true|false", default=True, help="Hold the policy to the action masks. [true]"

@@ -24,6 +24,7 @@ _RUN_TOPICS = {
     "evaluation": "^(eval_|keep_best|main_policy|stop_at)",
     "state of the policy": "^(track|sum_limit|lags|rate_limit)",
     "limits": "^limits",
+    "scenarios": "^(scenarios|against|rebalance)",
     "data": "^(data|held_out|estimate)",
     "logs": "^(log_|outputs|env_info|tensorboard|wandb)",
     "execution": "",

@@ -46,6 +46,7 @@ def print_summary(run: "Run") -> None:
     for name in summary["outputs"]:
         columns[name] = summary[name]
     _print_by_seed(run.seeds, columns)
+    _print_scenarios(run)
     _print_limits(run)
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
     if won_by_best:
@@ -55,6 +56,13 @@ def print_summary(run: "Run") -> None:
         print("It stopped early, having reached --stop-at-return.")
     print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**summary["seconds"]))
     print(f"Saved in {run.path}")
+
+
+def _print_scenarios(run: "Run") -> None:
+    for name, scenario in run.summary.get("scenarios", {}).items():
+        print(f"In the {'held-out ' * scenario['held_out']}scenario {printable(name)}:")
+        figures = {figure.replace("_", " "): values for figure, values in scenario.items() if figure != "held_out"}
+        _print_by_seed(run.seeds, figures)
 
 
 def _print_limits(run: "Run") -> None:

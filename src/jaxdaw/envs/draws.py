@@ -1,7 +1,8 @@
 """What an episode's seed draws: a scenario, and a value in each of its ranges. NumPy and JAX draw alike."""
 
 import functools
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ TABLE_POINTS = 1024
 """A tabled scenario has only the points of so many seeds."""
 # However small its weight, a scenario has this many different episodes.
 _LEAST_SEEDS = 2**16
+_BLOCK_EPISODES = 32
 
 
 class Starts(NamedTuple):
@@ -50,6 +52,17 @@ class Draws:
     def steered(self, seeds: Any, scenarios: Any, xp: Any) -> Any:
         """Moves each seed into the stretch of the scenario with that index."""
         return xp.asarray(self._first_seeds)[scenarios] + seeds % xp.asarray(self._lengths)[scenarios]
+
+    def in_turn(self, entropy: Sequence[int], rounds: int) -> UInt32[np.ndarray, "rounds scenarios"]:
+        """Seeds that give every scenario as many episodes."""
+        count = len(self.scenarios)
+        seeds = np.random.SeedSequence(entropy, spawn_key=(len(entropy),)).generate_state(rounds * count)
+        return self.steered(seeds.reshape(rounds, count), np.arange(count), np)
+
+    @property
+    def block_rounds(self) -> int:
+        """The rounds in the smallest set of episodes that training asks a baseline about."""
+        return max(math.ceil(_BLOCK_EPISODES / len(self.scenarios)), 2)
 
     def shares_of(self, seeds: Any, xp: Any) -> Any:
         """How far through each of its scenario's ranges a seed lies, along a new last axis."""

@@ -31,6 +31,7 @@ from jaxdaw.runs.task import open_config_env
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.migrations import SUMMARIES
+from jaxdaw.settings.scenarios import Scenarios
 from jaxdaw.settings.sources import build_config
 
 Keywords = Mapping[str, float]
@@ -43,6 +44,7 @@ def baseline(
     *,
     out: str | os.PathLike | None = None,
     env_options: Mapping[str, Any] | None = None,
+    scenarios: Scenarios | None = None,
     env_info: str | Sequence[str] = (),
     limits: str | Sequence[str] = (),
     episodes: int | None = None,
@@ -58,7 +60,7 @@ def baseline(
     `onnx` says how a model is read, as in `{"output": "mean", "gives": "scaled"}`.
     """
     options = {"env_options": env_options, "env_info": env_info, "episodes": episodes, "episode_steps": episode_steps}
-    options |= {"limits": limits, "seed": seed, "action_masks": action_masks, "onnx": onnx}
+    options |= {"scenarios": scenarios, "limits": limits, "seed": seed, "action_masks": action_masks, "onnx": onnx}
     return stored_rule(source, env, None, out=out, **options)
 
 
@@ -69,6 +71,7 @@ def stored_rule(
     *,
     out: str | os.PathLike | None,
     env_options: Mapping[str, Any] | None = None,
+    scenarios: Scenarios | None = None,
     env_info: str | Sequence[str] = (),
     limits: str | Sequence[str] = (),
     episodes: int | None = None,
@@ -92,6 +95,7 @@ def stored_rule(
     changes = {
         "env": None if "env" in objects else env,
         "env_options": env_options,
+        "scenarios": scenarios,
         "env_info": keys_of(quantities),
         "limits": limits,
         "eval_episodes": episodes,

@@ -23,6 +23,7 @@ from jaxdaw.runs.execution.best import Candidate, mean_return
 from jaxdaw.runs.execution.host_driver import workers_may_act
 from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
+from jaxdaw.runs.execution.rebalancing import Rebalancer
 from jaxdaw.runs.execution.seed_evaluators import SeedEvaluators
 from jaxdaw.runs.execution.seed_pool import BrokenStep, SeedPool
 from jaxdaw.runs.logs.holes import CheckedLog
@@ -121,6 +122,7 @@ class _Loop:
         self.chunk_ticks = 1
         self.ahead_since: float | None = None
         """When the next chunk began, if it has."""
+        self.rebalancer: Rebalancer | None = None
         self.speed: float | None = None
         self.unseen: list[SeedEvaluation] = []
         """The evaluations that the callback has yet to be shown."""
@@ -191,6 +193,8 @@ class _Loop:
         self.pool.open_environments(placement)
         if env is not None:
             self.evaluators = SeedEvaluators(self.pool, env, placement, self.stop)
+        if self.plan.program.draws is not None:
+            self.rebalancer = Rebalancer(self.pool, placement)
         self.pool.finish_compiling()
 
     def _chunk(self) -> None:
@@ -207,8 +211,7 @@ class _Loop:
                 if _came_in_host_env(interruption):
                     pool.advance(0)  # The pool takes in the ticks that were completed.
                 raise
-            if pool.tick in budget.stage_ends:
-                pool.end_stage()
+            self._work_between_chunks()
         seconds = max(time.monotonic() - started, 1e-6)
         self.speed = self.plan.steps_at(ticks) * self.plan.config.seeds / seconds
         if pool.tick == budget.warmup_ticks:
@@ -218,6 +221,18 @@ class _Loop:
         scratch_seconds = min(pool.scratch_bytes / _SCRATCH_RATE, _MOST_SCRATCH_SECONDS)
         aim = max(CHUNK_SECONDS, _GROUP_SECONDS * len(pool.batches), scratch_seconds)
         self.chunk_ticks = max(1, min(4 * self.chunk_ticks, int(ticks * aim / seconds)))
+
+    def _work_between_chunks(self) -> None:
+        pool = self.pool
+        ends_stage = pool.tick in self.plan.budget.stage_ends
+        count, ticks_since = divmod(pool.tick, self.plan.rebalance_ticks)
+        rebalancer = None if ticks_since else self.rebalancer
+        if self.plan.against and (ends_stage or rebalancer):
+            pool.driver.make_way()
+        if ends_stage:
+            pool.end_stage()
+        if rebalancer:
+            rebalancer.rebalance(count)
 
     def _next_chunk_ticks(self) -> int:
         return min(self.chunk_ticks, self._next_stop() - self.pool.tick)
@@ -232,7 +247,10 @@ class _Loop:
         tick = self.pool.tick
         budget = self.plan.budget
         stops = [budget.ticks, budget.warmup_ticks, *budget.stage_ends]
-        stops += [(tick // period + 1) * period for period in (budget.log_ticks, budget.eval_ticks)]
+        periods = [budget.log_ticks, budget.eval_ticks]
+        if self.rebalancer:
+            periods.append(self.plan.rebalance_ticks)
+        stops += [(tick // period + 1) * period for period in periods]
         return min(stop for stop in stops if stop > tick)
 
     def _is_at_end(self) -> bool:

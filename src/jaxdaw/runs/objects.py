@@ -34,7 +34,7 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     else:
         settings["env"] = env_id_of(settings["env"])
     objects = _take_objects(settings, base)
-    for name in settings.keys() & {"teacher", "data", "init_from"}:
+    for name in settings.keys() & {"teacher", "data", "init_from", "against"}:
         settings[name] = _as_text(settings[name])
     config = build_config(base, settings)
     config = dataclasses.replace(
@@ -42,6 +42,7 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
         teacher=_source_name(config.teacher),
         fallback=_source_name(config.fallback),
         init_from=_source_name(config.init_from),
+        against=_source_name(config.against),
         data=data_name(config.data),
         env=env_id_of(config.env),
     )
@@ -79,7 +80,7 @@ def require_objects(config: Config, objects: Mapping[str, Any], needed: tuple[st
 
 
 def agent_parts(objects: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in objects.items() if name not in ("env", FALLBACK_OBJECT)}
+    return {name: value for name, value in objects.items() if name not in ("env", "against", FALLBACK_OBJECT)}
 
 
 def fallback_source(given: Any) -> Any:
@@ -139,6 +140,9 @@ def _take_objects(settings: dict[str, Any], base: Config) -> dict[str, Any]:
         if not isinstance(settings[FALLBACK_OBJECT], str | None):
             objects[FALLBACK_OBJECT] = settings[FALLBACK_OBJECT]
             settings[FALLBACK_OBJECT] = None
+    # A baseline whose rule is a Python object cannot be opened from its folder alone.
+    if getattr(settings.get("against"), "is_baseline", False) and "policy" in settings["against"].config.python_objects:
+        objects["against"] = settings["against"]
     if not isinstance(settings.get("env", ""), str):
         objects["env"] = settings["env"]
         settings["env"] = None

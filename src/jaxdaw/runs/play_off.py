@@ -1,9 +1,10 @@
 """At the end of a run, each seed's last and best policies play off, and the winner becomes its main policy."""
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxdaw.core.limits import breach_of, excess_of
 from jaxdaw.core.outputs import BEST_POLICY, LAST_POLICY
@@ -34,36 +35,59 @@ class PlayOff(NamedTuple):
     """The lead that the best policy needs, since it could be owed to a rare large loss that these episodes missed."""
     safer: str | None = None
     """The policy that broke the limits less, if one did. It wins, whatever the returns."""
+    worst_margins: Sequence[float] | None = None
+    """The last policy's and the best one's, if the run has a baseline. They count in place of the returns."""
 
     @property
     def winner(self) -> str:
         """A tie goes to the best policy, which did better in validation."""
         if self.safer is not None:
             return self.safer
-        if self.last_return is None or self.best_return is None or self.last_return + self.margin > self.best_return:
+        last, best = self.worst_margins or (self.last_return, self.best_return)
+        if last is None or best is None or last + self.margin > best:
             return LAST_POLICY
         return BEST_POLICY
 
 
-def play_off(last: T, best: T, play: Callable[[T, int], Episodes], largest_reward: float = 0) -> PlayOff:
+def play_off(
+    last: T,
+    best: T,
+    play: Callable[[T, int], Episodes],
+    largest_reward: float = 0,
+    baseline: Callable[[int], Float[np.ndarray, "episodes scenarios"]] | None = None,
+) -> PlayOff:
     """Both play the same rounds of episodes, until one is clearly ahead. `play` plays the episodes of a tick.
 
     `largest_reward` is the size of the largest that training met. The last policy has learned from it.
+    `baseline` gives another policy's returns on the same episodes, if those take the scenarios in turn.
     """
     returns = np.zeros((2, 0))
+    compared = returns
     excesses = []
+    baselines = []
     for tick in _ROUND_TICKS:
         played = [play(last, tick), play(best, tick)]
         returns = np.hstack([returns, np.array([each.returns for each in played], float)])
         excesses.append(np.array([excess_of(each) for each in played]))
+        compared = returns
+        if baseline is not None:
+            baselines.append(baseline(tick))
+            compared = np.array([worst_margins(own, np.vstack(baselines)) for own in returns])
         # A rare breach may show in any round.
-        if _is_clear(returns[0] - returns[1]) and not excesses[-1].size:
+        if _is_clear(compared[0] - compared[1]) and not excesses[-1].size:
             break
     last_return, best_return = returns.mean(axis=1).tolist()
     episodes = returns.shape[1]
     is_unmet = largest_reward > _UNMET_REWARD * np.abs(returns).max()
     margin = _RULE_OF_THREE * largest_reward / episodes if is_unmet else 0.0
-    return PlayOff(episodes, last_return, best_return, margin=margin, safer=_safer(*np.hstack(excesses)))
+    result = PlayOff(episodes, last_return, best_return, margin=margin, safer=_safer(*np.hstack(excesses)))
+    return result if baseline is None else result._replace(worst_margins=compared.mean(axis=1).tolist())
+
+
+def worst_margins(returns: Any, baseline: Float[np.ndarray, "rounds scenarios"]) -> Float[np.ndarray, " rounds"]:
+    """The margins in the scenario where their mean is lowest. The `returns` take the scenarios in turn."""
+    margins = np.reshape(returns, baseline.shape) - baseline
+    return margins[:, margins.mean(axis=0).argmin()]
 
 
 def stored_play_offs(checkpoint: Checkpoint) -> dict[int, PlayOff]:

@@ -13,6 +13,7 @@ def require_same_sources(plan: Plan, checkpoint: Checkpoint) -> None:
     _require_same_log(plan, checkpoint)
     _require_same_simulator(plan, checkpoint)
     _require_same_teacher(plan, checkpoint)
+    _require_same_baseline(plan, checkpoint)
     _require_same_names(plan, checkpoint)
 
 
@@ -32,6 +33,11 @@ def _require_same_teacher(plan: Plan, checkpoint: Checkpoint) -> None:
     if plan.teacher is not None and stored is not None and plan.teacher.differs_from(stored):
         name = source_name(plan.teacher.source)
         raise InputError(f"The teacher {name} has changed since this run began to learn from it. {_REMEDY}")
+
+
+def _require_same_baseline(plan: Plan, checkpoint: Checkpoint) -> None:
+    if plan.against is not None and plan.against.checksum != checkpoint.manifest.get("against"):
+        raise InputError(f"The baseline {plan.against.name} has changed since this run began against it. {_REMEDY}")
 
 
 def _require_same_names(plan: Plan, checkpoint: Checkpoint) -> None:

@@ -23,6 +23,7 @@ from jaxdaw.runs.logs.iterations import Iterations
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.logs.trackers.tracking import Tracking
 from jaxdaw.runs.logs.versions import package_versions
+from jaxdaw.runs.scenario_scores import scenarios_summary
 from jaxdaw.runs.seed_outputs import SeedOutputs, write_files
 from jaxdaw.runs.storage import names
 from jaxdaw.runs.storage.files import write_atomically, write_json
@@ -70,6 +71,7 @@ class Recorder:
         self.outputs = SeedOutputs(folder / names.OUTPUTS, pool, self.history, self.evaluated)
         self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         """The final outputs that go in the summary, by name and seed."""
+        self.by_scenario: dict[str, Any] = {}
         self.episode_return: float | None = None
         self.tracking = Tracking(folder.whole_path, config, self.step)
         cleanup.push(lambda error, *_: self.tracking.close(config.seed_values if error else pool.failed))
@@ -126,6 +128,9 @@ class Recorder:
         self.tracking.flush()
 
     def write_outputs(self) -> None:
+        with self.stopwatch.timing("eval"):
+            policies = {seed: self.pool.final_policies(seed)[MAIN_POLICY] for seed in self.pool.healthy}
+            self.by_scenario = scenarios_summary(self.plan, policies)
         for seed in self.pool.healthy:
             outputs: Outputs = {}
             if self.history[seed] or self.plan.task.env is None:
@@ -183,6 +188,7 @@ class Recorder:
             "last_lines": {log.path.name: log.last_line for log in (self.metrics, self.evaluations)},
             "observations": pool.encoders,
             "warnings": pool.warned,
+            **self.by_scenario,
             "versions": package_versions(),
         }
         if limits := self.plan.task.spaces.limits:

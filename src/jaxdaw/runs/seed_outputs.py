@@ -92,6 +92,9 @@ class SeedOutputs:
         env = self.plan.task.env
         if env is None or self.plan.teacher is None or config.debug or not traits(config.agent).matches_teacher:
             return {}
+        # Its aim is then the worst margin, for which it may give up some of the mean return.
+        if config.seeks_worst_margin:
+            return {}
         pupil = score(env, [self.pool.final_policies(seed)[MAIN_POLICY]], self._teacher_request)
         return lead_figures(pupil, self._teacher_episodes)
 

@@ -16,7 +16,7 @@ from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.action_span import with_action_span
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env, open_env, with_info, with_limits
-from jaxdaw.envs.scenarios.opening import open_mix
+from jaxdaw.envs.scenarios.opening import open_mix, require_alike
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.matching import require_same_spaces
 from jaxdaw.runs.offline.opening import open_dataset
@@ -34,6 +34,8 @@ class Task:
     """What the run trains on."""
     env: Env | None
     """Where it is evaluated. A run on a dataset may have nowhere."""
+    held_out: Env | None = None
+    """The scenarios that are only scored, at the end."""
 
     @property
     def name(self) -> str:
@@ -67,20 +69,30 @@ def open_task(
     if config.data is not None and not config.has_env:
         if config.stop_at_return is not None or config.env_info:
             raise InputError("stop_at_return and env_info need episodes to be played, not only a log. Add --env.")
-        if config.scenarios is not None:
-            raise InputError("scenarios are options of an environment, and this run has only a log. Add --env.")
+        if config.scenarios is not None or config.against is not None:
+            raise InputError("scenarios and against need episodes to be played, not only a log. Add --env.")
         # With no environment to say what the columns are, a teacher or inherited weights do.
         spaces = trained or _spaces_of_run(config.teacher) or _spaces_of_run(config.init_from)
         return Task(source=open_dataset(config, spaces, learned=learned), env=None)
     env = open_config_env(config, objects)
+    held_out = _open_held_out(config, objects, env)
     if trained is None:
         env = with_action_span(env)
     else:
         env = _masked_as_trained(as_trained(env, trained), trained)
         require_same_spaces(env.spaces, trained, found_in=env.name, trained_in="this run")
-    if config.data is not None:
-        return Task(source=open_dataset(config, env.spaces, learned=learned), env=env)
-    return Task(source=env, env=env)
+    source = env if config.data is None else open_dataset(config, env.spaces, learned=learned)
+    return Task(source, env, held_out and dataclasses.replace(held_out, spaces=env.spaces))
+
+
+def _open_held_out(config: Config, objects: Mapping[str, Any], trained_on: Env) -> Env | None:
+    scenarios = config.scenarios_to_play(held_out=True)
+    if not scenarios:
+        return None
+    env = open_mix(objects.get("env", config.env), scenarios, use_masks=config.action_masks)
+    env = with_limits(with_info(env, config.env_info), config.limits)
+    require_alike(env, next(iter(scenarios)), trained_on, next(iter(config.scenarios_to_play(held_out=False))))
+    return env
 
 
 def open_config_env(config: Config, objects: Mapping[str, Any]) -> Env:

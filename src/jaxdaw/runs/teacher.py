@@ -30,7 +30,7 @@ from jaxdaw.runs.evaluation.recording import Request, open_copies, score
 from jaxdaw.runs.evaluation.stepwise_loop import Tick, play_stepwise
 from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.storage.arrays import to_arrays
-from jaxdaw.runs.stored import load
+from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.teacher_sample import Sample, has_room
 from jaxdaw.settings.onnx_reading import OnnxReading
 
@@ -127,15 +127,19 @@ class GivenTeacher:
         run = load(folder)
         match = run.contents.match(self.spaces, self.task_name)
         player = run.contents.player(run.seeds[0], name or MAIN_POLICY, playing_seed=run.seeds[0])
-        if not run.is_baseline:
-            checksum = _checksum(to_arrays(run.contents.weights(run.seeds[0], name or MAIN_POLICY)))
-        elif stored_model := run.contents.checkpoint.policies():
-            checksum = _checksum(stored_model)
-        else:
-            checksum = code_checksum(run.config.agent.source)
-            if checksum is not None and run.config.agent.keywords:
-                checksum = zlib.crc32(repr(sorted(run.config.agent.keywords.items())).encode(), checksum)
-        return _Opened(translated(player, match), match.found, checksum)
+        return _Opened(translated(player, match), match.found, checksum_of_run(run, name or MAIN_POLICY))
+
+
+def checksum_of_run(run: Run, name: str) -> int | None:
+    """Of the weights of its first seed's policy, or of a baseline's model or code."""
+    if not run.is_baseline:
+        return _checksum(to_arrays(run.contents.weights(run.seeds[0], name)))
+    if stored_model := run.contents.checkpoint.policies():
+        return _checksum(stored_model)
+    checksum = code_checksum(run.config.agent.source)
+    if checksum is not None and run.config.agent.keywords:
+        return zlib.crc32(repr(sorted(run.config.agent.keywords.items())).encode(), checksum)
+    return checksum
 
 
 def _checksum(arrays: Arrays) -> int:

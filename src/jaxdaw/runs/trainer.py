@@ -49,6 +49,8 @@ class Trainer:
             raise InputError(f"Trainer needs a JAX environment, and {task.name} is not. Use jaxdaw.train.")
         if self._plan.budget.stage_ends:
             raise InputError(f"{self._plan.config.agent.name} works on the host between stages. Use jaxdaw.train.")
+        if self._plan.against is not None:
+            raise InputError("against plays a baseline on the host, which Trainer cannot. Use jaxdaw.train.")
         check_fits(self._plan)
         warn_of_inert_settings(self._plan, objects, trainer=True)
         self._env = task.source

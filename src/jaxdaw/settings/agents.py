@@ -60,6 +60,8 @@ class Traits(NamedTuple):
     """Other agents whose runs it can be fine-tuned from."""
     matches_teacher: bool = False
     """Whether a run fails if it ends behind its teacher."""
+    races: bool = False
+    """Whether it ranks candidates on starts of its own choosing, by the part `fitness` if it is given one."""
     learns_in_raw_units: bool = False
     """Whether what it learns means the same however a release scales observations and actions."""
 

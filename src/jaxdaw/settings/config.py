@@ -15,7 +15,7 @@ from jaxdaw.settings.fields import INT32_MAX, Formula, plain, setting, settings_
 from jaxdaw.settings.limits import parse_limit
 from jaxdaw.settings.migrations import CONFIGS
 from jaxdaw.settings.onnx_reading import OnnxReading
-from jaxdaw.settings.scenarios import Scenario, read_scenarios
+from jaxdaw.settings.scenarios import AS_GIVEN, Scenario, read_scenarios
 
 MAX_SEED = 2**32 - 1
 
@@ -28,6 +28,12 @@ class Config:
     env: str | None = setting(None, "The environment's id. `jaxdaw list` shows the kinds.")
     env_options: Mapping[str, Any] = setting({}, "Keyword arguments for the environment.")
     scenarios: Any = setting(None, "A YAML file of named options and ranges. Each episode draws one of them.")
+    against: str | None = setting(
+        None, "A run, such as a baseline. Training seeks the worst scenario's margin over it."
+    )
+    rebalance_steps: int | None = setting(
+        None, "Steps between shifts towards the scenarios of low margin. Unset gives 20 in a run.", at_least=1
+    )
     track: tuple[str, ...] = setting(
         (), "MEASURED=WANTED pairs of names, places or a constant. The policy sees each error, its change and its sum."
     )
@@ -151,8 +157,19 @@ class Config:
 
     def scenarios_to_play(self, *, held_out: bool) -> dict[str, Scenario]:
         """Those that are trained on or those that are held out, each on top of `env_options`."""
-        scenarios = {} if self.scenarios is None else read_scenarios(self.scenarios)
+        if self.scenarios is None and self.against is None:
+            return {}
+        scenarios = read_scenarios(self.scenarios or {AS_GIVEN: {}})
         return {name: each.over(self.env_options) for name, each in scenarios.items() if each.held_out == held_out}
+
+    @property
+    def seeks_worst_margin(self) -> bool:
+        """In a single scenario, the best margin is the best return."""
+        return self.against is not None and self.data is None and len(self.scenarios_to_play(held_out=False)) > 1
+
+    @property
+    def rebalances(self) -> bool:
+        return self.seeks_worst_margin and not traits(self.agent).races
 
     @property
     def has_env(self) -> bool:

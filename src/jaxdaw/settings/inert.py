@@ -52,6 +52,8 @@ def _inert_in_run(config: Config, situation: Situation) -> Iterator[Inert]:
         yield Inert("onnx", "there is no ONNX model. Set teacher")
     if not config.track:
         yield Inert("sum_limit", "nothing is tracked. Set track")
+    if not config.rebalances:
+        yield Inert("rebalance_steps", "it needs against, several scenarios and an agent that learns by playing them")
     if config.has_env:
         yield Inert("data_actions", "the environment says what the actions are")
     if not config.held_out_share:

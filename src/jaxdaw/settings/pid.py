@@ -15,6 +15,7 @@ class PID:
     name: ClassVar[str] = "pid"
     implementation: ClassVar[str] = "jaxdaw.agents.pid.agent:PIDAgent"
     learns_in_raw_units: ClassVar[bool] = True
+    races: ClassVar[bool] = True
     matches_teacher: ClassVar[bool] = True
     has_replay: ClassVar[bool] = False
     parts: ClassVar[tuple[str, ...]] = ("teacher",)

@@ -19,6 +19,9 @@ from jaxdaw.settings.fields import convert
 
 Scenarios = Mapping[str, Mapping[str, Any] | None] | str | os.PathLike
 
+AS_GIVEN = "default"
+"""The name of the one scenario that there is without a file."""
+
 _FORM = "Write each as a name and its options, such as `Night peak: {tariff: night}`"
 _OPTIONS = "env_options"
 _RANGE = "between"

@@ -25,6 +25,7 @@ class TreeSearch:
     learns_from_data: ClassVar[bool] = True
     fits_dataset_once: ClassVar[bool] = True
     learns_in_raw_units: ClassVar[bool] = True
+    races: ClassVar[bool] = True
     has_replay: ClassVar[bool] = False
     parts: ClassVar[tuple[str, ...]] = ("teacher",)
     often_changed: ClassVar[str] = "max_nodes terms leaves episodes teacher_share"

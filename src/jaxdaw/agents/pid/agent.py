@@ -15,6 +15,7 @@ from jaxdaw.agents.common.choosing import FINAL_EPISODES
 from jaxdaw.agents.common.hooks import Restarts, Status
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher
+from jaxdaw.agents.common.worst_margin import Fitness, MeanReturn
 from jaxdaw.agents.pid.imitation import Lesson, imitation
 from jaxdaw.agents.pid.phases import end_stage
 from jaxdaw.agents.pid.search import Search, search_stages
@@ -78,6 +79,7 @@ class PIDAgent:
         self.spaces = spaces
         self.space = _checked_action(spaces)
         self.teacher: Teacher | None = parts.get("teacher")
+        self.fitness: Fitness = parts.get("fitness", MeanReturn())
         self.pace = StagePace(settings.stage_ticks)
         self.recorded_envs = min(settings.envs, _MOST_RECORDED_ENVS)
 
@@ -119,7 +121,7 @@ class PIDAgent:
         return [stage * ticks for stage in range(1, last + 1)]
 
     def on_stage_end(self, state: PIDState, clock: Clock) -> PIDState:
-        search = Search(state.search, state.rollouts, self.settings, self.spaces, clock)
+        search = Search(state.search, state.rollouts, self.settings, self.spaces, clock, self.fitness)
         recent = jax.tree.map(np.asarray, state.recent.read())
         _renew_sample(search, np.asarray(raw_columns(recent.observation, np)))
         end_stage(search, None if self.teacher is None else functools.partial(self._imitation, self.teacher, recent))

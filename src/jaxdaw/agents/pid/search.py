@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdaw.agents.common.choosing import FINAL_EPISODES
+from jaxdaw.agents.common.worst_margin import Fitness
 from jaxdaw.agents.pid.frame import Frame
 from jaxdaw.agents.pid.state import Phase, SearchState
 from jaxdaw.agents.tree_search.limits_first import limits_first
@@ -33,7 +34,10 @@ def search_stages(settings: PID, clock: Clock, stage: int) -> range:
 class Search:
     """The search at the end of one stage. Its `state` and `rollouts` are replaced as it goes."""
 
-    def __init__(self, state: SearchState, rollouts: Rollouts, settings: PID, spaces: Spaces, clock: Clock) -> None:
+    def __init__(
+        self, state: SearchState, rollouts: Rollouts, settings: PID, spaces: Spaces, clock: Clock, fitness: Fitness
+    ) -> None:
+        self.fitness = fitness
         self.state = state
         self.rollouts = rollouts
         self.settings = settings
@@ -41,7 +45,7 @@ class Search:
         self.stage: int = ticks_in(clock.tick, settings.stage_ticks)
         self.stages = search_stages(settings, clock, self.stage - 1)
         self.rng = np.random.default_rng([int(state.seed), clock.tick])
-        self.returns = rollouts.results(state.race.racing)
+        self.returns = fitness.of(rollouts.results(state.race.racing), int(state.seed), rollouts.seeds)
         self.results = limits_first(self.returns, rollouts.excess_of(self.returns.shape[1]), state.race.racing)
         self.change(race=state.race.scored(self.results))
 
@@ -98,7 +102,7 @@ class Search:
         """The laws get new starts. By default they share the episodes of a generation."""
         slots = len(self.state.race.group)
         candidates = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *laws, *[laws[0]] * (slots - len(laws)))
-        seeds = self.rng.integers(2**32, size=STARTS, dtype=np.uint32)
+        seeds = self.fitness.starts(int(self.state.seed), self.rng, STARTS)
         self.rollouts = self.rollouts.restarted(candidates, seeds)
         episodes = episodes or max(self.generation_episodes // len(laws), self.settings.episodes)
         race = self.state.race.restarted([0] * len(laws))

@@ -14,6 +14,7 @@ from jaxdaw.agents.common.hooks import Restarts, Status
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.teacher import Teacher, TrainedTeacher
+from jaxdaw.agents.common.worst_margin import Fitness, MeanReturn
 from jaxdaw.agents.diagnostics.trees import forest_outputs
 from jaxdaw.agents.ppo import accumulation
 from jaxdaw.agents.ppo.agent import PPOAgent
@@ -71,6 +72,7 @@ class TreeSearchAgent:
         self.spaces = spaces
         self.fine_tunes = mode.fine_tuning
         self.given_teacher: Teacher | None = parts.get("teacher")
+        self.fitness: Fitness = parts.get("fitness", MeanReturn())
         if settings.teacher_share is not None and self.given_teacher is None:
             self.ppo = PPOAgent(with_hyperparams(settings.teacher, {"envs": settings.envs}), spaces, {})
             self.metrics = PPOAgent.metrics
@@ -174,7 +176,7 @@ class TreeSearchAgent:
         # Long episodes are labelled until the imitations have been compared, which takes a whole one.
         if self.pace.imitates and (stages <= self.pace.initial_stages or (has_long_episodes and search.epoch == -1)):
             search = search._replace(labelled=self._with_stage_labelled(state, recent, x, stages - 1))
-        search, rollouts = end_stage(Search(search, state.rollouts, self.pace, self.grammar, clock, recent=x))
+        search, rollouts = end_stage(Search(search, state.rollouts, self.pace, self.grammar, clock, x, self.fitness))
         return state._replace(search=search, rollouts=rollouts)
 
     def _require_time_for_episodes(self, state: TreeSearchState, clock: Clock) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxdaw.agents.common.worst_margin import Fitness
 from jaxdaw.agents.tree_search.grammar import Grammar, tidied
 from jaxdaw.agents.tree_search.limits_first import limits_first
 from jaxdaw.agents.tree_search.race import Race
@@ -22,8 +23,16 @@ class Search:
     """The search at the end of one stage. It is built from the stored state, and changed in place."""
 
     def __init__(
-        self, state: SearchState, rollouts: Rollouts, schedule: Schedule, grammar: Grammar, clock: Clock, recent: Rows
+        self,
+        state: SearchState,
+        rollouts: Rollouts,
+        schedule: Schedule,
+        grammar: Grammar,
+        clock: Clock,
+        recent: Rows,
+        fitness: Fitness,
     ) -> None:
+        self.fitness = fitness
         self.schedule = schedule
         self.settings = schedule.settings
         self.sizes = schedule.settings.sizes
@@ -105,14 +114,14 @@ class Search:
         self, phase: Phase, trees: Sequence[Node], groups: Sequence[int], replayed_seeds: Sequence[int] = ()
     ) -> None:
         """The trees get new starts. Every other one of the first starts is taken from `replayed_seeds`."""
-        seeds = self.rng.integers(2**32, size=STARTS, dtype=np.uint32)
+        seeds = self.fitness.starts(int(self.stored.seed), self.rng, STARTS)
         seeds[: 2 * len(replayed_seeds) : 2] = replayed_seeds
         self.rollouts = self.rollouts.with_candidates(trees, seeds)
         self.race = self.race.restarted(groups)
         self.phase = phase
 
     def score(self, race: Race) -> None:
-        self.returns = self.rollouts.results(race.racing)
+        self.returns = self.fitness.of(self.rollouts.results(race.racing), int(self.stored.seed), self.rollouts.seeds)
         self.results = limits_first(self.returns, self.rollouts.excess_of(self.returns.shape[1]), race.racing)
         self.race = race.scored(self.results)
 

@@ -181,7 +181,8 @@ def _family(members: Sequence[_Member], opened: CompiledEnv) -> Family:
 
 
 def _vector(first: Parts, differences: Differences, varied: Mapping[int, Any]) -> Float[np.ndarray, " numbers"]:
-    return np.concatenate([[], *(np.ravel(differences.get(place, first.leaves[place])) for place in varied)])
+    leaves: Any = [differences.get(place, first.leaves[place]) for place in varied]
+    return np.concatenate([[], *map(np.ravel, leaves)])
 
 
 def _line_through(

@@ -1,5 +1,6 @@
 """Scores a trained policy on whole episodes, by the fastest route that its environment has."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Iterator, Mapping
@@ -7,7 +8,7 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, UInt32
 
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.keys import Stream, host_seeds
@@ -91,7 +92,7 @@ class Evaluator:
             return self._play_each([*players.values()], seeds_of_set(tick, number), stream, tick, episodes, max_steps)
 
         def play(seed: int, tick: int, least_steps: int = 0) -> Episodes:
-            limit = self._limits.setdefault(seed, EpisodeLimit(self.env.name, self.max_steps))
+            limit = self._limit_of(seed)
             sets: list[Episodes] = []
             steps = 0
             while not sets or steps < least_steps:
@@ -101,6 +102,15 @@ class Evaluator:
             return joined(sets)
 
         return play
+
+    def from_seeds(self, player: Player, seeds: UInt32[np.ndarray, " episodes"], max_steps: int) -> Totals:
+        """Plays chosen episodes of an environment that draws its scenarios, and cuts them off without a word."""
+        env = dataclasses.replace(self.env, starts=Starts(seeds))
+        return self._play(env, player, int(seeds[0]), Stream.EVALUATION, 0, len(seeds), max_steps)
+
+    def longest_for(self, seed: int) -> int:
+        """The step at which a seed's episodes are cut off."""
+        return self._limit_of(seed).steps
 
     def compile(self, player: Player, stream: Stream, seeds: int = 1) -> None:
         """`seeds` is how many will play `together`."""
@@ -113,6 +123,9 @@ class Evaluator:
         if vector is not None:
             vector.close()
 
+    def _limit_of(self, seed: int) -> EpisodeLimit:
+        return self._limits.setdefault(seed, EpisodeLimit(self.env.name, self.max_steps))
+
     def _open(self, env: HostEnv) -> VectorEnv:
         if self._vector is None:
             placement = self._placement or Placement(env)
@@ -124,19 +137,21 @@ class Evaluator:
     ) -> list[Totals]:
         """A lone seed skips `vmap`, which is slower and rounds differently."""
         if len(players) == 1:
-            return [self._play(players[0], seeds[0], stream, tick, episodes, max_steps)]
+            return [self._play(self.env, players[0], seeds[0], stream, tick, episodes, max_steps)]
         stacked = jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *players), self.device)
         static = {"env": self.env, "episodes": episodes, "greedy": self.greedy}
         with jax.default_device(self.device):
             totals = jax.device_get(_play_seeds(stacked, np.array(seeds, np.uint32), tick, max_steps, stream, **static))
         return [row_of(totals, row) for row in range(len(seeds))]
 
-    def _play(self, player: Player, seed: int, stream: Stream, tick: int, episodes: int, max_steps: int) -> Totals:
+    def _play(
+        self, env: Env, player: Player, seed: int, stream: Stream, tick: int, episodes: int, max_steps: int
+    ) -> Totals:
         player = jax.device_put(player, self.device)
-        if isinstance(self.env, HostEnv):
-            return self._play_on_host(self.env, player, seed, stream, tick, episodes, max_steps)
+        if isinstance(env, HostEnv):
+            return self._play_on_host(env, player, seed, stream, tick, episodes, max_steps)
         static = {"env": self.env, "episodes": episodes, "greedy": self.greedy}
-        starts = self.env.first_starts(episodes)
+        starts = env.first_starts(episodes)
         with jax.default_device(self.device):
             return jax.device_get(_play_seeded(player, np.uint32(seed), tick, max_steps, starts, stream, **static))
 

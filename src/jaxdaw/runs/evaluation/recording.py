@@ -102,11 +102,16 @@ def record(env: Env, player: Player, request: Request) -> Recording:
         # A play of fewer episodes only shows whether they end.
         kept = request.trajectories if episodes == request.episodes else 0
         changed = dataclasses.replace(request, episodes=episodes, max_steps=max_steps, trajectories=kept)
-        if runs_on_host(player) and isinstance(env, CompiledEnv):
-            return _record_rule(env, player, changed)
-        return record_once(env, player, changed)
+        return record_cut(env, player, changed)
 
     return EpisodeLimit(env.name, request.max_steps).play(play, request.episodes)
+
+
+def record_cut(env: Env, player: Player, request: Request) -> Recording:
+    """As `record_once`, by the quickest loop that the player has."""
+    if runs_on_host(player) and isinstance(env, CompiledEnv):
+        return _record_rule(env, player, request)
+    return record_once(env, player, request)
 
 
 def record_once(env: Env, player: Player, request: Request) -> Recording:

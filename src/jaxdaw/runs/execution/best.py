@@ -33,12 +33,15 @@ class Record(NamedTuple):
     """The `least_mean` on further episodes, which are played if validation reaches `stop_at_return`."""
     breach: Sequence[float] = Breach()
     """How badly it kept the limits in validation."""
+    worst_margin: float | None = None
+    """Its margin over the baseline in its worst scenario, if the run has one. It counts in place of the return."""
 
 
 class Scores(NamedTuple):
     validation_return: float
     confirmed_return: float | None
     breach: Breach = Breach()
+    worst_margin: float | None = None
 
 
 class Validation(NamedTuple):
@@ -97,7 +100,9 @@ class BestPolicies:
             score = eval_return if math.isfinite(eval_return) else None
             record = Record(step=step, eval_return=score, **validation.current._asdict())
             to_beat = self.records.get(seed, record)
-            if math.isfinite(record.validation_return) and self._rank(record) >= self._rank(to_beat):
+            if math.isfinite(record.validation_return + (record.worst_margin or 0)) and self._rank(
+                record
+            ) >= self._rank(to_beat):
                 self.records[seed] = record
                 self.arrays[seed] = to_arrays(policy)
                 self.states.pop(seed, None)
@@ -128,9 +133,10 @@ class BestPolicies:
         shown = record.confirmed_return if self.config.plays_off else record.validation_return
         return target is not None and shown is not None and shown >= target and not any(record.breach)
 
-    def _rank(self, record: Record) -> tuple[list[float], bool, float]:
+    def _rank(self, record: Record) -> tuple[list[float], bool, float, float]:
         """Limits come first. A policy that was only lucky must not displace one that has reached the return."""
-        return [-part for part in record.breach], self._reaches(record), record.validation_return
+        safety = [-part for part in record.breach]
+        return safety, self._reaches(record), record.worst_margin or 0.0, record.validation_return
 
 
 def has_reached(config: Config, checkpoint: Checkpoint) -> bool:

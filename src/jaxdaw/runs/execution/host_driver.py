@@ -51,6 +51,9 @@ def workers_may_act(batch: SeedBatch) -> bool:
     # A user's network is given all copies at once, and might mix them.
     if not is_declared or program.parts.by_name or jax.config.values["jax_disable_jit"]:
         return False
+    # Drawn scenarios reach the copies as seeds, which a worker that acts for itself is not sent.
+    if program.draws is not None:
+        return False
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(batch.states))
     has_small_steps = all(host_program.step_packing(program.spaces.own).small)
     return batch.device is inline_cpu() and has_small_steps and size <= _MOST_SENT_BYTES

@@ -106,7 +106,7 @@ def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed, ticket
 
 def _orders(program: Program, states: State) -> Orders:
     cut = program.agent.pace.restarts_at(program.clock(states.tick[0] + 1))
-    restarts = over_seeds(program.restarts, states)
+    restarts = over_seeds(program.next_starts, states)
     packed = jnp.append(program.spaces.action.from_agent(program.applied_action(states)), cut)
     return Orders(packed, None if restarts is None else jnp.stack(restarts))
 

@@ -8,16 +8,19 @@ from typing import Any
 
 import jax
 
-from jaxdaw.agents.common.hooks import FitsDataset, Tabulated, check_hooks
+from jaxdaw.agents.common.hooks import ChoosesEpisodes, FitsDataset, Tabulated, check_hooks
 from jaxdaw.agents.common.mode import RunMode
 from jaxdaw.agents.common.protocol import Agent, build_agent
+from jaxdaw.agents.common.worst_margin import WorstMargin
 from jaxdaw.core.clock import Clock, ticks_in
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.policy_state import agent_spaces
 from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.envs.compiled import CompiledEnv
+from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
+from jaxdaw.runs.against import Against
 from jaxdaw.runs.execution.budget import Budget, budget_of, checked_budget
 from jaxdaw.runs.execution.program import Program, Source
 from jaxdaw.runs.execution.sources import DatasetSource, EnvSource
@@ -26,8 +29,11 @@ from jaxdaw.runs.objects import agent_parts, require_objects
 from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.runs.task import Task, open_task
 from jaxdaw.runs.teacher import GivenTeacher
+from jaxdaw.settings.agents import traits
 from jaxdaw.settings.conditional import settled
 from jaxdaw.settings.config import Config
+
+_REBALANCINGS = 20
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,16 @@ class Plan:
     program: Program
     budget: Budget
     teacher: GivenTeacher | None = None
+    against: Against | None = None
 
     @property
     def ticks(self) -> int:
         return self.budget.ticks
+
+    @property
+    def rebalance_ticks(self) -> int:
+        config = self.config
+        return ticks_in(config.rebalance_steps or max(config.horizon // _REBALANCINGS, 1), config.agent.envs)
 
     def evaluates_at(self, tick: int) -> bool:
         if self.task.env is None:
@@ -86,6 +98,9 @@ def make_plan(
     parts = agent_parts(objects)
     if config.has_teacher:
         parts["teacher"] = GivenTeacher(objects.get("teacher", config.teacher), spaces, task.name, config.onnx)
+    against = None if config.against is None else Against(config.against, objects.get("against"))
+    if against and task.env and config.seeks_worst_margin and traits(config.agent).races:
+        parts["fitness"] = _worst_margin(task.env, against, config)
     mode = RunMode.of(config)
     if task.dataset is not None:
         mode = mode._replace(fixed_length=task.dataset.has_fixed_length, dataset_steps=int(task.dataset.acted.sum()))
@@ -96,10 +111,15 @@ def make_plan(
         vet_new_run(config, task.env, agent)
     if task.env is not None and config.has_teacher:
         parts["teacher"].try_in(task.env)
+    if against and task.env:
+        against.try_in(task.env)
     budget = checked_budget(agent, config)
     horizon = ticks_in(config.horizon, config.agent.envs)
-    program = Program(config.agent, horizon, spaces, _compiled_source(task, agent, spaces), parts, mode)
-    return Plan(config, task, agent, program, budget, parts.get("teacher"))
+    draws = task.env.scenario_draws if task.env and config.rebalances else None
+    if draws and implements(agent, ChoosesEpisodes):
+        raise InputError(f"against steers the episodes, but {config.agent.name} chooses its own. Leave against out.")
+    program = Program(config.agent, horizon, spaces, _compiled_source(task, agent, spaces), parts, mode, draws)
+    return Plan(config, task, agent, program, budget, parts.get("teacher"), against)
 
 
 def keeping_periods(plan: Plan, earlier: Config) -> Plan:
@@ -111,6 +131,12 @@ def keeping_periods(plan: Plan, earlier: Config) -> Plan:
         eval_steps=plan.config.eval_steps or plan.steps_at(had.eval_ticks),
     )
     return dataclasses.replace(plan, config=config, budget=budget_of(plan.agent, config))
+
+
+def _worst_margin(env: Env, against: Against, config: Config) -> WorstMargin:
+    assert env.scenario_draws is not None
+    baseline = functools.partial(against.returns, env, max_steps=config.agent.episode_steps, as_learned=True)
+    return WorstMargin(env.scenario_draws, baseline)
 
 
 def _compiled_source(task: Task, agent: Agent, spaces: Spaces) -> Source | None:

@@ -22,6 +22,7 @@ from jaxdaw.core.policy_state import PolicyState, own_percept
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Judged, Percept, Step, Transition, all_finite, blank_percept, repeated
+from jaxdaw.envs.draws import Draws
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.stateful import with_state
 from jaxdaw.runs.execution.metrics import MetricAccumulator
@@ -52,6 +53,8 @@ class State(NamedTuple):
     """The memory behind the features that were added to `percept`, if any were."""
     keeping: Keeping | None = None
     """What the limits remember, if there are any."""
+    shares: Float[Array, " scenarios"] | None = None
+    """How often each scenario is drawn, if that follows the margins."""
 
 
 class TickKeys(NamedTuple):
@@ -110,6 +113,8 @@ class Program(eqx.Module):
     """The agent's, which may be wider than the environment's."""
     parts: Parts = eqx.field(static=True)
     mode: RunMode = eqx.field(static=True)
+    draws: Draws | None = eqx.field(static=True)
+    """The scenarios, if the program draws them by a state's `shares`. Otherwise the environment does, by weight."""
 
     def __init__(
         self,
@@ -119,6 +124,7 @@ class Program(eqx.Module):
         source: Source | None,
         parts: dict[str, Any],
         mode: RunMode = FROM_SCRATCH,
+        draws: Draws | None = None,
     ) -> None:
         self.shape, self.hyperparams = split_hyperparams(settings)
         self.horizon = np.int32(horizon)
@@ -126,6 +132,7 @@ class Program(eqx.Module):
         self.spaces = spaces
         self.parts = Parts(parts) if parts else _NO_PARTS
         self.mode = mode
+        self.draws = draws
 
     @property
     def agent(self) -> Agent:
@@ -159,6 +166,7 @@ class Program(eqx.Module):
             diverged_at=zero,
             env_broke_at=first_tick(zero, ~all_finite(percept), zero + 1),
             refilled_at=zero,
+            shares=None if self.draws is None else jnp.asarray(self.draws.weights, jnp.float32),
         )
         if limits := Limits.of(self.spaces):
             state = state._replace(keeping=Keeping.initial(limits, self.copies))
@@ -249,6 +257,16 @@ class Program(eqx.Module):
         if not implements(agent, ChoosesEpisodes):
             return None
         return agent.next_episodes(state.agent, self.clock(shared(state.tick)))
+
+    def next_starts(self, state: State) -> Restarts | None:
+        """As `restarts`, unless the seeds are drawn here, so that their scenarios follow the state's `shares`."""
+        if self.draws is None or state.shares is None:
+            return self.restarts(state)
+        tick = shared(state.tick) + 1
+        picks, seeds = jax.random.key_data(self.keys(state, tick).envs[:, 1]).T
+        scenarios = (picks[:, None].astype(jnp.float32) / 2.0**32 >= state.shares.cumsum()[None, :-1]).sum(axis=1)
+        cut = jnp.broadcast_to(self.agent.pace.restarts_at(self.clock(tick)), seeds.shape)
+        return Restarts(abandoned=cut, seeds=self.draws.steered(seeds, scenarios, jnp))
 
     def clock(self, tick: Int[Array, ""]) -> Clock:
         return Clock(tick, self.shape.envs, self.horizon)

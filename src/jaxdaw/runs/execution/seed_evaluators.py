@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
+import numpy as np
+from jaxtyping import Float, UInt32
+
 from jaxdaw.agents.common.hooks import TrainsPoliciesLate
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
@@ -19,7 +22,7 @@ from jaxdaw.runs.evaluation.evaluator import Evaluator, PlaysSeeds
 from jaxdaw.runs.execution.best import CONFIRMATION_TICKS, VALIDATION_TICK, Scores, Validation, least_mean, mean_return
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.logs.evaluation_rows import figures_of
-from jaxdaw.runs.play_off import PlayOff, play_off
+from jaxdaw.runs.play_off import PlayOff, play_off, worst_margins
 
 T = TypeVar("T")
 
@@ -84,8 +87,8 @@ class SeedEvaluators:
             stale = [seed for seed in seeds if pool.best.is_stale(seed)]
             play_last = self._together(last)
             play_kept = self._together(last | {seed: pool.best_policy(seed) for seed in stale})
-            kept = {seed: self._scores(play_kept, seed) for seed in stale}
-            return {seed: Validation(self._scores(play_last, seed), kept.get(seed)) for seed in seeds}
+            kept = {seed: self._scores(play_kept, pool.best_policy(seed), seed) for seed in stale}
+            return {seed: Validation(self._scores(play_last, last[seed], seed), kept.get(seed)) for seed in seeds}
 
         return self._for_seeds(pool.healthy, play_group)
 
@@ -109,20 +112,47 @@ class SeedEvaluators:
         pool = self.pool
         # A seed that diverged has not learned from its largest reward.
         largest_reward = 0 if seed in pool.failed else pool.largest_rewards[seed]
-        result = play_off(last, best, lambda play, tick: play(seed, tick), largest_reward)
+        if pool.plan.against is None:
+            result = play_off(last, best, lambda play, tick: play(seed, tick), largest_reward)
+        else:
+            result = play_off(
+                pool.policies[seed][MAIN_POLICY],
+                pool.best_policy(seed),
+                lambda policy, tick: self._in_each_scenario(policy, seed, tick),
+                largest_reward,
+                baseline=lambda tick: self._baseline_returns(seed, tick),
+            )
         if result.winner == BEST_POLICY and seed not in pool.failed:
             return result._replace(figures=figures_of(self._evaluation(best, seed), pool.plan.task.spaces))
         return result
 
-    def _scores(self, play: PlaysSeeds, seed: int) -> Scores:
+    def _scores(self, play: PlaysSeeds, policy: Policy, seed: int) -> Scores:
         """The first policy to reach a return on the same few episodes is often only lucky, so it plays others too."""
         config = self.pool.plan.config
         episodes = play(seed, VALIDATION_TICK)
         mean = mean_return(episodes)
-        breach = breach_of(excess_of(episodes))
+        scores = Scores(mean, None, breach_of(excess_of(episodes)))
+        if self.pool.plan.against is not None:
+            in_each = self._in_each_scenario(policy, seed, VALIDATION_TICK)
+            margins = worst_margins(in_each.returns, self._baseline_returns(seed, VALIDATION_TICK))
+            scores = Scores(mean, None, breach_of(excess_of(in_each)), float(margins.mean()))
         if config.plays_off and config.stop_at_return is not None and mean >= config.stop_at_return:
-            return Scores(mean, least_mean([play(seed, tick) for tick in CONFIRMATION_TICKS]), breach)
-        return Scores(mean, None, breach)
+            return scores._replace(confirmed_return=least_mean([play(seed, tick) for tick in CONFIRMATION_TICKS]))
+        return scores
+
+    def _in_each_scenario(self, policy: Policy, seed: int, tick: int) -> Episodes:
+        evaluator = self._by_seed[seed]
+        return evaluator.from_seeds(policy, self._in_turn(seed, tick).ravel(), evaluator.longest_for(seed)).episodes
+
+    def _baseline_returns(self, seed: int, tick: int) -> Float[np.ndarray, "episodes scenarios"]:
+        against = self.pool.plan.against
+        assert against is not None
+        seeds = self._in_turn(seed, tick)
+        return against.returns(self.env, seeds.ravel(), self._by_seed[seed].longest_for(seed)).reshape(seeds.shape)
+
+    def _in_turn(self, seed: int, tick: int) -> UInt32[np.ndarray, "episodes scenarios"]:
+        assert self.env.scenario_draws is not None
+        return self.env.scenario_draws.in_turn([seed, Stream.EVALUATION, tick], self.pool.plan.config.eval_episodes)
 
     def _evaluation(self, play: PlaysSeeds, seed: int) -> Episodes:
         return play(seed, self.pool.tick, self.pool.plan.config.eval_least_steps)

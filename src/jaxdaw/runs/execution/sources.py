@@ -26,7 +26,7 @@ class EnvSource(eqx.Module):
     def run_tick(self, program: Program, state: State, tick: Int[Array, ""], learn: bool | None = None) -> State:
         keys = program.keys(state, tick + 1).envs
         state = state._replace(tick=tick)
-        restarts = program.restarts(state)
+        restarts = program.next_starts(state)
         action = program.applied_action(state)
         if restarts is None:
             cut = program.agent.pace.restarts_at(program.clock(tick + 1))

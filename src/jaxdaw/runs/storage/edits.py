@@ -18,6 +18,8 @@ FIXED = (
     "limits",
     "env_info",
     "action_masks",
+    "against",
+    "rebalance_steps",
     "teacher",
     "fallback",
     "onnx",

@@ -22,14 +22,13 @@ from jaxdaw.runs.evaluation.quantities import Quantity, keys_of, read_quantities
 from jaxdaw.runs.evaluation.recording import Request, by_seed, record
 from jaxdaw.runs.evaluation.trace import MOST_IMAGE_COLUMNS, TraceGroup, trace_path, traced_features, write_trace
 from jaxdaw.settings.redaction import redacted
-from jaxdaw.settings.scenarios import Scenario, Scenarios, read_scenarios
+from jaxdaw.settings.scenarios import AS_GIVEN, Scenario, Scenarios, read_scenarios
 from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, naming
 from jaxdaw.studies.decisions.cautions import cautions
 from jaxdaw.studies.decisions.playing import Played, open_scenario, play_scenario
 from jaxdaw.studies.decisions.results import INFO, RETURN, WORST_TENTH, Comparison, Example
 
 EPISODES = 100
-AS_GIVEN = "default"
 _MOST_FEATURES = 12
 _MOST_QUANTITIES = 6
 # A scenario's typical episode is chosen among this many.

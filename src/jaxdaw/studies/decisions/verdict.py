@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxdaw.studies.decisions.comparing import AS_GIVEN
+from jaxdaw.settings.scenarios import AS_GIVEN
 from jaxdaw.studies.decisions.precision import form_of, magnitude, span
 from jaxdaw.studies.decisions.results import RETURN, WORST_TENTH, Comparison
 from jaxdaw.studies.outcomes import Judgement, Outcome
