@@ -118,7 +118,7 @@ class _Tuning:
             racing = [self._keywords(point) for point in points[race.racing]]
             excess = np.pad(excess, ((0, 0), (0, _HEAT_EPISODES), (0, 0)))
             means[race.racing, heat], excess[race.racing, -_HEAT_EPISODES:] = self._played(racing, _HEAT_EPISODES)
-            race = race.scored(limits_first(means[:, : heat + 1], excess, race.racing)).halved()
+            race = race.scored(limits_first(means[:, : heat + 1], excess, race.racing, breeds=True)).halved()
         return race.ranking()
 
     def _keywords(self, point: Float[np.ndarray, " ranges"], slack: float = 0) -> Keywords:
@@ -132,7 +132,7 @@ class _Tuning:
     def _scores(self, candidates: Sequence[Keywords], episodes: int) -> Float[np.ndarray, " candidates"]:
         """Their mean returns on the same new episodes, with limits first."""
         means, excess = self._played(candidates, episodes)
-        return limits_first(means[:, None], excess, np.ones(len(means), bool))[:, 0]
+        return limits_first(means[:, None], excess, np.ones(len(means), bool), breeds=False)[:, 0]
 
     def _played(
         self, candidates: Sequence[Keywords], episodes: int

@@ -21,6 +21,7 @@ from jaxdaw.networks.trees.interpreter import Rows
 from jaxdaw.policies.law import Law
 from jaxdaw.settings.pid import PID
 
+_GENERATIONS = (Phase.EXPLORING, Phase.REFITTING, Phase.POLISHING)
 _FINALISTS = 4
 _MOST_CLOSING_SHARE = 0.3
 # The share of the return that a large gain must win to grow by a factor of e.
@@ -46,7 +47,8 @@ class Search:
         self.stages = search_stages(settings, clock, self.stage - 1)
         self.rng = np.random.default_rng([int(state.seed), clock.tick])
         self.returns = fitness.of(rollouts.results(state.race.racing), int(state.seed), rollouts.seeds)
-        self.results = limits_first(self.returns, rollouts.excess_of(self.returns.shape[1]), state.race.racing)
+        excess = rollouts.excess_of(self.returns.shape[1])
+        self.results = limits_first(self.returns, excess, state.race.racing, breeds=self.phase in _GENERATIONS)
         self.change(race=state.race.scored(self.results))
 
     def change(self, **fields: Any) -> None:

@@ -122,7 +122,8 @@ class Search:
 
     def score(self, race: Race) -> None:
         self.returns = self.fitness.of(self.rollouts.results(race.racing), int(self.stored.seed), self.rollouts.seeds)
-        self.results = limits_first(self.returns, self.rollouts.excess_of(self.returns.shape[1]), race.racing)
+        excess = self.rollouts.excess_of(self.returns.shape[1])
+        self.results = limits_first(self.returns, excess, race.racing, breeds=self.phase == Phase.EVOLVING)
         self.race = race.scored(self.results)
 
     def has_played(self, episodes: int) -> bool:

@@ -14,8 +14,7 @@ from jaxdaw.core.steps import Episodes
 
 CONFIDENCE = 0.95
 # With fewer episodes than this, a policy must leave room for those that it has not played.
-_ENOUGH_EPISODES = 256
-_CAUTION = 1.5
+_ENOUGH_EPISODES = 1024
 
 
 @jax.tree_util.register_pytree_node_class
@@ -73,7 +72,7 @@ def _feared_excess(excess: Float[np.ndarray, "episodes limits"]) -> Float[np.nda
     tail = max(episodes // 8, 1)
     # An episode with no step to judge says nothing of the tail.
     scale = np.where(worst_first[tail] > -ENDLESS / 2, worst_first[:tail].mean(axis=0) - worst_first[tail], 0)
-    return worst_first[0] + _CAUTION * scale * math.log(_ENOUGH_EPISODES / episodes)
+    return worst_first[0] + scale * math.log(_ENOUGH_EPISODES / episodes)
 
 
 def upper_bound(broken: int, episodes: int) -> float:

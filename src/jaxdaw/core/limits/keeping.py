@@ -11,6 +11,10 @@ from jaxdaw.core.limits.bound import Limits, Tally
 from jaxdaw.core.limits.multiplier import Multipliers
 from jaxdaw.core.steps import Step
 
+# Breaking a limit is fined, so that a small excess is not worth its reward. A total is fined only as it is passed.
+_FINE = 0.5
+_FINE_OF_TOTAL = 3.0
+
 
 class Keeping(NamedTuple):
     tally: Tally
@@ -29,7 +33,7 @@ class Keeping(NamedTuple):
     ) -> tuple["Keeping", Float[Array, " copies"], Float[Array, "copies limits"]]:
         """Also gives the step's cost, and the excess of each episode so far. The action is in the environment's units.
 
-        A limit on a total costs what the step has added to its excess.
+        A limit on a total costs what the step has added to its excess, or pays back what the step has taken off.
         """
         copies = len(step.terminated)
         are_totals = jnp.array(limits.are_totals)
@@ -38,9 +42,11 @@ class Keeping(NamedTuple):
         so_far = limits.excess(tally, jnp)
         now = jnp.where(are_totals, so_far, limits.step_excess(values, copies, jnp))
         paid = jnp.where(are_totals, limits.excess(self.tally, jnp), 0)
+        added = now.clip(min=0) - paid.clip(min=0)
+        breaks = (now > 0).astype(jnp.float32) - (paid > 0).astype(jnp.float32)
 
-        multipliers = self.multipliers.with_sizes(step.reached.reward, now, clock.tick)
-        cost = (multipliers.severity(now) - multipliers.severity(paid)) @ multipliers.values(are_totals)
+        multipliers = self.multipliers.with_sizes(step.reached.reward, added, clock.tick)
+        cost = multipliers.cost(added, fines=breaks * jnp.where(are_totals, _FINE_OF_TOTAL, _FINE))
 
         ended = step.terminated | step.truncated
         blank = limits.blank_tally(copies, jnp)

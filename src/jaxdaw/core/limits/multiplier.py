@@ -19,8 +19,6 @@ _FALL = 3.0
 _LOG_RANGE = (-3.0, 6.0)
 _RECENT_EPISODES = 30
 _RECENT_STEPS = 1000
-# A total is broken once in an episode, where a limit at every step is broken for many steps.
-_TOTAL_WEIGHT = 10.0
 _MOST_RELATIVE_EXCESS = 1e6
 
 Excess = Float[Array, "copies limits"]
@@ -31,7 +29,7 @@ class Multipliers(NamedTuple):
     broken_share: Float[Array, " limits"]
     """That of the recent episodes."""
     usual_excess: Float[Array, " limits"]
-    """The mean of the recent steps that had any, or 0."""
+    """The mean size of that of the recent steps that had any, or 0."""
     reward_size: Float[Array, ""]
     """The root mean square of the run's rewards."""
 
@@ -40,20 +38,21 @@ class Multipliers(NamedTuple):
         zeros = jnp.zeros(limits)
         return Multipliers(zeros, broken_share=zeros, usual_excess=zeros, reward_size=jnp.float32(0))
 
-    def values(self, are_totals: Bool[Array, " limits"]) -> Float[Array, " limits"]:
-        unit = jnp.where(self.reward_size > 0, self.reward_size, 1)
-        return unit * jnp.exp(self.log_strength) * jnp.where(are_totals, _TOTAL_WEIGHT, 1.0)
+    @property
+    def values(self) -> Float[Array, " limits"]:
+        return jnp.where(self.reward_size > 0, self.reward_size, 1) * jnp.exp(self.log_strength)
 
-    def severity(self, excess: Excess) -> Excess:
-        """Any excess counts a half, so that a small one is not worth its reward. A usual one counts about 1."""
-        relative = excess / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
-        return jnp.where(excess > 0, 0.5 + jnp.log1p(relative.clip(0, _MOST_RELATIVE_EXCESS)), 0)
+    def cost(self, excess: Excess, fines: Excess) -> Float[Array, " copies"]:
+        """The logarithm keeps a runaway from drowning all else that is learned."""
+        relative = jnp.abs(excess) / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
+        return (fines + jnp.sign(excess) * jnp.log1p(relative.clip(max=_MOST_RELATIVE_EXCESS))) @ self.values
 
     def with_sizes(self, rewards: Float[Array, " copies"], excess: Excess, tick: Int[Array, ""]) -> "Multipliers":
         square = self.reward_size**2
         square += (jnp.mean(rewards**2) - square) / tick.astype(jnp.float32)
         past_steps = jnp.where(self.usual_excess > 0, _RECENT_STEPS, 0.0)
-        usual_excess = _blended(self.usual_excess, past_steps, excess, (excess > 0) & (excess < ENDLESS))
+        size = jnp.abs(excess)
+        usual_excess = _blended(self.usual_excess, past_steps, size, (size > 0) & (size < ENDLESS / 2))
         return self._replace(reward_size=jnp.sqrt(square), usual_excess=usual_excess)
 
     def with_episodes(self, excess: Excess, ended: Bool[Array, " copies"], horizon: Int[Array, ""]) -> "Multipliers":
