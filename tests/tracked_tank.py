@@ -52,6 +52,21 @@ class HostTank(gymnasium.Env):
         return self.state, -float(abs(self.state[0] - target)), bool(self.state[0] > 17), self.steps == 7, {}
 
 
+class Worn(Tank):
+    limits = ("4 <= level <= 12",)
+
+    def info(self, state):
+        return {"wear": state[2] / 8, "zones": state[:2]}
+
+
+class HostWorn(HostTank):
+    limits = Worn.limits
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"wear": self.state[2] / 8, "zones": self.state[:2]}
+
+
 class Wavy(eqx.Module):
     """Its action depends on every feature, and jumps about."""
 

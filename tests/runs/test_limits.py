@@ -1,43 +1,38 @@
 """Limits are judged alike in training and in every loop that plays, and they come before return."""
 
 import math
+import re
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import arrays, close
-from tracked_tank import TICKS, HostTank, Keeper, Tank
+from helpers import arrays, close, same, trained
+from tracked_tank import TICKS, HostWorn, Keeper, Worn
 
 import jaxdaw
 from jaxdaw.agents.tree_search.limits_first import limits_first
 from jaxdaw.core.limits import LimitedEpisodes, Limits, breach_of, excess_of, limit_figures
 from jaxdaw.core.limits.multiplier import Multipliers
+from jaxdaw.core.policy_state import agent_spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import open_env, with_limits
-from jaxdaw.errors import InputError
+from jaxdaw.errors import InputError, RunError
+from jaxdaw.exports.c.files import as_c_files
+from jaxdaw.exports.python_source import as_python
+from jaxdaw.exports.verifying import compare
+from jaxdaw.networks.trees.plain import Leaf
+from jaxdaw.networks.trees.sparse import SparseTrees
 from jaxdaw.policies.outside import OutsidePlayer, open_outside
+from jaxdaw.policies.stateful import with_state
+from jaxdaw.policies.tree import TreePolicy
 from jaxdaw.runs.evaluation.recording import Request, record
 from jaxdaw.runs.limits import none_holds
 from jaxdaw.runs.play_off import play_off
 from jaxdaw.settings import agents
+from jaxdaw.settings.config import Config
 
 LIMITS = ["sum(wear) + sum(max(valve - 5, 0)) <= 3"]
 RUN = {"steps": 2 * TICKS, "schedule_steps": 2 * TICKS, "eval_steps": 2 * TICKS, "eval_episodes": 3, "keep_best": False}
-
-
-class Worn(Tank):
-    limits = ("4 <= level <= 12",)
-
-    def info(self, state):
-        return {"wear": state[2] / 8, "zones": state[:2]}
-
-
-class HostWorn(HostTank):
-    limits = Worn.limits
-
-    def step(self, action):
-        *result, _ = super().step(action)
-        return *result, {"wear": self.state[2] / 8, "zones": self.state[:2]}
 
 
 def excess_by_hand(reached):
@@ -55,18 +50,20 @@ def registered():
 
 @pytest.fixture(scope="module", params=[Worn, HostWorn])
 def run(request, tmp_path_factory):
-    return jaxdaw.train(Keeper(), env=request.param, out=tmp_path_factory.mktemp("worn") / "run", limits=LIMITS, **RUN)
+    env = f"tracked_tank:{request.param.__name__}"
+    return jaxdaw.train(Keeper(), env=env, out=tmp_path_factory.mktemp("worn") / "run", limits=LIMITS, **RUN)
 
 
 def test_an_agent_sees_the_totals_and_pays_only_for_an_excess(run):
-    kept = ("agent.after", "agent.before")
+    kept = ("agent.after", "agent.before", "agent.truncated")
     stored = {name[6:]: array[:, 0] for (_, name), array in arrays(run.path).items() if name.startswith(kept)}
     totals = np.zeros(2)
     costs = {True: [], False: []}
     for tick, (level, target, valve) in enumerate(stored["after.observation.0"]):
         totals *= not stored["before.first"][tick]
         totals += [valve / 8, max(valve - 5, 0)]
-        close(stored["after.observation.1"][tick], totals)
+        # A value that is bootstrapped from a truncated episode starts with nothing used.
+        close(stored["after.observation.1"][tick], totals * ~stored["truncated"][tick])
         is_broken = bool(totals.sum() > 3 or not 4 <= level <= 12)
         costs[is_broken].append(-abs(level - target) - stored["after.reward"][tick])
     assert min(costs[True]) > 0
@@ -88,6 +85,43 @@ def test_the_summary_says_which_limits_were_broken(run):
     assert run.summary["limits"][LIMITS[0]]["broken_share"] == [run.evaluations()[-1]["limit2_broken_share"]]
     assert run.summary["breaking_seeds"] == [0]
     assert f"No policy was found that keeps the limits. Seed 0 breaks {Worn.limits[0]} in" in none_holds(run.summary)
+
+
+def test_a_loaded_policy_must_be_given_what_it_adds_up(run):
+    request = Request(1, 100, trajectories=1, features=range(3))
+    (episode,) = record(run.contents.open_env(), run.contents.player(0, "main", 0), request).trajectories
+    policy = run.policy()
+    actions = [policy(seen, info={"wear": seen[2] / 8, "other": "text"}) for seen in episode.features]
+    close(actions, episode.actions)
+    for info in (None, {"waer": 1}, {"wear": np.nan}):
+        with pytest.raises(InputError, match="'wear'"):
+            policy(episode.final, info=info)
+    policy.reset()
+    close(policy(episode.features[0]), actions[0])
+
+
+def test_a_resumed_run_is_the_unbroken_one_and_its_exports_agree(run, tmp_path):
+    if run.config.env != "tracked_tank:Worn":
+        return
+    half = jaxdaw.train(
+        Keeper(), env=run.config.env, out=tmp_path / "half", limits=LIMITS, **RUN | {"steps": TICKS + 6}
+    )
+    assert same(trained(jaxdaw.resume(half.path, steps=2 * TICKS).path), trained(run.path))
+    for format in ("c", "onnx"):
+        jaxdaw.export(run, format=format, verify=True)
+
+
+def test_a_trees_sources_keep_its_totals():
+    summand = "-min(wear, 0.9, valve) ** 2 / sqrt(level) + (2 < target <= 9) * abs(log(exp(level / 9)))"
+    own = with_limits(open_env(Worn), [f"sum({summand}) <= 3"]).spaces
+    spaces = agent_spaces(own, Config(rate_limit=2))
+    leaf = Leaf((5.0,), (((4, 0.25),),))
+    assert spaces.feature_names[4] == f"sum({summand})"
+    policy = with_state(TreePolicy(SparseTrees.blank(1, 1, 1, 1, 1).holding([leaf]), own.action, 1, False), spaces)
+    for format, content in (("python", as_python(policy.forest(own))), ("c", as_c_files(policy, own, ""))):
+        assert re.search(r"agrees with the policy on (\d+) of \1 ", compare(policy, own, [], format, content))
+    with pytest.raises(RunError, match="disagrees"):
+        compare(policy, own, [], "python", as_python(policy.forest(own)).replace("info[0]", "0"))
 
 
 @pytest.mark.parametrize("env", [Worn, HostWorn])
@@ -122,10 +156,11 @@ def test_a_race_puts_limits_before_return_and_leaves_room_for_further_starts():
     #                  far inside   near the edge  once broken  always broken  worse    not racing
     excess = np.array([[-9, -9.1], [-0.1, -1], [1, -9], [1, 1], [2, 2], [5, 5]])[..., None]
     returns = np.arange(12.0).reshape(6, 2) - 3
-    results = limits_first(returns, excess, np.arange(6) < 5)
-    assert np.argsort(-results[:5].mean(axis=1)).tolist() == [0, 1, 2, 3, 4]
-    assert results[0].tolist() == returns[0].tolist()
-    assert not any(breach_of(np.tile(excess[1], (128, 1))))
+    for breeds, order in ((True, [0, 1, 2, 3, 4]), (False, [1, 0, 2, 3, 4])):
+        results = limits_first(returns, excess, np.arange(6) < 5, breeds=breeds)
+        assert np.argsort(-results[:5].mean(axis=1)).tolist() == order
+        assert results[0].tolist() == returns[0].tolist()
+    assert breach_of(excess[1]) == (0, 0, pytest.approx(-0.1 + 0.9 * math.log(1024 / 2)))
 
 
 def test_a_play_off_goes_to_the_policy_that_keeps_the_limits():
@@ -140,10 +175,7 @@ def test_a_play_off_goes_to_the_policy_that_keeps_the_limits():
 
 
 def test_a_multiplier_rises_while_episodes_break_its_limit_and_falls_while_none_does():
-    multipliers = Multipliers.initial(2).with_sizes(
-        jnp.array([3.0, -3.0]), jnp.array([[4.0, -1], [0, -1]]), jnp.int32(1)
-    )
-    close(multipliers.severity(jnp.array([[4.0, 0]])), [[0.5 + math.log(2), 0]])
-    later = multipliers.with_episodes(jnp.array([[1.0, -1]]), jnp.array([True]), jnp.int32(10))
-    rising, falling = later.values(jnp.array([False, False]))
+    multipliers = Multipliers.initial(2).with_sizes(jnp.array([3.0, -3.0]), jnp.array([[4.0, 0], [0, 0]]), jnp.int32(1))
+    close(multipliers.cost(jnp.array([[4.0, 0]]), fines=jnp.array([[0.5, 0]])), [3 * (0.5 + math.log(2))])
+    rising, falling = multipliers.with_episodes(jnp.array([[1.0, -1]]), jnp.array([True]), jnp.int32(10)).values
     assert rising > 3 > falling

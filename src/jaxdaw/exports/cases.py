@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,12 @@ class Case(NamedTuple):
     first: bool = True
     fallback: Float[np.ndarray, " action"] | None = None
     """What the rule does here, if the policy has one."""
+    info: dict[str, float] | None = None
+    """The entries that came with the observation."""
+
+    @property
+    def info_values(self) -> Float[np.ndarray, " names"]:
+        return np.array([*(self.info or {}).values()], np.float32)
 
     def parts(self, spaces: Spaces) -> tuple[np.ndarray, ...]:
         pairs = zip(spaces.observation, part_places(spaces), strict=True)
@@ -63,7 +70,9 @@ def played(env: Env, policy: Policy, match: Match) -> list[Case]:
         for step, percept in enumerate(percepts[:-1]):
             x = np.concatenate([np.ravel(part) for part in percept.observation], dtype=np.float64)
             mask: Any = None if spaces.mask_in_observation else percept.action_mask
-            cases.append(Case(f"episode {episode}, step {step}", x, mask, float(percept.reward), first=step == 0))
+            origin = f"episode {episode}, step {step}"
+            info = {key: float(value) for key, value in (percept.info or {}).items()}
+            cases.append(Case(origin, x, mask, float(percept.reward), first=step == 0, info=info))
         if len(cases) >= most:
             break
     return cases
@@ -98,6 +107,16 @@ def drawn(spaces: Spaces, seen: list[Case]) -> list[Case]:
     if spaces.masked and not spaces.mask_in_observation:
         return [case._replace(mask=rng.random(spaces.mask_size) < 0.7) for case in cases]
     return cases
+
+
+def with_info(cases: list[Case], keys: Sequence[str]) -> list[Case]:
+    """Gives each case just these entries, in order. Where no episode gave one, it is made up."""
+    rng = np.random.default_rng(0)
+
+    def entries(case: Case) -> dict[str, float]:
+        return {key: float(np.float32((case.info or {}).get(key, rng.random()))) for key in keys}
+
+    return [case._replace(info=entries(case) or None) for case in cases]
 
 
 def invalid(spaces: Spaces, base: Case) -> list[Case]:

@@ -16,7 +16,7 @@ from jaxdaw.exports.graph import Graph, Node, Tensor, Value
 from jaxdaw.exports.legend import FALLBACK_INPUT, NO_ACTION, action_labels, has_whole_actions, part_places, score_names
 from jaxdaw.exports.onnx_step import pack_memory, step
 from jaxdaw.exports.tracing import trace
-from jaxdaw.policies.protocol import Policy, reads_reward
+from jaxdaw.policies.protocol import Policy, info_read, reads_reward
 from jaxdaw.policies.trained_range import TrainedRange
 
 # These are old enough for every runtime in use. The newest that `onnx` writes is ahead of them all.
@@ -67,6 +67,8 @@ def _inputs(policy: Policy, spaces: Spaces) -> list[Tensor]:
         inputs.append(Tensor("state", pack_memory(memory).shape, np.dtype(np.float32)))
     if reads_reward(policy):
         inputs.append(Tensor("reward", (), np.dtype(np.float32)))
+    if keys := info_read(policy):
+        inputs.append(Tensor("info", (len(keys),), np.dtype(np.float32)))
     if spaces.masked and not spaces.mask_in_observation:
         inputs.append(Tensor(MASK_KEY, (spaces.mask_size,), np.dtype(np.bool_)))
     return inputs
@@ -96,6 +98,7 @@ def _trace(
             parts=arrays[:part_count],
             state=others.get("state"),
             reward=others.get("reward"),
+            info=others.get("info"),
             mask=others.get(MASK_KEY),
             trained=trained,
             fallback=others.get(FALLBACK_INPUT),
@@ -122,6 +125,7 @@ def _legend(policy: Policy, spaces: Spaces, inputs: Sequence[Tensor], outputs: S
     legend = {
         "feature_names": spaces.feature_names,
         "action_names": spaces.action_names,
+        "info_names": info_read(policy),
         "features_by_input": features_by_input,
         "action_labels": action_labels(spaces),
         "input_names": [tensor.name for tensor in inputs],

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 from jaxdaw.core.spaces import Space, Spaces
 from jaxdaw.core.steps import Percept, select
 from jaxdaw.exports.legend import NO_ACTION, has_whole_actions
-from jaxdaw.exports.step import greedy_step, memory_from, without_complex
+from jaxdaw.exports.step import greedy_step, memory_from, named_info, without_complex
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.takeover import Takeover
 from jaxdaw.policies.trained_range import TrainedRange
@@ -26,6 +26,7 @@ def step(
     state: Float[Array, " size"] | None,
     reward: Float[Array, ""] | None,
     mask: Bool[Array, " choices"] | None,
+    info: Float[Array, " names"] | None = None,
     trained: TrainedRange | None = None,
     fallback: Shaped[Array, "..."] | None = None,
 ) -> dict[str, Array]:
@@ -42,12 +43,15 @@ def step(
     if reward is None:
         reward = jnp.zeros(())
     checks = [_is_valid(space, part) for space, part in zip(spaces.observation, parts, strict=True)]
+    if info is not None:
+        checks.append(jnp.isfinite(info).all())
     takeover = None
     if trained is not None and fallback is not None:
         outside = trained.is_outside(tuple(part[None] for part in parts), jnp)
         takeover = Takeover(outside, fallback.reshape(1, -1).astype(jnp.float32))
         checks.append(~outside[0] | (jnp.isfinite(takeover.action) & (takeover.action != NO_ACTION)).all())
-    memory, action, scores = greedy_step(policy, spaces, memory, Percept(tuple(parts), mask, reward, first), takeover)
+    percept = Percept(tuple(parts), mask, reward, first, named_info(policy, info))
+    memory, action, scores = greedy_step(policy, spaces, memory, percept, takeover)
 
     valid = jnp.stack([*checks, jnp.isfinite(reward)]).all()
     no_action = NO_ACTION if has_whole_actions(spaces.action) else jnp.nan

@@ -11,6 +11,7 @@ from jaxdaw.errors import printable
 from jaxdaw.exports.legend import action_legend, choice_blocks, has_whole_actions
 from jaxdaw.exports.python_fallback import FALLBACK_PARAMETER, FALLBACK_USAGE, HAND_OVER, range_test
 from jaxdaw.exports.python_state import USAGE, applied_numbers, state_helpers, stateful_act
+from jaxdaw.exports.python_totals import INFO_USAGE
 from jaxdaw.networks.trees.added import describe_added
 from jaxdaw.networks.trees.plain import Below, Forest, Leaf, Node, Terms, Test
 from jaxdaw.networks.trees.text import describe_leaf, describe_split, number
@@ -122,7 +123,7 @@ def as_python(forest: Forest, trained: TrainedRange | None = None) -> str:
     if state is None:
         return f"{head}{helpers}def act(observation{mask}):\n{_READ}{body}"
     act = stateful_act(
-        mask, action=_nested(applied_numbers(state), forest.spaces.action.shape), hands_over=bool(trained)
+        state, mask, action=_nested(applied_numbers(state), forest.spaces.action.shape), hands_over=bool(trained)
     )
     return f"{head}{state_helpers(state)}{helpers}def _ask(observation, x{mask}):\n{body}{act}"
 
@@ -159,6 +160,8 @@ def _head(forest: Forest, trained: TrainedRange | None) -> str:
     names = [f"x[{index}] is {printable(column.name)}" for index, column in enumerate(forest.columns)]
     legend = "".join(f"# {line}\n" for line in names + action_legend(spaces) + describe_added(forest.spaces))
     usage = USAGE if has_state else "Call act(observation) with a raw observation."
+    if (state := PolicyState.of(forest.spaces)) and state.limits and state.limits.summed_info_keys:
+        usage += INFO_USAGE
     if trained is not None:
         usage += FALLBACK_USAGE
     head = _HEAD.format(usage=usage, legend=legend, parts=parts, overflow=OVERFLOW)

@@ -6,6 +6,7 @@ from jaxdaw.core.policy_state import PolicyState
 from jaxdaw.core.policy_state.lags import ActionLags, ObservationLags
 from jaxdaw.exports.legend import has_whole_actions
 from jaxdaw.exports.python_fallback import FALLBACK_PARAMETER
+from jaxdaw.exports.python_totals import INFO_PARAMETER, totals_helpers
 
 USAGE = """Call act(observation, state) with a raw observation.
 
@@ -23,7 +24,7 @@ _RATE_LIMIT = {rate_limit}
 _ORDER = {order}
 
 
-def _with_added(x, state):
+def _with_added(x, state, totals=()):
     """x with the added features, and the next state but for its actions."""
     added, errors = [], []
     for index, (measured, wanted, constant) in enumerate(_TRACKED):
@@ -38,6 +39,7 @@ def _with_added(x, state):
     observations = state["observations"] if state else [present] * _LAGS
     for earlier in observations + state.get("actions", _RESTING):
         added += earlier
+    added += totals
     following = {{"errors": errors, "observations": ([present] + observations)[:_LAGS]}}
     return x + [added[place] for place in _ORDER], following
 
@@ -62,12 +64,25 @@ def act(observation, state{parameters}):
     return {action}
 """
 
+_ACT_WITH_TOTALS = """
+
+def act(observation, state{parameters}):
+    x = _read(observation)
+    totals = _totals(x, state, info)
+    x, following = _with_added(x, state, totals)
+    action = _applied({asked}, state)
+    state.update(following, actions=([action] + state.get("actions", _RESTING))[: len(_RESTING)])
+    state.update(totals=totals, applied=action)
+    return {action}
+"""
+
 
 def state_helpers(state: PolicyState) -> str:
     added = state.added
     observations = state.pieces.get("observations")
     actions = state.pieces.get("actions")
-    return _TABLES.format(
+    totals = "" if state.limits is None else totals_helpers(state.limits)
+    return totals + _TABLES.format(
         tracked=[(pair.measured, pair.wanted, _rounded(pair.constant)) for pair in added.tracked],
         sum_limit=_rounded(added.sum_limit),
         lags=added.lags,
@@ -85,14 +100,15 @@ def applied_numbers(state: PolicyState) -> list[str]:
     return [template.format(index) for index in range(int(np.prod(space.shape)))]
 
 
-def stateful_act(mask_parameter: str, action: str, *, hands_over: bool) -> str:
+def stateful_act(state: PolicyState, mask_parameter: str, action: str, *, hands_over: bool) -> str:
     """Writes `act`, around the tree's `_ask`. `mask_parameter` is empty, or starts with a comma."""
-    parameters = mask_parameter
+    parameters = mask_parameter if state.limits is None else mask_parameter + INFO_PARAMETER
     asked = f"_ask(observation, x{mask_parameter.removesuffix('=None')})"
     if hands_over:
         parameters += FALLBACK_PARAMETER
         asked = f"fallback(observation) if outside(observation) else {asked}"
-    return _ACT.format(parameters=parameters, asked=asked, action=action)
+    template = _ACT if state.limits is None else _ACT_WITH_TOTALS
+    return template.format(parameters=parameters, asked=asked, action=action)
 
 
 def _rounded(number: float) -> float:

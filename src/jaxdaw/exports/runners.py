@@ -44,12 +44,13 @@ _C_STEP_MAIN = """#include <stdio.h>
 
 int main(void) {{
     static {prefix}_state state[1];
-    static float given[2 + {size}], scores[{scores} + 1];
+    static float given[2 + {size} + {infos}], scores[{scores} + 1];
     static unsigned char mask[{flags} + 1];
     static {kind} action[{count}], fallback[{count}];
     while (fread(given, sizeof given, 1, stdin) == 1 && fread(mask, 1, {flags}, stdin) == {flags}) {{
-        const float first = given[0], reward = given[1], *x = given + 2;
+        const float first = given[0], reward = given[1], *x = given + 2, *info = x + {size};
         (void)reward;
+        (void)info;
         if (fread(fallback, sizeof *fallback, {ruled}, stdin) != {ruled}) return 1;
         if (first != 0) {prefix}_reset(state);
         printf("%d ", {prefix}_step({arguments}));
@@ -67,12 +68,14 @@ module = runpy.run_path("policy.py")
 act = module["act"]
 state = [{}] if "state" in inspect.signature(act).parameters else []
 for line in sys.stdin:
-    first, ruled, observation, *mask = json.loads(line)
+    first, ruled, info, observation, *mask = json.loads(line)
     if first and state:
         state = [{}]
     rule = {} if ruled is None else {"fallback": lambda _: ruled}
+    told = {} if info is None else {"info": info}
     try:
-        print(json.dumps([act(observation, *state, *mask, **rule), module["outside"](observation) if rule else False]))
+        action = act(observation, *state, *mask, **rule, **told)
+        print(json.dumps([action, module["outside"](observation) if rule else False]))
     except ValueError:
         print("[null, false]")
 """
@@ -123,6 +126,7 @@ def _run_c_step(files: CFiles, spaces: Spaces, cases: list[Case]) -> list[Answer
     main = _C_STEP_MAIN.format(
         prefix=files.prefix,
         arguments=", ".join(given_if_outside.get(name, name) for name in files.parameters),
+        infos=len(cases[0].info_values),
         ruled=count if hands_over else 0,
         kind="int" if gives_integers(spaces.action) else "float",
         size=spaces.size,
@@ -132,7 +136,7 @@ def _run_c_step(files: CFiles, spaces: Spaces, cases: list[Case]) -> list[Answer
     )
     given = []
     for case in cases:
-        given.append(np.concatenate([[case.first, case.reward], case.x], dtype=np.float32).tobytes())
+        given.append(np.concatenate([[case.first, case.reward], case.x, case.info_values], dtype=np.float32).tobytes())
         if "mask" in files.parameters:
             given.append(np.asarray(case.mask).tobytes())
         if hands_over:
@@ -160,7 +164,7 @@ def run_python(source: str, spaces: Spaces, cases: list[Case]) -> list[Answer]:
     """Runs the source in an interpreter with no packages, which reads each case as JSON and prints its action."""
     given = []
     for case in cases:
-        arguments = [case.first, _ruled(case, spaces), spaces.nest(case.parts(spaces))]  # pyright: ignore
+        arguments = [case.first, _ruled(case, spaces), case.info, spaces.nest(case.parts(spaces))]  # pyright: ignore
         if case.mask is not None:
             arguments.append(case.mask)
         given.append(json.dumps(arguments, default=np.ndarray.tolist) + "\n")
@@ -225,6 +229,7 @@ def _onnx_inputs(
 ) -> dict[str, np.ndarray]:
     """Returns a case as a batch of one. A model's first inputs are the parts of the observation, in order."""
     inputs: dict[str, Any] = {"state": state, "reward": np.float32(case.reward), MASK_KEY: case.mask}
+    inputs["info"] = case.info_values
     inputs[FALLBACK_INPUT] = _ruled(case, spaces)
     for name, space, part in zip(names, spaces.observation, case.parts(spaces), strict=False):
         inputs[name] = part.astype(np.int64 if isinstance(space, Choices) else np.float32)

@@ -11,7 +11,7 @@ from jaxdaw.core.spaces import MASK_KEY, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.exports.tracing import Complex
 from jaxdaw.policies.masked_scores import masked_scores
-from jaxdaw.policies.protocol import Policy, scores_given
+from jaxdaw.policies.protocol import Policy, info_read, scores_given
 from jaxdaw.policies.takeover import Takeover, overruled
 
 
@@ -27,13 +27,19 @@ def greedy_step(
     mask = raw.action_mask
     if spaces.masked and spaces.mask_in_observation:
         mask = spaces.flatten_mask(observation[spaces.paths.index((MASK_KEY,))])
-    batch = jax.tree.map(lambda leaf: leaf[None], Percept(observation, mask, raw.reward, raw.first))
+    batch = jax.tree.map(lambda leaf: leaf[None], raw._replace(observation=observation, action_mask=mask))
 
     scores = scores_given(policy, memory, batch)
     memory, action = overruled(policy, spaces.action, takeover)(memory, batch, None)
     if scores is not None:
         scores = masked_scores(policy, spaces.action, scores, batch.action_mask)[0].ravel()
     return memory, spaces.action.from_agent(action)[0], scores
+
+
+def named_info(policy: Policy, info: Float[Array, " names"] | None) -> dict[str, Array] | None:
+    """An export takes the entries that its policy reads as one vector."""
+    keys = info_read(policy)
+    return {key: info[place] for place, key in enumerate(keys)} if keys and info is not None else None
 
 
 def without_complex(memory: Any) -> Any:

@@ -15,7 +15,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import EnvError, InputError, RunError, RunWarning, printable
 from jaxdaw.exports.agreement import Agreement
-from jaxdaw.exports.cases import Case, drawn, invalid, played
+from jaxdaw.exports.cases import Case, drawn, invalid, played, with_info
 from jaxdaw.exports.legend import scores_combinations
 from jaxdaw.exports.range_cases import RangeCases
 from jaxdaw.exports.runners import Answer, run_c, run_onnx, run_python
@@ -23,7 +23,7 @@ from jaxdaw.exports.tree_cases import at_tests
 from jaxdaw.networks.trees.features import columns_of
 from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.player import is_memoryless, replay
-from jaxdaw.policies.protocol import Policy, forest_in, scores_given
+from jaxdaw.policies.protocol import Policy, forest_in, info_read, scores_given
 from jaxdaw.policies.takeover import Takeover, overruled
 from jaxdaw.policies.trained_range import TrainedRange
 from jaxdaw.policies.validity import refuse_invalid
@@ -68,7 +68,7 @@ def compare(
     if ranged:
         groups["in episodes that leave the range and return"] = ranged.excursions(steps or random)
         groups["beside the range's bounds"] = ranged.edges(random[0])
-    cases = [case for group in groups.values() for case in group]
+    cases = with_info([case for group in groups.values() for case in group], info_read(policy))
     if ranged:
         cases = ranged.with_rule(cases)
     expected = _answers(policy, spaces, cases, trained)
@@ -146,9 +146,8 @@ def _percept_of(case: Case, spaces: Spaces) -> Percept | None:
         refuse_invalid(spaces, observation)
     except InputError:
         return None
-    single = Percept._make(
-        (spaces.flatten(observation, np), case.allowed(spaces), np.float32(case.reward), case.first, None)
-    )
+    reward, info = jax.tree.map(np.float32, (case.reward, case.info))
+    single = Percept._make((spaces.flatten(observation, np), case.allowed(spaces), reward, case.first, info))
     return jax.tree.map(lambda leaf: np.asarray(leaf)[None], single)
 
 

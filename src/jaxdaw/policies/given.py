@@ -54,16 +54,31 @@ def read_batch(spaces: Spaces, given: Any) -> Observations:
 
 def read_rewards(reward: Any, rows: int) -> Float[np.ndarray, " rows"]:
     """One number stands for all the rows."""
-    if reward is None:
-        return np.zeros(rows)
+    return np.zeros(rows) if reward is None else _read_numbers(reward, rows, "The reward")
+
+
+def read_info(info: Any, keys: Sequence[str], rows: int) -> dict[str, Float[np.ndarray, " rows"]]:
+    """The entries that a policy adds up. Any others are left alone, so an environment's own info may be passed."""
+    entries = {}
+    for key in keys:
+        if not hasattr(info, "keys") or key not in info:
+            raise InputError(
+                f"This policy keeps the total of {key!r}, for a limit. "
+                f"Call it as policy(observation, info={{{key!r}: value}}), with 0 for a step that had none."
+            )
+        entries[key] = _read_numbers(info[key], rows, f"info[{key!r}]").astype(np.float32)
+    return entries
+
+
+def _read_numbers(given: Any, rows: int, name: str) -> Float[np.ndarray, " rows"]:
     try:
-        rewards = np.full(rows, reward, float)
+        numbers = np.full(rows, given, float)
     except (TypeError, ValueError, OverflowError):
-        raise InputError(f"The reward is {reward!r:.80}, but must be a number for each observation.") from None
-    if not np.abs(rewards).max(initial=0) < OVERFLOW:
-        wrong = rewards[~(np.abs(rewards) < OVERFLOW)]
-        raise InputError(f"The reward is {wrong[0]}, but must be a finite number in float32.")
-    return rewards
+        raise InputError(f"{name} is {given!r:.80}, but must be a number for each observation.") from None
+    if not np.abs(numbers).max(initial=0) < OVERFLOW:
+        wrong = numbers[~(np.abs(numbers) < OVERFLOW)]
+        raise InputError(f"{name} is {wrong[0]}, but must be a finite number in float32.")
+    return numbers
 
 
 def read_flags(rows: Any) -> Bool[np.ndarray, " rows"]:

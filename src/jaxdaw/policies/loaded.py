@@ -17,10 +17,18 @@ from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept
 from jaxdaw.errors import InputError
 from jaxdaw.policies.fallback import Fallback
-from jaxdaw.policies.given import Observations, read_batch, read_flags, read_masks, read_observations, read_rewards
+from jaxdaw.policies.given import (
+    Observations,
+    read_batch,
+    read_flags,
+    read_info,
+    read_masks,
+    read_observations,
+    read_rewards,
+)
 from jaxdaw.policies.masked_scores import masked_scores
 from jaxdaw.policies.player import act_traced
-from jaxdaw.policies.protocol import Policy, reads_reward
+from jaxdaw.policies.protocol import Policy, info_read, reads_reward
 from jaxdaw.policies.takeover import Takeover, overruled
 from jaxdaw.policies.validity import require_mask
 
@@ -44,6 +52,8 @@ class LoadedPolicy:
             self._key = jax.device_put(stream_key(sampling_seed, Stream.PLAY), inline_cores())
         self._has_memory = policy.blank_memory(1) is not None
         self._reads_reward = reads_reward(policy)
+        self._no_info = dict.fromkeys(info_read(policy), 0.0)
+        """What stands for the entries that the policy adds up, at an episode's start."""
         self.reset()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,11 +76,12 @@ class LoadedPolicy:
             raise InputError(f"This policy remembers {len(self._first)} episodes, but reset got {len(flags)} flags.")
         self._first = self._first | flags
 
-    def __call__(self, observation: Any, reward: Any = None, *, action_mask: Any = None) -> Any:
+    def __call__(self, observation: Any, reward: Any = None, *, action_mask: Any = None, info: Any = None) -> Any:
         """An `int` for a Discrete space, and otherwise an array of the space's shape and type.
 
         The observation may also be a mapping of its features' names, or a row of a pandas table. A batch gives an
         array with a row for each of its observations, and to a memory each row is an episode of its own.
+        A policy that keeps a total of `info` for a limit needs that entry, after an episode's first step.
         An invalid observation raises `InputError`, and leaves the memory as it was.
         """
         spaces = self._spaces
@@ -78,7 +89,7 @@ class LoadedPolicy:
             raise InputError("This policy reads the reward. Call it as policy(observation, reward=reward).")
         require_mask(spaces, action_mask)
         observations = read_observations(spaces, observation)
-        percept = self._percept(observations, reward, action_mask)
+        percept = self._percept(observations, reward, action_mask, info if self._has_begun() else self._no_info)
         takeover = self._takeover(observations, percept)
         if self._has_memory:
             actions = self._act_with_memory(percept, takeover)
@@ -99,20 +110,24 @@ class LoadedPolicy:
         each observation for an episode's first.
         """
         require_mask(self._spaces, action_mask)
-        percept = self._percept(read_batch(self._spaces, observations), None, action_mask)
+        percept = self._percept(read_batch(self._spaces, observations), None, action_mask, self._no_info)
         mask = None if percept.action_mask is None else jnp.asarray(percept.action_mask)
         return np.array(masked_scores(self._policy, self._spaces.action, _scores(self._policy, percept), mask))
 
     def unmasked_scores(self, observations: Sequence[Any]) -> Float[np.ndarray, "observations outputs"]:
         """The scores of all choices, allowed or not, for pictures of what a policy has learned."""
-        percept = self._percept(read_batch(self._spaces, observations), None, None)
+        percept = self._percept(read_batch(self._spaces, observations), None, None, self._no_info)
         return np.asarray(_scores(self._policy, percept))
 
     def _needs_reward(self) -> bool:
         """None came with the first observation of an episode."""
         if self._fallback is not None and self._fallback.reads_reward and self._fallback.has_begun:
             return True
-        return self._reads_reward and self._first is not None and not self._first.all()
+        return self._reads_reward and self._has_begun()
+
+    def _has_begun(self) -> bool:
+        """Whether some row is past its episode's first step."""
+        return self._first is not None and not self._first.all()
 
     def _takeover(self, observations: Observations, percept: Percept) -> Takeover | None:
         if self._fallback is None:
@@ -121,7 +136,7 @@ class LoadedPolicy:
         self.handed_over = takeover.outside if observations.is_batch else bool(takeover.outside[0])
         return takeover
 
-    def _percept(self, observations: Observations, reward: Any, given_masks: Any) -> Percept:
+    def _percept(self, observations: Observations, reward: Any, given_masks: Any, info: Any) -> Percept:
         """A percept at the start of episodes."""
         spaces = self._spaces
         parts, is_batch = observations
@@ -132,7 +147,8 @@ class LoadedPolicy:
             given_masks = own_masks if is_batch else own_masks[0]
         masks = None if given_masks is None else read_masks(spaces, given_masks, observations)
         rewards = read_rewards(reward, rows).astype(np.float32)
-        return Percept._make((tuple(arrays), masks, rewards, np.array([True] * rows, bool), None))
+        entries = read_info(info, list(self._no_info), rows) if self._no_info else None
+        return Percept._make((tuple(arrays), masks, rewards, np.array([True] * rows, bool), entries))
 
     def _act_with_memory(self, percept: Percept, takeover: Takeover | None) -> Shaped[np.ndarray, "rows *shape"]:
         rows = len(percept.first)

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.policy_state import PolicyState
-from jaxdaw.core.policy_state.totals import Totals
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, blank_percept, repeated
@@ -48,8 +47,8 @@ class StatefulPolicy(eqx.Module):
 
     @property
     def info_read(self) -> tuple[str, ...]:
-        totals = self.state.pieces.get("totals")
-        return totals.limits.summed_info_keys if isinstance(totals, Totals) else ()
+        limits = self.state.limits
+        return () if limits is None else limits.summed_info_keys
 
     @property
     def actions(self) -> Any:

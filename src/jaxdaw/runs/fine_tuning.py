@@ -25,7 +25,9 @@ def plan_with_origin(
     if config.init_from is None and config.init_seed is not None:
         raise InputError("init_seed picks a seed of the run in init_from, which is not set. Add --init-from DIR.")
     if checkpoint is not None:
-        return make_plan(config, objects, checkpoint.spaces, checkpoint.manifest.get("data")), None
+        plan = make_plan(config, objects, checkpoint.spaces, checkpoint.manifest.get("data"))
+        _require_same_limits(plan, checkpoint)
+        return plan, None
     plan = make_plan(config, objects)
     if config.init_from is None:
         return plan, None
@@ -44,16 +46,27 @@ def plan_with_origin(
         raise InputError(f"Cannot start from init_from. {error}") from None
 
 
+def _require_same_limits(plan: Plan, checkpoint: Checkpoint) -> None:
+    """Those that an environment carries are in no config, so no edit of one shows that they have changed."""
+    if plan.task.spaces.limits != checkpoint.spaces.limits:
+        raise InputError(
+            f"This run was trained under the limits {list(checkpoint.spaces.limits)}, but with {plan.task.name} they "
+            f"are now {list(plan.task.spaces.limits)}. Put the environment's back, or start a new run with --init-from."
+        )
+
+
 def _require_same_features(plan: Plan, source: Checkpoint) -> None:
     """A wanted constant, a sum's clamp and a rate limit's size may change, since no weight stands for them."""
 
     def added(spaces: Spaces) -> tuple:
         pairs = [(pair.measured, pair.wanted) for pair in spaces.tracked]
-        return pairs, spaces.size
+        return pairs, spaces.size, spaces.added and spaces.added.totals
 
     theirs = source.config
     if added(plan.program.spaces) != added(agent_spaces(source.spaces, theirs)) or plan.config.lags != theirs.lags:
+        has_limits = source.spaces.limits or plan.task.spaces.limits
+        limits = f", under the limits {list(source.spaces.limits)}" if has_limits else ""
         raise InputError(
             f"{folder_of(source)} was trained with track {list(theirs.track)}, lags {theirs.lags} and rate_limit "
-            f"{list(theirs.rate_limit)}, which give its policy other features than this run's. Set the same."
+            f"{list(theirs.rate_limit)}{limits}, which give its policy other features than this run's. Set the same."
         )

@@ -1,6 +1,7 @@
 """A teacher that the user gave: another run, an ONNX model or a function. It is opened when it is first needed."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import os
@@ -23,7 +24,7 @@ from jaxdaw.envs.registry import Env
 from jaxdaw.errors import EnvError, InputError
 from jaxdaw.policies.outside import OutsidePlayer, is_onnx, open_outside
 from jaxdaw.policies.player import Player, greedy_actions, runs_on_host
-from jaxdaw.policies.stateful import StatefulPolicy
+from jaxdaw.policies.stateful import StatefulPolicy, without_state
 from jaxdaw.policies.translated import translated
 from jaxdaw.runs.code_checksum import code_checksum
 from jaxdaw.runs.evaluation.recording import Request, open_copies, score
@@ -78,9 +79,9 @@ class GivenTeacher:
         """A teacher with a memory starts afresh at each stretch of play, and at each episode in it."""
         with self._lock, _blaming_teacher():
             player, spaces, _ = self._opened
-            if isinstance(player, StatefulPolicy) and player.spaces == self.agent_spaces and self._are_wide(percepts):
+            if self._shares_features(player) and self._are_wide(percepts):
                 # The pupil's features are the teacher's too, and hold the past from before this stretch.
-                player = player.inner
+                player = without_state(player)
             else:
                 percepts = own_percept(percepts, self.spaces)
             raw: Any = greedy_actions(player, percepts, spaces)
@@ -94,6 +95,11 @@ class GivenTeacher:
         seen = []
         with _blaming_teacher():
             player = self._opened.player
+            if isinstance(player, StatefulPolicy) and player.state.limits and not self._shares_features(player):
+                raise InputError(
+                    f"it keeps {', '.join(player.state.added.totals)} for its limits, and this run does not keep the "
+                    "same. Give this run the teacher's limits, track, lags and rate_limit"
+                )
             # A trained policy always gives valid actions, once its spaces fit.
             if not runs_on_host(player):
                 return
@@ -109,6 +115,14 @@ class GivenTeacher:
     def play(self, env: Env, request: Request) -> Episodes:
         with self._lock, _blaming_teacher():
             return score(env, [self._opened.player], request)
+
+    def _shares_features(self, player: Player) -> bool:
+        """What is logged, and the bounds of limits, do not change a feature."""
+
+        def features(spaces: Spaces) -> Spaces:
+            return dataclasses.replace(spaces, info_names=(), limits=())
+
+        return isinstance(player, StatefulPolicy) and features(player.spaces) == features(self.agent_spaces)
 
     def _are_wide(self, percepts: Percept) -> bool:
         return len(percepts.observation) > len(self.spaces.observation)

@@ -34,6 +34,11 @@ class PolicyState:
         """The state that an agent's spaces were widened for, if they were."""
         return None if spaces.added is None else PolicyState(spaces.own, spaces.added)
 
+    @property
+    def limits(self) -> Limits | None:
+        """The limits, if it keeps totals for them."""
+        return Limits.of(self.own) if self.added.totals else None
+
     @functools.cached_property
     def pieces(self) -> dict[str, Piece]:
         """Features are added in this order, and an action passes through the pieces in it."""
@@ -45,8 +50,8 @@ class PolicyState:
             pieces["observations"] = ObservationLags(self.own, added.lags)
         if added.lags or added.rate_limit:
             pieces["actions"] = ActionLags(self.own, max(added.lags, 1))
-        if added.totals and (limits := Limits.of(self.own)):
-            pieces["totals"] = Totals(limits)
+        if self.limits is not None:
+            pieces["totals"] = Totals(self.limits)
         if added.rate_limit:
             assert isinstance(self.own.action, Box)
             pieces["reach"] = RateLimit(self.own.action, added.rate_limit)

@@ -30,7 +30,9 @@ class Totals:
             if key not in info:
                 raise InputError(f"This policy keeps the total of {key!r} for a limit, and is not given that here.")
         values = self.limits.values(percept.observation, action, info, jnp)
-        return memory + self.limits.summands(values, len(memory), jnp)
+        added = self.limits.summands(values, len(memory), jnp)
+        # A formula with no value breaks its limit, but must not spoil every later action.
+        return memory + jnp.where(jnp.isfinite(added), added, 0)
 
     def values(self, memory: Float[Array, "batch sums"]) -> list[Float[Array, "batch _"]]:
         return [memory]

@@ -15,12 +15,13 @@ from jaxdaw.exports.c.text import BANNER, header_text, literal, observation_lege
 from jaxdaw.exports.c.translation import Translation, takes_mask, translate
 from jaxdaw.exports.c.tree_call import translate_around
 from jaxdaw.exports.legend import FALLBACK_INPUT, NO_ACTION, action_legend, gives_integers, score_names
-from jaxdaw.policies.protocol import Policy, forest_in, reads_reward
+from jaxdaw.policies.protocol import Policy, forest_in, info_read, reads_reward
 from jaxdaw.policies.trained_range import TrainedRange
 
 _MOST_LISTED = 256
 _ARGUMENTS = {
     "reward": "reward is the one that came with x, and 0 at the start of an episode.",
+    "info": "info has the quantities that came with x, and 0 at the start of an episode. NULL is invalid.",
     "mask": "mask has a flag for each choice, which is 0 if that is forbidden. NULL is invalid.",
     FALLBACK_INPUT: (
         "fallback is your rule's action. Outside the range, the step needs it, acts on it, and returns 1.\n"
@@ -28,7 +29,7 @@ _ARGUMENTS = {
     ),
     "scores": "scores gets the numbers that the action was chosen from, unless it is NULL.",
 }
-_CHECKS = {"reward": "isfinite(reward)", "mask": "mask != 0"}
+_CHECKS = {"reward": "isfinite(reward)", "info": "info != 0", "mask": "mask != 0"}
 
 _DECLARATIONS = """{sizes}
 /* All that a step changes. Each controller needs its own. One that is all zeros is at the start of an episode. */
@@ -101,6 +102,7 @@ def as_c_files(
     fields = dict(sorted((translation.memory | buffers).items(), key=lambda item: -item[1].dtype.itemsize))
     costs = translation.costs.plus(handing.costs)._replace(state_bytes=state_bytes(fields.values()))
     parameters = _parameters(policy, spaces, translation, prefix, hands_over)
+    sizes = _sizes(policy, spaces, translation)
     shared = {
         "prefix": prefix,
         "macro": macro,
@@ -108,7 +110,7 @@ def as_c_files(
         "no_action": f"{macro}_NO_ACTION" if gives_integers(spaces.action) else "NAN",
     }
     declarations = _DECLARATIONS.format(
-        sizes="".join(f"#define {macro}_{key} {literal(size)}\n" for key, size in _sizes(spaces, translation).items()),
+        sizes="".join(f"#define {macro}_{key} {literal(size)}\n" for key, size in sizes.items()),
         fields="".join(_field(name, block, is_buffer=name in buffers) for name, block in fields.items()),
         arguments="".join(f"\n * {_ARGUMENTS[name]}" for name in parameters if name in _ARGUMENTS),
         range_test=handing.declaration,
@@ -118,7 +120,7 @@ def as_c_files(
         definitions="".join(f"\n{text}" for text in translation.definitions),
         reset=indented(translation.reset),
         buffers=indented(f"{type_name(x.dtype)} *const {name} = state->{name};" for name, x in buffers.items()),
-        valid=" && ".join(check for name, check in _CHECKS.items() if name in parameters) or "1",
+        valid=_validity(policy, parameters),
         whole_checks=whole_checks(spaces),
         start=f"    if (!state->started) {prefix}_reset(state);\n" if translation.memory else "",
         step=indented(translation.step),
@@ -143,6 +145,8 @@ def _parameters(
     parameters = {"state": f"{prefix}_state *", "x": "const float *"}
     if reads_reward(policy):
         parameters["reward"] = "float "
+    if info_read(policy):
+        parameters["info"] = "const float *"
     if takes_mask(spaces):
         parameters["mask"] = "const unsigned char *"
     action_type = "int *" if gives_integers(spaces.action) else "float *"
@@ -154,8 +158,16 @@ def _parameters(
     return parameters
 
 
-def _sizes(spaces: Spaces, translation: Translation) -> dict[str, int]:
+def _validity(policy: Policy, parameters: dict[str, str]) -> str:
+    checks = [check for name, check in _CHECKS.items() if name in parameters]
+    checks += [f"isfinite(info[{place}])" for place in range(len(info_read(policy)))]
+    return " && ".join(checks) or "1"
+
+
+def _sizes(policy: Policy, spaces: Spaces, translation: Translation) -> dict[str, int]:
     sizes = {"OBSERVATION_SIZE": spaces.size, "ACTION_SIZE": math.prod(spaces.action.shape)}
+    if info_read(policy):
+        sizes["INFO_SIZE"] = len(info_read(policy))
     if takes_mask(spaces):
         sizes["MASK_SIZE"] = spaces.mask_size
     if translation.score_count:
@@ -170,6 +182,7 @@ def _legend(policy: Policy, spaces: Spaces, translation: Translation, costs: Cos
     yield ESTIMATES
     yield ""
     yield from observation_legend(spaces, names_entries=bool(spaces.feature_names) or spaces.size <= _MOST_LISTED)
+    yield from (f"info[{place}] is {key}" for place, key in enumerate(info_read(policy)))
     yield from action_legend(spaces)
     if 0 < translation.score_count <= _MOST_LISTED:
         for place, name in enumerate(score_names(policy, spaces, translation.score_count)):

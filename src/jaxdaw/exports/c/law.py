@@ -79,7 +79,7 @@ class _NamedLaw:
             resting = ActionLags(own, 1).resting.tolist()
             for place, name in enumerate(self.actions):
                 value = f"state->started ? state->last_action[{place}] : {literal(resting[place])}"
-                features[self.spaces.size - len(resting) + place] = (f"previous_{name}", value)
+                features[own.size + 3 * len(tracked) + place] = (f"previous_{name}", value)
         return features
 
     @property

@@ -21,9 +21,9 @@ from jaxdaw.exports.c.statements import Writer, table_definition
 from jaxdaw.exports.c.text import LARGEST_EXACT_INTEGER, distinct, identifier
 from jaxdaw.exports.graph import Graph, Tensor
 from jaxdaw.exports.legend import gives_integers, part_places
-from jaxdaw.exports.step import greedy_step, memory_from, without_complex
+from jaxdaw.exports.step import greedy_step, memory_from, named_info, without_complex
 from jaxdaw.exports.tracing import trace
-from jaxdaw.policies.protocol import Policy, reads_reward
+from jaxdaw.policies.protocol import Policy, info_read, reads_reward
 from jaxdaw.policies.takeover import Takeover
 from jaxdaw.policies.validity import whole_limits
 
@@ -59,6 +59,7 @@ def translate(policy: Policy, spaces: Spaces, hands_over: bool = False) -> Trans
     inputs = [
         Tensor("x", (spaces.size,), FLOAT),
         Tensor("reward", (), FLOAT),
+        Tensor("info", (len(info_read(policy)),), FLOAT),
         Tensor("mask", (spaces.mask_size if takes_mask(spaces) else 0,), np.dtype(np.uint8)),
         Tensor(_STATE + _STARTED, (), BOOL),
         Tensor("outside", (), BOOL),
@@ -106,9 +107,8 @@ def _memory_fields(memory: Any) -> dict[str, np.ndarray]:
     return {field: np.asarray(jnp.asarray(leaf)) for field, (_, leaf) in zip(fields, leaves, strict=True)}
 
 
-def _step(
-    policy: Policy, spaces: Spaces, x: Any, reward: Any, mask: Any, started: Any, outside: Any, ruled: Any, *fields: Any
-) -> tuple:
+def _step(policy: Policy, spaces: Spaces, *arrays: Any) -> tuple:
+    x, reward, info, mask, started, outside, ruled, *fields = arrays
     pairs = zip(spaces.observation, part_places(spaces), strict=True)
     parts = tuple(x[places.start : places.stop].reshape(space.shape) for space, places in pairs)
     blank = policy.blank_memory(1)
@@ -117,6 +117,7 @@ def _step(
         mask != 0 if takes_mask(spaces) else None,
         reward if reads_reward(policy) else jnp.zeros(()),
         jnp.array(True) if blank is None else ~started,
+        named_info(policy, info),
     )
     takeover = Takeover(outside[None], ruled[None]) if ruled.size else None
     memory, action, scores = greedy_step(policy, spaces, memory_from(fields, blank), percept, takeover)

@@ -22,7 +22,10 @@ def describe_added(spaces: Spaces, used: set[int] | None = None) -> list[str]:
         lines.append(
             f"error_sum adds up an episode's errors, within {added.sum_limit:g} times the largest so far either way."
         )
-    if max(used, default=0) >= spaces.own.size + 3 * len(added.tracked):
+    totals = {place for place in used if place >= spaces.own.size and spaces.feature_names[place] in added.totals}
+    if totals:
+        lines.append("sum(x) adds up x over the episode's steps so far, and is 0 at its start.")
+    if max(used - totals, default=0) >= spaces.own.size + 3 * len(added.tracked):
         lines.append("previous(x) is x a step ago, and previous(x, n) is x n steps ago.")
     if added.rate_limit:
         limits = ", ".join(f"{limit:g}" for limit in added.rate_limit)
