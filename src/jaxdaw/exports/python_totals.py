@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxdaw.core.limits import Limits
 from jaxdaw.errors import printable
-from jaxdaw.settings.expressions import Term
+from jaxdaw.settings.expressions import Operation, Term
 
 INFO_PARAMETER = ", info=None"
 INFO_USAGE = """
@@ -55,7 +55,7 @@ def totals_helpers(limits: Limits) -> str:
 
 def _written(term: Term, limits: Limits) -> str:
     """Every result is rounded to float32, as in training."""
-    if isinstance(term, float):
+    if not isinstance(term, str | Operation):
         return repr(float(np.float32(term)))
     if isinstance(term, str):
         source, key = limits.places[term]

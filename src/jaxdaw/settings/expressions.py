@@ -78,7 +78,7 @@ def is_sum(term: Term) -> bool:
 
 def value_of(term: Term, values: Mapping[Any, Any], xp: Any) -> Any:
     """The value of a sum is looked up as that of a name is, under the term itself."""
-    if isinstance(term, float):
+    if not isinstance(term, str | Operation):
         return term
     if isinstance(term, str) or is_sum(term):
         return values[term]

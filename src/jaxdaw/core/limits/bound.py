@@ -115,12 +115,12 @@ class Limits:
         columns = [_excess(each, totals, xp) if each.sums else tally.worst[:, at] for at, each in enumerate(self.each)]
         return _table(columns, len(tally.worst), xp)
 
-    def of_episode(self, observation: Sequence[Any], action: Any, info: Mapping[str, Any]) -> Float[Array, " limits"]:
+    def of_episode(self, observation: Sequence[Any], action: Any, info: Mapping[str, Any]) -> np.ndarray:
         """The excess of one episode, from NumPy arrays that have a row for each of its steps."""
         values = self.values(observation, action, info, np)
         worst = self.step_excess(values, len(action), np).max(axis=0, keepdims=True)
         sums = self.summands(values, len(action), np).sum(axis=0, dtype=float, keepdims=True).astype(np.float32)
-        return self.excess(Tally._make((worst, sums, np.zeros_like(sums))), np)[0]
+        return np.asarray(self.excess(Tally._make((worst, sums, np.zeros_like(sums))), np)[0])
 
     def keys_among(self, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(key for name in names if isinstance(key := self.places[name].key, str)))
