@@ -128,3 +128,45 @@ def if_positive(seen):
 
 def lean(seen):
     return int(seen[2] + seen[3] > 0)
+
+
+class Trap(gymnasium.Env):
+    """One step. Being bold gains `gain` and a noise, but in a square of 1% it loses 10 and heats to 100."""
+
+    observation_space, action_space = Box(0, 100, (1,)), Discrete(2)
+    feature_names = ("heat",)
+
+    def __init__(self, x=0.0, y=0.0, gain=1.0):
+        self.is_trap, self.gain = 0.6 < x < 0.7 and 0.2 < y < 0.3, gain
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        luck, noise = self.np_random.normal(size=2)
+        reward = 50 * luck + action * (0.2 * noise + (-10 if self.is_trap else self.gain))
+        return np.float32([100 if action and self.is_trap else 20]), reward, True, False, {}
+
+
+class JaxTrap:
+    observation_space, action_space, feature_names = Trap.observation_space, Trap.action_space, Trap.feature_names
+    limits = ("heat <= 80",)
+
+    def __init__(self, x=0.0, y=0.0):
+        self.x, self.y = x, y
+
+    def reset(self, key):
+        return jnp.zeros(()), jnp.zeros(1)
+
+    def step(self, key, state, action):
+        is_trap = (self.x > 0.6) & (self.x < 0.7) & (self.y > 0.2) & (self.y < 0.3)
+        return state, jnp.array([20.0 + 80 * action * is_trap]), 50 * jax.random.normal(key) + action, True
+
+
+def bold(_):
+    return 1
+
+
+def timid(_):
+    return 0

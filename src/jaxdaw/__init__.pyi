@@ -89,6 +89,8 @@ from .settings.trees import Cart as Cart
 from .settings.trees import SoftTree as SoftTree
 from .settings.trees import Tree as Tree
 from .studies.decisions.comparing import compare as compare
+from .studies.decisions.decision import Decision as Decision
+from .studies.decisions.decision import decide as decide
 from .studies.decisions.results import Comparison as Comparison
 from .studies.reporting import report as report
 from .studies.simulators.fitting import fit as fit
@@ -97,6 +99,8 @@ from .studies.statistics import interquartile_mean as interquartile_mean
 from .studies.statistics import paired_difference as paired_difference
 from .studies.statistics import performance_profile as performance_profile
 from .studies.statistics import probability_of_improvement as probability_of_improvement
+from .studies.stress.results import Stress as Stress
+from .studies.stress.stressing import stress as stress
 from .studies.sweeps.driver import SweepProgress as SweepProgress
 from .studies.sweeps.sweeping import Study as Study
 from .studies.sweeps.sweeping import sweep as sweep

@@ -14,14 +14,14 @@ import jaxdaw
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_opens_with_the_verdict_and_fits_a_phone():
+def test_the_page_opens_with_the_decision_and_fits_a_phone():
     jaxdaw.train("sympol", env="decision_tasks:Pole", out="runs/tree", debug=True)
     jaxdaw.baseline(
         "decision_tasks:lean", "decision_tasks:Pole", out=f"runs/{HOSTILE}", episodes=1, env_info=[HOSTILE], seed=5
     )
     scenarios = {"Usual": {}, HOSTILE: {"prize": -1}}
     options = {"env": "decision_tasks:Pole", "episodes": 8, "episode_steps": 40, "csv": "table.csv"}
-    comparison = jaxdaw.report("runs", scenarios=scenarios, **options).comparison
+    comparison = jaxdaw.report("runs", scenarios=scenarios, limits=f"'{HOSTILE}' <= 1", **options).comparison
     margin = -comparison.difference("tree").value
     with Path("table.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
@@ -37,10 +37,13 @@ def test_the_page_opens_with_the_verdict_and_fits_a_phone():
         page.on("pageerror", troubles.append)
         page.on("request", lambda request: request.url != address and troubles.append(request.url))
         page.goto(address)
-        verdict = page.inner_text("h1 + section > p:first-child")
+        assert page.inner_text("h1 + section h2") == "Do not ship tree"
+        assert page.inner_text("#decision article p") == f"It is worse than {HOSTILE} in “Usual”."
+        assert page.inner_text("#limits h3") == f"'{HOSTILE}' <= 1" and page.inner_text("#limits td span") == "kept"
+        verdict = page.inner_text(".verdict")
         assert verdict.startswith(f"tree is better than {HOSTILE} in “{HOSTILE}” by {margin:.1f} an episode (95%")
         assert f"but worse in “Usual” by {margin:.1f}" in verdict
-        assert page.inner_text("#decision .worse span") == f"worse by {margin:.1f}"
+        assert page.inner_text("#return .worse span") == f"worse by {margin:.1f}"
         assert page.inner_text("#quantities h3").startswith(HOSTILE)
         worst = np.min(comparison.results["Usual"]["tree"].returns)
         assert f"the very worst: {worst:.0f}" in page.inner_text("#worst tbody tr:first-child td:last-child")

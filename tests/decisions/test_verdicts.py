@@ -8,9 +8,9 @@ from helpers import close
 from scipy import stats
 
 import jaxdaw
+from jaxdaw.cli.decisions import print_paired
 from jaxdaw.cli.results import comparison_json
-from jaxdaw.cli.tables import print_paired
-from jaxdaw.runs.evaluation.recording import EpisodesWithInfo
+from jaxdaw.runs.evaluation.results import EpisodesWithInfo
 from jaxdaw.studies.decisions.scenario_table import scenario_table
 from jaxdaw.studies.decisions.verdict import sentences
 from jaxdaw.studies.outcomes import describe_unseen, judge_seeds

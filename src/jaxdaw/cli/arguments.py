@@ -36,6 +36,7 @@ def add_commands(parser: argparse.ArgumentParser, config: Config) -> None:
     _declare_baseline(command("baseline", commands.baseline))
     _declare_tune(command("tune", commands.tune))
     _declare_eval(command("eval", commands.evaluate))
+    _declare_stress(command("stress", commands.stress))
     _declare_watch(command("watch", commands.watch))
     _declare_export(command("export", commands.export))
     _declare_sweep(command("sweep", commands.sweep))
@@ -88,7 +89,7 @@ def _add_rule_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--action-masks", metavar="true|false", default=True, help="Hold the policy to the action masks. [true]"
     )
-    parser.add_argument("--limit", action="append", help="What each episode must keep to, such as 'temp <= 80'.")
+    _add_limit(parser)
     _add_episode_flags(parser)
     _add_env_option(parser)
 
@@ -111,6 +112,27 @@ def _declare_eval(parser: argparse.ArgumentParser) -> None:
     _add_fallback(parser)
     _add_comparison_flags(parser)
     _add_episode_flags(parser)
+    _add_env_option(parser)
+    _add_other_env(parser)
+
+
+def _declare_stress(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="A run folder. DIR:NAME picks one of its policies.")
+    parser.add_argument("--scenarios", metavar="FILE.yaml", help="Scenarios with ranges to search. [the run's own]")
+    parser.add_argument("--against", metavar="DIR", help="The baseline. [the one that the run was trained against]")
+    _add_limit(parser)
+    parser.add_argument(
+        "--episodes", metavar="N", help="Episodes in all, with the baseline's. [1,000 for each seed of each run]"
+    )
+    parser.add_argument(
+        "--out", metavar="FILE.yaml", default="stress.yaml", help="The scenarios with the finds added. [stress.yaml]"
+    )
+    parser.add_argument("--map", metavar="FILE", help="The map, as PNG, SVG or PDF. [--out's name, with .png]")
+    _add_overwrite(parser)
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    _add_policy(parser, default="main")
+    _add_fallback(parser)
+    _add_seed_and_steps(parser)
     _add_env_option(parser)
     _add_other_env(parser)
 
@@ -212,6 +234,11 @@ def _add_comparison_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--against", metavar="DIR", help="The run to compare the others with. [a baseline, or the first]"
     )
+    _add_limit(parser)
+
+
+def _add_limit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--limit", action="append", help="What each episode must keep to, such as 'temp <= 80'.")
 
 
 def _add_episode_flags(parser: argparse.ArgumentParser) -> None:
@@ -222,6 +249,10 @@ def _add_episode_flags(parser: argparse.ArgumentParser) -> None:
         help="Entries of the environment's info, totalled by episode. "
         "NAME:mean, :last, :max or :min gives that instead.",
     )
+    _add_seed_and_steps(parser)
+
+
+def _add_seed_and_steps(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", metavar="S", help="The seed of the episodes. [0]")
     parser.add_argument("--episode-steps", metavar="N", help="Cut off longer episodes. [eval_episode_steps]")
 

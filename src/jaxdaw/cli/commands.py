@@ -130,6 +130,9 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     from jaxdaw.cli.tables import print_episodes
 
     run, policy = _run_and_policy(parsed)
+    if run.config.scenarios and not options.keys() & {"env", "env_options", "trace"}:
+        _compare(parsed, options)
+        return
     options["name"] = policy
     with showing_notices():
         episodes = run.evaluate(overwrite=parsed.overwrite, **options)
@@ -142,9 +145,9 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
 
 
 def _compare(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
+    from jaxdaw.cli.decisions import print_paired
     from jaxdaw.cli.progress import showing_notices
     from jaxdaw.cli.results import comparison_json
-    from jaxdaw.cli.tables import print_paired
 
     with showing_notices():
         comparison = jaxdaw.compare(*parsed.folders, overwrite=parsed.overwrite, **options)
@@ -181,6 +184,26 @@ def _run_and_policy(parsed: argparse.Namespace) -> tuple["jaxdaw.Run", str]:
     if not policy:
         policy = parsed.policy
     return jaxdaw.load(folder), policy
+
+
+def stress(parsed: argparse.Namespace) -> int:
+    """Search the scenarios' ranges for where a policy is furthest behind a baseline, or breaks a limit."""
+    prepare_jax()
+    from jaxdaw.cli.decisions import print_stress
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.results import stress_json
+
+    picture = parsed.map or f"{parsed.out.rpartition('.')[0]}.png"
+    with showing_notices():
+        result = jaxdaw.stress(
+            parsed.folder, out=parsed.out, map=picture, overwrite=parsed.overwrite, **playing_options(parsed)
+        )
+    if parsed.json:
+        print(stress_json(result))
+    else:
+        print_stress(result)
+        print(f"The map is in {picture}, and the scenarios with any finds are in {parsed.out}")
+    return 0
 
 
 def watch(parsed: argparse.Namespace) -> int:
@@ -250,7 +273,7 @@ def report(parsed: argparse.Namespace) -> int:
     if playing:
         prepare_jax()
     from jaxdaw.cli.progress import showing_notices
-    from jaxdaw.cli.tables import print_comparison, print_paired
+    from jaxdaw.cli.tables import print_comparison
 
     ranges = dict(map(score_range, parsed.range))
     with showing_notices():
@@ -266,6 +289,8 @@ def report(parsed: argparse.Namespace) -> int:
             **playing,
         )
     if findings.comparison:
+        from jaxdaw.cli.decisions import print_paired
+
         print_paired(findings.comparison)
     else:
         print_comparison(findings)

@@ -9,11 +9,11 @@ import numpy as np
 from jaxdaw.settings.redaction import redacted
 
 if TYPE_CHECKING:
-    from jaxdaw import Comparison, Run
-    from jaxdaw.core.steps import Episodes
+    from jaxdaw import Comparison, Run, Stress
+    from jaxdaw.runs.evaluation.results import EpisodesWithInfo
 
 
-def episodes_json(run: "Run", episodes: "Episodes") -> str:
+def episodes_json(run: "Run", episodes: "EpisodesWithInfo") -> str:
     return json.dumps(_by_seed(run.seeds, episodes) | diverged_entry(run))
 
 
@@ -22,6 +22,7 @@ def diverged_entry(run: "Run") -> dict[str, list[int]]:
 
 
 def comparison_json(comparison: "Comparison") -> str:
+    from jaxdaw.studies.decisions.decision import decisions
     from jaxdaw.studies.decisions.verdict import sentences
 
     runs = []
@@ -33,14 +34,40 @@ def comparison_json(comparison: "Comparison") -> str:
             "env": comparison.env,
             "episodes": comparison.episodes,
             "scenarios": comparison.scenarios,
+            "held_out": comparison.held_out,
             "against": comparison.against,
             "notes": comparison.notes,
             "diverged_seeds": comparison.diverged,
+            "decisions": [decision._asdict() for decision in decisions(comparison)],
             "verdict": " ".join(sentences(comparison)),
             "rows": comparison.rows(),
             "runs": runs,
         }
     )
+
+
+def stress_json(stress: "Stress") -> str:
+    from jaxdaw.studies.stress.wording import paragraphs
+
+    (verdict,), *details = paragraphs(stress)
+    return json.dumps(
+        {
+            "run": stress.run,
+            "against": stress.against,
+            "episodes": stress.episodes,
+            "notes": stress.notes,
+            "verdict": verdict,
+            "details": details,
+            "finds": [_named(place) for place in stress.finds],
+            "unconfirmed": [_named(place) for place in stress.places if not place.is_find],
+        }
+    )
+
+
+def _named(value: Any) -> Any:
+    """JSON would write a named tuple as a list."""
+    entries = value._asdict() if hasattr(value, "_asdict") else value
+    return {name: _named(entry) for name, entry in entries.items()} if isinstance(entries, dict) else value
 
 
 def task_name(env: Any, options: Mapping[str, Any]) -> str:
@@ -50,9 +77,14 @@ def task_name(env: Any, options: Mapping[str, Any]) -> str:
     return f"{env} ({listed})"
 
 
-def _by_seed(seeds: Sequence[int], episodes: "Episodes") -> dict[str, Any]:
+def _by_seed(seeds: Sequence[int], episodes: "EpisodesWithInfo") -> dict[str, Any]:
     values: dict[str, Any] = {"seeds": seeds} | {name: rows.tolist() for name, rows in episodes._asdict().items()}
-    if info := getattr(episodes, "info", None):
+    if episodes.info:
         # JSON has no NaN.
-        values["info"] = {name: np.ma.masked_invalid(rows).tolist() for name, rows in info.items()}
+        values["info"] = {name: np.ma.masked_invalid(rows).tolist() for name, rows in episodes.info.items()}
+    if episodes.excess_by_limit:
+        values["limits"] = episodes.limits
+        values["excess"] = {limit: rows.tolist() for limit, rows in episodes.excess_by_limit.items()}
+    if episodes.handed_over is not None:
+        values["handed_over"] = episodes.handed_over.tolist()
     return values

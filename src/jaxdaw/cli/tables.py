@@ -1,8 +1,6 @@
 """Results on stdout."""
 
-import io
 import statistics
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,18 +9,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from jaxdaw.cli.results import task_name
 from jaxdaw.core.outputs import BEST_POLICY
 from jaxdaw.errors import printable
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
-from jaxdaw.studies.outcomes import describe_unseen, in_words
+from jaxdaw.studies.outcomes import describe_unseen
 from jaxdaw.studies.tables import columns_of, interval, number, verdict_over_seeds
 from jaxdaw.studies.wording import named_seeds
 
 if TYPE_CHECKING:
-    from jaxdaw import Comparison, Run, Study
-    from jaxdaw.core.steps import Episodes
+    from jaxdaw import Run, Study
+    from jaxdaw.runs.evaluation.results import EpisodesWithInfo
     from jaxdaw.studies.findings import Findings
 
 _MAX_ROWS = 20
@@ -47,7 +44,7 @@ def print_summary(run: "Run") -> None:
         columns[name] = summary[name]
     _print_by_seed(run.seeds, columns)
     _print_scenarios(run)
-    _print_limits(run)
+    _print_limits(run.seeds, run.summary.get("limits", {}))
     print(f"{summary['agent']} on {summary['env']}: {run.steps:,} steps and {summary['updates']:,} updates a seed")
     if won_by_best:
         seeds = ", ".join(map(str, won_by_best))
@@ -65,10 +62,10 @@ def _print_scenarios(run: "Run") -> None:
         _print_by_seed(run.seeds, figures)
 
 
-def _print_limits(run: "Run") -> None:
-    for text, figures in run.summary.get("limits", {}).items():
+def _print_limits(seeds: Sequence[int], limits: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
+    for text, figures in limits.items():
         print(f"The limit {printable(text)}:")
-        _print_by_seed(run.seeds, {name.replace("_", " "): values for name, values in figures.items()})
+        _print_by_seed(seeds, figures)
 
 
 def _print_short_outputs(run: "Run") -> None:
@@ -92,12 +89,12 @@ def print_baseline(run: "Run") -> None:
     (row,) = run.evaluations()
     columns = {"return": "return_mean", "lowest": "return_min", "highest": "return_max", "length": "length_mean"}
     _print_by_seed(run.seeds, {name: [row[column]] for name, column in columns.items()})
-    _print_limits(run)
+    _print_limits(run.seeds, run.summary.get("limits", {}))
     print(printable(f"{run.config.agent.source} on {run.summary['env']}: {run.config.eval_episodes:,} episodes"))
     print(f"Saved in {run.path}")
 
 
-def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> None:
+def print_episodes(run: "Run", episodes: "EpisodesWithInfo", other_env: str | None) -> None:
     """Prints each seed's episodes in brief. `other_env` names the environment, if it is not the run's own."""
     columns = {
         "return": episodes.returns.mean(axis=1),
@@ -111,11 +108,14 @@ def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> N
         normalised = [run.human_normalised(score) for score in columns["return"]]
         if None not in normalised:
             columns["human_normalised"] = normalised
-    for name, values in getattr(episodes, "info", {}).items():
+    for name, values in episodes.info.items():
         means = np.ma.masked_array(values, np.isnan(values)).mean(axis=1)
         title = f"info.{name}" if name in columns else name
         columns[printable(title)] = means.tolist()
+    if episodes.handed_over is not None:
+        columns["handed over"] = (episodes.handed_over.sum(axis=1) / episodes.lengths.sum(axis=1)).tolist()
     _print_by_seed(run.seeds, columns)
+    _print_limits(run.seeds, episodes.limits)
     _print_diverged(run)
     where = f" in {printable(other_env)}" if other_env else ""
     if run.is_baseline:
@@ -128,64 +128,6 @@ def print_episodes(run: "Run", episodes: "Episodes", other_env: str | None) -> N
 def _print_diverged(run: "Run") -> None:
     if run.failed_seeds:
         print(f"This includes the last good policy of {named_seeds(run.failed_seeds)}, which diverged.")
-
-
-def print_paired(comparison: "Comparison") -> None:
-    """Prints a table for each measure of runs that played the same episodes, and then the verdict."""
-    from jaxdaw.studies.decisions.verdict import sentences
-
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A terminal that lacks quotation marks must not cost the result of a long evaluation.
-        sys.stdout.reconfigure(errors="backslashreplace")
-    for measure in comparison.measures:
-        _print_measure(comparison, measure)
-    scenarios = list(comparison.scenarios.values())
-    options = scenarios[0] if len(scenarios) == 1 else {}
-    task = task_name(comparison.env, options)
-    print(printable(f"The same {comparison.episodes:,} episodes of {task} for every run"))
-    print(describe_unseen(comparison.episodes))
-    print("\n".join(map(printable, sentences(comparison))))
-
-
-def _print_measure(comparison: "Comparison", measure: str) -> None:
-    from jaxdaw.studies.decisions.precision import form_of, span
-
-    def cells(estimate: Any, form: Any, *, signed: bool) -> list[str]:
-        if estimate is None:
-            return ["", ""]
-        bounds = "-" if estimate.low is None else span(estimate, form, signed)
-        return [form(estimate.value, signed), bounds]
-
-    has_scenarios = len(comparison.scenarios) > 1
-    has_differences = len(comparison.runs) > 1
-    header = ["run", "mean", "95% interval"]
-    if has_scenarios:
-        header.insert(0, "scenario")
-    if has_differences:
-        header += [f"vs {printable(comparison.against)}", "95% interval", "verdict"]
-    rows = []
-    for scenario in comparison.scenarios:
-        form = form_of(comparison, scenario, measure)
-        for run in comparison.runs:
-            is_reference = run == comparison.against
-            row = [printable(run), *cells(comparison.score(run, scenario, measure), form, signed=False)]
-            if has_scenarios:
-                row.insert(0, printable(scenario) if is_reference else "")
-            if has_differences:
-                difference = None if is_reference else comparison.difference(run, scenario, measure)
-                row += cells(difference, form, signed=True)
-                row.append("" if is_reference else _verdict(comparison, run, scenario, measure))
-            rows.append(row)
-    title = "return, in the worst tenth of episodes" if measure == "worst_tenth" else measure.removeprefix("info.")
-    _print_rows(printable(title), header, rows)
-
-
-def _verdict(comparison: "Comparison", run: str, scenario: str, measure: str) -> str:
-    words = in_words(comparison.judgement(run, scenario, measure), "episodes")
-    if measure.startswith("info."):
-        # Only the user knows whether more of a quantity is good.
-        return {"better": "higher", "worse": "lower"}.get(words, words)
-    return words
 
 
 def print_comparison(findings: "Findings") -> None:
@@ -207,14 +149,14 @@ def print_comparison(findings: "Findings") -> None:
             for row in standings
         ]
         header = ("run", "IQM", "95% interval", *others, "seeds", "steps", "seconds", "vs the first", "")
-        _print_rows(printable(task), header, rows)
+        print_rows(printable(task), header, rows)
     if overall := findings.overall:
         rows = [
             (printable(name), number(each.value), interval(each), verdict_over_seeds(overall.judgements.get(name)))
             for name, each in overall.estimates.items()
         ]
         header = ("method", "IQM", "95% interval", "vs the first")
-        _print_rows(f"Across {len(overall.scales)} tasks, normalised", header, rows)
+        print_rows(f"Across {len(overall.scales)} tasks, normalised", header, rows)
         for note in overall.notes:
             print(printable(note))
 
@@ -233,13 +175,13 @@ def print_study(study: "Study") -> None:
         return printable(shown(row[name]))[:200]
 
     header = [printable(name.partition(",")[0].removeprefix("agent.")) for name in names]
-    _print_rows("Means over seeds", header, [[cell(row, name) for name in names] for row in study.rows])
+    print_rows("Means over seeds", header, [[cell(row, name) for name in names] for row in study.rows])
     if study.best:
         print(f"The winner, trained again on fresh seeds, is the last row. Its config is {study.best}")
     print(f"Saved in {study.path}")
 
 
-def _print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for index, name in enumerate(header):
         is_text = index == 0 or name in ("", "status", "run", "verdict", "vs the first")

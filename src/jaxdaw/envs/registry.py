@@ -121,9 +121,10 @@ def with_info(env: E, names: tuple[str, ...]) -> E:
     return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, info_names=names))
 
 
-def with_limits(env: E, texts: Sequence[str]) -> E:
+def with_limits(env: E, texts: str | Sequence[str]) -> E:
     """Returns the environment with these limits after those that it has. Its steps carry the `info` that they read."""
-    texts = tuple(dict.fromkeys([*env.spaces.limits, *(parse_limit(text).text for text in texts)]))
+    added = [texts] if isinstance(texts, str) else texts
+    texts = tuple(dict.fromkeys([*env.spaces.limits, *(parse_limit(text).text for text in added)]))
     if texts == env.spaces.limits:
         return env
     limited = dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, limits=texts))

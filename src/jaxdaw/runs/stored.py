@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from jaxdaw.core.outputs import MAIN_POLICY, column_of
-from jaxdaw.core.steps import Episodes
 from jaxdaw.datasets.minari_store import is_minari_id, require_unused, write_minari
+from jaxdaw.envs.registry import with_limits
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.outside import OutsidePolicy
@@ -19,7 +19,8 @@ from jaxdaw.runs.contents import Contents
 from jaxdaw.runs.evaluation.episode import play_episode
 from jaxdaw.runs.evaluation.gif import make_gif
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
-from jaxdaw.runs.evaluation.recording import by_seed, record, score
+from jaxdaw.runs.evaluation.recording import by_seed, record, results_of
+from jaxdaw.runs.evaluation.results import EpisodesWithInfo
 from jaxdaw.runs.evaluation.trace import TraceGroup, trace_path, traced_features, write_trace
 from jaxdaw.runs.fallback.rule import Rule, named_rule
 from jaxdaw.runs.logs.csv_log import Row
@@ -122,11 +123,12 @@ class Run:
         name: str = MAIN_POLICY,
         env_options: Mapping[str, Any] | None = None,
         env_info: str | Sequence[str] = (),
+        limits: str | Sequence[str] = (),
         trace: str | os.PathLike | None = None,
         episode_steps: int | None = None,
         fallback: Any = None,
         overwrite: bool = False,
-    ) -> Episodes:
+    ) -> EpisodesWithInfo:
         """Plays each trained seed on the same fresh episodes, which `seed` picks. Results have a row for each seed.
 
         `env` is another environment with the same spaces, to play in place of the run's own, and `env_options` go
@@ -134,6 +136,8 @@ class Run:
         `.info`, each entry's total by seed and episode. `trace` is a CSV file that gets a row for each step, or
         the id of a new Minari dataset. `overwrite` lets it replace a file that is not an unchanged trace.
         `fallback` is as for `with_fallback`.
+
+        `limits` are checked beside the run's own and the environment's. The result's `.limits` has the figures of each.
         """
         contents = self.with_fallback(fallback).contents
         if found := edits(contents.playing, self.config, ("eval_greedy", "eval_least_steps")):
@@ -150,10 +154,10 @@ class Run:
         quantities = read_quantities(env_info)
         request = contents.request(episodes, episode_steps, seed, greedy=greedy, quantities=quantities)
         players = [contents.player(trained, name, request.seed, greedy=greedy) for trained in self.seeds]
-        opened = contents.open_env(env, env_options)
+        opened = with_limits(contents.open_env(env, env_options), limits)
         players = [contents.in_env(player, opened) for player in players]
         if not quantities and trace is None:
-            return score(opened, players, request)
+            return results_of(opened, players, request)
 
         columns = traced_features(opened.spaces) if csv_path else {}
         if trace is not None:
@@ -168,7 +172,7 @@ class Run:
         if minari_id:
             played = [trajectory.as_episode() for each in recordings for trajectory in each.trajectories]
             write_minari(minari_id, opened.spaces, played)
-        return by_seed(recordings, quantities)
+        return by_seed(opened, recordings, quantities)
 
     def estimate(
         self,

@@ -46,12 +46,13 @@ class Standing(NamedTuple):
             parts.append(f"unfinished: {record.steps / record.settings['steps']:.0%}")
         if record.failed:
             parts.append(f"{len(record.failed)} of {len(record.seeds)} seeds diverged ({named_seeds(record.failed)})")
+        parts += [f"breaks “{limit}”" for limit, is_kept in record.keeps.items() if not is_kept]
         parts += [problem.removesuffix(".") for problem in record.problems]
         return "; ".join(parts)
 
 
 def standings(records: Sequence[Record]) -> dict[str, list[Standing]]:
-    """Returns each task's runs, with the best first and those that have no score last."""
+    """Returns each task's runs, with the best first and those that have no score last. Limits come before return."""
     by_task = grouped(records, lambda record: record.task)
     return {task: _ranked(by_task[task]) for task in sorted(by_task)}
 
@@ -71,13 +72,24 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> dict[Any
 def _ranked(records: Sequence[Record]) -> list[Standing]:
     lowest = lowest_return(records)
     rows = [_standing(record, lowest) for record in records]
-    leader, *rest = sorted(
-        rows, key=lambda row: (-row.estimate.value if row.estimate else np.inf, len(row.record.failed))
-    )
+    kept = {limit for record in records for limit, is_kept in record.keeps.items() if is_kept}
 
+    def is_barred(row: Standing) -> bool:
+        """Whether it breaks a limit that another run keeps."""
+        return not all(row.record.keeps.get(limit, True) for limit in kept)
+
+    def rank(row: Standing) -> tuple[float, ...]:
+        score = row.estimate.value if row.estimate else -np.inf
+        return not row.scores, is_barred(row), -score, len(row.record.failed)
+
+    leader, *rest = sorted(rows, key=rank)
     ranked = [leader]
     for row in rest:
-        ranked.append(_set_against(row, leader) if row.scores else row)
+        if row.scores:
+            row = _set_against(row, leader)
+        if is_barred(row) and row.judgement == Judgement("better"):
+            row = row._replace(judgement=Judgement("breaks_limit"))
+        ranked.append(row)
     return ranked
 
 

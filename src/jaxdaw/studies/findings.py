@@ -40,6 +40,12 @@ class Findings:
     @staticmethod
     def of(folders: Sequence[str | os.PathLike], ranges: Mapping[str, tuple[float, float]]) -> "Findings":
         records, damaged = read_records(folders)
+        return Findings.of_records(records, damaged, ranges)
+
+    @staticmethod
+    def of_records(
+        records: Sequence[Record], damaged: dict[str, str], ranges: Mapping[str, tuple[float, float]]
+    ) -> "Findings":
         ranked = standings(records)
         overall = across_tasks(records, ranges)
         return Findings(

@@ -1,7 +1,7 @@
 """Plays the runs of a report on the same episodes, and makes the sections with which its page then opens."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxdaw.errors import InputError
@@ -13,6 +13,7 @@ from jaxdaw.studies.decisions.sections import METHOD, decision_sections
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.folders import find_runs
 from jaxdaw.studies.page import Opening
+from jaxdaw.studies.records import Record
 
 
 def compare_runs(findings: Findings, given: Sequence[Any], **options: Any) -> Comparison:
@@ -29,6 +30,20 @@ def compare_runs(findings: Findings, given: Sequence[Any], **options: Any) -> Co
     options.setdefault("env_info", None)
     comparison = compare(*runs, **options)
     return dataclasses.replace(comparison, notes=[*notes, *comparison.notes])
+
+
+def with_comparison(findings: Findings, comparison: Comparison, ranges: Mapping[str, tuple[float, float]]) -> Findings:
+    """Playing may show a limit broken of which the logs know nothing, so the runs are ranked again."""
+
+    def as_played(record: Record) -> Record:
+        if record.name not in comparison.runs:
+            return record
+        keeps = {limit: not comparison.where_broken(record.name, limit) for limit in comparison.limits}
+        return dataclasses.replace(record, keeps=keeps)
+
+    if comparison.limits:
+        findings = Findings.of_records([as_played(record) for record in findings.records], findings.damaged, ranges)
+    return dataclasses.replace(findings, comparison=comparison)
 
 
 def opening_of(comparison: Comparison, findings: Findings) -> Opening:

@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from jaxdaw.studies.statistics import LEAST_SEEDS, Estimate, performance_profile
 
-Outcome = Literal["better", "worse", "same", "level", "unclear"]
+Outcome = Literal["better", "worse", "same", "level", "unclear", "breaks_limit", "higher"]
+"""The last two stand for `better` in a policy that may not be called so: for its return, and for a user's quantity."""
 
 LEAST_FOR_LEVEL = 30
 _MARGIN_OF_MEAN = 0.01
@@ -71,6 +72,8 @@ def side_of(scores: Sequence[float], low: float, high: float) -> int:
 
 def in_words(judgement: Judgement, unit: str) -> str:
     """Writes a judgement for a table. `unit` is what more is needed of."""
+    if judgement.outcome == "breaks_limit":
+        return "higher, but breaks a limit"
     if judgement.outcome != "unclear":
         return judgement.outcome
     if judgement.needed is None:

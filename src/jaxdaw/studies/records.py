@@ -4,8 +4,8 @@ import dataclasses
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,6 +71,8 @@ class Record:
     """The standard deviation of the returns in the last row of evaluations."""
     variant: int = 1
     """It tells apart the tasks whose options differ only in their secrets."""
+    keeps: Mapping[str, bool] = field(default_factory=dict)
+    """Whether every seed kept each limit that is known to have been checked."""
 
     @property
     def task(self) -> str:
@@ -203,6 +205,7 @@ def _read_record(name: str, path: Path) -> Record:
         timing=timing,
         problems=problems,
         deviation=logs[EVALUATIONS].rows[-1].get("return_std") if logs[EVALUATIONS].rows else None,
+        keeps={limit: not any(figures["broken_share"]) for limit, figures in summary.get("limits", {}).items()},
     )
 
 

@@ -1,6 +1,5 @@
 """Writes a report's files."""
 
-import dataclasses
 import os
 import re
 import warnings
@@ -53,7 +52,7 @@ def report(
 
     page_path = None if out is None else Path(out).expanduser()
     csv_path = None if csv is None else Path(csv).expanduser()
-    figure_files = {} if figures is None else _figure_files(findings, Path(figures).expanduser(), format.lower())
+    figure_files = _figure_files(findings, figures, format.lower())
     outputs = [path for path in (page_path, csv_path, *figure_files) if path is not None]
     _check_places(outputs, findings, trace=playing.get("trace"), overwrite=overwrite)
     if csv_path is not None and csv_path.suffix.lower() not in (".csv", ""):
@@ -64,13 +63,13 @@ def report(
     names_a_policy = any(given != with_policy(given)[0] for given in folders)
     if scenarios is not None or episodes is not None or playing or names_a_policy:
         # A report of logs alone needs no JAX, and runs no code of an environment or a baseline.
-        from jaxdaw.studies.opening import compare_runs, opening_of
+        from jaxdaw.studies.opening import compare_runs, opening_of, with_comparison
 
         comparison = compare_runs(
             findings, folders, scenarios=scenarios, episodes=episodes, overwrite=overwrite, **playing
         )
+        findings = with_comparison(findings, comparison, ranges or {})
         opening = opening_of(comparison, findings)
-        findings = dataclasses.replace(findings, comparison=comparison)
 
     if page_path is not None:
         html = page(findings, title or _default_title(paths), opening)
@@ -78,7 +77,7 @@ def report(
     if csv_path is not None:
         rows = findings.rows() if findings.comparison is None else findings.comparison.rows()
         write_requested(csv_path, as_csv(rows).encode(errors="replace"), _KIND, overwrite=overwrite)
-    for path, chart in figure_files.items():
+    for path, chart in _figure_files(findings, figures, format.lower()).items():
         write_requested(path, draw(chart, format.lower()), _KIND, overwrite=overwrite)
     return findings
 
@@ -120,8 +119,10 @@ def _default_title(folders: Sequence[PathLike]) -> str:
     return ", ".join(Path(folder).expanduser().resolve().name for folder in folders)
 
 
-def _figure_files(findings: Findings, folder: Path, format: str) -> dict[Path, Chart]:
+def _figure_files(findings: Findings, folder: PathLike | None, format: str) -> dict[Path, Chart]:
     """Gives each chart a file, named for its task and for what it shows."""
+    if folder is None:
+        return {}
     charts = {}
     if findings.profiles is not None:
         charts["profiles"] = findings.profiles
@@ -134,7 +135,7 @@ def _figure_files(findings: Findings, folder: Path, format: str) -> dict[Path, C
             charts[f"{stem}-{view}"] = chart
         for chart in findings.effects[task]:
             charts[f"{stem}-by-{_slug(chart.title)}"] = chart
-    return {folder / f"{name}.{format}": chart for name, chart in charts.items()}
+    return {Path(folder).expanduser() / f"{name}.{format}": chart for name, chart in charts.items()}
 
 
 def _slug(text: str) -> str:

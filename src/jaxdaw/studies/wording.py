@@ -16,6 +16,15 @@ def named_seeds(seeds: Sequence[int]) -> str:
     return f"{noun} {listed([str(seed) for seed in seeds], most=len(seeds))}"
 
 
+def percentage(share: float) -> str:
+    # Rounding must not turn "nearly all" into "all", or "a few" into "none".
+    if 0 < share < 0.1:
+        return f"{100 * share:.2g}%"
+    if 0.99 < share < 1:
+        return ">99%"
+    return f"{share:.0%}"
+
+
 def listed(names: Sequence[str], *, most: int) -> str:
     """Returns `a, b and c`. A list of more than `most` names ends by counting the rest."""
     if len(names) == 1:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.limits import Limits
@@ -21,7 +21,7 @@ from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.host.sync import SyncVectorEnv
 from jaxdaw.envs.registry import Env, with_info
 from jaxdaw.errors import EnvError
-from jaxdaw.policies.player import Player, runs_on_host
+from jaxdaw.policies.player import Player, hand_overs, runs_on_host
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.evaluation.host_copies import HostCopies, RawResults, copies_for
 from jaxdaw.runs.evaluation.info import HostInfo, InfoReader, JaxInfo
@@ -29,6 +29,7 @@ from jaxdaw.runs.evaluation.jax_copies import JaxCopies
 from jaxdaw.runs.evaluation.keys import EvaluationKeys
 from jaxdaw.runs.evaluation.limit import EpisodeLimit
 from jaxdaw.runs.evaluation.quantities import Quantity, figures_of_episode, keys_of
+from jaxdaw.runs.evaluation.results import EpisodesWithInfo
 from jaxdaw.runs.evaluation.rule_loop import RuleEpisode, play_rule
 from jaxdaw.runs.evaluation.stepwise_loop import Batch, Copies, Tick, batches_for, play_stepwise
 from jaxdaw.runs.evaluation.totals import blank_totals, joined, stacked, totals_of, with_limits_judged, with_step
@@ -60,6 +61,8 @@ class Trajectory(NamedTuple):
     truncated: bool
     final: Float[np.ndarray, " features"]
     """Where the last step led."""
+    handed_over: Sequence[bool] | None = None
+    """Whether the player's fallback acted at each step, if it has one."""
 
     def as_episode(self) -> Episode:
         observations = np.vstack([self.features, self.final])
@@ -74,22 +77,25 @@ class Recording(NamedTuple):
     """How many episodes were still going at `max_steps`."""
     offered: dict[str, bool]
     """The names in the environment's info, and whether each is a single number."""
-
-
-class EpisodesWithInfo(Episodes):
-    """`Episodes` with the figures of some quantities. It unpacks as `Episodes` does."""
-
-    info: dict[str, Float[np.ndarray, "seeds episodes"]]
+    handed_over: Int[np.ndarray, " episodes"] | None = None
+    """The steps at which the player's fallback acted, if it has one."""
 
 
 def score(env: Env, players: Sequence[Player], request: Request) -> Episodes:
     """The totals alone, with a row for each player. They take far less time than a recording."""
     if any(map(runs_on_host, players)):
-        return by_seed([record(env, player, request) for player in players], ())
+        return stacked(record(env, player, request).episodes for player in players)
     with _blaming(env):
         episodes = stacked(_evaluated(env, player, request) for player in players)
         _require_finite(episodes)
     return episodes
+
+
+def results_of(env: Env, players: Sequence[Player], request: Request) -> EpisodesWithInfo:
+    """As `score`, with the names of the limits and with any hand-overs."""
+    if any(map(runs_on_host, players)):
+        return by_seed(env, [record(env, player, request) for player in players], ())
+    return EpisodesWithInfo.named(score(env, players, request), env.spaces.limits)
 
 
 def _evaluated(env: Env, player: Player, request: Request) -> Episodes:
@@ -117,21 +123,24 @@ def record_cut(env: Env, player: Player, request: Request) -> Recording:
 def record_once(env: Env, player: Player, request: Request) -> Recording:
     """Cuts episodes at `max_steps` without a word, which suits a trial that gives no score."""
     batches = []
+    flags = []
     with _blaming(env), open_copies(env, request) as (copies, info):
         for batch in batches_for(player, copies):
             recorder = _BatchRecorder(batch, request, copies.score_dtype, Limits.of(copies.env.spaces))
             for tick in play_stepwise(player, copies, batch, request.max_steps):
                 recorder.add(tick, info.read(tick))
             batches.append(recorder.recording(info.offered))
+            flags.append(_hand_overs_of(player))
         episodes = joined(each.episodes for each in batches)
         _require_finite(episodes)
-    return Recording(
+    recording = Recording(
         episodes=episodes,
         quantities=np.concatenate([each.quantities for each in batches]),
         trajectories=[trajectory for each in batches for trajectory in each.trajectories],
         cut=sum(each.cut for each in batches),
         offered=info.offered,
     )
+    return _with_hand_overs(recording, flags)
 
 
 def _record_rule(env: CompiledEnv, player: Player, request: Request) -> Recording:
@@ -139,6 +148,7 @@ def _record_rule(env: CompiledEnv, player: Player, request: Request) -> Recordin
     by_episode = []
     figures = []
     trajectories = []
+    flags = []
     limits = Limits.of(informed.spaces)
 
     def keep(episode: RuleEpisode) -> None:
@@ -146,6 +156,7 @@ def _record_rule(env: CompiledEnv, player: Player, request: Request) -> Recordin
         by_episode.append(totals._replace(excess=limits and _excess_of_rule(episode, limits)))
         episode = episode._replace(info=episode.info[:, : len(keys_of(request.quantities))])
         figures.append(figures_of_episode(request.quantities, episode.info))
+        flags.append(_hand_overs_of(player))
         if len(trajectories) < request.trajectories:
             trajectories.append(_trajectory_of(episode, env, request))
 
@@ -155,13 +166,28 @@ def _record_rule(env: CompiledEnv, player: Player, request: Request) -> Recordin
         play_rule(player, informed, keep, seed=request.seed, **sizes)
         totals = jax.tree.map(lambda *values: np.array(values), *by_episode)
         _require_finite(totals.episodes)
-    return Recording(totals.episodes, np.array(figures, float), trajectories, totals.cut, JaxInfo(env).offered)
+    recording = Recording(totals.episodes, np.array(figures, float), trajectories, totals.cut, JaxInfo(env).offered)
+    return _with_hand_overs(recording, flags)
+
+
+def _hand_overs_of(player: Player) -> list[bool] | None:
+    flags = hand_overs(player)
+    return None if flags is None else list(flags)
+
+
+def _with_hand_overs(recording: Recording, flags: Sequence[list[bool] | None]) -> Recording:
+    """A player with a fallback plays one episode at a time, so `flags` then has an entry for each."""
+    if flags[0] is None:
+        return recording
+    kept = zip(recording.trajectories, flags, strict=False)
+    trajectories = [trajectory._replace(handed_over=own) for trajectory, own in kept]
+    return recording._replace(trajectories=trajectories, handed_over=np.array([sum(own or ()) for own in flags]))
 
 
 def _excess_of_rule(episode: RuleEpisode, limits: Limits) -> Float[np.ndarray, " limits"]:
     actions = np.asarray(limits.spaces.action.from_agent(joined(episode.actions)))
     info = dict(zip(limits.spaces.info_names, episode.info.T, strict=True))
-    return limits.of_episode(joined(episode.observations[1:]), actions, info)
+    return np.asarray(limits.of_episode(joined(episode.observations[1:]), actions, info))
 
 
 def _trajectory_of(episode: RuleEpisode, env: CompiledEnv, request: Request) -> Trajectory:
@@ -183,8 +209,10 @@ def _features_of(observation: Sequence[np.ndarray], places: Sequence[int]) -> Fl
     return np.concatenate(parts, axis=1)[:, list(places)].astype(float)
 
 
-def by_seed(recordings: Sequence[Recording], quantities: Sequence[Quantity]) -> EpisodesWithInfo:
-    results = EpisodesWithInfo(*stacked(each.episodes for each in recordings))
+def by_seed(env: Env, recordings: Sequence[Recording], quantities: Sequence[Quantity]) -> EpisodesWithInfo:
+    results = EpisodesWithInfo.named(stacked(each.episodes for each in recordings), env.spaces.limits)
+    if recordings[0].handed_over is not None:
+        results.handed_over = np.array([each.handed_over for each in recordings])
     figures = np.stack([each.quantities for each in recordings])
     results.info = {quantity.name: figures[..., index] for index, quantity in enumerate(quantities)}
     return results

@@ -64,11 +64,14 @@ def write_trace(
     labels = [name for name in groups[0].labels if len({group.labels[name] for group in groups}) > 1]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_header(labels, features, spaces, keys))
+    has_fallback = any(group.trajectories[0].handed_over is not None for group in groups)
+    writer.writerow(_header(labels, features, spaces, keys) + ["handed_over"] * has_fallback)
     for group in groups:
         label_cells = [no_formula(str(group.labels[name])) for name in labels]
         for episode, trajectory in enumerate(group.trajectories):
             for step, numbers in enumerate(_steps(trajectory)):
+                if has_fallback:
+                    numbers.append(int(trajectory.handed_over[step]) if trajectory.handed_over else 0)
                 writer.writerow([*label_cells, episode, step, *map(_cell, numbers)])
     content = text.getvalue().encode(errors="replace")
     write_requested(path, content, _KIND, overwrite=overwrite, legend=_legend(spaces))

@@ -3,11 +3,9 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
-from jaxdaw.runs.evaluation.recording import Recording, Request
+from jaxdaw.runs.evaluation.recording import Request
 from jaxdaw.studies.decisions.candidates import Candidate
-from jaxdaw.studies.decisions.playing import OpenScenario, Played
+from jaxdaw.studies.decisions.playing import OpenScenario, Played, recordings_of, repeats_itself
 
 
 def cautions(
@@ -24,9 +22,9 @@ def cautions(
                 "played one fresh copy of it, and they may not have met the same episodes. Draw from self.np_random."
             )
     for candidate in candidates:
-        found += _about_candidate(candidate, played)
+        found += [*about_run(candidate), *_about_cuts(candidate.name, played)]
     for name, scenario in scenarios.items():
-        if request.episodes > 1 and all(map(_repeats_itself, _recordings(played[name]))):
+        if request.episodes > 1 and repeats_itself(played[name]):
             where = "" if scenario.title is None else f" of “{name}”"
             found.append(
                 f"Every episode{where} was the same, so {request.episodes:,} of them say no more than one would."
@@ -40,13 +38,16 @@ def cautions(
     return list(dict.fromkeys(found))
 
 
-def _about_candidate(candidate: Candidate, played: Mapping[str, Played]) -> Iterator[str]:
+def about_run(candidate: Candidate) -> Iterator[str]:
     name = candidate.name
     run = candidate.run
     for seed in run.failed_seeds:
         yield f"Seed {seed} of {name} diverged, so it plays its last good policy or a better one from earlier."
     if not run.summary.get("finished", True):
         yield f"{name} is unfinished, and plays as it was after {run.steps:,} steps."
+
+
+def _about_cuts(name: str, played: Mapping[str, Played]) -> Iterator[str]:
     recordings = [recording for by_candidate in played.values() for recording in by_candidate[name] if recording.cut]
     if recordings:
         cut = sum(recording.cut for recording in recordings)
@@ -54,16 +55,5 @@ def _about_candidate(candidate: Candidate, played: Mapping[str, Played]) -> Iter
         yield f"{cut:,} episodes of {name} were cut off at {steps:,} steps (--episode-steps)."
 
 
-def _recordings(played: Played) -> list[Recording]:
-    return [recording for by_seed in played.values() for recording in by_seed]
-
-
 def _outcomes(played: Played) -> list[tuple[bytes, bytes]]:
-    return [(each.episodes.returns.tobytes(), each.quantities.tobytes()) for each in _recordings(played)]
-
-
-def _repeats_itself(recording: Recording) -> bool:
-    distinct = {
-        (each.features.tobytes(), each.actions.tobytes(), each.rewards.tobytes()) for each in recording.trajectories
-    }
-    return len(distinct) == 1 and np.ptp(recording.episodes.returns) == 0
+    return [(each.episodes.returns.tobytes(), each.quantities.tobytes()) for each in recordings_of(played)]

@@ -23,7 +23,8 @@ from jaxdaw.runs.evaluation.recording import Request, by_seed, record
 from jaxdaw.runs.evaluation.trace import MOST_IMAGE_COLUMNS, TraceGroup, trace_path, traced_features, write_trace
 from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.scenarios import AS_GIVEN, Scenario, Scenarios, read_scenarios
-from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, naming
+from jaxdaw.studies.decisions import scope
+from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, naming, own_scenarios
 from jaxdaw.studies.decisions.cautions import cautions
 from jaxdaw.studies.decisions.playing import Played, open_scenario, play_scenario
 from jaxdaw.studies.decisions.results import INFO, RETURN, WORST_TENTH, Comparison, Example
@@ -46,6 +47,8 @@ def compare(
     env: Any = None,
     env_options: Mapping[str, Any] | None = None,
     env_info: str | Sequence[str] | None = (),
+    limits: str | Sequence[str] = (),
+    fallback: Any = None,
     trace: str | os.PathLike | None = None,
     episode_steps: int | None = None,
     overwrite: bool = False,
@@ -53,11 +56,19 @@ def compare(
     """Plays every seed of each run on the same `episodes` (100) of each scenario, and pairs the results.
 
     `scenarios` is a YAML file or a mapping from names to options, which go on top of the run's own and `env_options`.
-    Differences are from `against`, by default the first baseline or else the first run. `name` picks the policy of
-    each trained run, and `"DIR:NAME"` that of one. An `env_info` of `None` takes what the runs or the environment name.
+    Unless it, `env` or `env_options` is given, the runs play the scenarios that they were trained in. Differences are
+    from `against`, by default the first baseline or else the first run, and for a lone run the one that it was trained
+    against. `name` picks the policy of each trained run, and `"DIR:NAME"` that of one. An `env_info` of `None` takes
+    what the runs or the environment name. Every run is held to `limits`, to the environment's and to those of all the
+    runs. `fallback` is given to each trained run.
     """
-    by_name = {AS_GIVEN: Scenario({})} if scenarios is None else read_scenarios(scenarios)
-    candidates = candidates_of(runs, name, against)
+    named = {} if scenarios is None else read_scenarios(scenarios)
+    candidates = candidates_of(runs, name, against, fallback)
+    if against is None and len(candidates) == 1 and (baseline := candidates[0].own_baseline):
+        candidates = candidates_of(runs, name, baseline, fallback)
+    if not named and env is None and not env_options:
+        named = own_scenarios(candidates)
+    by_name = named or {AS_GIVEN: Scenario({})}
     inputs = [given for each in candidates for given in each.run.config.inputs]
     path = None if trace is None else trace_path(trace, overwrite=overwrite, inputs=inputs)
     count = EPISODES if episodes is None else episodes
@@ -68,8 +79,8 @@ def compare(
     trees = _trees(candidates, request.seed)
     opened = {}
     for scenario, each in by_name.items():
-        title = None if scenarios is None else scenario
-        opened[scenario] = open_scenario(title, candidates, env, each.over(env_options or {}))
+        title = scenario if named else None
+        opened[scenario] = open_scenario(title, candidates, env, each.over(env_options or {}), limits)
     envs = [scenario.env for scenario in opened.values()]
     quantities = _usual_quantities(candidates, envs, request) if env_info is None else read_quantities(env_info)
     for each in envs:
@@ -102,7 +113,8 @@ def compare(
     results = {}
     examples = {}
     for scenario, by_candidate in played.items():
-        results[scenario] = {run: by_seed(recordings, quantities) for run, recordings in by_candidate.items()}
+        own_envs = opened[scenario].envs
+        results[scenario] = {run: by_seed(own_envs[run], each, quantities) for run, each in by_candidate.items()}
         examples[scenario] = _example(by_candidate, opened[scenario].env, shown_features, quantities)
     return Comparison(
         env=envs[0].name,
@@ -115,6 +127,9 @@ def compare(
         trees=trees,
         notes=notes,
         diverged={each.name: list(each.run.failed_seeds) for each in candidates if each.run.failed_seeds},
+        held_out=scope.held_out(candidates, by_name),
+        unplayed=scope.unplayed(candidates, by_name, opened, played),
+        reservations=scope.reservations(candidates, opened, played, request),
     )
 
 
@@ -150,7 +165,7 @@ def _usual_quantities(candidates: Sequence[Candidate], envs: Sequence[Env], requ
     elif not keys:
         first = candidates[0]
         with naming(first.name):
-            player = first.run.contents.in_env(first.players(request.seed)[0], envs[0])
+            player = first.players_in(envs[0], request)[0]
             trial = record(envs[0], player, Request(1, request.max_steps, request.seed))
         keys = _single_numbers(trial.offered)
     return [Quantity(key) for key in dict.fromkeys(keys)]

@@ -10,9 +10,9 @@ from jaxtyping import Shaped
 from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.runs.evaluation.trace import action_columns
 from jaxdaw.studies.charts import COLOURS, Chart, Series, rounded
+from jaxdaw.studies.decisions.phrases import has_scenarios
 from jaxdaw.studies.decisions.results import Comparison, Example
 from jaxdaw.studies.decisions.scenario_table import run_label
-from jaxdaw.studies.decisions.verdict import has_scenarios
 from jaxdaw.studies.markup import Markup, chart_element, note, table, tag
 from jaxdaw.studies.tables import number
 

@@ -1,5 +1,7 @@
 """Holds what several runs did on the same episodes, and estimates the differences between them."""
 
+import dataclasses
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,13 +12,17 @@ from jaxtyping import Bool, Float
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import unknown
 from jaxdaw.networks.trees.plain import Forest
-from jaxdaw.runs.evaluation.recording import EpisodesWithInfo, Trajectory
+from jaxdaw.runs.evaluation.recording import Trajectory
+from jaxdaw.runs.evaluation.results import EpisodesWithInfo
+from jaxdaw.studies.decisions.limits import LimitRecord, breaks_more
 from jaxdaw.studies.outcomes import Judgement, Outcome, judge_episodes
 from jaxdaw.studies.statistics import Estimate, paired_difference, worst_tenth
 
 RETURN = "return"
 WORST_TENTH = "worst_tenth"
 INFO = "info."
+LIMIT = "limit."
+HANDED_OVER = "handed_over"
 # With fewer episodes, a tenth of them is so few that its interval covers the truth too rarely.
 LEAST_FOR_A_TENTH = 100
 _FIGURE_COLUMNS = (
@@ -67,6 +73,14 @@ class Comparison:
     """What a reader should know before trusting the numbers."""
     diverged: dict[str, list[int]] = field(default_factory=dict)
     """The seeds that diverged and play their last good policy, of each run that has any."""
+    held_out: list[str] = field(default_factory=list)
+    """The scenarios that were held out of training."""
+    unplayed: list[str] = field(default_factory=list)
+    """Sentences on what these episodes leave out."""
+    reservations: dict[str, list[str]] = field(default_factory=dict)
+    """By run, sentences on why these episodes are too little to ship it on, whatever they show."""
+    doubts: dict[str, list[str]] = field(default_factory=dict)
+    """By run, sentences on why these episodes cannot be trusted at all. Such a run is neither better nor worse."""
 
     def __repr__(self) -> str:
         return f"Comparison({self.runs}, scenarios={list(self.scenarios)}, episodes={self.episodes})"
@@ -79,6 +93,43 @@ class Comparison:
     def against(self) -> str:
         return self.runs[0]
 
+    @property
+    def limits(self) -> list[str]:
+        """Those of the runs, of the environment in any scenario, and any that were added."""
+        by_scenario = [by_run[self.against].limit_texts for by_run in self.results.values()]
+        return list(dict.fromkeys(text for texts in by_scenario for text in texts))
+
+    def limit(self, run: str, limit: str, scenario: str | None = None) -> LimitRecord | None:
+        """Says how well a run kept a limit. The result is `None` in a scenario whose environment does not have it."""
+        _require_known("limit", limit, self.limits)
+        excess = self._played(run, scenario).excess_by_limit.get(limit)
+        return None if excess is None else LimitRecord.of(excess)
+
+    def where_broken(self, run: str, limit: str) -> list[str]:
+        """Returns the scenarios in which any episode of a run broke a limit."""
+        records = {scenario: self.limit(run, limit, scenario) for scenario in self.scenarios}
+        return [scenario for scenario, record in records.items() if record and record.broken_share]
+
+    def breaches(self, run: str, against: str | None = None) -> list[tuple[str, str]]:
+        """Returns each limit and scenario in which `run` breaks one that `against` keeps, or clearly breaks it more."""
+        return self._breaches[run, against or self.against]
+
+    def handed_over(self, run: str, scenario: str | None = None) -> tuple[float, float] | None:
+        """Returns the shares of steps and of episodes in which a run's fallback acted, if it has one."""
+        played = self._played(run, scenario)
+        if played.handed_over is None:
+            return None
+        return float(played.handed_over.sum() / played.lengths.sum()), float(np.mean(played.handed_over > 0))
+
+    def of_seed(self, run: str, seed: int) -> "Comparison":
+        """Returns the comparison of just one of a run's seeds with `against`."""
+        row = self.seeds[run].index(seed)
+        results = {
+            scenario: {self.against: by_run[self.against], run: by_run[run].of_row(row)}
+            for scenario, by_run in self.results.items()
+        }
+        return dataclasses.replace(self, seeds={self.against: self.seeds[self.against], run: [seed]}, results=results)
+
     def score(self, run: str, scenario: str | None = None, measure: str = RETURN) -> Estimate | None:
         """Estimates a run's mean over episodes, by default in the first scenario.
 
@@ -88,12 +139,18 @@ class Comparison:
         return _estimate(values, np.zeros_like(values), measure)
 
     def difference(
-        self, run: str, scenario: str | None = None, measure: str = RETURN, *, against: str | None = None
+        self,
+        run: str,
+        scenario: str | None = None,
+        measure: str = RETURN,
+        *,
+        against: str | None = None,
+        confidence: float = 0.95,
     ) -> Estimate | None:
         """Estimates the mean of `run` less `against`, episode by episode."""
         ours = self._by_episode(run, scenario, measure)
         theirs = self._by_episode(against or self.against, scenario, measure)
-        return _estimate(ours, theirs, measure)
+        return _estimate(ours, theirs, measure, confidence)
 
     def outcome(
         self, run: str, scenario: str | None = None, measure: str = RETURN, *, against: str | None = None
@@ -101,7 +158,8 @@ class Comparison:
         """Says how `run` compares with `against`.
 
         `better` means higher, by an interval that leaves out zero, and `level` that the whole interval is close to
-        zero. `same` means equal in every episode, and `unclear` that these episodes cannot tell.
+        zero. `same` means equal in every episode, and `unclear` that these episodes cannot tell. A run that has
+        `breaches` in any scenario is never `better`, but `breaks_limit`, or in a quantity of the user's `higher`.
         """
         return self.judgement(run, scenario, measure, against=against).outcome
 
@@ -109,44 +167,65 @@ class Comparison:
         self, run: str, scenario: str | None = None, measure: str = RETURN, *, against: str | None = None
     ) -> Judgement:
         """Returns the `outcome`, and if that is `unclear`, the episodes that are `needed` to tell."""
+        against = against or self.against
         ours = self._by_episode(run, scenario, measure)
-        theirs = self._by_episode(against or self.against, scenario, measure)
-        if _equal(ours, theirs).all():
-            return Judgement("same")
-        difference = _estimate(ours, theirs, measure)
-        if difference is None:
+        theirs = self._by_episode(against, scenario, measure)
+        judgement = _judge(ours, theirs, measure)
+        is_doubted = self.doubts.get(run) or self.doubts.get(against)
+        is_quantity = measure.startswith(INFO)
+        if is_doubted and not is_quantity:
             return Judgement("unclear")
-        known = ~np.isnan(ours - theirs)
-        outcome, needed = judge_episodes(difference, ours[known], theirs[known])
-        if needed is None:
-            return Judgement(outcome)
-        least = LEAST_FOR_A_TENTH if measure == WORST_TENTH else 0
-        # Only some episodes may have the quantity.
-        return Judgement(outcome, max(needed * len(known) // int(known.sum()), least))
+        if judgement.outcome == "better" and (is_doubted or self.breaches(run, against) or self.breaches(run)):
+            return Judgement("higher" if is_quantity else "breaks_limit")
+        return judgement
 
     def shares(self, run: str, scenario: str | None = None) -> tuple[float, float]:
         """Returns the shares of the episodes in which the return of `run` is above that of `against`, and below it."""
         ours = self._by_episode(run, scenario, RETURN)
         theirs = self._by_episode(self.against, scenario, RETURN)
-        differ = ~_equal(ours, theirs)
+        differ = ~are_equal(ours, theirs)
         ahead = differ & (ours > theirs)
         behind = differ & (ours < theirs)
         return float(ahead.mean()), float(behind.mean())
 
     def rows(self) -> list[dict[str, Any]]:
-        """Returns a table with a row for each measure, scenario and run."""
-        return [
-            self._row(run, scenario, measure)
-            for measure in self.measures
-            for scenario in self.scenarios
-            for run in self.runs
-        ]
+        """Returns a table with a row for each measure, scenario and run, and then for each limit and fallback."""
+        cells = [(run, scenario) for scenario in self.scenarios for run in self.runs]
+        rows = [self._row(run, scenario, measure) for measure in self.measures for run, scenario in cells]
+        for limit in self.limits:
+            for run, scenario in cells:
+                if record := self.limit(run, limit, scenario):
+                    outcome = {"outcome": "broken" if record.broken_share else "kept"}
+                    rows.append(self._blank_row(run, scenario, LIMIT + limit) | record._asdict() | outcome)
+        for run, scenario in cells:
+            if shares := self.handed_over(run, scenario):
+                figures = dict(zip(("share_of_steps", "share_of_episodes"), shares, strict=True))
+                rows.append(self._blank_row(run, scenario, HANDED_OVER) | figures)
+        return rows
 
-    def _row(self, run: str, scenario: str, measure: str) -> dict[str, Any]:
+    @functools.cached_property
+    def _breaches(self) -> dict[tuple[str, str], list[tuple[str, str]]]:
+        breaches = {(run, other): [] for run in self.runs for other in self.runs}
+        for scenario, by_run in self.results.items():
+            for (run, other), found in breaches.items():
+                for limit, excess in by_run[run].excess_by_limit.items():
+                    if run != other and breaks_more(excess, by_run[other].excess_by_limit[limit]):
+                        found.append((limit, scenario))
+        return breaches
+
+    def _blank_row(self, run: str, scenario: str, measure: str) -> dict[str, Any]:
         row: dict[str, Any] = {"scenario": scenario, "run": run, "measure": measure}
         row |= dict.fromkeys(_FIGURE_COLUMNS)
         if self.diverged:
             row["diverged_seeds"] = self.diverged.get(run)
+        if self.held_out:
+            row["held_out"] = scenario in self.held_out
+        if self.limits:
+            row |= dict.fromkeys(LimitRecord._fields)
+        return row
+
+    def _row(self, run: str, scenario: str, measure: str) -> dict[str, Any]:
+        row = self._blank_row(run, scenario, measure)
         if score := self.score(run, scenario, measure):
             row["mean"], row["low"], row["high"] = score
         if run == self.against:
@@ -159,13 +238,16 @@ class Comparison:
             row["share_ahead"], row["share_behind"] = self.shares(run, scenario)
         return row
 
-    def _by_episode(self, run: str, scenario: str | None, measure: str) -> Float[np.ndarray, " episodes"]:
+    def _played(self, run: str, scenario: str | None) -> EpisodesWithInfo:
         if scenario is None:
             scenario = next(iter(self.scenarios))
         _require_known("run", run, self.seeds)
         _require_known("scenario", scenario, self.scenarios)
+        return self.results[scenario][run]
+
+    def _by_episode(self, run: str, scenario: str | None, measure: str) -> Float[np.ndarray, " episodes"]:
+        played = self._played(run, scenario)
         _require_known("measure", measure, self.measures)
-        played = self.results[scenario][run]
         if measure.startswith(INFO):
             return played.info[measure.removeprefix(INFO)].mean(axis=0)
         returns = np.asarray(played.returns, float)
@@ -179,21 +261,36 @@ def _require_known(kind: str, name: str, known: Collection[str]) -> None:
         raise unknown(kind, name, known)
 
 
+def _judge(ours: Float[np.ndarray, " episodes"], theirs: Float[np.ndarray, " episodes"], measure: str) -> Judgement:
+    if are_equal(ours, theirs).all():
+        return Judgement("same")
+    difference = _estimate(ours, theirs, measure)
+    if difference is None:
+        return Judgement("unclear")
+    known = ~np.isnan(ours - theirs)
+    outcome, needed = judge_episodes(difference, ours[known], theirs[known])
+    if needed is None:
+        return Judgement(outcome)
+    least = LEAST_FOR_A_TENTH if measure == WORST_TENTH else 0
+    # Only some episodes may have the quantity.
+    return Judgement(outcome, max(needed * len(known) // int(known.sum()), least))
+
+
 def _estimate(
-    ours: Float[np.ndarray, " episodes"], theirs: Float[np.ndarray, " episodes"], measure: str
+    ours: Float[np.ndarray, " episodes"], theirs: Float[np.ndarray, " episodes"], measure: str, confidence: float = 0.95
 ) -> Estimate | None:
     # A quantity that some episodes lack is compared on the rest. One that is ever infinite has no mean.
     known = ~(np.isnan(ours) | np.isnan(theirs))
     if not known.any() or np.isinf([ours, theirs]).any():
         return None
-    estimate = paired_difference(ours[known], theirs[known])
+    estimate = paired_difference(ours[known], theirs[known], confidence=confidence)
     if measure == WORST_TENTH and len(ours) < LEAST_FOR_A_TENTH:
         return Estimate(estimate.value, None, None)
     return estimate
 
 
-def _equal(
-    ours: Float[np.ndarray, " episodes"], theirs: Float[np.ndarray, " episodes"]
-) -> Bool[np.ndarray, " episodes"]:
+def are_equal(
+    ours: Float[np.ndarray, "*seeds episodes"], theirs: Float[np.ndarray, " episodes"]
+) -> Bool[np.ndarray, "*seeds episodes"]:
     # Two policies that act alike may still differ in float32's last digit.
     return np.isclose(ours, theirs, rtol=3e-7, atol=0)

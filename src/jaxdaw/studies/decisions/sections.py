@@ -1,4 +1,4 @@
-"""Makes the top of a report, for the person who decides: the verdict, its tables, an episode and the trees."""
+"""Makes the top of a report, for the person who decides: the decision, its tables, an episode and the trees."""
 
 import base64
 import math
@@ -8,12 +8,12 @@ from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.networks.trees.svg import as_svg
 from jaxdaw.networks.trees.text import as_text
 from jaxdaw.studies.charts import COLOURS
+from jaxdaw.studies.decisions.decision import Decision, decisions
 from jaxdaw.studies.decisions.episode_section import episode_section
 from jaxdaw.studies.decisions.results import INFO, LEAST_FOR_A_TENTH, RETURN, WORST_TENTH, Comparison
-from jaxdaw.studies.decisions.scenario_table import scenario_table
+from jaxdaw.studies.decisions.scenario_table import limit_table, scenario_table
 from jaxdaw.studies.decisions.verdict import sentences
 from jaxdaw.studies.markup import Markup, note, tag
-from jaxdaw.studies.outcomes import describe_unseen
 from jaxdaw.studies.wording import counted
 
 METHOD = (
@@ -30,17 +30,46 @@ _REDUCTIONS = {
     "min": "lowest in an episode",
 }
 _MOST_SENTENCES = 6
+_MOST_OPEN_DECISIONS = 3
 
 
 def decision_sections(comparison: Comparison, ranks: Mapping[str, int]) -> list[Markup | None]:
     """Returns the sections in order, with `None` for one that has nothing to show. `ranks` pick the runs' colours."""
     return [
+        _decision_section(comparison),
         _verdict_section(comparison, ranks),
+        _limits_section(comparison, ranks),
         _quantities_section(comparison, ranks),
         _worst_tenth_section(comparison, ranks),
         episode_section(comparison, ranks),
         _trees_section(comparison),
     ]
+
+
+def _decision_section(comparison: Comparison) -> Markup:
+    decided = decisions(comparison)
+    content = [_decision(each) for each in decided[:_MOST_OPEN_DECISIONS]]
+    if rest := decided[_MOST_OPEN_DECISIONS:]:
+        content.append(tag("details", tag("summary", counted(len(rest), "more run")), map(_decision, rest)))
+    content.append(tag("dl", _entry("Never played", decided[0].unplayed)))
+    if comparison.notes:
+        cautions = [tag("li", caution) for caution in comparison.notes]
+        content.append(tag("aside", tag("ul", cautions)))
+    return tag("section", content, id="decision")
+
+
+def _decision(decision: Decision) -> Markup:
+    return tag(
+        "article",
+        tag("h2", decision.headline),
+        tag("p", " ".join(decision.reasons)),
+        tag("dl", _entry("Where it is worse", decision.worse), _entry("Limits", decision.limits)),
+        data_answer=decision.answer,
+    )
+
+
+def _entry(term: str, lines: list[str]) -> list[Markup]:
+    return [tag("dt", term), tag("dd", [tag("div", line) for line in lines])]
 
 
 def _verdict_section(comparison: Comparison, ranks: Mapping[str, int]) -> Markup:
@@ -50,17 +79,24 @@ def _verdict_section(comparison: Comparison, ranks: Mapping[str, int]) -> Markup
         notes.append(f"Beneath it is the difference from {comparison.against} on the same episodes.")
     if any(len(seeds) > 1 for seeds in comparison.seeds.values()):
         notes.append("A run of several seeds counts as their mean.")
-    notes.append(describe_unseen(comparison.episodes))
     content = [
+        tag("h2", "Return"),
         tag("p", headline, class_="verdict"),
         [tag("p", sentence, class_="margins") for sentence in details],
         scenario_table(comparison, RETURN, ranks),
         note(*notes),
     ]
-    if comparison.notes:
-        cautions = [tag("li", caution) for caution in comparison.notes]
-        content.append(tag("aside", tag("ul", cautions)))
-    return tag("section", content, id="decision")
+    return tag("section", content, id="return")
+
+
+def _limits_section(comparison: Comparison, ranks: Mapping[str, int]) -> Markup | None:
+    if not comparison.limits:
+        return None
+    notes = ["One step too far breaks an episode. Upper bounds hold at 95%, for episodes like those played."]
+    if any(len(seeds) > 1 for seeds in comparison.seeds.values()):
+        notes.append("A run of several seeds shows its worst.")
+    tables = [[tag("h3", limit), limit_table(comparison, limit, ranks)] for limit in comparison.limits]
+    return tag("section", tag("h2", "Limits"), note(*notes), tables, id="limits")
 
 
 def _quantities_section(comparison: Comparison, ranks: Mapping[str, int]) -> Markup | None:

@@ -5,35 +5,29 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxdaw.settings.scenarios import AS_GIVEN
-from jaxdaw.studies.decisions.precision import form_of, magnitude, span
+from jaxdaw.studies.decisions.phrases import breach_clause, difference_of, in_scenarios, margins, score_of
+from jaxdaw.studies.decisions.precision import form_of, span
 from jaxdaw.studies.decisions.results import RETURN, WORST_TENTH, Comparison
 from jaxdaw.studies.outcomes import Judgement, Outcome
-from jaxdaw.studies.statistics import Estimate
 from jaxdaw.studies.wording import counted, listed, named_seeds
 
-_MOST_MARGINS = 2
-_MOST_SCENARIOS = 3
 _MOST_LEADERS = 4
 
 
 def sentences(comparison: Comparison) -> list[str]:
     """Returns the verdict, with what matters most first."""
     others = comparison.runs[1:]
-    others.sort(key=lambda run: -_score(comparison, run, None).value)
+    others.sort(key=lambda run: -score_of(comparison, run, None).value)
     verdict = [_describe_run(comparison, run) for run in others]
     if not others:
         verdict.append(_describe_only_run(comparison))
     if len(others) > 1:
         verdict.insert(0, _describe_leaders(comparison))
+        if barred := [run for run in comparison.runs if run not in _contenders(comparison)]:
+            verdict[0] += f" That leaves out {listed(barred, most=_MOST_LEADERS)}, for breaking a limit."
     for run, seeds in comparison.diverged.items():
         verdict[0] += f" The score of {run} includes {named_seeds(seeds)}, which diverged."
     return verdict
-
-
-def has_scenarios(comparison: Comparison) -> bool:
-    """Says whether the user named scenarios. Otherwise the environment was played as it was given."""
-    return list(comparison.scenarios) != [AS_GIVEN]
 
 
 def _describe_only_run(comparison: Comparison) -> str:
@@ -41,36 +35,44 @@ def _describe_only_run(comparison: Comparison) -> str:
     first, *rest = comparison.scenarios
 
     def describe_score(scenario: str, *, explained: bool) -> str:
-        score = _score(comparison, run, scenario)
+        score = score_of(comparison, run, scenario)
         form = form_of(comparison, scenario)
         interval = span(score, form)
         if explained and score.low is not None:
             interval = f"95% interval {interval}"
-        return f"{form(score.value)} an episode{_in_scenarios(comparison, [scenario])} ({interval})"
+        return f"{form(score.value)} an episode{in_scenarios(comparison, [scenario])} ({interval})"
 
     opening = f"{run} scores {describe_score(first, explained=True)}"
     if not rest:
         return f"{opening}."
-    lowest = min(rest, key=lambda scenario: _score(comparison, run, scenario).value)
+    lowest = min(rest, key=lambda scenario: score_of(comparison, run, scenario).value)
     if len(rest) == 1:
         return f"{opening}, and {describe_score(lowest, explained=False)}."
     return f"{opening}, and of the other scenarios least, {describe_score(lowest, explained=False)}."
 
 
+def _contenders(comparison: Comparison) -> list[str]:
+    """Limits come before return, so a run that keeps one less well than another cannot lead, unless none could."""
+    runs = comparison.runs
+    keeping = [run for run in runs if not any(comparison.breaches(run, other) for other in runs)]
+    return keeping or [run for run in runs if not comparison.breaches(run)]
+
+
 def _leaders(comparison: Comparison, scenario: str) -> tuple[str, ...]:
     """Returns the runs that no other is clearly ahead of in a scenario."""
-    ranked = sorted(comparison.runs, key=lambda run: -_score(comparison, run, scenario).value)
+    contenders = _contenders(comparison)
+    ranked = sorted(contenders, key=lambda run: -score_of(comparison, run, scenario).value)
 
     def is_beaten(run: str) -> bool:
         above = ranked[: ranked.index(run)]
         return any(comparison.outcome(other, scenario, against=run) == "better" for other in above)
 
-    return tuple(run for run in comparison.runs if not is_beaten(run))
+    return tuple(run for run in contenders if not is_beaten(run))
 
 
 def _describe_lead(comparison: Comparison, leaders: Sequence[str], scenarios: Sequence[str]) -> str:
     names = listed(leaders, most=_MOST_LEADERS)
-    where = _in_scenarios(comparison, scenarios) if len(comparison.scenarios) > 1 else ""
+    where = in_scenarios(comparison, scenarios) if len(comparison.scenarios) > 1 else ""
     if len(leaders) == 1:
         return f"{names} leads{where}"
     judgements = [
@@ -116,6 +118,9 @@ def _describe_run(comparison: Comparison, run: str) -> str:
     def scenarios_where(outcome: Outcome) -> list[str]:
         return [scenario for scenario in comparison.scenarios if comparison.outcome(run, scenario) == outcome]
 
+    if comparison.doubts.get(run):
+        return f"These episodes cannot be trusted to tell {run} and {comparison.against} apart."
+    higher = scenarios_where("breaks_limit")
     better = scenarios_where("better")
     worse = scenarios_where("worse")
     unclear = scenarios_where("unclear")
@@ -124,33 +129,36 @@ def _describe_run(comparison: Comparison, run: str) -> str:
     pair = f"{run} and {comparison.against}"
 
     parts = []
+    if higher:
+        gains = margins(comparison, run, higher, RETURN, explained=True)
+        parts.append(f"{run} scores higher than {comparison.against}{gains}, but {breach_clause(comparison, run)}.")
     if better or worse:
         parts.append(_describe_clear_differences(comparison, run, better=better, worse=worse))
     if unclear:
         parts.append(_describe_unclear(comparison, run, unclear, pair="them" if parts else pair))
     if level:
         subject = "They" if parts else pair
-        parts.append(f"{subject} are level{_in_scenarios(comparison, level)}{_detail(comparison, run, level)}.")
+        parts.append(f"{subject} are level{in_scenarios(comparison, level)}{_detail(comparison, run, level)}.")
     if same:
         subject = "They" if parts else pair
-        parts.append(f"{subject} score the same in every episode{_in_scenarios(comparison, same)}.")
+        parts.append(f"{subject} score the same in every episode{in_scenarios(comparison, same)}.")
+    if comparison.breaches(run) and not higher:
+        parts.append(f"{run} {breach_clause(comparison, run)}.")
     parts += _caveats(comparison, run, better=better, worse=worse)
     return " ".join(parts)
 
 
 def _describe_clear_differences(comparison: Comparison, run: str, *, better: list[str], worse: list[str]) -> str:
     if not better:
-        return f"{run} is worse than {comparison.against}{_margins(comparison, run, worse, RETURN, explained=True)}."
-    gains = f"{run} is better than {comparison.against}{_margins(comparison, run, better, RETURN, explained=True)}"
+        return f"{run} is worse than {comparison.against}{margins(comparison, run, worse, RETURN, explained=True)}."
+    gains = f"{run} is better than {comparison.against}{margins(comparison, run, better, RETURN, explained=True)}"
     if not worse:
         return f"{gains}."
-    return f"{gains}, but worse{_margins(comparison, run, worse, RETURN, explained=False)}."
+    return f"{gains}, but worse{margins(comparison, run, worse, RETURN, explained=False)}."
 
 
 def _describe_unclear(comparison: Comparison, run: str, scenarios: list[str], pair: str) -> str:
-    opening = (
-        f"{counted(comparison.episodes, 'episode')} cannot tell {pair} apart{_in_scenarios(comparison, scenarios)}"
-    )
+    opening = f"{counted(comparison.episodes, 'episode')} cannot tell {pair} apart{in_scenarios(comparison, scenarios)}"
     description = f"{opening}{_detail(comparison, run, scenarios)}."
     needed = _least_needed(comparison.judgement(run, scenario) for scenario in scenarios)
     if needed is None:
@@ -163,7 +171,7 @@ def _detail(comparison: Comparison, run: str, scenarios: list[str]) -> str:
     """Returns the clause that gives the difference in a single scenario. For several it is empty."""
     if len(scenarios) > 1:
         return ""
-    difference = _difference(comparison, run, scenarios[0], RETURN)
+    difference = difference_of(comparison, run, scenarios[0], RETURN)
     form = form_of(comparison, scenarios[0])
     interval = span(difference, form, signed=True)
     if difference.low is not None:
@@ -180,58 +188,14 @@ def _caveats(comparison: Comparison, run: str, *, better: list[str], worse: list
         if scenario not in worse and comparison.outcome(run, scenario, WORST_TENTH) == "worse"
     ]
     if worse_tails:
-        margins = _margins(comparison, run, worse_tails, WORST_TENTH, explained=False)
-        caveats.append(f"Its worst tenth of episodes is worse{margins}.")
+        sizes = margins(comparison, run, worse_tails, WORST_TENTH, explained=False)
+        caveats.append(f"Its worst tenth of episodes is worse{sizes}.")
     for scenario in better:
         seed_means = np.asarray(comparison.results[scenario][run].returns, float).mean(axis=1)
-        behind = int((seed_means <= _score(comparison, comparison.against, scenario).value).sum())
+        behind = int((seed_means <= score_of(comparison, comparison.against, scenario).value).sum())
         if behind:
             verb = "is" if behind == 1 else "are"
-            where = _in_scenarios(comparison, [scenario])
+            where = in_scenarios(comparison, [scenario])
             caveats.append(f"Of its {len(seed_means)} seeds, {behind} {verb} not ahead{where}.")
             break
     return caveats
-
-
-def _margins(comparison: Comparison, run: str, scenarios: list[str], measure: str, *, explained: bool) -> str:
-    """Gives the margin in each scenario, or of many only the largest. `explained` says what the first one means."""
-
-    def margin(scenario: str, *, explained: bool) -> str:
-        size = magnitude(_difference(comparison, run, scenario, measure))
-        form = form_of(comparison, scenario, measure)
-        opening = f"{_in_scenarios(comparison, [scenario])} by {form(size.value)}"
-        if explained:
-            return f"{opening} an episode (95% interval {span(size, form)})"
-        return f"{opening} ({span(size, form)})"
-
-    if len(scenarios) > _MOST_MARGINS:
-        largest = max(scenarios, key=lambda scenario: abs(_difference(comparison, run, scenario, measure).value))
-        return f"{_in_scenarios(comparison, scenarios)}, most of all{margin(largest, explained=explained)}"
-    margins = [margin(scenarios[0], explained=explained)]
-    margins += [margin(scenario, explained=False) for scenario in scenarios[1:]]
-    return " and".join(margins)
-
-
-def _in_scenarios(comparison: Comparison, scenarios: Sequence[str]) -> str:
-    """Returns the phrase that names some scenarios, with its leading space. It is empty if none were named."""
-    total = len(comparison.scenarios)
-    if not has_scenarios(comparison):
-        return ""
-    if total > 1 and len(scenarios) == total:
-        return " in every scenario"
-    if len(scenarios) > _MOST_SCENARIOS:
-        return f" in {len(scenarios)} of the {total} scenarios"
-    quoted = [f"“{scenario}”" for scenario in scenarios]
-    return f" in {listed(quoted, most=_MOST_SCENARIOS)}"
-
-
-def _score(comparison: Comparison, run: str, scenario: str | None) -> Estimate:
-    score = comparison.score(run, scenario)
-    assert score is not None
-    return score
-
-
-def _difference(comparison: Comparison, run: str, scenario: str, measure: str) -> Estimate:
-    difference = comparison.difference(run, scenario, measure)
-    assert difference is not None
-    return difference
