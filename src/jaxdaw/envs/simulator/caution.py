@@ -1,4 +1,7 @@
-"""Charges a step for going where the simulator cannot be trusted, since a search would find its errors there."""
+"""Keeps a search from living on a simulator's errors.
+
+A step is charged for going where the simulator cannot be trusted, and episodes differ in what the log leaves unsure.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,15 +10,35 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.core.spaces import Box
+from jaxdaw.envs.simulator.ensemble import Ensemble
+from jaxdaw.envs.simulator.record import HOUR, Record, Signals
 from jaxdaw.settings.expressions import parse_expression
 from jaxdaw.settings.limits import Limit, parse_limit
 
 # Limits are drawn in by this many of a state's standard deviations.
 _MARGIN = 0.25
+_GAINS = (0.7, 2.0)
+_QUICK_STEPS = 16
 _USUAL_QUANTILE = 0.99
 _LEAST_DISAGREEMENT = 1e-4
 _TINY = 1e-30
+
+
+class Quirks(NamedTuple):
+    """How one episode departs from the log."""
+
+    gain: Float[Array, ""]
+    """It multiplies the quick changes of the action, so that a loop is not tuned to the edge of stability."""
+    slow_action: Float[Array, " actions"]
+    hours: Float[Array, ""]
+    """The clock is wrong by this much."""
+
+    def felt(self, action: Float[Array, " actions"]) -> tuple["Quirks", Float[Array, " actions"]]:
+        """The quirks after a step, and the action as the plant feels it."""
+        change = action - self.slow_action
+        following = self._replace(slow_action=self.slow_action + change / _QUICK_STEPS)
+        return following, action + (self.gain - 1) * change
 
 
 class Caution(NamedTuple):
@@ -29,10 +52,16 @@ class Caution(NamedTuple):
     usual_disagreement: Float[np.ndarray, " targets"]
     unit: float
     """The spread of the logged rewards."""
+    gains: tuple[float, float]
+    has_clock: bool
+    """Whether the hour means anything. In a log of a few hours, a policy could only learn the log by it."""
 
     @staticmethod
-    def of(signals: Signals, record: Record, predicted: Float[np.ndarray, "rows members targets"]) -> "Caution":
+    def of(ensemble: Ensemble, record: Record, predicted: Float[np.ndarray, "rows members targets"]) -> "Caution":
         """`predicted` is standardised."""
+        signals = ensemble.signals
+        formulas = [parse_expression(signals.reward, "reward"), *map(parse_limit, signals.limits)]
+        is_loop = bool(signals.set_points) and isinstance(signals.action_space, Box)
         usual = np.quantile(predicted.std(axis=1), _USUAL_QUANTILE, axis=0)
         return Caution(
             states=signals.states,
@@ -42,7 +71,14 @@ class Caution(NamedTuple):
             std=record.states.std(axis=0),
             usual_disagreement=np.maximum(usual, _LEAST_DISAGREEMENT, dtype=np.float32),
             unit=float(logged_rewards(signals, record).std()) or 1.0,
+            gains=_GAINS if is_loop else (1.0, 1.0),
+            has_clock=bool(ensemble.scales.clock.gain.any()) or any(HOUR in each.names for each in formulas),
         )
+
+    def quirks(self, shares: Float[Array, "2"], logged_action: Float[Array, " actions"]) -> Quirks:
+        """`shares` are uniform from 0 to 1."""
+        least, most = self.gains
+        return Quirks(least * (most / least) ** shares[0], logged_action, shares[1] * (0 if self.has_clock else 24))
 
     def charge(self, row: Mapping[str, Array], predicted: Float[Array, "members targets"]) -> Float[Array, ""]:
         """`row` has the states that the step reached."""

@@ -26,6 +26,9 @@ _RESPONSE_STEPS = 1000
 # An episode lasts this many times the slowest response, or this many days, whichever is longer.
 _RESPONSES = 5
 _DAYS = 3
+# Longer episodes leave a search few generations, so they have only as many responses as they must.
+_MANY_STEPS = 1000
+_LEAST_RESPONSES = 1.5
 _ROUND_STEPS = 200
 
 
@@ -92,7 +95,8 @@ def slowest_steps(ensemble: Ensemble, record: Record) -> int:
 def episode_steps(slowest: int, step_seconds: float) -> int:
     """In a short episode, a policy gains by using up what the plant has stored."""
     of_days = _DAYS * 86_400 / step_seconds
-    wanted = max(_RESPONSES * slowest, of_days if of_days <= _RESPONSE_STEPS else 0)
+    wanted = max(_RESPONSES * slowest, of_days if of_days <= _MANY_STEPS else 0)
+    wanted = min(wanted, max(_MANY_STEPS, _LEAST_RESPONSES * slowest))
     return _ROUND_STEPS * math.ceil(wanted / _ROUND_STEPS)
 
 
@@ -119,7 +123,7 @@ def _errors(networks: Networks, windows: Examples) -> Float[np.ndarray, " member
     """
     free = np.asarray(free_rollouts(networks, rows_of(windows.past, np.s_[:, 0]), windows.drive))
     drifts = (free - windows.targets[:, :, None]) * windows.counts[:, :, None, None]
-    sizes = [np.sqrt(np.mean(np.square(each), axis=(0, 1))) for each in (drifts, _guided_errors(networks, windows))]
+    sizes = [np.abs(each).mean(axis=(0, 1)) for each in (drifts, _guided_errors(networks, windows))]
     return np.exp(np.log(np.add(sizes, 1e-4)).mean(axis=(0, 2)))
 
 

@@ -113,18 +113,22 @@ class Networks(NamedTuple):
     hidden: Float[Numbers, "*members inputs units"]
     hidden_bias: Float[Numbers, "*members units"]
     output: Float[Numbers, "*members units targets"]
+    reach: Float[Numbers, "*members 2 inputs"]
+    """The bounds at which inputs are held. Far beyond the logged states, the feedback in a linear path can explode."""
 
     def predict(self, past: Past, drive: Drive) -> Float[Array, " targets"]:
         """One member's next states and outcomes."""
         targets = len(self.bias)
-        sums = past.inputs(drive) @ jnp.concatenate([self.linear, self.hidden], axis=1)
+        sums = jnp.clip(past.inputs(drive), *self.reach) @ jnp.concatenate([self.linear, self.hidden], axis=1)
         activations = jnp.tanh(sums[targets:] + self.hidden_bias)
         given = sums[:targets] + self.bias + activations @ self.output
         unchanged = jnp.pad(past.states, (0, targets - len(past.states)))
         return jnp.clip(unchanged + given, -_FURTHEST, _FURTHEST)
 
     def predict_all(self, past: Past, drive: Drive) -> Float[Array, "members targets"]:
-        return jax.vmap(Networks.predict, in_axes=(0, None, None))(self, past, drive)
+        # The members have one reach. If they share their inputs, one product serves them all.
+        axes: Any = jax.tree.map(lambda _: 0, self)._replace(reach=None)
+        return jax.vmap(Networks.predict, in_axes=(axes, None, None))(self._replace(reach=self.reach[0]), past, drive)
 
 
 class Ensemble(eqx.Module):

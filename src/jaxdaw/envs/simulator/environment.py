@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.core.spaces import Box, Space
-from jaxdaw.envs.simulator.caution import Caution, logged_rewards
+from jaxdaw.envs.simulator.caution import Caution, Quirks, logged_rewards
 from jaxdaw.envs.simulator.ensemble import Drive, Ensemble, Numbers, Past, encoded, single_steps
 from jaxdaw.envs.simulator.record import Record, Signals
 from jaxdaw.settings.expressions import parse_expression
@@ -29,6 +29,7 @@ class State(NamedTuple):
     action: Float[Array, " actions"]
     """That of the step which led here."""
     outcomes: Float[Array, " outcomes"]
+    quirks: Quirks | None
 
 
 class Replayed(NamedTuple):
@@ -54,7 +55,7 @@ class Simulator:
     record: Record
     max_steps: int
     caution: float = 1.0
-    """The weight of `Caution.charge`. At 0, the reward is the user's formula alone."""
+    """The weight of `Caution.charge`. At 0, the reward is the user's formula alone, and episodes have no quirks."""
     fingerprint: str | None = None
     """That of the folder which it came from."""
 
@@ -98,20 +99,24 @@ class Simulator:
 
     def reset(self, key: PRNGKeyArray) -> tuple[State, Float[Array, " features"]]:
         rows, pasts = self._starts
-        drawn = jax.random.randint(key, (), 0, len(rows) * self.ensemble.members)
-        start, member = jnp.divmod(drawn, self.ensemble.members)
-        return self._started(_at(pasts, start), _at(rows, start), member)
+        counts = np.array([len(rows), self.ensemble.members], np.float32)
+        shares = jax.random.uniform(key, (4,))
+        start, member = jnp.minimum(shares[:2] * counts, counts - 1).astype(jnp.int32)
+        row = _at(rows, start)
+        quirks = self._caution.quirks(shares[2:], _at(self.record.actions[rows], start)) if self.caution else None
+        return self._started(_at(pasts, start), row, member, quirks)
 
     def start(self, row: Any, member: Any) -> tuple[State, Float[Array, " features"]]:
         """As `reset`, at a chosen row of the record."""
         pasts, _ = self._logged
-        return self._started(_at(pasts, row), jnp.int32(row), jnp.int32(member))
+        return self._started(_at(pasts, row), jnp.int32(row), jnp.int32(member), quirks=None)
 
     def step(self, key: Any, state: State, action: Any) -> tuple[State, Float[Array, " features"], Array, bool]:
         signals = self.signals
         count = len(signals.states)
         action = self._applied(action)
-        drive = self._drive(state, action)
+        quirks, felt = (None, action) if state.quirks is None else state.quirks.felt(action)
+        drive = self._drive(state, self._applied(felt))
         predicted = jax.tree.map(jnp.asarray, self.ensemble.networks).predict_all(state.past, drive)
         is_played = jnp.arange(self.ensemble.members) == state.member
         replayed = predicted + _at(self._replayed.residuals, state.row)
@@ -122,6 +127,7 @@ class Simulator:
             member=state.member,
             action=action,
             outcomes=self.ensemble.scales.targets.raw(targets)[count:],
+            quirks=quirks,
         )
         observation = self._observation(following)
         reward = self._reward(self._named(self._observation(state)) | self.info(following))
@@ -142,8 +148,9 @@ class Simulator:
         numbers = jnp.asarray(action, jnp.float32).reshape(-1)
         return jnp.clip(numbers, np.float32(space.low), np.float32(space.high)) if isinstance(space, Box) else numbers
 
-    def _started(self, past: Past, row: Array, member: Array) -> tuple[State, Array]:
-        state = State(past, row, member, jnp.zeros(len(self.signals.actions)), jnp.zeros(len(self.signals.outcomes)))
+    def _started(self, past: Past, row: Array, member: Array, quirks: Quirks | None) -> tuple[State, Array]:
+        action, outcomes = (jnp.zeros(len(names)) for names in (self.signals.actions, self.signals.outcomes))
+        state = State(past, row, member, action, outcomes, quirks)
         return state, self._observation(state)
 
     def _drive(self, state: State, action: Float[Array, " actions"]) -> Drive:
@@ -156,7 +163,9 @@ class Simulator:
 
     def _observation(self, state: State) -> Float[Array, " features"]:
         states = self.ensemble.scales.states(self.signals).raw(state.past.states)
-        return jnp.concatenate([states, _at(self._replayed.observed, state.row)])
+        observed = _at(self._replayed.observed, state.row)
+        hour = observed[-1:] if state.quirks is None else (observed[-1:] + state.quirks.hours) % 24
+        return jnp.concatenate([states, observed[:-1], hour])
 
     def _named(self, observation: Float[Array, " features"]) -> dict[str, Array]:
         return dict(zip(self.feature_names, observation, strict=True))
@@ -179,7 +188,7 @@ class Simulator:
     @functools.cached_property
     def _caution(self) -> Caution:
         predicted = np.asarray(single_steps(self.ensemble.networks, *self._logged))
-        return Caution.of(self.signals, self.record, predicted)
+        return Caution.of(self.ensemble, self.record, predicted)
 
     @functools.cached_property
     def _starts(self) -> tuple[Int[np.ndarray, " starts"], Past]:

@@ -1,4 +1,4 @@
-"""Fits an ensemble: by least squares, then by gradients on single steps, and then on rollouts.
+"""Fits an ensemble: by least squares, then by descent on single steps, and then on rollouts.
 
 Under a feedback rule, a logged action tells what hidden disturbances have done to the state. A free rollout would use
 that, and take it for the action's effect. So a rollout goes back to the logged past wherever the rule has just changed
@@ -37,16 +37,17 @@ _RIDGE = 1e-7
 _LEAST_VARIANCE = 1e-4
 _LEAST_ERROR = 1e-4
 
-
-class Stage(NamedTuple):
-    updates: int
-    batch: int
-    steps: int
-    learning_rate: float
-
-
-SINGLE_STEPS = Stage(updates=1000, batch=128, steps=1, learning_rate=0.02)
-ROLLOUTS = Stage(updates=300, batch=16, steps=24, learning_rate=0.01)
+_UPDATES = 1000
+_WINDOWS = 16
+_WINDOW_STEPS = 24
+_SINGLE_STEP_RATE = 0.02
+_ROLLOUT_RATE = 0.01
+# Networks are fitted at this width or more, so that all sizes share one compiled program.
+_LEAST_WIDTH = 16
+# Rollouts run on through this share of the rule's changes too, which steadies slow dynamics at little bias.
+_FREED_SHARE = 0.5
+# Inputs are held within this share of a state's logged range beyond its ends.
+_REACH = 0.1
 
 
 class Examples(NamedTuple):
@@ -95,6 +96,7 @@ class Frame(NamedTuple):
             hidden=start.hidden + moves.hidden,
             hidden_bias=start.hidden_bias + moves.hidden_bias,
             output=start.output + moves.output * errors * self.has_unit[:, None],
+            reach=start.reach,
         )
 
 
@@ -122,13 +124,21 @@ def fit_networks(
     weights = weights * examples.counts * _emphasis(examples)
     weights = weights / weights.sum(axis=1, keepdims=True)
     networks, frame = _least_squares(examples, weights, units, rng)
-    stages = [SINGLE_STEPS] * any(units) + [ROLLOUTS] * rollouts
-    for stage in stages:
-        size = (stage.updates, stage.batch)
-        middles = np.stack([rng.choice(len(own), size, p=own) for own in weights])
-        starts = middles - rng.integers(stage.steps, size=middles.shape)
-        networks = _descend(networks, frame, examples, starts.astype(np.int32), stage.learning_rate, steps=stage.steps)
-    return jax.device_get(networks)
+
+    def descended(networks: Networks, is_free: Bool[np.ndarray, " rows"], learning_rate: float) -> Networks:
+        rows = np.stack([rng.choice(len(own), (_UPDATES, _WINDOWS), p=own) for own in weights])
+        starts = (rows - rng.integers(_WINDOW_STEPS, size=rows.shape)).astype(np.int32)
+        return jax.device_get(_descend(networks, frame, examples._replace(is_free=is_free), starts, learning_rate))
+
+    if any(units):
+        networks = descended(networks, np.zeros_like(examples.is_free), _SINGLE_STEP_RATE)
+    if rollouts:
+        is_freed = np.roll(examples.counts, 1) & (rng.random(len(examples.counts)) < _FREED_SHARE)
+        networks = descended(networks, examples.is_free | is_freed, _ROLLOUT_RATE)
+    used = slice(max(units))
+    return networks._replace(
+        hidden=networks.hidden[..., used], hidden_bias=networks.hidden_bias[:, used], output=networks.output[:, used]
+    )
 
 
 def rollout_errors(member: Networks, window: Examples) -> Float[Array, "steps targets"]:
@@ -144,27 +154,27 @@ def rollout_errors(member: Networks, window: Examples) -> Float[Array, "steps ta
     return errors
 
 
-@tuned_jit(static_argnames="steps")
+@tuned_jit()
 def _descend(
     networks: Networks,
     frame: Frame,
     examples: Examples,
     starts: Int[Array, "members updates batch"],
     learning_rate: Float[Array, ""],
-    steps: int,
 ) -> Networks:
     schedule = optax.cosine_decay_schedule(1.0, starts.shape[1])
-    optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(lambda count: learning_rate * schedule(count)))
+    adam = optax.adam(lambda count: learning_rate * schedule(count), b2=0.99)
+    optimiser = optax.chain(optax.clip_by_global_norm(0.5), adam)
 
     def descend(start: Networks, frame: Frame, starts: Array) -> Networks:
         def loss(moves: Networks, windows: Examples) -> Array:
             errors = jax.vmap(rollout_errors, in_axes=(None, 0))(frame.moved(start, moves), windows)
-            # The likelihood of normal errors of unknown size, which weighs each target by how well it can be predicted.
-            return jnp.log(jnp.mean(errors**2, axis=(0, 1)) + _LEAST_ERROR**2).mean()
+            # The likelihood of Laplace errors of unknown size, so that no unit and no upset outweighs the rest.
+            return jnp.log(jnp.sqrt(errors**2 + _LEAST_ERROR**2).mean(axis=(0, 1))).mean()
 
         def update(carried: tuple[Networks, optax.OptState], starts: Array) -> tuple[tuple, None]:
             moves, state = carried
-            rows = (starts[:, None] + jnp.arange(steps)[None]) % len(examples.counts)
+            rows = (starts[:, None] + jnp.arange(_WINDOW_STEPS)[None]) % len(examples.counts)
             gradient = jax.tree.map(jnp.nan_to_num, jax.grad(loss)(moves, rows_of(examples, rows)))
             changes, state = optimiser.update(gradient, state)
             return (optax.apply_updates(moves, changes), state), None
@@ -182,6 +192,18 @@ def _emphasis(examples: Examples) -> Float[np.ndarray, " rows"]:
     return np.where(is_free | np.roll(is_free, -1), np.clip(odds, 1, _MOST_EMPHASIS), 1)
 
 
+def _reach(examples: Examples) -> Float[np.ndarray, "2 inputs"]:
+    """Only the states have bounds, wherever they stand among the inputs."""
+    past, drive = rows_of((examples.past, examples.drive), slice(2))
+    states = np.asarray(examples.past.states)
+    signs = np.array([[-1], [1]])
+    ends = np.array([states.min(axis=0), states.max(axis=0)]) + signs * _REACH * np.ptp(states, axis=0)
+    endless = Drive(*(np.tile(signs * np.inf, part.shape[1]) for part in drive))
+    row = np.concatenate([ends, endless.actions, endless.disturbances], axis=1)
+    lagged, averages = (np.tile(row, part.shape[1] // row.shape[1]) for part in (past.lagged, past.averages))
+    return logged_inputs(Past(ends, lagged, averages), endless)
+
+
 def _least_squares(
     examples: Examples, weights: Float[np.ndarray, "members rows"], units: list[int], rng: np.random.Generator
 ) -> tuple[Networks, Frame]:
@@ -189,7 +211,8 @@ def _least_squares(
     x = logged_inputs(examples.past, examples.drive).astype(float)
     y = examples.changes.astype(float)
     inputs = x.shape[1]
-    width = max(units)
+    width = max(*units, _LEAST_WIDTH)
+    reach = _reach(examples)
     members = []
     for own, count in zip(weights, units, strict=True):
         centred = x - own @ x
@@ -199,7 +222,7 @@ def _least_squares(
         bias = own @ y - own @ x @ linear
         errors = np.sqrt(own @ (x @ linear + bias - y) ** 2)
         hidden = rng.normal(size=(inputs, width)) / np.sqrt(inputs)
-        networks = Networks(linear, bias, hidden, rng.normal(size=width) / 2, np.zeros((width, y.shape[1])))
+        networks = Networks(linear, bias, hidden, rng.normal(size=width) / 2, np.zeros((width, y.shape[1])), reach)
         whitening = axes / np.sqrt(inputs * (variances + _LEAST_VARIANCE))
         members.append((networks, Frame(whitening, errors, np.arange(width) < count)))
     return jax.tree.map(lambda *parts: np.array(parts, np.float32), *members)
