@@ -1,15 +1,18 @@
-"""Reads a CSV or Parquet file, a batch of rows at a time, and names its cells by row and column in messages."""
+"""Reads CSV, Parquet or a workbook's sheet, a batch of rows at a time, and names its cells by row and column."""
 
 import contextlib
 import csv
 import functools
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 from jaxdaw.core.naming import folded
+from jaxdaw.datasets.workbooks import Sheet
 from jaxdaw.errors import InputError, import_extra
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
@@ -25,22 +28,33 @@ def arrow(module: str = "") -> Any:
 
 
 class TableFile:
-    """A table on disk. The header of a CSV file is the line that has the most of the `expected` names."""
+    """A table on disk. Its header is the line that has the most of the `expected` names."""
 
-    def __init__(self, path: Path, expected: Collection[str]) -> None:
+    def __init__(
+        self, path: Path, expected: Collection[str], *, encoding: str = "utf-8", sheet: Sheet | None = None
+    ) -> None:
         self.path = path
+        self.place = str(path) if sheet is None else f"{path}, sheet {sheet.name!r}"
         self._columns_read: list[int] = []
         try:
-            if path.suffix.lower() in (".parquet", ".pq"):
+            if sheet is not None:
+                self._format = _Sheet(sheet.rows, expected)
+            elif path.suffix.lower() in PARQUET_SUFFIXES:
                 self._format = _Parquet(path)
             else:
-                self._format = _Csv(path, expected)
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
+                self._format = _Csv(path, expected, encoding)
+        except UnicodeError:
+            raise InputError(
+                f"{path} is not {encoding.upper()} text. Save it as CSV in UTF-8, or as Parquet."
+            ) from None
         except (OSError, csv.Error, arrow().ArrowException) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"Cannot read {path}: {reason}") from None
         self.names = self._format.names
+
+    @property
+    def header_place(self) -> str:
+        return self.place if isinstance(self._format, _Parquet) else f"{self.place}, row {self._format.header_row}"
 
     @functools.cached_property
     def first_row(self) -> list[str]:
@@ -61,16 +75,18 @@ class TableFile:
                     filled = compute.is_valid(compute.coalesce(*texts))
                     batch = [cells.filter(filled) for cells in batch]
                 yield batch
-        except (OSError, arrow().ArrowException) as error:
+        except (OSError, UnicodeError, arrow().ArrowException) as error:
             if isinstance(self._format, _Csv):
                 self._format.refuse_malformed_rows()
             raise InputError(f"Cannot read {self.path}: {error}") from None
 
     def refuse(self, row: int, column: int, problem: str) -> NoReturn:
         """Refuses a cell. `row` counts from 0 those that `batches` gave. The message counts as a spreadsheet does."""
+        raise InputError(f"{self.row_place(row)}, column {self.names[column].strip()!r}: {problem}")
+
+    def row_place(self, row: int) -> str:
         numbers = self._format.numbers_of_filled_rows(self._columns_read)
-        number = next(itertools.islice(numbers, row, None))
-        raise InputError(f"{self.path}, row {number}, column {self.names[column].strip()!r}: {problem}")
+        return f"{self.place}, row {next(itertools.islice(numbers, row, None))}"
 
 
 class _Parquet:
@@ -106,6 +122,35 @@ def _first_text(cells: Any) -> str:
         return ""
 
 
+class _Sheet:
+    def __init__(self, rows: Sequence[list[str]], expected: Collection[str]) -> None:
+        place = max(range(min(len(rows), _MOST_TITLE_LINES)), key=lambda at: _merit(filter(None, rows[at]), expected))
+        self.header_row = place + 1
+        self.names = rows[place]
+        self.rows = rows[self.header_row :]
+
+    def first_row(self) -> list[str]:
+        return next(filter(any, self.rows), [])
+
+    def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
+        yield [arrow().array([row[column] or None for row in self.rows], "string") for column in columns]
+
+    def numbers_of_filled_rows(self, columns: Sequence[int]) -> Iterator[int]:
+        return _numbers_of_filled_rows(enumerate(self.rows, start=self.header_row + 1), columns)
+
+
+def _numbers_of_filled_rows(rows: Iterable[tuple[int, list[str]]], columns: Sequence[int]) -> Iterator[int]:
+    for number, cells in rows:
+        if any(cells[column].strip() for column in columns if column < len(cells)):
+            yield number
+
+
+def _merit(names: Iterable[str], expected: Collection[str]) -> tuple[int, int]:
+    """How much a row is like the header."""
+    names = [folded(name) for name in names]
+    return len(set(names).intersection(map(folded, expected))), len(names)
+
+
 class _CsvHeader(NamedTuple):
     row_number: int
     last_line: int
@@ -115,9 +160,10 @@ class _CsvHeader(NamedTuple):
 
 
 class _Csv:
-    def __init__(self, path: Path, expected: Collection[str]) -> None:
-        header = _find_header(path, {folded(name) for name in expected})
+    def __init__(self, path: Path, expected: Collection[str], encoding: str) -> None:
+        header = _find_header(path, expected, encoding)
         self.path = path
+        self.encoding = encoding
         self.header_row = header.row_number
         self.header_line = header.last_line
         self.separator = header.separator
@@ -135,7 +181,12 @@ class _Csv:
         block_bytes = max(_LEAST_BLOCK_BYTES, _BLOCK_BYTES_A_COLUMN * len(numbers))
         reader = arrow_csv.open_csv(
             self.path,
-            arrow_csv.ReadOptions(skip_rows=self.header_line, column_names=numbers, block_size=min(block_bytes, 2**30)),
+            arrow_csv.ReadOptions(
+                skip_rows=self.header_line,
+                column_names=numbers,
+                block_size=min(block_bytes, 2**30),
+                encoding=self.encoding,
+            ),
             arrow_csv.ParseOptions(
                 delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._skip_if_blank
             ),
@@ -147,9 +198,7 @@ class _Csv:
             yield [compute.if_else(compute.equal(cells, blank), null, cells) for cells in trimmed]
 
     def numbers_of_filled_rows(self, columns: Sequence[int]) -> Iterator[int]:
-        for number, cells in self._rows():
-            if any(cells[column].strip() for column in columns if column < len(cells)):
-                yield number
+        return _numbers_of_filled_rows(self._rows(), columns)
 
     def refuse_malformed_rows(self) -> None:
         """Refuses a row with the wrong number of cells, or a file with no rows. Arrow does not say which row it is."""
@@ -162,6 +211,8 @@ class _Csv:
                 message = f"{self.path}, row {number}: it has {len(cells)} cells, but the header has {len(self.names)}."
                 if self.separator == "," and len(cells) > len(self.names):
                     message += " A decimal comma needs another separator."
+                else:
+                    message += " Mend the row, or delete it."
                 raise InputError(message)
         if not has_rows:
             raise InputError(f"{self.path} has a header, but no rows.")
@@ -171,14 +222,14 @@ class _Csv:
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yields the rows below the header, with their numbers as a spreadsheet counts them."""
-        with self.path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        with self.path.open(encoding=self.encoding, errors="replace", newline="") as file:
             rows = csv.reader(itertools.islice(file, self.header_line, None), delimiter=self.separator)
             yield from enumerate(rows, start=self.header_row + 1)
 
 
-def _find_header(path: Path, expected: set[str]) -> _CsvHeader:
+def _find_header(path: Path, expected: Collection[str], encoding: str) -> _CsvHeader:
     """Tries each early line with each separator, and chooses the reading that has the most of the expected names."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, newline="") as file:
         lines = list(itertools.islice(file, _MOST_TITLE_LINES))
     candidates = []
     for number, line in enumerate(lines, start=1):
@@ -192,8 +243,4 @@ def _find_header(path: Path, expected: set[str]) -> _CsvHeader:
                 candidates.append(_CsvHeader(number, number + reader.line_num - 1, separator, names))
     if not candidates:
         raise InputError(f"{path} is empty.")
-
-    def merit(header: _CsvHeader) -> tuple[int, int]:
-        return len(expected.intersection(map(folded, header.names))), len(header.names)
-
-    return max(candidates, key=merit)
+    return max(candidates, key=lambda header: _merit(header.names, expected))

@@ -1,0 +1,99 @@
+"""Finds a plant's exports, and its tags among their columns."""
+
+import glob
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from jaxdaw.core.naming import folded
+from jaxdaw.datasets.plants.log import Dropped
+from jaxdaw.datasets.table_file import PARQUET_SUFFIXES, TableFile
+from jaxdaw.datasets.workbooks import WORKBOOK_SUFFIXES, read_sheets
+from jaxdaw.errors import InputError, import_extra, unknown
+
+_SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
+# Excel keeps a lock file whose name starts with ~$ beside a workbook that is open.
+_HIDDEN = (".", "~$")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SAMPLE_BYTES = 2**16
+_NOT_ASCII = bytes(range(128, 256))
+
+
+def find_files(names: Sequence[str], dropped: list[Dropped]) -> list[Path]:
+    """Each name is a file, a folder or a pattern."""
+    paths = []
+    for name in names:
+        path = Path(name)
+        if path.is_file():
+            paths.append(path)
+            continue
+        entries = sorted(entry for entry in _entries(path) if not entry.name.startswith(_HIDDEN))
+        is_by_suffix = path.is_dir() or path.name.endswith("*")
+        tables = [entry for entry in entries if entry.is_file() and (not is_by_suffix or _is_table(entry))]
+        if not tables:
+            raise InputError(
+                f"There is no CSV file, Parquet file or workbook at {name}. `files` takes a file, a folder or a "
+                "pattern such as exports/**/*.csv, relative to the description."
+            )
+        if others := [entry.name for entry in entries if entry not in tables and entry.suffix != ".yaml"]:
+            dropped.append(Dropped("not a CSV file, Parquet file or workbook", len(others), "files", first=others[0]))
+        paths += tables
+    return list(dict.fromkeys(paths))
+
+
+def open_tables(path: Path, tags: Collection[str], encoding: str | None) -> Iterator[TableFile]:
+    """A workbook has a table for each sheet."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOK_SUFFIXES:
+        yield from (TableFile(path, tags, sheet=sheet) for sheet in read_sheets(path))
+    elif suffix in PARQUET_SUFFIXES:
+        yield TableFile(path, tags)
+    else:
+        yield TableFile(path, tags, encoding=encoding or _encoding_of(path))
+
+
+def has_any(table: TableFile, tags: Collection[str]) -> bool:
+    return not set(map(folded, table.names)).isdisjoint(map(folded, tags))
+
+
+def column_of(table: TableFile, tag: str, found_in: str | None) -> int:
+    """`found_in` names another table that has all the tags, if one has been read."""
+    columns = [column for column, name in enumerate(table.names) if folded(name) == folded(tag)]
+    if len(columns) > 1:
+        raise InputError(f"{table.header_place}: {len(columns)} columns are called {tag!r}. Rename all but one.")
+    if columns:
+        return columns[0]
+    problem = unknown("tag", tag, [name.strip() for name in table.names if name.strip()])
+    if found_in is None:
+        remedy = "Correct the tag in the description, or export it too."
+    else:
+        remedy = f"Its columns differ from those of {found_in}. Rename the column, or leave this file out of `files`."
+    raise InputError(f"{table.header_place}: {problem} {remedy}")
+
+
+def _entries(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        return path.iterdir()
+    # The folders that exist are no pattern, even if their names have brackets.
+    root = next(parent for parent in path.parents if parent.is_dir())
+    return (root / name for name in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True))  # noqa: PTH207
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def _encoding_of(path: Path) -> str:
+    normalizer = import_extra("charset_normalizer", "data", "Reading a plant's log")
+    try:
+        with path.open("rb") as file:
+            blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+            sample = next((block for block in blocks if not block.isascii()), b"")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    # The block may end in the middle of a character.
+    match = normalizer.from_bytes(sample.rstrip(_NOT_ASCII), cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if match is None:
+        raise InputError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its `encoding` in the description."
+        )
+    return match.encoding.replace("_", "-")
