@@ -12,6 +12,8 @@ from typing import Any
 from jaxdaw.core.naming import folded
 from jaxdaw.datasets.plants.durations import as_duration, seconds_of
 from jaxdaw.errors import InputError, unknown
+from jaxdaw.settings.expressions import parse_expression
+from jaxdaw.settings.limits import parse_limit
 from jaxdaw.settings.yaml_files import dump_yaml, read_mapping
 
 HOUR = "hour"
@@ -57,6 +59,7 @@ class Plant:
     def __post_init__(self) -> None:
         _check_names(self)
         _check_tags(self)
+        _check_formulas(self)
 
     @property
     def tags(self) -> dict[str, str]:
@@ -138,6 +141,14 @@ def _check_tags(plant: Plant) -> None:
         owner = owners.setdefault(folded(tag), name)
         if owner != name:
             raise InputError(f"the tag {tag!r} is both {owner} and {name}. Keep one.")
+
+
+def _check_formulas(plant: Plant) -> None:
+    known = (*plant.names, HOUR)
+    for formula in (parse_expression(plant.reward, "reward"), *map(parse_limit, plant.limits)):
+        for name in formula.names:
+            if name not in known:
+                raise InputError(f"{formula.text!r:.200} cannot be worked out. {unknown('name', name, known)}")
 
 
 def _plain(value: Any) -> Any:
