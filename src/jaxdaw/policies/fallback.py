@@ -69,11 +69,11 @@ class PlayerWithFallback:
         self.hand_overs: list[bool] = []
         key = None if sampling_seed is None else stream_key(sampling_seed, Stream.PLAY)
         self._weights, self._blank, self._key = jax.device_put((policy, policy.blank_memory(1), key), inline_cpu())
-        self._step: Any = None
 
     def blank_memory(self, batch: int) -> Any:
         self.fallback.reset()
         self.hand_overs = []
+        self._step: Any = None
         return self._blank
 
     def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ What training itself met would not do, since an untrained policy, or a search's 
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.trained_range import Seen, TrainedRange, distinct_values, tested_places, tested_values
 from jaxdaw.runs.evaluation.recording import Request, record, record_once
+from jaxdaw.runs.evaluation.starts import from_seeds
 from jaxdaw.runs.objects import require_objects
 from jaxdaw.runs.offline.opening import open_dataset
 from jaxdaw.runs.storage.checkpoint import Checkpoint
@@ -27,12 +28,13 @@ from jaxdaw.settings.config import MAX_SEED, Config
 
 # Play goes on until so many episodes in a row have stayed in the range of those before them,
 _SETTLED_EPISODES = 200
+_SETTLED_IN_EACH_SCENARIO = 20
 # or until it has taken this much.
 _MOST_EPISODES = 2000
 _MOST_STEPS = 10**6
 _MOST_TOGETHER = 50
 
-Source = Dataset | list[Env]
+Source = Dataset | Env
 
 
 def training_source(checkpoint: Checkpoint, objects: Mapping[str, Any]) -> Source:
@@ -42,7 +44,7 @@ def training_source(checkpoint: Checkpoint, objects: Mapping[str, Any]) -> Sourc
         require_objects(config, objects, ("env",))
         env = open_task(config, objects, checkpoint.spaces).env
         assert env is not None
-        return [env]
+        return env
     learned = checkpoint.manifest.get("data")
     dataset = open_dataset(config, checkpoint.spaces, learned=learned)
     if dataset.fingerprint != learned:
@@ -57,7 +59,7 @@ def measure_range(policy: Policy, source: Source, config: Config, spaces: Spaces
     if isinstance(source, Dataset):
         rows: Any = tested_values(source.observation, tested_places(spaces), np)
         return TrainedRange.around(distinct_values(rows[~source.held_out].T), spaces)
-    return TrainedRange.around(_joined(_seen_in(env, policy, config) for env in source), spaces)
+    return TrainedRange.around(_seen_in(source, policy, config), spaces)
 
 
 def _seen_in(env: Env, policy: Policy, config: Config) -> Seen:
@@ -67,20 +69,18 @@ def _seen_in(env: Env, policy: Policy, config: Config) -> Seen:
     steps = sum(map(len, played))
     # For each episode since the first round, whether it left the range as that stood.
     has_left: list[bool] = []
-    while len(has_left) < _SETTLED_EPISODES or any(has_left[-_SETTLED_EPISODES:]):
-        if len(has_left) >= _MOST_EPISODES or steps >= _MOST_STEPS:
-            _warn_if_unsettled(env, has_left[-_SETTLED_EPISODES:])
+    settled = max(_SETTLED_EPISODES, _SETTLED_IN_EACH_SCENARIO * _scenario_count(env))
+    while len(has_left) < settled or any(has_left[-settled:]):
+        is_spent = len(has_left) >= _MOST_EPISODES or steps >= _MOST_STEPS
+        if is_spent and len(has_left) >= _scenario_count(env):
+            _warn_if_unsettled(env, has_left[-settled:])
             break
         so_far = TrainedRange.around(seen, env.spaces)
         played = next(rounds)
         has_left += [bool(so_far.excludes(episode.astype(np.float32)).any()) for episode in played]
-        seen = _joined([seen, np.vstack(played).T])
+        seen = distinct_values(map(np.concatenate, zip(seen, np.vstack(played).T, strict=True)))
         steps += sum(map(len, played))
     return seen
-
-
-def _joined(parts: Iterable[Iterable[np.ndarray]]) -> Seen:
-    return distinct_values(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _rounds(env: Env, policy: Policy, config: Config) -> Iterator[list[Float[np.ndarray, "_ tested"]]]:
@@ -88,12 +88,27 @@ def _rounds(env: Env, policy: Policy, config: Config) -> Iterator[list[Float[np.
     episodes = min(config.eval_episodes, _MOST_TOGETHER)
     places = tested_places(env.spaces)
     request = Request(episodes, config.eval_episode_steps, MAX_SEED, trajectories=episodes, features=places)
-    recording = record(env, policy, request)
+    recording = record(_in_turn(env, 0, episodes), policy, request)
     if recording.cut:
         request = dataclasses.replace(request, max_steps=int(recording.episodes.lengths.max()))
-    for seed in itertools.count(MAX_SEED - 1, -1):
+    for done in itertools.count(episodes, episodes):
         yield [trajectory.features for trajectory in recording.trajectories]
-        recording = record_once(env, policy, dataclasses.replace(request, seed=seed))
+        recording = record_once(
+            _in_turn(env, done, episodes), policy, dataclasses.replace(request, seed=MAX_SEED - done)
+        )
+
+
+def _in_turn(env: Env, done: int, episodes: int) -> Env:
+    """The next episodes take the scenarios in turn, so that one of little weight is not missed."""
+    if env.scenario_draws is None:
+        return env
+    seeds = np.random.default_rng(done).integers(MAX_SEED, size=episodes, dtype=np.uint32)
+    scenarios = np.arange(done, done + episodes) % _scenario_count(env)
+    return from_seeds(env, env.scenario_draws.steered(seeds, scenarios, np))
+
+
+def _scenario_count(env: Env) -> int:
+    return 1 if env.scenario_draws is None else len(env.scenario_draws.scenarios)
 
 
 def _warn_if_unsettled(env: Env, has_left: list[bool]) -> None:

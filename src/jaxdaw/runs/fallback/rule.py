@@ -29,6 +29,7 @@ from jaxdaw.runs.stored_baseline import POLICY_OBJECT, BaselinePolicies, stored_
 from jaxdaw.runs.task import Task
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
+from jaxdaw.settings.limits import parse_limit
 from jaxdaw.settings.onnx_reading import OnnxReading
 
 _TRIAL_STEPS = 200
@@ -105,6 +106,8 @@ def _checkpoint_of_run(folder: Path, policy: str | None) -> Checkpoint:
         raise InputError(f"{folder} is no run with a checkpoint. Give a run's folder, module:rule or FILE.onnx.")
     if checkpoint.config.has_fallback and policy != ALONE_POLICY:
         raise InputError(f"{folder} has a fallback of its own. Name its policy without that, as {folder}:alone.")
+    if not checkpoint.config.is_baseline and any(parse_limit(text).sums for text in checkpoint.spaces.limits):
+        raise InputError(f"{folder} keeps totals over an episode, of which a fallback sees only a part. Give another.")
     if objects := set(checkpoint.config.python_objects) - {"env", "teacher", FALLBACK_OBJECT}:
         raise InputError(
             f"{folder} needs Python objects that it could not store ({', '.join(sorted(objects))}). "
