@@ -29,6 +29,7 @@ class Fallback:
     rule: Player
     trained: TrainedRange
     spaces: Spaces
+    """The run's, in which actions are scaled as the rule scales them."""
     keeps_state: bool
     reads_reward: bool
 
@@ -63,8 +64,9 @@ class PlayerWithFallback:
 
     runs_on_host = True
 
-    def __init__(self, policy: Policy, fallback: Fallback, sampling_seed: int | None) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces, sampling_seed: int | None, fallback: Fallback) -> None:
         self.policy = policy
+        self.spaces = spaces
         self.fallback = fallback
         self.hand_overs: list[bool] = []
         key = None if sampling_seed is None else stream_key(sampling_seed, Stream.PLAY)
@@ -77,7 +79,7 @@ class PlayerWithFallback:
         return self._blank
 
     def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Any]:
-        spaces = self.fallback.spaces
+        spaces = self.spaces
         takeover = self.fallback.takeover(percept)
         self.hand_overs.append(bool(takeover.outside[0]))
         arguments = (self._weights, memory, as_stored(percept, spaces), takeover, self._key)

@@ -45,7 +45,9 @@ class PoliciesWithFallback:
     def player(self, seed: int, name: str, playing_seed: int, *, greedy: bool = True) -> Player:
         policy = self.weights(seed, name)
         fallback = self._fallback(seed, name, playing_seed)
-        return policy if fallback is None else PlayerWithFallback(policy, fallback, None if greedy else playing_seed)
+        if fallback is None:
+            return policy
+        return PlayerWithFallback(policy, self.checkpoint.spaces, None if greedy else playing_seed, fallback)
 
     def loaded(self, seed: int, name: str, *, greedy: bool) -> LoadedPolicy:
         policy = self.weights(seed, name)

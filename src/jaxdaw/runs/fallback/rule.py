@@ -61,7 +61,7 @@ class Rule(NamedTuple):
             match = match_spaces(spaces, checkpoint.spaces, found_in="the run", trained_in=self.name, inferred=inferred)
             player = policies.player(config.seed, checkpoint.manifest["policy"], playing_seed)
         keeps_state, needs_reward = _traits_of(player)
-        return Fallback(translated(player, match), trained, spaces, keeps_state, needs_reward)
+        return Fallback(translated(player, match), trained, match.found, keeps_state, needs_reward)
 
     def try_in(self, task: Task) -> None:
         """Refuses a rule that cannot act, before anything is trained."""
