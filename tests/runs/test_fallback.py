@@ -62,6 +62,7 @@ def test_a_range_has_a_margin_on_numbers_and_lists_the_choices_that_never_occurr
 
 def test_the_policy_and_its_rule_are_scored_loaded_and_exported_as_one():
     run = jaxdaw.train(Keeper(), **TANK, lags=1, fallback="spare_rules:Counting", out="run")
+    assert run.summary["handed_over"] == [0]
     assert run.summary["eval_return"] == pytest.approx(run.summary["eval_return_alone"])
 
     policy = run.policy()
@@ -78,6 +79,7 @@ def test_the_policy_and_its_rule_are_scored_loaded_and_exported_as_one():
         policy([5.0, np.nan, 5.0])
 
     far = run.evaluate(8, env=FarTank)
+    assert (far.handed_over == (far.lengths - 2).clip(0, 2)).all()
     assert (far.returns != run.evaluate(8, env=FarTank, name="alone").returns).any()
 
     moved = shutil.move("run", "moved")

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from jaxdaw.core.outputs import BEST_POLICY
+from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
 from jaxdaw.errors import printable
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
@@ -49,10 +49,21 @@ def print_summary(run: "Run") -> None:
     if won_by_best:
         seeds = ", ".join(map(str, won_by_best))
         print(f"Seeds whose best policy won the play-off with the last, and so is the main one: {seeds}.")
+    if run.config.has_fallback:
+        _print_range(run)
     if summary.get("reached_return"):
         print("It stopped early, having reached --stop-at-return.")
     print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**summary["seconds"]))
     print(f"Saved in {run.path}")
+
+
+def _print_range(run: "Run") -> None:
+    """That of the first seed, if it is short."""
+    seed = run.seeds[0]
+    trained = run.contents.trained_range(seed, MAIN_POLICY) if run.summary["finished"] else None
+    if trained is not None and len(trained.bounds) <= _MAX_ROWS:
+        print(printable(f"Seed {seed} hands over to {run.contents.fallback_name}, unless all of these hold:"))
+        print("\n".join(f"  {line}" for line in trained.describe(run.contents.spaces)))
 
 
 def _print_scenarios(run: "Run") -> None:

@@ -11,16 +11,18 @@ from jaxtyping import Float
 from jaxdaw.core.keys import Stream
 from jaxdaw.core.limits import excess_of
 from jaxdaw.envs.registry import Env
-from jaxdaw.policies.protocol import Policy
+from jaxdaw.policies.player import Player, runs_on_host
 from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.evaluation.limit import EpisodeLimit
+from jaxdaw.runs.evaluation.recording import Request, record_cut
+from jaxdaw.runs.evaluation.starts import from_seeds
 from jaxdaw.runs.execution.plan import Plan
 
 Figures = dict[str, Float[np.ndarray, " scenarios"]]
 
 
-def scenarios_summary(plan: Plan, policies: Mapping[int, Policy]) -> dict[str, Any]:
-    """`policies` are the main ones of the seeds that have not failed. Each figure is a list by seed."""
+def scenarios_summary(plan: Plan, policies: Mapping[int, Player]) -> dict[str, Any]:
+    """`policies` are the main ones of the healthy seeds, with any fallback. Each figure is a list by seed."""
     scenarios = {}
     for env in filter(None, (plan.task.env, plan.task.held_out)):
         if env.scenario_draws is None or not policies:
@@ -38,19 +40,26 @@ def scenarios_summary(plan: Plan, policies: Mapping[int, Policy]) -> dict[str, A
     return summary
 
 
-def _play(plan: Plan, env: Env, policies: Mapping[int, Policy]) -> dict[int, Figures]:
+def _play(plan: Plan, env: Env, policies: Mapping[int, Player]) -> dict[int, Figures]:
     config = plan.config
     evaluator = Evaluator(env, config.eval_episodes, config.eval_episode_steps, greedy=config.eval_greedy)
     with contextlib.closing(evaluator):
         return {seed: _figures(plan, evaluator, policy, seed) for seed, policy in policies.items()}
 
 
-def _figures(plan: Plan, evaluator: Evaluator, policy: Policy, seed: int) -> Figures:
+def _figures(plan: Plan, evaluator: Evaluator, policy: Player, seed: int) -> Figures:
     env = evaluator.env
     assert env.scenario_draws is not None
     seeds = env.scenario_draws.in_turn([seed, Stream.PLAY, plan.ticks], plan.config.eval_episodes)
     limit = EpisodeLimit(env.name, evaluator.max_steps)
-    played = limit.play(lambda count, steps: evaluator.from_seeds(policy, seeds.ravel()[:count], steps), seeds.size)
+
+    def play(count: int, steps: int) -> Any:
+        own = seeds.ravel()[:count]
+        if runs_on_host(policy):
+            return record_cut(from_seeds(env, own), policy, Request(count, steps))
+        return evaluator.from_seeds(policy, own, steps)
+
+    played = limit.play(play, seeds.size)
     returns = np.asarray(played.episodes.returns, float).reshape(seeds.shape)
     figures = {"return": returns.mean(axis=0)}
     if plan.against is not None:
@@ -60,6 +69,9 @@ def _figures(plan: Plan, evaluator: Evaluator, policy: Policy, seed: int) -> Fig
         figures |= {"baseline_return": baseline.mean(axis=0), "margin": margins.mean(axis=0), "standard_error": errors}
     if env.spaces.limits:
         figures["broken_share"] = (excess_of(played.episodes) > 0).any(axis=1).reshape(seeds.shape).mean(axis=0)
+    if runs_on_host(policy):
+        steps = played.episodes.lengths.reshape(seeds.shape).sum(axis=0)
+        figures["handed_over"] = played.handed_over.reshape(seeds.shape).sum(axis=0) / steps
     return figures
 
 

@@ -100,7 +100,7 @@ def train(
                 started=started,
                 origin=origin,
                 ray=cluster,
-                finish=_finish(folder, config, objects),
+                finish=_finish(folder, plan, objects),
             )
     run = load(folder.path, **objects)
     refuse_unseen_info(plan, run)
@@ -149,7 +149,7 @@ def resume(
                 started=started,
                 origin=origin,
                 ray=cluster,
-                finish=_finish(folder, config, objects),
+                finish=_finish(folder, plan, objects),
             )
     return load(folder.path, **objects)
 
@@ -205,10 +205,10 @@ def _tried_fallback(plan: Plan, objects: dict[str, Any]) -> Rule | None:
     return rule
 
 
-def _finish(folder: Folder, config: Config, objects: dict[str, Any]) -> Amend | None:
-    if not config.has_fallback:
+def _finish(folder: Folder, plan: Plan, objects: dict[str, Any]) -> Amend | None:
+    if not plan.config.has_fallback:
         return None
-    return lambda summary: finish_fallback(load(folder.whole_path, **objects), summary)
+    return lambda summary: finish_fallback(load(folder.whole_path, **objects), plan, summary)
 
 
 def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None, fallback: Rule | None) -> None:
