@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import same, trained
-from tracked_tank import HostTank, Keeper
+from tracked_tank import HostTank, Keeper, Tank
 
 import jaxdaw
 from jaxdaw.core.spaces import Box, Choices, Spaces
@@ -40,6 +40,15 @@ class FarTank(HostTank):
     def step(self, action):
         state, *rest = super().step(action)
         return state + np.float32([0, 100 * (self.steps in (2, 3)), 0]), *rest
+
+
+class OffsetTank(Tank):
+    def __init__(self, offset=0.0):
+        self.offset = offset
+
+    def reset(self, key):
+        state, _ = super().reset(key)
+        return (state.at[1].add(self.offset),) * 2
 
 
 @pytest.fixture(autouse=True)
@@ -101,6 +110,28 @@ def test_a_fallback_changes_no_weight_and_a_resumed_run_keeps_its_copy():
     added = plain.with_fallback(lambda observation: [7.0])
     assert added.contents.trained_range(0, "main") == run.contents.trained_range(0, "main")
     assert added.policy()([OUTSIDE, INSIDE])[0] == 7
+
+
+def test_the_range_covers_a_rare_scenario_and_the_summary_scores_the_rule_in_one_held_out():
+    scenarios = {
+        "usual": {"offset": 0},
+        "rare": {"env_options": {"offset": 50}, "weight": 1e-4},
+        "far": {"offset": 900, "held_out": True},
+    }
+    settings = TANK | {"env": OffsetTank, "scenarios": scenarios, "eval_least_steps": 200}
+    run = jaxdaw.train(Keeper(), **settings, fallback="spare_rules:Counting", out="run")
+    found = run.summary["scenarios"]
+    assert [found[name]["handed_over"] for name in scenarios] == [[0], [0], [1]]
+    assert found["far"]["return"] != found["far"]["return_alone"]
+    assert run.summary["eval_return"] == pytest.approx(run.summary["eval_return_alone"])
+
+
+def test_a_run_from_a_log_has_the_range_of_its_log_and_needs_it_no_more():
+    rows = [f"{step // 10},{step % 10},{step % 2},1,{int(step % 10 == 9)}" for step in range(100)]
+    Path("log.csv").write_text("\n".join(["episode,level,action,reward,terminated", *rows]))
+    jaxdaw.train("tree-search", data="log.csv", estimate_updates=0, fallback="random", out="run")
+    Path("log.csv").unlink()
+    assert jaxdaw.export("run", "text").endswith("hold:\n-0.9 <= level <= 9.9\n")
 
 
 @pytest.mark.parametrize(

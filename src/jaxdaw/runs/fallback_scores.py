@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
+from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.outputs import ALONE_POLICY, MAIN_POLICY, column_of
 from jaxdaw.envs.registry import Env
 from jaxdaw.policies.player import Player
-from jaxdaw.runs.evaluation.recording import record
+from jaxdaw.runs.evaluation.recording import Recording, Request, record
+from jaxdaw.runs.evaluation.totals import joined
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.limits import limits_summary
 from jaxdaw.runs.logs.evaluation_rows import figures_of
@@ -13,7 +17,6 @@ from jaxdaw.runs.scenario_scores import scenarios_summary
 from jaxdaw.runs.stored import Run
 
 _HANDED_OVER = "handed_over"
-_RETURN_ALONE = column_of("eval_return", ALONE_POLICY)
 
 
 def finish_fallback(run: Run, plan: Plan, summary: dict[str, Any]) -> dict[str, Any]:
@@ -25,7 +28,8 @@ def finish_fallback(run: Run, plan: Plan, summary: dict[str, Any]) -> dict[str, 
         return summary
     healthy = [seed for seed in run.seeds if seed not in run.failed_seeds]
     players = {seed: run.contents.player(seed, MAIN_POLICY, seed, greedy=run.config.eval_greedy) for seed in healthy}
-    figures = {seed: _figures(run, env, seed, player) for seed, player in players.items()}
+    tick = run.steps // run.config.agent.envs
+    figures = {seed: _figures(plan, env, player, seed, tick) for seed, player in players.items()}
 
     def column(name: str) -> list[float | None]:
         return [figures[seed][name] if seed in figures else None for seed in run.seeds]
@@ -36,16 +40,17 @@ def finish_fallback(run: Run, plan: Plan, summary: dict[str, Any]) -> dict[str, 
     scores |= scenarios_summary(plan, players)
     for name, scenario in scores.get("scenarios", {}).items():
         scenario[column_of("return", ALONE_POLICY)] = summary["scenarios"][name]["return"]
-    outputs = {name: column(name) for name in (_RETURN_ALONE, _HANDED_OVER)}
+    outputs = {column_of("eval_return", ALONE_POLICY): summary["eval_return"], _HANDED_OVER: column(_HANDED_OVER)}
     return summary | scores | outputs | {"outputs": [*summary["outputs"], *outputs]}
 
 
-def _figures(run: Run, env: Env, seed: int, player: Player) -> dict[str, float]:
-    request = run.contents.request(None, None, seed, greedy=run.config.eval_greedy)
-    together = record(env, player, request)
-    alone = record(env, run.contents.player(seed, ALONE_POLICY, seed), request)
-    assert together.handed_over is not None
-    return figures_of(together.episodes, env.spaces) | {
-        _RETURN_ALONE: figures_of(alone.episodes, env.spaces)["return_mean"],
-        _HANDED_OVER: float(together.handed_over.sum() / together.episodes.lengths.sum()),
-    }
+def _figures(plan: Plan, env: Env, player: Player, seed: int, tick: int) -> dict[str, float]:
+    """Plays the episodes of the seed's final evaluation, which its policy has played alone."""
+    config = plan.config
+    sets: list[Recording] = []
+    while not sets or sum(each.episodes.lengths.sum() for each in sets) < config.eval_least_steps:
+        request = Request(config.eval_episodes, config.eval_episode_steps, seed, stream=Stream.EVALUATION, tick=tick)
+        sets.append(record(env, player, request))
+        (seed,) = host_seeds(seed, Stream.EVALUATION, tick, 1)
+    episodes, handed_over = joined((each.episodes, each.handed_over) for each in sets)
+    return figures_of(episodes, env.spaces) | {_HANDED_OVER: float(np.sum(handed_over) / episodes.lengths.sum())}

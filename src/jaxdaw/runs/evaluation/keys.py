@@ -1,6 +1,6 @@
 """The random keys of episodes in a JAX environment. All loops take them from here, and so play the same episodes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -65,25 +65,30 @@ class KeySchedule(Protocol):
 class EvaluationKeys:
     """The episodes that the compiled loop plays for a seed."""
 
-    counters: UInt32[Array, "3"] | UInt32[np.ndarray, "3"]
-    """The seed, the tick, and the first episode of the batch."""
+    counters: UInt32[Array, "4"] | UInt32[np.ndarray, "4"]
+    """The seed, the tick of training that picks the set, the tick of play, and the first episode of the batch."""
     episodes: int = field(metadata={"static": True})
+    stream: Stream = field(metadata={"static": True})
 
     @staticmethod
-    def of(seed: int, episodes: int) -> "EvaluationKeys":
-        return EvaluationKeys(np.array([seed, 0, 0], np.uint32), episodes)
+    def of(seed: int, episodes: int, stream: Stream = Stream.PLAY, tick: int = 0) -> "EvaluationKeys":
+        return EvaluationKeys(np.array([seed, tick, 0, 0], np.uint32), episodes, stream)
+
+    @property
+    def key(self) -> PRNGKeyArray:
+        return evaluation_key(self.counters[0], self.stream, self.counters[1])
 
     def starting_at(self, episode: int) -> "EvaluationKeys":
-        return EvaluationKeys(np.array([self.counters[0], 0, episode], np.uint32), self.episodes)
+        return replace(self, counters=np.array([*self.counters[:2], 0, episode], np.uint32))
 
     def resets(self) -> Key[Array, " episodes"]:
-        return reset_keys(evaluation_key(self.counters[0], Stream.PLAY, 0), self.episodes)
+        return reset_keys(self.key, self.episodes)
 
     def deal(self, width: int) -> tuple["EvaluationKeys", TickKeys]:
-        seed, tick, first = self.counters
-        keys = tick_keys(play_key(evaluation_key(seed, Stream.PLAY, 0)), tick, self.episodes)
+        seed, trained, tick, first = self.counters
+        keys = tick_keys(play_key(self.key), tick, self.episodes)
         own = keys.move[first + jnp.arange(width, dtype=jnp.uint32)]
-        return EvaluationKeys(jnp.stack([seed, tick + 1, first]), self.episodes), keys._replace(move=own)
+        return replace(self, counters=jnp.stack([seed, trained, tick + 1, first])), keys._replace(move=own)
 
 
 @jax.tree_util.register_dataclass

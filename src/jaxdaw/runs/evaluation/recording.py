@@ -48,6 +48,13 @@ class Request:
     """The places in the flattened observation that are kept."""
     one_copy: bool = False
     """Whether a Gymnasium environment plays all its episodes in one copy."""
+    stream: Stream = Stream.PLAY
+    tick: int = 0
+    """With the stream, it can pick the episodes of an evaluation during training."""
+
+    @property
+    def schedule(self) -> EvaluationKeys:
+        return EvaluationKeys.of(self.seed, self.episodes, self.stream, self.tick)
 
 
 class Trajectory(NamedTuple):
@@ -100,7 +107,7 @@ def results_of(env: Env, players: Sequence[Player], request: Request) -> Episode
 
 def _evaluated(env: Env, player: Player, request: Request) -> Episodes:
     with contextlib.closing(Evaluator(env, request.episodes, request.max_steps, greedy=request.greedy)) as evaluator:
-        return evaluator(player, request.seed, Stream.PLAY)
+        return evaluator(player, request.seed, request.stream, request.tick)
 
 
 def record(env: Env, player: Player, request: Request) -> Recording:
@@ -162,8 +169,7 @@ def _record_rule(env: CompiledEnv, player: Player, request: Request) -> Recordin
 
     with _blaming(env):
         kept = request.episodes if limits else request.trajectories
-        sizes = {"episodes": request.episodes, "max_steps": request.max_steps, "kept": kept}
-        play_rule(player, informed, keep, seed=request.seed, **sizes)
+        play_rule(player, informed, keep, schedule=request.schedule, max_steps=request.max_steps, kept=kept)
         totals = jax.tree.map(lambda *values: np.array(values), *by_episode)
         _require_finite(totals.episodes)
     recording = Recording(totals.episodes, np.array(figures, float), trajectories, totals.cut, JaxInfo(env).offered)
@@ -223,9 +229,8 @@ def open_copies(env: Env, request: Request) -> Iterator[tuple[Copies, InfoReader
     """Copies in this process that are ready for any player, and what reads their info."""
     keys = keys_of(request.quantities)
     if not isinstance(env, HostEnv):
-        schedule = EvaluationKeys.of(request.seed, request.episodes)
         informed: Any = with_info(env, keys)
-        yield JaxCopies(informed, schedule, greedy=request.greedy), JaxInfo(env)
+        yield JaxCopies(informed, request.schedule, greedy=request.greedy), JaxInfo(env)
         return
     # The vector would cut info to float32, so it is read from the environments themselves.
     env = with_info(env, ())
@@ -239,6 +244,8 @@ def open_copies(env: Env, request: Request) -> Iterator[tuple[Copies, InfoReader
             width=width,
             episodes=request.episodes,
             seed=request.seed,
+            stream=request.stream,
+            tick=request.tick,
             greedy=request.greedy,
             raw=raw,
             span=span,

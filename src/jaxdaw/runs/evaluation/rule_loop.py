@@ -15,14 +15,13 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.cpus import inline_cpu
 from jaxdaw.core.host_calls import answering, ask_host
-from jaxdaw.core.keys import Stream
 from jaxdaw.core.limits import told
 from jaxdaw.core.spaces import RawAction, Spaces
 from jaxdaw.core.steps import Percept, Step, all_finite
 from jaxdaw.envs.compiled import CompiledEnv
 from jaxdaw.policies.player import Player
 from jaxdaw.runs.evaluation.jax_copies import require_finite, starts_of
-from jaxdaw.runs.evaluation.keys import EvaluationKeys, evaluation_key, move_key, play_key
+from jaxdaw.runs.evaluation.keys import EvaluationKeys, move_key, play_key
 
 Question = list[Any]
 """A step's observation, its mask if it has one, and its single numbers. Those share an array, as each costs time."""
@@ -53,13 +52,12 @@ def play_rule(
     env: CompiledEnv,
     on_episode: Callable[[RuleEpisode], None],
     *,
-    seed: int,
-    episodes: int,
+    schedule: EvaluationKeys,
     max_steps: int,
     kept: int,
 ) -> None:
     """The first `kept` episodes keep their observations and actions."""
-    starts, percepts = starts_of(EvaluationKeys.of(seed, episodes), env)
+    starts, percepts = starts_of(schedule, env)
     actions = _actions(player, percepts, env.spaces, on_episode, kept)
     action = next(actions)
     is_finished = False
@@ -77,7 +75,7 @@ def play_rule(
             answer[0][...] = action.values if isinstance(action, RawAction) else action
         return not is_finished
 
-    start = (np.uint32(seed), np.int32(max_steps), starts, np.int32(0), jax.tree.map(lambda leaf: leaf[:1], starts))
+    start = (schedule, np.int32(max_steps), starts, np.int32(0), jax.tree.map(lambda leaf: leaf[:1], starts))
     *fixed, episode, states = jax.device_put(start, inline_cpu())
     play_on = _play_on.compiled(*fixed, episode, states, action, env=env)
     while not is_finished:
@@ -126,10 +124,17 @@ def _actions(
 
 @light_jit(static_argnames="env")
 def _play_on(
-    seed: Array, max_steps: Array, starts: Any, episode: Array, states: Any, action: Any, *, env: CompiledEnv
+    schedule: EvaluationKeys,
+    max_steps: Array,
+    starts: Any,
+    episode: Array,
+    states: Any,
+    action: Any,
+    *,
+    env: CompiledEnv,
 ) -> tuple[Int[Array, ""], Any, Question]:
     """Takes `action`, and goes on from episode to episode until the host declines a question, which comes last."""
-    key = play_key(evaluation_key(seed, Stream.PLAY, 0))
+    key = play_key(schedule.key)
     action_leaves, action_structure = jax.tree.flatten(action)
 
     def move(episode: Array, states: Any, action: Any) -> tuple[Array, Any, Question]:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, UInt32
 
-from jaxdaw.core.keys import Stream, host_seeds
+from jaxdaw.core.keys import host_seeds
 from jaxdaw.envs.draws import Starts
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env
 from jaxdaw.envs.scenarios.jax_mix import seed_of
-from jaxdaw.runs.evaluation.keys import EvaluationKeys
 from jaxdaw.runs.evaluation.recording import Request
 
 
@@ -41,7 +40,7 @@ def drawn_values(env: Env, request: Request) -> Float[np.ndarray, "episodes rang
         return np.zeros((request.episodes, 0))
     seeds: Any
     if isinstance(env, HostEnv):
-        seeds = host_seeds(request.seed, Stream.PLAY, 0, request.episodes)
+        seeds = host_seeds(request.seed, request.stream, request.tick, request.episodes)
     else:
-        seeds = seed_of(EvaluationKeys.of(request.seed, request.episodes).resets()).tolist()
+        seeds = seed_of(request.schedule.resets()).tolist()
     return np.array([draws.drawn(seed)[1] for seed in seeds])
