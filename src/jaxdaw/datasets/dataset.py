@@ -68,6 +68,10 @@ class Dataset:
     """Whether a cut episode's last step leads to the next episode's start, and not to its own observation."""
     notes: tuple[str, ...] = ()
     held_out_share: float = 0.0
+    given_held_out: Bool[np.ndarray, " rows"] | None = None
+    """The rows to hold out, if that is not left to `held_out_share`."""
+    penalty: Float[np.ndarray, " rows"] | None = None
+    """What a step that breaks a limit costs an agent that learns. It is no part of a return."""
 
     @functools.cached_property
     def starts(self) -> Int[np.ndarray, " episodes"]:
@@ -80,6 +84,8 @@ class Dataset:
     @functools.cached_property
     def held_out(self) -> Bool[np.ndarray, " rows"]:
         """Whether each row is kept from training. Whole episodes are held out, the same ones for every seed."""
+        if self.given_held_out is not None:
+            return self.given_held_out
         episodes = len(self.starts)
         count = 0
         if self.held_out_share > 0 and episodes >= _LEAST_EPISODES:
@@ -92,6 +98,8 @@ class Dataset:
         digest = hashlib.sha256()
         for array in (*self.observation, self.action, self.reward, self.terminated, self.first, self.whole):
             digest.update(np.ascontiguousarray(array).data)
+        if self.penalty is not None:
+            digest.update(self.penalty.data)
         return digest.hexdigest()
 
     @property
@@ -119,6 +127,10 @@ class Dataset:
         on_host = Steps._make((self.observation, self.action, self.reward, self.terminated, leads_on, drawable))
         return jax.device_put(on_host)
 
+    def training_steps(self) -> Steps:
+        reward = self.reward if self.penalty is None else self.reward - self.penalty
+        return dataclasses.replace(self, reward=reward).steps(~self.held_out)
+
     def percepts(self, rows: Int[np.ndarray, " chosen"]) -> Percept:
         observation: Any = tuple(array[rows] for array in self.observation)
         first: Any = self.first[rows]
@@ -145,6 +157,8 @@ class Dataset:
             first=self.first[rows],
             acted=self.acted[rows],
             whole=self.whole[rows] & (terminated | next_row_is_kept | self.last[rows]),
+            given_held_out=None,
+            penalty=None,
         )
 
     def _by_row(self, by_episode: Shaped[np.ndarray, " episodes"]) -> Shaped[np.ndarray, " rows"]:

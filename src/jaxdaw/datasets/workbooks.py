@@ -20,7 +20,7 @@ def read_sheets(path: Path) -> Iterator[Sheet]:
     try:
         with calamine.CalamineWorkbook.from_path(path) as workbook:
             for name in workbook.sheet_names:
-                rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                rows = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
                 if rows:
                     yield Sheet(name, [list(map(_as_text, row)) for row in rows])
     except (OSError, calamine.CalamineError) as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.core.spaces import Box
+from jaxdaw.datasets.plants.description import Plant, is_description, read_plant
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import env_id_of
 from jaxdaw.envs.simulator.folder import Stored, is_simulator, open_simulator
@@ -48,6 +49,8 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
     )
     if is_simulator(config.env) and config.data is None:
         config = _with_suggestions(config, open_simulator(str(config.env)))
+    if config.data is not None and is_description(config.data):
+        config = _with_plant_lags(config, read_plant(Path(config.data)))
     if config.on_host or config.on_track:
         env = open_config_env(config, objects) if config.data is None else None
         is_continuous = env is not None and isinstance(env.spaces.action, Box)
@@ -103,6 +106,13 @@ def _with_suggestions(config: Config, simulator: Stored) -> Config:
     suggested = {"track": track, "lags": 0 if track or config.track else 1}
     unset = [name for name in LEFT_TO_A_SIMULATOR if name not in config.chosen and not getattr(config, name)]
     return build_config(config, {name: suggested[name] for name in unset})
+
+
+def _with_plant_lags(config: Config, plant: Plant) -> Config:
+    """A plant's last action still acts on it, so a policy has a lag unless the user or the description says."""
+    if "lags" in config.chosen or config.lags:
+        return config
+    return build_config(config, {"lags": 1 if plant.lags is None else plant.lags})
 
 
 def _source_name(name: str | None) -> str | None:

@@ -47,7 +47,7 @@ class Config:
     limits: tuple[Formula, ...] = setting(
         (), "What each episode must keep to, such as 'temp <= 80' at every step or 'sum(wear) <= 30' in all."
     )
-    data: str | None = setting(None, "A log to learn from offline: FILE.csv, FILE.parquet or a Minari id.")
+    data: str | None = setting(None, "A log to learn from offline: FILE.csv, FILE.parquet, PLANT.yaml or a Minari id.")
     columns: Columns = setting(Columns(), "What a table's columns are called.")
     data_actions: Literal["auto", "discrete", "continuous"] = setting(
         "auto", "With no env, what a table's actions are. auto is discrete if they take only a few values."

@@ -6,8 +6,10 @@ from jaxdaw.settings.choices import values_of
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.effects import Inert, Situation, TaskFacts, inert, inert_inside
 from jaxdaw.settings.shared import FITTED_ONCE
+from jaxdaw.settings.yaml_files import is_yaml
 
-_FOR_DATASETS = ("columns", "data_actions", "data_ends", "held_out_share", "estimate_updates")
+_FOR_TABLES = ("columns", "data_actions", "data_ends")
+_FOR_DATASETS = (*_FOR_TABLES, "held_out_share", "estimate_updates")
 _FOR_PLAYING = (
     "eval_steps",
     "eval_episodes",
@@ -62,6 +64,9 @@ def _inert_in_run(config: Config, situation: Situation) -> Iterator[Inert]:
         if not config.has_env:
             yield from inert(*_FOR_PLAYING, because="with a log and no env, nothing is played")
         yield Inert("checkpoint_replay", "a run with a log has no replay")
+        if is_yaml(str(config.data)):
+            yield from inert(*_FOR_TABLES, because="a plant's description says how its log is read")
+            yield Inert("held_out_share", "a fifth of a plant's log is held out for the verdict")
         if getattr(agent, "fits_dataset_once", False):
             yield from inert("steps", "schedule_steps", "log_steps", "eval_steps", because=FITTED_ONCE)
     if not config.wandb:

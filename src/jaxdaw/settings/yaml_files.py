@@ -113,6 +113,10 @@ for _tag in ("timestamp", "value"):
 _Dumper.add_representer(Written, _Dumper.represent_float)
 
 
+def is_yaml(name: str | Path) -> bool:
+    return Path(name).suffix.lower() in (".yaml", ".yml")
+
+
 def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
@@ -145,7 +149,7 @@ def dump_yaml(values: Any) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
+def read_mapping(path: Path, needs: str = "settings such as `base: dqn` and `env: Maze`") -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -156,7 +160,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
     values = parse_yaml(data, str(path))
     if not isinstance(values, dict):
         problem = "is empty" if values is None else "is not a mapping"
-        raise InputError(f"{path} {problem}. It needs settings such as `base: dqn` and `env: Maze`.")
+        raise InputError(f"{path} {problem}. It needs {needs}.")
     return values
 
 

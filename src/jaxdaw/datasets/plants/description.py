@@ -14,7 +14,7 @@ from jaxdaw.datasets.plants.durations import as_duration, seconds_of
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.expressions import parse_expression
 from jaxdaw.settings.limits import parse_limit
-from jaxdaw.settings.yaml_files import dump_yaml, read_mapping
+from jaxdaw.settings.yaml_files import dump_yaml, is_yaml, read_mapping
 
 HOUR = "hour"
 ROLES = ("actions", "states", "outcomes", "disturbances")
@@ -80,12 +80,12 @@ class Plant:
 
 
 def is_description(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in (".yaml", ".yml")
+    return is_yaml(name)
 
 
 def read_plant(path: Path) -> Plant:
     """Reads a description, whose `files` are relative to its own folder."""
-    values = read_mapping(path)
+    values = read_mapping(path, needs="keys such as `files` and `actions`, which `jaxdaw fit FILE.csv` prints")
     try:
         plant = plant_of(values)
         for key in _REQUIRED:

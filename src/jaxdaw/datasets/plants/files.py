@@ -13,7 +13,10 @@ from jaxdaw.errors import InputError, import_extra, unknown
 _SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
 # Excel keeps a lock file whose name starts with ~$ beside a workbook that is open.
 _HIDDEN = (".", "~$")
+# Nearly any bytes are text in the last of these, so it comes last.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Tags look like no language.
+_ANY_MESS = 1000.0
 _SAMPLE_BYTES = 2**16
 _NOT_ASCII = bytes(range(128, 256))
 
@@ -91,9 +94,8 @@ def _encoding_of(path: Path) -> str:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     # The block may end in the middle of a character.
-    match = normalizer.from_bytes(sample.rstrip(_NOT_ASCII), cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
-        raise InputError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its `encoding` in the description."
-        )
-    return match.encoding.replace("_", "-")
+    matches = normalizer.from_bytes(sample.rstrip(_NOT_ASCII), cp_isolation=_ENCODINGS, threshold=_ANY_MESS)
+    for encoding in _ENCODINGS:
+        if any(encoding in match.could_be_from_charset for match in matches):
+            return encoding.replace("_", "-")
+    raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its `encoding` in the description.")

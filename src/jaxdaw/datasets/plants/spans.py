@@ -15,7 +15,7 @@ from jaxdaw.datasets.plants.stamps import Flags, Milliseconds
 from jaxdaw.errors import InputError
 
 _MOST_SHARE_BEFORE_GAPS = 0.15
-_LEAST_ROWS_TO_JUDGE = 50
+_FEW_GAPS = 4
 # A change that is written later than this share of an interval is not moved back to its start.
 _PROMPT = 0.02
 # A silence that is this many times as long as nearly all the others is an outage.
@@ -69,12 +69,16 @@ def last_rows(chosen: Flags) -> Int[np.ndarray, " rows"]:
 
 
 def _is_on_change(times: Milliseconds, signals: dict[str, Signal], beat: Beat, plant: Plant) -> bool:
-    skips = np.diff(beat.nearest(times)) > beat.interval
+    strides = np.diff(beat.nearest(times))
+    skips = strides > beat.interval
     if skips.any() and omits_repeated_rows(signals.values(), ~skips):
         return True
-    if len(times) < _LEAST_ROWS_TO_JUDGE or skips.mean() <= _MOST_SHARE_BEFORE_GAPS:
+    if skips.sum() < _FEW_GAPS or skips.mean() <= _MOST_SHARE_BEFORE_GAPS:
         return False
-    if any(map(omits_repeated_cells, signals.values())):
+    # A logger does not lose most of its rows, and one that was set to another interval keeps to that.
+    _, counts = np.unique(strides[skips], return_counts=True)
+    is_erratic = skips.mean() > 0.5 and counts.max() <= 0.5 * counts.sum()
+    if is_erratic or any(map(omits_repeated_cells, signals.values())):
         return True
     raise InputError(
         f"In {', '.join(plant.files)}, rows come every {as_duration(beat.interval / 1000)}, but {skips.mean():.0%} "

@@ -37,6 +37,14 @@ class Signals:
         return (*self.states, *self.disturbances, HOUR)
 
 
+def held_out_rows(rows: int) -> Bool[np.ndarray, " rows"]:
+    return _blocks(rows, _BLOCKS) % _CYCLE == _HELD_OUT
+
+
+def _blocks(rows: int, count: int) -> Int[np.ndarray, " rows"]:
+    return np.arange(rows) * count // rows
+
+
 class Record(NamedTuple):
     """A row for each step, in the log's own units. An action of words holds the place of its word."""
 
@@ -60,7 +68,7 @@ class Record(NamedTuple):
     @property
     def held_out(self) -> Bool[np.ndarray, " rows"]:
         """The rows that are kept for judging. Neither a simulator nor its training episodes read them."""
-        return self.blocks(_BLOCKS) % _CYCLE == _HELD_OUT
+        return held_out_rows(self.rows)
 
     @property
     def choosing(self) -> Bool[np.ndarray, " rows"]:
@@ -69,7 +77,7 @@ class Record(NamedTuple):
 
     def blocks(self, count: int) -> Int[np.ndarray, " rows"]:
         """Numbers each row by its place among so many equal spans."""
-        return np.arange(self.rows) * count // self.rows
+        return _blocks(self.rows, count)
 
     def columns(self, signals: Signals) -> dict[str, Float[np.ndarray, " rows"]]:
         names = (*signals.states, *signals.actions, *signals.outcomes, *signals.disturbances, HOUR)

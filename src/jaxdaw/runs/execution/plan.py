@@ -143,5 +143,5 @@ def _compiled_source(task: Task, agent: Agent, spaces: Spaces) -> Source | None:
     if isinstance(task.source, CompiledEnv):
         return EnvSource(task.source)
     if isinstance(task.source, Dataset) and not implements(agent, FitsDataset):
-        return DatasetSource(widened_dataset(task.source, spaces).steps(~task.source.held_out))
+        return DatasetSource(widened_dataset(task.source, spaces).training_steps())
     return None

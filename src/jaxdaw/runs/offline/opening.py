@@ -10,11 +10,13 @@ import numpy as np
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.datasets.minari_store import is_minari_id, open_minari, read_minari, with_stored_names
+from jaxdaw.datasets.plants.description import is_description
 from jaxdaw.datasets.tables import read_table
 from jaxdaw.envs.gymnasium_spaces import read_spaces
 from jaxdaw.errors import InputError
 from jaxdaw.policies.matching import match_spaces
 from jaxdaw.policies.translated import as_found, as_trained
+from jaxdaw.runs.offline.plants import read_plant_dataset
 from jaxdaw.runs.offline.traces import read_by_action_names
 from jaxdaw.settings.config import Config
 
@@ -38,7 +40,9 @@ def open_dataset(
 
 def _open(name: str, config: Config, spaces: Spaces | None, *, earlier: bool) -> Dataset:
     is_file = os.path.isfile(name)  # noqa: PTH113
-    if is_file and earlier:
+    if is_description(name):
+        dataset = read_plant_dataset(Path(name), spaces)
+    elif is_file and earlier:
         dataset = read_table(Path(name), config, spaces, earlier=True)
     elif is_file:
         dataset = read_by_action_names(Path(name), config, spaces)
@@ -48,7 +52,8 @@ def _open(name: str, config: Config, spaces: Spaces | None, *, earlier: bool) ->
         raise InputError(f"data is {name!r}, but there is no such file, and it is no Minari id such as name-v0.")
     dataset = dataclasses.replace(dataset, held_out_share=config.held_out_share)
     if not (dataset.whole & ~dataset.held_out).any():
-        raise InputError(f"No step of {name} shows what followed it. Check its episode and terminated columns.")
+        remedy = "Give a longer log." if is_description(name) else "Check its episode and terminated columns."
+        raise InputError(f"No step of {name} shows what followed it. {remedy}")
     return dataset
 
 
