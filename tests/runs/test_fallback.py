@@ -4,13 +4,16 @@ import shutil
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
-from helpers import same, trained
+from helpers import ROOT, same, trained
 from tracked_tank import HostTank, Keeper, Tank
 
 import jaxdaw
 from jaxdaw.core.spaces import Box, Choices, Spaces
+from jaxdaw.core.steps import blank_percept, repeated
+from jaxdaw.policies.takeover import Takeover, overruled
 from jaxdaw.policies.trained_range import TrainedRange, distinct_values
 from jaxdaw.settings import agents
 
@@ -132,6 +135,17 @@ def test_a_run_from_a_log_has_the_range_of_its_log_and_needs_it_no_more():
     jaxdaw.train("tree-search", data="log.csv", estimate_updates=0, fallback="random", out="run")
     Path("log.csv").unlink()
     assert jaxdaw.export("run", "text").endswith("hold:\n-0.9 <= level <= 9.9\n")
+
+
+def test_a_memory_is_told_the_rules_action():
+    run = jaxdaw.load(ROOT / "tests/promises/stored_runs/format-2/recurrent-ppo")
+    policy = run.contents.weights(run.seeds[0], "main")
+    percept = repeated(blank_percept(run.contents.spaces), 4)
+    takeover = Takeover(np.array([True, True, False, False]), np.float32([[0], [1], [0], [1]]))
+    step = overruled(policy, run.contents.spaces.action, takeover)
+    memory, action = jax.jit(lambda: step(policy.blank_memory(4), percept, None))()
+    assert action[:2, 0].tolist() == [0, 1] and action[2] == action[3]
+    assert (memory.action == action).all()
 
 
 @pytest.mark.parametrize(

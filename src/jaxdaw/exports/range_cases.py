@@ -32,7 +32,7 @@ class RangeCases:
         """The cases, with each tested feature drawn from its range. One of many would otherwise always be outside."""
         rows = np.stack([case.x for case in cases])
         for place, low, high, unseen in self.bounds:
-            values = np.float32(self.rng.uniform(low, high, len(rows)))
+            values = self.rng.uniform(low, high, len(rows)).astype(np.float32)
             if place in self.whole:
                 lowest, highest = self.whole[place]
                 values = values.round().clip(max(np.ceil(low), lowest), min(np.floor(high), highest))
@@ -55,7 +55,7 @@ class RangeCases:
         ends = [
             (each.place, end)
             for each in self.bounds
-            for end in np.float32([each.low, each.high]).tolist()
+            for end in np.array([each.low, each.high], np.float32).tolist()
             if each.place not in self.whole
         ]
         values = ends + self._exits()
@@ -71,7 +71,7 @@ class RangeCases:
             centre, half_width, low, high = space.scaling()
             actions = centre + half_width * self.rng.uniform(-1, 1, (len(cases), len(centre)))
             actions = (actions.round() if has_whole_actions(space) else actions).clip(low, high)
-        return [case._replace(fallback=action) for case, action in zip(cases, np.float32(actions), strict=True)]
+        return [case._replace(fallback=action) for case, action in zip(cases, actions.astype(np.float32), strict=True)]
 
     def _exits(self) -> list[tuple[int, float]]:
         """Places, each with a valid value that is just outside its range."""

@@ -44,6 +44,7 @@ class _Overruled:
     def __call__(self, memory: Any, percept: Percept, key: PRNGKeyArray | None) -> tuple[Any, Any]:
         space = self.space
         outside = self.takeover.outside[:, None]
+        own: Any
         following, own = self.policy(memory, percept, key)
         if isinstance(space, Box):
             _, _, low, high = space.scaling()

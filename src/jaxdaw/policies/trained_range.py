@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -60,7 +60,7 @@ class TrainedRange:
         """NaN is outside. `xp` is NumPy or `jax.numpy`."""
         return self.excludes(tested_values(observation, self._places, xp))
 
-    def excludes(self, x: Float[Array, "batch tested"]) -> Bool[Array, " batch"]:
+    def excludes(self, x: Float[Array | np.ndarray, "batch tested"]) -> Any:
         low, high = self._limits
         is_inside = ((x >= low) & (x <= high)).all(axis=1)
         for column, value in self._unseen:
@@ -98,7 +98,7 @@ def tested_places(spaces: Spaces) -> list[int]:
     return np.flatnonzero(np.repeat(is_tested, [math.prod(space.shape) for space in spaces.observation])).tolist()
 
 
-def tested_values(observation: Observation, places: Container[int], xp: Any) -> Float[Array, "batch tested"]:
+def tested_values(observation: Sequence[Any], places: Container[int], xp: Any) -> Float[Array, "batch tested"]:
     """The arrays that start at one of the `places`, side by side."""
     tested = []
     start = 0

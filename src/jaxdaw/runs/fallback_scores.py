@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from jaxdaw.core.keys import Stream, host_seeds
 from jaxdaw.core.outputs import ALONE_POLICY, MAIN_POLICY, column_of
 from jaxdaw.envs.registry import Env
@@ -52,5 +50,6 @@ def _figures(plan: Plan, env: Env, player: Player, seed: int, tick: int) -> dict
         request = Request(config.eval_episodes, config.eval_episode_steps, seed, stream=Stream.EVALUATION, tick=tick)
         sets.append(record(env, player, request))
         (seed,) = host_seeds(seed, Stream.EVALUATION, tick, 1)
+    handed_over: Any
     episodes, handed_over = joined((each.episodes, each.handed_over) for each in sets)
-    return figures_of(episodes, env.spaces) | {_HANDED_OVER: float(np.sum(handed_over) / episodes.lengths.sum())}
+    return figures_of(episodes, env.spaces) | {_HANDED_OVER: float(handed_over.sum() / episodes.lengths.sum())}
