@@ -38,7 +38,7 @@ PEERS = {
     "sbx": ["sbx-rl==0.28.0", "torch==2.13.0", "jax==0.10.2"],
     "rltools": ["rltools[mkl]==2.2.1", "gymnasium==1.3.0"],
     # jaxdaw itself runs there, and so needs its dependencies.
-    "plants": ["target-gym==0.6.1", "jax==0.10.2", str(HERE.parent)],
+    "plants": ["target-gym==0.6.1", "jax==0.10.2", f"{HERE.parent}[data]"],
     "d3rlpy": ["d3rlpy==2.8.1", "torch==2.13.0"],
 }
 LIMIT = """

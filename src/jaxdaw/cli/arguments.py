@@ -33,6 +33,7 @@ def add_commands(parser: argparse.ArgumentParser, config: Config) -> None:
     )
     _declare_train(train, config)
     _declare_resume(command("resume", commands.resume))
+    _declare_fit(command("fit", commands.fit))
     _declare_baseline(command("baseline", commands.baseline))
     _declare_tune(command("tune", commands.tune))
     _declare_eval(command("eval", commands.evaluate))
@@ -56,6 +57,17 @@ def _declare_resume(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="auto, cpu, gpu, or chosen ones such as gpu:0,1.")
     parser.add_argument("--checkpoint-seconds", metavar="T", help="Seconds between checkpoints.")
     _add_ray(parser)
+
+
+def _declare_fit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "plant", metavar="PLANT.yaml", help="The plant's description. Given a log instead, it prints a first one."
+    )
+    parser.add_argument("--out", metavar="DIR", default="simulator", help="The simulator's folder. [simulator]")
+    parser.add_argument("--overwrite", action="store_true", help="Replace a simulator that is there.")
+    parser.add_argument("--seed", metavar="S", default=0, help="The seed of the fit. [0]")
+    parser.add_argument("--lags", metavar="N", help="Earlier rows that the networks read. [chosen by held-out error]")
+    parser.add_argument("--units", metavar="N", help="Hidden units of each network. [chosen by held-out error]")
 
 
 def _declare_baseline(parser: argparse.ArgumentParser) -> None:

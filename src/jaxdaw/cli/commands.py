@@ -6,6 +6,7 @@ Whatever needs JAX or NumPy is imported inside a command, after `prepare_jax`, s
 import argparse
 import json
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 import jaxdaw
@@ -20,6 +21,7 @@ _OTHER_ENVS = {
     "ID, gymnasium/ID": "Anything in Gymnasium's registry.",
     "module:Name-v0": "One that your module registers with Gymnasium.",
     "module:Name": "A JAX environment or a factory in your module.",
+    "DIR": "A simulator that `jaxdaw fit` made from a plant's log.",
     "gymnax/ID": "gymnax, with MinAtar and bsuite (an extra).",
     "atari/GAME": "An Atari game, as stacks of grey images (an extra).",
     "atari-fast/GAME": "The same at 42x42, on the emulator's own threads.",
@@ -74,6 +76,24 @@ def resume(parsed: argparse.Namespace) -> int:
             callback=show,
         )
     return _close(run)
+
+
+def fit(parsed: argparse.Namespace) -> int:
+    """Fit a simulator to a plant's log. Its folder is then an --env."""
+    prepare_jax()
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.datasets.plants.description import is_description
+    from jaxdaw.datasets.plants.drafting import draft_description
+    from jaxdaw.studies.simulators.fitting import described
+
+    if not is_description(parsed.plant):
+        print(draft_description(Path(parsed.plant).expanduser()), end="")
+        return 0
+    options = {name: getattr(parsed, name) for name in ("seed", "lags", "units", "overwrite")}
+    with showing_notices():
+        simulator = jaxdaw.fit(parsed.plant, parsed.out, **options)
+    print(described(simulator))
+    return 0
 
 
 def baseline(parsed: argparse.Namespace) -> int:

@@ -18,9 +18,13 @@ from jaxdaw.settings.limits import Limit, parse_limit
 
 # Limits are drawn in by this many of a state's standard deviations.
 _MARGIN = 0.25
-_GAINS = (0.7, 2.0)
+# A loop's gain margin grows with the share of a step's change that the networks cannot explain.
+_MARGIN_FOR_A_SHARE = 6.0
+_MOST_GAIN = 3.0
 _QUICK_STEPS = 16
 _USUAL_QUANTILE = 0.99
+# Disagreement is harmless below this share of a usual step's change.
+_HARMLESS_SHARE = 0.1
 _LEAST_DISAGREEMENT = 1e-4
 _TINY = 1e-30
 
@@ -52,7 +56,7 @@ class Caution(NamedTuple):
     usual_disagreement: Float[np.ndarray, " targets"]
     unit: float
     """The spread of the logged rewards."""
-    gains: tuple[float, float]
+    most_gain: float
     has_clock: bool
     """Whether the hour means anything. In a log of a few hours, a policy could only learn the log by it."""
 
@@ -61,8 +65,12 @@ class Caution(NamedTuple):
         """`predicted` is standardised."""
         signals = ensemble.signals
         formulas = [parse_expression(signals.reward, "reward"), *map(parse_limit, signals.limits)]
-        is_loop = bool(signals.set_points) and isinstance(signals.action_space, Box)
-        usual = np.quantile(predicted.std(axis=1), _USUAL_QUANTILE, axis=0)
+        rows = record.starts(ensemble.lags, steps=1)
+        targets = np.asarray(ensemble.scales.targets.standard(record.targets))
+        changes = np.maximum((targets[rows] - targets[rows - 1]).std(axis=0), _TINY)
+        unexplained = (targets[rows, None] - predicted[rows]).std(axis=(0, 1)) / changes
+        loops = [signals.states.index(name) for name, _ in signals.set_points if isinstance(signals.action_space, Box)]
+        usual = np.maximum(np.quantile(predicted.std(axis=1), _USUAL_QUANTILE, axis=0), _HARMLESS_SHARE * changes)
         return Caution(
             states=signals.states,
             limits=tuple(limit for limit in map(parse_limit, signals.limits) if not limit.sums),
@@ -71,14 +79,15 @@ class Caution(NamedTuple):
             std=record.states.std(axis=0),
             usual_disagreement=np.maximum(usual, _LEAST_DISAGREEMENT, dtype=np.float32),
             unit=float(logged_rewards(signals, record).std()) or 1.0,
-            gains=_GAINS if is_loop else (1.0, 1.0),
+            most_gain=min(1 + _MARGIN_FOR_A_SHARE * float(unexplained[loops].max(initial=0)), _MOST_GAIN),
             has_clock=bool(ensemble.scales.clock.gain.any()) or any(HOUR in each.names for each in formulas),
         )
 
     def quirks(self, shares: Float[Array, "2"], logged_action: Float[Array, " actions"]) -> Quirks:
         """`shares` are uniform from 0 to 1."""
-        least, most = self.gains
-        return Quirks(least * (most / least) ** shares[0], logged_action, shares[1] * (0 if self.has_clock else 24))
+        # A gain that is too high does harm, and one that is too low does little.
+        gain = self.most_gain ** (1.25 * shares[0] - 0.25)
+        return Quirks(gain, logged_action, shares[1] * (0 if self.has_clock else 24))
 
     def charge(self, row: Mapping[str, Array], predicted: Float[Array, "members targets"]) -> Float[Array, ""]:
         """`row` has the states that the step reached."""

@@ -12,13 +12,16 @@ from jaxdaw.core.spaces import Choices
 from jaxdaw.envs.simulator.ensemble import Ensemble, Networks, Scales, Shape, free_rollouts, rows_of
 from jaxdaw.envs.simulator.fitting import Examples, fit_networks, rollout_errors
 from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.envs.simulator.starts import spread
 
 LAGS = (1, 2, 4, 8, 16)
 UNITS = (0, 4, 8, 16)
 _STRETCHES = 64
 _STRETCH_STEPS = 96
 # A larger model must lower the error by this share.
-_TOLERANCE = 0.03
+_TOLERANCE = 0.02
+# So many standard deviations are added to each error, so that no size is spent on what is all but exact.
+_NEGLIGIBLE = 0.01
 _ROWS_FOR_A_LAG = 8
 
 _RESPONSE_STARTS = 16
@@ -28,7 +31,7 @@ _RESPONSES = 5
 _DAYS = 3
 # Longer episodes leave a search few generations, so they have only as many responses as they must.
 _MANY_STEPS = 1000
-_LEAST_RESPONSES = 1.5
+_LEAST_RESPONSES = 2
 _ROUND_STEPS = 200
 
 
@@ -60,7 +63,8 @@ def choose_shape(
 
     def candidates(lags: int, sizes: list[int], *, rollouts: bool) -> list[Candidate]:
         examples = Examples.of(signals, scales, lags, record)
-        networks = fit_networks(examples, np.tile(~choosing, (len(sizes), 1)), sizes, rng, rollouts=rollouts)
+        weights = np.tile(~choosing, (len(sizes), 1)).astype(float)
+        networks = fit_networks(examples, weights, sizes, rng, rollouts=rollouts)
         errors = _errors(networks, rows_of(examples, starts[:, None] + np.arange(steps)))
         return [Candidate(lags, size, float(error)) for size, error in zip(sizes, errors, strict=True)]
 
@@ -76,7 +80,7 @@ def slowest_steps(ensemble: Ensemble, record: Record) -> int:
     A response counts only until it spans the state's logged range, since a tank's would never end.
     """
     signals = ensemble.signals
-    starts = _spread(record.starts(ensemble.lags, steps=1), _RESPONSE_STARTS)
+    starts = spread(record.starts(ensemble.lags, steps=1), _RESPONSE_STARTS)
     usual = np.sort(record.actions, axis=0)[record.rows // 2]
     slowest = 1
     for place, ends in enumerate(_steps_of_actions(signals, record)):
@@ -92,11 +96,14 @@ def slowest_steps(ensemble: Ensemble, record: Record) -> int:
     return int(slowest)
 
 
-def episode_steps(slowest: int, step_seconds: float) -> int:
-    """In a short episode, a policy gains by using up what the plant has stored."""
+def episode_steps(slowest: int, step_seconds: float, *, has_set_points: bool) -> int:
+    """In a short episode, a policy gains by using up what the plant has stored, unless it must hold a set point."""
+    wanted = _LEAST_RESPONSES * slowest
+    if not has_set_points:
+        wanted = max(wanted, min(_RESPONSES * slowest, _MANY_STEPS))
     of_days = _DAYS * 86_400 / step_seconds
-    wanted = max(_RESPONSES * slowest, of_days if of_days <= _MANY_STEPS else 0)
-    wanted = min(wanted, max(_MANY_STEPS, _LEAST_RESPONSES * slowest))
+    if of_days <= _MANY_STEPS:
+        wanted = max(wanted, of_days)
     return _ROUND_STEPS * math.ceil(wanted / _ROUND_STEPS)
 
 
@@ -112,7 +119,7 @@ def _stretches(record: Record, choosing: np.ndarray, lags: int) -> tuple[Int[np.
         starts = record.starts(lags, steps)
         starts = starts[choosing[starts]]
         if len(starts) >= choosing.sum() / 4 or steps == 1:
-            return _spread(starts, _STRETCHES), steps
+            return spread(starts, _STRETCHES), steps
         steps //= 2
 
 
@@ -124,7 +131,7 @@ def _errors(networks: Networks, windows: Examples) -> Float[np.ndarray, " member
     free = np.asarray(free_rollouts(networks, rows_of(windows.past, np.s_[:, 0]), windows.drive))
     drifts = (free - windows.targets[:, :, None]) * windows.counts[:, :, None, None]
     sizes = [np.abs(each).mean(axis=(0, 1)) for each in (drifts, _guided_errors(networks, windows))]
-    return np.exp(np.log(np.add(sizes, 1e-4)).mean(axis=(0, 2)))
+    return np.exp(np.log(np.add(sizes, _NEGLIGIBLE)).mean(axis=(0, 2)))
 
 
 @light_jit()
@@ -144,7 +151,3 @@ def _steps_of_actions(signals: Signals, record: Record) -> list[tuple[float, flo
     if isinstance(space, Choices):
         return [(values[0], values[-1]) for values in space.values]
     return [(low, high) for low, high in np.quantile(record.actions, [0.1, 0.9], axis=0).T]
-
-
-def _spread(rows: Int[np.ndarray, " rows"], count: int) -> Int[np.ndarray, " count"]:
-    return rows[np.linspace(0, len(rows) - 1, count).astype(int)]

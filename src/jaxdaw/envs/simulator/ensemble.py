@@ -21,8 +21,6 @@ from jaxdaw.envs.simulator.record import Record, Signals
 AVERAGING_STEPS = np.array([4, 16, 64], np.float32)
 # A state that runs away stops at this many standard deviations, so that all stays finite.
 _FURTHEST = 100.0
-# After a gap of more steps than this, the averages start again.
-_LONG_GAP = 16
 # In a shorter log, the hour would stand for whatever happened then.
 _LEAST_DAYS_FOR_HOUR = 5
 _DAY_SECONDS = 86_400
@@ -203,8 +201,8 @@ def logged(signals: Signals, scales: Scales, lags: int, record: Record) -> tuple
     )
     rows = np.concatenate([states, drive.actions, drive.disturbances], axis=1)
     earlier = np.arange(record.rows)[:, None] - np.minimum(np.arange(1, lags + 1), record.age[:, None])
-    cuts = np.flatnonzero(np.diff(record.time) > _LONG_GAP * signals.step_seconds) + 1
-    averages = [_averages(rows[start:end]) for start, end in itertools.pairwise([0, *cuts, record.rows])]
+    cuts = np.flatnonzero(record.follows_long_gap(signals.step_seconds))
+    averages = [_averages(rows[start:end]) for start, end in itertools.pairwise([*cuts, record.rows])]
     return Past(states, rows[earlier].reshape(record.rows, -1), np.concatenate(averages, dtype=np.float32)), drive
 
 

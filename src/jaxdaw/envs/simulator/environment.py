@@ -14,12 +14,8 @@ from jaxdaw.core.spaces import Box, Space
 from jaxdaw.envs.simulator.caution import Caution, Quirks, logged_rewards
 from jaxdaw.envs.simulator.ensemble import Drive, Ensemble, Numbers, Past, encoded, single_steps
 from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.envs.simulator.starts import starting_rows
 from jaxdaw.settings.expressions import parse_expression
-from jaxdaw.settings.limits import parse_limit
-
-_MOST_STARTS = 1024
-# An episode starts where the rule had kept the limits for this many steps, and went on to for as many.
-_CALM_STEPS = 16
 
 
 class State(NamedTuple):
@@ -192,17 +188,7 @@ class Simulator:
 
     @functools.cached_property
     def _starts(self) -> tuple[Int[np.ndarray, " starts"], Past]:
-        """No policy could keep the limits from where an operator has just left them, so calm rows are preferred."""
-        record = self.record
-        columns = record.columns(self.signals)
-        is_upset = record.manual.copy()
-        for limit in map(parse_limit, self.signals.limits):
-            if not limit.sums:
-                is_upset |= limit.excess(columns, np) > 0
-        upsets = np.convolve(is_upset, np.ones(2 * _CALM_STEPS + 1))[_CALM_STEPS:-_CALM_STEPS]
-        rows = record.starts(self.ensemble.lags, steps=1)
-        rows = rows[upsets[rows] <= np.quantile(upsets[rows], 0.1)]
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_STARTS)).astype(int)].astype(np.int32)
+        rows = starting_rows(self.signals, self.record, self.ensemble.lags)
         pasts, _ = self._logged
         return rows, Past(*(column[rows] for column in pasts))
 

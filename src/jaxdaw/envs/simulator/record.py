@@ -14,6 +14,7 @@ _BLOCKS = 20
 _CYCLE = 5
 _CHOOSING = 2
 _HELD_OUT = 4
+_LONG_GAP_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,9 @@ class Record(NamedTuple):
         """How many rows of its stretch come before each row."""
         places = np.arange(self.rows)
         return places - np.maximum.accumulate(np.where(self.first, places, 0))
+
+    def follows_long_gap(self, step_seconds: float) -> Bool[np.ndarray, " rows"]:
+        return np.diff(self.time, prepend=-np.inf) > _LONG_GAP_STEPS * step_seconds
 
     def starts(self, lags: int, steps: int) -> Int[np.ndarray, " starts"]:
         """The measured rows whose stretch has `lags` rows before them, and `steps` after."""

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxdaw.core.spaces import Box
+from jaxdaw.datasets.plants.description import read_plant
 from jaxdaw.datasets.plants.durations import as_duration
 from jaxdaw.datasets.plants.log import PlantLog
+from jaxdaw.datasets.plants.reading import read_log
 from jaxdaw.envs.simulator.caution import logged_rewards
 from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
 from jaxdaw.envs.simulator.fitting import fit_ensemble
@@ -28,7 +30,7 @@ _log = logging.getLogger("jaxdaw")
 
 
 def fit(
-    plant: PlantLog,
+    plant: str | os.PathLike | PlantLog,
     /,
     out: str | os.PathLike = "simulator",
     *,
@@ -46,7 +48,7 @@ def fit(
     settings = updated(Fit(), {"seed": seed, "lags": lags, "units": units})
     path = Path(out).expanduser()
     with placed(path, overwrite=overwrite) as folder:
-        log = plant
+        log = plant if isinstance(plant, PlantLog) else read_log(read_plant(Path(plant).expanduser()))
         for line in log.summary():
             _log.info(line)
         _fit_into(folder, log, settings)
@@ -88,7 +90,8 @@ def _fit_into(folder: Path, log: PlantLog, settings: Fit) -> None:
         "stretch_steps": choice.stretch_steps,
         "slowest_steps": slowest,
     }
-    write_simulator(folder, record, ensemble, episode_steps(slowest, log.step), figures)
+    steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
+    write_simulator(folder, record, ensemble, steps, figures)
 
 
 def _require_enough_rows(record: Record, lags: int) -> None:

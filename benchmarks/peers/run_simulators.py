@@ -1,0 +1,75 @@
+"""Goes from one true plant's logs to policies, and scores each in the true plant, beside a search made there.
+
+It reads a request as JSON, and prints the figures as JSON. `benchmarks/simulators.py` runs it in target-gym's
+environment. A simulator or a run that is already in the folder is used again.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from true_plants import MANUAL_SHARES, OWN, true_plant
+from true_plants.historian import write_log
+from true_plants.truth import truth_of
+
+import jaxdaw
+from jaxdaw.cli.process import prepare_jax
+from jaxdaw.envs.simulator.folder import is_simulator, open_simulator
+from jaxdaw.runs.offline.records import set_points
+
+NODES = 15
+
+
+def searched(name: str, env: Any, out: Path, **options: Any) -> jaxdaw.Run:
+    """A tariff gets a tree, and a set point gets a law."""
+    if (out / "checkpoints").exists():
+        run = jaxdaw.load(out)
+        return run if run.summary["finished"] else jaxdaw.resume(out, **({} if isinstance(env, Path) else {"env": env}))
+    if name in OWN:
+        return jaxdaw.train("tree-search", env, out=out, agent={"max_nodes": NODES}, **options)
+    return jaxdaw.train("pid", env, out=out, **options)
+
+
+def truths(name: str, run: jaxdaw.Run, home: Path) -> list[dict[str, float]]:
+    path = run.path.with_suffix(".truth.json")
+    if not path.exists():
+        found = truth_of(run, true_plant(name), home / "rule")
+        path.write_text(json.dumps([{key: round(value, 5) for key, value in each._asdict().items()} for each in found]))
+    return json.loads(path.read_text())
+
+
+def in_true_plant(name: str, seeds: list[int], home: Path) -> list[dict[str, float]]:
+    """The search gets the limits, and the lag or the tracked errors, that a simulator would give it."""
+    plant = true_plant(name)
+    track = ["=".join(pair) for pair in set_points(plant.reward, plant.states, plant.disturbances)]
+    options = {"limits": plant.limit_texts, "track": track, "lags": 0 if track else 1}
+    return truths(name, searched(name, plant, home / "true", seed=seeds[0], seeds=len(seeds), **options), home)
+
+
+def from_log(name: str, share: float, seed: int, home: Path, *, judges: bool) -> dict[str, Any]:
+    """The seed makes the log, the fit and the search."""
+    folder = home / f"{share}-{seed}"
+    description = write_log(true_plant(name), share, seed, folder)
+    if not is_simulator(folder / "simulator"):
+        jaxdaw.fit(description, folder / "simulator", seed=seed)
+    run = searched(name, folder / "simulator", folder / "run", seed=seed)
+    (figures,) = truths(name, run, home)
+    simulator = open_simulator(folder / "simulator")
+    figures |= {**simulator.ensemble.shape._asdict(), "episode_steps": simulator.episode_steps}
+    print(time.strftime("%X"), name, share, seed, figures, file=sys.stderr)
+    return figures
+
+
+def measure(plant: str, seeds: list[int], folder: str) -> dict[str, Any]:
+    home = Path(folder, plant)
+    logged = {
+        str(share): [from_log(plant, share, seed, home, judges=True) for seed in seeds] for share in MANUAL_SHARES
+    }
+    return {"seeds": seeds, "true": in_true_plant(plant, seeds, home), "logged": logged}
+
+
+if __name__ == "__main__":
+    prepare_jax()
+    print(json.dumps(measure(**json.load(sys.stdin))))

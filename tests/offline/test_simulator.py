@@ -1,0 +1,166 @@
+"""A simulator that is fitted to the log of a known plant: `temp' = 0.9 temp + 0.01 flow - 0.5 on(two steps ago)`."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxdaw
+from jaxdaw import InputError, RunWarning
+from jaxdaw.datasets.plants.description import Plant
+from jaxdaw.datasets.plants.log import PlantLog
+from jaxdaw.envs.simulator.choosing import episode_steps
+from jaxdaw.envs.simulator.folder import open_simulator, write_simulator
+from jaxdaw.runs.objects import read_request
+from jaxdaw.runs.offline.records import MOST_ROWS, record_of, set_points, thinned
+
+PLANT = Plant(
+    actions={"fan": "FAN"},
+    states={"temp": "TEMP"},
+    outcomes={"kwh": "KWH"},
+    disturbances={"flow": "FLOW"},
+    reward="-kwh * flow",
+    limits=("0 <= temp <= 5",),
+)
+SEARCH = {"max_nodes": 3, "envs": 8, "islands": 1, "population": 4, "stage_ticks": 8}
+BRIEF = {"steps": 512, "eval_episodes": 2, "keep_best": False, "env_options": {"episode_steps": 8}}
+
+
+def log_of(rows=2000):
+    rng = np.random.default_rng(0)
+    flow = rng.uniform(20, 30, rows)
+    temp = np.full(rows + 1, 2.0)
+    fan = np.zeros(rows)
+    for row in range(rows):
+        fan[row] = rng.random() < 0.5 if rng.random() < 0.2 else temp[row] > 1.5
+        temp[row + 1] = 0.9 * temp[row] + 0.01 * flow[row] - 0.5 * fan[row - 2] + rng.normal(0, 0.01)
+    values = {"fan": fan, "temp": temp[:-1] + 1, "kwh": 3 * fan, "flow": flow}
+    return PlantLog.from_arrays(PLANT, values, words={"fan": ("OFF", "ON")})
+
+
+@pytest.fixture(scope="module")
+def simulator(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxdaw.envs.simulator.fitting._UPDATES", 20)
+        yield jaxdaw.fit(log_of(), tmp_path_factory.mktemp("fitted") / "simulator")
+
+
+def test_it_finds_the_dead_time_and_the_response_to_a_step(simulator):
+    record = simulator.record
+    off, on = (
+        simulator.ensemble.rolled_out(record._replace(actions=np.full_like(record.actions, fan)), np.array([99]), 5)
+        for fan in (0, 1)
+    )
+    response = (on - off)[0].mean(axis=1)
+    assert simulator.ensemble.lags == 2
+    np.testing.assert_allclose(response[:, 0], [0, 0, -0.5, -0.95, -1.355], atol=0.03)
+    np.testing.assert_allclose(response[:, 1], 3, atol=0.03)
+
+
+def test_nothing_that_is_trained_reads_the_held_out_rows(simulator):
+    log = log_of()
+    held_out = record_of(log).held_out
+    spoilt = {name: np.where(held_out, column[::-1], column) for name, column in log.values.items()}
+    other = jaxdaw.fit(dataclasses.replace(log, values=spoilt), "other")
+    assert held_out.mean() == 0.2 and held_out[-1] and other.fingerprint != simulator.fingerprint
+    for ours, theirs in [
+        (simulator.ensemble, other.ensemble),
+        (simulator.environment().record, other.environment().record),
+    ]:
+        jax.tree.map(np.testing.assert_array_equal, ours, theirs)
+
+
+def test_the_logged_actions_give_back_the_log_and_only_a_stray_policy_is_charged(simulator):
+    bold, cautious = (simulator.environment(caution) for caution in (0, 1))
+    record = bold.record
+
+    @jax.jit
+    def play(actions):
+        def step(state, action):
+            following, observation, reward, _ = bold.step(None, state, action)
+            return following, (observation, reward, reward - cautious.step(None, state, action)[2])
+
+        return jax.lax.scan(step, bold.start(50, member=1)[0], actions)[1]
+
+    rows = np.arange(50, 90)
+    observations, rewards, charges = play(record.actions[rows])
+    logged = np.column_stack([record.states, record.disturbances, record.hour])
+    np.testing.assert_allclose(observations, logged[rows + 1], atol=1e-3)
+    np.testing.assert_allclose(rewards, -3 * record.actions[rows, 0] * record.disturbances[rows, 0], atol=1e-2)
+    assert np.median(charges) == 0
+    observations, _, charges = play(np.ones((40, 1), np.float32))
+    assert observations[-1, 0] < 0 and charges[-1] > rewards.std()
+
+
+@pytest.mark.filterwarnings("ignore:The search had under")
+def test_a_policy_has_the_logs_names_and_its_run_notices_a_new_fit(simulator):
+    shutil.copytree(simulator.path, "plant")
+    run = jaxdaw.train("tree-search", "plant", out="run", agent=SEARCH, **BRIEF)
+    policy = run.policy()
+    assert (run.config.env, run.config.lags) == (str(Path("plant").resolve()), 1)
+    assert run.contents.spaces.limits == PLANT.limits
+    assert policy.action_names[policy({"hour": 3, "flow": 25, "temp": 2})] in ("OFF", "ON")
+
+    write_simulator(Path("plant"), simulator.record, simulator.ensemble, episode_steps=999, fit={})
+    with pytest.raises(InputError, match="has been fitted again"):
+        jaxdaw.resume("run", steps=1024)
+    with pytest.warns(RunWarning, match="has been fitted again"):
+        run.contents.open_env()
+
+
+def test_a_user_may_overrule_what_a_simulator_suggests(simulator):
+    assert read_request("ppo", {"env": simulator, "lags": 0})[0].lags == 0
+    assert read_request("ppo", {"env": simulator, "lags": 3})[0].lags == 3
+
+
+@pytest.mark.parametrize(
+    ("reward", "pairs"),
+    [
+        ("-abs(a - goal) - 2 * (4 - b) ** 2", (("a", "goal"), ("b", "4.0"))),
+        ("-abs(b) - abs(a - b)", (("b", "0.0"),)),
+        ("-max(a - goal, 0) * goal", ()),
+    ],
+)
+def test_set_points_are_read_from_the_reward(reward, pairs):
+    assert set_points(reward, states=("a", "b"), disturbances=("goal",)) == pairs
+
+
+@pytest.mark.parametrize(("slowest", "seconds", "steps"), [(3, 1, 200), (3, 900, 400), (150, 60, 800), (900, 1, 1800)])
+def test_episodes_are_long_beside_the_slowest_response(slowest, seconds, steps):
+    assert episode_steps(slowest, seconds, has_set_points=False) == steps
+
+
+def test_a_very_long_log_is_thinned_over_its_whole_span():
+    log = PlantLog.from_arrays(PLANT, dict.fromkeys(PLANT.names, np.arange(300_000)))
+    kept = thinned(log)
+    assert (len(kept), kept.first.sum(), kept.times[-1]) == (MOST_ROWS, 100, log.times[-1])
+
+
+def test_a_folder_is_replaced_only_if_asked_and_keeps_the_users_files(simulator):
+    shutil.copytree(simulator.path, "plant")
+    Path("plant/notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="already holds a simulator"):
+        jaxdaw.fit(log_of(), "plant")
+    with pytest.raises(InputError, match="neither a simulator nor an empty folder"):
+        jaxdaw.fit(log_of(), ".", overwrite=True)
+    with pytest.raises(InputError, match="too short"):
+        jaxdaw.fit(log_of(rows=100), "plant", overwrite=True)
+    assert open_simulator("plant") == simulator
+    assert jaxdaw.fit(log_of(), "plant", overwrite=True, seed=1) != simulator
+    assert Path("plant/notes.txt").read_text() == "mine" and not list(Path().glob(".plant*"))
+
+
+def test_a_damaged_or_newer_folder_is_refused(simulator, command):
+    shutil.copytree(simulator.path, "plant")
+    Path("plant/ensemble.safetensors").write_bytes(b"")
+    with pytest.raises(InputError, match=r"damaged \(ensemble.safetensors has changed\)"):
+        jaxdaw.check_env("plant")
+    Path("plant/simulator.json").write_text(json.dumps({"format": 99, "release": "9.0"}))
+    with pytest.raises(InputError, match=r"written by jaxdaw 9\.0"):
+        jaxdaw.check_env("plant")
+    status, _, errors = command("train", "pid", "--env", "./nowhere")
+    assert status == 2 and "There is no simulator in ./nowhere" in errors
