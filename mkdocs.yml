@@ -47,6 +47,7 @@ nav:
       - run-folder.md
       - studies.md
       - deciding.md
+      - verdict.md
       - fallback.md
       - export.md
       - coming-from.md

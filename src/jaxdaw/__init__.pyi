@@ -48,6 +48,7 @@ from .runs.trainer import Trainer as Trainer
 from .runs.training import resume as resume
 from .runs.training import train as train
 from .runs.tuning import tune as tune
+from .runs.verdicts.verdict import Verdict as Verdict
 from .settings.distil import Distil as Distil
 from .settings.dqn import DQN as DQN
 from .settings.fields import setting as setting

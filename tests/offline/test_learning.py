@@ -69,10 +69,10 @@ def test_iql_improves_on_the_log_whatever_the_order_of_its_columns():
 def test_cql_is_judged_by_playing_and_by_the_log_and_teaches_a_tree(command):
     run = train("cql", env=Slope, eval_steps=1500, estimate_updates=700)
     assert actions(run) == [1] * 4 and run.summary["eval_return"][0] > 0.3
-    close(run.summary["estimated_value"], exact_value([1] * 4, 0.9), 0.08)
-    assert run.summary["logged_value"][0] < -0.5 and run.summary["outside_log"] == [0]
+    assert not {"estimated_value", "logged_value"} & run.summary.keys()
     status, out, _ = command("eval", "run", "--data", "log.csv", "--gamma=0.9", "--columns.step=STEP", "--json")
-    assert status == 0 and json.loads(out)["estimated_value"] == run.summary["estimated_value"]
+    assert status == 0 and json.loads(out)["outside_log"] == [0]
+    close(json.loads(out)["estimated_value"], exact_value([1] * 4, 0.9), 0.08)
 
     status, out, said = command(
         "train", "distil", "--teacher=run", "--data=log.csv", "--estimate-updates=0", "--out=tree"

@@ -114,7 +114,9 @@ def _declare_eval(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trace", metavar="FILE.csv|MINARI_ID", help="Write a row for each step, or a Minari dataset.")
     _add_overwrite(parser)
     parser.add_argument(
-        "--data", metavar="FILE|MINARI_ID", help="Play nothing, and estimate the policy's value from this dataset."
+        "--data",
+        metavar="FILE|MINARI_ID",
+        help="Give the verdict of a plant's log, or estimate a value from a dataset.",
     )
     parser.add_argument("--gamma", metavar="X", help="With --data, the discount. [the agent's, or 0.99]")
     add_data_flags(parser)

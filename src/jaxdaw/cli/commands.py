@@ -131,9 +131,13 @@ def tune(parsed: argparse.Namespace) -> int:
 def evaluate(parsed: argparse.Namespace) -> int:
     """Play every trained seed on fresh episodes. Several runs play the same ones, and are compared in pairs."""
     prepare_jax()
+    from jaxdaw.runs.verdicts.judging import is_plant
+
     options = playing_options(parsed)
     options["greedy"] = not parsed.stochastic
-    if parsed.data is not None:
+    if parsed.data is not None and is_plant(parsed.data):
+        _judge(parsed, options)
+    elif parsed.data is not None:
         _estimate(parsed, options)
     elif parsed.gamma is not None or changes_from(parsed).keys() - {"env_options"}:
         raise jaxdaw.InputError("--gamma and the flags that describe a log need --data.")
@@ -147,21 +151,50 @@ def evaluate(parsed: argparse.Namespace) -> int:
 def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     from jaxdaw.cli.progress import showing_notices
     from jaxdaw.cli.results import episodes_json, task_name
-    from jaxdaw.cli.tables import print_episodes
+    from jaxdaw.cli.tables import print_episodes, print_verdicts
+    from jaxdaw.runs.verdicts.judging import is_plant
 
     run, policy = _run_and_policy(parsed)
     if run.config.scenarios and not options.keys() & {"env", "env_options", "trace"}:
         _compare(parsed, options)
         return
+    if parsed.env is None and not run.contents.playing.has_env and is_plant(run.config.data):
+        _judge(parsed, options)
+        return
     options["name"] = policy
     with showing_notices():
         episodes = run.evaluate(overwrite=parsed.overwrite, **options)
+        env, env_options = run.contents.env_source(parsed.env, options.get("env_options"))
+        judged = run.with_fallback(options.get("fallback"))
+        verdicts = judged.verdict(env, name=policy, limits=options.get("limits", ())) if is_plant(env) else []
     if parsed.json:
-        print(episodes_json(run, episodes))
+        print(episodes_json(run, episodes, verdicts))
         return
-    env, env_options = run.contents.env_source(parsed.env, options.get("env_options"))
     is_elsewhere = env != run.config.env or env_options != run.config.env_options
     print_episodes(run, episodes, task_name(env, env_options) if is_elsewhere else None)
+    print_verdicts(run.seeds, verdicts)
+
+
+def _judge(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
+    from jaxdaw.cli.progress import showing_notices
+    from jaxdaw.cli.results import diverged_entry, verdicts_entry
+    from jaxdaw.cli.tables import print_verdicts
+
+    is_playing = parsed.stochastic or options.keys() - {"name", "greedy", "against", "limits"}
+    if len(parsed.folders) > 1 or is_playing or parsed.gamma is not None or changes_from(parsed):
+        raise jaxdaw.InputError(
+            "A plant's log judges one run's greedy policy, and takes only --against, --limit and --policy. To play "
+            "or compare runs, make a simulator with `jaxdaw fit`, and give it as --env."
+        )
+    with showing_notices():
+        run, policy = _run_and_policy(parsed)
+        verdicts = run.verdict(
+            parsed.data, against=options.get("against"), name=policy, limits=options.get("limits", ())
+        )
+    if parsed.json:
+        print(json.dumps({"seeds": run.seeds} | verdicts_entry(verdicts) | diverged_entry(run)))
+    else:
+        print_verdicts(run.seeds, verdicts)
 
 
 def _compare(parsed: argparse.Namespace, options: dict[str, Any]) -> None:

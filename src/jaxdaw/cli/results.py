@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxdaw.runs.verdicts.verdict import Verdict
 from jaxdaw.settings.redaction import redacted
 
 if TYPE_CHECKING:
@@ -13,8 +14,12 @@ if TYPE_CHECKING:
     from jaxdaw.runs.evaluation.results import EpisodesWithInfo
 
 
-def episodes_json(run: "Run", episodes: "EpisodesWithInfo") -> str:
-    return json.dumps(_by_seed(run.seeds, episodes) | diverged_entry(run))
+def episodes_json(run: "Run", episodes: "EpisodesWithInfo", verdicts: Sequence[Verdict]) -> str:
+    return json.dumps(_by_seed(run.seeds, episodes) | verdicts_entry(verdicts) | diverged_entry(run))
+
+
+def verdicts_entry(verdicts: Sequence[Verdict]) -> dict[str, list[dict[str, Any]]]:
+    return {"verdicts": [each.as_dict() for each in verdicts]} if verdicts else {}
 
 
 def diverged_entry(run: "Run") -> dict[str, list[int]]:
@@ -28,7 +33,8 @@ def comparison_json(comparison: "Comparison") -> str:
     runs = []
     for scenario, by_run in comparison.results.items():
         for run, episodes in by_run.items():
-            runs.append({"scenario": scenario, "run": run, **_by_seed(comparison.seeds[run], episodes)})
+            played = _by_seed(comparison.seeds[run], episodes) | verdicts_entry(comparison.verdicts.get(run, ()))
+            runs.append({"scenario": scenario, "run": run, **played})
     return json.dumps(
         {
             "env": comparison.env,

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
 from jaxdaw.errors import printable
+from jaxdaw.runs.verdicts.verdict import Verdict, by_seed, stored_verdicts
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
 from jaxdaw.studies.outcomes import describe_unseen
@@ -54,6 +55,7 @@ def print_summary(run: "Run") -> None:
     if summary.get("reached_return"):
         print("It stopped early, having reached --stop-at-return.")
     print("{total:.1f} s (compile {compile:.1f}, train {train:.1f}, eval {eval:.1f})".format(**summary["seconds"]))
+    print_verdicts(run.seeds, stored_verdicts(run.summary))
     print(f"Saved in {run.path}")
 
 
@@ -88,10 +90,19 @@ def _print_short_outputs(run: "Run") -> None:
                 print(f"{path.name}:\n{text}")
 
 
+def print_verdicts(seeds: Sequence[int], verdicts: Sequence[Verdict], title: str = "The verdict") -> None:
+    if verdicts:
+        print(printable(f"{title}, from the plant's log:"))
+    for paragraph in by_seed(seeds, verdicts):
+        print(f"  {printable(paragraph)}")
+
+
 def print_estimates(run: "Run", columns: Mapping[str, Sequence[float]]) -> None:
     _print_by_seed(run.seeds, columns)
     _print_diverged(run)
-    print("Values are discounted. A run is judged on all of a log, or on the held-out episodes of its own.")
+    print("Values are discounted, and come from all of a log, or from the held-out episodes of the run's own.")
+    print("This is no verdict: a policy that drifts away from the log can get a high value, and fail.")
+    print("For a verdict, describe the plant and give --data PLANT.yaml.")
 
 
 def print_baseline(run: "Run") -> None:
@@ -102,6 +113,7 @@ def print_baseline(run: "Run") -> None:
     _print_by_seed(run.seeds, {name: [row[column]] for name, column in columns.items()})
     _print_limits(run.seeds, run.summary.get("limits", {}))
     print(printable(f"{run.config.agent.source} on {run.summary['env']}: {run.config.eval_episodes:,} episodes"))
+    print_verdicts(run.seeds, stored_verdicts(run.summary))
     print(f"Saved in {run.path}")
 
 
@@ -161,6 +173,8 @@ def print_comparison(findings: "Findings") -> None:
         ]
         header = ("run", "IQM", "95% interval", *others, "seeds", "steps", "seconds", "vs the first", "")
         print_rows(printable(task), header, rows)
+        for row in standings:
+            print_verdicts(row.record.seeds, row.record.verdicts, f"The verdict on {row.record.name}")
     if overall := findings.overall:
         rows = [
             (printable(name), number(each.value), interval(each), verdict_over_seeds(overall.judgements.get(name)))

@@ -24,10 +24,11 @@ from jaxdaw.runs.storage import names
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.runs.storage.files import write_json
 from jaxdaw.runs.storage.folder import Folder, working_folder
-from jaxdaw.runs.stored import Run, load
+from jaxdaw.runs.stored import Run, load, with_verdicts
 from jaxdaw.runs.stored_baseline import POLICY_OBJECT, stored_form
 from jaxdaw.runs.systems import require_posix
 from jaxdaw.runs.task import open_config_env
+from jaxdaw.runs.verdicts.judging import plant_of
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.migrations import SUMMARIES
@@ -129,7 +130,12 @@ def stored_rule(
         try:
             folder.write_config(config)
             checkpoint.write(arrays, [])
-            _write_records(folder, config, opened.name, opened.spaces, played.episodes, time.monotonic() - started)
+            summary = _write_logs(
+                folder, config, opened.name, opened.spaces, played.episodes, time.monotonic() - started
+            )
+            if plant_of(config):
+                summary = with_verdicts(load(folder.path, **objects), summary | {"simulated": True})
+            write_json(folder / names.SUMMARY, summary)
         except OSError as error:
             raise folder.cannot_write(error) from None
     return load(folder.path, **objects)
@@ -145,7 +151,10 @@ def _require_room(folder: Folder, config: Config) -> None:
     folder.require_unused()
 
 
-def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, played: Episodes, seconds: float) -> None:
+def _write_logs(
+    folder: Folder, config: Config, env: str, spaces: Spaces, played: Episodes, seconds: float
+) -> dict[str, Any]:
+    """Returns the summary."""
     row = {"step": 0, "seed": config.seed, **figures_of(played, spaces)}
     logs = {
         names.EVALUATIONS: row,
@@ -172,4 +181,4 @@ def _write_records(folder: Folder, config: Config, env: str, spaces: Spaces, pla
     }
     if spaces.limits:
         summary |= limits_summary(spaces.limits, [config.seed], lambda column: [row[column]])
-    write_json(folder / names.SUMMARY, summary | outputs | {"outputs": list(outputs)})
+    return summary | outputs | {"outputs": list(outputs)}

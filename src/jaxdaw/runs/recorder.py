@@ -12,6 +12,7 @@ import numpy as np
 from jaxdaw.agents.common.hooks import Tabulated
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import LAST_POLICY, MAIN_POLICY, Outputs, Trial, column_of
+from jaxdaw.envs.simulator.folder import is_simulator
 from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.limits import limits_summary
@@ -136,7 +137,6 @@ class Recorder:
             if self.history[seed] or self.plan.task.env is None:
                 outputs |= self.outputs.gather(seed, final=True)
             with self.stopwatch.timing("eval"):
-                outputs |= self.outputs.estimate(seed)
                 outputs |= self.outputs.against_teacher(seed)
             self.tracking.outputs(seed, self.step, outputs)
             if self.tracking and self.iterations and seed in self.iterations.logs:
@@ -193,6 +193,8 @@ class Recorder:
         }
         if limits := self.plan.task.spaces.limits:
             summary |= limits_summary(limits, seeds, functools.partial(self._final_scores, MAIN_POLICY))
+        if is_simulator(self.plan.config.env):
+            summary["simulated"] = True
         outputs = {column_of("eval_return", policy): self._scores(policy) for policy in self.other_policies}
         if HUMAN_NORMALISED in self.figures:
             summary[column_of(HUMAN_NORMALISED, LAST_POLICY)] = self._scores(MAIN_POLICY, HUMAN_NORMALISED)

@@ -15,7 +15,6 @@ from jaxdaw.core.keys import Stream
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, HasOutputs, Outputs, Tables
 from jaxdaw.core.steps import Episodes, Percept
 from jaxdaw.envs.compiled import CompiledEnv
-from jaxdaw.errors import InputError
 from jaxdaw.policies.loaded import LoadedPolicy
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.stateful import as_perceived, with_state, without_state
@@ -24,7 +23,6 @@ from jaxdaw.runs.evaluation.evaluator import Evaluator
 from jaxdaw.runs.evaluation.recording import Request, score
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.logs.csv_log import Log, Row, in_order, read_log
-from jaxdaw.runs.offline.estimating import discount_of, estimate
 from jaxdaw.runs.storage.files import write_atomically, write_picture
 from jaxdaw.runs.teacher_lead import lead_figures
 from jaxdaw.settings.agents import traits
@@ -69,22 +67,6 @@ class SeedOutputs:
             if implements(owner, HasOutputs):
                 outputs |= owner.outputs(context) or {}
         return outputs
-
-    def estimate(self, seed: int) -> Outputs:
-        """The main policy's value on the held-out part of the run's dataset, if it has one."""
-        config = self.plan.config
-        dataset = self.plan.task.dataset
-        if dataset is None or not (config.estimate_updates and config.held_out_share):
-            return {}
-        policy = self.pool.final_policies(seed)[MAIN_POLICY]
-        try:
-            found = estimate(policy, dataset, dataset.held_out, discount_of(config), config.estimate_updates)
-        except InputError as error:
-            self.pool.warn([f"The policy's value is not estimated. {error}"])
-            return {}
-        self.pool.warn(f"Seed {seed}: {message}" for message in found.warnings(config.estimate_updates))
-        names = ("estimated_value", "logged_value", "logged_return", "outside_log")
-        return {name: getattr(found, name) for name in names}
 
     def against_teacher(self, seed: int) -> Outputs:
         """How the main policy stands beside its teacher, on new episodes, if it must match that."""

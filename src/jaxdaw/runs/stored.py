@@ -28,11 +28,15 @@ from jaxdaw.runs.logs.holes import check_log
 from jaxdaw.runs.objects import FALLBACK_OBJECT, data_name, fallback_source
 from jaxdaw.runs.offline.estimating import Estimate, discount_of, estimate
 from jaxdaw.runs.offline.opening import open_dataset
+from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint
 from jaxdaw.runs.storage.edits import edits, listed
 from jaxdaw.runs.storage.files import refuse_records, write_requested
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, EVALUATIONS, METRICS
+from jaxdaw.runs.verdicts.judging import Court, plant_of
+from jaxdaw.runs.verdicts.verdict import Verdict
+from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import convert, dotted, updated
 from jaxdaw.settings.onnx_reading import OnnxReading
 
@@ -54,6 +58,18 @@ def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
         warnings.warn(message, RunWarning, stacklevel=2)
     fallback = objects.pop(FALLBACK_OBJECT, None)
     return Run(folder, checkpoint, objects).with_fallback(fallback)
+
+
+def with_verdicts(run: "Run", summary: dict[str, Any]) -> dict[str, Any]:
+    """Returns the summary, with a verdict for each seed if the run learned from a plant's log."""
+    if plant_of(run.config) is None:
+        return summary
+    try:
+        return summary | {"verdicts": [each.as_dict() for each in run.verdict()]}
+    except InputError as error:
+        message = f"There is no verdict, so nothing says that this policy is any good. {error}"
+        warnings.warn(message, RunWarning, stacklevel=2)
+        return summary | {"verdicts": []}
 
 
 class Run:
@@ -174,6 +190,25 @@ class Run:
             write_minari(minari_id, opened.spaces, played)
         return by_seed(opened, recordings, quantities)
 
+    def verdict(
+        self, plant: Any = None, *, against: Any = None, name: str = MAIN_POLICY, limits: str | Sequence[str] = ()
+    ) -> list[Verdict]:
+        """Whether each seed's policy is better than the rule in use, as far as a plant's log can tell.
+
+        `plant` is a simulator or a description, by default the run's own. `against` is a baseline of the rule in use.
+        Without one, the run's own `against` stands in if it gives back the log, or else the rule is inferred.
+        """
+        plant = plant_of(self.contents.playing) if plant is None else plant
+        if plant is None:
+            raise InputError(f"{self.path} did not learn from a plant's log, so name a simulator or a description.")
+        baseline = self._baseline(against)
+        court = Court(plant)
+        rule = court.inferred
+        if baseline is not None:
+            named = court.likely_rule if against is None else court.rule
+            rule = named(baseline.path.name, court.hear(baseline, MAIN_POLICY))
+        return [court.hearing.verdict(heard, rule) for heard in court.hear(self.contents, name, limits)]
+
     def estimate(
         self,
         data: str | os.PathLike | None = None,
@@ -184,7 +219,8 @@ class Run:
     ) -> list[Estimate]:
         """Each seed's value by fitted Q evaluation, on all of the log `data`, or on the held-out part of the run's own.
 
-        `settings` are those that say how a log is read, such as `columns`, and `estimate_updates`.
+        It cannot say whether a policy is better than the log's own. `settings` are those that say how a log is read,
+        such as `columns`, and `estimate_updates`.
         """
         if data is None and self.config.data is None:
             raise InputError(f"{self.path} did not learn from a log, so name one to judge it by.")
@@ -194,7 +230,7 @@ class Run:
         rows = dataset.held_out if dataset.fingerprint == learned else np.ones_like(dataset.first)
         gamma = discount_of(config) if gamma is None else convert(float, gamma, "gamma")
         assert gamma is not None
-        updates = max(config.estimate_updates, 1)
+        updates = config.estimate_updates or Config().estimate_updates
         estimates = []
         for seed in self.seeds:
             estimates.append(estimate(self.contents.player(seed, name, seed), dataset, rows, gamma, updates))
@@ -230,6 +266,15 @@ class Run:
     def human_normalised(self, score: float) -> float | None:
         """0 for random play and 1 for a human's, on the Atari games that have published scores."""
         return self.contents.spaces.human_normalised(score)
+
+    def _baseline(self, against: Any) -> Contents | None:
+        given = self.config.against if against is None else against
+        if given is None:
+            return None
+        run = given if isinstance(given, Run) else load(with_policy(given)[0])
+        if against is not None and not run.is_baseline:
+            raise InputError(f"against is {run.path}, but must be the rule in use, as `jaxdaw baseline` stores it.")
+        return run.contents if run.is_baseline else None
 
     def _rows_of(self, name: str) -> list[Row]:
         log = check_log(self.path / name, self.summary, dict(dotted(self.config.as_dict())))

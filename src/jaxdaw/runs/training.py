@@ -34,8 +34,9 @@ from jaxdaw.runs.storage.checkpoint import Checkpoint, latest_checkpoint, tidy
 from jaxdaw.runs.storage.edits import FIXED, edits, listed
 from jaxdaw.runs.storage.folder import Folder, working_folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, results_name
-from jaxdaw.runs.stored import Run, load
+from jaxdaw.runs.stored import Run, load, with_verdicts
 from jaxdaw.runs.systems import require_posix
+from jaxdaw.runs.verdicts.judging import plant_of
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import dotted, updated
 from jaxdaw.settings.sources import Source
@@ -206,9 +207,13 @@ def _tried_fallback(plan: Plan, objects: dict[str, Any]) -> Rule | None:
 
 
 def _finish(folder: Folder, plan: Plan, objects: dict[str, Any]) -> Amend | None:
-    if not plan.config.has_fallback:
-        return None
-    return lambda summary: finish_fallback(load(folder.whole_path, **objects), plan, summary)
+    has_fallback = plan.config.has_fallback
+
+    def finish(summary: dict[str, Any]) -> dict[str, Any]:
+        run = load(folder.whole_path, **objects)
+        return with_verdicts(run, finish_fallback(run, plan, summary) if has_fallback else summary)
+
+    return finish if has_fallback or plant_of(plan.config) else None
 
 
 def _prepare(folder: Folder, config: Config, checkpoint: Checkpoint | None, fallback: Rule | None) -> None:

@@ -56,7 +56,7 @@ class Config:
         "auto", "How episodes end in a table that does not say. shorter terminates all but the longest."
     )
     held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
-    estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation. 0 skips it.", at_least=0, at_most=10**9)
+    estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation, in `eval`.", at_least=0, at_most=10**9)
     teacher: str | None = setting(None, "What a tree or law imitates: a run, DIR:POLICY, FILE.onnx or module:function.")
     fallback: str | None = setting(
         None, "What acts outside the range that the policy was trained on: module:rule, a run or FILE.onnx."

@@ -107,7 +107,9 @@ def _standing(record: Record, lowest: float) -> Standing:
 def _set_against(row: Standing, leader: Standing) -> Standing:
     ours, theirs = (list(each.record.counted_scores(DIVERGED_SCORE).values()) for each in (row, leader))
     chance = probability_of_improvement(ours, theirs)
-    if row.record.is_baseline:
+    if row.record.is_simulated or leader.record.is_simulated:
+        judgement = Judgement("unclear")
+    elif row.record.is_baseline:
         judgement = Judgement(_OUTCOMES[-_side_of_baseline(theirs, row)])
     elif leader.record.is_baseline:
         judgement = Judgement(_OUTCOMES[_side_of_baseline(ours, leader)])

@@ -89,12 +89,16 @@ def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
     leader, *others = order
     chances = {name: probability_of_improvement(with_diverged[name], with_diverged[leader]) for name in others}
     fewest_seeds = {name: min(map(len, by_task.values())) for name, by_task in with_diverged.items()}
+    judgements = {name: judge_seeds(chances[name], min(fewest_seeds[name], fewest_seeds[leader])) for name in others}
+    if any(run.is_simulated and run.task in scales for run in records):
+        judgements = dict.fromkeys(others, Judgement("unclear"))
+        notes.append("Some tasks are learned simulators, whose returns cannot say which method is better on a plant.")
     return Overall(
         scores={name: scores[name] for name in order},
         scales={task: scale.label for task, scale in scales.items()},
         estimates={name: estimates[name] for name in order},
         against_leader=chances,
-        judgements={name: judge_seeds(chances[name], min(fewest_seeds[name], fewest_seeds[leader])) for name in others},
+        judgements=judgements,
         notes=notes,
     )
 

@@ -55,10 +55,10 @@ def page(findings: Findings, title: str, opening: Opening | None = None) -> str:
 
     scripts = [tag("script", Markup(require_plotly().get_plotlyjs())), tag("script", _asset("page.js"))]
     body = tag("body", tag("main", content), scripts, data_colours=json.dumps(COLOURS))
-    return "<!doctype html>\n" + tag("html", _head(title), body, lang="en")
+    return "<!doctype html>\n" + tag("html", head(title), body, lang="en")
 
 
-def _head(title: str) -> Markup:
+def head(title: str) -> Markup:
     return tag(
         "head",
         tag("meta", charset="utf-8"),

@@ -18,6 +18,7 @@ from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores, is_played, las
 from jaxdaw.runs.storage.edits import FIXED, Edit, edits, listed
 from jaxdaw.runs.storage.folder import newest_first
 from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, MANIFEST, METRICS, SUMMARY, TIMING
+from jaxdaw.runs.verdicts.verdict import Verdict, stored_verdicts
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.fields import dotted
 from jaxdaw.settings.migrations import SUMMARIES, upgraded_config
@@ -69,6 +70,10 @@ class Record:
     """What is wrong with the run's files, short of making them unreadable."""
     deviation: float | None
     """The standard deviation of the returns in the last row of evaluations."""
+    verdicts: Sequence[Verdict] = ()
+    """What a plant's log says of each seed, if the run learned from one and has finished."""
+    is_simulated: bool = False
+    """Whether its returns are those of a learned simulator, which cannot say which policy is better."""
     variant: int = 1
     """It tells apart the tasks whose options differ only in their secrets."""
     keeps: Mapping[str, bool] = field(default_factory=dict)
@@ -204,6 +209,8 @@ def _read_record(name: str, path: Path) -> Record:
         latest=_latest_means(logs[METRICS].rows, failed),
         timing=timing,
         problems=problems,
+        verdicts=stored_verdicts(summary),
+        is_simulated=bool(summary.get("simulated")),
         deviation=logs[EVALUATIONS].rows[-1].get("return_std") if logs[EVALUATIONS].rows else None,
         keeps={limit: not any(figures["broken_share"]) for limit, figures in summary.get("limits", {}).items()},
     )

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxdaw.runs.verdicts.verdict import by_seed
 from jaxdaw.studies.charts import COLOURS, RETURN_KINDS, X_AXES, Chart, colour_of
 from jaxdaw.studies.comparison import Standing, other_policies
 from jaxdaw.studies.effects import MOST_EFFECTS
 from jaxdaw.studies.markup import Markup, chart_element, note, table, tag
 from jaxdaw.studies.overall import Overall
 from jaxdaw.studies.particulars import atari_scores, tandem_gaps
+from jaxdaw.studies.records import Record
 from jaxdaw.studies.statistics import LEAST_SEEDS, Estimate
 from jaxdaw.studies.tables import interval, number, verdict_over_seeds
 
@@ -26,7 +28,7 @@ def task_section(
 ) -> Markup:
     records = [row.record for row in rows]
     switches = tag("nav", _switch(RETURN_KINDS), _switch(X_AXES))
-    content = [tag("header", tag("h2", task), switches), chart_element(curves)]
+    content = [tag("header", tag("h2", task), switches), _verdicts(records), chart_element(curves)]
     if notes := _curve_notes(rows):
         content.append(note(*notes))
     content.append(_task_table(rows))
@@ -63,6 +65,17 @@ def overall_section(overall: Overall, profiles: Chart) -> Markup:
         note(f"Scores are normalised to run from 0 to 1. {scales}.", " ".join(overall.notes)),
         table(header, lines, "scores"),
     )
+
+
+def _verdicts(records: Sequence[Record]) -> Markup | None:
+    items = [
+        tag("li", tag("b", record.name), ": ", paragraph)
+        for record in records
+        for paragraph in by_seed(record.seeds, record.verdicts)
+    ]
+    if not items:
+        return None
+    return tag("aside", "The verdict of the plant's log, which the returns below cannot replace:", tag("ul", items))
 
 
 def _switch(options: Sequence[str]) -> Markup:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxdaw.core.spaces import Space
+from jaxdaw.core.spaces import Choices, Space
 
 HOUR = "hour"
 # Every fifth block has the same use, so that each use has its share of each season.
@@ -36,6 +36,14 @@ class Signals:
     @property
     def feature_names(self) -> tuple[str, ...]:
         return (*self.states, *self.disturbances, HOUR)
+
+    def written(self, action: int, value: float) -> str:
+        """A value of the action in that place: the log's own word for it, or four digits."""
+        space = self.action_space
+        if isinstance(space, Choices) and len(self.action_names) == sum(space.sizes) > len(self.actions):
+            place = np.abs(np.subtract(space.values[action], value)).argmin()
+            return self.action_names[sum(space.sizes[:action]) + place]
+        return f"{float(f'{value:.4g}'):g}"
 
 
 def held_out_rows(rows: int) -> Bool[np.ndarray, " rows"]:

@@ -1,4 +1,7 @@
-"""Fitted Q evaluation (Le et al. 2019): a policy's value from a dataset alone."""
+"""Fitted Q evaluation (Le et al. 2019): a policy's value from a dataset alone.
+
+It looks only at logged observations, and so misses a policy that drifts away from them. Nothing is ranked by it.
+"""
 
 import dataclasses
 import math
@@ -38,10 +41,6 @@ _DEFAULT_UPDATES = Config().estimate_updates
 class Estimate(NamedTuple):
     estimated_value: float
     """The policy's discounted return from the starts of the logged episodes."""
-    logged_value: float
-    """What those episodes themselves earned, discounted alike."""
-    logged_return: float
-    """What they earned with no discount."""
     outside_log: float
     """The share of observations at which the policy does what the log never did, less that of the logged actions."""
     gamma: float
@@ -95,11 +94,8 @@ def estimate(
     scale = 10 * (1 - gamma) / reward_size
     steps = dataclasses.replace(used, reward=used.reward * scale).steps(used.acted)
     values = _fitted_values(steps, actions, used.starts, gamma, updates, spaces=dataset.spaces)
-    used_episodes = np.isin(dataset.starts, rows)
     return Estimate(
         estimated_value=float(values.mean()) / scale,
-        logged_value=float(dataset.returns(gamma)[used_episodes].mean()),
-        logged_return=float(dataset.returns()[used_episodes].mean()),
         outside_log=unsupported_share(dataset, rows[used.acted], actions[used.acted]),
         gamma=gamma,
         episodes=len(used.starts),

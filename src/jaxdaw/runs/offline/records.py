@@ -4,11 +4,25 @@ import numpy as np
 
 from jaxdaw.core.spaces import Box
 from jaxdaw.datasets.plants.log import PlantLog
+from jaxdaw.envs.simulator.caution import logged_rewards
 from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.errors import InputError
 from jaxdaw.settings.expressions import Operation, Term, parse_expression, terms_in
 
 MOST_ROWS = 100_000
 _SPANS = 100
+_LEAST_STEPS = 200
+_LEAST_CHOOSING_STEPS = 20
+
+
+def fittable(log: PlantLog, lags: int | None) -> tuple[Signals, Record]:
+    """Refuses a log to which no simulator can be fitted."""
+    record = record_of(thinned(log))
+    _require_enough_rows(record, lags or 1)
+    seen = record.part(~record.held_out)
+    signals = signals_of(log, seen)
+    _require_something_to_fit(signals, seen)
+    return signals, record
 
 
 def thinned(log: PlantLog) -> PlantLog:
@@ -72,3 +86,23 @@ def _sides_of_distance(term: Term) -> tuple[Term | None, ...]:
             is_difference = isinstance(inner, Operation) and inner.name == "subtract"
             return inner.operands if is_difference else (inner, 0.0)
     return None, None
+
+
+def _require_enough_rows(record: Record, lags: int) -> None:
+    """Each use of the rows must have steps that follow `lags` others."""
+    parts = [record.part(rows) for rows in (record.choosing, record.held_out, ~record.held_out)]
+    *small, seen = (len(part.starts(lags, steps=1)) for part in parts)
+    if seen < _LEAST_STEPS or min(small) < _LEAST_CHOOSING_STEPS:
+        remedy = "Give a longer log, or one with fewer gaps" + (", or lower the lags." if lags > 1 else ".")
+        raise InputError(
+            f"The log is too short to fit a simulator to. Of its {record.rows:,} rows, {seen:,} can be learned from "
+            f"with lags of {lags}, and {min(small):,} checked on, where {_LEAST_STEPS} and {_LEAST_CHOOSING_STEPS} "
+            f"are needed. {remedy}"
+        )
+
+
+def _require_something_to_fit(signals: Signals, seen: Record) -> None:
+    if not len(logged_rewards(signals, seen)):
+        raise InputError(f"The reward {signals.reward!r} is not a finite number at any row of the log. Mend it.")
+    if not np.ptp(seen.states, axis=0).any():
+        raise InputError(f"No state ever changes in this log. Check the tags of {', '.join(signals.states)}.")

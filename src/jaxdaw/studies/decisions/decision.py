@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from jaxdaw.errors import unknown
+from jaxdaw.runs.verdicts.verdict import by_seed
 from jaxdaw.studies.decisions.phrases import breach_clause, has_scenarios, in_scenarios, margins, score_of
 from jaxdaw.studies.decisions.results import LEAST_FOR_A_TENTH, RETURN, WORST_TENTH, Comparison
 from jaxdaw.studies.outcomes import Outcome, describe_unseen
@@ -58,6 +59,8 @@ def decide(comparison: Comparison, run: str | None = None) -> Decision:
     if run not in candidates:
         raise unknown("run to decide on", run, candidates)
     answer, reasons = _answer(comparison, run)
+    if not comparison.doubts.get(run):
+        reasons += by_seed(comparison.seeds[run], comparison.verdicts.get(run, ()))
     limits = [_describe_limit(comparison, run, limit) for limit in comparison.limits]
     return Decision(
         run=run,
@@ -72,7 +75,8 @@ def decide(comparison: Comparison, run: str | None = None) -> Decision:
 def _answer(comparison: Comparison, run: str) -> tuple[Answer, list[str]]:
     breaches = list(_broken_limits(comparison, run))
     if doubts := comparison.doubts.get(run):
-        return "cannot tell", [*doubts, *breaches]
+        is_unfit = any(breaches or each.answer == "worse" for each in comparison.verdicts.get(run, ()))
+        return "do not ship" if is_unfit else "cannot tell", [*doubts, *breaches]
     if run == comparison.against:
         alone = "Nothing was played beside it. Name the rule in use, which `jaxdaw baseline` stores as a run."
         return ("do not ship", breaches) if breaches else ("cannot tell", [alone])

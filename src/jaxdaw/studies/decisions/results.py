@@ -14,6 +14,7 @@ from jaxdaw.errors import unknown
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.runs.evaluation.recording import Trajectory
 from jaxdaw.runs.evaluation.results import EpisodesWithInfo
+from jaxdaw.runs.verdicts.verdict import Verdict
 from jaxdaw.studies.decisions.limits import LimitRecord, breaks_more
 from jaxdaw.studies.outcomes import Judgement, Outcome, judge_episodes
 from jaxdaw.studies.statistics import Estimate, paired_difference, worst_tenth
@@ -81,6 +82,8 @@ class Comparison:
     """By run, sentences on why these episodes are too little to ship it on, whatever they show."""
     doubts: dict[str, list[str]] = field(default_factory=dict)
     """By run, sentences on why these episodes cannot be trusted at all. Such a run is neither better nor worse."""
+    verdicts: dict[str, list[Verdict]] = field(default_factory=dict)
+    """In a learned simulator, what the plant's log says of each seed of each run."""
 
     def __repr__(self) -> str:
         return f"Comparison({self.runs}, scenarios={list(self.scenarios)}, episodes={self.episodes})"

@@ -5,27 +5,25 @@ import os
 import shlex
 from pathlib import Path
 
-import numpy as np
-
 from jaxdaw.core.spaces import Box
 from jaxdaw.datasets.plants.description import read_plant
 from jaxdaw.datasets.plants.durations import as_duration
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_log
-from jaxdaw.envs.simulator.caution import logged_rewards
 from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
 from jaxdaw.envs.simulator.fitting import fit_ensemble
 from jaxdaw.envs.simulator.folder import Stored, open_simulator, write_simulator
-from jaxdaw.envs.simulator.record import Record, Signals
-from jaxdaw.errors import InputError
-from jaxdaw.runs.offline.records import record_of, signals_of, thinned
+from jaxdaw.errors import printable
+from jaxdaw.runs.offline.records import fittable
 from jaxdaw.runs.systems import require_posix
+from jaxdaw.runs.verdicts.fitting import fit_panel
+from jaxdaw.runs.verdicts.hearing import Hearing
+from jaxdaw.runs.verdicts.panel import write_panel
 from jaxdaw.settings.fields import updated
 from jaxdaw.settings.simulator import Fit
+from jaxdaw.studies.simulators.page import PAGE, fit_page
 from jaxdaw.studies.simulators.placing import placed
 
-_LEAST_STEPS = 200
-_LEAST_CHOOSING_STEPS = 20
 _log = logging.getLogger("jaxdaw")
 
 
@@ -65,18 +63,14 @@ def described(simulator: Stored) -> str:
         f"The simulator has {simulator.ensemble.members} networks, with lags of {lags} and {units} hidden units.\n"
         f"Its slowest response takes {as_duration(simulator.fit['slowest_steps'] * step)}, and an episode lasts "
         f"{simulator.episode_steps:,} steps, or {as_duration(simulator.episode_steps * step)}.\n"
-        f"Saved in {simulator.path}. Train in it with: {shlex.join(command)}"
+        f"Saved in {simulator.path}. See {simulator.path / PAGE}, and train in it with: {shlex.join(command)}"
     )
 
 
 def _fit_into(folder: Path, log: PlantLog, settings: Fit) -> None:
-    record = record_of(thinned(log))
     lags = settings.lags or log.plant.lags
-    _require_enough_rows(record, lags or 1)
+    signals, record = fittable(log, lags)
     seen = record.part(~record.held_out)
-    signals = signals_of(log, seen)
-    _require_something_to_fit(signals, seen)
-
     choosing = record.choosing[~record.held_out]
     choice = choose_shape(signals, seen, choosing, seed=settings.seed, lags=lags, units=settings.units)
     ensemble = fit_ensemble(signals, seen, choice.shape, seed=settings.seed)
@@ -92,23 +86,13 @@ def _fit_into(folder: Path, log: PlantLog, settings: Fit) -> None:
     }
     steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
     write_simulator(folder, record, ensemble, steps, figures)
+    add_judges(open_simulator(folder), log)
 
 
-def _require_enough_rows(record: Record, lags: int) -> None:
-    """Each use of the rows must have steps that follow `lags` others."""
-    parts = [record.part(rows) for rows in (record.choosing, record.held_out, ~record.held_out)]
-    *small, seen = (len(part.starts(lags, steps=1)) for part in parts)
-    if seen < _LEAST_STEPS or min(small) < _LEAST_CHOOSING_STEPS:
-        remedy = "Give a longer log, or one with fewer gaps" + (", or lower the lags." if lags > 1 else ".")
-        raise InputError(
-            f"The log is too short to fit a simulator to. Of its {record.rows:,} rows, {seen:,} can be learned from "
-            f"with lags of {lags}, and {min(small):,} checked on, where {_LEAST_STEPS} and {_LEAST_CHOOSING_STEPS} "
-            f"are needed. {remedy}"
-        )
-
-
-def _require_something_to_fit(signals: Signals, seen: Record) -> None:
-    if not len(logged_rewards(signals, seen)):
-        raise InputError(f"The reward {signals.reward!r} is not a finite number at any row of the log. Mend it.")
-    if not np.ptp(seen.states, axis=0).any():
-        raise InputError(f"No state ever changes in this log. Check the tags of {', '.join(signals.states)}.")
+def add_judges(stored: Stored, log: PlantLog) -> None:
+    """Writes what verdicts need beside a simulator, and the page on its fit."""
+    panel = fit_panel(stored.signals, stored.record, stored.ensemble.shape, stored.episode_steps, stored.fit["seed"])
+    write_panel(panel, stored.path)
+    hearing = Hearing(panel)
+    (stored.path / PAGE).write_text(fit_page(stored, log, hearing), encoding="utf-8", errors="replace")
+    _log.info(printable(" ".join(hearing.outlook)))
