@@ -79,7 +79,9 @@ def _rows(plant: TruePlant, operators: Operators, seed: int) -> Iterator[dict[st
     days_a_run = math.ceil(plant.logged_steps * plant.seconds / SECONDS_A_DAY) + 1
     rule = plant.rule()
     count = 0
-    for run in itertools.takewhile(lambda _: count < ROWS, itertools.count()):
+    for run in itertools.count():
+        if count >= ROWS:
+            return
         reset_key, key = jax.random.split(jax.random.fold_in(jax.random.key(seed), run))
         state, observation = reset(reset_key)
         rule.reset()
