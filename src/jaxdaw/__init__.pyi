@@ -7,9 +7,9 @@ from .agents.common.hooks import HasOptionalState as HasOptionalState
 from .agents.common.hooks import LearnsFromData as LearnsFromData
 from .agents.common.hooks import Measures as Measures
 from .agents.common.hooks import NeedsWorkingMemory as NeedsWorkingMemory
-from .agents.common.hooks import RanksByLimits as RanksByLimits
 from .agents.common.hooks import ReportsStatus as ReportsStatus
 from .agents.common.hooks import Restarts as Restarts
+from .agents.common.hooks import SeesLimits as SeesLimits
 from .agents.common.hooks import SharesLuck as SharesLuck
 from .agents.common.hooks import Staged as Staged
 from .agents.common.hooks import Status as Status

@@ -24,6 +24,8 @@ from jaxdaw.settings.r2d2 import R2D2
 class R2D2Agent:
     """R2D2 chooses which windows of its episodes to replay, and `SequenceQ` learns from them."""
 
+    sees_limits = True
+
     def __init__(self, settings: R2D2, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
         self.settings = settings
         self.parts = parts

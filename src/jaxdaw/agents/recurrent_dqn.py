@@ -42,7 +42,7 @@ class Collected(NamedTuple):
         )
 
     def including(self, transitions: Transition, ages: Int[Array, " envs"]) -> "Collected":
-        returns = jnp.where(transitions.before.first, 0, self.returns) + transitions.after.reward
+        returns = jnp.where(transitions.before.first, 0, self.returns) + transitions.own_reward
         ended = transitions.terminated | transitions.truncated
         return self._replace(
             best_return=jnp.maximum(self.best_return, jnp.where(ended, returns, -jnp.inf).max()),
@@ -54,6 +54,8 @@ class Collected(NamedTuple):
 
 class RecurrentDQNAgent:
     """Recurrent DQN replays a tape of whole episodes or a batch of segments, and `SequenceQ` learns from them."""
+
+    sees_limits = True
 
     def __init__(
         self, settings: RecurrentDQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH

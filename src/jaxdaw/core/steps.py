@@ -61,7 +61,11 @@ class Transition(NamedTuple):
     truncated: Bool[Array, "*batch"]
     lost_life: Bool[Array, "*batch"] | None = None
     judged: Judged | None = None
-    """In a run with limits, `after.reward` has their cost taken off, and an agent that `RanksByLimits` gets this."""
+    """In a run with limits, `after.reward` has their cost taken off, and an agent that `SeesLimits` gets this."""
+
+    @property
+    def own_reward(self) -> Float[Array, "*batch"]:
+        return self.after.reward if self.judged is None else self.judged.reward
 
 
 class Episodes(NamedTuple):

@@ -38,6 +38,8 @@ class Windows:
 class Row(NamedTuple):
     inputs: RecurrentInput
     terminated: Bool[Array, "*batch"]
+    net_reward: Float[Array, "*batch"] | None = None
+    """Under limits, what is learned from. The reward in `inputs` is the environment's own, as it is in play."""
 
 
 class _Stored(NamedTuple):
@@ -73,13 +75,21 @@ class SequenceBuffer(eqx.Module):
 
     @staticmethod
     def empty(
-        example: RecurrentInput, state: Any, *, capacity: int, envs: int, windows: Windows, stack: int = 1
+        example: RecurrentInput,
+        state: Any,
+        *,
+        capacity: int,
+        envs: int,
+        windows: Windows,
+        stack: int = 1,
+        limited: bool = False,
     ) -> "SequenceBuffer":
         """Returns a buffer for rows like `example`. `state` is one copy's memory, or `None` to store none."""
         lane = capacity // envs + stack - 1
         rows = lane * envs + 1
         zeros = jnp.zeros(envs, jnp.int32)
-        one_row = _stored(repeated(Row(example, jnp.array(False)), 1), zeros[:1], stack)
+        blank = Row(example, jnp.array(False), example.percept.reward if limited else None)
+        one_row = _stored(repeated(blank, 1), zeros[:1], stack)
         states = None
         if state is not None:
             blank_states = Table.empty(state, envs * math.ceil(lane / windows.stride) + 1)
@@ -139,9 +149,13 @@ class SequenceBuffer(eqx.Module):
         """Writes the row that each step reached, after the opening row of any episode that it starts."""
         first = steps.before.first
         opening = Row(RecurrentInput(steps.before, jnp.zeros_like(steps.action)), terminated=jnp.zeros_like(first))
+        reached = Row(RecurrentInput(steps.after, steps.action), terminated=steps.terminated)
+        if steps.judged is not None:
+            opening = opening._replace(net_reward=steps.before.reward)
+            seen = RecurrentInput(steps.after._replace(reward=steps.judged.reward), steps.action)
+            reached = reached._replace(inputs=seen, net_reward=steps.after.reward)
         opening_indices = jnp.where(first, self._indices(at), self._spare_row)
         table = self.table.write(opening_indices, _stored(opening, age, self.stack), unique=False)
-        reached = Row(RecurrentInput(steps.after, steps.action), terminated=steps.terminated)
         return table.write(self._indices(at + 1), _stored(reached, age + 1, self.stack))
 
     def _completed(self, age: PerCopy, ended: Bool[Array, " envs"]) -> tuple[PerCopy, Bool[Array, " envs"]]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from jaxdaw.core.limits.evidence import LIMIT_FIGURES, limit_column
 from jaxdaw.errors import printable
-from jaxdaw.runs.logs.evaluation_rows import LIMIT_FIGURES, limit_column
 
 
 def limits_summary(

@@ -122,8 +122,8 @@ class SharesLuck(Protocol):
         ...
 
 
-class RanksByLimits(Protocol):
-    ranks_by_limits: bool
+class SeesLimits(Protocol):
+    sees_limits: bool
     """An agent that has this is told each episode's excess and its own reward, in `Transition.judged`."""
 
 
@@ -151,7 +151,7 @@ _HOOKS = (
     LearnsFromData,
     ChoosesEpisodes,
     SharesLuck,
-    RanksByLimits,
+    SeesLimits,
     CollectsRollouts,
     FineTunes,
 )

@@ -122,6 +122,7 @@ class SequenceQ:
             envs=settings.envs,
             windows=windows,
             stack=spaces.frame_stack,
+            limited=bool(spaces.limits),
         )
         return SequenceState(
             learner=QTrainState.of(network, self.optimiser),
@@ -178,6 +179,8 @@ class SequenceQ:
         # A row holds the action that led to it.
         taken = self.actions.index(inputs.action[1:])[..., None]
         rewards = inputs.percept.reward[1:]
+        if batch.rows.net_reward is not None:
+            rewards = state.rewards.units(batch.rows.net_reward[1:])
 
         def mean(values: PerHead) -> Float[Array, ""]:
             return jnp.where(real, values, 0).sum() / count

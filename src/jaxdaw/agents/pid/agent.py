@@ -72,7 +72,7 @@ class StagePace:
 
 class PIDAgent:
     metrics = ("loss",)
-    ranks_by_limits = True
+    sees_limits = True
 
     def __init__(self, settings: PID, spaces: Spaces, parts: Mapping[str, Any]) -> None:
         self.settings = settings

@@ -62,7 +62,7 @@ class TreeSearchState(NamedTuple):
 
 
 class TreeSearchAgent:
-    ranks_by_limits = True
+    sees_limits = True
 
     def __init__(
         self, settings: TreeSearch, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH

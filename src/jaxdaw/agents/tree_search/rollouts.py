@@ -101,7 +101,7 @@ class Rollouts(NamedTuple):
     def after(self, steps: Transition) -> "Rollouts":
         """Records the returns of the episodes that these steps end, and gives their copies the next jobs."""
         ended = steps.terminated | steps.truncated
-        running_returns = self.running_returns + (steps.judged or steps.after).reward
+        running_returns = self.running_returns + steps.own_reward
         totals = running_returns
         long = self.long
         if long is not None:

@@ -13,6 +13,7 @@ from jaxdaw.core.limits.bound import ENDLESS
 from jaxdaw.core.steps import Episodes
 
 CONFIDENCE = 0.95
+LIMIT_FIGURES = ("broken_share", "upper_bound", "worst_excess")
 # With fewer episodes than this, a policy must leave room for those that it has not played.
 _ENOUGH_EPISODES = 1024
 
@@ -80,6 +81,11 @@ def upper_bound(broken: int, episodes: int) -> float:
     if broken >= episodes:
         return 1.0
     return float(scipy.special.betaincinv(broken + 1, episodes - broken, CONFIDENCE))
+
+
+def limit_column(index: int, figure: str) -> str:
+    """Limits are numbered from 1, in the order of the summary."""
+    return f"limit{index + 1}_{figure}"
 
 
 def limit_figures(excess: Float[np.ndarray, " episodes"]) -> dict[str, float]:

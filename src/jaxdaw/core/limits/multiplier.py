@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.core.limits.bound import ENDLESS
+from jaxdaw.core.limits.evidence import limit_column
 
 _ALLOWED_SHARE = 0.01
 # Over a run's whole budget, the logarithm of a multiplier can rise or fall by this much.
@@ -41,6 +42,11 @@ class Multipliers(NamedTuple):
     @property
     def values(self) -> Float[Array, " limits"]:
         return jnp.where(self.reward_size > 0, self.reward_size, 1) * jnp.exp(self.log_strength)
+
+    @property
+    def gauges(self) -> dict[str, Float[Array, ""]]:
+        columns = {"multiplier": self.values, "broken_share": self.broken_share}
+        return {limit_column(index, name): value for name, row in columns.items() for index, value in enumerate(row)}
 
     def cost(self, excess: Excess, fines: Excess) -> Float[Array, " copies"]:
         """The logarithm keeps a runaway from drowning all else that is learned."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PRNGKeyArray
 
-from jaxdaw.agents.common.hooks import ChoosesEpisodes, RanksByLimits, Restarts
+from jaxdaw.agents.common.hooks import ChoosesEpisodes, Restarts, SeesLimits
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Agent, Metrics, build_agent, policies_of
 from jaxdaw.core.clock import Clock, shared, when
@@ -285,7 +285,7 @@ class Program(eqx.Module):
             return state, transitions
         keeping, cost, excess = state.keeping.after(limits, step, self.spaces.action.from_agent(applied), clock)
         reward = step.reached.reward
-        judged = Judged(reward, excess) if implements(self.agent, RanksByLimits) else None
+        judged = Judged(reward, excess) if implements(self.agent, SeesLimits) else None
         after = transitions.after._replace(reward=reward - cost)
         return state._replace(keeping=keeping), transitions._replace(after=after, judged=judged)
 

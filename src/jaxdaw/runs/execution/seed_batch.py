@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxdaw.agents.common.hooks import ReportsStatus, Status
+from jaxdaw.agents.common.hooks import ChoosesEpisodes, ReportsStatus, Status
 from jaxdaw.core.compiling import CachedJit, Specialised, quick_jit, tuned_jit
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.packing import named_leaves
@@ -96,6 +96,8 @@ def _report(program: Program, states: State) -> Report:
         status = Status({}, {})
         if implements(agent, ReportsStatus):
             status = Status(*agent.status(state.agent, program.clock(state.tick)))
+        if state.keeping is not None and not implements(agent, ChoosesEpisodes):
+            status = status._replace(gauges=status.gauges | state.keeping.multipliers.gauges)
         observation = own_percept(state.percept, program.spaces).observation
         largest_of_parts = [jnp.abs(array.astype(float)).max() for array in observation]
         return Report(

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from jaxdaw.core.limits import excess_of, limit_figures
+from jaxdaw.core.limits.evidence import LIMIT_FIGURES, excess_of, limit_column, limit_figures
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 
 HUMAN_NORMALISED = "human_normalised"
-LIMIT_FIGURES = ("broken_share", "upper_bound", "worst_excess")
 
 
 def figure_names(spaces: Spaces) -> list[str]:
@@ -15,11 +14,6 @@ def figure_names(spaces: Spaces) -> list[str]:
     if spaces.random_and_human:
         names.append(HUMAN_NORMALISED)
     return names + [limit_column(index, figure) for index in range(len(spaces.limits)) for figure in LIMIT_FIGURES]
-
-
-def limit_column(index: int, figure: str) -> str:
-    """Limits are numbered from 1, in the order of the summary."""
-    return f"limit{index + 1}_{figure}"
 
 
 def figures_of(episodes: Episodes, spaces: Spaces) -> dict[str, float]:
