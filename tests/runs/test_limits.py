@@ -55,17 +55,17 @@ def run(request, tmp_path_factory):
 
 
 def test_an_agent_sees_the_totals_and_pays_only_for_an_excess(run):
-    kept = ("agent.after", "agent.before", "agent.truncated")
+    kept = ("agent.after", "agent.before", "agent.truncated", "agent.terminated")
     stored = {name[6:]: array[:, 0] for (_, name), array in arrays(run.path).items() if name.startswith(kept)}
     totals = np.zeros(2)
     costs = {True: [], False: []}
     for tick, (level, target, valve) in enumerate(stored["after.observation.0"]):
         totals *= not stored["before.first"][tick]
         totals += [valve / 8, max(valve - 5, 0)]
-        # A value that is bootstrapped from a truncated episode starts with nothing used.
-        close(stored["after.observation.1"][tick], totals * ~stored["truncated"][tick])
+        close(stored["after.observation.1"][tick], totals)
         is_broken = bool(totals.sum() > 3 or not 4 <= level <= 12)
         costs[is_broken].append(-abs(level - target) - stored["after.reward"][tick])
+    assert stored["terminated"][stored["truncated"]].min(), "Nothing is bootstrapped past the end of a total."
     assert min(costs[True]) > 0
     assert costs[False] == [0] * max(len(costs[False]), 1)
 

@@ -21,6 +21,7 @@ _LOG_RANGE = (-3.0, 6.0)
 _RECENT_EPISODES = 30
 _RECENT_STEPS = 1000
 _MOST_RELATIVE_EXCESS = 1e6
+_LEAST_SPREAD = 0.1
 
 Excess = Float[Array, "copies limits"]
 
@@ -31,17 +32,21 @@ class Multipliers(NamedTuple):
     """That of the recent episodes."""
     usual_excess: Float[Array, " limits"]
     """The mean size of that of the recent steps that had any, or 0."""
-    reward_size: Float[Array, ""]
-    """The root mean square of the run's rewards."""
+    reward_moments: Float[Array, "2"]
+    """The mean and the mean square of the run's rewards."""
 
     @staticmethod
     def initial(limits: int) -> "Multipliers":
         zeros = jnp.zeros(limits)
-        return Multipliers(zeros, broken_share=zeros, usual_excess=zeros, reward_size=jnp.float32(0))
+        return Multipliers(zeros, broken_share=zeros, usual_excess=zeros, reward_moments=jnp.zeros(2))
 
     @property
     def values(self) -> Float[Array, " limits"]:
-        return jnp.where(self.reward_size > 0, self.reward_size, 1) * jnp.exp(self.log_strength)
+        """They start at the spread of the rewards, since a constant part buys nothing unless it is all there is."""
+        mean, square = self.reward_moments
+        size = jnp.sqrt(square)
+        unit = jnp.clip(2 * jnp.sqrt(jnp.abs(square - mean**2)), _LEAST_SPREAD * size, size)
+        return jnp.where(unit > 0, unit, 1) * jnp.exp(self.log_strength)
 
     @property
     def gauges(self) -> dict[str, Float[Array, ""]]:
@@ -54,12 +59,12 @@ class Multipliers(NamedTuple):
         return (fines + jnp.sign(excess) * jnp.log1p(relative.clip(max=_MOST_RELATIVE_EXCESS))) @ self.values
 
     def with_sizes(self, rewards: Float[Array, " copies"], excess: Excess, tick: Int[Array, ""]) -> "Multipliers":
-        square = self.reward_size**2
-        square += (jnp.mean(rewards**2) - square) / tick.astype(jnp.float32)
+        latest = jnp.stack([rewards, rewards**2]).mean(axis=1)
+        moments = self.reward_moments + (latest - self.reward_moments) / tick.astype(jnp.float32)
         past_steps = jnp.where(self.usual_excess > 0, _RECENT_STEPS, 0.0)
         size = jnp.abs(excess)
         usual_excess = _blended(self.usual_excess, past_steps, size, (size > 0) & (size < ENDLESS / 2))
-        return self._replace(reward_size=jnp.sqrt(square), usual_excess=usual_excess)
+        return self._replace(reward_moments=moments, usual_excess=usual_excess)
 
     def with_episodes(self, excess: Excess, ended: Bool[Array, " copies"], horizon: Int[Array, ""]) -> "Multipliers":
         broken = (excess > 0).astype(jnp.float32)

@@ -130,9 +130,6 @@ class PolicyState:
         """The next memory, and the step as the agent sees it. A final observation keeps its own episode's features."""
         reached = self.after(memory, self.applied(memory, action), told(step.reached, step.info, self.own, jnp))
         following = self.restarted(reached, step.following, step.following.first)
-        if "totals" in reached:
-            # A value is bootstrapped from a truncated episode's end, after which a limit's total starts afresh.
-            reached["totals"] = jnp.where(step.truncated[:, None], 0, reached["totals"])
         wide = step._replace(
             reached=self.widened(reached, step.reached), following=self.widened(following, step.following)
         )

@@ -287,6 +287,9 @@ class Program(eqx.Module):
         reward = step.reached.reward
         judged = Judged(reward, excess) if implements(self.agent, SeesLimits) else None
         after = transitions.after._replace(reward=reward - cost)
+        if limits.sums:
+            # To bootstrap past an episode's end would be to learn that what is left of a total must last for ever.
+            transitions = transitions._replace(terminated=step.terminated | step.truncated)
         return state._replace(keeping=keeping), transitions._replace(after=after, judged=judged)
 
     def _starting_at(self, state: State, percept: Percept) -> State:
