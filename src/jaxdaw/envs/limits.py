@@ -57,10 +57,15 @@ def _traced_info(env: CompiledEnv) -> Mapping[str, Any]:
 def _tried_info(env: HostEnv, wanted: Sequence[str]) -> Mapping[str, Any]:
     """Gymnasium declares no names, so a spare copy plays until it has shown these."""
     seen: dict[str, Any] = {}
+
+    def watch(_row: int, made: Any) -> None:
+        tap(made, "step", lambda _, result: seen.update(result[-1] or {}))
+
     with contextlib.closing(SyncVectorEnv(env, 1)) as copy:
         if not env.may_be_tried:
             return reset_of(copy.envs[0], seed=0)[1]
-        tap(copy.envs[0], "step", lambda _, result: seen.update(result[-1] or {}))
+        watch(0, copy.envs[0])
+        copy.on_new_env = watch
         for _ in itertools.islice(play_copy(copy), _TRIAL_STEPS):
             if seen.keys() >= set(wanted):
                 break

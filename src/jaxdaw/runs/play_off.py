@@ -102,7 +102,7 @@ def winner_of(checkpoint: Checkpoint, seed: int) -> str:
 
 def _safer(last: np.ndarray, best: np.ndarray) -> str | None:
     """Only what happened counts, since a policy that merely comes near a limit must not lose to an idle one."""
-    of_last, of_best = (breach_of(excess)._replace(feared=0.0) for excess in (last, best))
+    of_last, of_best = (breach_of(excess).observed for excess in (last, best))
     if of_last == of_best:
         return None
     return LAST_POLICY if of_last < of_best else BEST_POLICY

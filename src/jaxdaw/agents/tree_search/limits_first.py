@@ -5,9 +5,6 @@ from jaxtyping import Bool, Float
 
 from jaxdaw.core.limits import Breach, breach_of
 
-# The share of its return that a finalist loses for coming so near a limit that further episodes may break it.
-_PRICE_OF_FEAR = 0.03
-
 
 def limits_first(
     returns: Float[np.ndarray, "candidates played"],
@@ -21,17 +18,15 @@ def limits_first(
     The same amount comes off every start, and it is larger than any score, so neither luck nor a tolerance spans it.
     A candidate that keeps the limits keeps its returns, so a tolerance is still a share of those.
 
-    A race that `breeds` has few starts, and counts a feared excess as a breach. In one that chooses, it has only a
-    price, or else a good candidate would now and then lose to one that does nothing.
+    A race that `breeds` has few starts, and counts a feared excess as a breach. In one that chooses, it has a price.
     """
     if excess is None or not excess[racing].size:
         return returns
     breaches = [breach_of(episodes) for episodes in np.asarray(excess[racing], float)]
-    sizes = np.abs(returns[racing])
     penalties = np.zeros(len(returns))
     if not breeds:
-        penalties[racing] = _PRICE_OF_FEAR * sizes.mean(axis=1) * [breach.feared > 0 for breach in breaches]
-        breaches = [breach._replace(feared=0.0) for breach in breaches]
+        penalties[racing] = [breach.price(row.mean()) for breach, row in zip(breaches, returns[racing], strict=True)]
+        breaches = [breach.observed for breach in breaches]
     ranks = {breach: rank for rank, breach in enumerate(sorted({Breach(), *breaches}))}
-    penalties[racing] += (4 * sizes.max() or 1.0) * np.array([ranks[breach] for breach in breaches])
+    penalties[racing] += (4 * np.abs(returns[racing]).max() or 1.0) * np.array([ranks[breach] for breach in breaches])
     return returns - penalties[:, None]

@@ -16,6 +16,7 @@ CONFIDENCE = 0.95
 LIMIT_FIGURES = ("broken_share", "upper_bound", "worst_excess")
 # With fewer episodes than this, a policy must leave room for those that it has not played.
 _ENOUGH_EPISODES = 1024
+_PRICE_OF_FEAR = 0.03
 
 
 @jax.tree_util.register_pytree_node_class
@@ -54,6 +55,17 @@ class Breach(NamedTuple):
     """The mean over all episodes."""
     feared: float = 0.0
     """The excess that further episodes may be expected to reach."""
+
+    @property
+    def observed(self) -> "Breach":
+        return self._replace(feared=0.0)
+
+    def price(self, score: float) -> float:
+        """What a choice takes off a score for a feared excess.
+
+        If that counted as a breach, a good policy would now and then lose to one that does nothing.
+        """
+        return _PRICE_OF_FEAR * abs(score) if self.feared else 0.0
 
 
 def breach_of(excess: Float[np.ndarray, "episodes limits"]) -> Breach:

@@ -13,11 +13,12 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxdaw.core.limits.bound import ENDLESS
 from jaxdaw.core.limits.evidence import limit_column
 
-_ALLOWED_SHARE = 0.01
-# Over a run's whole budget, the logarithm of a multiplier can rise or fall by this much.
-_RISE = 12.0
-_FALL = 3.0
-_LOG_RANGE = (-3.0, 6.0)
+_ALLOWED_SHARE = 0.02
+# Below this share a multiplier slows down, since exploring alone breaks a limit now and then.
+_LARGE_SHARE = 0.1
+# Over a run's whole budget, the logarithm of a multiplier can rise by this much.
+_SPEED = 12.0
+_LOG_RANGE = (-3.0, 5.0)
 _RECENT_EPISODES = 30
 _RECENT_STEPS = 1000
 _MOST_RELATIVE_EXCESS = 1e6
@@ -69,8 +70,8 @@ class Multipliers(NamedTuple):
     def with_episodes(self, excess: Excess, ended: Bool[Array, " copies"], horizon: Int[Array, ""]) -> "Multipliers":
         broken = (excess > 0).astype(jnp.float32)
         share = _blended(self.broken_share, max(_RECENT_EPISODES, len(ended)), broken, ended[:, None])
-        error = (share - _ALLOWED_SHARE) / (share + _ALLOWED_SHARE)
-        change = error * jnp.where(error > 0, _RISE, _FALL) / jnp.float32(horizon)
+        error = (share - _ALLOWED_SHARE) / (share + _LARGE_SHARE)
+        change = _SPEED * error / jnp.float32(horizon)
         return self._replace(broken_share=share, log_strength=(self.log_strength + change).clip(*_LOG_RANGE))
 
 

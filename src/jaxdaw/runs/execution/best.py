@@ -131,12 +131,14 @@ class BestPolicies:
     def _reaches(self, record: Record) -> bool:
         target = self.config.stop_at_return
         shown = record.confirmed_return if self.config.plays_off else record.validation_return
-        return target is not None and shown is not None and shown >= target and not any(record.breach)
+        return target is not None and shown is not None and shown >= target and not Breach(*record.breach).share
 
     def _rank(self, record: Record) -> tuple[list[float], bool, float, float]:
         """Limits come first. A policy that was only lucky must not displace one that has reached the return."""
-        safety = [-part for part in record.breach]
-        return safety, self._reaches(record), record.worst_margin or 0.0, record.validation_return
+        breach = Breach(*record.breach)
+        price = breach.price(record.validation_return)
+        margin = 0.0 if record.worst_margin is None else record.worst_margin - price
+        return [-part for part in breach.observed], self._reaches(record), margin, record.validation_return - price
 
 
 def has_reached(config: Config, checkpoint: Checkpoint) -> bool:

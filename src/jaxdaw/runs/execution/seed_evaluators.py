@@ -1,5 +1,6 @@
 """Evaluates the seeds of a run in training, each on its own device. Seeds that train as a batch play as one."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -11,7 +12,7 @@ from jaxtyping import Float, UInt32
 from jaxdaw.agents.common.hooks import TrainsPoliciesLate
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.keys import Stream
-from jaxdaw.core.limits import breach_of, excess_of
+from jaxdaw.core.limits import Breach, breach_of, excess_of
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY, Trial
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.host.placement import Placement
@@ -25,6 +26,8 @@ from jaxdaw.runs.logs.evaluation_rows import figures_of
 from jaxdaw.runs.play_off import PlayOff, play_off, worst_margins
 
 T = TypeVar("T")
+
+_LEAST_LIMITED_EPISODES = 120
 
 
 class SeedEvaluators:
@@ -131,8 +134,9 @@ class SeedEvaluators:
         config = self.pool.plan.config
         episodes = play(seed, VALIDATION_TICK)
         mean = mean_return(episodes)
-        scores = Scores(mean, None, breach_of(excess_of(episodes)))
-        if self.pool.plan.against is not None:
+        if self.pool.plan.against is None:
+            scores = Scores(mean, None, _confirmed_breach(episodes, functools.partial(play, seed)))
+        else:
             in_each = self._in_each_scenario(policy, seed, VALIDATION_TICK)
             margins = worst_margins(in_each.returns, self._baseline_returns(seed, VALIDATION_TICK))
             scores = Scores(mean, None, breach_of(excess_of(in_each)), float(margins.mean()))
@@ -176,3 +180,13 @@ class SeedEvaluators:
             map(play_group, groups) if isinstance(self.env, HostEnv) else self.pool.on_threads(play_group, groups)
         )
         return {seed: result for results in by_group for seed, result in results.items()}
+
+
+def _confirmed_breach(episodes: Episodes, play: Callable[[int], Episodes]) -> Breach:
+    """A policy that has kept its limits on a few episodes plays more, since the best of such is often only lucky."""
+    excess = excess_of(episodes)
+    for tick in CONFIRMATION_TICKS:
+        if not excess.size or len(excess) >= _LEAST_LIMITED_EPISODES or (excess > 0).any():
+            break
+        excess = np.concatenate([excess, excess_of(play(tick))])
+    return breach_of(excess)
