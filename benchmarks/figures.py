@@ -29,7 +29,18 @@ from measurement import ROOT, Measurement, in_own_process, machine, named, repor
 
 import jaxdaw
 
-SCORES = ("learning", "small_trees", "logs", "best_policy", "fine_tuning", "deciding", "fallback", "plants", "atari")
+SCORES = (
+    "learning",
+    "small_trees",
+    "logs",
+    "best_policy",
+    "fine_tuning",
+    "deciding",
+    "fallback",
+    "plants",
+    "limits",
+    "atari",
+)
 COSTS = ("speed", "starting", "interfaces", "slow_simulator", "growth", "studies", "replay_memory", "cortex_m")
 MEASUREMENTS = {each.name: each for script in SCORES + COSTS for each in importlib.import_module(script).MEASUREMENTS}
 

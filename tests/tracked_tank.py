@@ -67,6 +67,10 @@ class HostWorn(HostTank):
         return *result, {"wear": self.state[2] / 8, "zones": self.state[:2]}
 
 
+def opening(observation, gain=0.5):
+    return [1 + gain]
+
+
 class Wavy(eqx.Module):
     """Its action depends on every feature, and jumps about."""
 

@@ -11,6 +11,7 @@ from tracked_tank import TICKS, HostWorn, Keeper, Worn
 
 import jaxdaw
 from jaxdaw.agents.tree_search.limits_first import limits_first
+from jaxdaw.cli.main import main
 from jaxdaw.core.limits import LimitedEpisodes, Limits, breach_of, excess_of, limit_figures
 from jaxdaw.core.limits.multiplier import Multipliers
 from jaxdaw.core.policy_state import agent_spaces
@@ -67,7 +68,7 @@ def test_an_agent_sees_the_totals_and_pays_only_for_an_excess(run):
         costs[is_broken].append(-abs(level - target) - stored["after.reward"][tick])
     assert stored["terminated"][stored["truncated"]].min(), "Nothing is bootstrapped past the end of a total."
     assert min(costs[True]) > 0
-    assert costs[False] == [0] * max(len(costs[False]), 1)
+    assert min(costs[False]) == 0
 
 
 def test_every_loop_gives_the_excess_worked_by_hand(run):
@@ -175,7 +176,20 @@ def test_a_play_off_goes_to_the_policy_that_keeps_the_limits():
 
 
 def test_a_multiplier_rises_while_episodes_break_its_limit_and_falls_while_none_does():
-    multipliers = Multipliers.initial(2).with_sizes(jnp.array([3.0, -3.0]), jnp.array([[4.0, 0], [0, 0]]), jnp.int32(1))
-    close(multipliers.cost(jnp.array([[4.0, 0]]), fines=jnp.array([[0.5, 0]])), [3 * (0.5 + math.log(2))])
+    excess = jnp.array([[4.0, 0]])
+    multipliers = Multipliers.initial(2).with_rewards(jnp.array([3.0, -3.0]), jnp.int32(1)).with_steps(excess, excess)
+    close(multipliers.cost(excess, fines=jnp.array([[0.5, 0]])), [3 * (0.5 + math.log(2))])
     rising, falling = multipliers.with_episodes(jnp.array([[1.0, -1]]), jnp.array([True]), jnp.int32(10)).values
     assert rising > 3 > falling
+
+
+def test_a_strong_multiplier_charges_before_the_limit_but_leaves_most_of_the_room():
+    ones = jnp.ones(2)
+    multipliers = Multipliers(ones, ones, usual_excess=ones, usual_room=jnp.array([100.0, 4.0]), reward_moments=ones)
+    close(multipliers.charged(jnp.array([[-3, -3], [-0.5, -0.5], [0, 0]])), [[0, 0], [1.5, 0.5], [0, 0]])
+
+
+def test_the_command_fails_if_a_search_finds_no_rule_that_holds(tmp_path, capsys):
+    flags = ["--env", "tracked_tank:Worn", "--generations", "1", "--episodes", "2", "--range", "gain=0,1"]
+    assert main(["tune", "tracked_tank:opening", *flags, "--limit", "max(valve, 0) < 1", "--out", str(tmp_path)]) == 1
+    assert "Seed 0 breaks max(valve, 0) < 1 in 100% of its episodes" in " ".join(capsys.readouterr().err.split())

@@ -42,10 +42,10 @@ class Keeping(NamedTuple):
         so_far = limits.excess(tally, jnp)
         now = jnp.where(are_totals, so_far, limits.step_excess(values, copies, jnp))
         paid = jnp.where(are_totals, limits.excess(self.tally, jnp), 0)
-        added = now.clip(min=0) - paid.clip(min=0)
+        added = self.multipliers.charged(now) - self.multipliers.charged(paid)
         breaks = (now > 0).astype(jnp.float32) - (paid > 0).astype(jnp.float32)
 
-        multipliers = self.multipliers.with_sizes(step.reached.reward, added, clock.tick)
+        multipliers = self.multipliers.with_rewards(step.reached.reward, clock.tick).with_steps(now, added)
         cost = multipliers.cost(added, fines=breaks * jnp.where(are_totals, _FINE_OF_TOTAL, _FINE))
 
         ended = step.terminated | step.truncated

@@ -1,8 +1,8 @@
 """A Lagrange multiplier for each limit, which turns what a step breaks into a cost that is taken off the reward.
 
 The cost is on the excess, and not on the quantity, so a policy pays nothing for the room that it may use. A multiplier
-follows the share of episodes that break its limit, and not their mean. It moves by factors from the size of a reward,
-so neither the reward's unit nor the limit's needs a setting.
+follows the share of episodes that break its limit, and not their mean. It moves by factors, and costs are counted in
+usual excesses, so neither the reward's unit nor the limit's needs a setting.
 """
 
 from typing import NamedTuple
@@ -13,16 +13,20 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxdaw.core.limits.bound import ENDLESS
 from jaxdaw.core.limits.evidence import limit_column
 
-_ALLOWED_SHARE = 0.02
+_ALLOWED_SHARE = 0.005
 # Below this share a multiplier slows down, since exploring alone breaks a limit now and then.
-_LARGE_SHARE = 0.1
+_LARGE_SHARE = 0.05
 # Over a run's whole budget, the logarithm of a multiplier can rise by this much.
 _SPEED = 12.0
 _LOG_RANGE = (-3.0, 5.0)
 _RECENT_EPISODES = 30
 _RECENT_STEPS = 1000
 _MOST_RELATIVE_EXCESS = 1e6
+# Rewards are taken to vary by at least this share of their size.
 _LEAST_SPREAD = 0.1
+# A margin is this many usual excesses for each factor of e in the multiplier, but at most a share of the usual room.
+_MARGIN = 2.0
+_MOST_ROOM_TAKEN = 0.25
 
 Excess = Float[Array, "copies limits"]
 
@@ -32,18 +36,20 @@ class Multipliers(NamedTuple):
     broken_share: Float[Array, " limits"]
     """That of the recent episodes."""
     usual_excess: Float[Array, " limits"]
-    """The mean size of that of the recent steps that had any, or 0."""
+    """The mean size of what recent steps were charged for, or 0."""
+    usual_room: Float[Array, " limits"]
+    """The mean of what the recent steps within the limit had left."""
     reward_moments: Float[Array, "2"]
     """The mean and the mean square of the run's rewards."""
 
     @staticmethod
     def initial(limits: int) -> "Multipliers":
         zeros = jnp.zeros(limits)
-        return Multipliers(zeros, broken_share=zeros, usual_excess=zeros, reward_moments=jnp.zeros(2))
+        return Multipliers(zeros, zeros, zeros, zeros, reward_moments=jnp.zeros(2))
 
     @property
     def values(self) -> Float[Array, " limits"]:
-        """They start at the spread of the rewards, since a constant part buys nothing unless it is all there is."""
+        """They start at the spread of the rewards, since breaking a limit does not win their constant part."""
         mean, square = self.reward_moments
         size = jnp.sqrt(square)
         unit = jnp.clip(2 * jnp.sqrt(jnp.abs(square - mean**2)), _LEAST_SPREAD * size, size)
@@ -54,25 +60,40 @@ class Multipliers(NamedTuple):
         columns = {"multiplier": self.values, "broken_share": self.broken_share}
         return {limit_column(index, name): value for name, row in columns.items() for index, value in enumerate(row)}
 
-    def cost(self, excess: Excess, fines: Excess) -> Float[Array, " copies"]:
-        """The logarithm keeps a runaway from drowning all else that is learned."""
-        relative = jnp.abs(excess) / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
-        return (fines + jnp.sign(excess) * jnp.log1p(relative.clip(max=_MOST_RELATIVE_EXCESS))) @ self.values
+    def charged(self, excess: Excess) -> Excess:
+        """A stronger multiplier also starts to charge a little before the limit.
 
-    def with_sizes(self, rewards: Float[Array, " copies"], excess: Excess, tick: Int[Array, ""]) -> "Multipliers":
+        Many small costs are learned from steadily, where a rare large one can throw a policy off for good. A value
+        that is exactly on its bound is a whole number or a clipped one, which needs no margin.
+        """
+        wanted = _MARGIN * self.usual_excess * self.log_strength.clip(min=0)
+        margin = jnp.minimum(wanted, _MOST_ROOM_TAKEN * self.usual_room)
+        return jnp.where(excess == 0, 0, (excess + margin).clip(min=0))
+
+    def cost(self, charged: Excess, fines: Excess) -> Float[Array, " copies"]:
+        """The logarithm keeps a runaway from drowning all else that is learned."""
+        relative = jnp.abs(charged) / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
+        return (fines + jnp.sign(charged) * jnp.log1p(relative.clip(max=_MOST_RELATIVE_EXCESS))) @ self.values
+
+    def with_rewards(self, rewards: Float[Array, " copies"], tick: Int[Array, ""]) -> "Multipliers":
         latest = jnp.stack([rewards, rewards**2]).mean(axis=1)
-        moments = self.reward_moments + (latest - self.reward_moments) / tick.astype(jnp.float32)
+        change = (latest - self.reward_moments) / tick.astype(jnp.float32)
+        return self._replace(reward_moments=self.reward_moments + change)
+
+    def with_steps(self, excess: Excess, charged: Excess) -> "Multipliers":
+        size = jnp.abs(charged)
         past_steps = jnp.where(self.usual_excess > 0, _RECENT_STEPS, 0.0)
-        size = jnp.abs(excess)
-        usual_excess = _blended(self.usual_excess, past_steps, size, (size > 0) & (size < ENDLESS / 2))
-        return self._replace(reward_moments=moments, usual_excess=usual_excess)
+        return self._replace(
+            usual_excess=_blended(self.usual_excess, past_steps, size, (size > 0) & (size < ENDLESS / 2)),
+            usual_room=_blended(self.usual_room, _RECENT_STEPS, -excess, (excess <= 0) & (excess > -ENDLESS / 2)),
+        )
 
     def with_episodes(self, excess: Excess, ended: Bool[Array, " copies"], horizon: Int[Array, ""]) -> "Multipliers":
         broken = (excess > 0).astype(jnp.float32)
         share = _blended(self.broken_share, max(_RECENT_EPISODES, len(ended)), broken, ended[:, None])
         error = (share - _ALLOWED_SHARE) / (share + _LARGE_SHARE)
-        change = _SPEED * error / jnp.float32(horizon)
-        return self._replace(broken_share=share, log_strength=(self.log_strength + change).clip(*_LOG_RANGE))
+        log_strength = self.log_strength + _SPEED * error / horizon.astype(jnp.float32)
+        return self._replace(broken_share=share, log_strength=log_strength.clip(*_LOG_RANGE))
 
 
 def _blended(mean: Array, weight: Array | int, values: Array, counts: Array) -> Array:
