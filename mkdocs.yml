@@ -47,6 +47,7 @@ nav:
       - run-folder.md
       - studies.md
       - deciding.md
+      - stress.md
       - verdict.md
       - fallback.md
       - export.md

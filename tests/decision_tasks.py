@@ -161,7 +161,8 @@ class JaxTrap:
 
     def step(self, key, state, action):
         is_trap = (self.x > 0.6) & (self.x < 0.7) & (self.y > 0.2) & (self.y < 0.3)
-        return state, jnp.array([20.0 + 80 * action * is_trap]), 50 * jax.random.normal(key) + action, True
+        luck, noise = jax.random.normal(key, (2,))
+        return state, jnp.array([20.0 + 80 * action * is_trap]), 50 * luck + action * (1 + noise), True
 
 
 def bold(_):

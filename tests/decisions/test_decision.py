@@ -132,3 +132,21 @@ def test_a_clear_lead_on_weak_evidence_does_not_ship(against, env, options, reas
     comparison = jaxdaw.compare(rule, new, against=rule, **options)
     decision = jaxdaw.decide(comparison)
     assert comparison.outcome("new") == "better" and decision.answer == "cannot tell" and reason in decision.reasons[-1]
+
+
+def test_two_policies_of_one_run_are_paired_by_seed():
+    seeds = np.array([[0.0], [9.0]])
+    comparison = comparison_of(Usual={"new:alone": played(seeds), "new": played(seeds + 1)})
+    assert jaxdaw.decide(comparison).answer == "ship"
+
+
+def test_runs_play_the_scenarios_that_they_were_trained_in(capsys):
+    scenarios = {"Cheap": {"rent": {"between": [0.05, 0.1]}}, "Dear": {"rent": 0.2, "held_out": True}}
+    always = jaxdaw.baseline("decision_tasks:always", "decision_tasks:Stall", scenarios=scenarios, out="always")
+    jaxdaw.baseline("decision_tasks:never", "decision_tasks:Stall", out="never", episodes=1)
+    assert main(["eval", "always", "--against", "never"]) == 0
+    text = capsys.readouterr().out
+    assert "Dear (held out)" in text and "Ship always." in text and "rent below 0.05 or above 0.2" in text
+    elsewhere = jaxdaw.compare(always, env_options={"rent": 1}, episodes=5)
+    assert jaxdaw.decide(elsewhere).unplayed[0] == "“Cheap” and “Dear”, of the runs' own scenarios."
+    assert len(jaxdaw.report("always", "never", out=None).ranked) == 2

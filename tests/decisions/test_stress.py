@@ -46,11 +46,11 @@ def test_the_command_finds_a_trap_and_writes_it_down(capsys):
 
 
 def test_a_limit_alone_is_found_in_a_jax_environment():
+    """Luck puts some episodes behind, and they must not crowd it out."""
     bold, timid = rules("decision_tasks:JaxTrap")
     stress = jaxdaw.stress(bold, {"All": SQUARE}, timid, episodes=500)
     (find,) = stress.finds
     assert is_in_trap(find.values) and find.broken == ["heat <= 80"] and not find.is_behind
-    assert find.margin.value == pytest.approx(1, abs=1e-4)
 
 
 def test_with_no_failure_it_says_what_is_ruled_out():
@@ -81,7 +81,8 @@ def finds_of(margin, episodes, seed):
     def play(points):
         margins = (margin(points) + rng.normal(size=len(points)))[:, None]
         played.append(len(points))
-        return Trials(points, margins, np.zeros((len(points), 1, 0)), margins)
+        no_limits = np.zeros((len(points), 1, 0))
+        return Trials(points, margins, no_limits, margins, no_limits)
 
     budget = Budget.of(episodes)
     places = worst_places(lambda points: play(points).faults, 4, budget, rng)

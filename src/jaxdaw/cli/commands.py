@@ -347,6 +347,8 @@ def report(parsed: argparse.Namespace) -> int:
         print_paired(findings.comparison)
     else:
         print_comparison(findings)
+        if any(record.is_baseline or record.keeps or record.scenarios for record in findings.records):
+            print("That is from the logs alone. To play the runs and decide whether to ship one, add --episodes 200.")
     print(f"Saved in {parsed.out}")
     return 0
 

@@ -26,6 +26,7 @@ from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.yaml_files import read_mapping
 from jaxdaw.studies.folders import find_runs, run_names
+from jaxdaw.studies.wording import counted
 
 MAIN = ""
 """The key of the main policy among a record's evaluations."""
@@ -75,19 +76,21 @@ class Record:
     is_simulated: bool = False
     """Whether its returns are those of a learned simulator, which cannot say which policy is better."""
     variant: int = 1
-    """It tells apart the tasks whose options differ only in their secrets."""
+    """It tells apart the tasks whose options differ only in their secrets, or in what their scenarios are."""
     keeps: Mapping[str, bool] = field(default_factory=dict)
     """Whether every seed kept each limit that is known to have been checked."""
 
     @property
     def task(self) -> str:
-        """The environment with its options. Returns can be compared only within one task."""
+        """The environment with its options and scenarios. Returns can be compared only within one task."""
         env = self.env
         if env in ("<lambda>", "partial"):
             # Nothing says that two nameless functions make the same environment.
             env = f"{env} of {self.name}"
         options = ", ".join(f"{name}={value}" for name, value in self.env_options.items())
         task = f"{env} ({options})" if options else env
+        if self.scenarios:
+            task += f" in {counted(sum(name.endswith('.held_out') for name in self.scenarios), 'scenario')}"
         return task if self.variant == 1 else f"{task} #{self.variant}"
 
     @property
@@ -95,6 +98,11 @@ class Record:
         prefix = "env_options."
         names = sorted(name for name in self.settings if name.startswith(prefix))
         return {name.removeprefix(prefix): self.settings[name] for name in names}
+
+    @property
+    def scenarios(self) -> dict[str, Any]:
+        """The settings of those that the run was scored in, by dotted name."""
+        return {name: value for name, value in self.settings.items() if name.startswith("scenarios.")}
 
     @property
     def agent(self) -> str:
@@ -132,7 +140,7 @@ def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], di
     """Returns the runs in and under `folders`, and by name what is wrong with those that cannot be read."""
     records = []
     damaged = {}
-    variants: dict[str, list[str]] = defaultdict(list)
+    variants: dict[str, list[Any]] = defaultdict(list)
     for path, name in run_names(find_runs(folders)).items():
         try:
             records.append(_without_secrets(_read_record(name, path), variants))
@@ -146,13 +154,14 @@ def read_records(folders: Sequence[str | os.PathLike]) -> tuple[list[Record], di
     return records, damaged
 
 
-def _without_secrets(record: Record, variants: dict[str, list[str]]) -> Record:
+def _without_secrets(record: Record, variants: dict[str, list[Any]]) -> Record:
     """Hides a run's secrets. `variants` gathers the tasks in full, by how they are shown, so that none are merged."""
     hidden = dataclasses.replace(record, settings=redacted(record.settings), env=redacted(record.env))
     tasks = variants[hidden.task]
-    if record.task not in tasks:
-        tasks.append(record.task)
-    return dataclasses.replace(hidden, variant=tasks.index(record.task) + 1)
+    whole = (record.task, record.scenarios)
+    if whole not in tasks:
+        tasks.append(whole)
+    return dataclasses.replace(hidden, variant=tasks.index(whole) + 1)
 
 
 def _read_record(name: str, path: Path) -> Record:

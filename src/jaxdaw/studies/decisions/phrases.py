@@ -23,12 +23,13 @@ def scenario_title(comparison: Comparison, scenario: str) -> str:
 
 def breach_clause(comparison: Comparison, run: str) -> str:
     """Names the first limit that a run keeps less well than the one that it is compared against."""
-    limit, scenario = comparison.breaches(run)[0]
-    theirs = comparison.limit(comparison.against, limit, scenario)
-    where = in_scenarios(comparison, [scenario])
-    if theirs is not None and theirs.broken_share:
-        return f"breaks “{limit}”{where} more than {comparison.against} does"
-    return f"breaks “{limit}”{where}, which {comparison.against} keeps"
+    breaches = comparison.breaches(run)
+    limit, _ = breaches[0]
+    scenarios = [scenario for each, scenario in breaches if each == limit]
+    broken_by_both = comparison.where_broken(comparison.against, limit)
+    if kept := [scenario for scenario in scenarios if scenario not in broken_by_both]:
+        return f"breaks “{limit}”{in_scenarios(comparison, kept)}, which {comparison.against} keeps"
+    return f"breaks “{limit}”{in_scenarios(comparison, scenarios)} more than {comparison.against} does"
 
 
 def margins(comparison: Comparison, run: str, scenarios: list[str], measure: str, *, explained: bool) -> str:

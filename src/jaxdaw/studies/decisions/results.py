@@ -125,13 +125,18 @@ class Comparison:
         return float(played.handed_over.sum() / played.lengths.sum()), float(np.mean(played.handed_over > 0))
 
     def of_seed(self, run: str, seed: int) -> "Comparison":
-        """Returns the comparison of just one of a run's seeds with `against`."""
+        """Returns the comparison of just one of a run's seeds with `against`.
+
+        If that is another policy of the same run, it is cut to the same seed.
+        """
         row = self.seeds[run].index(seed)
-        results = {
-            scenario: {self.against: by_run[self.against], run: by_run[run].of_row(row)}
-            for scenario, by_run in self.results.items()
-        }
-        return dataclasses.replace(self, seeds={self.against: self.seeds[self.against], run: [seed]}, results=results)
+        is_same_run = run.split(":")[0] == self.against.split(":")[0] and self.seeds[run] == self.seeds[self.against]
+        results = {}
+        for scenario, by_run in self.results.items():
+            theirs = by_run[self.against].of_row(row) if is_same_run else by_run[self.against]
+            results[scenario] = {self.against: theirs, run: by_run[run].of_row(row)}
+        seeds = {self.against: [seed] if is_same_run else self.seeds[self.against], run: [seed]}
+        return dataclasses.replace(self, seeds=seeds, results=results)
 
     def score(self, run: str, scenario: str | None = None, measure: str = RETURN) -> Estimate | None:
         """Estimates a run's mean over episodes, by default in the first scenario.
@@ -293,7 +298,7 @@ def _estimate(
 
 
 def are_equal(
-    ours: Float[np.ndarray, "*seeds episodes"], theirs: Float[np.ndarray, " episodes"]
+    ours: Float[np.ndarray, "*seeds episodes"], theirs: Float[np.ndarray, "*#seeds episodes"]
 ) -> Bool[np.ndarray, "*seeds episodes"]:
     # Two policies that act alike may still differ in float32's last digit.
     return np.isclose(ours, theirs, rtol=3e-7, atol=0)

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from jaxdaw.envs.registry import factory_of
 from jaxdaw.policies.outside import RANDOM
 from jaxdaw.runs.evaluation.recording import Request
-from jaxdaw.settings.scenarios import Scenario
+from jaxdaw.settings.redaction import redacted
+from jaxdaw.settings.scenarios import Between, Scenario
 from jaxdaw.studies.decisions.candidates import Candidate
 from jaxdaw.studies.decisions.playing import OpenScenario, Played, recordings_of, repeats_itself
 from jaxdaw.studies.wording import listed, named_seeds
@@ -36,8 +38,9 @@ def unplayed(
         found.append("Any other conditions than these. Name some with --scenarios.")
     elif all(each in [seen.options for seen in own.values() if not seen.held_out] for each in options):
         found.append("Conditions that training did not see. Add a scenario with `held_out: true`.")
-    if fixed := _fixed_options(list(opened.values())):
-        found.append(f"Other values of {listed(fixed, most=_MOST_NAMES)}.")
+    else:
+        found.append("Any conditions outside these scenarios.")
+    found += _other_values(list(opened.values()))
     if has_ranges:
         found.append("The worst that the ranges hold, since they were only drawn from. `jaxdaw stress` searches them.")
     if steps := _cut_at(played):
@@ -74,17 +77,26 @@ def _about_episodes(
         yield "Every episode of a scenario was the same one. Let starts vary, or give an option a range."
 
 
-def _fixed_options(opened: Sequence[OpenScenario]) -> list[str]:
-    """The environment's arguments that have the same value in every episode."""
+def _other_values(opened: Sequence[OpenScenario]) -> Iterator[str]:
+    """Names the values that no episode had, of the arguments that the environment declares."""
     factory = factory_of(opened[0].source)
     parameters = inspect.signature(factory).parameters.values() if factory else ()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
+    fixed = []
+    for parameter in parameters:
+        name = parameter.name
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) or name == "render_mode":
+            continue
+        values = [end for each in opened for end in _ends(each.scenario.options.get(name, parameter.default))]
+        if len(set(map(repr, values))) == 1 and not Scenario({name: values[0]}).ranges:
+            fixed.append(name)
+        elif all(type(value) in (int, float) for value in values) and redacted({name: values}) == {name: values}:
+            yield f"Values of {name} below {min(values):g} or above {max(values):g}."
+    if fixed:
+        yield f"Other values of {listed(fixed, most=_MOST_NAMES)}."
 
-    def is_fixed(name: str) -> bool:
-        values = [each.scenario.options.get(name) for each in opened]
-        return values.count(values[0]) == len(values) and not Scenario({name: values[0]}).ranges
 
-    return [name for name in names if name != "render_mode" and is_fixed(name)]
+def _ends(value: Any) -> list[Any]:
+    return [value.low, value.high] if isinstance(value, Between) else [value]
 
 
 def _cut_at(played: Mapping[str, Played]) -> int:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import warnings
 from typing import Any
 
@@ -19,6 +20,7 @@ FORMATS = ("png", "svg", "pdf")
 _MOST_RANGES = 4
 _MOST_SCENARIOS = 6
 _PANEL_INCHES = 2.3
+_WIDE = 20
 _BROKEN = {"marker": "x", "color": "black", "linewidth": 0.7}
 _FIND = {"marker": "*", "facecolor": "gold", "edgecolor": "black", "linewidth": 0.8}
 
@@ -63,6 +65,7 @@ def _draw_scenario(figure: Any, stress: Stress, scenario: str) -> None:
         dots = axes.scatter(x[order], y[order], c=heights[order], s=14, linewidth=0.2, edgecolor="grey", **colours)
         axes.scatter(x[is_broken], y[is_broken], s=12, **_BROKEN)
         if row == column:
+            _scale_margins(axes, heights)
             for find in finds:
                 axes.axvline(find[across], color="goldenrod", linewidth=1, zorder=0)
         else:
@@ -72,7 +75,8 @@ def _draw_scenario(figure: Any, stress: Stress, scenario: str) -> None:
     for axes, across in zip(grid[-1], shown, strict=True):
         axes.set_xlabel(printable(search.ranges[across]))
 
-    figure.colorbar(dots, ax=grid, label=label, shrink=0.6, extend="both")
+    ticks = colours["norm"].inverse(np.linspace(0, 1, 5))
+    figure.colorbar(dots, ax=grid, label=label, shrink=0.6, extend="both", ticks=ticks, format="{x:.3g}")
     figure.suptitle(printable(f"{stress.run} in “{scenario}”: one dot an episode"), fontweight="bold")
     keys = {}
     if is_broken.any():
@@ -82,6 +86,14 @@ def _draw_scenario(figure: Any, stress: Stress, scenario: str) -> None:
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=2, frameon=False)
 
 
+def _scale_margins(axes: Any, heights: Float[np.ndarray, " points"]) -> None:
+    """On a linear axis, a few disasters would flatten all the other episodes into a line."""
+    typical = float(np.median(np.abs(heights)))
+    if 0 < _WIDE * typical < np.abs(heights).max():
+        axes.set_yscale("symlog", linthresh=10 ** math.ceil(math.log10(typical)))
+        axes.yaxis.set_major_formatter("{x:g}")
+
+
 def _colours(heights: Float[np.ndarray, " points"], *, is_margin: bool) -> dict[str, Any]:
     """A loss is red and a gain is blue. Each has its own scale, so that a disaster does not make all else white."""
     if not is_margin:
@@ -89,8 +101,8 @@ def _colours(heights: Float[np.ndarray, " points"], *, is_margin: bool) -> dict[
     typical = float(np.abs(heights).mean()) or 1.0
     losses = heights[heights < 0]
     gains = heights[heights > 0]
-    low = np.quantile(losses, 0.25) if losses.size else -typical
-    high = np.quantile(gains, 0.95) if gains.size else typical
+    low = np.quantile(losses, 0.1) if losses.size else -typical
+    high = np.quantile(gains, 0.75) if gains.size else typical
     return {"cmap": "RdBu", "norm": TwoSlopeNorm(0, low, high)}
 
 

@@ -72,14 +72,14 @@ class Stress:
 
     @property
     def places(self) -> list[Place]:
-        """Every place that was played afresh: first those that break a limit, and then by their margins."""
+        """Every place that was played afresh: with the gravest first."""
         tests = len(self.seeds) * sum(len(search.confirmations) for search in self.searches.values())
         places = [
             self._place(scenario, trials, confidence=1 - _RISK / tests)
             for scenario, search in self.searches.items()
             for trials in search.confirmations
         ]
-        return sorted(places, key=lambda place: (not place.broken, place.margin.value if place.margin else 0))
+        return sorted(places, key=_gravity)
 
     @property
     def finds(self) -> list[Place]:
@@ -96,8 +96,10 @@ class Stress:
             names = (f"{find.scenario}, find {number}" for number in range(1, len(scenarios) + 2))
             name = next(name for name in names if name not in scenarios)
             source = self.scenarios[find.scenario]
-            scenarios[name] = dataclasses.replace(source, options=source.at(find.values.values()))
-        return {name: scenario.stored for name, scenario in scenarios.items()}
+            scenario = dataclasses.replace(source, options=source.at(find.values.values()))
+            if scenario not in scenarios.values():
+                scenarios[name] = scenario
+        return {name: _without_defaults(scenario) for name, scenario in scenarios.items()}
 
     def _place(self, scenario: str, trials: Trials, confidence: float) -> Place:
         search = self.searches[scenario]
@@ -117,6 +119,17 @@ class Stress:
         zeros = np.zeros_like(margins)
         _, _, high = paired_difference(margins, zeros, confidence=confidence)
         return place._replace(margin=paired_difference(margins, zeros), is_behind=high is not None and high < 0)
+
+
+def _gravity(place: Place) -> tuple[bool, bool, float]:
+    """Worst of all is to break a limit that the baseline keeps."""
+    kept = [limit for limit, record in place.baseline_limits.items() if not record.broken_share]
+    return not place.is_find, not set(place.broken) & set(kept), place.margin.value if place.margin else 0
+
+
+def _without_defaults(scenario: Scenario) -> dict[str, Any]:
+    defaults = Scenario({}).stored
+    return {key: value for key, value in scenario.stored.items() if value != defaults[key]}
 
 
 def limit_records(limits: tuple[str, ...], excess: np.ndarray | None) -> dict[str, LimitRecord]:

@@ -10,19 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 Points = Float[np.ndarray, "points ranges"]
 Faults = Float[np.ndarray, "points seeds kinds"]
-"""How badly each seed of a policy did in each way, such as by its loss to a baseline. Above zero is a failure."""
+"""How badly each seed of a policy did in each way, with the gravest way first. Above zero is a failure."""
 Play = Callable[[Points], Faults]
 """Plays one fresh episode at each point."""
 
 LEAST_EPISODES = 50
-MOST_PLACES = 3
+_MOST_PLACES = 3
 # So many points, even if drawn at random, meet a region of 1% nine times in ten.
 _LEAST_SCAN = 230
 _LEAST_CONFIRMATION = 20
+# Each kind of failure gets a place if it can have this many episodes, and further places need more.
+_LEAST_FOR_A_KIND = 10
 _LEAST_FOR_A_PLACE = 30
 _ROUNDS = 4
 _ELITES = 6
@@ -70,12 +72,14 @@ def worst_places(play: Play, ranges: int, budget: Budget, rng: np.random.Generat
         points = _suspects(points, faults)
         points = points[_apart(points, _SUSPECTS_APART, most=half // _HEATS)]
         faults = _mean_faults(play, points, half)
-        finalists = _leaders(points, faults, most=max(len(points) // 4, 2), distance=0)
+        finalists = _leaders(points, faults, most=max(len(points) // 4, faults.shape[-1], 2), distance=0)
         points = points[finalists]
         # The final has about four times the episodes for each.
         faults = (faults[finalists] + 4 * _mean_faults(play, points, half)) / 5
 
-    most = min(max(budget.confirmation // _LEAST_FOR_A_PLACE, 1), MOST_PLACES)
+    failing_kinds = int(np.count_nonzero(faults.max(axis=(0, 1)) > 0))
+    one_for_each = min(failing_kinds, budget.confirmation // _LEAST_FOR_A_KIND)
+    most = max(min(budget.confirmation // _LEAST_FOR_A_PLACE, _MOST_PLACES), one_for_each, 1)
     return points[_leaders(points, faults, most=most, distance=_PLACES_APART)]
 
 
@@ -109,24 +113,25 @@ def _suspects(points: Points, faults: Faults) -> Float[np.ndarray, "suspects ran
     _, neighbours = scipy.spatial.KDTree(points).query(points, _NEIGHBOURS)
     smoothed = faults[neighbours].mean(axis=1).max(axis=1)
     ranked = points[_in_turn(_worst_first(np.hstack([worst, smoothed])))]
-    slopes, *_ = np.linalg.lstsq(points - points.mean(axis=0), _ranks(worst))
+    # Ranks, since one disaster would otherwise decide a trend.
+    ranks = scipy.stats.rankdata(_failing_first(worst), axis=0)
+    slopes, *_ = np.linalg.lstsq(points - points.mean(axis=0), ranks)
     corners = (slopes.T > 0).astype(float)
     kinds = worst.shape[1]
     return np.concatenate([corners[:1], ranked[:kinds], corners[1:], ranked[kinds:]])
 
 
-def _ranks(values: Float[np.ndarray, "points columns"]) -> Float[np.ndarray, "points columns"]:
-    """One disaster would otherwise decide a trend."""
-    return scipy.stats.rankdata(values, axis=0)
+def _failing_first(values: Float[np.ndarray, "points columns"]) -> Float[np.ndarray, "points columns"]:
+    """Moves the columns that show a failure to the front."""
+    return values[:, np.argsort(values.max(axis=0) <= 0, kind="stable")]
 
 
-def _worst_first(values: Float[np.ndarray, "points columns"]) -> np.ndarray:
-    """For each column, the points in order. Columns that show a failure come first."""
-    columns = np.argsort(values.max(axis=0) <= 0, kind="stable")
-    return np.argsort(-values[:, columns], axis=0, kind="stable")
+def _worst_first(values: Float[np.ndarray, "points columns"]) -> Int[np.ndarray, "points columns"]:
+    """A ranking of the points by each column."""
+    return np.argsort(-_failing_first(values), axis=0, kind="stable")
 
 
-def _in_turn(rankings: np.ndarray) -> np.ndarray:
+def _in_turn(rankings: Int[np.ndarray, "points columns"]) -> Int[np.ndarray, " points"]:
     """Merges rankings: the first of each, then the second of each, and so on."""
     return np.array(list(dict.fromkeys(rankings.ravel().tolist())))
 

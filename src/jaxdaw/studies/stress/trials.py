@@ -25,6 +25,8 @@ Values = Float[np.ndarray, "points ranges"]
 _DIGITS = 4
 # The room that is left under a limit guides the search, but in a mean it must not make up for a breach.
 _WEIGHT_OF_ROOM = 1e-9
+# Where the baseline breaks a limit too, perhaps no policy can keep it.
+_WEIGHT_IF_SHARED = 1e-3
 
 
 class Trials(NamedTuple):
@@ -39,10 +41,13 @@ class Trials(NamedTuple):
 
     @property
     def faults(self) -> Faults:
+        """Limits come first, since a breach is a fact and one low margin may be luck."""
         breaches = np.where(self.excess > 0, self.excess, _WEIGHT_OF_ROOM * self.excess)
-        if self.margins is None:
+        if self.margins is None or self.baseline_excess is None:
             return breaches
-        return np.concatenate([-self.margins[..., None], breaches], axis=-1)
+        is_shared = (self.baseline_excess > 0).any(axis=1, keepdims=True) & (self.excess > 0)
+        breaches = np.where(is_shared, _WEIGHT_IF_SHARED * breaches, breaches)
+        return np.concatenate([breaches, -self.margins[..., None]], axis=-1)
 
 
 class Tester:
@@ -77,7 +82,10 @@ class Tester:
         trials = Trials(values, returns.T, self._excess(ours))
         if self.baseline is not None:
             theirs = self._episodes(self.baseline, values, seed)
-            reference = np.asarray(theirs.returns, float).mean(axis=0)
+            reference = np.asarray(theirs.returns, float)
+            # Two policies of one run are paired seed by seed.
+            if self.baseline.run.path.resolve() != self.run.run.path.resolve():
+                reference = reference.mean(axis=0, keepdims=True)
             margins = np.where(are_equal(returns, reference), 0.0, returns - reference)
             trials = trials._replace(margins=margins.T, baseline_excess=self._excess(theirs))
         self.played.append(trials)

@@ -17,7 +17,7 @@ def paragraphs(stress: Stress) -> list[list[str]]:
     """Each is a heading and the sentences beneath it. The first is the result in brief."""
     found = [[_headline(stress)]]
     for place in stress.places:
-        kind = "Found" if place.is_find else "Suspected but not confirmed"
+        kind = "Found" if place.is_find else "No failure confirmed"
         heading = f"{kind} in “{place.scenario}” at {describe_place(place.values)}"
         found.append([heading, *_describe_place(stress, place)])
     for scenario, search in stress.searches.items():
@@ -81,4 +81,4 @@ def _describe_scan(stress: Stress, search: Search) -> Iterator[str]:
             yield f"It kept “{limit}” in all of them, but broke it in {counted(elsewhere, 'later episode')}."
         else:
             yield f"It kept “{limit}” in all of them."
-    yield f"Anything worse happens in at most {unseen} of such episodes, at 95%. A smaller region may have been missed."
+    yield f"At 95% confidence, at most {unseen} of such episodes are worse than these. A rarer failure may be unseen."
