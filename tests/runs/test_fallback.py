@@ -150,7 +150,7 @@ def test_a_memory_is_told_the_rules_action():
 
 @pytest.mark.parametrize(
     ("rule", "problem"),
-    [("spare_rules:absent", "absent"), ("spare_rules:too_wide", "must be from 1 to 9"), (".", "is no run")],
+    [("spare_rules:absent", "absent"), ("spare_rules:too_wide", "must be from 1 to 9"), ("runs/gone", "is no run")],
 )
 def test_a_rule_that_cannot_act_is_refused_before_training(rule, problem):
     with pytest.raises(jaxdaw.InputError, match=f"Cannot use the fallback.*{problem}"):

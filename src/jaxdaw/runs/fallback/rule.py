@@ -14,7 +14,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.errors import InputError
 from jaxdaw.policies.fallback import Fallback
 from jaxdaw.policies.matching import match_spaces
-from jaxdaw.policies.outside import OutsidePlayer, is_onnx, open_outside, source_name
+from jaxdaw.policies.outside import RANDOM, OutsidePlayer, is_onnx, open_outside, source_name
 from jaxdaw.policies.player import Player, greedy_actions, is_memoryless
 from jaxdaw.policies.protocol import reads_reward
 from jaxdaw.policies.trained_range import TrainedRange, tested_places
@@ -83,7 +83,7 @@ def named_rule(source: Any, spaces: Spaces, onnx: OnnxReading) -> Rule:
         )
     folder, policy = with_run_policy(source) if isinstance(source, str) else (None, None)
     with _blaming_fallback():
-        if folder is not None and Path(folder).expanduser().is_dir():
+        if folder is not None and _means_a_run(folder):
             checkpoint = _checkpoint_of_run(Path(folder).expanduser(), policy)
         else:
             checkpoint = _checkpoint_of_outside(source, spaces, onnx)
@@ -97,6 +97,10 @@ def stored_rule(folder: Path) -> Rule | None:
     parent = folder / FALLBACK
     checkpoint = latest_checkpoint(parent, with_states=False) if parent.is_dir() else None
     return None if checkpoint is None else Rule(checkpoint)
+
+
+def _means_a_run(name: str) -> bool:
+    return Path(name).expanduser().is_dir() or not (":" in name or is_onnx(name) or name == RANDOM)
 
 
 def _checkpoint_of_run(folder: Path, policy: str | None) -> Checkpoint:
