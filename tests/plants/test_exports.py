@@ -252,7 +252,8 @@ def test_manual_rows_and_words_survive_storing():
         ([(7, 0, "2024-02-31 10:00:00")], {}, r"row 9, column 'When': '2024-02-31 10:00:00' is not a time"),
         ([(7, 1, "41,25")], {}, r"row 9, column 'Air \[°C\]': '41,25' does not have this file's decimal mark"),
         ([(7, 1, 8888)], {}, r"row 9, column 'Air \[°C\]': 8888 is far from the other values.*bad_values"),
-        ([(row, 2, 1) for row in range(9)], {}, "but others have numbers.*replace"),
+        ([(row, 2, 1) for row in range(9)], {}, "both numbers and text.*replace"),
+        ([(row, 1, f"({row}.5)") for row in range(9)], {}, r"row 2, .*both numbers and text, such as '\(0\.5\)'"),
         ([(row, 1, f"{row} °C") for row in range(60)], {}, "is not a number, nor one of a few words"),
         ([(row, 2, "Bad") for row in range(0, 60, 2)], {}, "no two usable steps in a row.*30 cells of Fan"),
     ],
@@ -284,7 +285,8 @@ def test_a_missing_extra_names_itself(module, monkeypatch):
 def test_a_draft_can_be_read_as_it_stands():
     rows = true_rows()
     odd = 'Air: "wet" #1 \x1b'
-    write_csv(rows, header=[HEADER[0], odd, *HEADER[2:]], form="%d.%m.%Y %H:%M", mark=",", encoding="cp1252")
+    title = ["Dryer", *[""] * 4]
+    write_csv([[HEADER[0], odd, *HEADER[2:]], *rows], header=title, form="%d.%m.%Y %H:%M", mark=",", encoding="cp1252")
     draft = draft_description(Path("logs/a.csv"))
     describe().write_text(draft)
     log = read_log(read_plant(Path("plant.yaml")))

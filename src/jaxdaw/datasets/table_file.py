@@ -146,8 +146,10 @@ def _numbers_of_filled_rows(rows: Iterable[tuple[int, list[str]]], columns: Sequ
 
 
 def _merit(names: Iterable[str], expected: Collection[str]) -> tuple[int, int]:
-    """How much a row is like the header."""
+    """How much a row is like the header. If no names are expected, that is the row with the most words."""
     names = [folded(name) for name in names]
+    if not expected:
+        return 0, len({name for name in names if any(map(str.isalpha, name))})
     return len(set(names).intersection(map(folded, expected))), len(names)
 
 

@@ -40,7 +40,7 @@ class Dropped(NamedTuple):
     reason: str
     count: int  # pyright: ignore[reportIncompatibleMethodOverride]
     unit: str
-    """One of rows, cells and steps."""
+    """What is counted, such as rows, cells, steps or files."""
     tag: str = ""
     first: str = ""
     """Where the first one is: a local time, or a file."""
@@ -144,8 +144,7 @@ class PlantLog:
     def action_space(self) -> Space:
         """Discrete if every action is a word or takes few values, unless the description says which."""
         names = list(self.plant.actions)
-        columns = [np.arange(len(self.words[name])) if name in self.words else self.values[name] for name in names]
-        columns = [np.resize(column, max(len(self), len(column))).astype(np.float32) for column in columns]
+        columns = list(map(self._with_every_word, names))
         if self.plant.continuous is not None:
             return infer_action_space(columns, names, "continuous" if self.plant.continuous else "discrete")
         spaces = [infer_action_space([column], [name], "auto") for name, column in zip(names, columns, strict=True)]
@@ -230,6 +229,10 @@ class PlantLog:
             dropped=tuple(map(Dropped._make, stored["dropped"])),
             notes=tuple(stored["notes"]),
         )
+
+    def _with_every_word(self, name: str) -> Float[np.ndarray, " values"]:
+        """A word is a choice even in a part of the log that lacks it."""
+        return np.concatenate([self.values[name], np.arange(len(self.words.get(name, ())), dtype=np.float32)])
 
     def _describe(self, name: str) -> str:
         values = self.values[name]

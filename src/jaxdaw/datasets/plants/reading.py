@@ -52,9 +52,9 @@ def read_log(plant: Plant) -> PlantLog:
         values[name] = values[name][is_usable]
         held[name] = held[name][is_usable]
         if name in words:
-            used, places = np.unique(values[name], return_inverse=True)
+            used = np.unique(values[name])
             words[name] = tuple(words[name][int(place)] for place in used)
-            values[name] = places.astype(np.float32)
+            values[name] = np.searchsorted(used, values[name]).astype(np.float32)
     if count := np.any(list(held.values()), axis=0).sum():
         record.notes.append(f"{count:,} steps keep a tag's last good value, for at most {MOST_HELD_STEPS} steps.")
     modes = [_in_manual(signal, grid)[is_usable] for signal in signals.values()]

@@ -34,6 +34,9 @@ _FAR_RATIO = 20
 _FEW_VALUES = 12
 _MOST_WORDS = 32
 _MOST_STRAY_SHARE = 0.02
+# A word that a long log has once or twice is a slip, and must not become a choice.
+_LEAST_USES = 3
+_RARE_SHARE = 0.001
 # Words that have an order are numbered in it, so that a threshold on them means something. Others go by the alphabet.
 _LOW_TO_HIGH = (
     *(
@@ -88,9 +91,12 @@ class SignalReader:
         self._drop_codes(name, numbers)
         if counts[list(words)].sum() > np.isfinite(numbers).sum():
             return self._of_words(tag, cells, words, counts)._replace(is_blank=is_blank)
+        # To drop every OFF of a speed, or every (1.5) that means -1.5, would leave a false picture.
+        meaningful = [kind for kind, text in words.items() if name in self.plant.actions or re.search(r"\d", text)]
+        if counts[meaningful].sum() > 1 + _MOST_STRAY_SHARE * counts[NUMBER]:
+            commonest = max(meaningful, key=lambda kind: counts[kind])
+            self._refuse_mixture(tag, kinds == commonest, words[commonest])
         for kind, text in words.items():
-            if counts[kind] > 1 + _MOST_STRAY_SHARE * counts[NUMBER] and name in self.plant.actions:
-                self._refuse_mixture(tag, kinds == kind, text)
             self._drop(kinds == kind, tag, f"the text {text!r:.40}" if len(words) <= _FEW_VALUES else "other text")
         if np.isnan(numbers).all():
             self.exports.refuse(0, tag, "no cell of this tag is good. Export it again, or leave it out.")
@@ -126,15 +132,21 @@ class SignalReader:
         if is_number.sum() > 1 + _MOST_STRAY_SHARE * len(is_number):
             self._refuse_mixture(tag, cells.kinds == kind, commonest)
         self._drop(is_number, tag, "a number among words")
+        for word in list(spellings):
+            spelt = [kind for kind, text in words.items() if text.casefold() == word]
+            if counts[spelt].sum() < min(_LEAST_USES, _RARE_SHARE * len(is_number)):
+                self._drop(np.isin(cells.kinds, spelt), tag, f"the rare word {spellings.pop(word)!r:.40}")
         ordered = sorted(spellings, key=_rank)
         places = np.full(len(counts), np.nan, np.float32)
-        places[list(words)] = [ordered.index(text.casefold()) for text in words.values()]
+        for kind, text in words.items():
+            if text.casefold() in spellings:
+                places[kind] = ordered.index(text.casefold())
         return Signal(places[cells.kinds], cells.kinds == BLANK, tuple(spellings[word] for word in ordered))
 
     def _refuse_mixture(self, tag: str, chosen: Flags, text: str) -> None:
         problem = (
-            f"{text!r:.40} is in {chosen.sum():,} cells, but others have numbers. If it stands for a number, add "
-            f"`replace: {{{text!r:.40}: 0}}` with that number. If it is a fault, list it under `bad_values`."
+            f"this tag has both numbers and text, such as {text!r:.40}. Export plain numbers, or say what the text "
+            f"stands for, as in `replace: {{{text!r:.40}: 0}}`. If it is a fault, list it under `bad_values`."
         )
         self.exports.refuse(int(chosen.argmax()), tag, problem)
 

@@ -35,15 +35,17 @@ class TagCells:
 
     def __init__(self, dtype: type) -> None:
         self.dtype = dtype
-        self.numbers: list[np.ndarray] = []
-        self.kinds: list[np.ndarray] = []
+        # Unlike a list of batches, these need no joining, and go back to the system whole.
+        self.numbers = bytearray()
+        self.kinds = bytearray()
         self.texts: dict[str, int] = {}
 
     def take(self, rows: Any) -> Cells:
-        """Those rows, counted through all the tables. The batches are given up, so that no tag is held twice."""
-        numbers = np.concatenate(self.numbers)[rows]
-        kinds = np.concatenate(self.kinds)[rows]
-        self.numbers, self.kinds = [], []
+        """Those rows, counted through all the tables. The cells are given up, so that no tag is held twice."""
+        numbers = np.frombuffer(self.numbers, self.dtype)[rows]
+        kinds = np.frombuffer(self.kinds, np.int16)[rows]
+        self.numbers = bytearray()
+        self.kinds = bytearray()
         return Cells(numbers, kinds, list(self.texts))
 
 
@@ -70,8 +72,8 @@ class CellReader:
             else:
                 numbers, kinds = self._read_texts(cells, column, tag)
             largest = np.finfo(np.float32).max
-            tag.numbers.append(numbers.clip(-largest, largest).astype(tag.dtype))
-            tag.kinds.append(kinds.astype(np.int16))
+            tag.numbers += numbers.clip(-largest, largest).astype(tag.dtype).tobytes()
+            tag.kinds += kinds.astype(np.int16).tobytes()
         self.rows += len(batch[0])
 
     def _decimal_mark(self, batch: Sequence[Any]) -> str | None:

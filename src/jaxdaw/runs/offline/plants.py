@@ -29,7 +29,8 @@ def read_plant_dataset(path: Path, spaces: Spaces | None) -> Dataset:
     if spaces is None:
         spaces = _spaces_of(log)
     held_out = held_out_rows(len(log))
-    first = log.first | np.diff(held_out, prepend=False) | (np.arange(len(log)) % _EPISODE_ROWS == 0)
+    first = log.first | np.diff(held_out, prepend=False)
+    first[::_EPISODE_ROWS] = True
     # An episode's last row only shows where the step before it led.
     acted = ~np.roll(first, -1)
     is_measured = log.measured(log.plant.names).all(axis=1)
@@ -123,7 +124,7 @@ def _actions(log: PlantLog, spaces: Spaces, path: Path) -> Shaped[np.ndarray, "r
 
 def _choices(log: PlantLog, name: str, values: Sequence[float], words: list[str], path: Path) -> np.ndarray:
     """Each row's place among the policy's choices."""
-    logged, places = np.unique(log.values[name], return_inverse=True)
+    logged = np.unique(log.values[name])
     if name in log.words and words:
         taken = [log.words[name][int(value)].casefold() for value in logged]
         offered = [word.casefold() for word in words]
@@ -135,4 +136,4 @@ def _choices(log: PlantLog, name: str, values: Sequence[float], words: list[str]
             f"In the log of {path}, {name} is {lacking[0]!r}, but the policy chooses from {offered!s:.200}. "
             "List it under `bad_values` to leave those rows out."
         )
-    return np.array([offered.index(choice) for choice in taken], np.int32)[places]
+    return np.array([offered.index(choice) for choice in taken], np.int32)[np.searchsorted(logged, log.values[name])]
