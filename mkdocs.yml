@@ -48,6 +48,7 @@ nav:
       - studies.md
       - deciding.md
       - stress.md
+      - plant-logs.md
       - verdict.md
       - fallback.md
       - export.md

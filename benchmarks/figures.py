@@ -42,7 +42,17 @@ SCORES = (
     "limits",
     "atari",
 )
-COSTS = ("speed", "starting", "interfaces", "slow_simulator", "growth", "studies", "replay_memory", "cortex_m")
+COSTS = (
+    "speed",
+    "starting",
+    "interfaces",
+    "slow_simulator",
+    "growth",
+    "studies",
+    "replay_memory",
+    "cortex_m",
+    "plant_logs",
+)
 MEASUREMENTS = {each.name: each for script in SCORES + COSTS for each in importlib.import_module(script).MEASUREMENTS}
 
 

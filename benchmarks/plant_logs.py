@@ -80,9 +80,7 @@ def read(folder: Path) -> Figures:
 
 
 MEASUREMENTS = (
-    Measurement(
-        "reading a plant's log", list, read, lambda got: got["seconds"] < 60 and got["peak_mb"] < 2000, cores=2
-    ),
+    Measurement("plant log", list, read, lambda got: got["seconds"] < 60 and got["peak_mb"] < 2000, cores=2),
 )
 
 if __name__ == "__main__":

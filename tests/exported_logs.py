@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from jaxdaw.datasets.plants.description import read_plant
-from jaxdaw.datasets.plants.reading import read_log
+import jaxdaw
 
 HEADER = ["When", "Air [°C]", "Fan", "Meter [kWh]", "Price [€]"]
 WORDS = ("OFF", "SLOW", "FAST")
@@ -60,7 +59,7 @@ def describe(**keys):
 
 
 def read(**keys):
-    return read_log(read_plant(describe(**keys)))
+    return jaxdaw.read_plant_log(describe(**keys))
 
 
 def rows_of(log):

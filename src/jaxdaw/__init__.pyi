@@ -27,6 +27,8 @@ from .core.scans import linear_scan as linear_scan
 from .core.spaces import Spaces as Spaces
 from .core.steps import Percept as Percept
 from .core.steps import Transition as Transition
+from .datasets.plants.log import PlantLog as PlantLog
+from .datasets.plants.reading import read_plant_log as read_plant_log
 from .envs.protocol import Environment as Environment
 from .envs.protocol import EnvironmentHooks as EnvironmentHooks
 from .envs.registry import check_env as check_env

@@ -201,6 +201,8 @@ def test_a_longer_step_sums_an_amount_and_a_total_gives_its_rises():
 
 def test_a_code_among_the_readings_is_a_reading_unless_it_is_declared():
     rows = edited(true_rows(), (5, 1, 999), (6, 1, 1040), (9, 4, 80.5), (20, 1, -99))
+    write_csv(edited(rows, *((row, 1, 100 * row) for row in range(30, 60)), (9, 4, 0.2)))
+    assert reasons(read()) == {"the code -99": 1}
     write_csv(rows)
     ranged = read(ranges={"price": [0, 100]}, bad_values=[-99])
     assert ranged.values["air"][5] == 999 and ranged.values["price"][9] == 80.5
@@ -220,6 +222,12 @@ def test_overlapping_files_that_disagree():
     write_csv(true_rows(seed=1), "b.csv")
     with pytest.raises(InputError, match=r"a\.csv, row \d+ and .*b\.csv, row \d+ are both at .* Leave one export out"):
         read()
+
+
+def test_a_slip_among_words_is_no_choice():
+    write_csv(edited(true_rows(1500), (700, 2, "SLOWW")))
+    log = read()
+    assert log.words["fan"] == ("OFF", "SLOW", "FAST") and reasons(log)["the rare word 'SLOWW'"] == 1
 
 
 def test_manual_rows_and_words_survive_storing():

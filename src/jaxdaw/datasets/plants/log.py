@@ -82,7 +82,7 @@ class PlantLog:
     ) -> "PlantLog":
         """A log with a row every `step` seconds from `start`, in UTC. A row that has a NaN becomes a gap."""
         columns = {name: np.asarray(values[name], np.float32) for name in plant.names}
-        is_whole = np.isfinite(list(columns.values())).all(axis=0)
+        is_whole = np.logical_and.reduce([np.isfinite(column) for column in columns.values()])
         log = cls(
             plant=plant,
             step=float(step),

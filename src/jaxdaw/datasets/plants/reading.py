@@ -1,10 +1,13 @@
 """Reads the log that a description names: from files to rows in time, to signals, to a grid, to usable steps."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 
 from jaxdaw.core.spaces import Choices
 from jaxdaw.datasets.action_space import infer_action_space
-from jaxdaw.datasets.plants.description import Plant
+from jaxdaw.datasets.plants.description import Plant, read_plant
 from jaxdaw.datasets.plants.exports import read_exports
 from jaxdaw.datasets.plants.grid import Grid, Stepped
 from jaxdaw.datasets.plants.log import Dropped, PlantLog, local_time
@@ -17,6 +20,11 @@ from jaxdaw.datasets.plants.stamps import Flags, Milliseconds
 from jaxdaw.errors import InputError
 
 MOST_HELD_STEPS = 2
+
+
+def read_plant_log(description: str | os.PathLike) -> PlantLog:
+    """Reads the files that a plant's description names. The log's `summary()` says what was understood and dropped."""
+    return read_log(read_plant(Path(description).expanduser()))
 
 
 def read_log(plant: Plant) -> PlantLog:

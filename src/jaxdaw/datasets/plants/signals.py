@@ -193,7 +193,10 @@ def _undeclared_codes(distinct: Float[np.ndarray, " values"]) -> Float[np.ndarra
     if not len(readings):
         return distinct
     margin = _CODE_MARGIN * (readings[-1] - readings[0])
-    return distinct[is_suspect & ((distinct < readings[0] - margin) | (distinct > readings[-1] + margin))]
+    is_apart = (distinct < readings[0] - margin) | (distinct > readings[-1] + margin)
+    # However wide its range, a flow that is hardly ever below zero is not -999.
+    is_far_below_zero = distinct < _FAR_RATIO * min(readings[0], 0)
+    return distinct[is_suspect & (is_apart | is_far_below_zero)]
 
 
 def _least_far_size(distinct: Float[np.ndarray, " values"]) -> float | None:

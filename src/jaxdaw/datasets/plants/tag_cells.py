@@ -86,7 +86,7 @@ class CellReader:
         if any(votes.values()):
             return max(votes, key=lambda mark: votes[mark])
         for column, cells in columns:
-            for place in np.flatnonzero(self._matches(cells.dictionary, r"^[-+]?\d+,\d+$"))[:1]:
+            for place in np.flatnonzero(self._matches(cells.dictionary, r"^[-+]?\d+,\d+$"))[:1].tolist():
                 self._refuse(cells, column, place, 'could be read in two ways. Add `decimal: ","` or `decimal: "."`.')
         has_point = any(self._matches(cells.dictionary, r"^[-+]?\d+\.\d+$").any() for _, cells in columns)
         return "." if has_point else None
@@ -100,7 +100,7 @@ class CellReader:
         kinds = np.full(len(texts) + 1, BLANK)
         numbers[:-1][is_number] = self._as_numbers(texts.filter(is_number), mark)
         kinds[:-1][is_number] = NUMBER
-        for place in np.flatnonzero(~is_number):
+        for place in np.flatnonzero(~is_number).tolist():
             text = texts[place].as_py()
             if re.match(_NUMBERS[_OTHER_MARK[mark]], text):
                 self._refuse(cells, column, place, f"does not have this file's decimal mark, {mark!r}. Use one mark.")
@@ -119,7 +119,7 @@ class CellReader:
         return self.compute.match_substring_regex(texts, pattern).to_numpy(zero_copy_only=False)
 
     def _refuse(self, cells: Any, column: int, place: int, problem: str) -> None:
-        row = self.compute.index(cells.indices, int(place)).as_py()
+        row = self.compute.index(cells.indices, place).as_py()
         self.table.refuse(self.rows + row, column, f"{cells.dictionary[place].as_py()!r:.60} {problem}")
 
 

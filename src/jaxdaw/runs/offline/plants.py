@@ -11,9 +11,9 @@ from jaxtyping import Float, Shaped
 from jaxdaw.core.naming import all_feature_names, component_names, has_own_names
 from jaxdaw.core.spaces import Box, Choices, Spaces
 from jaxdaw.datasets.dataset import Dataset
-from jaxdaw.datasets.plants.description import HOUR, read_plant
+from jaxdaw.datasets.plants.description import HOUR
 from jaxdaw.datasets.plants.log import Column, PlantLog, local_time
-from jaxdaw.datasets.plants.reading import read_log
+from jaxdaw.datasets.plants.reading import read_plant_log
 from jaxdaw.envs.simulator.record import held_out_rows
 from jaxdaw.errors import InputError
 from jaxdaw.settings.expressions import parse_expression
@@ -25,7 +25,7 @@ _EPISODE_ROWS = 1000
 
 def read_plant_dataset(path: Path, spaces: Spaces | None) -> Dataset:
     """Reads it in `spaces`, or in those that the log suggests. The rows that a verdict judges on are held out."""
-    log = read_log(read_plant(path))
+    log = read_plant_log(path)
     if spaces is None:
         spaces = _spaces_of(log)
     held_out = held_out_rows(len(log))
