@@ -14,7 +14,7 @@ from jaxdaw.datasets.plants.log import Dropped
 from jaxdaw.datasets.plants.record import Record
 from jaxdaw.datasets.plants.stamps import Milliseconds, StampReader
 from jaxdaw.datasets.plants.tag_cells import CellReader, Cells, TagCells
-from jaxdaw.datasets.table_file import TableFile, arrow
+from jaxdaw.datasets.table_file import PARQUET_SUFFIXES, TableFile, arrow
 from jaxdaw.errors import InputError
 
 # Units and descriptions may stand below a header, and totals below the last row.
@@ -90,7 +90,7 @@ def _read_tables(plant: Plant, tags: dict[str, TagCells], record: Record) -> lis
                 continue
             found_in = tables[0].file.place if tables else None
             columns = {tag: column_of(file, tag, found_in) for tag in wanted}
-            if any(file.first_row) or file.path.suffix.lower() in (".parquet", ".pq"):
+            if any(file.first_row) or file.path.suffix.lower() in PARQUET_SUFFIXES:
                 tables.append(_read_table(file, columns, plant, tags, record))
             else:
                 record.add(Dropped("a header, but no rows", 1, "tables", first=file.place))
