@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fake_runs import fake_run
 from helpers import close
 from scipy import stats
 
@@ -150,3 +151,14 @@ def test_runs_play_the_scenarios_that_they_were_trained_in(capsys):
     elsewhere = jaxdaw.compare(always, env_options={"rent": 1}, episodes=5)
     assert jaxdaw.decide(elsewhere).unplayed[0] == "“Cheap” and “Dear”, of the runs' own scenarios."
     assert len(jaxdaw.report("always", "never", out=None).ranked) == 2
+
+
+def test_a_report_of_logs_ranks_limits_before_return():
+    for env in ("CartPole-v1", "Acrobot-v1"):
+        for preset, score, share in (("dqn", 100, 0), ("ppo", 200, 0.5)):
+            path = fake_run(f"runs/{preset}-{env}", score + np.arange(8), preset=preset, env=env) / "summary.json"
+            limits = {"limits": {LIMIT: {"broken_share": [share] * 8}}}
+            path.write_text(json.dumps(json.loads(path.read_text()) | limits))
+    findings = jaxdaw.report("runs", out=None)
+    assert [(row["agent"], row["outcome"]) for row in findings.rows()] == [("dqn", None), ("ppo", "breaks_limit")] * 2
+    assert findings.overall.judgements == {"ppo": ("breaks_limit", None)}

@@ -69,26 +69,37 @@ def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> dict[Any
     return dict(groups)
 
 
+def limit_breakers(records: Sequence[Record]) -> set[Record]:
+    """Returns the runs that break a limit which another run of their task keeps."""
+    kept = {(record.task, limit) for record in records for limit, is_kept in record.keeps.items() if is_kept}
+    return {
+        record
+        for record in records
+        for limit, is_kept in record.keeps.items()
+        if not is_kept and (record.task, limit) in kept
+    }
+
+
+def never_better(judgement: Judgement) -> Judgement:
+    return Judgement("breaks_limit") if judgement.outcome == "better" else judgement
+
+
 def _ranked(records: Sequence[Record]) -> list[Standing]:
     lowest = lowest_return(records)
     rows = [_standing(record, lowest) for record in records]
-    kept = {limit for record in records for limit, is_kept in record.keeps.items() if is_kept}
-
-    def is_barred(row: Standing) -> bool:
-        """Whether it breaks a limit that another run keeps."""
-        return not all(row.record.keeps.get(limit, True) for limit in kept)
+    barred = limit_breakers(records)
 
     def rank(row: Standing) -> tuple[float, ...]:
         score = row.estimate.value if row.estimate else -np.inf
-        return not row.scores, is_barred(row), -score, len(row.record.failed)
+        return not row.scores, row.record in barred, -score, len(row.record.failed)
 
     leader, *rest = sorted(rows, key=rank)
     ranked = [leader]
     for row in rest:
         if row.scores:
             row = _set_against(row, leader)
-        if is_barred(row) and row.judgement == Judgement("better"):
-            row = row._replace(judgement=Judgement("breaks_limit"))
+        if row.judgement and row.record in barred:
+            row = row._replace(judgement=never_better(row.judgement))
         ranked.append(row)
     return ranked
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.sweeps import shown
-from jaxdaw.studies.comparison import DIVERGED_SCORE, grouped
+from jaxdaw.studies.comparison import DIVERGED_SCORE, grouped, limit_breakers, never_better
 from jaxdaw.studies.outcomes import Judgement, judge_seeds
 from jaxdaw.studies.records import Record, lowest_return
 from jaxdaw.studies.statistics import Estimate, interquartile_mean, probability_of_improvement
@@ -73,10 +73,15 @@ def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
     scores = {}
     with_diverged = {}
     uncounted = len(records)
+    breakers = limit_breakers(ended)
+    barred = set()
     for name, by_task in methods.items():
         scores[name] = {task: _distinct_scores(by_task[task], scale, lowest[task]) for task, scale in scales.items()}
         runs = [run for task in scales for run in by_task[task]]
         uncounted -= len(runs)
+        if breakers.intersection(runs):
+            barred.add(name)
+            notes.append(f"{name} breaks a limit that another method keeps.")
         with_diverged[name] = {task: _distinct_scores(by_task[task], scales[task], DIVERGED_SCORE) for task in scales}
         if failed := sum(len(run.failed) for run in runs):
             which = "; ".join(f"{named_seeds(run.failed)} of {run.name}" for run in runs if run.failed)
@@ -85,11 +90,12 @@ def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
         notes.append(f"Runs that are not counted here: {uncounted}.")
 
     estimates = {name: interquartile_mean(by_task) for name, by_task in scores.items()}
-    order = sorted(estimates, key=lambda name: -estimates[name].value)
+    order = sorted(estimates, key=lambda name: (name in barred, -estimates[name].value))
     leader, *others = order
     chances = {name: probability_of_improvement(with_diverged[name], with_diverged[leader]) for name in others}
     fewest_seeds = {name: min(map(len, by_task.values())) for name, by_task in with_diverged.items()}
     judgements = {name: judge_seeds(chances[name], min(fewest_seeds[name], fewest_seeds[leader])) for name in others}
+    judgements |= {name: never_better(judgements[name]) for name in others if name in barred}
     if any(run.is_simulated and run.task in scales for run in records):
         judgements = dict.fromkeys(others, Judgement("unclear"))
         notes.append("Some tasks are learned simulators, whose returns cannot say which method is better on a plant.")
