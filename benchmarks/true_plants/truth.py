@@ -1,12 +1,16 @@
 """What a policy really saves against the rule in use, on the same episodes of the true plant."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxdaw
+from jaxdaw.policies.player import Player
+from jaxdaw.runs.evaluation.quantities import read_quantities
+from jaxdaw.runs.evaluation.recording import by_seed, record
 from true_plants.plant import TruePlant
 
 EPISODES = 24
@@ -25,10 +29,22 @@ class Truth(NamedTuple):
 
 def truth_of(run: jaxdaw.Run, plant: TruePlant, rule_folder: Path) -> list[Truth]:
     """A truth for each of the run's seeds. The rule is played once, and its scores are kept in `rule_folder`."""
+    return _truths(_scores(run, plant), plant, rule_folder)
+
+
+def truths_of_players(run: jaxdaw.Run, players: Sequence[Player], plant: TruePlant, rule_folder: Path) -> list[Truth]:
+    """The players have the run's spaces, and play the episodes of `truth_of`."""
+    env = run.contents.open_env(plant)
+    request = run.contents.request(EPISODES, None, PLAYING_SEED, quantities=read_quantities("inside"))
+    recordings = [record(env, run.contents.in_env(player, env), request) for player in players]
+    return _truths(_table(by_seed(env, recordings, request.quantities), plant), plant, rule_folder)
+
+
+def _truths(scores: np.ndarray, plant: TruePlant, rule_folder: Path) -> list[Truth]:
     rule_returns, rule_inside = _rule_scores(plant, rule_folder)
     cost = abs(rule_returns.mean())
     truths = []
-    for returns, inside in zip(*_scores(run, plant), strict=True):
+    for returns, inside in zip(*scores, strict=True):
         saving, low, high = (float(each / cost) for each in jaxdaw.paired_difference(returns, rule_returns))
         truths.append(Truth(saving, low, high, float(inside.mean()), float(rule_inside.mean())))
     return truths
@@ -46,6 +62,9 @@ def _rule_scores(plant: TruePlant, folder: Path) -> np.ndarray:
 
 
 def _scores(run: jaxdaw.Run, plant: TruePlant) -> np.ndarray:
+    return _table(run.evaluate(EPISODES, seed=PLAYING_SEED, env=plant, env_info="inside"), plant)
+
+
+def _table(played: Any, plant: TruePlant) -> np.ndarray:
     """The returns, and then the shares of steps inside the limits, by seed and episode."""
-    played = run.evaluate(EPISODES, seed=PLAYING_SEED, env=plant, env_info="inside")
     return np.array([played.returns, played.info["inside"] / plant.max_steps], float)

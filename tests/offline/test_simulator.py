@@ -112,6 +112,23 @@ def test_a_policy_has_the_logs_names_and_its_run_notices_a_new_fit(simulator):
         run.contents.open_env()
 
 
+def test_a_verdict_is_given_unasked_and_nothing_is_better_on_the_simulators_word(simulator, command):
+    """A fan that is always off costs nothing, but the log has never seen one."""
+    brief = {"env": simulator, "env_options": BRIEF["env_options"] | {"caution": 0}, "episodes": 2}
+    on, off = (jaxdaw.baseline(lambda _, fan=fan: fan, out=name, **brief) for name, fan in (("on", 1), ("off", 0)))
+    assert (
+        on.summary["verdicts"][0]["answer"] == "cannot tell" and "breaks the limit" in on.summary["verdicts"][0]["text"]
+    )
+    comparison = jaxdaw.compare(on, off, episodes=40)
+    assert comparison.difference("off").low > 0 and comparison.outcome("off") == "unclear"
+    assert (
+        jaxdaw.decide(comparison).answer == "cannot tell" and comparison.verdicts["off"][0].against == "the rule in use"
+    )
+    status, out, _ = command("report", "on", "off")
+    assert status == 0 and "The verdict on off" in out and "leaves what was logged" in Path("report.html").read_text()
+    assert (simulator.path / "fit.html").read_text().count("<img") == 4
+
+
 def test_a_user_may_overrule_what_a_simulator_suggests(simulator):
     assert read_request("ppo", {"env": simulator, "lags": 0})[0].lags == 0
     assert read_request("ppo", {"env": simulator, "lags": 3})[0].lags == 3

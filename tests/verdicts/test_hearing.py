@@ -15,10 +15,12 @@ from jaxdaw.envs.simulator.ensemble import Shape
 from jaxdaw.envs.simulator.fitting import fit_ensemble
 from jaxdaw.policies.outside import OutsidePlayer, open_outside
 from jaxdaw.runs.offline.records import fittable
-from jaxdaw.runs.verdicts.evidence import highest_gain, mean_over_time
+from jaxdaw.runs.verdicts.evidence import mean_over_time
 from jaxdaw.runs.verdicts.hearing import Hearing
+from jaxdaw.runs.verdicts.inferring import infer_rule
+from jaxdaw.runs.verdicts.log_checks import highest_gain
 from jaxdaw.runs.verdicts.panel import Panel
-from jaxdaw.runs.verdicts.rule import infer_rule, logged_memories
+from jaxdaw.runs.verdicts.rule import logged_memories
 from jaxdaw.runs.verdicts.verdict import Verdict, by_seed
 
 ROWS = 4000
@@ -129,7 +131,7 @@ def test_a_tight_loop_is_tried_at_the_highest_gain_that_the_log_has_shown():
     assert highest_gain(hearing().panel) == pytest.approx(1, abs=0.1)
     assert highest_gain(hearing(peak_gain=4).panel) > 2
     gentle, tight = (verdict(gain, forward=1, peak_gain=4) for gain in (1, 5))
-    assert tight.saving >= gentle.saving - 0.02 and tight.low < gentle.low - 0.1
+    assert tight.saving > gentle.saving and tight.low < gentle.low
 
 
 def test_the_log_cannot_tell_of_a_policy_that_leaves_it():
@@ -160,3 +162,11 @@ def test_hysteresis_is_inferred_though_the_operators_are_not_marked():
         calm = np.flatnonzero((np.abs(columns["level"]) < 0.1) & (np.roll(columns["pump"], 1) == pump) & ~manual)[9]
         assert inferred.rule(memories[calm], jnp.float32([columns["level"][calm], 0, 0]))[1] == pump
     assert inferred.manual[manual].mean() > 2 * inferred.manual[~manual].mean()
+
+
+def test_choices_that_were_all_made_at_random_count_as_free_moves():
+    rng = np.random.default_rng(2)
+    columns, _ = operate(lambda seen: [rng.choice((-1, 1))], 10**6)
+    signals, record = fittable(PlantLog.from_arrays(TANK, columns, step=60), lags=1)
+    inferred = infer_rule(signals, record._replace(manual=np.ones(ROWS, bool)), seed=0)
+    assert 0.25 < inferred.departures.mean() < 0.55

@@ -29,9 +29,8 @@ def step_test(panel: Panel, actions: Sequence[str]) -> str:
 def visit_test(panel: Panel, policy: Play, is_far: Bool[np.ndarray, "judges steps"]) -> str:
     """Takes the plant to where the policy goes, by the action which is then furthest from its usual values."""
     logged = panel.seen.actions
-    unusual = np.abs(policy.actions[is_far] - logged.mean(axis=0)) / np.where(
-        np.ptp(logged, axis=0), logged.std(axis=0), 1
-    )
+    deviations = np.where(np.ptp(logged, axis=0), logged.std(axis=0), 1)
+    unusual = np.abs(policy.actions[is_far] - logged.mean(axis=0)) / deviations
     place = int(unusual.mean(axis=0).argmax())
     ends = np.unique(np.quantile(policy.actions[is_far][:, place], [0.1, 0.9], method="nearest"))
     values = " or ".join(dict.fromkeys(panel.signals.written(place, value) for value in ends))

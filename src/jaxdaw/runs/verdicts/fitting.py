@@ -9,8 +9,8 @@ from jaxdaw.envs.simulator.ensemble import Ensemble, Networks, Shape
 from jaxdaw.envs.simulator.fitting import fit_ensemble
 from jaxdaw.envs.simulator.record import Record, Signals
 from jaxdaw.runs.verdicts.hearing import MOST_SHORTFALL, Hearing
+from jaxdaw.runs.verdicts.inferring import infer_rule
 from jaxdaw.runs.verdicts.panel import Panel
-from jaxdaw.runs.verdicts.rule import infer_rule
 
 _CANDIDATES_OF_A_KIND = 4
 _LEAST_JUDGES = 3

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.policies.player import Player
-from jaxdaw.runs.verdicts import evidence
+from jaxdaw.runs.verdicts import evidence, log_checks
 from jaxdaw.runs.verdicts.advice import step_test, visit_test
 from jaxdaw.runs.verdicts.panel import Panel
 from jaxdaw.runs.verdicts.playing import Play, play, play_inferred, timeline_of
@@ -19,7 +19,7 @@ from jaxdaw.settings.limits import parse_limit
 
 LEAST_MOVES = 40
 MOST_ERROR = 0.95
-_MOST_OUTSIDE_LOG = 0.25
+_MOST_OUTSIDE_LOG = 0.5
 MOST_SHORTFALL = 0.25
 _JUDGES_FOR_DISSENT = 6
 # The plant's gain may be this much above the highest that the log has shown.
@@ -62,6 +62,38 @@ class Reference(NamedTuple):
         return self.shortfall <= MOST_SHORTFALL
 
 
+class _Saving(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        interval = f"a 95% interval of {self.low:.1%} to {self.high:.1%}"
+        return f"Under the judges its saving is {self.value:.1%}, with {interval}."
+
+
+class _Breach(NamedTuple):
+    limit: str
+    policy: Float[np.ndarray, " judges"]
+    """The share of steps that break it."""
+    rule: Float[np.ndarray, " judges"]
+
+    @property
+    def is_likely(self) -> bool:
+        return bool(np.mean(self.policy - self.rule > _LEEWAY) >= _SHARE_OF_JUDGES)
+
+    @property
+    def is_sure(self) -> bool:
+        return _least(self.policy - self.rule) > _LEEWAY
+
+    def __str__(self) -> str:
+        breaks = self.policy - self.rule > _LEEWAY
+        return (
+            f"Under {breaks.sum()} of {len(breaks)} judges it breaks the limit {self.limit} "
+            f"{np.median(self.policy[breaks]):.1%} of the time, and the rule {np.median(self.rule[breaks]):.1%}."
+        )
+
+
 class Hearing:
     """It keeps what the verdicts on one log share."""
 
@@ -89,12 +121,12 @@ class Hearing:
         signals = self.panel.signals
         formulas = [parse_expression(signals.reward, "reward"), *map(parse_limit, signals.limits)]
         read = {name for formula in formulas for name in formula.names}
-        errors = evidence.errors_over_no_change(self.panel.judges, self.panel.held_out)
+        errors = log_checks.errors_over_no_change(self.panel.judges, self.panel.held_out)
         return {name: error for name, error in errors.items() if name in read} or errors
 
     @functools.cached_property
     def moves(self) -> dict[str, float]:
-        return evidence.free_moves(self.panel)
+        return log_checks.free_moves(self.panel)
 
     @functools.cached_property
     def doubts_of_log(self) -> list[Doubt]:
@@ -104,13 +136,13 @@ class Hearing:
             counts = " and ".join(f"{count:.0f} of {name}" for name, count in still.items())
             reason = (
                 "The action hardly varies given the state, so its effect cannot be told from what made the rule act: "
-                f"the log has {counts} in moves that the rule does not explain, where {LEAST_MOVES} are needed."
+                f"{LEAST_MOVES} moves that the rule does not explain are needed, and the log has {counts}."
             )
             doubts.append(Doubt(reason, step_test(self.panel, list(still))))
         if poor := {name: error for name, error in self.errors.items() if not error <= MOST_ERROR}:
-            shares = " and ".join(f"{error:.0%} for {name}" for name, error in poor.items())
+            shares = " and ".join(f"{error:.0%} (in {name})" for name, error in poor.items())
             reason = (
-                f'The model is no better than "nothing changes": beside that guess\'s, its error is {shares}. '
+                f'The model is no better than "nothing changes": its error is {shares} of that guess\'s. '
                 "A disturbance may be missing from the description."
             )
             doubts.append(Doubt(reason, self._step_test))
@@ -165,7 +197,7 @@ class Hearing:
             outside_log=straying.share,
         )
 
-    def _saving(self, policy: Play, rule: Reference) -> "_Saving":
+    def _saving(self, policy: Play, rule: Reference) -> _Saving:
         """Whatever part of the log's own figures the rule misses under a judge may be an error in the saving."""
         savings, lows, highs = (each / rule.sizes for each in self._leads(policy, rule.play))
         low = _least(lows - rule.shortfalls.clip(min=0))
@@ -175,7 +207,7 @@ class Hearing:
 
     @functools.cached_property
     def _high_gain(self) -> float:
-        return _GAIN_MARGIN * max(evidence.highest_gain(self.panel), 1)
+        return _GAIN_MARGIN * max(log_checks.highest_gain(self.panel), 1)
 
     @property
     def _step_test(self) -> str:
@@ -189,7 +221,7 @@ class Hearing:
             )
             yield Doubt(reason, visit_test(self.panel, policy, straying.is_far))
 
-    def _doubts_of_gain(self, saving: "_Saving") -> Iterator[Doubt]:
+    def _doubts_of_gain(self, saving: _Saving) -> Iterator[Doubt]:
         """The judges have the plant's usual gain. Where the true one is higher, a tight loop swings."""
         if saving.low <= 0:
             reason = (
@@ -209,38 +241,6 @@ class Hearing:
 
     def _leads(self, policy: Play, other: Play) -> evidence.Interval:
         return evidence.leads(policy, other, self.timeline, self.panel.signals.step_seconds)
-
-
-class _Saving(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        interval = f"a 95% interval of {self.low:.1%} to {self.high:.1%}"
-        return f"Under the judges its saving is {self.value:.1%}, with {interval}."
-
-
-class _Breach(NamedTuple):
-    limit: str
-    policy: Float[np.ndarray, " judges"]
-    """The share of steps that break it."""
-    rule: Float[np.ndarray, " judges"]
-
-    @property
-    def is_likely(self) -> bool:
-        return bool(np.mean(self.policy - self.rule > _LEEWAY) >= _SHARE_OF_JUDGES)
-
-    @property
-    def is_sure(self) -> bool:
-        return _least(self.policy - self.rule) > _LEEWAY
-
-    def __str__(self) -> str:
-        breaks = self.policy - self.rule > _LEEWAY
-        return (
-            f"Under {breaks.sum()} of {len(breaks)} judges it breaks the limit {self.limit} "
-            f"{np.median(self.policy[breaks]):.1%} of the time, and the rule {np.median(self.rule[breaks]):.1%}."
-        )
 
 
 def _least(by_judge: Float[np.ndarray, " judges"]) -> float:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.datasets.plants.description import is_description, read_plant
 from jaxdaw.datasets.plants.reading import read_log
 from jaxdaw.envs.registry import Env, open_env, with_limits
@@ -50,7 +51,7 @@ class Court:
 
     def hear(self, run: Contents, policy: str, limits: str | Sequence[str] = ()) -> list[Heard]:
         """Plays each seed. The run's own limits count as well as the plant's, and so do `limits`."""
-        env = with_limits(run.fitted(self._env), limits)
+        env = with_limits(run.fitted(_with_range_of(run.spaces, self._env)), limits)
         players = [run.in_env(run.policies.player(seed, policy, seed), env) for seed in run.config.seed_values]
         return [self.hearing.hear(player, env.spaces) for player in players]
 
@@ -65,6 +66,15 @@ class Court:
     @functools.cached_property
     def _env(self) -> Env:
         return dataclasses.replace(open_env(self.hearing.panel.plant), name=self.name)
+
+
+def _with_range_of(trained: Spaces, env: Env) -> Env:
+    """A continuous action's range is only what a log happened to show, so a policy keeps the one that it learned in."""
+    ours, theirs = env.spaces.action, trained.action
+    is_alike = isinstance(ours, Box) and isinstance(theirs, Box) and ours.shape == theirs.shape
+    if not is_alike or trained.action_names not in ((), env.spaces.action_names):
+        return env
+    return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, action=theirs))
 
 
 def _panel_of_description(path: Path) -> Panel:

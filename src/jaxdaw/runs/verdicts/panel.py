@@ -13,7 +13,8 @@ from jaxdaw.envs.simulator.environment import Simulator
 from jaxdaw.envs.simulator.folder import Stored, read_ensemble, write_ensemble
 from jaxdaw.envs.simulator.record import Record, Signals
 from jaxdaw.errors import InputError
-from jaxdaw.runs.verdicts.rule import Inferred, Network, inferred_with
+from jaxdaw.runs.verdicts.inferring import Inferred, inferred_with
+from jaxdaw.runs.verdicts.rule import Network
 
 _JUDGES = "judges.safetensors"
 _RULE = "rule.safetensors"

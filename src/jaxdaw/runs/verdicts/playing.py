@@ -74,7 +74,9 @@ def timeline_of(panel: Panel) -> Timeline:
     pieces = follows_gap.cumsum()
     has_long_pieces = np.median(np.bincount(pieces)[pieces]) >= 2 * settling
     pieces = pieces if has_long_pieces else np.ones_like(pieces)
-    can_start = (record.age >= panel.judges.lags) & (~lately(record.manual) | (record.age >= _LONGEST_WAIT))
+    has_lags = record.age >= panel.judges.lags
+    is_unattended = has_lags & (~lately(record.manual) | (record.age >= _LONGEST_WAIT))
+    can_start = is_unattended if is_unattended.mean() > has_lags.mean() / 4 else has_lags
     starts = np.full(pieces.max() + 1, record.rows)
     np.minimum.at(starts, pieces[can_start], np.flatnonzero(can_start))
     ages = np.arange(record.rows) - starts[pieces]

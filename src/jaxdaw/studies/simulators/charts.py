@@ -9,7 +9,7 @@ from jaxdaw.core.spaces import Choices
 from jaxdaw.envs.simulator.ensemble import Ensemble, encoded, free_rollouts, rows_of
 from jaxdaw.envs.simulator.folder import Stored
 from jaxdaw.envs.simulator.record import Record, Signals
-from jaxdaw.runs.verdicts.evidence import long_stretches
+from jaxdaw.runs.verdicts.log_checks import long_stretches
 from jaxdaw.studies.charts import Chart, Series, rounded
 
 _STRETCHES = 4
@@ -52,7 +52,8 @@ def step_responses(stored: Stored) -> Iterator[Chart]:
         held = np.where(np.arange(len(usual)) == place, np.float32(value), usual)
         actions = ensemble.scales.actions.standard(encoded(signals.action_space, held, np))
         stepped = drives._replace(actions=np.broadcast_to(actions, drives.actions.shape))
-        return ensemble.scales.targets.raw(np.asarray(free_rollouts(ensemble.networks, pasts, stepped)))
+        predicted = np.asarray(free_rollouts(ensemble.networks, pasts, stepped))
+        return np.asarray(ensemble.scales.targets.raw(predicted))
 
     for place, action in enumerate(signals.actions):
         base = path(place, usual[place])

@@ -7,8 +7,8 @@ from importlib import metadata
 from jaxdaw.datasets.plants.durations import as_duration
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.envs.simulator.folder import Stored
-from jaxdaw.runs.verdicts.evidence import errors_over_no_change
 from jaxdaw.runs.verdicts.hearing import LEAST_MOVES, MOST_ERROR, MOST_SHORTFALL, Hearing
+from jaxdaw.runs.verdicts.log_checks import errors_over_no_change
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
 from jaxdaw.studies.markup import Markup, note, table, tag

@@ -1,0 +1,223 @@
+"""Infers the rule in use from the rows in automatic, and finds those rows if the log does not mark them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxdaw.core.compiling import light_jit, tuned_jit
+from jaxdaw.core.spaces import Choices
+from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.runs.verdicts.rule import (
+    HARMONICS,
+    LAGS,
+    Network,
+    Rule,
+    blank_rule,
+    by_action,
+    lately,
+    logged_memories,
+    observations_of,
+    with_network,
+)
+
+_UNITS = 32
+_UPDATES = 2000
+_BATCH = 128
+_CHOICE_RATE = 0.05
+_NUMBER_RATE = 0.003
+_REWEIGHTINGS = 12
+# A simpler form of rule may have this many times the least error.
+_TOLERANCE = 1.2
+_RIDGE = 1e-9
+_LEAST_ERROR = 1e-4
+# A choice departs from the rule if the rule gave it less than this chance. A number does if it is off by this many
+# typical errors, and by this many of its own standard deviations.
+_UNLIKELY = 0.1
+_TYPICAL_ERRORS = 8
+_LEAST_DEPARTURE = 0.1
+_MANY_MISSED = 0.1
+_SEARCHES_FOR_MANUAL = 2
+
+
+class Inferred(NamedTuple):
+    rule: Rule
+    departures: Float[np.ndarray, "rows actions"]
+    """How far each logged action is from the rule's, in its standard deviations. A choice's is 1 or 0."""
+    manual: Bool[np.ndarray, " rows"]
+
+
+class _Examples(NamedTuple):
+    inputs: Float[np.ndarray, "rows inputs"]
+    actions: Float[np.ndarray, "rows actions"]
+    is_known: Bool[np.ndarray, " rows"]
+    """Whether all that the rule read is in the log."""
+    is_inside: Bool[np.ndarray, " rows"]
+    """Whether no action of this row or its lags is at a bound, where an integrator would go on unseen."""
+
+
+def infer_rule(signals: Signals, record: Record, seed: int) -> Inferred:
+    """Fits the rule to the rows that are not held out. Where the log marks no row as manual, it finds such rows."""
+    rng = np.random.default_rng(seed)
+    rule = blank_rule(signals, record)
+    examples = _examples(rule, record)
+    manual = record.manual
+    for _ in range(0 if manual.any() else _SEARCHES_FOR_MANUAL):
+        rule = _fitted(rule, examples, ~record.held_out & ~lately(manual), rng)
+        manual = _looks_manual(_departures(rule, examples), record)
+    rule = _fitted(rule, examples, ~record.held_out & ~lately(manual), rng)
+    return Inferred(rule, _departures(rule, examples), manual)
+
+
+def inferred_with(network: Network, signals: Signals, record: Record) -> Inferred:
+    """What `infer_rule` gave, from the rule's weights and a record with the rows that it took for manual."""
+    rule = with_network(blank_rule(signals, record), network)
+    return Inferred(rule, _departures(rule, _examples(rule, record)), record.manual)
+
+
+def _examples(rule: Rule, record: Record) -> _Examples:
+    inputs = np.asarray(_inputs(rule, logged_memories(rule, record), observations_of(record)))
+    is_known = (record.age >= LAGS) & ~lately(~record.known)
+    if isinstance(rule.space, Choices):
+        return _Examples(inputs, record.actions, is_known, np.ones(record.rows, bool))
+    varies = np.ptp(record.actions, axis=0) > 0
+    is_at_bound = (record.actions == record.actions.min(axis=0)) | (record.actions == record.actions.max(axis=0))
+    return _Examples(inputs, record.actions, is_known, ~lately((is_at_bound & varies).any(axis=1)))
+
+
+def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"], rng: np.random.Generator) -> Rule:
+    """With no row in automatic, the operators are the rule."""
+    rows = np.flatnonzero(automatic & examples.is_known)
+    if not len(rows):
+        rows = np.arange(len(automatic))
+    inputs = examples.inputs.shape[1]
+    is_discrete = isinstance(rule.space, Choices)
+    if isinstance(rule.space, Choices):
+        weights = np.zeros((inputs + 1, sum(rule.space.sizes)))
+    else:
+        inside = rows[examples.is_inside[rows]]
+        inside = inside if len(inside) > len(rows) / 10 else rows
+        actions = np.asarray(rule.actions.standard(examples.actions[inside]))
+        weights = _linear_rule(examples.inputs[inside], actions)
+    hidden = rng.normal(size=(inputs, _UNITS)) / np.sqrt(inputs)
+    start = (weights[:-1], weights[-1], hidden, rng.normal(size=_UNITS), np.zeros((_UNITS, weights.shape[1])))
+    rule = with_network(rule, Network(*(each.astype(np.float32) for each in start)))
+    batches = rng.choice(rows, (_UPDATES, _BATCH)).astype(np.int32)
+    learning_rate = _CHOICE_RATE if is_discrete else _NUMBER_RATE
+    descended = jax.device_get(_descend(rule, examples.inputs, examples.actions, batches, learning_rate))
+    if is_discrete:
+        return descended
+    # Hidden units that add little would only blur a linear rule, and its integrator would add up their errors.
+    errors = [np.abs(_errors(each, examples)[rows]).mean() for each in (rule, descended)]
+    return descended if errors[1] < errors[0] / 2 else rule
+
+
+def _linear_rule(
+    inputs: Float[np.ndarray, "rows inputs"], actions: Float[np.ndarray, "rows actions"]
+) -> Float[np.ndarray, "weights actions"]:
+    """Each action is a sum of readings, or changes by one as a PID does, or else reads the last actions freely.
+
+    The simplest form that fits is taken. A free one can mistake the plant's own equations for the rule's, and be
+    unstable. The last weight is the bias.
+    """
+    x = np.column_stack([inputs, np.ones(len(inputs))])
+    count = actions.shape[1]
+    readings = (inputs.shape[1] - 2 * len(HARMONICS) - LAGS * count) // (LAGS + 1)
+    row_ends = inputs.shape[1] - (readings + count) * np.arange(LAGS)[::-1]
+    earlier_actions = row_ends[:, None] + np.arange(-count, 0)[None]
+    is_reading = ~np.isin(np.arange(x.shape[1]), earlier_actions)
+    columns = []
+    for last, y in zip(earlier_actions[0], actions.T, strict=True):
+        forms = np.zeros((3, x.shape[1]))
+        forms[0, is_reading] = _least_deviations(x[:, is_reading], y)
+        forms[1, is_reading] = _least_deviations(x[:, is_reading], y - x[:, last])
+        forms[1, last] = 1
+        forms[2] = _least_deviations(x, y)
+        errors = np.abs(forms @ x.T - y[None]).mean(axis=1)
+        columns.append(forms[np.argmax(errors <= _TOLERANCE * errors.min() + _LEAST_ERROR)])
+    return np.column_stack(columns)
+
+
+def _least_deviations(
+    x: Float[np.ndarray, "rows columns"], y: Float[np.ndarray, " rows"]
+) -> Float[np.ndarray, " columns"]:
+    """The linear fit with the least absolute error, which a minority of other rows does not bend."""
+    weights = np.ones(len(x))
+    fit = np.zeros(x.shape[1])
+    for _ in range(_REWEIGHTINGS):
+        weighted = x.T * weights / weights.sum()
+        fit = np.linalg.solve(weighted @ x + _RIDGE * np.eye(x.shape[1]), weighted @ y)
+        weights = 1 / np.maximum(np.abs(x @ fit - y), _LEAST_ERROR)
+    return fit
+
+
+@tuned_jit()
+def _descend(
+    rule: Rule,
+    inputs: Float[Array, "rows inputs"],
+    actions: Float[Array, "rows actions"],
+    batches: Int[Array, "updates batch"],
+    learning_rate: Float[Array, ""],
+) -> Rule:
+    schedule = optax.cosine_decay_schedule(1.0, len(batches))
+    optimiser = optax.adam(lambda count: learning_rate * schedule(count))
+
+    def loss(network: Network, rows: Array) -> Array:
+        of_row = jax.vmap(_error, in_axes=(None, None, 0, 0))
+        return jnp.abs(of_row(rule, network, inputs[rows], actions[rows])).mean()
+
+    def update(carried: tuple[Network, optax.OptState], rows: Array) -> tuple[tuple, None]:
+        network, state = carried
+        changes, state = optimiser.update(jax.grad(loss)(network, rows), state)
+        return (optax.apply_updates(network, changes), state), None
+
+    (network, _), _ = jax.lax.scan(update, (rule.network, optimiser.init(rule.network)), batches)
+    return with_network(rule, network)
+
+
+def _error(
+    rule: Rule, network: Network, inputs: Float[Array, " inputs"], action: Float[Array, " actions"]
+) -> Float[Array, " actions"]:
+    """That of a choice is minus the logarithm of its chance."""
+    outputs = network(inputs)
+    if not isinstance(rule.space, Choices):
+        return (action - rule.action_of(outputs)) * rule.actions.gain
+    pairs = zip(by_action(rule.space, outputs), rule.space.to_agent(action), strict=True)
+    return jnp.array([-jax.nn.log_softmax(logits)[chosen] for logits, chosen in pairs])
+
+
+def _errors(rule: Rule, examples: _Examples) -> Float[np.ndarray, "rows actions"]:
+    return np.asarray(_each_error(rule, examples.inputs, examples.actions))
+
+
+def _departures(rule: Rule, examples: _Examples) -> Float[np.ndarray, "rows actions"]:
+    errors = _errors(rule, examples) * (examples.is_known & examples.is_inside)[:, None]
+    if not isinstance(rule.space, Choices):
+        return errors
+    # A fitted rule misses a few choices near its thresholds. If it misses many, they were made at random.
+    is_missed = errors > np.log(2)
+    is_random = is_missed.mean(axis=0, keepdims=True) > _MANY_MISSED
+    return np.where(is_random, is_missed, errors > -np.log(_UNLIKELY)).astype(np.float32)
+
+
+def _looks_manual(departures: Float[np.ndarray, "rows actions"], record: Record) -> Bool[np.ndarray, " rows"]:
+    """An operator departs from the rule, and then holds the action for a while."""
+    sizes = np.abs(departures)
+    departs = (sizes > np.maximum(_TYPICAL_ERRORS * np.median(sizes, axis=0), _LEAST_DEPARTURE)).any(axis=1)
+    moves = record.first | (record.actions != np.roll(record.actions, 1, axis=0)).any(axis=1)
+    places = np.arange(record.rows)
+    last_departure, last_move = (np.maximum.accumulate(np.where(flags, places, -1)) for flags in (departs, moves))
+    return last_departure >= last_move
+
+
+@light_jit()
+def _inputs(rule: Rule, memories: Array, observations: Array) -> Array:
+    return jax.vmap(rule.inputs)(memories, observations)
+
+
+@light_jit()
+def _each_error(rule: Rule, inputs: Array, actions: Array) -> Array:
+    return jax.vmap(_error, in_axes=(None, None, 0, 0))(rule, rule.network, inputs, actions)
