@@ -49,6 +49,7 @@ nav:
       - deciding.md
       - stress.md
       - plant-logs.md
+      - simulator.md
       - verdict.md
       - fallback.md
       - export.md

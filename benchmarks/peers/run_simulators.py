@@ -6,11 +6,10 @@ environment. A simulator or a run that is already in the folder is used again.
 
 import json
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
-from true_plants import MANUAL_SHARES, OWN, true_plant
+from true_plants import OWN, true_plant
 from true_plants.historian import write_log
 from true_plants.truth import truth_of
 
@@ -48,26 +47,33 @@ def in_true_plant(name: str, seeds: list[int], home: Path) -> list[dict[str, flo
     return truths(name, searched(name, plant, home / "true", seed=seeds[0], seeds=len(seeds), **options), home)
 
 
-def from_log(name: str, share: float, seed: int, home: Path, *, judges: bool) -> dict[str, Any]:
+def kept_run(name: str, share: float, seed: int, home: Path) -> jaxdaw.Run:
     """The seed makes the log, the fit and the search."""
     folder = home / f"{share}-{seed}"
     description = write_log(true_plant(name), share, seed, folder)
     if not is_simulator(folder / "simulator"):
         jaxdaw.fit(description, folder / "simulator", seed=seed)
-    run = searched(name, folder / "simulator", folder / "run", seed=seed)
-    (figures,) = truths(name, run, home)
-    simulator = open_simulator(folder / "simulator")
-    figures |= {**simulator.ensemble.shape._asdict(), "episode_steps": simulator.episode_steps}
-    print(time.strftime("%X"), name, share, seed, figures, file=sys.stderr)
-    return figures
+    return searched(name, folder / "simulator", folder / "run", seed=seed)
 
 
-def measure(plant: str, seeds: list[int], folder: str) -> dict[str, Any]:
-    home = Path(folder, plant)
-    logged = {
-        str(share): [from_log(plant, share, seed, home, judges=True) for seed in seeds] for share in MANUAL_SHARES
+def from_log(name: str, share: float, seed: int, home: Path) -> dict[str, Any]:
+    run = kept_run(name, share, seed, home)
+    (truth,) = truths(name, run, home)
+    (verdict,) = run.summary.get("verdicts") or [each.as_dict() for each in run.verdict()]
+    simulator = open_simulator(str(run.config.env))
+    return {
+        **truth,
+        **simulator.ensemble.shape._asdict(),
+        "episode_steps": simulator.episode_steps,
+        "verdict": {key: verdict[key] for key in ("answer", "saving", "low", "high", "outside_log", "reasons")},
     }
-    return {"seeds": seeds, "true": in_true_plant(plant, seeds, home), "logged": logged}
+
+
+def measure(plant: str, seeds: dict[str, list[int]], true_seeds: list[int], folder: str) -> dict[str, Any]:
+    """`seeds` has those of each share in manual."""
+    home = Path(folder, plant)
+    logged = {share: [from_log(plant, float(share), seed, home) for seed in own] for share, own in seeds.items()}
+    return {"seeds": seeds, "true_seeds": true_seeds, "true": in_true_plant(plant, true_seeds, home), "logged": logged}
 
 
 if __name__ == "__main__":

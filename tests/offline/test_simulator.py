@@ -51,10 +51,7 @@ def simulator(tmp_path_factory):
 
 def test_it_finds_the_dead_time_and_the_response_to_a_step(simulator):
     record = simulator.record
-    off, on = (
-        simulator.ensemble.rolled_out(record._replace(actions=np.full_like(record.actions, fan)), np.array([99]), 5)
-        for fan in (0, 1)
-    )
+    off, on = (simulator.ensemble.rolled_out(record, np.array([99]), 5, held=np.float32([fan])) for fan in (0, 1))
     response = (on - off)[0].mean(axis=1)
     assert simulator.ensemble.lags == 2
     np.testing.assert_allclose(response[:, 0], [0, 0, -0.5, -0.95, -1.355], atol=0.03)

@@ -56,6 +56,11 @@ class LoadedPolicy:
         """What stands for the entries that the policy adds up, at an episode's start."""
         self.reset()
 
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        """The environment's names for the actions, which for a plant are its log's own words."""
+        return self._spaces.action_names
+
     def __getstate__(self) -> dict[str, Any]:
         """A compiled function cannot be pickled."""
         return {name: value for name, value in vars(self).items() if name != "_act"}

@@ -16,6 +16,7 @@ from jaxdaw.envs.simulator.starts import spread
 
 LAGS = (1, 2, 4, 8, 16)
 UNITS = (0, 4, 8, 16)
+_FEW_LAGS = 4
 _STRETCHES = 64
 _STRETCH_STEPS = 96
 # A larger model must lower the error by this share.
@@ -69,9 +70,14 @@ def choose_shape(
         return [Candidate(lags, size, float(error)) for size, error in zip(sizes, errors, strict=True)]
 
     by_lags = [candidate for each in tried for candidate in candidates(each, [0], rollouts=False)]
-    lags = _smallest_good(by_lags).lags
-    by_units = candidates(lags, list(UNITS) if units is None else [units], rollouts=True)
-    return Choice(Shape(lags, _smallest_good(by_units).units), by_lags, by_units, steps)
+    linear_lags = _smallest_good(by_lags).lags
+    sizes = list(UNITS) if units is None else [units]
+    by_units = candidates(linear_lags, sizes, rollouts=True)
+    # A linear network uses lags to stand in for a curve, and one with hidden units may do better with few.
+    if lags is None and linear_lags > _FEW_LAGS:
+        by_units = candidates(_FEW_LAGS, sizes, rollouts=True) + by_units
+    best = _smallest_good(by_units)
+    return Choice(Shape(best.lags, best.units), by_lags, by_units, steps)
 
 
 def slowest_steps(ensemble: Ensemble, record: Record) -> int:
@@ -87,8 +93,7 @@ def slowest_steps(ensemble: Ensemble, record: Record) -> int:
         paths = []
         for value in ends:
             held = np.where(np.arange(len(usual)) == place, np.float32(value), usual)
-            stepped = record._replace(actions=np.tile(held, (record.rows, 1)))
-            paths.append(ensemble.rolled_out(stepped, starts, _RESPONSE_STEPS)[..., : len(signals.states)])
+            paths.append(ensemble.rolled_out(record, starts, _RESPONSE_STEPS, held)[..., : len(signals.states)])
         response = np.median(np.abs(paths[1] - paths[0]), axis=(0, 2))
         size = np.minimum(response.max(axis=0), np.ptp(record.states, axis=0))
         steps = (response >= (1 - 1 / math.e) * size).argmax(axis=0) + 1

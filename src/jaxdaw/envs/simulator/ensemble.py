@@ -143,10 +143,6 @@ class Ensemble(eqx.Module):
     def shape(self) -> Shape:
         return Shape(self.lags, self.networks.hidden.shape[-1])
 
-    def member(self, index: int) -> "Ensemble":
-        networks = Networks(*(weights[index : index + 1] for weights in self.networks))
-        return Ensemble(networks, self.scales, self.signals, self.lags)
-
     def logged(self, record: Record) -> tuple[Past, Drive]:
         return logged(self.signals, self.scales, self.lags, record)
 
@@ -162,10 +158,16 @@ class Ensemble(eqx.Module):
         return np.where(is_whole[:, None, None], record.targets[:, None] - predicted, 0)
 
     def rolled_out(
-        self, record: Record, starts: Int[np.ndarray, " starts"], steps: int
+        self, record: Record, starts: Int[np.ndarray, " starts"], steps: int, held: np.ndarray | None = None
     ) -> Float[np.ndarray, "starts steps members targets"]:
-        """The `targets` that each member predicts from each start, under the record's actions and disturbances."""
+        """The `targets` that each member predicts from each start, under the record's actions and disturbances.
+
+        A `held` action replaces the record's from each start on.
+        """
         past, drive = self.logged(record)
+        if held is not None:
+            action = self.scales.actions.standard(encoded(self.signals.action_space, held, np))
+            drive = drive._replace(actions=np.tile(action, (record.rows, 1)))
         rows = (starts[:, None] + np.arange(steps)) % record.rows
         predicted = free_rollouts(self.networks, rows_of(past, starts), rows_of(drive, rows))
         return self.scales.targets.raw(np.asarray(predicted))

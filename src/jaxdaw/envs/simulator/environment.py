@@ -135,10 +135,6 @@ class Simulator:
         names = (*self.signals.actions, *self.signals.outcomes)
         return dict(zip(names, (*state.action, *state.outcomes), strict=True))
 
-    def inputs(self, state: State, action: Any) -> Float[Array, " inputs"]:
-        """What the networks read in this step."""
-        return state.past.inputs(self._drive(state, self._applied(action)))
-
     def _applied(self, action: Any) -> Float[Array, " actions"]:
         space = self.signals.action_space
         numbers = jnp.asarray(action, jnp.float32).reshape(-1)

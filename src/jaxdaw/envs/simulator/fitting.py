@@ -34,6 +34,8 @@ _BOOTSTRAP_BLOCKS = 64
 # The rows in which the action is free show its effect best. They get up to half of the weight, and this much each.
 _MOST_EMPHASIS = 10
 _RIDGE = 1e-7
+# Descent goes further from a start that has no large weights which cancel, and it undoes the ridge's bias.
+_STARTING_RIDGE = 1e-3
 _LEAST_VARIANCE = 1e-4
 _LEAST_ERROR = 1e-4
 
@@ -123,7 +125,9 @@ def fit_networks(
     """Members may differ in their `units`. The spare ones of a smaller member have no output."""
     weights = weights * examples.counts * _emphasis(examples)
     weights = weights / weights.sum(axis=1, keepdims=True)
-    networks, frame = _least_squares(examples, weights, units, rng)
+    networks, frame = _least_squares(
+        examples, weights, units, rng, _STARTING_RIDGE if rollouts or any(units) else _RIDGE
+    )
 
     def descended(networks: Networks, is_free: Bool[np.ndarray, " rows"], learning_rate: float) -> Networks:
         rows = np.stack([rng.choice(len(own), (_UPDATES, _WINDOWS), p=own) for own in weights])
@@ -205,7 +209,11 @@ def _reach(examples: Examples) -> Float[np.ndarray, "2 inputs"]:
 
 
 def _least_squares(
-    examples: Examples, weights: Float[np.ndarray, "members rows"], units: list[int], rng: np.random.Generator
+    examples: Examples,
+    weights: Float[np.ndarray, "members rows"],
+    units: list[int],
+    rng: np.random.Generator,
+    ridge: float,
 ) -> tuple[Networks, Frame]:
     """The best linear paths for single steps, beside hidden units that have no effect yet."""
     x = logged_inputs(examples.past, examples.drive).astype(float)
@@ -218,7 +226,7 @@ def _least_squares(
         centred = x - own @ x
         weighted = centred.T * own
         variances, axes = np.linalg.eigh(weighted @ centred)
-        linear = axes / (variances + _RIDGE) @ axes.T @ (weighted @ y)
+        linear = axes / (variances + ridge) @ axes.T @ (weighted @ y)
         bias = own @ y - own @ x @ linear
         errors = np.sqrt(own @ (x @ linear + bias - y) ** 2)
         hidden = rng.normal(size=(inputs, width)) / np.sqrt(inputs)

@@ -6,10 +6,9 @@ import shlex
 from pathlib import Path
 
 from jaxdaw.core.spaces import Box
-from jaxdaw.datasets.plants.description import read_plant
 from jaxdaw.datasets.plants.durations import as_duration
 from jaxdaw.datasets.plants.log import PlantLog
-from jaxdaw.datasets.plants.reading import read_log
+from jaxdaw.datasets.plants.reading import read_plant_log
 from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
 from jaxdaw.envs.simulator.fitting import fit_ensemble
 from jaxdaw.envs.simulator.folder import Stored, open_simulator, write_simulator
@@ -46,7 +45,7 @@ def fit(
     settings = updated(Fit(), {"seed": seed, "lags": lags, "units": units})
     path = Path(out).expanduser()
     with placed(path, overwrite=overwrite) as folder:
-        log = plant if isinstance(plant, PlantLog) else read_log(read_plant(Path(plant).expanduser()))
+        log = plant if isinstance(plant, PlantLog) else read_plant_log(plant)
         for line in log.summary():
             _log.info(line)
         _fit_into(folder, log, settings)
