@@ -62,7 +62,8 @@ def load(path: str | os.PathLike, /, **objects: Any) -> "Run":
 
 def with_verdicts(run: "Run", summary: dict[str, Any]) -> dict[str, Any]:
     """Returns the summary, with a verdict for each seed if the run learned from a plant's log."""
-    if plant_of(run.config) is None:
+    # Uncompiled, the judges would take many minutes.
+    if plant_of(run.config) is None or run.config.debug:
         return summary
     try:
         return summary | {"verdicts": [each.as_dict() for each in run.verdict()]}
