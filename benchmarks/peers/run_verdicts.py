@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import yaml
 from run_simulators import from_log
-from true_plants import MANUAL_SHARES, true_plant
+from true_plants import MANUAL_SHARES, OWN, true_plant
 from true_plants.disasters import FAULTS, Faulty
 from true_plants.historian import write_log
 from true_plants.truth import Truth, truths_of_players
@@ -82,11 +82,11 @@ def jobs(name: str, seeds: dict[str, list[int]], home: Path) -> dict[str, Callab
         for seed in own
     }
     first = seeds[str(MOST_MANUAL)][0]
-    return found | {
-        "planted": lambda: planted(name, first, home),
-        "unmarked": lambda: on_other_log(name, "unmarked", MOST_MANUAL, first, home),
-        "automatic": lambda: on_other_log(name, "automatic", 0, first, home),
-    }
+    found["planted"] = functools.partial(planted, name, first, home)
+    found["automatic"] = functools.partial(on_other_log, name, "automatic", 0, first, home)
+    if name in OWN:
+        found["unmarked"] = functools.partial(on_other_log, name, "unmarked", MOST_MANUAL, first, home)
+    return found
 
 
 def measure(plant: str, seeds: dict[str, list[int]], folder: str) -> dict[str, Any]:

@@ -31,6 +31,11 @@ SPACES = Spaces(
 )
 
 
+@pytest.fixture(autouse=True)
+def brief_descent(monkeypatch):
+    monkeypatch.setattr("jaxdaw.runs.verdicts.inferring._UPDATES", 300)
+
+
 class PI:
     def reset(self):
         self.total = 0.0

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxdaw.core.spaces import Box, Spaces
-from jaxdaw.datasets.plants.description import is_description, read_plant
-from jaxdaw.datasets.plants.reading import read_log
+from jaxdaw.datasets.plants.description import is_description
+from jaxdaw.datasets.plants.reading import read_plant_log
 from jaxdaw.envs.registry import Env, open_env, with_limits
 from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
 from jaxdaw.envs.simulator.fitting import fit_ensemble
@@ -79,12 +79,11 @@ def _with_range_of(trained: Spaces, env: Env) -> Env:
 
 def _panel_of_description(path: Path) -> Panel:
     _log.info("Fitting the judges to the log")
-    log = read_log(read_plant(path.expanduser()))
+    log = read_plant_log(path)
     signals, record = fittable(log, log.plant.lags)
     seen = record.part(~record.held_out)
-    shape = choose_shape(
-        signals, seen, record.choosing[~record.held_out], seed=0, lags=log.plant.lags, units=None
-    ).shape
+    choosing = record.choosing[~record.held_out]
+    shape = choose_shape(signals, seen, choosing, seed=0, lags=log.plant.lags, units=None).shape
     slowest = slowest_steps(fit_ensemble(signals, seen, shape, seed=0), seen)
     steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
     return fit_panel(signals, record, shape, steps, seed=0)
