@@ -43,6 +43,7 @@ nav:
       - own-environment.md
       - scales.md
       - tracking.md
+      - limits.md
       - compatibility.md
       - run-folder.md
       - studies.md

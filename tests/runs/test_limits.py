@@ -17,7 +17,7 @@ from jaxdaw.core.limits.multiplier import Multipliers
 from jaxdaw.core.policy_state import agent_spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.registry import open_env, with_limits
-from jaxdaw.errors import InputError, RunError
+from jaxdaw.errors import InputError, RunError, RunWarning
 from jaxdaw.exports.c.files import as_c_files
 from jaxdaw.exports.python_source import as_python
 from jaxdaw.exports.verifying import compare
@@ -107,7 +107,9 @@ def test_a_resumed_run_is_the_unbroken_one_and_its_exports_agree(run, tmp_path):
     half = jaxdaw.train(
         Keeper(), env=run.config.env, out=tmp_path / "half", limits=LIMITS, **RUN | {"steps": TICKS + 6}
     )
-    assert same(trained(jaxdaw.resume(half.path, steps=2 * TICKS).path), trained(run.path))
+    with pytest.warns(RunWarning, match="breaks a limit for these seeds: 0"):
+        resumed = jaxdaw.resume(half.path, steps=2 * TICKS)
+    assert same(trained(resumed.path), trained(run.path))
     for format in ("c", "onnx"):
         jaxdaw.export(run, format=format, verify=True)
 

@@ -316,7 +316,9 @@ def sweep(parsed: argparse.Namespace) -> int:
     required = study.rows[-1:] if study.best else study.rows
     troubled = [row["point"] for row in required if row["status"] != "finished"]
     if troubled:
-        raise jaxdaw.RunError(f"{len(troubled)} of {len(study.rows)} points failed or diverged, first {troubled[0]}.")
+        raise jaxdaw.RunError(
+            f"{len(troubled)} of {len(study.rows)} points failed, diverged or broke a limit, first {troubled[0]}."
+        )
     return 0
 
 

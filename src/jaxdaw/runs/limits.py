@@ -1,10 +1,11 @@
 """What a run's summary says of its limits, and the words for a run that found no policy which keeps them."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxdaw.core.limits.evidence import LIMIT_FIGURES, limit_column
-from jaxdaw.errors import printable
+from jaxdaw.errors import RunWarning, printable
 
 
 def limits_summary(
@@ -17,6 +18,13 @@ def limits_summary(
     }
     shares = zip(*(figures["broken_share"] for figures in limits.values()), strict=True)
     return {"limits": limits, "breaking_seeds": [seed for seed, own in zip(seeds, shares, strict=True) if any(own)]}
+
+
+def warn_if_broken(summary: Mapping[str, Any]) -> None:
+    if none_holds(summary):
+        seeds = ", ".join(map(str, summary["breaking_seeds"]))
+        message = f"The main policy breaks a limit for these seeds: {seeds}. The summary's `limits` has the figures."
+        warnings.warn(message, RunWarning, stacklevel=3)
 
 
 def none_holds(summary: Mapping[str, Any]) -> str | None:

@@ -23,6 +23,7 @@ from jaxdaw.runs.fallback_scores import finish_fallback
 from jaxdaw.runs.fine_tuning import plan_with_origin
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.runs.info_names import refuse_misspelt_info, refuse_unseen_info
+from jaxdaw.runs.limits import warn_if_broken
 from jaxdaw.runs.logs.holes import LOGS, CheckedLog, check_log
 from jaxdaw.runs.logs.trackers.tracking import require_trackers
 from jaxdaw.runs.loop import run_loop
@@ -105,6 +106,7 @@ def train(
             )
     run = load(folder.path, **objects)
     refuse_unseen_info(plan, run)
+    warn_if_broken(run.summary)
     return run
 
 
@@ -152,7 +154,9 @@ def resume(
                 ray=cluster,
                 finish=_finish(folder, plan, objects),
             )
-    return load(folder.path, **objects)
+    run = load(folder.path, **objects)
+    warn_if_broken(run.summary)
+    return run
 
 
 def _resumed_plan(

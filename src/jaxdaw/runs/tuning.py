@@ -19,6 +19,7 @@ from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import OutsidePlayer, open_outside, rule_named, source_name
 from jaxdaw.runs.baselines import Keywords, stored_rule
 from jaxdaw.runs.evaluation.recording import Request, record
+from jaxdaw.runs.limits import warn_if_broken
 from jaxdaw.runs.stored import Run
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import convert
@@ -59,7 +60,9 @@ def tune(
     def search(opened: Env, config: Config) -> Keywords:
         return _Tuning(source, checked, opened, config).best(generations)
 
-    return stored_rule(source, env, search, out=out, **options)
+    run = stored_rule(source, env, search, out=out, **options)
+    warn_if_broken(run.summary)
+    return run
 
 
 class _Tuning:
