@@ -180,7 +180,8 @@ def test_a_play_off_goes_to_the_policy_that_keeps_the_limits():
 def test_a_multiplier_rises_while_episodes_break_its_limit_and_falls_while_none_does():
     excess = jnp.array([[4.0, 0]])
     multipliers = Multipliers.initial(2).with_rewards(jnp.array([3.0, -3.0]), jnp.int32(1)).with_steps(excess, excess)
-    close(multipliers.cost(excess, fines=jnp.array([[0.5, 0]])), [3 * (0.5 + math.log(2))])
+    for is_total, severity in ((False, 0.5 + math.log(3)), (True, 3 + 2)):
+        close(multipliers.cost(2 * excess, jnp.sign(excess), jnp.array([is_total] * 2)), [3 * severity])
     rising, falling = multipliers.with_episodes(jnp.array([[1.0, -1]]), jnp.array([True]), jnp.int32(10)).values
     assert rising > 3 > falling
 

@@ -11,10 +11,6 @@ from jaxdaw.core.limits.bound import Limits, Tally
 from jaxdaw.core.limits.multiplier import Multipliers
 from jaxdaw.core.steps import Step
 
-# Breaking a limit is fined, so that a small excess is not worth its reward. A total is fined only as it is passed.
-_FINE = 0.5
-_FINE_OF_TOTAL = 3.0
-
 
 class Keeping(NamedTuple):
     tally: Tally
@@ -46,7 +42,7 @@ class Keeping(NamedTuple):
         breaks = (now > 0).astype(jnp.float32) - (paid > 0).astype(jnp.float32)
 
         multipliers = self.multipliers.with_rewards(step.reached.reward, clock.tick).with_steps(now, added)
-        cost = multipliers.cost(added, fines=breaks * jnp.where(are_totals, _FINE_OF_TOTAL, _FINE))
+        cost = multipliers.cost(added, breaks, are_totals)
 
         ended = step.terminated | step.truncated
         blank = limits.blank_tally(copies, jnp)

@@ -21,7 +21,12 @@ _SPEED = 12.0
 _LOG_RANGE = (-3.0, 5.0)
 _RECENT_EPISODES = 30
 _RECENT_STEPS = 1000
-_MOST_RELATIVE_EXCESS = 1e6
+# Breaking a limit is fined, so that a small excess is not worth its reward. A total is fined only as it is passed.
+_FINE = 0.5
+_FINE_OF_TOTAL = 3.0
+# The most usual excesses that a step is charged for.
+_MOST_OF_STEP = 1e6
+_MOST_OF_TOTAL = 100.0
 # Rewards are taken to vary by at least this share of their size.
 _LEAST_SPREAD = 0.1
 # A margin is this many usual excesses for each factor of e in the multiplier, but at most a share of the usual room.
@@ -70,10 +75,15 @@ class Multipliers(NamedTuple):
         margin = jnp.minimum(wanted, _MOST_ROOM_TAKEN * self.usual_room)
         return jnp.where(excess == 0, 0, (excess + margin).clip(min=0))
 
-    def cost(self, charged: Excess, fines: Excess) -> Float[Array, " copies"]:
-        """The logarithm keeps a runaway from drowning all else that is learned."""
-        relative = jnp.abs(charged) / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
-        return (fines + jnp.sign(charged) * jnp.log1p(relative.clip(max=_MOST_RELATIVE_EXCESS))) @ self.values
+    def cost(self, charged: Excess, breaks: Excess, are_totals: Bool[Array, " limits"]) -> Float[Array, " copies"]:
+        """At a step, a logarithm keeps a runaway from drowning all else that is learned.
+
+        What a total is charged must add up, or a policy would gain by passing it in one step and returning in many.
+        """
+        relative = charged / jnp.where(self.usual_excess > 0, self.usual_excess, 1)
+        of_total = _FINE_OF_TOTAL * breaks + relative.clip(-_MOST_OF_TOTAL, _MOST_OF_TOTAL)
+        of_step = _FINE * breaks + jnp.log1p(relative.clip(0, _MOST_OF_STEP))
+        return jnp.where(are_totals, of_total, of_step) @ self.values
 
     def with_rewards(self, rewards: Float[Array, " copies"], tick: Int[Array, ""]) -> "Multipliers":
         latest = jnp.stack([rewards, rewards**2]).mean(axis=1)
