@@ -2,7 +2,8 @@
 
     ./run python benchmarks/limits.py [NAME ...]
 
-The settings are the presets'. The method was chosen on seeds below 100.
+The settings are the presets'. The method was chosen on seeds below 100, but for `pid`, which was changed after
+it had played seeds 500 to 504.
 """
 
 import ctypes
@@ -24,6 +25,7 @@ sys.path.append(str(ROOT / "examples/workshop"))
 import workshop
 
 SEEDS = range(500, 505)
+PID_SEEDS = range(505, 510)
 EPISODES = 200
 LEAST_KEPT = {"ppo": 0.95, "sac": 0.95, "tree-search": 0.99, "pid": 0.99}
 # This is more than the state of any of these policies needs.
@@ -98,11 +100,12 @@ def compiled(run: jaxdaw.Run, seed: int) -> Controller:
 
 def limited(preset: str, name: str) -> Measurement:
     task = TASKS[name]
+    seeds = PID_SEEDS if preset == "pid" else SEEDS
 
     def measure(folder: Path) -> Figures:
-        run = jaxdaw.train(preset, out=folder / str(os.getpid()), seed=SEEDS.start, seeds=len(SEEDS), **task.settings)
+        run = jaxdaw.train(preset, out=folder / str(os.getpid()), seed=seeds.start, seeds=len(seeds), **task.settings)
         return {
-            "seeds": [play(task, compiled(run, seed)) for seed in SEEDS],
+            "seeds": [play(task, compiled(run, seed)) for seed in seeds],
             "rule": play(task, lambda observation, *_: task.rule(observation)),
             "breaking_seeds": run.summary["breaking_seeds"],
         }

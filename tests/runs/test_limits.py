@@ -10,6 +10,7 @@ from helpers import arrays, close, same, trained
 from tracked_tank import TICKS, HostWorn, Keeper, Worn
 
 import jaxdaw
+from jaxdaw.agents.pid import hard_starts
 from jaxdaw.agents.tree_search.limits_first import limits_first
 from jaxdaw.cli.main import main
 from jaxdaw.core.limits import LimitedEpisodes, Limits, breach_of, excess_of, limit_figures
@@ -163,7 +164,18 @@ def test_a_race_puts_limits_before_return_and_leaves_room_for_further_starts():
         results = limits_first(returns, excess, np.arange(6) < 5, breeds=breeds)
         assert np.argsort(-results[:5].mean(axis=1)).tolist() == order
         assert results[0].tolist() == returns[0].tolist()
+    mending = limits_first(returns, excess, np.arange(6) < 5, breeds=False, mendable_share=0.5)
+    assert np.argsort(-mending[:5].mean(axis=1)).tolist() == [2, 1, 0, 3, 4]
     assert breach_of(excess[1]) == (0, 0, pytest.approx(-0.1 + 0.9 * math.log(1024 / 2)))
+
+
+def test_a_law_replays_its_hardest_start_which_counts_only_if_it_breaks_the_limit():
+    seeds = np.arange(10, 14, dtype=np.uint32)
+    hard = hard_starts.hardest(seeds, np.array([[-3.0], [-2], [-1], [-4]]))
+    assert hard_starts.replaying(seeds + 10, hard).tolist() == [20, 12, 21, 22]
+    assert hard_starts.keeping(seeds + 10, hard).tolist() == [20, 21, 22, 12]
+    excess = np.array([[-3, -0.1, -2], [-3, 0.1, -2]])[..., None]
+    assert hard_starts.counted_if_broken(excess)[:, 1, 0].tolist() == [-3, 0.1]
 
 
 def test_a_play_off_goes_to_the_policy_that_keeps_the_limits():

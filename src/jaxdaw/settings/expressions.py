@@ -15,7 +15,7 @@ _LARGEST_NUMBER = 1e30
 
 # Operations have NumPy's names.
 _OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power"}
-COMPARISONS = {
+_COMPARISONS = {
     ast.Lt: "less",
     ast.LtE: "less_equal",
     ast.Gt: "greater",
@@ -83,7 +83,7 @@ def value_of(term: Term, values: Mapping[Any, Any], xp: Any) -> Any:
     if isinstance(term, str) or is_sum(term):
         return values[term]
     operands = [value_of(operand, values, xp) for operand in term.operands]
-    if term.name in COMPARISONS.values():
+    if term.name in _COMPARISONS.values():
         return getattr(xp, term.name)(*operands).astype(xp.float32)
     if term.name == "all":
         return functools.reduce(xp.minimum, operands)
@@ -127,9 +127,9 @@ class _Reader:
                 return operation("negative", node.operand)
             case ast.BinOp() if type(node.op) in _OPERATORS:
                 return operation(_OPERATORS[type(node.op)], node.left, node.right)
-            case ast.Compare() if all(type(sign) in COMPARISONS for sign in node.ops):
+            case ast.Compare() if all(type(sign) in _COMPARISONS for sign in node.ops):
                 sides = [node.left, *node.comparators]
-                links = [operation(COMPARISONS[type(sign)], *sides[at : at + 2]) for at, sign in enumerate(node.ops)]
+                links = [operation(_COMPARISONS[type(sign)], *sides[at : at + 2]) for at, sign in enumerate(node.ops)]
                 return Operation("all", tuple(links), text)
             case ast.Call(func=ast.Name(id=function), keywords=[]):
                 return operation(self._function(function, len(node.args)), *node.args)

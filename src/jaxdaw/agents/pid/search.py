@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 
 from jaxdaw.agents.common.choosing import FINAL_EPISODES
 from jaxdaw.agents.common.worst_margin import Fitness
+from jaxdaw.agents.pid import hard_starts
 from jaxdaw.agents.pid.frame import Frame
 from jaxdaw.agents.pid.state import Phase, SearchState
 from jaxdaw.agents.tree_search.limits_first import limits_first
@@ -22,6 +23,8 @@ from jaxdaw.policies.law import Law
 from jaxdaw.settings.pid import PID
 
 _GENERATIONS = (Phase.EXPLORING, Phase.REFITTING, Phase.POLISHING)
+# Polishing mends a law that breaks a limit this rarely, whereas nothing brings back a term that was dropped for it.
+_MENDABLE_SHARE = 0.2
 _FINALISTS = 4
 _MOST_CLOSING_SHARE = 0.3
 # The share of the return that a large gain must win to grow by a factor of e.
@@ -48,8 +51,20 @@ class Search:
         self.rng = np.random.default_rng([int(state.seed), clock.tick])
         self.returns = fitness.of(rollouts.results(state.race.racing), int(state.seed), rollouts.seeds)
         excess = rollouts.excess_of(self.returns.shape[1])
-        self.results = limits_first(self.returns, excess, state.race.racing, breeds=self.phase in _GENERATIONS)
+        breeds = self.phase in _GENERATIONS
+        mendable = _MENDABLE_SHARE if self.phase < Phase.ROUNDING else 0.0
+        judged = hard_starts.counted_if_broken(excess) if breeds and excess is not None else excess
+        self.results = limits_first(self.returns, judged, state.race.racing, breeds=breeds, mendable_share=mendable)
         self.change(race=state.race.scored(self.results))
+        self.hard_starts = self._hard_starts(excess)
+
+    def _hard_starts(self, excess: hard_starts.Excess | None) -> UInt32[np.ndarray, " limits"]:
+        seeds = np.asarray(self.rollouts.seeds)
+        if excess is None or self.phase == Phase.STARTING:
+            return seeds[:0]
+        if self.phase in _GENERATIONS and excess.size:
+            return hard_starts.hardest(seeds, excess[self.state.race.ranking()[0]])
+        return seeds[-excess.shape[-1] :]
 
     def change(self, **fields: Any) -> None:
         self.state = self.state._replace(**fields)
@@ -105,6 +120,10 @@ class Search:
         slots = len(self.state.race.group)
         candidates = jax.tree.map(lambda *leaves: np.array(leaves, np.float32), *laws, *[laws[0]] * (slots - len(laws)))
         seeds = self.fitness.starts(int(self.state.seed), self.rng, STARTS)
+        if phase in _GENERATIONS:
+            seeds = hard_starts.replaying(seeds, self.hard_starts)
+        elif phase != Phase.FINAL:
+            seeds = hard_starts.keeping(seeds, self.hard_starts)
         self.rollouts = self.rollouts.restarted(candidates, seeds)
         episodes = episodes or max(self.generation_episodes // len(laws), self.settings.episodes)
         race = self.state.race.restarted([0] * len(laws))

@@ -12,6 +12,7 @@ def limits_first(
     racing: Bool[np.ndarray, " candidates"],
     *,
     breeds: bool,
+    mendable_share: float = 0.0,
 ) -> Float[np.ndarray, "candidates played"]:
     """Lowers each racer that breaks a limit below all that do better by the limits, whatever their returns.
 
@@ -19,6 +20,7 @@ def limits_first(
     A candidate that keeps the limits keeps its returns, so a tolerance is still a share of those.
 
     A race that `breeds` has few starts, and counts a feared excess as a breach. In one that chooses, it has a price.
+    So has a breach in at most `mendable_share` of the episodes, for a choice that more breeding will follow.
     """
     if excess is None or not excess[racing].size:
         return returns
@@ -26,7 +28,7 @@ def limits_first(
     penalties = np.zeros(len(returns))
     if not breeds:
         penalties[racing] = [breach.price(row.mean()) for breach, row in zip(breaches, returns[racing], strict=True)]
-        breaches = [breach.observed for breach in breaches]
+        breaches = [breach.observed if breach.share > mendable_share else Breach() for breach in breaches]
     ranks = {breach: rank for rank, breach in enumerate(sorted({Breach(), *breaches}))}
     penalties[racing] += (4 * np.abs(returns[racing]).max() or 1.0) * np.array([ranks[breach] for breach in breaches])
     return returns - penalties[:, None]

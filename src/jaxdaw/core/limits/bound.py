@@ -47,10 +47,6 @@ class Limits:
     def of(spaces: Spaces) -> "Limits | None":
         return _bound(spaces.own) if spaces.limits else None
 
-    @property
-    def texts(self) -> tuple[str, ...]:
-        return self.spaces.limits
-
     @functools.cached_property
     def sums(self) -> tuple[Operation, ...]:
         return tuple(dict.fromkeys(total for limit in self.each for total in limit.sums))

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxdaw.core.limits.bound import ENDLESS
 from jaxdaw.core.steps import Episodes
 
-CONFIDENCE = 0.95
+_CONFIDENCE = 0.95
 LIMIT_FIGURES = ("broken_share", "upper_bound", "worst_excess")
 # With fewer episodes than this, a policy must leave room for those that it has not played.
 _ENOUGH_EPISODES = 1024
@@ -92,7 +92,7 @@ def upper_bound(broken: int, episodes: int) -> float:
     """The share of all episodes that break a limit is at most this, at 95% confidence (Clopper and Pearson 1934)."""
     if broken >= episodes:
         return 1.0
-    return float(scipy.special.betaincinv(broken + 1, episodes - broken, CONFIDENCE))
+    return float(scipy.special.betaincinv(broken + 1, episodes - broken, _CONFIDENCE))
 
 
 def limit_column(index: int, figure: str) -> str:
