@@ -6,4 +6,5 @@ Fouled jacket:
   heat_transfer: 0.7
   reaction_heat: {between: [1.0, 1.3]}
   flow: {between: [0.7, 1.3]}
+Worst corner: {heat_transfer: 0.7, reaction_heat: 1.3, flow: 1.3}
 As designed: {}
