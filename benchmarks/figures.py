@@ -36,6 +36,7 @@ SCORES = (
     "best_policy",
     "fine_tuning",
     "deciding",
+    "scenarios",
     "stress",
     "fallback",
     "plants",

@@ -1,4 +1,5 @@
 Usual day: {}
 Night peak: {peak: night}
 Cold snap: {weather: -8}
-Frost, night peak: {peak: night, weather: -2, held_out: true}
+Frost: {weather: -1, held_out: true}
+Frost, night peak: {weather: -2, peak: night, held_out: true}
