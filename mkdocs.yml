@@ -44,6 +44,7 @@ nav:
       - scales.md
       - tracking.md
       - limits.md
+      - scenarios.md
       - compatibility.md
       - run-folder.md
       - studies.md

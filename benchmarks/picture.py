@@ -7,6 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 from measurement import ROOT, result_path
 
+from jaxdaw.settings.scenarios import read_scenarios
+
 PICTURE = ROOT / "docs/pictures/heating.png"
 INK = "#1f2328"
 MUTED = "#59636e"
@@ -25,8 +27,9 @@ def thermostat(observation):
 
 def draw() -> None:
     example = json.loads(result_path("deciding example").read_text())["figures"]
-    figure = Figure(figsize=(11.4, 2.9), dpi=130)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 114), ylim=(29, 0))
+    scenarios = read_scenarios(ROOT / "examples/heating/scenarios.yaml")
+    figure = Figure(figsize=(11.4, 3.5), dpi=130)
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 114), ylim=(35, 0))
     axes.set_axis_off()
 
     def write(x: float, y: float, text: str, **style: Any) -> None:
@@ -38,21 +41,23 @@ def draw() -> None:
         "Its margin over your rule": (80, 33),
     }
     for title, (left, width) in cards.items():
-        axes.add_patch(FancyBboxPatch((left, 1), width, 27, "round,pad=0,rounding_size=1", fc="#f6f8fa", ec="#d1d9e0"))
+        axes.add_patch(FancyBboxPatch((left, 1), width, 33, "round,pad=0,rounding_size=1", fc="#f6f8fa", ec="#d1d9e0"))
         write(left + 2, 3, title, size=12, weight="bold")
     for left in (29.7, 75.7):
-        axes.annotate("", (left + 3.6, 14.5), (left, 14.5), arrowprops={"arrowstyle": "-|>", "color": MUTED, "lw": 2})
+        axes.annotate("", (left + 3.6, 17.5), (left, 17.5), arrowprops={"arrowstyle": "-|>", "color": MUTED, "lw": 2})
     for left, lines in ((3, ENVIRONMENT.splitlines()), (36, example["tree"].splitlines())):
-        step = min(1.9, 20 / len(lines))
+        step = min(1.9, 26 / len(lines))
         for row, line in enumerate(lines):
             write(left, 8 + step * row, line, family="monospace", va="baseline", size=min(10, 6 * step))
     for row, (scenario, returns) in enumerate(example["returns"].items()):
         (rule,) = returns["thermostat"]
         tree, low, high = returns["tree"]
-        top = 7.5 + 5.6 * row
+        top = 7.2 + 4.7 * row
+        colour = AHEAD if low > 0 else BEHIND if high < 0 else MUTED
+        note = ", held out" if scenarios[scenario].held_out else ""
         write(82, top, scenario, size=11)
-        write(82, top + 2.2, f"{tree:.1f} against {rule:.1f}", size=9, color=MUTED)
-        write(111, top, f"{tree - rule:+.1f}", size=12, weight="bold", ha="right", color=AHEAD if low > 0 else BEHIND)
-        write(111, top + 2.2, f"{low:+.1f} to {high:+.1f}", size=9, ha="right", color=MUTED)
-    write(82, 25, "Mean return of a day, with 95% intervals", size=9, color=MUTED)
+        write(82, top + 2, f"{tree:.1f} against {rule:.1f}{note}", size=9, color=MUTED)
+        write(111, top, f"{tree - rule:+.2f}", size=12, weight="bold", ha="right", color=colour)
+        write(111, top + 2, f"{low:+.2f} to {high:+.2f}", size=9, ha="right", color=MUTED)
+    write(82, 31.2, "Mean return of a day, with 95% intervals", size=9, color=MUTED)
     figure.savefig(PICTURE, metadata={"Software": None})
