@@ -153,6 +153,7 @@ def test_a_host_copy_keeps_each_scenario_and_changes_it_without_a_seed():
         (HostPaying, {"size": 2}, "'Usual' and 'Odd' differ in their spaces' observation"),
         (Paying, {"gain": {"between": [0, 1]}}, "scenario 'Odd'.*gain must be positive"),
         (Paying, {"gain": RANGE, "mode": "log"}, "scenario 'Odd': the range of gain reaches reset and step as a JAX"),
+        (Paying, {"gain": RANGE, "power": 0}, "scenario 'Odd': the range of gain changes nothing"),
         (Diary, {"gain": RANGE}, "scenario 'Odd'.*carries something from one episode to the next"),
     ],
 )

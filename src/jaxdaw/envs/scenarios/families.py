@@ -124,6 +124,11 @@ def _member(name: str, scenario: Scenario, make: Make) -> _Member:
                 "Write a scenario for each of a few values instead."
             )
         points.append(differences)
+    if scenario.ranges and not any(points):
+        raise InputError(
+            f"the range of {' and '.join(scenario.ranges)} changes nothing in the environment, so every episode would "
+            "be alike. Keep the option in an attribute of the instance, and not in its class or module."
+        )
     return _Member(name, scenario, first, points)
 
 
