@@ -41,6 +41,7 @@ SCORES = (
     "fallback",
     "plants",
     "limits",
+    "verdicts",
     "atari",
 )
 COSTS = (

@@ -1,4 +1,4 @@
-"""Sets the verdicts on one true plant's policies beside their truths. The policies are those of `run_simulators.py`.
+"""Sets the verdicts on the true plants' policies beside their truths. The policies are those of `run_simulators.py`.
 
 It reads a request as JSON, and prints the figures as JSON. `benchmarks/verdicts.py` runs it in target-gym's
 environment. A case that is already in the folder is used again.
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import yaml
 from run_simulators import from_log
-from true_plants import MANUAL_SHARES, OWN, true_plant
+from true_plants import MANUAL_SHARES, PLANTS, true_plant
 from true_plants.disasters import FAULTS, Faulty
 from true_plants.historian import write_log
 from true_plants.truth import Truth, truths_of_players
@@ -27,6 +27,8 @@ from jaxdaw.runs.verdicts.judging import Court
 Case = dict[str, Any]
 MOST_MANUAL = max(MANUAL_SHARES)
 LEEWAY = 0.002
+AUTOMATIC = ("cold_store", "water_tower", "cstr", "hvac", "boiler_drum")
+"""The plants that are also logged with no manual operation."""
 
 
 def case(kind: str, seed: int, verdict: jaxdaw.Verdict, truth: dict[str, float]) -> Case:
@@ -64,15 +66,15 @@ def planted(name: str, seed: int, home: Path) -> list[Case]:
     return [case("planted", seed, verdict, truth._asdict()) | {"fault": fault} for fault, verdict, truth in cases]
 
 
-def on_other_log(name: str, kind: str, share: float, seed: int, home: Path) -> list[Case]:
-    """Judges the policy from the log with the most manual operation on a log whose description has no `manual`."""
+def on_automatic_log(name: str, seed: int, home: Path) -> list[Case]:
+    """Judges a policy on a log with no manual operation, whose description has no `manual` either."""
     truth = from_log(name, MOST_MANUAL, seed, home)
-    path = write_log(true_plant(name), share, seed, home / f"{kind}-{seed}")
+    path = write_log(true_plant(name), 0, seed, home / f"automatic-{seed}")
     description = yaml.safe_load(path.read_text())
     description.pop("manual", None)
     path.write_text(yaml.safe_dump(description, sort_keys=False))
     (verdict,) = jaxdaw.load(home / f"{MOST_MANUAL}-{seed}" / "run").verdict(path)
-    return [case(kind, seed, verdict, truth)]
+    return [case("automatic", seed, verdict, truth)]
 
 
 def jobs(name: str, seeds: dict[str, list[int]], home: Path) -> dict[str, Callable[[], list[Case]]]:
@@ -83,17 +85,20 @@ def jobs(name: str, seeds: dict[str, list[int]], home: Path) -> dict[str, Callab
     }
     first = seeds[str(MOST_MANUAL)][0]
     found["planted"] = functools.partial(planted, name, first, home)
-    found["automatic"] = functools.partial(on_other_log, name, "automatic", 0, first, home)
-    if name in OWN:
-        found["unmarked"] = functools.partial(on_other_log, name, "unmarked", MOST_MANUAL, first, home)
+    if name in AUTOMATIC:
+        found["automatic"] = functools.partial(on_automatic_log, name, first, home)
     return found
 
 
-def measure(plant: str, seeds: dict[str, list[int]], folder: str) -> dict[str, Any]:
-    home = Path(folder, plant)
+def cases_of(plant: str, seeds: dict[str, list[int]], home: Path) -> list[Case]:
     home.mkdir(parents=True, exist_ok=True)
     by_job = [kept(home / f"verdicts-{job}.json", make) for job, make in jobs(plant, seeds, home).items()]
-    return {"seeds": seeds, "cases": [each | _worth(each["true"]) for cases in by_job for each in cases]}
+    return [each | _worth(each["true"]) | {"plant": plant} for cases in by_job for each in cases]
+
+
+def measure(seeds: dict[str, list[int]], folder: str) -> dict[str, Any]:
+    cases = [each for plant in PLANTS for each in cases_of(plant, seeds, Path(folder, plant))]
+    return {"seeds": seeds, "cases": cases}
 
 
 def _worth(truth: dict[str, float]) -> dict[str, bool]:
