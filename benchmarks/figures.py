@@ -42,6 +42,7 @@ SCORES = (
     "plants",
     "limits",
     "verdicts",
+    "simulators",
     "atari",
 )
 COSTS = (

@@ -26,10 +26,10 @@ import jaxdaw
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-SEEDS = {"0.1": [510, 511, 512], "0.005": [510, 511, 512]}
+SEEDS = {"0.1": [510]}
 """Those of each share of the time in manual."""
-TRUE_SEEDS = dict.fromkeys(PLANTS, (500, 501, 502)) | {"distillation": (500,)}
-"""Those of the searches in the true plants. The column is slow to step."""
+TRUE_SEEDS = dict.fromkeys(PLANTS, (500, 501, 502)) | {"distillation": ()}
+"""Those of the searches in the true plants. The column is slow to step, and has none."""
 LEAST_SHARE_OF_SAVING = 0.5
 LEAST_INSIDE = 0.998
 MOST_SECONDS = 300
@@ -51,10 +51,12 @@ def from_logs_of(plant: str) -> Measurement:
         return json.loads(done.stdout.splitlines()[-1])
 
     def is_met(figures: Figures) -> bool:
+        if not figures["true"]:
+            return False
         logged = figures["logged"]["0.1"]
         found, possible = (statistics.fmean(each["saving"] for each in runs) for runs in (logged, figures["true"]))
         is_inside = statistics.fmean(each["inside"] for each in logged) >= LEAST_INSIDE
-        return is_inside and found >= LEAST_SHARE_OF_SAVING * possible
+        return is_inside and found > max(0, LEAST_SHARE_OF_SAVING * possible)
 
     return Measurement(f"simulators {plant}", lambda: config_of(plant), measure, is_met)
 

@@ -36,6 +36,10 @@ def mean(values: Iterable[float], decimals: int | None = None) -> str:
     return number(statistics.fmean(values), decimals)
 
 
+def percent(shares: Iterable[float]) -> list[float]:
+    return [100 * share for share in shares]
+
+
 def span(values: Sequence[float], decimals: int | None = None) -> str:
     low = number(min(values), decimals)
     high = number(max(values), decimals)
@@ -73,7 +77,7 @@ def median(values: Iterable[float], decimals: int | None = None) -> str:
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(TEMPLATES), undefined=jinja2.StrictUndefined, trim_blocks=True
 )
-_FILTERS = (number, mean, span, each, spread, mean_and_error, seeds, median_spread, median)
+_FILTERS = (number, percent, mean, span, each, spread, mean_and_error, seeds, median_spread, median)
 _TEMPLATES.filters |= {function.__name__: function for function in _FILTERS}
 
 

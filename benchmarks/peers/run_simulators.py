@@ -17,13 +17,14 @@ import jaxdaw
 from jaxdaw.cli.process import prepare_jax
 from jaxdaw.envs.simulator.folder import is_simulator, open_simulator
 from jaxdaw.runs.offline.records import set_points
+from jaxdaw.runs.storage.names import CHECKPOINTS
 
 NODES = 15
 
 
 def searched(name: str, env: Any, out: Path, **options: Any) -> jaxdaw.Run:
     """A tariff gets a tree, and a set point gets a law."""
-    if (out / "checkpoints").exists():
+    if (out / CHECKPOINTS).exists():
         run = jaxdaw.load(out)
         return run if run.summary["finished"] else jaxdaw.resume(out, **({} if isinstance(env, Path) else {"env": env}))
     if name in OWN:
@@ -73,7 +74,8 @@ def measure(plant: str, seeds: dict[str, list[int]], true_seeds: list[int], fold
     """`seeds` has those of each share in manual."""
     home = Path(folder, plant)
     logged = {share: [from_log(plant, float(share), seed, home) for seed in own] for share, own in seeds.items()}
-    return {"seeds": seeds, "true_seeds": true_seeds, "true": in_true_plant(plant, true_seeds, home), "logged": logged}
+    true = in_true_plant(plant, true_seeds, home) if true_seeds else []
+    return {"seeds": seeds, "true_seeds": true_seeds, "true": true, "logged": logged}
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def choose_shape(
 
     by_lags = [candidate for each in tried for candidate in candidates(each, [0], rollouts=False)]
     linear_lags = _smallest_good(by_lags).lags
-    sizes = list(UNITS) if units is None else [units]
+    sizes: list[int] = list(UNITS) if units is None else [units]
     by_units = candidates(linear_lags, sizes, rollouts=True)
     # A linear network uses lags to stand in for a curve, and one with hidden units may do better with few.
     if lags is None and linear_lags > _FEW_LAGS:

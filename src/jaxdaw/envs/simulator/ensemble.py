@@ -68,7 +68,7 @@ class Scales(NamedTuple):
         is_short = record.rows * signals.step_seconds < _LEAST_DAYS_FOR_HOUR * _DAY_SECONDS
         return Scales(
             targets=Scale.of(record.targets),
-            actions=Scale.of(encoded(signals.action_space, record.actions, np)),
+            actions=Scale.of(np.asarray(encoded(signals.action_space, record.actions, np))),
             disturbances=Scale.of(record.disturbances, ignored=[name in wanted for name in signals.disturbances]),
             clock=Scale.of(_on_dial(record.hour), ignored=is_short),
         )
@@ -170,7 +170,7 @@ class Ensemble(eqx.Module):
             drive = drive._replace(actions=np.tile(action, (record.rows, 1)))
         rows = (starts[:, None] + np.arange(steps)) % record.rows
         predicted = free_rollouts(self.networks, rows_of(past, starts), rows_of(drive, rows))
-        return self.scales.targets.raw(np.asarray(predicted))
+        return np.asarray(self.scales.targets.raw(np.asarray(predicted)))
 
 
 @light_jit()

@@ -74,13 +74,14 @@ class Simulator:
     @property
     def observation_space(self) -> gymnasium.spaces.Box:
         unbounded = np.full(len(self.feature_names) - 1, np.inf)
-        return gymnasium.spaces.Box(np.float32([*-unbounded, 0]), np.float32([*unbounded, 24]))
+        return gymnasium.spaces.Box(np.array([*-unbounded, 0], np.float32), np.array([*unbounded, 24], np.float32))
 
     @property
     def action_space(self) -> gymnasium.Space:
         space = self.signals.action_space
         if isinstance(space, Box):
-            return gymnasium.spaces.Box(*(np.full(space.shape, end, np.float32) for end in (space.low, space.high)))
+            low, high = (np.full(space.shape, end, np.float32) for end in (space.low, space.high))
+            return gymnasium.spaces.Box(low, high)
         if not space.shape:
             return gymnasium.spaces.Discrete(space.sizes[0], start=space.starts[0])
         return gymnasium.spaces.MultiDiscrete(list(space.sizes), start=list(space.starts))
@@ -122,7 +123,7 @@ class Simulator:
             row=(state.row + 1) % self.record.rows,
             member=state.member,
             action=action,
-            outcomes=self.ensemble.scales.targets.raw(targets)[count:],
+            outcomes=jnp.asarray(self.ensemble.scales.targets.raw(targets))[count:],
             quirks=quirks,
         )
         observation = self._observation(following)
@@ -138,7 +139,7 @@ class Simulator:
     def _applied(self, action: Any) -> Float[Array, " actions"]:
         space = self.signals.action_space
         numbers = jnp.asarray(action, jnp.float32).reshape(-1)
-        return jnp.clip(numbers, np.float32(space.low), np.float32(space.high)) if isinstance(space, Box) else numbers
+        return jnp.clip(numbers, jnp.array(space.low), jnp.array(space.high)) if isinstance(space, Box) else numbers
 
     def _started(self, past: Past, row: Array, member: Array, quirks: Quirks | None) -> tuple[State, Array]:
         action, outcomes = (jnp.zeros(len(names)) for names in (self.signals.actions, self.signals.outcomes))

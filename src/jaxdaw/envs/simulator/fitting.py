@@ -129,7 +129,7 @@ def fit_networks(
         examples, weights, units, rng, _STARTING_RIDGE if rollouts or any(units) else _RIDGE
     )
 
-    def descended(networks: Networks, is_free: Bool[np.ndarray, " rows"], learning_rate: float) -> Networks:
+    def descended(networks: Networks, is_free: Bool[Numbers, " rows"], learning_rate: float) -> Networks:
         rows = np.stack([rng.choice(len(own), (_UPDATES, _WINDOWS), p=own) for own in weights])
         starts = (rows - rng.integers(_WINDOW_STEPS, size=rows.shape)).astype(np.int32)
         return jax.device_get(_descend(networks, frame, examples._replace(is_free=is_free), starts, learning_rate))

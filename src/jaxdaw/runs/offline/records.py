@@ -42,7 +42,7 @@ def record_of(log: PlantLog) -> Record:
         disturbances=log.disturbances,
         hour=log.hour,
         time=log.times.astype(np.int64) / 1000,
-        known=log.measured([*log.plant.states, *log.plant.outcomes]).all(axis=1),
+        known=np.asarray(log.measured([*log.plant.states, *log.plant.outcomes]).all(axis=1)),
         manual=np.zeros(len(log), bool) if log.manual is None else log.manual,
         first=log.first,
     )
@@ -83,8 +83,7 @@ def set_points(reward: str, states: tuple[str, ...], disturbances: tuple[str, ..
 def _sides_of_distance(term: Term) -> tuple[Term | None, ...]:
     match term:
         case Operation("abs", (inner,)) | Operation("power", (inner, 2.0)):
-            is_difference = isinstance(inner, Operation) and inner.name == "subtract"
-            return inner.operands if is_difference else (inner, 0.0)
+            return inner.operands if isinstance(inner, Operation) and inner.name == "subtract" else (inner, 0.0)
     return None, None
 
 
