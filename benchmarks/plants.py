@@ -37,10 +37,10 @@ PLANTS = (
     "wind_turbine",
 )
 TANK = ROOT / "examples/tank"
-SEEDS = {"seed": 400, "seeds": 3}
+SEEDS = {"seed": 500, "seeds": 3}
 MOST_NUMBERS = 30
 MOST_SECONDS = 180
-SWIMMER = {"env": "gymnasium/Swimmer-v5", "seed": 401, "steps": 10_000_000, "eval_steps": 10**8}
+SWIMMER = {"env": "gymnasium/Swimmer-v5", "seed": 500, "steps": 10_000_000, "eval_steps": 10**8}
 SWIMMER_RETURN = 330
 EPISODES = 100
 
