@@ -115,7 +115,7 @@ def test_a_frame_states_a_law_in_any_units_and_rounds_it(spaces):
     assert rounded.gains[0, 0].tolist() == [-2997, 0, 10, 200, 0, 0, 0] and rounded.branches.limits == [299]
 
 
-def imitated(make_rule, spaces):
+def imitated(make_rule, spaces, max_numbers=30):
     levels, targets = np.random.default_rng(0).uniform(1, 3, (2, 40, 6))
     errors = targets - levels
     x = np.stack([levels, targets, errors, np.diff(errors, axis=0, prepend=errors[:1]), errors.cumsum(axis=0)], axis=2)
@@ -124,7 +124,7 @@ def imitated(make_rule, spaces):
         rule = make_rule()
         labels[:, copy] = [rule(row[:2]) for row in x[:, copy]]
     assert (labels == 100).any()
-    return imitation(Lesson(x, np.arange(40)[:, None] == np.zeros(6), labels / 50 - 1, spaces), max_tests=3)
+    return imitation(Lesson(x, np.arange(40)[:, None] == np.zeros(6), labels / 50 - 1, spaces), 3, max_numbers)
 
 
 def test_imitation_states_a_pid_exactly_though_it_clips(tank, spaces):
@@ -144,7 +144,8 @@ def test_imitation_states_a_teacher_that_switches(spaces):
         return [100 if level < 1.4 else 60 if level < 2.3 else 10]
 
     law = imitated(lambda: thermostat, spaces)
-    assert law.branches.size == 2
+    assert (law.branches.size, law.numbers) == (2, 5)
+    assert imitated(lambda: thermostat, spaces, max_numbers=4).branches.size == 0
     levels = np.array([1.1, 1.35, 1.45, 2.25, 2.35, 2.9])
     np.testing.assert_allclose(valves(law, spaces, 2 - levels), [100, 100, 60, 60, 10, 10], atol=0.1)
 

@@ -134,7 +134,7 @@ class PIDAgent:
         percepts = jax.tree.map(lambda leaf: leaf.reshape(ticks, -1, *leaf.shape[1:])[kept], recent)
         x = np.asarray(raw_columns(recent.observation, np), float).reshape(ticks, self.recorded_envs, -1)[kept]
         lesson = Lesson(x, percepts.first, teacher.labels(percepts).astype(float), self.spaces)
-        return imitation(lesson, self.settings.max_tests)
+        return imitation(lesson, self.settings.max_tests, self.settings.max_numbers)
 
     def start_from(self, state: PIDState, source: PIDState) -> PIDState:
         law = source.search.policy

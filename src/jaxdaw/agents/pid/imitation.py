@@ -19,6 +19,8 @@ _EXACT = 1e-6
 # The tree grows while a test leaves at most the first share of the error. It is kept if it leaves the second in all.
 _GROWING_SHARE = 0.6
 _KEPT_SHARE = 0.1
+# A term that moves the action by less than this, in half-ranges, is left out of a law with tests.
+_NEGLIGIBLE = 1e-3
 # A limit is looked for at so many shares of the rows. Each zoom then looks between the best one's neighbours.
 _LIMITS = 7
 _ZOOMS = 5
@@ -44,8 +46,11 @@ class _Fit(NamedTuple):
     """The mean of its squares."""
 
 
-def imitation(lesson: Lesson, max_tests: int) -> Law:
-    """The law has tests only if the teacher plainly switches, as a scheduled PID or a thermostat does."""
+def imitation(lesson: Lesson, max_tests: int, max_numbers: int) -> Law:
+    """The law has tests only if the teacher plainly switches, as a scheduled PID or a thermostat does.
+
+    Tests that only patch up a poor fit bring more numbers than the search could drop again.
+    """
     plain = _fit(lesson, Branches.blank(max_tests, lesson.spaces.size))
     if plain.law.gains[0].size > _MOST_SCHEDULED_GAINS:
         return plain.law
@@ -55,7 +60,12 @@ def imitation(lesson: Lesson, max_tests: int) -> Law:
         if grown.error > _GROWING_SHARE * scheduled.error:
             break
         scheduled = grown
-    return scheduled.law if scheduled.error <= _KEPT_SHARE * plain.error else plain.law
+    if scheduled.error > _KEPT_SHARE * plain.error:
+        return plain.law
+    frame = Frame.of(lesson.rows, lesson.spaces, len(lesson.x), scheduled.law.branches)
+    point = frame.point(scheduled.law)
+    law = frame.law(np.where(frame.droppable & (np.abs(point) < _NEGLIGIBLE), 0, point))
+    return law if law.branches.size and law.numbers <= max_numbers else plain.law
 
 
 def _with_best_test(lesson: Lesson, before: _Fit) -> _Fit:
