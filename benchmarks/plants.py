@@ -37,7 +37,10 @@ PLANTS = (
     "wind_turbine",
 )
 TANK = ROOT / "examples/tank"
-SEEDS = {"seed": 500, "seeds": 3}
+SEEDS = 3
+FIRST_SEED = 500
+# These three helped to settle how a teacher's tests are imitated, so they have other seeds.
+OTHER_FIRST_SEEDS = dict.fromkeys(("cstr", "cement_kiln", "wind_turbine"), 510)
 MOST_NUMBERS = 30
 MOST_SECONDS = 180
 SWIMMER = {"env": "gymnasium/Swimmer-v5", "seed": 500, "steps": 10_000_000, "eval_steps": 10**8}
@@ -56,18 +59,20 @@ def on_plant(plant: str, preset: str, starts: list[str], folder: Path, changes: 
 
 
 def law_on(plant: str) -> Measurement:
+    seeds = {"seed": OTHER_FIRST_SEEDS.get(plant, FIRST_SEED), "seeds": SEEDS}
+
     def is_met(figures: Figures) -> bool:
         runs = [figures["nothing"], figures["teacher"]]
         is_ahead = all(low > 0 for _, low, _ in figures["nothing"]["leads"])
         is_never_behind = all(high >= 0 for _, _, high in figures["teacher"]["leads"])
         is_small = all(max(run["numbers"]) <= MOST_NUMBERS for run in runs)
-        is_quick = all(run["seconds"] <= MOST_SECONDS * SEEDS["seeds"] for run in runs)
+        is_quick = all(run["seconds"] <= MOST_SECONDS * SEEDS for run in runs)
         return is_ahead and is_never_behind and is_small and is_quick
 
     return Measurement(
         f"plants pid {plant}",
-        lambda: [dataclasses.replace(build_config("pid", SEEDS), on_host={})],
-        lambda folder: on_plant(plant, "pid", ["nothing", "teacher"], folder, SEEDS),
+        lambda: [dataclasses.replace(build_config("pid", seeds), on_host={})],
+        lambda folder: on_plant(plant, "pid", ["nothing", "teacher"], folder, seeds),
         is_met,
     )
 
