@@ -27,7 +27,8 @@ from jaxdaw.cli.main import main
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-SEEDS = range(500, 505)
+REACTOR_SEEDS = range(500, 505)
+HEATING_SEEDS = range(510, 515)
 EPISODES = 200
 HELD_OUT = "Frost, night peak"
 LEAST_SPEED = 0.8
@@ -90,8 +91,8 @@ def beside(rule: str, policy: str, seed: int) -> Figures:
 
 
 def heating(folder: Path) -> Figures:
-    figures = {"seeds": list(SEEDS), "nodes": [], "trees": []}
-    for seed in SEEDS:
+    figures = {"seeds": list(HEATING_SEEDS), "nodes": [], "trees": []}
+    for seed in HEATING_SEEDS:
         with in_copy_of("heating", folder):
             run_commands("getting-started.md", "heating", seed)
             figures["nodes"] += jaxdaw.load("runs/tree").summary["tree_nodes"]
@@ -104,8 +105,8 @@ def is_always_ahead(figures: Figures) -> bool:
 
 
 def reactor(folder: Path) -> Figures:
-    figures = {"seeds": list(SEEDS), "law": [], "nominal": []}
-    for seed in SEEDS:
+    figures = {"seeds": list(REACTOR_SEEDS), "law": [], "nominal": []}
+    for seed in REACTOR_SEEDS:
         with in_copy_of("reactor", folder):
             run_commands("scenarios.md", "reactor", seed)
             options = {"track": "temperature=target", "teacher": "runs/pi", "seed": seed}
@@ -123,7 +124,7 @@ def holds_the_reactor(figures: Figures) -> bool:
 def steps_a_second(preset: str, env: str, **options: Any) -> float:
     """By processor time, from after compiling to before the final evaluation."""
     marks = []
-    watching = {"eval_steps": 10**9, "eval_episodes": 2, "keep_best": False, "env_workers": 0, "seed": SEEDS[0]}
+    watching = {"eval_steps": 10**9, "eval_episodes": 2, "keep_best": False, "env_workers": 0, "seed": REACTOR_SEEDS[0]}
     jaxdaw.train(preset, env, callback=lambda now: marks.append((now.steps, time.process_time())), **watching | options)
     steps, seconds = np.subtract(marks[-2], marks[0])
     return steps / seconds

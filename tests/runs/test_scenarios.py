@@ -52,7 +52,7 @@ def test_a_search_ranks_by_the_worst_margin_on_the_same_starts():
     assert in_b[:2].sum() == in_b[2:].sum() == 1
     baseline = fitness.baseline(starts[:4])
     returns = baseline + np.array([np.where(in_b, 9, -1), np.where(in_b, 1, 3)])
-    worst = 0.99 * np.array([-1, 1]) + 0.01 * np.array([4, 2])
+    worst = 0.95 * np.array([-1, 1]) + 0.05 * np.array([4, 2])
     np.testing.assert_allclose(fitness.of(returns, 5, starts).mean(axis=1), worst + baseline[in_b == 1].mean())
 
 

@@ -13,8 +13,8 @@ Seeds = UInt32[np.ndarray, " starts"]
 # A baseline may be a rule in Python, and far slower than the candidates. So the starts come from a pool of this many
 # blocks, and the baseline plays each block once, when it is first needed.
 _BLOCKS = 32
-# Where nothing can move the worst scenario, the mean margin still tells candidates apart.
-_TIE_BREAK = 0.01
+# The mean margin counts a little, or a scenario with a lead to spare would drift down until noise hid a loss in it.
+_MEAN_SHARE = 0.05
 
 
 class Fitness(Protocol):
@@ -68,7 +68,7 @@ class WorstMargin:
         members = np.unique(scenarios) == scenarios[:, None]
         averaging = members / members.sum(axis=0)
         by_scenario = margins[is_whole] @ averaging
-        worst = (1 - _TIE_BREAK) * by_scenario.min(axis=1) + _TIE_BREAK * by_scenario.mean(axis=1)
+        worst = (1 - _MEAN_SHARE) * by_scenario.min(axis=1) + _MEAN_SHARE * by_scenario.mean(axis=1)
         level = (baseline @ averaging)[by_scenario[worst.argmax()].argmin()]
         margins[is_whole] += (worst - margins[is_whole].mean(axis=1))[:, None]
         return margins + level
