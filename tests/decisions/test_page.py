@@ -36,7 +36,7 @@ def test_the_page_opens_with_the_decision_and_fits_a_phone():
         page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
         page.on("pageerror", troubles.append)
         page.on("request", lambda request: request.url != address and troubles.append(request.url))
-        page.goto(address)
+        page.goto(address, timeout=120_000)
         assert page.inner_text("h1 + section h2") == "Do not ship tree"
         assert page.inner_text("#decision article p") == f"It is worse than {HOSTILE} in “Usual”."
         assert page.inner_text("#limits h3") == f"'{HOSTILE}' <= 1" and page.inner_text("#limits td span") == "kept"

@@ -65,7 +65,7 @@ def test_loaded_policies_and_evaluation_use_exact_products(parts):
     agent = build_agent(jaxdaw.PPO(), SPACES, parts)
     policy = jax.eval_shape(lambda: policies_of(agent, agent.init(KEY))["main"])
     weights, structure = jax.tree.flatten(policy)
-    assert exactness(loaded._compiled(structure, SPACES), weights, None, PERCEPT, None) == {True}
+    assert exactness(loaded._compiled(structure, SPACES), weights, None, PERCEPT, None, None) == {True}
     assert exactness(player.act_compiled.jitted, policy, None, PERCEPT, None, SPACES) == {True}
     assert exactness(loaded._scores, policy, PERCEPT) == {True}
     for jit in (compiling.light_jit, compiling.quick_jit):

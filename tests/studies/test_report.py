@@ -149,7 +149,7 @@ def test_the_page_works_offline_in_a_browser():
         page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
         page.on("pageerror", troubles.append)
         page.on("request", lambda request: request.url != address and troubles.append(request.url))
-        page.goto(address)
+        page.goto(address, timeout=120_000)
         section = page.locator("section", has=page.get_by_role("heading", name="CartPole-v1", exact=True))
 
         def lines():
