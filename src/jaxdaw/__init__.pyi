@@ -38,6 +38,7 @@ from .errors import Interrupted as Interrupted
 from .errors import RunError as RunError
 from .errors import RunWarning as RunWarning
 from .exports.exporting import export as export
+from .networks.memory.checking import check_memory as check_memory
 from .networks.memory.protocol import Memory as Memory
 from .policies.protocol import Policy as Policy
 from .policies.protocol import ReadsReward as ReadsReward

@@ -152,6 +152,15 @@ def test_a_memory_that_ignores_the_start_of_an_episode_is_still_blanked_and_outl
     assert [policy([1, 2]) for _ in range(3)] == [0, 0, 1]
 
 
+def test_a_policy_shows_copies_of_its_weights_and_state():
+    policy = LoadedPolicy(counting_policy.Metronome(jnp.float32(3)), PAIR)
+    policy(TABLE)
+    for array in (*policy.weights.values(), *policy.state.values()):
+        array += 1
+    assert policy.weights == {"period": 3} and policy.state["memory"].tolist() == [[1], [1]]
+    assert LoadedPolicy(Digits(), PAIR).state == {}
+
+
 def test_a_rule_that_keeps_one_episodes_state_refuses_a_batch():
     class Keeps:
         def reset(self): ...

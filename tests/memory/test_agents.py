@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import SMALL_PPO, arrays, close, quickly
+from safetensors.numpy import load_file
 from toy_envs import HostPassword, Password, Quiz, Steady
 
 import jaxdaw
@@ -46,6 +47,18 @@ def test_an_agent_remembers(name):
     rows = list(read_log(run.path / "outputs" / "gradients_through_time-0.csv"))
     assert {row["step"] for row in rows} == {row["step"] for row in run.evaluations()} and rows[-1]["gradient"] > 0
     assert (run.path / "outputs" / "gradients_through_time-0.png").exists() and run.summary["memory_span"][0] >= 1
+    policy = run.policy()
+    blank = policy.state
+    actions = policy(np.array([0, 1]))
+    assert policy.state["previous_action"].ravel().tolist() == actions.tolist()
+    memories = [each for each in blank if each.startswith("memory")]
+    policy.reset([True, False])
+    assert memories and all((policy.state[each][0] == blank[each][0]).all() for each in memories)
+    assert all(policy.state[each][1].any() for each in memories)
+    stored = load_file(run.contents.checkpoint.path / "policies.safetensors")
+    prefix = "actor.model" if name == "recurrent-ppo" else "network"
+    assert any(each.startswith(f"{prefix}.memory.") for each in policy.weights)
+    assert len(policy.weights) == sum(each.startswith("main.") for each in stored)
     if name == "r2d2":
         with pytest.raises(jaxdaw.InputError, match="reward=reward"):
             list(map(run.policy(), [0, 2]))

@@ -7,6 +7,7 @@ from numpy_memory import by_formula
 
 import jaxdaw
 from jaxdaw.core.scans import in_parallel, in_sequence, linear_scan
+from jaxdaw.networks.memory.checking import at_once, check_built, stepwise
 from jaxdaw.networks.memory.deltanet import recall
 from jaxdaw.networks.memory.protocol import build_memory
 from jaxdaw.networks.memory.state_space import hippo
@@ -16,32 +17,28 @@ KEY, WIDTH = jax.random.key(0), 6
 SMALL = {"traces": 3, "contexts": 2, "keys": 3, "values": 2, "size": 8, "layers": 2, "blocks": 2}
 # Starts then fall inside chunks and at their edges, the last chunk is not full, and an episode outlasts the window.
 SMALL |= {"heads": 2, "chunk_steps": 5, "window_steps": 7}
-INPUTS = np.float32(np.random.default_rng(0).normal(size=(12, 2, WIDTH)))
-FIRST = np.array([[t in (0, 5, 6), t in (0, 9)] for t in range(12)])
+INPUTS = np.float32(np.random.default_rng(0).normal(size=(12, 4, WIDTH)))
+# They have the shapes that `check_built` uses, and so share its programs.
+FIRST = np.array([[t in (0, 5, 6), t in (0, 9), t == 0, True] for t in range(12)])
 
 
 @pytest.mark.parametrize("kind", memory_kinds())
 def test_every_way_of_running_a_model_agrees_and_nothing_crosses_a_start(kind):
     group = memory_kinds()[kind]
     settings = group(**{name: value for name, value in SMALL.items() if hasattr(group(), name)})
-    fresh = quickly(lambda: (model := build_memory(None, settings, WIDTH, KEY)[0], model.blank(2)))()
+    fresh = quickly(lambda: (model := build_memory(None, settings, WIDTH, KEY)[0], model.blank(4)))()
     rng = np.random.default_rng(1)
     # Noise moves gains and biases off their neutral values, and the start is not blank, so a reset must clear it.
     model, start = jax.tree.map(lambda x: np.float32(x + 0.1 * rng.normal(size=x.shape)), jax.device_get(fresh))
-    compiled = quickly(lambda model, state, inputs, first: model(state, inputs, first, None))
+    check_built(model, WIDTH, steps=12)
 
     def run(*arguments):
-        return jax.device_get(compiled(*arguments))
+        return jax.device_get(at_once(*arguments))
 
     last, outputs = run(model, start, INPUTS, FIRST)
     for lane in range(2):
         close(outputs[:, lane], by_formula(kind, model, INPUTS[:, lane], FIRST[:, lane]), 2e-4)
-    for size in (1, 4):
-        state, pieces = start, []
-        for at in range(0, 12, size):
-            state, piece = run(model, state, INPUTS[at : at + size], FIRST[at : at + size])
-            pieces.append(piece)
-        jax.tree.map(lambda a, b: close(a, b, 1e-4), (state, np.concatenate(pieces)), (last, outputs))
+    jax.tree.map(lambda a, b: close(a, b, 1e-4), stepwise(model, start, INPUTS, FIRST), (last, outputs))
 
     # A chunk's product gives another episode's step the weight zero, which cannot hide a NaN.
     poison = 1e6 * INPUTS[::-1] if hasattr(settings, "chunk_steps") else np.nan

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 from jaxdaw.core.compiling import exact_products
 from jaxdaw.core.cpus import inline_cores
 from jaxdaw.core.keys import Stream, stream_key
+from jaxdaw.core.packing import Arrays
 from jaxdaw.core.pytrees import row_of
 from jaxdaw.core.spaces import MASK_KEY, Choices, Spaces
 from jaxdaw.core.steps import Percept
@@ -27,6 +28,7 @@ from jaxdaw.policies.given import (
     read_rewards,
 )
 from jaxdaw.policies.masked_scores import masked_scores
+from jaxdaw.policies.named_arrays import named_state, named_weights
 from jaxdaw.policies.player import act_traced
 from jaxdaw.policies.protocol import Policy, info_read, reads_reward
 from jaxdaw.policies.takeover import Takeover, overruled
@@ -60,6 +62,18 @@ class LoadedPolicy:
     def action_names(self) -> tuple[str, ...]:
         """The environment's names for the actions, which for a plant are its log's own words."""
         return self._spaces.action_names
+
+    @property
+    def weights(self) -> Arrays:
+        """A copy of every array that the policy acts with, by its dotted name."""
+        return named_weights(self._policy)
+
+    @property
+    def state(self) -> Arrays:
+        """A copy of all that the policy carries to its next call, by name, with a row for each episode."""
+        if self._first is None:
+            return named_state(self._policy.blank_memory(1))
+        return named_state(_restarted(self._policy, self._memory, jnp.asarray(self._first)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A compiled function cannot be pickled."""

@@ -247,6 +247,11 @@ class PPO:
         return self.scale_by_bounds or bool(self.observation_centres or self.observation_widths)
 
     @property
+    def unroll_steps(self) -> int:
+        """The length of the sequences that a memory learns from."""
+        return self.rollout_ticks
+
+    @property
     def memory_hints(self) -> dict[str, str]:
         rollout = "agent.rollout_ticks"
         if self.rollout_doublings:

@@ -98,7 +98,7 @@ class R2D2:
         if self.overlap_steps >= steps:
             raise InputError(f"overlap_steps is {self.overlap_steps}, but must be below sequence_steps = {steps}.")
         name = "burn_in_steps + sequence_steps"
-        check_sequence(self.memory, self.burn_in_steps + steps, name, from_blank=not self.stored_state)
+        check_sequence(self.memory, self.unroll_steps, name, from_blank=not self.stored_state)
         # An actor's share holds a sequence, and what is kept clear ahead of the newest step.
         needed = 2 * steps - self.overlap_steps + self.burn_in_steps + 3
         if self.capacity < self.batch_size * steps or self.capacity // self.envs < needed:
@@ -126,6 +126,11 @@ class R2D2:
 
     def draws_outputs(self, situation: Situation) -> bool:
         return self.diagnostics.gradients_through_time
+
+    @property
+    def unroll_steps(self) -> int:
+        """The length of the sequences that a memory learns from."""
+        return self.burn_in_steps + self.sequence_steps
 
     @property
     def memory_hints(self) -> dict[str, str]:

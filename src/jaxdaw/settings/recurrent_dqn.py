@@ -92,5 +92,10 @@ class RecurrentDQN:
         return self.diagnostics.gradients_through_time
 
     @property
+    def unroll_steps(self) -> int:
+        """The length of the sequences that a memory learns from."""
+        return self.segment_steps or self.batch_steps
+
+    @property
     def memory_hints(self) -> dict[str, str]:
         return {"replay": "agent.capacity", "working": f"agent.batch_steps or {SIZES}"} | STATE_HINTS

@@ -33,10 +33,11 @@ class Memory(Protocol):
         ...
 
 
-class _ForeignMemory(eqx.Module):
+class ForeignMemory(eqx.Module):
     """A memory model from outside the package, which is given JAX's standard kind of key."""
 
     inner: Foreign
+    width: int = eqx.field(static=True)
 
     def blank(self, batch: int) -> Any:
         return self.inner.whole().blank(batch)
@@ -52,36 +53,46 @@ def build_memory(
 ) -> tuple[Memory, int]:
     """Returns the user's model if there is a `factory`, or else the one of `settings`, and the width of its outputs."""
     if factory is not None:
-        memory = _ForeignMemory(Foreign(factory(width, standard_key(key))))
+        memory = _foreign(factory(width, standard_key(key)), width)
     else:
         constructor = pkgutil.resolve_name(settings.implementation)
-        if settings.implementation.startswith("jaxdaw."):
+        if is_built_in(settings):
             memory = constructor(settings, width, key)
         else:
-            memory = _ForeignMemory(Foreign(constructor(settings, width, standard_key(key))))
-    return memory, _checked_output_width(memory, width)
+            memory = _foreign(constructor(settings, width, standard_key(key)), width)
+    return memory, checked_output_width(memory, width, steps=1)
 
 
-def _checked_output_width(memory: Memory, width: int) -> int:
-    """Traces one step on a batch of two, refuses wrong shapes, and returns the width of the outputs."""
+def is_built_in(settings: Any) -> bool:
+    return settings.implementation.startswith("jaxdaw.")
 
-    def one_step(memory: Memory) -> tuple:
+
+def _foreign(model: Any, width: int) -> ForeignMemory:
+    if not callable(model) or not hasattr(model, "blank"):
+        raise InputError(f"A memory needs the methods `blank` and `__call__`, and a {type(model).__name__} lacks one.")
+    return ForeignMemory(Foreign(model), width)
+
+
+def checked_output_width(memory: Memory, width: int, steps: int) -> int:
+    """Traces a call on a batch of two, refuses wrong shapes, and returns the width of the outputs."""
+
+    def call(memory: Memory) -> tuple:
         blank = memory.blank(2)
-        state, outputs = memory(memory.blank(2), jnp.zeros((1, 2, width)), jnp.ones((1, 2), bool), None)
+        state, outputs = memory(memory.blank(2), jnp.zeros((steps, 2, width)), jnp.ones((steps, 2), bool), None)
         return blank, state, outputs
 
     def shapes_of(state: Any) -> Any:
         return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype.name), state)
 
-    blank, state, outputs = jax.eval_shape(one_step, memory)
+    blank, state, outputs = jax.eval_shape(call, memory)
     leaves = jax.tree.leaves(blank)
     batched = all(leaf.shape[:1] == (2,) for leaf in leaves)
     real = all(leaf.dtype.kind != "c" for leaf in leaves)
     if not batched or not real or shapes_of(blank) != shapes_of(state):
         raise InputError(
             f"A memory's state must be real arrays that start with the batch axis and keep their shapes. For a batch "
-            f"of 2, `blank` gave {shapes_of(blank)} and a step gave {shapes_of(state)}."
+            f"of 2, `blank` gave {shapes_of(blank)} and a call gave {shapes_of(state)}."
         )
-    if outputs.shape[:-1] != (1, 2):
-        raise InputError(f"A memory's outputs must be (time, batch, any), here (1, 2, any), not {outputs.shape}.")
+    if outputs.shape[:-1] != (steps, 2):
+        raise InputError(f"A memory's outputs must be (time, batch, any), here ({steps}, 2, any), not {outputs.shape}.")
     return outputs.shape[-1]

@@ -24,7 +24,7 @@ from jaxdaw.runs.against import Against
 from jaxdaw.runs.execution.budget import Budget, budget_of, checked_budget
 from jaxdaw.runs.execution.program import Program, Source
 from jaxdaw.runs.execution.sources import DatasetSource, EnvSource
-from jaxdaw.runs.execution.vetting import require_enough_copies, vet_new_run
+from jaxdaw.runs.execution.vetting import require_enough_copies, vet_memory, vet_new_run
 from jaxdaw.runs.objects import agent_parts, require_objects
 from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.runs.task import Task, open_task
@@ -107,6 +107,8 @@ def make_plan(
     agent = build_agent(config.agent, spaces, parts, mode)
     check_hooks(agent)
     require_enough_copies(config, task)
+    if trained is None:
+        vet_memory(config.agent, parts, agent)
     if task.env is not None and trained is None:
         vet_new_run(config, task.env, agent)
     if task.env is not None and config.has_teacher:

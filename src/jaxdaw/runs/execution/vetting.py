@@ -1,5 +1,8 @@
 """What is checked of an environment and an agent together, before a run starts."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 
 from jaxdaw.agents.common.hooks import ChecksEpisodes
@@ -14,6 +17,8 @@ from jaxdaw.envs.large_values import compiled_large_value_problems
 from jaxdaw.envs.problems import EnvProblem, report_problems
 from jaxdaw.envs.registry import Env
 from jaxdaw.errors import InputError
+from jaxdaw.networks.memory.checking import DEFAULT_STEPS, LEAST_STEPS, check_memory
+from jaxdaw.networks.memory.protocol import ForeignMemory, is_built_in
 from jaxdaw.policies.protocol import reads_reward
 from jaxdaw.policies.stateful import with_state
 from jaxdaw.runs.evaluation.length import steps_played
@@ -21,6 +26,8 @@ from jaxdaw.runs.task import Task
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import walk
+
+_MOST_CHECKED_STEPS = 256
 
 
 def vet_new_run(config: Config, env: Env, agent: Agent) -> None:
@@ -39,6 +46,19 @@ def vet_new_run(config: Config, env: Env, agent: Agent) -> None:
         clock = Clock(ticks_in(config.steps, envs), envs, ticks_in(config.horizon, envs))
         spaces = agent_spaces(env.spaces, config)
         agent.check_episodes(clock, lambda player, most: steps_played(env, with_state(player, spaces), most))
+
+
+def vet_memory(settings: Any, parts: Mapping[str, Any], agent: Agent) -> None:
+    """Checks a user's memory at the widths and the length that the agent runs it at. Tests check the built-in ones."""
+    named = getattr(settings, "memory", None)
+    is_registered = hasattr(named, "implementation") and not is_built_in(named)
+    if "memory" not in parts and not is_registered:
+        return
+    state = jax.eval_shape(agent.init, jax.random.key(0))
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, ForeignMemory))
+    steps = getattr(settings, "unroll_steps", DEFAULT_STEPS)
+    for width in sorted({node.width for node in nodes if isinstance(node, ForeignMemory)}):
+        check_memory(parts.get("memory", named), width, steps=min(max(steps, LEAST_STEPS), _MOST_CHECKED_STEPS))
 
 
 def require_enough_copies(config: Config, task: Task) -> None:
