@@ -28,7 +28,7 @@ class RunWarning(UserWarning):
     """Something that the user should know, but that does not stop the work."""
 
 
-def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+def unknown(kind: str, name: object, known: Iterable[str], listed_by: str = "jaxdaw list") -> InputError:
     """An error for a name that is not among `known`, with the nearest ones as a hint."""
     by_folded = {option.casefold(): option for option in known}
     nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=3)
@@ -39,7 +39,7 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     elif len(by_folded) <= _MOST_LISTED:
         hint = f"Choose from: {', '.join(by_folded.values())}."
     else:
-        hint = "`jaxdaw list` shows what there is."
+        hint = f"`{listed_by}` shows what there is."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 
 

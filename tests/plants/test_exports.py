@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from jaxdaw import InputError
 from jaxdaw.datasets.plants.description import read_plant
 from jaxdaw.datasets.plants.drafting import draft_description
+from jaxdaw.datasets.plants.durations import roughly
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_log
 
@@ -247,7 +248,7 @@ def test_manual_rows_and_words_survive_storing():
     ("cells", "keys", "message"),
     [
         ([], {"states": {"air": "Air [C]"}}, r"a\.csv, row 1: Unknown tag 'Air \[C\]'. Did you mean 'Air \[°C\]'"),
-        ([], {"reward": "-kwh *"}, r"plant\.yaml: The reward '-kwh \*' cannot be read"),
+        ([], {"reward": "-kwh *"}, r"plant\.yaml, line 12: The reward '-kwh \*' cannot be read"),
         ([], {"limits": ["aire < 5"]}, r"Unknown name 'aire'. Did you mean 'air'"),
         ([], {"disturbances": {"price": "Price [€]", "last": "meter [kWh]"}}, "is both kwh and last"),
         ([], {"time_zone": "Paris"}, "under `time_zone`, 'Paris' must be a zone"),
@@ -300,3 +301,7 @@ def test_a_draft_can_be_read_as_it_stands():
     log = read_log(read_plant(Path("plant.yaml")))
     assert log.plant.states == {"air_wet_1": odd.strip()} and log.plant.actions == {"fan": "Fan"} and len(log) == 60
     assert log.plant.reward == "-meter * price" and "\x1b" not in draft
+
+
+def test_a_rough_duration_has_a_unit_that_suits_it():
+    assert list(map(roughly, [0.25, 90, 34_200, 360_000, 7_300_000])) == ["250ms", "90s", "9.5h", "4.2d", "84d"]

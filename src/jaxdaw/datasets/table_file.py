@@ -35,7 +35,7 @@ class TableFile:
     ) -> None:
         self.path = path
         self.place = str(path) if sheet is None else f"{path}, sheet {sheet.name!r}"
-        self._columns_read: list[int] = []
+        self.columns_read: list[int] = []
         try:
             if sheet is not None:
                 self._format = _Sheet(sheet.rows, expected)
@@ -64,9 +64,13 @@ class TableFile:
             cells = self._format.first_row()
         return [cell.strip() for cell in cells] + [""] * (len(self.names) - len(cells))
 
+    @property
+    def has_rows(self) -> bool:
+        return any(self.first_row) or isinstance(self._format, _Parquet)
+
     def batches(self, columns: Sequence[int]) -> Iterator[list[Any]]:
         """Yields those columns' cells, with null for a blank. Rows that are blank in them all are left out."""
-        self._columns_read = list(columns)
+        self.columns_read = list(columns)
         compute = arrow("compute")
         try:
             for batch in self._format.batches(columns):
@@ -85,7 +89,7 @@ class TableFile:
         raise InputError(f"{self.row_place(row)}, column {self.names[column].strip()!r}: {problem}")
 
     def row_place(self, row: int) -> str:
-        numbers = self._format.numbers_of_filled_rows(self._columns_read)
+        numbers = self._format.numbers_of_filled_rows(self.columns_read)
         return f"{self.place}, row {next(itertools.islice(numbers, row, None))}"
 
 

@@ -6,8 +6,9 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxdaw.datasets.plants.log import local_time
+from jaxdaw.datasets.plants.long_form import Table
 from jaxdaw.datasets.plants.stamps import DAY, NO_TIME, Flags, Milliseconds, Stamps
-from jaxdaw.datasets.table_file import TableFile, arrow
+from jaxdaw.datasets.table_file import arrow
 
 
 class Timed(NamedTuple):
@@ -19,7 +20,7 @@ class Timed(NamedTuple):
     """Whether the row is in an hour that came twice, and could be in either."""
 
 
-def in_utc(stamps: Stamps, zone: str, table: TableFile, column: int) -> Timed:
+def in_utc(stamps: Stamps, zone: str, table: Table, column: int) -> Timed:
     rows = np.flatnonzero(stamps.times != NO_TIME).astype(np.int32)
     if _is_newest_first(stamps.times[rows]):
         rows = rows[::-1]

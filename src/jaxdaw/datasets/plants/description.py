@@ -1,10 +1,11 @@
 """The description of a plant: where its log is, what each tag is for, and what is wanted of it."""
 
 import codecs
+import contextlib
 import dataclasses
 import keyword
 import zoneinfo
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,14 @@ DATE_ORDERS = ("dmy", "mdy", "ymd")
 METERS = ("amount", "rate", "total")
 
 _REQUIRED = ("files", "time", "actions", "states", "reward")
+
+
+class _KeyFault(InputError):
+    """What is wrong under one key, whose line a message can then name."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +101,7 @@ def read_plant(path: Path) -> Plant:
             if not getattr(plant, key):
                 raise _missing(key)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{_place(path, error)}: {error}") from None
     return dataclasses.replace(plant, files=tuple(str(path.parent / Path(name).expanduser()) for name in plant.files))
 
 
@@ -103,14 +112,28 @@ def plant_of(values: Mapping[str, Any]) -> Plant:
         if key not in _READERS:
             raise unknown("key", key, _READERS)
         if value is not None:
-            try:
+            with _under(key, lead=f"under `{key}`, "):
                 read[key] = _READERS[key](value)
-            except InputError as error:
-                raise InputError(f"under `{key}`, {error}") from None
     for key in ("actions", "states", "reward"):
         if key not in read:
             raise _missing(key)
     return Plant(**read)
+
+
+@contextlib.contextmanager
+def _under(key: str, lead: str = "") -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise _KeyFault(f"{lead}{error}", key) from None
+
+
+def _place(path: Path, error: InputError) -> str:
+    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+    keys = [line.partition(":")[0].strip("\"' ") for line in lines]
+    if isinstance(error, _KeyFault) and error.key in keys:
+        return f"{path}, line {keys.index(error.key) + 1}"
+    return str(path)
 
 
 def _missing(key: str) -> InputError:
@@ -144,11 +167,17 @@ def _check_tags(plant: Plant) -> None:
 
 
 def _check_formulas(plant: Plant) -> None:
-    known = (*plant.names, HOUR)
-    for formula in (parse_expression(plant.reward, "reward"), *map(parse_limit, plant.limits)):
+    def check(formula: Any) -> None:
         for name in formula.names:
             if name not in known:
                 raise InputError(f"{formula.text!r:.200} cannot be worked out. {unknown('name', name, known)}")
+
+    known = (*plant.names, HOUR)
+    with _under("reward"):
+        check(parse_expression(plant.reward, "reward"))
+    with _under("limits"):
+        for limit in plant.limits:
+            check(parse_limit(limit))
 
 
 def _plain(value: Any) -> Any:

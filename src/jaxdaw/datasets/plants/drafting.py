@@ -9,13 +9,16 @@ from typing import Any
 
 from jaxdaw.datasets.plants.description import HOUR, ROLES
 from jaxdaw.datasets.plants.files import find_files, open_tables
+from jaxdaw.datasets.plants.long_form import Table, TagTable
 from jaxdaw.datasets.plants.signals import BAD_TEXT
-from jaxdaw.datasets.table_file import TableFile
 from jaxdaw.errors import InputError
 
 _SAMPLE_ROWS = 2000
 _MOST_WORDS = 12
+# Each tag of an export in long form is a search through the file.
+_MOST_TAGS = 100
 _DATE = re.compile(r"\d+[-./]\w+[-./]\d+|\d+ [A-Za-z]{3,} \d+|[A-Za-z]{3,} \d+,? \d{4}")
+_TIME = re.compile("time|dat(e|um)|zeit|fecha|^ts$", re.I)
 _CLOCK = re.compile(r"\d\d?:\d\d")
 _NUMBER = re.compile(r"[-+\u2212]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
 _MANUAL = re.compile(r"man|manual|hand", re.I)
@@ -34,28 +37,38 @@ _MEANINGS = {
 
 
 def draft_description(path: Path) -> str:
-    """`path` is a file, a folder or a pattern. The first table that has a time stands for all."""
-    tables = (table for file in find_files([str(path)], []) for table in open_tables(file, (), None))
-    for table in tables:
-        samples = _samples(table)
-        if time := _time_tags(samples):
-            return _draft(path, time, {tag: texts for tag, texts in samples.items() if tag not in time})
-    raise InputError(
-        f"No column of {path} has dates. A plant's log needs a time in each row, such as 2026-01-31 18:00."
-    )
+    """`path` is a file, a folder or a pattern. The first table that has a tag stands for all that have it."""
+    time: list[str] = []
+    samples: dict[str, list[str]] = {}
+    for table in (table for file in find_files([str(path)], []) for table in open_tables(file, (), (), None)):
+        offered = [table.names[table.value_column]] if isinstance(table, TagTable) else table.names
+        new = set(map(str.strip, offered)) - {"", *time, *samples}
+        if not new or len(samples) >= _MOST_TAGS or not set(time) <= set(map(str.strip, table.names)):
+            continue
+        own = _samples(table)
+        # A cover sheet may have one date.
+        own_time = time or _time_tags({tag: cells for tag, cells in own.items() if sum(map(bool, cells)) > 1})
+        if own_time and len(own) > len(own_time):
+            time = own_time
+            samples |= {tag: texts for tag, texts in own.items() if tag in new and tag not in time}
+    if not samples:
+        raise InputError(
+            f"No column of {path} has dates. A plant's log needs a time in each row, such as 2026-01-31 18:00."
+        )
+    return _draft(path, time, samples)
 
 
 def _draft(path: Path, time: list[str], samples: dict[str, list[str]]) -> str:
     roles: dict[str, dict[str, str]] = {role: {} for role in ROLES}
     manual = {}
     unused = []
-    rows = max(map(len, samples.values()), default=0)
-    for tag, texts in samples.items():
+    for tag, cells in samples.items():
+        texts = list(filter(None, cells))
         words = [text for text in texts if not _NUMBER.fullmatch(text) and not BAD_TEXT.fullmatch(text)]
         is_text = 2 * len(words) > len(texts)
         if is_text and (modes := sorted(set(filter(_MANUAL.fullmatch, words)))):
             manual[tag] = modes
-        elif not texts or (is_text and not (1 < len(set(words)) <= _MOST_WORDS and 2 * len(words) > rows)):
+        elif not texts or (is_text and not (1 < len(set(words)) <= _MOST_WORDS and 2 * len(words) > len(cells))):
             unused.append(tag)
         else:
             role = "actions" if is_text else next((role for role in _HINTS if _HINTS[role].search(tag)), "states")
@@ -80,21 +93,21 @@ def _draft(path: Path, time: list[str], samples: dict[str, list[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _samples(table: TableFile) -> dict[str, list[str]]:
-    """The first cells of each tag that are not blank."""
+def _samples(table: Table) -> dict[str, list[str]]:
+    """The first cells of each column that has a name."""
     columns = [column for column, name in enumerate(table.names) if name.strip()]
     batch = next(table.batches(columns), [])
-    texts = ([str(cell) for cell in cells[:_SAMPLE_ROWS].drop_null().to_pylist()] for cells in batch)
+    texts = (["" if cell is None else str(cell) for cell in cells[:_SAMPLE_ROWS].to_pylist()] for cells in batch)
     return dict(zip((table.names[column].strip() for column in columns), texts, strict=False))
 
 
 def _time_tags(samples: dict[str, list[str]]) -> list[str]:
     def mostly(pattern: re.Pattern[str], tag: str) -> bool:
-        return 2 * sum(bool(pattern.search(text)) for text in samples[tag]) > len(samples[tag])
+        return 2 * sum(bool(pattern.search(text)) for text in samples[tag]) > sum(map(bool, samples[tag]))
 
     dates = [tag for tag in samples if mostly(_DATE, tag)]
     if not dates:
-        return [tag for tag in samples if re.search("time|date", tag, re.I)][:1]
+        return [tag for tag in samples if _TIME.search(tag)][:1]
     clocks = [tag for tag in samples if mostly(_CLOCK, tag)]
     return dates[:1] if dates[0] in clocks else dates[:1] + clocks[:1]
 

@@ -16,6 +16,12 @@ def seconds_of(text: str) -> float | None:
     return None if unit is None else round(float(found[1]) * unit, 3)
 
 
+def roughly(seconds: float) -> str:
+    """The duration to two or three digits, in the largest unit of which it has at least two."""
+    name, unit = next((each for each in _SECONDS_IN.items() if seconds >= 2 * each[1]), ("ms", 0.001))
+    return f"{round(seconds / unit, 1 if seconds < 20 * unit else 0):g}{name}"
+
+
 def as_duration(seconds: float) -> str:
     """The duration in the largest unit of which it is a whole number."""
     for name, unit in _SECONDS_IN.items():

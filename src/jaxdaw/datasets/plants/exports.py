@@ -1,4 +1,4 @@
-"""Reads all of a plant's exports as one table, with its rows in the order of time."""
+"""Reads the exports that have the same tags as one table, with its rows in the order of time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from jaxtyping import Int
 
 from jaxdaw.datasets.plants.clocks import in_utc
 from jaxdaw.datasets.plants.description import Plant
-from jaxdaw.datasets.plants.files import column_of, find_files, has_any, open_tables
+from jaxdaw.datasets.plants.files import column_of
 from jaxdaw.datasets.plants.log import Dropped
+from jaxdaw.datasets.plants.long_form import Table
 from jaxdaw.datasets.plants.record import Record
+from jaxdaw.datasets.plants.sources import Source, find_sources
 from jaxdaw.datasets.plants.stamps import Milliseconds, StampReader
 from jaxdaw.datasets.plants.tag_cells import CellReader, Cells, TagCells
-from jaxdaw.datasets.table_file import PARQUET_SUFFIXES, TableFile, arrow
+from jaxdaw.datasets.table_file import arrow
 from jaxdaw.errors import InputError
 
 # Units and descriptions may stand below a header, and totals below the last row.
@@ -23,7 +25,7 @@ _MOST_UNTIMED_SHARE = 0.05
 
 
 class _Table(NamedTuple):
-    file: TableFile
+    file: Table
     columns: dict[str, int]
     stamps: StampReader
 
@@ -36,6 +38,8 @@ class Exports:
     """The place of each row, counted through all the tables."""
     tables: Sequence[_Table]
     tags: dict[str, TagCells]
+    doubtful: Milliseconds
+    """The earliest that each row could have been written, of those that are left out for a doubt about their hour."""
 
     def take(self, tag: str) -> Cells:
         """A tag's cells, which can be taken once."""
@@ -55,53 +59,51 @@ class Exports:
         return self.tables[index], int(self.rows[row] - starts[index])
 
 
-def read_exports(plant: Plant, record: Record) -> Exports:
-    # An outcome may be a running total, whose rises float32 would round away.
-    outcomes = plant.outcomes.values()
-    tags = {
-        tag: TagCells(np.float64 if tag in outcomes else np.float32) for tag in (*plant.tags.values(), *plant.manual)
-    }
-    tables = _read_tables(plant, tags, record)
-    known_orders = {next(iter(table.stamps.readings)) for table in tables if len(table.stamps.readings) == 1}
+def read_exports(plant: Plant, record: Record) -> list[Exports]:
+    """There is one for each source, and so only one if every file has all the tags."""
+    sources = [_read_source(source, plant, record) for source in find_sources(plant, record)]
+    readings = [table.stamps.readings for tables, _ in sources for table in tables]
+    known_orders = {next(iter(orders)) for orders in readings if len(orders) == 1}
+    return [_in_order(tables, tags, known_orders, plant, record) for tables, tags in sources]
+
+
+def _in_order(
+    tables: list[_Table], tags: dict[str, TagCells], known_orders: set[str], plant: Plant, record: Record
+) -> Exports:
     times = []
     rows = []
+    doubtful = []
     start = 0
     for file, columns, reader in tables:
         timed = in_utc(reader.stamps(known_orders), plant.written_in or plant.time_zone, file, columns[plant.time[0]])
         record.drop(timed.is_doubtful, timed.times, "could be in either of the hours at which the clocks went back")
         times.append(timed.times[~timed.is_doubtful])
         rows.append(start + timed.rows[~timed.is_doubtful])
+        doubtful.append(timed.times[timed.is_doubtful])
         start += reader.rows
     times = np.concatenate(times)
     order = np.argsort(times, kind="stable")
-    return Exports(times[order], np.concatenate(rows)[order], tables, tags)
+    return Exports(times[order], np.concatenate(rows)[order], tables, tags, np.concatenate(doubtful))
 
 
-def _read_tables(plant: Plant, tags: dict[str, TagCells], record: Record) -> list[_Table]:
-    wanted = [*plant.time, *tags]
-    tables: list[_Table] = []
-    for path in find_files(plant.files, record.dropped):
-        files = list(open_tables(path, wanted, plant.encoding))
-        with_tags = [file for file in files if has_any(file, tags)]
-        for file in files:
-            is_aside = file not in with_tags and (with_tags or (path.suffix == ".txt" and str(path) not in plant.files))
-            if is_aside:
-                record.add(Dropped("none of the tags", 1, "tables", first=file.place))
-                continue
-            found_in = tables[0].file.place if tables else None
-            columns = {tag: column_of(file, tag, found_in) for tag in wanted}
-            if any(file.first_row) or file.path.suffix.lower() in PARQUET_SUFFIXES:
-                tables.append(_read_table(file, columns, plant, tags, record))
-            else:
-                record.add(Dropped("a header, but no rows", 1, "tables", first=file.place))
+def _read_source(source: Source, plant: Plant, record: Record) -> tuple[list[_Table], dict[str, TagCells]]:
+    # An outcome may be a running total, whose rises float32 would round away.
+    tags = {tag: TagCells(np.float64 if tag in plant.outcomes.values() else np.float32) for tag in source.tags}
+    tables = []
+    for file in source.tables:
+        columns = {tag: column_of(file, tag) for tag in (*plant.time, *tags)}
+        if file.has_rows:
+            tables.append(_read_table(file, columns, plant, tags, record))
+        else:
+            record.add(Dropped("a header, but no rows", 1, "tables", first=file.place))
     tables = [table for table in tables if table.stamps.rows]
     if not tables:
-        raise InputError(f"{', '.join(plant.files)} has no rows with the description's tags. Check `files`.")
-    return tables
+        raise InputError(f"{', '.join(plant.files)} has no rows with the tag {source.tags[0]!r}. Check `files`.")
+    return tables, tags
 
 
 def _read_table(
-    file: TableFile, columns: dict[str, int], plant: Plant, tags: dict[str, TagCells], record: Record
+    file: Table, columns: dict[str, int], plant: Plant, tags: dict[str, TagCells], record: Record
 ) -> _Table:
     time_column = columns[plant.time[0]]
     stamps = StampReader(file, time_column, plant.date_order)

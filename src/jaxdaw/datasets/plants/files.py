@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxdaw.core.naming import folded
 from jaxdaw.datasets.plants.log import Dropped
+from jaxdaw.datasets.plants.long_form import Table, by_tag
 from jaxdaw.datasets.table_file import PARQUET_SUFFIXES, TableFile
 from jaxdaw.datasets.workbooks import WORKBOOK_SUFFIXES, read_sheets
 from jaxdaw.errors import InputError, import_extra, unknown
@@ -43,34 +44,40 @@ def find_files(names: Sequence[str], dropped: list[Dropped]) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
-def open_tables(path: Path, tags: Collection[str], encoding: str | None) -> Iterator[TableFile]:
-    """A workbook has a table for each sheet."""
+def open_tables(path: Path, time: Collection[str], tags: Collection[str], encoding: str | None) -> Iterator[Table]:
+    """A workbook has a table for each sheet, and an export in long form has one for each tag."""
+    expected = [*time, *tags, "Value"] if tags else []
     suffix = path.suffix.lower()
     if suffix in WORKBOOK_SUFFIXES:
-        yield from (TableFile(path, tags, sheet=sheet) for sheet in read_sheets(path))
-    elif suffix in PARQUET_SUFFIXES:
-        yield TableFile(path, tags)
+        sheets = list(read_sheets(path))
+        files = [TableFile(path, expected, sheet=sheet) for sheet in sheets]
+        titles = [(sheet.name, path.stem) if len(sheets) > 1 else (path.stem, sheet.name) for sheet in sheets]
     else:
-        yield TableFile(path, tags, encoding=encoding or _encoding_of(path))
+        encoding = "utf-8" if suffix in PARQUET_SUFFIXES else encoding or _encoding_of(path)
+        files = [TableFile(path, expected, encoding=encoding)]
+        titles = [(path.stem,)]
+    for file, own_titles in zip(files, titles, strict=True):
+        yield from [file] if tags_in(file, tags) else by_tag(file, own_titles, tags)
 
 
-def has_any(table: TableFile, tags: Collection[str]) -> bool:
-    return not set(map(folded, table.names)).isdisjoint(map(folded, tags))
+def tags_in(table: Table, tags: Collection[str]) -> tuple[str, ...]:
+    names = set(map(folded, table.names))
+    return tuple(tag for tag in tags if folded(tag) in names)
 
 
-def column_of(table: TableFile, tag: str, found_in: str | None) -> int:
-    """`found_in` names another table that has all the tags, if one has been read."""
+def column_of(table: Table, tag: str) -> int:
     columns = [column for column, name in enumerate(table.names) if folded(name) == folded(tag)]
     if len(columns) > 1:
         raise InputError(f"{table.header_place}: {len(columns)} columns are called {tag!r}. Rename all but one.")
-    if columns:
-        return columns[0]
-    problem = unknown("tag", tag, [name.strip() for name in table.names if name.strip()])
-    if found_in is None:
-        remedy = "Correct the tag in the description, or export it too."
-    else:
-        remedy = f"Its columns differ from those of {found_in}. Rename the column, or leave this file out of `files`."
-    raise InputError(f"{table.header_place}: {problem} {remedy}")
+    if not columns:
+        remedy = "Correct the tag in the description, or rename the column."
+        raise InputError(f"{table.header_place}: {unknown_tag(tag, [table])} {remedy}")
+    return columns[0]
+
+
+def unknown_tag(tag: str, tables: Sequence[Table]) -> InputError:
+    names = dict.fromkeys(name.strip() for table in tables for name in table.names)
+    return unknown("tag", tag, filter(None, names), listed_by="jaxdaw fit FILE")
 
 
 def _entries(path: Path) -> Iterator[Path]:

@@ -22,7 +22,8 @@ def outcome_of_steps(name: str, values: Values, grid: Grid, plant: Plant, record
         record.drop(rises < 0, grid.times, "the total fell", "steps", plant.outcomes[name])
         return np.where(rises < 0, np.nan, rises)
     rows_a_step = grid.step / grid.spans.beat.interval
-    is_summed = meter == "amount" and grid.spans.keeps_beat
+    # A meter that is written on change may change more seldom than it is read.
+    is_summed = meter == "amount" and grid.spans.keeps_beat and (rows_a_step >= 1 or plant.step is not None)
     if rows_a_step != 1 or not grid.spans.keeps_beat:
         record.notes.append(f"A step has the {'sum' if is_summed else 'mean'} of {name}. `meters` changes that.")
     return grid.mean(values) * rows_a_step if is_summed else grid.mean(values)

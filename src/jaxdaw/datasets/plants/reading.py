@@ -8,15 +8,15 @@ import numpy as np
 from jaxdaw.core.spaces import Choices
 from jaxdaw.datasets.action_space import infer_action_space
 from jaxdaw.datasets.plants.description import Plant, read_plant
-from jaxdaw.datasets.plants.exports import read_exports
-from jaxdaw.datasets.plants.grid import Grid, Stepped
+from jaxdaw.datasets.plants.exports import Exports, read_exports
+from jaxdaw.datasets.plants.grid import Grid, Stepped, grids_for
 from jaxdaw.datasets.plants.log import Dropped, PlantLog, local_time
 from jaxdaw.datasets.plants.meters import outcome_of_steps
 from jaxdaw.datasets.plants.record import Record
 from jaxdaw.datasets.plants.repeats import Repeats
 from jaxdaw.datasets.plants.signals import Signal, SignalReader
-from jaxdaw.datasets.plants.spans import find_spans, last_rows
-from jaxdaw.datasets.plants.stamps import Flags, Milliseconds
+from jaxdaw.datasets.plants.spans import Rows, find_spans, last_rows
+from jaxdaw.datasets.plants.stamps import Flags
 from jaxdaw.errors import InputError
 
 MOST_HELD_STEPS = 2
@@ -29,11 +29,8 @@ def read_plant_log(description: str | os.PathLike) -> PlantLog:
 
 def read_log(plant: Plant) -> PlantLog:
     record = Record(plant.time_zone)
-    times, signals = _read_signals(plant, record)
-    grid = Grid(find_spans(times, signals, plant, record), plant.step)
-    for name, tag in plant.tags.items():
-        record.drop(signals[name].is_blank, times, "blank", "cells", tag)
-    del times
+    signals, grids = _read_sources(plant, record)
+    grid = next(iter(grids.values()))
 
     values = {}
     words = {}
@@ -41,7 +38,7 @@ def read_log(plant: Plant) -> PlantLog:
     is_usable = np.ones(len(grid.times), bool)
     for name, tag in plant.tags.items():
         signal = signals.pop(name)
-        stepped = _on_grid(name, signal, grid, plant, record).astype(np.float32, copy=False)
+        stepped = _on_grid(name, signal, grids[name], plant, record).astype(np.float32, copy=False)
         # The last action is no stand-in for one that is not known, since the effect would be put down to it.
         held[name] = _bridge(stepped, grid, 0 if name in plant.actions else MOST_HELD_STEPS)
         record.drop(is_usable & np.isnan(stepped), grid.times, "no good value", "steps", tag)
@@ -65,7 +62,7 @@ def read_log(plant: Plant) -> PlantLog:
             values[name] = np.searchsorted(used, values[name]).astype(np.float32)
     if count := np.any(list(held.values()), axis=0).sum():
         record.notes.append(f"{count:,} steps keep a tag's last good value, for at most {MOST_HELD_STEPS} steps.")
-    modes = [_in_manual(signal, grid)[is_usable] for signal in signals.values()]
+    modes = [_in_manual(signal, grids[name])[is_usable] for name, signal in signals.items()]
     return PlantLog(
         plant=plant,
         step=grid.step / 1000,
@@ -79,11 +76,26 @@ def read_log(plant: Plant) -> PlantLog:
     )
 
 
-def _read_signals(plant: Plant, record: Record) -> tuple[Milliseconds, dict[str, Signal]]:
-    """The distinct times, and a signal for each name and for each tag that tells of manual operation."""
-    exports = read_exports(plant, record)
+def _read_sources(plant: Plant, record: Record) -> tuple[dict[str, Signal], dict[str, Grid]]:
+    """A signal and its grid for each name, and for each tag that tells of manual operation."""
+    sources = [_read_rows(exports, plant, record) for exports in read_exports(plant, record)]
+    end = max(int(source.times[-1]) for source in sources)
+    spans = [find_spans(source, end, plant, record) for source in sources]
+    signals = {}
+    grids = {}
+    for source, grid in zip(sources, grids_for(spans, [each.signals for each in sources], plant), strict=True):
+        signals |= source.signals
+        grids |= dict.fromkeys(source.signals, grid)
+        for name, tag in plant.tags.items():
+            if name in source.signals:
+                record.drop(signals[name].is_blank, source.times, "blank", "cells", tag)
+    return signals, grids
+
+
+def _read_rows(exports: Exports, plant: Plant, record: Record) -> Rows:
     repeats = Repeats(exports, record, last_wins=bool(plant.on_change))
-    if len(repeats.times) < 2:
+    has_state = not exports.tags.keys().isdisjoint(plant.states.values())
+    if len(repeats.times) < (2 if has_state else 1):
         raise InputError(f"{', '.join(plant.files)} has no two rows with different times under {plant.time[0]!r}.")
     reader = SignalReader(plant, exports, record)
     names = {tag: name for name, tag in plant.tags.items()}
@@ -94,7 +106,7 @@ def _read_signals(plant: Plant, record: Record) -> tuple[Milliseconds, dict[str,
             signals[f"manual {tag}"] = repeats.merged(reader.in_manual(tag, cells), tag)
         if tag in names:
             signals[names[tag]] = repeats.merged(reader.signal(names[tag], cells), tag)
-    return repeats.times, signals
+    return Rows(repeats.times, signals, exports.doubtful)
 
 
 def _on_grid(name: str, signal: Signal, grid: Grid, plant: Plant, record: Record) -> Stepped:

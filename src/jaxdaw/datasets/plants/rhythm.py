@@ -38,6 +38,8 @@ class Beat(NamedTuple):
 def find_beat(times: Milliseconds) -> Beat | None:
     """The beat that nearly all rows keep, give or take a logger's jitter, if there is one."""
     strides = np.diff(times)
+    if not len(strides):
+        return None
     sample = times[:: 1 + len(times) // _SAMPLE_ROWS]
     usual, short, long = np.quantile(strides, [0.5, _LEAST_SHARE_OF_STRIDES, 0.95], method="lower")
     beats = []
@@ -54,7 +56,8 @@ def find_beat(times: Milliseconds) -> Beat | None:
 
 def round_step(times: Milliseconds) -> int:
     """A round step that is about as long as the usual time between those that have no beat."""
-    return int(_ROUND_STEPS[np.searchsorted(_ROUND_STEPS[:-1], 0.9 * np.median(np.diff(times)))])
+    usual = np.median(np.diff(times)) if len(times) > 1 else 0
+    return int(_ROUND_STEPS[np.searchsorted(_ROUND_STEPS[:-1], 0.9 * usual)])
 
 
 def omits_repeated_cells(signal: Signal) -> bool:
@@ -72,6 +75,14 @@ def omits_repeated_rows(signals: Collection[Signal], is_next: Flags) -> bool:
     repeats = [(np.diff(signal.values) == 0)[is_next] for signal in signals]
     expected = is_next.sum() * np.prod([each.sum() / max(len(each), 1) for each in repeats])
     return bool(expected >= 5 and np.all(repeats, axis=0).sum() < expected / 10)
+
+
+def omits_repeated_values(signal: Signal, is_next: Flags) -> bool:
+    """Whether a tag that has rows of its own gets one only when it changes. Then no value follows itself."""
+    if (np.diff(signal.values) == 0)[is_next].sum() > 0.01 * is_next.sum():
+        return False
+    # A noisy reading never follows itself anyway, so a few silences could be lost rows.
+    return len(np.unique(signal.values)) <= min(_FEW_VALUES, len(signal.values) / 2) or is_next.mean() < 0.85
 
 
 def _nearest_round(stride: int) -> int:

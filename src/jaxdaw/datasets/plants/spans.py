@@ -6,10 +6,17 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxdaw.datasets.plants.description import Plant
-from jaxdaw.datasets.plants.durations import as_duration
+from jaxdaw.datasets.plants.durations import as_duration, roughly
 from jaxdaw.datasets.plants.log import local_time
 from jaxdaw.datasets.plants.record import Record
-from jaxdaw.datasets.plants.rhythm import Beat, find_beat, omits_repeated_cells, omits_repeated_rows, round_step
+from jaxdaw.datasets.plants.rhythm import (
+    Beat,
+    find_beat,
+    omits_repeated_cells,
+    omits_repeated_rows,
+    omits_repeated_values,
+    round_step,
+)
 from jaxdaw.datasets.plants.signals import Signal
 from jaxdaw.datasets.plants.stamps import Flags, Milliseconds
 from jaxdaw.errors import InputError
@@ -20,6 +27,20 @@ _FEW_GAPS = 4
 _PROMPT = 0.02
 # A silence that is this many times as long as nearly all the others is an outage.
 _OUTAGE_RATIO = 5
+_LEAST_SILENCES = 20
+_HOUR = 3_600_000
+_MINUTE = 60_000
+# A setting may stand all night, whereas an export that is missing has a day or more.
+_LONGEST_NIGHT = 20 * _HOUR
+
+
+class Rows(NamedTuple):
+    """The distinct times of one source, and a signal for each of its names and for each of its tags under `manual`."""
+
+    times: Milliseconds
+    signals: dict[str, Signal]
+    doubtful: Milliseconds
+    """Where a row was left out, which may have had a change."""
 
 
 class Spans(NamedTuple):
@@ -34,16 +55,22 @@ class Spans(NamedTuple):
     on_change: bool
 
 
-def find_spans(times: Milliseconds, signals: dict[str, Signal], plant: Plant, record: Record) -> Spans:
-    """Also fills, in `signals`, the blank cells that mean no change."""
+def find_spans(source: Rows, log_end: int, plant: Plant, record: Record) -> Spans:
+    """Also fills, in the source's signals, the blank cells that mean no change. `log_end` is the last time in any."""
+    times, signals, doubtful = source
     beat = find_beat(times)
+    states = [signals[name] for name in plant.states if name in signals]
     on_change = plant.on_change
     if on_change is None:
         on_change = beat is None or _is_on_change(times, signals, beat, plant)
-    if beat is not None and on_change and np.abs(times - beat.nearest(times)).max() > _PROMPT * beat.interval:
-        beat = None
+    if beat is not None:
+        offset = np.abs(times - beat.nearest(times)).max() if on_change or not states else 0
+        # Days and months differ in length, and a tariff must not be moved to before its time.
+        is_by_calendar = not states and beat.interval > _HOUR and offset > _MINUTE
+        if is_by_calendar or (on_change and offset > _PROMPT * beat.interval):
+            beat = None
     if beat is None:
-        usual = min((_step_for(times, signals[name]) for name in plant.states), default=round_step(times))
+        usual = min((_step_for(times, state) for state in states), default=round_step(times))
         rows, starts = slice(None), times
     else:
         usual = beat.interval
@@ -53,13 +80,11 @@ def find_spans(times: Milliseconds, signals: dict[str, Signal], plant: Plant, re
 
     if beat is not None and not on_change:
         return Spans(rows, starts, starts + usual, beat, keeps_beat=True, on_change=False)
-    longest = _longest_hold(starts, plant)
-    record.notes.append(
-        f"Rows come at uneven times, so each holds until the next. A silence of over {as_duration(longest / 1000)} is "
-        "a gap, which `longest_hold` changes."
-    )
     ends = starts + (1 if beat is None else usual)
-    ends[:-1] = np.where(np.diff(starts) <= longest, starts[1:], ends[:-1])
+    nexts = np.append(starts[1:], max(ends[-1], log_end + 1))
+    ends = np.where(nexts - starts <= _longest_silence(starts, signals, plant, record), nexts, ends)
+    before_doubts = np.searchsorted(starts, doubtful) - 1
+    np.minimum.at(ends, before_doubts[before_doubts >= 0], doubtful[before_doubts >= 0])
     return Spans(rows, starts, ends, beat or Beat(usual, 0), keeps_beat=beat is not None, on_change=True)
 
 
@@ -71,6 +96,8 @@ def last_rows(chosen: Flags) -> Int[np.ndarray, " rows"]:
 def _is_on_change(times: Milliseconds, signals: dict[str, Signal], beat: Beat, plant: Plant) -> bool:
     strides = np.diff(beat.nearest(times))
     skips = strides > beat.interval
+    if len(signals) == 1 and omits_repeated_values(*signals.values(), ~skips):
+        return True
     if skips.any() and omits_repeated_rows(signals.values(), ~skips):
         return True
     if skips.sum() < _FEW_GAPS or skips.mean() <= _MOST_SHARE_BEFORE_GAPS:
@@ -122,6 +149,23 @@ def _fill_unchanged(times: Milliseconds, signals: dict[str, Signal], plant: Plan
         signals[name] = Signal(values, is_blank & np.isnan(values), words)
     if named := [name for name in sparse if name in plant.names]:
         record.notes.append(f"A blank cell of {', '.join(named)} means that the value has not changed.")
+
+
+def _longest_silence(starts: Milliseconds, signals: dict[str, Signal], plant: Plant, record: Record) -> float:
+    is_whole_log = signals.keys() >= set(plant.names)
+    # A setting that has hardly ever changed shows no usual silence, and a loop may stay in automatic for months.
+    has_stood = not is_whole_log and len(starts) <= _LEAST_SILENCES and plant.longest_hold is None
+    if has_stood or signals.keys().isdisjoint(plant.names):
+        return np.inf
+    longest = _longest_hold(starts, plant)
+    if plant.longest_hold is None and signals.keys().isdisjoint(plant.states):
+        longest = max(longest, _LONGEST_NIGHT)
+    whose = "Rows" if is_whole_log else f"The rows of {', '.join(signals)}"
+    record.notes.append(
+        f"{whose} come at uneven times, so each holds until the next. A silence of over {roughly(longest / 1000)} "
+        "is a gap, which `longest_hold` changes."
+    )
+    return longest
 
 
 def _longest_hold(times: Milliseconds, plant: Plant) -> int:

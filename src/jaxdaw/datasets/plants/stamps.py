@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxdaw.datasets.plants.description import DATE_ORDERS
-from jaxdaw.datasets.table_file import TableFile, arrow
+from jaxdaw.datasets.plants.long_form import Table
+from jaxdaw.datasets.table_file import arrow
 
 Milliseconds = Int[np.ndarray, " rows"]
 Flags = Bool[np.ndarray, " rows"]
@@ -44,7 +45,7 @@ class Stamps(NamedTuple):
 class StampReader:
     """Reads a table's times, a batch at a time, in every order of day, month and year that still fits them."""
 
-    def __init__(self, table: TableFile, column: int, date_order: str | None) -> None:
+    def __init__(self, table: Table, column: int, date_order: str | None) -> None:
         self.table = table
         self.column = column
         orders = DATE_ORDERS if date_order is None else (date_order,)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxdaw.datasets.table_file import TableFile, arrow
+from jaxdaw.datasets.plants.long_form import Table
+from jaxdaw.datasets.table_file import arrow
 
 BLANK = 0
 NUMBER = 1
@@ -52,7 +53,7 @@ class TagCells:
 class CellReader:
     """Reads one table's cells, a batch at a time. Its first numbers with a mark settle which is the decimal mark."""
 
-    def __init__(self, table: TableFile, columns: Sequence[int], tags: Sequence[TagCells], mark: str | None) -> None:
+    def __init__(self, table: Table, columns: Sequence[int], tags: Sequence[TagCells], mark: str | None) -> None:
         self.table = table
         self.columns = columns
         self.tags = tags

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from jaxdaw.core.spaces import Box
-from jaxdaw.datasets.plants.durations import as_duration
+from jaxdaw.datasets.plants.durations import roughly
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_plant_log
 from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
@@ -60,8 +60,8 @@ def described(simulator: Stored) -> str:
     command = ["jaxdaw", "train", "pid" if is_tracking else "tree-search", "--env", str(simulator.path)]
     return (
         f"The simulator has {simulator.ensemble.members} networks, with lags of {lags} and {units} hidden units.\n"
-        f"Its slowest response takes {as_duration(simulator.fit['slowest_steps'] * step)}, and an episode lasts "
-        f"{simulator.episode_steps:,} steps, or {as_duration(simulator.episode_steps * step)}.\n"
+        f"Its slowest response takes {roughly(simulator.fit['slowest_steps'] * step)}, and an episode lasts "
+        f"{simulator.episode_steps:,} steps, or {roughly(simulator.episode_steps * step)}.\n"
         f"Saved in {simulator.path}. See {simulator.path / PAGE}, and train in it with: {shlex.join(command)}"
     )
 
