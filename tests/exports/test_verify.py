@@ -63,7 +63,11 @@ def forms(policy, spaces):
 
 @pytest.mark.parametrize(
     ("action", "count", "masked"),
-    [(Choices((2,), "int64", (2, 3), (0, -1)), 2, True), (Box((2,), "float32", (-4.0,), (4.0,)), 2, False)],
+    [
+        (Choices((2,), "int64", (2, 3), (0, -1)), 2, True),
+        (Box((2,), "float32", (-4.0,), (4.0,)), 2, False),
+        (Choices((), "int64", (3,), (0,), levels=((0, 50, 100),)), 2, False),
+    ],
 )
 def test_each_form_of_a_tree_agrees(action, count, masked):
     policy, spaces = trees(action, count, masked=masked)

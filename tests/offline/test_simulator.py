@@ -17,6 +17,7 @@ from jaxdaw.envs.simulator.choosing import episode_steps
 from jaxdaw.envs.simulator.folder import open_simulator, write_simulator
 from jaxdaw.runs.objects import read_request
 from jaxdaw.runs.offline.records import MOST_ROWS, record_of, set_points, thinned
+from jaxdaw.runs.verdicts.judging import Court
 
 PLANT = Plant(
     actions={"fan": "FAN"},
@@ -94,7 +95,7 @@ def test_the_logged_actions_give_back_the_log_and_only_a_stray_policy_is_charged
 
 
 @pytest.mark.filterwarnings("ignore:The search had under")
-def test_a_policy_has_the_logs_names_and_its_run_notices_a_new_fit(simulator):
+def test_a_policy_has_the_logs_names_and_its_run_notices_a_new_fit(simulator, command):
     shutil.copytree(simulator.path, "plant")
     run = jaxdaw.train("tree-search", "plant", out="run", agent=SEARCH, **BRIEF)
     policy = run.policy()
@@ -102,11 +103,26 @@ def test_a_policy_has_the_logs_names_and_its_run_notices_a_new_fit(simulator):
     assert run.contents.spaces.limits == PLANT.limits
     assert policy.action_names[policy({"hour": 3, "flow": 25, "temp": 2})] in ("OFF", "ON")
 
+    assert run.summary["verdicts"][0]["text"] in command("export", "run")[2]
+    assert "no verdict on this policy" in command("export", "run", "--policy", run.policy_names[-1])[2]
+
     write_simulator(Path("plant"), simulator.record, simulator.ensemble, episode_steps=999, fit={})
+    for words in (["eval", "run"], ["report", "run", "--episodes", 2]):
+        status, _, errors = command(*words)
+        assert status == 2 and "has been fitted again" in errors and "--env" in errors
+    Court("plant").admit(run.contents)
     with pytest.raises(InputError, match="has been fitted again"):
         jaxdaw.resume("run", steps=1024)
     with pytest.warns(RunWarning, match="has been fitted again"):
         run.contents.open_env()
+
+    # A log of another length holds out other days. Those of a sister plant are new, though their dates are not.
+    shorter = simulator.record.part(np.arange(simulator.record.rows) < 1800)
+    write_simulator(Path("plant"), shorter, simulator.ensemble, episode_steps=999, fit={})
+    with pytest.raises(InputError, match=r"judges on days that run has learned from.*begins after 2025-01-20T"):
+        run.verdict("plant")
+    write_simulator(Path("plant"), shorter._replace(states=shorter.states[::-1]), simulator.ensemble, 999, fit={})
+    Court("plant").admit(run.contents)
 
 
 def test_a_verdict_is_given_unasked_and_nothing_is_better_on_the_simulators_word(simulator, command):
@@ -121,8 +137,16 @@ def test_a_verdict_is_given_unasked_and_nothing_is_better_on_the_simulators_word
     assert (
         jaxdaw.decide(comparison).answer == "cannot tell" and comparison.verdicts["off"][0].against == "the rule in use"
     )
+    with pytest.raises(InputError, match="no ranges to search"):
+        jaxdaw.stress(off, {"Any": {"caution": {"between": [0, 1]}}}, on)
     status, out, _ = command("report", "on", "off")
     assert status == 0 and "The verdict on off" in out and "leaves what was logged" in Path("report.html").read_text()
+    summary = on.summary | {"verdicts": [on.summary["verdicts"][0] | {"answer": "better"}]}
+    Path("on/summary.json").write_text(json.dumps(summary))
+    first, second = jaxdaw.report("on", "off", out=None).rows()
+    assert first["iqm"] < second["iqm"] and first["status"].endswith("the log's verdict: better")
+    Path("on/summary.json").write_text(json.dumps(summary | {"simulator": "another fit"}))
+    assert len(jaxdaw.report("on", "off", out=None).ranked) == 2
     assert (simulator.path / "fit.html").read_text().count("<img") == 4
 
 

@@ -31,6 +31,15 @@ def test_a_step_has_its_own_rows_reward_and_sees_no_outcome():
     assert np.asarray(steps.reward)[drawable] == pytest.approx((rewards - penalty * (air > 55))[drawable])
 
 
+def test_a_dataset_knows_the_rows_that_it_teaches():
+    write_csv(true_rows(100))
+    dataset = read_plant_dataset(describe(), None)
+    log = jaxdaw.read_plant_log("plant.yaml")
+    for rows, is_known in [(dataset.held_out, False), (np.arange(100) >= 90, True)]:
+        part = log.only(rows)
+        assert dataset.row_sample.is_among(part.times.astype(np.int64) / 1000, part.columns) == is_known
+
+
 def test_another_policys_features_and_words_are_matched_by_name():
     write_csv(true_rows())
     own = read_plant_dataset(describe(), None)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from jaxdaw.runs.verdicts.verdict import Verdict
 from jaxdaw.settings.sweeps import read_sweep
 from jaxdaw.studies.sweeps.search import Search
 
@@ -38,3 +39,13 @@ def test_diverged_trials_steer_the_search_away_even_those_that_an_older_one_told
     assert len(diverged) == 40 and sum(diverged[15:]) <= 10
     assert 0.65 < schedule.next().values["agent.gamma"] <= 0.7
     assert {trial.state.name for trial in schedule.study.trials} == {"COMPLETE", "PRUNED"}
+
+
+def test_a_trial_that_a_plants_log_calls_worse_cannot_win():
+    schedule = search(6)
+    first, second, *_ = sorted((row for row in schedule.rows() if row["score"]), key=lambda row: -row["score"])
+    path = Path(first["point"], "summary.json")
+    verdicts = [Verdict(answer, "the rule", 0, 0, 0, [], None, 0, 0).as_dict() for answer in ("better", "worse")]
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"verdicts": verdicts}))
+    assert schedule.next().values["agent.gamma"] == second["agent.gamma"]
+    assert [row["point"] for row in schedule.rows() if row.get("verdict") == "worse"] == [first["point"]]

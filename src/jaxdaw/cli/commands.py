@@ -152,6 +152,7 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
     from jaxdaw.cli.progress import showing_notices
     from jaxdaw.cli.results import episodes_json, task_name
     from jaxdaw.cli.tables import print_episodes, print_verdicts
+    from jaxdaw.envs.simulator.folder import is_simulator
     from jaxdaw.runs.verdicts.judging import is_plant
 
     run, policy = _run_and_policy(parsed)
@@ -163,10 +164,12 @@ def _play(parsed: argparse.Namespace, options: dict[str, Any]) -> None:
         return
     options["name"] = policy
     with showing_notices():
-        episodes = run.evaluate(overwrite=parsed.overwrite, **options)
         env, env_options = run.contents.env_source(parsed.env, options.get("env_options"))
-        judged = run.with_fallback(options.get("fallback"))
-        verdicts = judged.verdict(env, name=policy, limits=options.get("limits", ())) if is_plant(env) else []
+        verdicts = []
+        if is_simulator(env):
+            judged = run.with_fallback(options.get("fallback"))
+            verdicts = judged.verdict(parsed.env, name=policy, limits=options.get("limits", ()))
+        episodes = run.evaluate(overwrite=parsed.overwrite, **options)
     if parsed.json:
         print(episodes_json(run, episodes, verdicts))
         return

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from jaxdaw.core.outputs import BEST_POLICY, MAIN_POLICY
 from jaxdaw.errors import printable
+from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.verdicts.verdict import Verdict, by_seed, stored_verdicts
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import other_policies
@@ -190,7 +191,7 @@ def print_study(study: "Study") -> None:
     names = columns_of(study.rows)
 
     def cell(row: Mapping[str, Any], name: str) -> str:
-        is_measured = names.index(name) >= names.index("score") and name not in ("diverged_seeds", "status")
+        is_measured = names.index(name) >= names.index("score") and name not in ("diverged_seeds", "verdict", "status")
         if is_measured:
             return number(row.get(name))
         if name not in row:
@@ -203,6 +204,13 @@ def print_study(study: "Study") -> None:
     print_rows("Means over seeds", header, [[cell(row, name) for name in names] for row in study.rows])
     if study.best:
         print(f"The winner, trained again on fresh seeds, is the last row. Its config is {study.best}")
+        winner = Folder(study.path / study.rows[-1]["point"]).read_summary()
+        print_verdicts(winner.get("seeds", ()), stored_verdicts(winner), "The verdict on the winner")
+    if "verdict" in names:
+        print("Only a verdict says whether a point is better on the plant than the rule in use. A score does not.")
+        print(
+            "Among many points, one may be called better by luck. Confirm it with `jaxdaw eval --data` on a later log."
+        )
     print(f"Saved in {study.path}")
 
 

@@ -4,6 +4,7 @@ Gymnasium sorts the keys of a Dict that is made from a plain dict, so a place in
 """
 
 import dataclasses
+import itertools
 import math
 import re
 import warnings
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jaxdaw.core.spaces import MASK_KEY, Box, Path, Spaces, name_of
+from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Path, Spaces, name_of
 from jaxdaw.errors import RunWarning
 
 Parts = dict[Path, list[str]]
@@ -147,6 +148,14 @@ def component_names(spaces: Spaces) -> tuple[str, ...]:
     """The `action_names`, if they are those of the action's components, and not of its choices."""
     shape = spaces.action.shape
     return spaces.action_names if shape and len(spaces.action_names) == math.prod(shape) else ()
+
+
+def choice_names(spaces: Spaces) -> list[tuple[str, ...]]:
+    """The names of each component's choices, if the `action_names` are those."""
+    if not isinstance(spaces.action, Choices) or len(spaces.action_names) != spaces.mask_size:
+        return []
+    edges = itertools.accumulate(spaces.action.sizes, initial=0)
+    return [spaces.action_names[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
 def are_reordered(ours: Sequence[str], theirs: Sequence[str]) -> bool:

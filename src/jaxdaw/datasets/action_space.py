@@ -19,8 +19,8 @@ _MOST_CHOICES = 10_000
 _LARGEST_EXACT_INTEGER = 2**24
 
 
-def infer_action_space(columns: Sequence[Column], names: Sequence[str], kind: str) -> Space:
-    """`kind` is the setting `data_actions`."""
+def infer_action_space(columns: Sequence[Column], names: Sequence[str], kind: str, *, fills_gaps: bool = True) -> Space:
+    """`kind` is the setting `data_actions`. Without `fills_gaps`, an action of a few values has no other choices."""
     if kind == "continuous":
         return _box(columns)
     values = [np.unique(column).astype(float) for column in columns]
@@ -29,7 +29,7 @@ def infer_action_space(columns: Sequence[Column], names: Sequence[str], kind: st
     are_counts = [_are_whole(each) and np.ptp(each) < _WIDEST_SPAN for each in values]
     are_choices = [few or counts for few, counts in zip(are_few, are_counts, strict=True)]
     if kind == "discrete" or all(are_choices):
-        return _choices(values, are_few, are_counts)
+        return _choices(values, are_few, are_counts, fills_gaps=fills_gaps)
     for name, each, few in zip(names, values, are_few, strict=True):
         if few and len(each) > 1:
             raise InputError(
@@ -43,7 +43,9 @@ def _are_whole(values: Float[np.ndarray, " values"]) -> bool:
     return bool((values == values.round()).all() and np.abs(values).max() <= _LARGEST_EXACT_INTEGER)
 
 
-def _choices(values: Sequence[Float[np.ndarray, " _"]], are_few: Sequence[bool], are_counts: Sequence[bool]) -> Choices:
+def _choices(
+    values: Sequence[Float[np.ndarray, " _"]], are_few: Sequence[bool], are_counts: Sequence[bool], *, fills_gaps: bool
+) -> Choices:
     """A run of whole numbers keeps those that the log happens to lack. Other choices are the values that it has."""
     most = max(map(len, values))
     if most >= _MOST_CHOICES:
@@ -51,7 +53,7 @@ def _choices(values: Sequence[Float[np.ndarray, " _"]], are_few: Sequence[bool],
     are_whole = all(map(_are_whole, values))
     shape = () if len(values) == 1 and are_whole else (len(values),)
     spans = [int(np.ptp(each)) + 1 for each in values]
-    are_dense = [span <= 2 * len(each) for each, span in zip(values, spans, strict=True)]
+    are_dense = [span <= (2 if fills_gaps else 1) * len(each) for each, span in zip(values, spans, strict=True)]
     kinds = zip(are_dense, are_counts, are_few, strict=True)
     if are_whole and all(dense or (counts and not few) for dense, counts, few in kinds):
         return Choices(shape, "int64", sizes=tuple(spans), starts=tuple(int(each[0]) for each in values))

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxdaw.core.spaces import Observation, Spaces
 from jaxdaw.core.steps import Percept, Transition
+from jaxdaw.datasets.plants.row_sample import RowSample
 
 # With fewer, holding one out would cost too much and tell too little.
 _LEAST_EPISODES = 5
@@ -72,6 +73,8 @@ class Dataset:
     """The rows to hold out, if that is not left to `held_out_share`."""
     penalty: Float[np.ndarray, " rows"] | None = None
     """What a step that breaks a limit costs an agent that learns. It is no part of a return."""
+    row_sample: RowSample | None = None
+    """Of a plant's log, some of the rows that are not held out."""
 
     @functools.cached_property
     def starts(self) -> Int[np.ndarray, " episodes"]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxdaw.core.outputs import MAIN_POLICY
-from jaxdaw.errors import InputError, import_extra, unknown
+from jaxdaw.errors import InputError, import_extra, printable, unknown
 from jaxdaw.exports.c.costs import tree_costs
 from jaxdaw.exports.c.files import CFiles, as_c_files
 from jaxdaw.exports.c.text import BANNER
@@ -24,6 +24,7 @@ from jaxdaw.policies.law import text_of_law
 from jaxdaw.policies.protocol import forest_in
 from jaxdaw.runs.storage.files import already_holds, refuse_records, refuse_repeats, write_requested
 from jaxdaw.runs.stored import Run, load
+from jaxdaw.runs.verdicts.verdict import stored_verdicts
 
 _BY_SUFFIX = {".txt": "text", ".svg": "svg", ".py": "python", ".c": "c", ".h": "c", ".onnx": "onnx"}
 _KIND = "export"
@@ -82,7 +83,22 @@ def export(
         _log.info(" ".join(exported.costs.sentences()))
     elif format == "c" and forest is not None:
         _log.info(" ".join(tree_costs(forest).sentences()))
+    if run.summary.get("simulated") or run.contents.row_sample:
+        _tell_verdict(run, seed, name, is_as_stored=fallback is None)
     return content
+
+
+def _tell_verdict(run: Run, seed: int, name: str, *, is_as_stored: bool) -> None:
+    """That an export agrees with its policy does not make it fit for the plant. A run stores its main policy's."""
+    verdicts = stored_verdicts(run.summary) if name == MAIN_POLICY and is_as_stored else []
+    if not verdicts:
+        _log.warning(
+            "The plant's log has given no verdict on this policy. Get one from `jaxdaw eval` before you use it."
+        )
+        return
+    verdict = verdicts[run.seeds.index(seed)]
+    level = logging.INFO if verdict.answer == "better" else logging.WARNING
+    _log.log(level, printable(f"The verdict, from the plant's log: {verdict}"))
 
 
 def _format_of(path: Path | None, given: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,10 +25,9 @@ def part_places(spaces: Spaces) -> list[range]:
     return [range(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def choice_blocks(space: Choices) -> list[tuple[int, int, int]]:
-    """Returns, for each component of an action, its lowest value, the place of its first score, and their number."""
-    firsts = itertools.accumulate(space.sizes, initial=0)
-    return list(zip(space.starts, firsts, space.sizes, strict=False))
+def choice_blocks(space: Choices) -> list[tuple[Sequence[float], int]]:
+    """Returns, for each component of an action, its values and the place of its first score."""
+    return list(zip(space.values, itertools.accumulate(space.sizes, initial=0), strict=False))
 
 
 def has_whole_actions(space: Space) -> bool:

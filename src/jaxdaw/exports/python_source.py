@@ -181,7 +181,10 @@ def _choose(spaces: Spaces, space: Choices) -> str:
     fallback = "None"
     if spaces.masked and spaces.mask_in_observation:
         fallback = f"_flat(observation[{MASK_KEY!r}])[0]"
-    values = [f"{start} + _best(scores, mask, {first}, {size})" for start, first, size in choice_blocks(space)]
+    values = []
+    for own, first in choice_blocks(space):
+        place = f"_best(scores, mask, {first}, {len(own)})"
+        values.append(f"{list(own)}[{place}]" if space.levels else f"{own[0]} + {place}")
     return _MASK.format(fallback=fallback, size=spaces.mask_size) + f"    return {_nested(values, space.shape)}\n"
 
 

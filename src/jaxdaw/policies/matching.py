@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Real
 
-from jaxdaw.core.naming import are_reordered, component_names, folded, has_own_names, named_features
+from jaxdaw.core.naming import are_reordered, choice_names, component_names, folded, has_own_names, named_features
 from jaxdaw.core.spaces import Box, Choices, Space, Spaces, name_of
 from jaxdaw.errors import InputError, RunWarning
 
@@ -154,8 +154,8 @@ def _match_actions(found: Spaces, trained: Spaces) -> Order | None:
 
 def _order_of_components(found: Spaces, trained: Spaces) -> Order | None:
     """Components have names of their own, or else are known by the names of their choices."""
-    ours = _choice_names(found)
-    theirs = _choice_names(trained)
+    ours = choice_names(found)
+    theirs = choice_names(trained)
     if len(ours) < 2 or not theirs:
         return _order_by_name("action_names", component_names(found), component_names(trained))
     ours, theirs = (["/".join(sorted(names, key=folded)) for names in each] for each in (ours, theirs))
@@ -165,21 +165,14 @@ def _order_of_components(found: Spaces, trained: Spaces) -> Order | None:
 def _order_of_choices(found: Spaces, trained: Spaces, components: Sequence[int]) -> Order | None:
     assert isinstance(found.action, Choices)
     blocks = _blocks(found.action.sizes)
-    ours = _choice_names(found)
-    theirs = _choice_names(trained)
+    ours = choice_names(found)
+    theirs = choice_names(trained)
     order = []
     for index, component in enumerate(components):
         block = blocks[component]
         within = _order_by_name("action_names", ours[component], theirs[index]) if ours and theirs else None
         order += block if within is None else [block[place] for place in within]
     return None if order == sorted(order) else tuple(order)
-
-
-def _choice_names(spaces: Spaces) -> list[tuple[str, ...]]:
-    """The names of each component's choices, if the `action_names` are those."""
-    if not isinstance(spaces.action, Choices) or len(spaces.action_names) != spaces.mask_size:
-        return []
-    return [spaces.action_names[block.start : block.stop] for block in _blocks(spaces.action.sizes)]
 
 
 def _blocks(sizes: Sequence[int]) -> list[range]:
@@ -232,7 +225,7 @@ def _match_table(found: Spaces, table: Spaces) -> Match | None:
     features = _place_columns(found, table)
     if features is None or found.masked or math.prod(found.action.shape) != math.prod(table.action.shape):
         return None
-    if _choice_names(found) and _choice_names(table):
+    if choice_names(found) and choice_names(table):
         return Match(found, table, features, _match_actions(found, table))
     components = _order_by_name("action_names", component_names(found), component_names(table))
     if not _allows(found.action, table.action, components):

@@ -11,7 +11,7 @@ from typing import Any
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Episodes
 from jaxdaw.envs.problems import report_problems
-from jaxdaw.envs.registry import Env, env_id_of
+from jaxdaw.envs.registry import Env, env_id_of, fingerprint_of
 from jaxdaw.errors import InputError
 from jaxdaw.policies.outside import OutsidePlayer, by_name, open_outside, source_name
 from jaxdaw.runs.evaluation.quantities import keys_of, read_quantities, require_offered
@@ -27,7 +27,7 @@ from jaxdaw.runs.storage.folder import Folder, working_folder
 from jaxdaw.runs.stored import Run, load, with_verdicts
 from jaxdaw.runs.stored_baseline import POLICY_OBJECT, stored_form
 from jaxdaw.runs.systems import require_posix
-from jaxdaw.runs.task import open_config_env
+from jaxdaw.runs.task import open_config_env, simulated_rows
 from jaxdaw.runs.verdicts.judging import plant_of
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.config import Config
@@ -119,6 +119,8 @@ def stored_rule(
     policy = open_outside(source, opened.spaces, config.seed, onnx=config.onnx, keywords=config.agent.keywords)
     player = OutsidePlayer(policy)
     arrays, manifest = stored_form(source)
+    if search is not None:
+        manifest |= {"row_sample": simulated_rows(config.env)}
     request = Request(config.eval_episodes, config.eval_episode_steps, config.seed, quantities=quantities)
     played = record(opened, player, request)
     require_offered(quantities, played.offered, opened.name)
@@ -134,7 +136,8 @@ def stored_rule(
                 folder, config, opened.name, opened.spaces, played.episodes, time.monotonic() - started
             )
             if plant_of(config):
-                summary = with_verdicts(load(folder.path, **objects), summary | {"simulated": True})
+                summary |= {"simulated": True, "simulator": fingerprint_of(opened)}
+                summary = with_verdicts(load(folder.path, **objects), summary)
             write_json(folder / names.SUMMARY, summary)
         except OSError as error:
             raise folder.cannot_write(error) from None

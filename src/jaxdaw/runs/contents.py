@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from jaxdaw.core.spaces import Spaces
+from jaxdaw.datasets.plants.row_sample import RowSample
 from jaxdaw.envs.registry import Env, fingerprint_of, open_env, with_limits
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.loaded import LoadedPolicy
@@ -88,6 +89,12 @@ class Contents:
     @property
     def policy_names(self) -> list[str]:
         return self.policies.names
+
+    @property
+    def row_sample(self) -> RowSample | None:
+        """Some of the rows of a plant's log that the run learned from, if it did."""
+        stored = self.checkpoint.manifest.get("row_sample")
+        return None if stored is None else RowSample(*stored)
 
     @property
     def fallback_name(self) -> str | None:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxdaw.agents.common.hooks import Tabulated
 from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import LAST_POLICY, MAIN_POLICY, Outputs, Trial, column_of
+from jaxdaw.envs.registry import fingerprint_of
 from jaxdaw.envs.simulator.folder import is_simulator
 from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
 from jaxdaw.runs.execution.seed_pool import SeedPool
@@ -194,7 +195,7 @@ class Recorder:
         if limits := self.plan.task.spaces.limits:
             summary |= limits_summary(limits, seeds, functools.partial(self._final_scores, MAIN_POLICY))
         if is_simulator(self.plan.config.env):
-            summary["simulated"] = True
+            summary |= {"simulated": True, "simulator": fingerprint_of(self.plan.task.env)}
         outputs = {column_of("eval_return", policy): self._scores(policy) for policy in self.other_policies}
         if HUMAN_NORMALISED in self.figures:
             summary[column_of(HUMAN_NORMALISED, LAST_POLICY)] = self._scores(MAIN_POLICY, HUMAN_NORMALISED)

@@ -34,7 +34,7 @@ from jaxdaw.runs.storage.edits import edits, listed
 from jaxdaw.runs.storage.files import refuse_records, write_requested
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import CHECKPOINTS, EVALUATIONS, METRICS
-from jaxdaw.runs.verdicts.judging import Court, plant_of
+from jaxdaw.runs.verdicts.judging import Court, plant_of, require_same_fit
 from jaxdaw.runs.verdicts.verdict import Verdict
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import convert, dotted, updated
@@ -199,11 +199,14 @@ class Run:
         `plant` is a simulator or a description, by default the run's own. `against` is a baseline of the rule in use.
         Without one, the run's own `against` stands in if it gives back the log, or else the rule is inferred.
         """
-        plant = plant_of(self.contents.playing) if plant is None else plant
+        if plant is None:
+            require_same_fit(self.contents)
+            plant = plant_of(self.contents.playing)
         if plant is None:
             raise InputError(f"{self.path} did not learn from a plant's log, so name a simulator or a description.")
         baseline = self._baseline(against)
         court = Court(plant)
+        court.admit(self.contents)
         rule = court.inferred
         if baseline is not None:
             named = court.likely_rule if against is None else court.rule

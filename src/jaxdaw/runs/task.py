@@ -13,10 +13,12 @@ from typing import Any
 
 from jaxdaw.core.spaces import RULES, Spaces
 from jaxdaw.datasets.dataset import Dataset
+from jaxdaw.datasets.plants.row_sample import RowSample
 from jaxdaw.envs.action_span import with_action_span
 from jaxdaw.envs.host.source import HostEnv
 from jaxdaw.envs.registry import Env, open_env, with_info, with_limits
 from jaxdaw.envs.scenarios.opening import open_mix, require_alike
+from jaxdaw.envs.simulator.folder import is_simulator, open_simulator
 from jaxdaw.errors import InputError, RunWarning
 from jaxdaw.policies.matching import require_same_spaces
 from jaxdaw.runs.offline.opening import open_dataset
@@ -36,6 +38,8 @@ class Task:
     """Where it is evaluated. A run on a dataset may have nowhere."""
     held_out: Env | None = None
     """The scenarios that are only scored, at the end."""
+    row_sample: RowSample | None = None
+    """Some of the rows of a plant's log that it learns from, directly or through a simulator."""
 
     @property
     def name(self) -> str:
@@ -73,7 +77,8 @@ def open_task(
             raise InputError("scenarios and against need episodes to be played, not only a log. Add --env.")
         # With no environment to say what the columns are, a teacher or inherited weights do.
         spaces = trained or _spaces_of_run(config.teacher) or _spaces_of_run(config.init_from)
-        return Task(source=open_dataset(config, spaces, learned=learned), env=None)
+        dataset = open_dataset(config, spaces, learned=learned)
+        return Task(source=dataset, env=None, row_sample=dataset.row_sample)
     env = open_config_env(config, objects)
     held_out = _open_held_out(config, objects, env)
     if trained is None:
@@ -82,7 +87,17 @@ def open_task(
         env = _masked_as_trained(as_trained(env, trained), trained)
         require_same_spaces(env.spaces, trained, found_in=env.name, trained_in="this run")
     source = env if config.data is None else open_dataset(config, env.spaces, learned=learned)
-    return Task(source, env, held_out and dataclasses.replace(held_out, spaces=env.spaces))
+    row_sample = source.row_sample if isinstance(source, Dataset) else simulated_rows(config.env)
+    return Task(source, env, held_out and dataclasses.replace(held_out, spaces=env.spaces), row_sample)
+
+
+def simulated_rows(env: str | None) -> RowSample | None:
+    """Some of the rows that the environment was fitted to, if it is a simulator."""
+    if env is None or not is_simulator(env):
+        return None
+    stored = open_simulator(env)
+    seen = stored.record.part(~stored.record.held_out)
+    return RowSample.of(stored.signals.states[0], seen.time, seen.states[:, 0], stored.fingerprint)
 
 
 def _open_held_out(config: Config, objects: Mapping[str, Any], trained_on: Env) -> Env | None:

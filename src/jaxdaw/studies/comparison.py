@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxdaw.runs.verdicts.ranking import joint_answer, rank_of
 from jaxdaw.studies.outcomes import Judgement, Outcome, judge_seeds, side_of
 from jaxdaw.studies.records import MAIN, Record, lowest_return
 from jaxdaw.studies.statistics import (
@@ -39,7 +40,7 @@ class Standing(NamedTuple):
 
     @property
     def status(self) -> str:
-        """What a reader should know of the run. It is empty for one that finished whole."""
+        """What a reader should know of the run. It is empty for one that finished whole in a true environment."""
         record = self.record
         parts = []
         if not record.is_over:
@@ -47,12 +48,19 @@ class Standing(NamedTuple):
         if record.failed:
             parts.append(f"{len(record.failed)} of {len(record.seeds)} seeds diverged ({named_seeds(record.failed)})")
         parts += [f"breaks “{limit}”" for limit, is_kept in record.keeps.items() if not is_kept]
+        if answer := joint_answer(record.verdicts):
+            parts.append(f"the log's verdict: {answer}")
+        elif record.is_simulated:
+            parts.append("no verdict from the log")
         parts += [problem.removesuffix(".") for problem in record.problems]
         return "; ".join(parts)
 
 
 def standings(records: Sequence[Record]) -> dict[str, list[Standing]]:
-    """Returns each task's runs, with the best first and those that have no score last. Limits come before return."""
+    """Returns each task's runs, with the best first and those that have no score last.
+
+    The verdict of a plant's log comes before limits, and limits before return.
+    """
     by_task = grouped(records, lambda record: record.task)
     return {task: _ranked(by_task[task]) for task in sorted(by_task)}
 
@@ -91,7 +99,7 @@ def _ranked(records: Sequence[Record]) -> list[Standing]:
 
     def rank(row: Standing) -> tuple[float, ...]:
         score = row.estimate.value if row.estimate else -np.inf
-        return not row.scores, row.record in barred, -score, len(row.record.failed)
+        return not row.scores, rank_of(row.record.verdicts), row.record in barred, -score, len(row.record.failed)
 
     leader, *rest = sorted(rows, key=rank)
     ranked = [leader]

@@ -75,8 +75,10 @@ class Record:
     """What a plant's log says of each seed, if the run learned from one and has finished."""
     is_simulated: bool = False
     """Whether its returns are those of a learned simulator, which cannot say which policy is better."""
+    simulator: str | None = None
+    """That simulator's fingerprint."""
     variant: int = 1
-    """It tells apart the tasks whose options differ only in their secrets, or in what their scenarios are."""
+    """It tells apart the tasks that differ only in their secrets, in what their scenarios are, or in their fit."""
     keeps: Mapping[str, bool] = field(default_factory=dict)
     """Whether every seed kept each limit that is known to have been checked."""
 
@@ -158,7 +160,7 @@ def _without_secrets(record: Record, variants: dict[str, list[Any]]) -> Record:
     """Hides a run's secrets. `variants` gathers the tasks in full, by how they are shown, so that none are merged."""
     hidden = dataclasses.replace(record, settings=redacted(record.settings), env=redacted(record.env))
     tasks = variants[hidden.task]
-    whole = (record.task, record.scenarios)
+    whole = (record.task, record.scenarios, record.simulator)
     if whole not in tasks:
         tasks.append(whole)
     return dataclasses.replace(hidden, variant=tasks.index(whole) + 1)
@@ -220,6 +222,7 @@ def _read_record(name: str, path: Path) -> Record:
         problems=problems,
         verdicts=stored_verdicts(summary),
         is_simulated=bool(summary.get("simulated")),
+        simulator=summary.get("simulator"),
         deviation=logs[EVALUATIONS].rows[-1].get("return_std") if logs[EVALUATIONS].rows else None,
         keeps={limit: not any(figures["broken_share"]) for limit, figures in summary.get("limits", {}).items()},
     )

@@ -145,12 +145,14 @@ class PlantLog:
         """Discrete if every action is a word or takes few values, unless the description says which."""
         names = list(self.plant.actions)
         columns = list(map(self._with_every_word, names))
+        # A plant that has the speeds 0, 2 and 4 may have no others, and a simulator knows nothing of them.
+        space_of = functools.partial(infer_action_space, columns, names, fills_gaps=False)
         if self.plant.continuous is not None:
-            return infer_action_space(columns, names, "continuous" if self.plant.continuous else "discrete")
+            return space_of("continuous" if self.plant.continuous else "discrete")
         spaces = [infer_action_space([column], [name], "auto") for name, column in zip(names, columns, strict=True)]
         amounts = [name for name, space in zip(names, spaces, strict=True) if isinstance(space, Box)]
         if not amounts:
-            return infer_action_space(columns, names, "discrete")
+            return space_of("discrete")
         for name, space in zip(names, spaces, strict=True):
             if isinstance(space, Choices) and (name in self.words or space.sizes[0] <= 12):
                 raise InputError(
@@ -158,7 +160,7 @@ class PlantLog:
                     "policy cannot give both. List one of them under `disturbances`, or add `continuous: true`, with "
                     "which the policy may also give values between the choices."
                 )
-        return infer_action_space(columns, names, "continuous")
+        return space_of("continuous")
 
     @property
     def action_names(self) -> tuple[str, ...]:

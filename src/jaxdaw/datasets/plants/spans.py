@@ -96,7 +96,7 @@ def last_rows(chosen: Flags) -> Int[np.ndarray, " rows"]:
 def _is_on_change(times: Milliseconds, signals: dict[str, Signal], beat: Beat, plant: Plant) -> bool:
     strides = np.diff(beat.nearest(times))
     skips = strides > beat.interval
-    if len(signals) == 1 and omits_repeated_values(*signals.values(), ~skips):
+    if len(signals) == 1 and omits_repeated_values(next(iter(signals.values())), ~skips):
         return True
     if skips.any() and omits_repeated_rows(signals.values(), ~skips):
         return True

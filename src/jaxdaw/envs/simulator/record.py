@@ -38,12 +38,14 @@ class Signals:
         return (*self.states, *self.disturbances, HOUR)
 
     def written(self, action: int, value: float) -> str:
-        """A value of the action in that place: the log's own word for it, or four digits."""
+        """A value of the action in that place: the nearest choice as the log has it, or else four digits."""
         space = self.action_space
-        if isinstance(space, Choices) and len(self.action_names) == sum(space.sizes) > len(self.actions):
-            place = np.abs(np.subtract(space.values[action], value)).argmin()
-            return self.action_names[sum(space.sizes[:action]) + place]
-        return f"{float(f'{value:.4g}'):g}"
+        if not isinstance(space, Choices):
+            return f"{float(f'{value:.4g}'):g}"
+        place = int(np.abs(np.subtract(space.values[action], value)).argmin())
+        if self.action_names == self.actions:
+            return f"{space.values[action][place]:g}"
+        return self.action_names[sum(space.sizes[:action]) + place]
 
 
 def held_out_rows(rows: int) -> Bool[np.ndarray, " rows"]:

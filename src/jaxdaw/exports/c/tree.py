@@ -1,7 +1,7 @@
 """Writes a plain tree as C99."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jaxdaw.core.spaces import MASK_KEY, Box, Choices, Spaces
 from jaxdaw.errors import InputError
@@ -182,13 +182,22 @@ def _action_from_scores(spaces: Spaces) -> list[str]:
     space = spaces.action
     if isinstance(space, Choices):
         mask = "mask" if spaces.masked else "0"
-        return [f"{start} + best(scores, {mask}, {first}, {size})" for start, first, size in choice_blocks(space)]
+        return [
+            _chosen(space, own, f"best(scores, {mask}, {first}, {len(own)})") for own, first in choice_blocks(space)
+        ]
     rounding = "rintf" if has_whole_actions(space) else ""
     expressions = []
     for index, scaling in enumerate(space.scaling().T.tolist()):
         centre, half_range, low, high = map(literal, scaling)
         expressions.append(f"{rounding}(fminf(fmaxf({centre} + {half_range} * scores[{index}], {low}), {high}))")
     return expressions
+
+
+def _chosen(space: Choices, values: Sequence[float], place: str) -> str:
+    if not space.levels:
+        return f"{values[0]} + {place}"
+    kind = "int" if gives_integers(space) else "float"
+    return f"((const {kind}[]){{{', '.join(map(literal, values))}}})[{place}]"
 
 
 def _sum_declarations(forest: Forest) -> str:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxdaw.core.naming import choice_names
 from jaxdaw.core.normalisation import CLIP, Normaliser
 from jaxdaw.core.spaces import Box, Choices, Observation, Space, Spaces, name_of
 from jaxdaw.core.unvaried import Unvaried
@@ -31,6 +32,8 @@ class Column(NamedTuple):
     values: range | None = None
     """What a choice can be. A Box's numbers have none."""
     flag: Flag | None = None
+    words: tuple[str, ...] = ()
+    """The name of each of its `values`, if it is an earlier action whose choices have names."""
 
     @property
     def is_number(self) -> bool:
@@ -53,9 +56,19 @@ def columns_of(spaces: Spaces) -> list[Column]:
                 on = space.high[position % len(space.high)]
                 column = column._replace(flag=Flag(groups[len(columns)], off, on))
             columns.append(column)
+    for place, words in enumerate(_words_of_lagged_actions(spaces)[::-1], start=1):
+        columns[-place] = columns[-place]._replace(words=words)
     if len(spaces.feature_names) == len(columns):
         return [column._replace(name=name) for column, name in zip(columns, spaces.feature_names, strict=True)]
     return columns
+
+
+def _words_of_lagged_actions(spaces: Spaces) -> list[tuple[str, ...]]:
+    """Earlier choices are an agent's last columns. Levels, such as 0, 50 and 100, are lagged as plain numbers."""
+    action = spaces.action
+    if spaces.added is None or not isinstance(action, Choices) or action.levels:
+        return []
+    return choice_names(spaces) * spaces.added.lags
 
 
 def feature_sources(columns: list[Column]) -> list[tuple[int, int | None]]:

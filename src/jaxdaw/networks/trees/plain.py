@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from jaxdaw.core.distributions import components
-from jaxdaw.core.spaces import Box, Choices, Spaces
+from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.networks.trees.features import Column, Flag, columns_of, feature_sources
 from jaxdaw.networks.trees.hard import HardTrees
 
@@ -164,11 +164,11 @@ def _typed_leaf(leaf: Leaf, spaces: Spaces) -> Leaf:
     if leaf.slopes:
         return leaf
     space = spaces.action
-    if isinstance(space, Box):
-        _, _, low, high = space.scaling()
-    else:
-        low = np.array(space.starts)
-        high = low + space.sizes - 1
+    if isinstance(space, Choices):
+        # A search numbers a log's levels, such as 0, 50 and 100, from 0.
+        places = np.clip(np.rint(leaf.values).astype(int) - space.starts, 0, np.subtract(space.sizes, 1))
+        return Leaf(tuple(own[place] for own, place in zip(space.values, places, strict=True)), share=leaf.share)
+    _, _, low, high = space.scaling()
     values = np.clip(leaf.values, low, high)
     if np.dtype(space.dtype).kind != "f":
         values = values.round().astype(int)

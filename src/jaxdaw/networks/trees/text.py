@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxdaw.core.naming import choice_names
 from jaxdaw.core.spaces import Choices
 from jaxdaw.errors import printable
 from jaxdaw.networks.trees.added import describe_added
@@ -47,6 +48,11 @@ def describe_split(forest: Forest, split: Split, digits: int | None = None) -> s
     name = printable(column.name)
     if column.flag:
         return name
+    if column.words and column.values:
+        chosen = [
+            word for word, value in zip(column.words, column.values, strict=True) if test.low <= value <= test.high
+        ]
+        return f"{name} is {' or '.join(map(printable, chosen))}"
     if test.low == test.high:
         return f"{name} is {test.low}"
     return f"{name} is {test.low} to {test.high}"
@@ -83,8 +89,8 @@ def _action(forest: Forest, leaf: Leaf, tree: int, digits: int | None) -> str:
     if len(names) == len(outputs) and not is_one_choice:
         return ", ".join(f"{name} = {output}" for name, output in zip(names, outputs, strict=True))
     if isinstance(space, Choices) and len(names) == sum(space.sizes):
-        offsets = np.cumsum([0, *space.sizes[:-1]]) - space.starts
-        return ", ".join(names[offset + int(value)] for offset, value in zip(offsets, leaf.values, strict=True))
+        components = zip(choice_names(forest.spaces), space.values, leaf.values, strict=True)
+        return ", ".join(printable(words[np.abs(np.subtract(own, value)).argmin()]) for words, own, value in components)
     return f"action {', '.join(outputs)}"
 
 

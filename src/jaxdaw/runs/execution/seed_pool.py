@@ -199,6 +199,7 @@ class SeedPool:
             "origin": self.origin_record,
             "data": plan.task.fingerprint,
             "simulator": fingerprint_of(plan.task.env),
+            "row_sample": plan.task.row_sample,
             "against": plan.against.checksum if plan.against else None,
             "teacher": plan.teacher.fingerprint if plan.teacher else None,
         }

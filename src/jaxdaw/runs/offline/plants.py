@@ -14,6 +14,7 @@ from jaxdaw.datasets.dataset import Dataset
 from jaxdaw.datasets.plants.description import HOUR
 from jaxdaw.datasets.plants.log import Column, PlantLog, local_time
 from jaxdaw.datasets.plants.reading import read_plant_log
+from jaxdaw.datasets.plants.row_sample import RowSample
 from jaxdaw.envs.simulator.record import held_out_rows
 from jaxdaw.errors import InputError
 from jaxdaw.settings.expressions import parse_expression
@@ -36,6 +37,7 @@ def read_plant_dataset(path: Path, spaces: Spaces | None) -> Dataset:
     is_measured = log.measured(log.plant.names).all(axis=1)
     reward = _rewards(log, path)
     penalty, notes = _penalties(log, reward[~held_out])
+    state = next(iter(log.plant.states))
     return Dataset(
         name=path.name,
         spaces=spaces,
@@ -49,6 +51,7 @@ def read_plant_dataset(path: Path, spaces: Spaces | None) -> Dataset:
         notes=(*log.summary(), *notes),
         given_held_out=held_out,
         penalty=penalty,
+        row_sample=RowSample.of(state, log.times[~held_out].astype(np.int64) / 1000, log.values[state][~held_out]),
     )
 
 

@@ -5,15 +5,17 @@ import functools
 import logging
 import os
 from collections.abc import Sequence
-from pathlib import Path
+
+import numpy as np
 
 from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.datasets.plants.description import is_description
+from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_plant_log
 from jaxdaw.envs.registry import Env, open_env, with_limits
 from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
 from jaxdaw.envs.simulator.fitting import fit_ensemble
-from jaxdaw.envs.simulator.folder import is_simulator, open_simulator
+from jaxdaw.envs.simulator.folder import Stored, is_simulator, open_simulator
 from jaxdaw.errors import InputError
 from jaxdaw.runs.contents import Contents
 from jaxdaw.runs.offline.records import fittable
@@ -35,6 +37,19 @@ def plant_of(config: Config) -> str | None:
     return next(filter(is_plant, (config.env, config.data)), None)
 
 
+def require_same_fit(run: Contents) -> None:
+    """Another fit may have another log, reward or limits. It judges a run only if the user names it."""
+    env = run.config.env
+    sample = run.row_sample
+    if sample is None or sample.simulator is None or env is None or env != run.playing.env:
+        return
+    if is_simulator(env) and open_simulator(env).fingerprint != sample.simulator:
+        raise InputError(
+            f"The simulator {env} has been fitted again since {run.path} was trained in it, and its judges with it. "
+            f"Train again. Or, to judge this run by the new fit, name that with --env, or as `plant` in Python."
+        )
+
+
 class Court:
     """Plays stored runs before the judges of one plant."""
 
@@ -42,8 +57,24 @@ class Court:
         if not is_plant(plant):
             raise InputError(f"{plant} is neither a simulator from `jaxdaw fit` nor a plant's description in YAML.")
         self.name = os.fspath(plant)
-        panel = read_panel(open_simulator(plant)) if is_simulator(plant) else _panel_of_description(Path(plant))
-        self.hearing = Hearing(panel)
+        self._source = open_simulator(plant) if is_simulator(plant) else read_plant_log(plant)
+
+    @functools.cached_property
+    def hearing(self) -> Hearing:
+        source = self._source
+        return Hearing(read_panel(source) if isinstance(source, Stored) else _panel_of_log(source))
+
+    def admit(self, run: Contents) -> None:
+        """Refuses a run that has learned from the rows which it would be judged on, as after a log has grown."""
+        source = self._source
+        signals, record = (source.signals, source.record) if isinstance(source, Stored) else fittable(source, None)
+        held_out = record.part(record.held_out)
+        if run.row_sample is not None and run.row_sample.is_among(held_out.time, held_out.columns(signals)):
+            last = np.datetime64(int(run.row_sample.times[-1]), "s")
+            raise InputError(
+                f"{self.name} judges on days that {run.path} has learned from, so its verdict would flatter the run. "
+                f"Train again on this log, or judge by one that begins after {last} UTC."
+            )
 
     @property
     def inferred(self) -> Reference:
@@ -51,6 +82,7 @@ class Court:
 
     def hear(self, run: Contents, policy: str, limits: str | Sequence[str] = ()) -> list[Heard]:
         """Plays each seed. The run's own limits count as well as the plant's, and so do `limits`."""
+        self.admit(run)
         env = with_limits(run.fitted(_with_range_of(run.spaces, self._env)), limits)
         players = [run.in_env(run.policies.player(seed, policy, seed), env) for seed in run.config.seed_values]
         return [self.hearing.hear(player, env.spaces) for player in players]
@@ -77,9 +109,8 @@ def _with_range_of(trained: Spaces, env: Env) -> Env:
     return dataclasses.replace(env, spaces=dataclasses.replace(env.spaces, action=theirs))
 
 
-def _panel_of_description(path: Path) -> Panel:
+def _panel_of_log(log: PlantLog) -> Panel:
     _log.info("Fitting the judges to the log")
-    log = read_plant_log(path)
     signals, record = fittable(log, log.plant.lags)
     seen = record.part(~record.held_out)
     choosing = record.choosing[~record.held_out]

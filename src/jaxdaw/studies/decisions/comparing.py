@@ -14,7 +14,6 @@ from jaxdaw.core.outputs import MAIN_POLICY
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.envs.host.source import LOST_LIFE, HostEnv
 from jaxdaw.envs.registry import Env, with_info
-from jaxdaw.envs.simulator.folder import is_simulator
 from jaxdaw.errors import InputError, RunWarning, printable
 from jaxdaw.networks.trees.plain import Forest
 from jaxdaw.policies.protocol import forest_in
@@ -25,9 +24,9 @@ from jaxdaw.runs.evaluation.trace import MOST_IMAGE_COLUMNS, TraceGroup, trace_p
 from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.scenarios import AS_GIVEN, Scenario, Scenarios, read_scenarios
 from jaxdaw.studies.decisions import scope
-from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, common_env, naming, own_scenarios
+from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, naming, own_scenarios
 from jaxdaw.studies.decisions.cautions import cautions
-from jaxdaw.studies.decisions.doubts import with_verdicts
+from jaxdaw.studies.decisions.doubts import court_for, with_verdicts
 from jaxdaw.studies.decisions.playing import Played, open_scenario, play_scenario
 from jaxdaw.studies.decisions.results import INFO, RETURN, WORST_TENTH, Comparison, Example
 
@@ -78,6 +77,7 @@ def compare(
     request = max(requests, key=lambda each: each.max_steps)
 
     # All is opened before anything is played, so that a slip in the last scenario costs no wait.
+    court = court_for(candidates, env)
     trees = _trees(candidates, request.seed)
     opened = {}
     for scenario, each in by_name.items():
@@ -133,8 +133,7 @@ def compare(
         unplayed=scope.unplayed(candidates, by_name, opened, played),
         reservations=scope.reservations(candidates, opened, played, request),
     )
-    source, _ = common_env(candidates, env, {})
-    return with_verdicts(comparison, candidates, source.env, envs[0]) if is_simulator(source.env) else comparison
+    return comparison if court is None else with_verdicts(comparison, candidates, court, envs[0])
 
 
 def _require_same_actions(envs: Sequence[Env]) -> None:

@@ -2,20 +2,34 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from jaxdaw.envs.registry import Env
-from jaxdaw.runs.verdicts.judging import Court
+from jaxdaw.envs.simulator.folder import is_simulator
+from jaxdaw.runs.verdicts.judging import Court, require_same_fit
 from jaxdaw.runs.verdicts.verdict import by_seed
-from jaxdaw.studies.decisions.candidates import Candidate, naming
+from jaxdaw.studies.decisions.candidates import Candidate, common_env, naming
 from jaxdaw.studies.decisions.results import Comparison
 from jaxdaw.studies.outcomes import Outcome
 
 _OUTCOMES: dict[int, Outcome] = {1: "better", -1: "worse"}
 
 
-def with_verdicts(comparison: Comparison, candidates: Sequence[Candidate], simulator: str, env: Env) -> Comparison:
+def court_for(candidates: Sequence[Candidate], env: Any) -> Court | None:
+    """The judges, if the candidates are to play in a simulator. It refuses any candidate that they cannot judge."""
+    source, _ = common_env(candidates, env, {})
+    if not is_simulator(source.env):
+        return None
+    court = Court(source.env)
+    for each in candidates:
+        if env is None:
+            require_same_fit(each.run.contents)
+        court.admit(each.run.contents)
+    return court
+
+
+def with_verdicts(comparison: Comparison, candidates: Sequence[Candidate], court: Court, env: Env) -> Comparison:
     """A lead or a loss stands only if the judges see it too, and a lead also needs the verdict "better"."""
-    court = Court(simulator)
     heard = {}
     for each in candidates:
         with naming(each.name):

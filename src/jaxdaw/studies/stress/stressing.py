@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from jaxdaw.core.outputs import MAIN_POLICY
+from jaxdaw.envs.simulator.folder import is_simulator
 from jaxdaw.errors import InputError, RunWarning, printable
 from jaxdaw.runs.storage.files import refuse_records, refuse_repeats, write_requested
 from jaxdaw.settings.fields import convert
 from jaxdaw.settings.scenarios import Scenarios, read_scenarios
 from jaxdaw.settings.yaml_files import dump_yaml
-from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of
+from jaxdaw.studies.decisions.candidates import Candidate, Given, candidates_of, common_env
 from jaxdaw.studies.decisions.cautions import about_run
 from jaxdaw.studies.decisions.playing import open_scenario
 from jaxdaw.studies.stress.margin_map import FORMATS, draw_map
@@ -57,6 +58,11 @@ def stress(
     candidates = _with_baseline(tested, against or tested.own_baseline)
     tested = candidates[-1]
     baseline = candidates[0] if len(candidates) > 1 else None
+    if is_simulator(common_env(candidates[::-1], env, {})[0].env):
+        raise InputError(
+            "A simulator from `jaxdaw fit` replays its log's conditions, so it has no ranges to search, and its "
+            "returns are no evidence about the plant. `jaxdaw eval` gives the verdict of the log."
+        )
     given = tested.scenarios if scenarios is None else read_scenarios(scenarios)
     ranged = {title: scenario for title, scenario in given.items() if scenario.ranges}
     if not ranged:

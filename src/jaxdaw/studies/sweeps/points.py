@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import ERROR
+from jaxdaw.runs.verdicts.ranking import joint_answer
+from jaxdaw.runs.verdicts.verdict import stored_verdicts
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.sweeps import Values, shown
@@ -49,6 +51,8 @@ class Point:
         row["seconds"] = summary.get("seconds", {}).get("total")
         if summary.get("failed_seeds"):
             row["diverged_seeds"] = summary["failed_seeds"]
+        if answer := joint_answer(stored_verdicts(summary)):
+            row["verdict"] = answer
         row["status"] = self._status(summary, stopped)
         return row
 

@@ -207,9 +207,12 @@ class Search:
 
         That trial's score was picked for being high, so only fresh seeds give a fair one.
         """
-        if not self.study.get_trials(states=[self.optuna.trial.TrialState.COMPLETE]):
+        finished = self.study.get_trials(states=[self.optuna.trial.TrialState.COMPLETE])
+        if not finished:
             return None
-        best = self.study.best_trial
+        # A plant's log may veto a trial. It does not choose one, since its held-out days must still judge the winner.
+        allowed = [trial for trial in finished if Point(self._folder(trial), {}).row().get("verdict") != "worse"]
+        best = max(allowed or finished, key=lambda trial: trial.value)
         values = self._values(best)
         config = self.sweep.config(values)
         final_seeds = self.sweep.budget.final_seeds
