@@ -48,6 +48,7 @@ nav:
       - compatibility.md
       - run-folder.md
       - studies.md
+      - paper.md
       - deciding.md
       - stress.md
       - plant-logs.md

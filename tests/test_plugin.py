@@ -50,7 +50,8 @@ def test_an_outside_agent_learns_an_outside_environment(installed, command):
     assert json.loads(command("eval", "run", "--episodes", 1, "--json")[1])["lengths"] == [[3], [3]]
     session = onnxruntime.InferenceSession(jaxdaw.export("run", "onnx"))
     assert session.run(None, {"observation": np.arange(3)})[0].tolist() == [1, 1, 1]
-    assert "Ladder (rungs=3)" in command("report", "run")[1]
+    assert "Ladder (rungs=3)" in command("report", "run", "--table", "table.md")[1]
+    assert "| q-table (own) | 8 | " in Path("table.md").read_text()
     status, _, errors = command("train", "q-table", "--env", "CartPole-v1")
     assert status == 2 and "needs a Discrete observation" in errors
 
@@ -62,6 +63,7 @@ def test_an_outside_memory_remembers(installed):
         "recurrent-dqn", env=Password, agent=agent, steps=20_000, eval_steps=20_000, eval_episodes=100, out="run"
     )
     assert jaxdaw.load("run", env=Password).evaluate(100).returns.mean() == 1
+    assert "| memory=traces (own) |" in jaxdaw.report("run", out=None).table()
 
 
 def test_an_agent_that_is_not_registered_is_refused(monkeypatch):

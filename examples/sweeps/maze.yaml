@@ -14,3 +14,11 @@ grid:
     - {minibatches: 16, batch_size: 16, target_updates: 800, prefill_steps: 256}
     - {minibatches: 16, batch_size: 32, target_updates: 800, prefill_steps: 512}
     - {minibatches: 16, batch_size: 64, target_updates: 800, prefill_steps: 1024}
+figures:
+  plot: [episode_return, reached_goal_count]
+  panels: [batch_size]
+  labels:
+    minibatches=2: 2 updates a step
+    minibatches=4: 4 updates a step
+    minibatches=8: 8 updates a step
+    minibatches=16: 16 updates a step

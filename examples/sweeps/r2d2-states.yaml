@@ -10,3 +10,11 @@ agent.diagnostics.gradients_through_time: false
 grid:
   agent.stored_state: [false, true]
   agent.burn_in_steps: [0, 10]
+figures:
+  plot: [score]
+  labels:
+    popgym/PositionOnlyCartPoleEasy: CartPole without velocities
+    stored_state=false, burn_in_steps=0: Blank state
+    stored_state=false, burn_in_steps=10: Blank state, burn-in
+    stored_state=true, burn_in_steps=0: Stored state
+    stored_state=true, burn_in_steps=10: Stored state, burn-in

@@ -5,7 +5,7 @@ from helpers import close
 
 from jaxdaw.envs.builtin import maze_pictures
 from jaxdaw.envs.builtin.maze import Maze
-from jaxdaw.envs.builtin.maze_layout import generate
+from jaxdaw.envs.builtin.maze_layout import Layout, generate
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +67,11 @@ def test_diagonal_moves_are_cut_toward_zero():
     close(Maze(actions=8).moves[:4], [(0.02, 0), (0.01414, 0.01414), (0, 0.02), (-0.01414, 0.01414)], 1e-8)
 
 
-def test_the_action_map_colours_the_best_wedge_and_survives_ties():
-    picture = maze_pictures.action_map(lambda points: np.array([[0, y > 0.5, 0, 0] for _, y in points], float))
-    assert picture.shape == (500, 500, 3)
-    assert picture[4, 16].tolist() == [255, 255, 0]
-    assert picture[16, 29].tolist() == [0, 0, 255]
-    assert picture[490, 16].tolist() == [128, 128, 127]
+def test_the_action_map_shows_walls_and_the_best_move_and_survives_ties():
+    hall = Layout(np.array([[0.02, 0.5, 0.02, 0.98]]), start=np.array([0.4, 0.4]), goal=np.array([0.4, 0.6]))
+    picture = maze_pictures.action_map(hall, 0.03, lambda at: np.array([[0, y > 0.5, 0, 0] for _, y in at], float))
+    # A cell is 20 pixels wide, so one is centred on (50, 50).
+    up, right, arrow, tied, wall = picture[[42, 50, 50, 450, 250], [50, 58, 50, 50, 400]].tolist()
+    assert (up, right, tied) == ([255, 226, 80], [110, 155, 230], [182, 190, 155]) and max(arrow) < 60
+    in_legend = np.unique(picture[500:].reshape(-1, 3), axis=0).tolist()
+    assert wall == [205, 208, 214] and all(colour in in_legend for colour in (wall, up, right))

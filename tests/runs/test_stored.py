@@ -115,10 +115,10 @@ def test_python_objects_are_recorded_and_asked_for_again():
 def test_the_maze_writes_its_pictures_and_tensorboard_reads_back():
     options = {"steps": 400, "log_steps": 100, "eval_steps": 200, "eval_episodes": 1, "eval_episode_steps": 20}
     run = jaxdaw.train("dqn", env="Maze", agent=SMALL_DQN, tensorboard=True, out="run", **options)
-    assert run.summary["reached_goal"] == run.summary["reached_goal_count"] == [0]
+    assert run.summary["own"] == {} and run.summary["reached_goal"] == run.summary["reached_goal_count"] == [0]
     for name in ("greedy_policy", "greedy_actions_map"):
         with Image.open(f"run/outputs/{name}-0.png") as picture:
-            assert picture.size == (500, 500)
+            assert picture.size == (500, 536)
 
     events = EventAccumulator("run/tensorboard/seed-0", {"images": 0, "histograms": 0}).Reload()
 

@@ -96,19 +96,13 @@ def test_curves_follow_the_logs_by_steps_and_by_time():
     assert len(training.x) <= 150 and training.x[-1] == 400_000 and 27 < training.y[-1] < 30
 
 
-@pytest.mark.parametrize("format", ["svg", "pdf"])
-def test_names_stay_text_in_figures_tables_and_the_terminal(command, format):
-    fake_run(f"runs/{HOSTILE}\x1b[2J", [1, 2])
-    status, printed, _ = command("report", "runs", "--figures", "figures", "--format", format, "--csv", "table.csv")
-    assert status == 0 and f"{HOSTILE}\\x1b[2J" in printed and len(list(Path("figures").glob(f"*.{format}"))) == 4
+def test_names_stay_text_in_figures_tables_and_the_terminal(command):
+    fake_run(f"runs/{HOSTILE}\x1b[2J", [1, 2], failed=[1])
+    status, printed, _ = command("report", "runs", "--figures", "figures", "--csv", "table.csv")
+    assert status == 0 and f"{HOSTILE}\\x1b[2J" in printed and len(list(Path("figures").glob("*.svg"))) == 5
     with Path("table.csv").open(encoding="utf-8") as file:
         assert next(csv.DictReader(file))["run"].startswith("'=1+1")
-    figure = Path(f"figures/cartpole-v1-training-time.{format}")
-    assert (
-        ElementTree.parse(figure).getroot().tag.endswith("svg")
-        if format == "svg"
-        else figure.read_bytes()[:4] == b"%PDF"
-    )
+    assert ElementTree.parse("figures/cartpole-v1-training-time.svg").getroot().tag.endswith("svg")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +111,11 @@ def test_names_stay_text_in_figures_tables_and_the_terminal(command, format):
         ("nowhere", "no folder nowhere"),
         ("empty", "no run in empty"),
         ("run --out page.pdf", "must end in .html"),
-        ("run --format png", "Unknown format"),
+        ("run --format gif", "Unknown format"),
+        ("run --plot episode_retrun", "Did you mean 'episode_return'"),
+        ("run --panels gama", "Did you mean 'gamma'"),
+        ("run --table table.txt", "must end in .md"),
+        ("run --tidy run/evaluations.csv", "a run's own log"),
         ("run --range CartPole-v1=5", "must be such as"),
         ("run --range CartPole-v1=5,1", "must be finite and rise"),
         ("run --range CartPole=0,1", "Did you mean 'CartPole-v1'"),
@@ -139,7 +137,7 @@ def test_the_page_works_offline_in_a_browser():
     for index in range(10):
         fake_run(f"runs/{HOSTILE}{index}", [index + seed for seed in range(5)], **{"agent.gamma": index / 10})
     fake_run("runs/z", [1], env="</script><script>window.broken=1</script>", env_options={"k": "<!--"})
-    jaxdaw.report("runs", title=HOSTILE)
+    jaxdaw.report("runs", title=HOSTILE, plot="loss")
 
     with (
         sync_playwright() as playwright,

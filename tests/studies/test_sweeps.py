@@ -61,7 +61,10 @@ def test_a_grid_compiles_once_records_failures_and_continues(command, monkeypatc
 
     before = [contents(folder) for folder in folders[:4]]
     Path("broken").unlink()
+    write(env="mine:Task", seeds=2, grid=grid, figures={"format": "pdf", "labels": {"mine:Task": "Mine"}})
     assert command("sweep", "study.yaml")[0] == 0 and [contents(folder) for folder in folders[:4]] == before
+    assert Path("runs/study/figures/return_mean.pdf").read_bytes().startswith(b"%PDF")
+    assert "| Method | Parameters | Mine |" in Path("runs/study/figures/table.md").read_text()
     with Path("runs/study/points.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["status"] for row in rows] == ["finished"] * 5 and min(float(row["seconds"]) for row in rows) > 0

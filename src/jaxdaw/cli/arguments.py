@@ -182,6 +182,7 @@ def _declare_sweep(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ray", metavar="ADDRESS", help="Join this Ray cluster: HOST:PORT, ray://HOST:PORT or auto.")
     parser.add_argument("--cpus", metavar="N", help="Cores for each point. [an equal share, or 1 on Ray]")
     parser.add_argument("--gpus", metavar="N", default=0, help="GPUs for each point on Ray. It may be a fraction. [0]")
+    _add_overwrite(parser)
 
 
 def _declare_report(parser: argparse.ArgumentParser) -> None:
@@ -190,8 +191,20 @@ def _declare_report(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--title", help="The page's heading. [the folders' names]")
     parser.add_argument("--episodes", metavar="N", help="Play the runs on this many episodes of each scenario. [100]")
     parser.add_argument("--figures", metavar="DIR", help="Also save each chart in this folder.")
-    parser.add_argument("--format", default="svg", help="The format of the saved charts: svg or pdf. [svg]")
-    parser.add_argument("--csv", metavar="FILE", help="Also save the table.")
+    parser.add_argument("--format", default="svg", help="The formats of the saved charts, such as pdf,png. [svg]")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--plot", metavar="NAME,NAME", help="Draw these logged quantities, such as loss.", **repeated)
+    parser.add_argument(
+        "--label",
+        nargs=2,
+        metavar=("WHAT", "LABEL"),
+        help="Rename a task, or the method of a run or of settings such as memory=gru. The order sets the colours.",
+        **repeated,
+    )
+    parser.add_argument("--panels", metavar="SETTING", help="Give each of its values a panel of its own.", **repeated)
+    parser.add_argument("--table", metavar="FILE.md|FILE.tex", help="Save a table of methods by tasks.", **repeated)
+    parser.add_argument("--tidy", metavar="FILE.csv", help="Save all that was logged, by run, seed and step.")
+    parser.add_argument("--csv", metavar="FILE", help="Also save the ranking of the runs.")
     _add_overwrite(parser)
     parser.add_argument(
         "--range",

@@ -312,6 +312,7 @@ def sweep(parsed: argparse.Namespace) -> int:
             ray=parsed.ray,
             cpus=parsed.cpus,
             gpus=parsed.gpus,
+            overwrite=parsed.overwrite,
             callback=show,
         )
     print_study(study)
@@ -342,6 +343,11 @@ def report(parsed: argparse.Namespace) -> int:
             title=parsed.title,
             figures=parsed.figures,
             format=parsed.format,
+            plot=",".join(parsed.plot) or (),
+            labels=dict(parsed.label),
+            panels=",".join(parsed.panels) or (),
+            table=parsed.table,
+            tidy=parsed.tidy,
             csv=parsed.csv,
             overwrite=parsed.overwrite,
             **playing,

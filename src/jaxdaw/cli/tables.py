@@ -212,6 +212,8 @@ def print_study(study: "Study") -> None:
             "Among many points, one may be called better by luck. Confirm it with `jaxdaw eval --data` on a later log."
         )
     print(f"Saved in {study.path}")
+    if study.figures:
+        print(f"The figures and tables are in {study.figures}")
 
 
 def print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -37,6 +37,12 @@ def parameter(*, frozen: bool = False, decays: bool = True, rate: str | None = N
     return eqx.field(metadata={"optimiser_group": _Group(frozen, decays, rate)}, **field)
 
 
+def unfrozen_leaves(weights: Any) -> dict[str, Any]:
+    """Returns the leaves that no `parameter` freezes, by their dotted paths."""
+    grouped = zip(named_leaves(weights).items(), _groups(weights, _Group()), strict=True)
+    return {name: leaf for (name, leaf), group in grouped if not group.frozen}
+
+
 class OptimiserState(eqx.Module):
     """An Optax state. For a small network it is flat: all weights lie end to end in each of its vectors."""
 

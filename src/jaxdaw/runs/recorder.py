@@ -14,6 +14,7 @@ from jaxdaw.core.hooks import implements
 from jaxdaw.core.outputs import LAST_POLICY, MAIN_POLICY, Outputs, Trial, column_of
 from jaxdaw.envs.registry import fingerprint_of
 from jaxdaw.envs.simulator.folder import is_simulator
+from jaxdaw.policies.size import parameter_count
 from jaxdaw.runs.execution.metrics import EPISODE_COLUMNS
 from jaxdaw.runs.execution.seed_pool import SeedPool
 from jaxdaw.runs.limits import limits_summary
@@ -25,6 +26,7 @@ from jaxdaw.runs.logs.iterations import Iterations
 from jaxdaw.runs.logs.stopwatch import Stopwatch
 from jaxdaw.runs.logs.trackers.tracking import Tracking
 from jaxdaw.runs.logs.versions import package_versions
+from jaxdaw.runs.own_classes import own_classes
 from jaxdaw.runs.scenario_scores import scenarios_summary
 from jaxdaw.runs.seed_outputs import SeedOutputs, write_files
 from jaxdaw.runs.storage import names
@@ -74,6 +76,8 @@ class Recorder:
         self.numbers: dict[str, dict[int, float | None]] = defaultdict(dict)
         """The final outputs that go in the summary, by name and seed."""
         self.by_scenario: dict[str, Any] = {}
+        self.parameters: dict[int, int] = {}
+        self.own = own_classes(config, self.plan.program.parts.by_name, pool.policies[config.seed][MAIN_POLICY])
         self.episode_return: float | None = None
         self.tracking = Tracking(folder.whole_path, config, self.step)
         cleanup.push(lambda error, *_: self.tracking.close(config.seed_values if error else pool.failed))
@@ -133,6 +137,7 @@ class Recorder:
         with self.stopwatch.timing("eval"):
             policies = {seed: self.pool.final_policies(seed)[MAIN_POLICY] for seed in self.pool.healthy}
             self.by_scenario = scenarios_summary(self.plan, policies)
+        self.parameters = {seed: parameter_count(policy, self.plan.task.spaces) for seed, policy in policies.items()}
         for seed in self.pool.healthy:
             outputs: Outputs = {}
             if self.history[seed] or self.plan.task.env is None:
@@ -151,7 +156,8 @@ class Recorder:
     def write_curve(self) -> None:
         config = self.plan.config
         task = self.plan.task
-        title = f"{config.agent.name} on {task.name}"
+        own_parts = [name for place, name in self.own.items() if name and place != "agent"]
+        title = f"{' with '.join([config.agent.name, *own_parts])} on {task.name}"
         if config.seeds > 1:
             title += f", {config.seeds} seeds"
         picture = learning_curve(
@@ -171,6 +177,7 @@ class Recorder:
         summary = {
             **SUMMARIES.stamp,
             "agent": self.plan.config.agent.name,
+            "own": self.own,
             "env": self.plan.task.name,
             "steps": self.step,
             "updates": max(int(report.updates) for report in pool.reports.values()),
@@ -180,6 +187,7 @@ class Recorder:
             "eval_return": self._final_scores(MAIN_POLICY),
             "eval_length": self._final_scores(MAIN_POLICY, "length_mean"),
             "eval_return_last": self._scores(MAIN_POLICY),
+            "parameters": [self.parameters.get(seed) for seed in seeds],
             "play_off": [self._play_off(seed) for seed in seeds],
             **pool.best.summary(),
             "reached_return": self.has_reached_return,

@@ -11,6 +11,7 @@ from typing import Any
 from jaxdaw.errors import InputError, unknown
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import convert, once_each, own_spelling, setting, settings_class, take, updated
+from jaxdaw.settings.figures import Figures
 from jaxdaw.settings.migrations import RENAMED_SETTINGS
 from jaxdaw.settings.numerals import Written, read_float
 from jaxdaw.settings.sources import build_config, load_base
@@ -54,6 +55,8 @@ class Sweep:
     grids: list[dict[str, list]]
     search: dict[str, list | Range]
     budget: Budget
+    figures: Figures | None = None
+    """What to draw at the end. It decides no point, so it may change while the sweep goes on."""
     loaded_bases: dict[str, Config] = dataclasses.field(default_factory=dict)
     earlier_names: frozenset[str] = frozenset()
     """The settings that this sweep calls by an earlier release's name, because it began under that release."""
@@ -131,9 +134,18 @@ def read_sweep(path: Path) -> Sweep:
         raise InputError(f"There is no sweep file {path}.")
     values = read_mapping(path)
     try:
-        return _sweep_of(path, values)
+        figures = _figures(take(values, "figures").get("figures", False))
+        return dataclasses.replace(_sweep_of(path, values), figures=figures)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _figures(written: Any) -> Figures | None:
+    if isinstance(written, bool):
+        return Figures() if written else None
+    if not isinstance(written, Mapping):
+        raise InputError(f"figures is {written!r}, but must be true, or a group such as `figures: {{plot: [loss]}}`.")
+    return updated(Figures(), written, "figures.")
 
 
 def _sweep_of(path: Path, values: dict[str, Any]) -> Sweep:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from jaxdaw.studies.statistics import (
     student_half_width,
 )
 from jaxdaw.studies.wording import named_seeds
+
+T = TypeVar("T")
 
 DIVERGED_SCORE = -1e300
 """What a seed that diverged counts for against another seed: less than any score."""
@@ -70,10 +72,10 @@ def other_policies(rows: Sequence[Standing]) -> list[str]:
     return sorted({policy for row in rows for policy in row.record.evaluations if policy != MAIN})
 
 
-def grouped(records: Iterable[Record], key: Callable[[Record], Any]) -> dict[Any, list[Record]]:
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     groups = defaultdict(list)
-    for record in records:
-        groups[key(record)].append(record)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 

@@ -29,7 +29,7 @@ def effects(rows: Sequence[Standing]) -> list[Chart]:
     trained = [row for row in rows if not row.record.is_baseline]
     is_search = all((row.record.path.parent / STUDY).exists() for row in trained)
     if is_search:
-        trained = [row for row in trained if not row.record.path.name.startswith("winner-")]
+        trained = [row for row in trained if not row.record.is_winner]
     by_record = varied([row.record for row in trained])
     names = sorted({name: None for values in by_record.values() for name in values}, key=lambda name: name != AGENT)
     scored = [(row, by_record[row.record]) for row in trained if row.estimate and row.record.finished]

@@ -7,11 +7,13 @@ from typing import Any
 from jaxdaw.errors import InputError
 from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.stored import Run, load
+from jaxdaw.studies.charts import colours_of
 from jaxdaw.studies.decisions.comparing import compare
 from jaxdaw.studies.decisions.results import Comparison
 from jaxdaw.studies.decisions.sections import METHOD, decision_sections
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.folders import find_runs
+from jaxdaw.studies.methods import Legend
 from jaxdaw.studies.page import Opening
 from jaxdaw.studies.records import Record
 
@@ -42,7 +44,8 @@ def with_comparison(findings: Findings, comparison: Comparison, ranges: Mapping[
         return dataclasses.replace(record, keeps=keeps)
 
     if comparison.limits:
-        findings = Findings.of_records([as_played(record) for record in findings.records], findings.damaged, ranges)
+        methods = {as_played(record): method for record, method in findings.legend.methods.items()}
+        findings = Findings.of_legend(Legend(methods, findings.legend.titles), findings.damaged, ranges)
     return dataclasses.replace(findings, comparison=comparison)
 
 
@@ -67,7 +70,9 @@ def _load_runs(folder: Any, findings: Findings) -> tuple[list[Run], list[str]]:
 
 def _colour_ranks(comparison: Comparison, findings: Findings) -> dict[str, int]:
     """Gives each run the colour of its learning curve, unless two would then share a colour."""
-    curve_ranks = {row.record.name: rank for rows in findings.ranked.values() for rank, row in enumerate(rows)}
+    curve_ranks = {}
+    for rows in findings.ranked.values():
+        curve_ranks |= zip((row.record.name for row in rows), colours_of(rows, findings.legend), strict=True)
     ranks = {}
     for run in comparison.runs:
         without_policy = run.rpartition(":")[0]

@@ -1,6 +1,5 @@
 """Compares methods across tasks, by returns that are first normalised within each task."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxdaw.errors import InputError, unknown
-from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import DIVERGED_SCORE, grouped, limit_breakers, never_better
+from jaxdaw.studies.methods import Legend
 from jaxdaw.studies.outcomes import Judgement, judge_seeds
 from jaxdaw.studies.records import Record, lowest_return
 from jaxdaw.studies.statistics import Estimate, interquartile_mean, probability_of_improvement
-from jaxdaw.studies.variation import varied_names
 from jaxdaw.studies.wording import named_seeds
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -46,11 +44,12 @@ class _Scale(NamedTuple):
     """Gives a run's normalised score by seed."""
 
 
-def across_tasks(records: Sequence[Record], ranges: Ranges) -> Overall | None:
+def across_tasks(records: Sequence[Record], ranges: Ranges, legend: Legend) -> Overall | None:
     """Compares the methods, or returns `None` if fewer than two tasks are left to compare them on."""
     _check_ranges(ranges, records)
     ended = [record for record in records if record.is_over]
-    methods = {name: grouped(runs, lambda run: run.task) for name, runs in _by_method(ended).items()}
+    by_method = grouped(ended, lambda run: legend.methods[run].name)
+    methods = {name: grouped(runs, lambda run: run.task) for name, runs in by_method.items()}
     tasks = _most_comparable([frozenset(by_task) for by_task in methods.values()])
     methods = {name: by_task for name, by_task in methods.items() if tasks <= by_task.keys()}
 
@@ -116,23 +115,6 @@ def _check_ranges(ranges: Ranges, records: Sequence[Record]) -> None:
             raise unknown("environment", env, envs)
         if not -np.inf < low < high < np.inf:
             raise InputError(f"The range of {env} is {low} to {high}, but must be finite and rise.")
-
-
-def _by_method(records: Sequence[Record]) -> dict[str, list[Record]]:
-    """Groups runs by method, which is an agent with those settings that tell its runs on one task apart.
-
-    Its other settings may be tuned for each task.
-    """
-    distinguishing = defaultdict(dict)
-    for (agent, _), runs in grouped(records, lambda record: (record.agent, record.task)).items():
-        distinguishing[agent] |= dict.fromkeys(varied_names(runs))
-
-    def method(record: Record) -> str:
-        names = [name for name in distinguishing[record.agent] if name in record.settings]
-        settings = [f"{name.removeprefix('agent.')}={shown(record.settings[name])}" for name in names]
-        return " ".join([record.agent, *settings])
-
-    return grouped(records, method)
 
 
 def _most_comparable(coverage: list[frozenset[str]]) -> frozenset[str]:

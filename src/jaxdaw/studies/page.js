@@ -6,7 +6,7 @@ const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").re
 
 function traces(series, _, all) {
   const { x, y, low, high, style } = series;
-  const color = series.rank < 0 ? "#5d6878" : colours[series.rank % colours.length];
+  const color = series.rank < 0 ? "#5d6878" : colours[(series.colour ?? series.rank) % colours.length];
   const shape = style === "steps" ? "hv" : "linear";
   const edge = { x, mode: "lines", line: { width: 0, shape }, hoverinfo: "skip" };
   const band = [{ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: color + (all.length > 4 ? "10" : "26") }];
@@ -18,7 +18,9 @@ function traces(series, _, all) {
     marker: { color, size: 7, opacity: 0.6 },
     hovertemplate: "%{fullData.name}<br>%{y:.4~g} at %{x}<extra></extra>",
   };
-  return low.some((value) => value !== null) ? [...band, line] : [line];
+  const thin = { x, mode: line.mode, line: { ...line.line, width: 1 }, marker: { color, size: 4 }, opacity: 0.35, hoverinfo: "skip" };
+  const seeds = series.seeds.map((own) => ({ ...thin, y: own }));
+  return [...(low.some((value) => value !== null) ? band : []), ...seeds, line];
 }
 
 function layout(chart) {
@@ -51,7 +53,7 @@ for (const element of document.querySelectorAll(".chart")) {
     if (element.closest("details:not([open])")) return;
     const chart = views[""] ?? views[values("[aria-pressed=true]").join("-")];
     const ticked = (series) => element.matches(".small") || values(":checked").includes(`${series.rank}`);
-    // Bands have no name, and go beneath all the lines.
+    // Bands and seeds have no name, and go beneath all the lines.
     const data = chart.series.filter(ticked).flatMap(traces).sort((a, b) => ("name" in a) - ("name" in b));
     Plotly.react(element, data, layout(chart), { responsive: true, displayModeBar: false });
   };

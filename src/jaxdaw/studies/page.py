@@ -1,5 +1,6 @@
 """Writes a report as one HTML page, which needs nothing beside itself."""
 
+import base64
 import json
 from collections.abc import Sequence
 from importlib import metadata, resources
@@ -7,7 +8,8 @@ from typing import Any, NamedTuple
 
 from jaxdaw.errors import import_extra
 from jaxdaw.settings.sweeps import shown
-from jaxdaw.studies.charts import COLOURS
+from jaxdaw.studies.charts import PALETTE
+from jaxdaw.studies.figures import encoded
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.markup import Markup, note, table, tag
 from jaxdaw.studies.pictures import Picture, gather_pictures
@@ -43,18 +45,19 @@ def require_plotly() -> Any:
     return import_extra("plotly.offline", "report", "A report")
 
 
-def page(findings: Findings, title: str, opening: Opening | None = None) -> str:
+def page(findings: Findings, title: str, opening: Opening | None = None, plot: Sequence[str] = ()) -> str:
+    """`plot` names the logged quantities that get a figure."""
     content: list[Any] = [tag("h1", title)]
     methods = [_METHOD]
     if opening is not None:
         content += [opening.sections, tag("h2", "Training, over seeds", class_="part")]
         methods.insert(0, opening.method)
-    content += _training_sections(findings)
+    content += _training_sections(findings, plot)
     credit = f"Made with jaxdaw {metadata.version('jaxdaw')}. Charts by Plotly."
     content.append(tag("footer", [tag("p", text) for text in (*methods, credit)]))
 
     scripts = [tag("script", Markup(require_plotly().get_plotlyjs())), tag("script", _asset("page.js"))]
-    body = tag("body", tag("main", content), scripts, data_colours=json.dumps(COLOURS))
+    body = tag("body", tag("main", content), scripts, data_colours=json.dumps(PALETTE))
     return "<!doctype html>\n" + tag("html", head(title), body, lang="en")
 
 
@@ -70,7 +73,7 @@ def head(title: str) -> Markup:
     )
 
 
-def _training_sections(findings: Findings) -> list[Markup | None]:
+def _training_sections(findings: Findings, plot: Sequence[str]) -> list[Markup | None]:
     records = findings.records
     seeds = sum(len(record.seeds) for record in records)
     counts = [counted(len(records), "run"), counted(seeds, "seed"), counted(len(findings.ranked), "task")]
@@ -78,13 +81,21 @@ def _training_sections(findings: Findings) -> list[Markup | None]:
     if findings.damaged:
         problems = [tag("li", tag("b", name), ": ", problem) for name, problem in findings.damaged.items()]
         sections.append(tag("aside", "Left out, because they are damaged:", tag("ul", problems)))
+    sections += [_quantity_section(findings, quantity) for quantity in plot]
     if findings.overall and findings.profiles:
         sections.append(overall_section(findings.overall, findings.profiles))
     for task, rows in findings.ranked.items():
-        sections.append(task_section(task, rows, curves=findings.curves[task], effects=findings.effects[task]))
+        curves = findings.curves[task]
+        sections.append(task_section(task, rows, findings.legend, curves=curves, effects=findings.effects[task]))
     sections.append(_settings_section([record for record in records if not record.is_baseline]))
     sections.append(_pictures_section(records))
     return sections
+
+
+def _quantity_section(findings: Findings, quantity: str) -> Markup:
+    svg = base64.b64encode(encoded(findings.figure(quantity), "svg")).decode()
+    image = tag("img", src=f"data:image/svg+xml;base64,{svg}", alt=quantity, class_="quantity")
+    return tag("section", tag("h2", quantity), image)
 
 
 def _settings_section(records: Sequence[Record]) -> Markup | None:

@@ -17,7 +17,7 @@ from jaxdaw.runs.logs.csv_log import Row
 from jaxdaw.runs.logs.holes import LOGS, check_log, final_scores, is_played, last_scores
 from jaxdaw.runs.storage.edits import FIXED, Edit, edits, listed
 from jaxdaw.runs.storage.folder import newest_first
-from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, MANIFEST, METRICS, SUMMARY, TIMING
+from jaxdaw.runs.storage.names import CHECKPOINTS, CONFIG, EVALUATIONS, MANIFEST, METRICS, STUDY, SUMMARY, TIMING
 from jaxdaw.runs.verdicts.verdict import Verdict, stored_verdicts
 from jaxdaw.settings.baseline import Baseline
 from jaxdaw.settings.fields import dotted
@@ -26,6 +26,7 @@ from jaxdaw.settings.redaction import redacted
 from jaxdaw.settings.sources import config_from_dict
 from jaxdaw.settings.yaml_files import read_mapping
 from jaxdaw.studies.folders import find_runs, run_names
+from jaxdaw.studies.own_names import with_own_names
 from jaxdaw.studies.wording import counted
 
 MAIN = ""
@@ -81,6 +82,8 @@ class Record:
     """It tells apart the tasks that differ only in their secrets, in what their scenarios are, or in their fit."""
     keeps: Mapping[str, bool] = field(default_factory=dict)
     """Whether every seed kept each limit that is known to have been checked."""
+    own: Mapping[str, str] = field(default_factory=dict)
+    """The marked names of the user's own classes and objects, by their places, such as `agent.memory`."""
 
     @property
     def task(self) -> str:
@@ -113,6 +116,11 @@ class Record:
     @property
     def is_baseline(self) -> bool:
         return self.agent == Baseline.name
+
+    @property
+    def is_winner(self) -> bool:
+        """Whether it is a search's best trial, trained again on fresh seeds."""
+        return self.path.name.startswith("winner-") and (self.path.parent / STUDY).exists()
 
     @property
     def is_over(self) -> bool:
@@ -167,7 +175,7 @@ def _without_secrets(record: Record, variants: dict[str, list[Any]]) -> Record:
 
 
 def _read_record(name: str, path: Path) -> Record:
-    summary = _read_summary(path)
+    summary = read_summary(path)
     settings, problems = _trained_settings(path, summary)
     if not _is_complete(settings):
         raise InputError(f"{CONFIG} is incomplete.")
@@ -201,12 +209,14 @@ def _read_record(name: str, path: Path) -> Record:
     if unscored:
         problems.append(f"{unscored} of its seeds have no row in {EVALUATIONS} at the latest step, and so no score.")
 
+    settings, own = with_own_names(settings, summary.get("own", {}))
     # The logs of a run in progress are ahead of its summary.
     summary_seconds = summary.get("seconds", {"total": 0})["total"]
     return Record(
         name=name,
         path=path,
         settings=settings,
+        own=own,
         env=str(summary.get("env") or settings.get("env")),
         seeds=seeds,
         failed=sorted(failed),
@@ -228,7 +238,7 @@ def _read_record(name: str, path: Path) -> Record:
     )
 
 
-def _read_summary(path: Path) -> dict[str, Any]:
+def read_summary(path: Path) -> dict[str, Any]:
     """Reads a run's summary, which is empty for a run that has not begun."""
     if not (path / SUMMARY).exists() and not (path / CHECKPOINTS).exists():
         return {}
@@ -296,19 +306,23 @@ def _last_rows(summary: dict[str, Any]) -> list[Row]:
 
 
 def _histories(rows: list[Row], seeds: list[int], main_column: str) -> dict[str, History]:
-    """Returns the history of `main_column`, and of any columns for other policies or human-normalised scores.
+    """Returns the history of `main_column`, and of any columns for other policies or human-normalised scores."""
+    other_columns = [name for name in _columns(rows) if name.startswith(_OTHER_POLICY) or name == "human_normalised"]
+    return histories_of(rows, seeds, [main_column, *other_columns])
 
-    Of two rows for one step and seed, the later counts, where it has a value.
-    """
+
+def histories_of(
+    rows: Sequence[Row], seeds: list[int], columns: Sequence[str], axis: str = "step"
+) -> dict[str, History]:
+    """Of two rows for one step and seed, the later counts, where it has a value."""
 
     def read(column: str) -> Float[np.ndarray, " rows"]:
         return np.array([row.get(column) for row in rows], float)
 
-    other_columns = [name for name in _columns(rows) if name.startswith(_OTHER_POLICY) or name == "human_normalised"]
-    steps, step_indices = np.unique(read("step"), return_inverse=True)
+    steps, step_indices = np.unique(read(axis), return_inverse=True)
     row_seeds = read("seed")
     histories = {}
-    for column in (main_column, *other_columns):
+    for column in columns:
         logged = read(column)
         known = np.isfinite(logged)
         seed_indices = row_seeds[known].astype(int) - seeds[0]

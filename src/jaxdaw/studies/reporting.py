@@ -1,23 +1,22 @@
 """Writes a report's files."""
 
 import os
-import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxdaw.errors import InputError, RunWarning, printable, unknown
+from jaxdaw.errors import InputError, RunWarning, printable
 from jaxdaw.runs.references import with_policy
 from jaxdaw.runs.storage.files import refuse_records, refuse_repeats, write_requested
-from jaxdaw.studies.charts import Chart
-from jaxdaw.studies.figures import draw
+from jaxdaw.settings.figures import Figures
 from jaxdaw.studies.findings import Findings
 from jaxdaw.studies.page import page, require_plotly
+from jaxdaw.studies.paper.panels import why_not_drawn
+from jaxdaw.studies.report_files import Files, chart_files, check_quantities, figure_files, table_files
 from jaxdaw.studies.tables import as_csv
 
 PathLike = str | os.PathLike
-_FORMATS = ("svg", "pdf")
 _MOST_FOLDERS_IN_TITLE = 3
 _KIND = "report"
 
@@ -27,7 +26,12 @@ def report(
     out: PathLike | None = "report.html",
     title: str | None = None,
     figures: PathLike | None = None,
-    format: str = "svg",
+    format: str | Sequence[str] = "svg",
+    plot: str | Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
+    panels: str | Sequence[str] = (),
+    table: PathLike | Sequence[PathLike] = (),
+    tidy: PathLike | None = None,
     csv: PathLike | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     scenarios: PathLike | Mapping[str, Any] | None = None,
@@ -37,27 +41,41 @@ def report(
 ) -> Findings:
     """Compares the runs in and under `folders`, and writes the page to `out`. A damaged run gives a warning.
 
-    `figures` is a folder for the charts as SVG or PDF, and `csv` a file for the table. `ranges` gives the returns
-    that count as 0 and 1 for some environments, where scores are joined across tasks. `overwrite` lets them replace
-    files that no report wrote, or that were edited since.
+    `figures` is a folder for the charts as SVG, PDF or PNG, and `plot` names further logged quantities to draw.
+    `labels` renames methods and tasks, and `panels` names settings whose values get panels of their own.
+
+    `csv` is a file for the ranking, `table` a `.md` or `.tex` file for the methods by tasks, and `tidy` a CSV file
+    for all that was logged. `overwrite` lets them replace files that no report wrote, or that were edited since.
+    `ranges` gives the returns that count as 0 and 1 for some environments, where scores are joined across tasks.
 
     With `scenarios`, `episodes` or another argument of `compare`, the runs are also played on the same episodes. The
     page then opens with the result, `csv` gets its rows, and it is the `comparison` of what is returned.
     """
     if not folders:
         raise InputError("Name at least one run folder, or a folder of runs.")
-    _check_outputs(out=out, format=format, csv=csv, scenarios=scenarios)
+    wanted = Figures(plot=plot, labels=labels or {}, panels=panels, format=format)  # pyright: ignore[reportArgumentType]
+    _check_outputs(out=out, csv=csv, scenarios=scenarios)
     paths = [_folder_of(given) for given in folders]
-    findings = Findings.of(paths, ranges or {})
+    findings = Findings.of(paths, ranges or {}, wanted)
+    check_quantities(findings, wanted.plot)
+
+    def files_of(findings: Findings) -> Files:
+        tables = table_files(findings, [table] if isinstance(table, PathLike) else table, tidy)
+        if figures is None:
+            return tables
+        folder = Path(figures).expanduser()
+        return [*tables, *figure_files(findings, folder, wanted), *chart_files(findings, folder, wanted)]
 
     page_path = None if out is None else Path(out).expanduser()
     csv_path = None if csv is None else Path(csv).expanduser()
-    figure_files = _figure_files(findings, figures, format.lower())
-    outputs = [path for path in (page_path, csv_path, *figure_files) if path is not None]
+    outputs = [path for path in (page_path, csv_path) if path is not None]
+    outputs += [path for path, _ in files_of(findings)]
     _check_places(outputs, findings, trace=playing.get("trace"), overwrite=overwrite)
     if csv_path is not None and csv_path.suffix.lower() not in (".csv", ""):
         raise InputError(f"csv is {csv}, but the table is a CSV file, so its name must end in .csv.")
     _warn_of_damage(findings)
+    if figures is not None and (problem := why_not_drawn(findings.legend)):
+        warnings.warn(f"Only each task's best runs are drawn. {problem}", RunWarning, stacklevel=2)
 
     opening = None
     names_a_policy = any(given != with_policy(given)[0] for given in folders)
@@ -72,19 +90,30 @@ def report(
         opening = opening_of(comparison, findings)
 
     if page_path is not None:
-        html = page(findings, title or _default_title(paths), opening)
+        html = page(findings, title or _default_title(paths), opening, wanted.plot)
         write_requested(page_path, html.encode(errors="replace"), _KIND, overwrite=overwrite)
     if csv_path is not None:
         rows = findings.rows() if findings.comparison is None else findings.comparison.rows()
         write_requested(csv_path, as_csv(rows).encode(errors="replace"), _KIND, overwrite=overwrite)
-    for path, chart in _figure_files(findings, figures, format.lower()).items():
-        write_requested(path, draw(chart, format.lower()), _KIND, overwrite=overwrite)
+    for path, content in files_of(findings):
+        write_requested(path, content(), _KIND, overwrite=overwrite)
     return findings
 
 
-def _check_outputs(*, out: PathLike | None, format: str, csv: PathLike | None, scenarios: Any) -> None:
-    if format.lower() not in _FORMATS:
-        raise unknown("format", format, _FORMATS)
+def write_for_paper(runs: Path, folder: Path, wanted: Figures, *, overwrite: bool) -> None:
+    """Writes only the figures of all tasks and the three tables, which need no extra."""
+    findings = Findings.of([runs], {}, wanted)
+    _warn_of_damage(findings)
+    tables = table_files(findings, [folder / "table.md", folder / "table.tex"], folder / "tidy.csv")
+    files = [*tables, *figure_files(findings, folder, wanted)]
+    _check_places([path for path, _ in files], findings, trace=None, overwrite=overwrite)
+    for path, content in files:
+        write_requested(path, content(), _KIND, overwrite=overwrite)
+    if problem := why_not_drawn(findings.legend):
+        warnings.warn(problem, RunWarning, stacklevel=3)
+
+
+def _check_outputs(*, out: PathLike | None, csv: PathLike | None, scenarios: Any) -> None:
     if out is not None:
         if Path(out).suffix.lower() not in (".html", ".htm"):
             raise InputError(f"out is {out}, but must end in .html. For SVG or PDF, name a folder with --figures.")
@@ -117,26 +146,3 @@ def _default_title(folders: Sequence[PathLike]) -> str:
     if len(folders) > _MOST_FOLDERS_IN_TITLE:
         return "Runs"
     return ", ".join(Path(folder).expanduser().resolve().name for folder in folders)
-
-
-def _figure_files(findings: Findings, folder: PathLike | None, format: str) -> dict[Path, Chart]:
-    """Gives each chart a file, named for its task and for what it shows."""
-    if folder is None:
-        return {}
-    charts = {}
-    if findings.profiles is not None:
-        charts["profiles"] = findings.profiles
-    slugs = [_slug(task) for task in findings.curves]
-    for index, (task, views) in enumerate(findings.curves.items()):
-        stem = slugs[index]
-        if slugs.count(stem) > 1:
-            stem += f"-{index + 1}"
-        for view, chart in views.items():
-            charts[f"{stem}-{view}"] = chart
-        for chart in findings.effects[task]:
-            charts[f"{stem}-by-{_slug(chart.title)}"] = chart
-    return {Path(folder).expanduser() / f"{name}.{format}": chart for name, chart in charts.items()}
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:60]

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxdaw.runs.verdicts.verdict import by_seed
-from jaxdaw.studies.charts import COLOURS, RETURN_KINDS, X_AXES, Chart, colour_of
+from jaxdaw.studies.charts import COLOURS, RETURN_KINDS, X_AXES, Chart, colour_of, colours_of
 from jaxdaw.studies.comparison import Standing, other_policies
 from jaxdaw.studies.effects import MOST_EFFECTS
 from jaxdaw.studies.markup import Markup, chart_element, note, table, tag
+from jaxdaw.studies.methods import Legend
 from jaxdaw.studies.overall import Overall
 from jaxdaw.studies.particulars import atari_scores, tandem_gaps
 from jaxdaw.studies.records import Record
@@ -24,14 +25,14 @@ _STRIP_MARGIN = 6
 
 
 def task_section(
-    task: str, rows: Sequence[Standing], *, curves: Mapping[str, Chart], effects: Sequence[Chart]
+    task: str, rows: Sequence[Standing], legend: Legend, *, curves: Mapping[str, Chart], effects: Sequence[Chart]
 ) -> Markup:
     records = [row.record for row in rows]
     switches = tag("nav", _switch(RETURN_KINDS), _switch(X_AXES))
-    content = [tag("header", tag("h2", task), switches), _verdicts(records), chart_element(curves)]
+    content = [tag("header", tag("h2", legend.titles[task]), switches), _verdicts(records), chart_element(curves)]
     if notes := _curve_notes(rows):
         content.append(note(*notes))
-    content.append(_task_table(rows))
+    content.append(_task_table(rows, legend))
     content += atari_scores(records)
     content += tandem_gaps(records)
     if effects:
@@ -48,10 +49,10 @@ def overall_section(overall: Overall, profiles: Chart) -> Markup:
     header = ("Method", "IQM", "95% interval", "Each seed", "Beats the first", "Verdict")
     lines = [
         (
-            _label(method, rank),
+            _label(method, rank, profiles.series[rank].shade),
             tag("b", f"{estimate.value:.3f}"),
             interval(estimate, "{:.3f}".format),
-            _strip_plot(pooled[method], estimate, limits=limits, rank=rank),
+            _strip_plot(pooled[method], estimate, limits=limits, colour=profiles.series[rank].shade),
             _chance(overall.against_leader.get(method)),
             verdict_over_seeds(overall.judgements.get(method)),
         )
@@ -92,7 +93,7 @@ def _curve_notes(rows: Sequence[Standing]) -> list[str]:
     if len(rows) > len(COLOURS):
         notes.append(f"The best {len(COLOURS)} are drawn. Tick others to add them.")
     if any(len(row.scores) < LEAST_SEEDS for row in rows):
-        notes.append(f"Runs with fewer than {LEAST_SEEDS} seeds get no band: so few cannot say how far results vary.")
+        notes.append(f"Runs with fewer than {LEAST_SEEDS} seeds get a thin line for each, in place of a band.")
     if any(row.record.is_baseline for row in rows):
         notes.append("A baseline is a horizontal line.")
     if policies := other_policies(rows):
@@ -100,7 +101,8 @@ def _curve_notes(rows: Sequence[Standing]) -> list[str]:
     return notes
 
 
-def _task_table(rows: Sequence[Standing]) -> Markup:
+def _task_table(rows: Sequence[Standing], legend: Legend) -> Markup:
+    colours = list(map(colour_of, colours_of(rows, legend)))
     limits = _limits([score for row in rows for score in row.scores])
     policies = other_policies(rows)
     header = [
@@ -111,21 +113,21 @@ def _task_table(rows: Sequence[Standing]) -> Markup:
         "Each seed",
         "Beats the first",
         "Verdict",
-        "Agent",
+        "Method",
         "Seeds",
         "Steps",
         "Time",
     ]
     lines = [
         (
-            _label(row.record.name, rank, row.status),
+            _label(row.record.name, rank, colours[rank], row.status),
             tag("b", number(None if row.estimate is None else row.estimate.value)),
             interval(row.estimate),
             *(number(row.others.get(policy)) for policy in policies),
-            _strip_plot(row.scores, row.estimate, limits=limits, rank=rank),
+            _strip_plot(row.scores, row.estimate, limits=limits, colour=colours[rank]),
             _chance(row.against_leader),
             verdict_over_seeds(row.judgement),
-            row.record.agent,
+            legend.methods[row.record].name,
             len(row.scores),
             f"{row.record.steps:,}",
             _duration(row.record.seconds),
@@ -135,10 +137,10 @@ def _task_table(rows: Sequence[Standing]) -> Markup:
     return table(header, lines, "scores")
 
 
-def _label(name: str, rank: int, status: str = "") -> list[Markup]:
+def _label(name: str, rank: int, colour: str, status: str = "") -> list[Markup]:
     """Makes a row's heading, whose checkbox shows or hides its line in the chart."""
     is_drawn = rank < len(COLOURS)
-    checkbox = tag("input", type="checkbox", value=rank, checked=is_drawn, style=f"accent-color:{colour_of(rank)}")
+    checkbox = tag("input", type="checkbox", value=rank, checked=is_drawn, style=f"accent-color:{colour}")
     label = [tag("label", checkbox, tag("span", name))]
     if status:
         label.append(tag("small", status))
@@ -150,7 +152,7 @@ def _limits(scores: Sequence[float]) -> tuple[float, float]:
 
 
 def _strip_plot(
-    scores: Sequence[float], estimate: Estimate | None, *, limits: tuple[float, float], rank: int
+    scores: Sequence[float], estimate: Estimate | None, *, limits: tuple[float, float], colour: str
 ) -> Markup:
     """Draws a dot for each seed, over the interval. `limits` are the lowest and highest score of the whole table."""
     lowest, highest = limits
@@ -167,7 +169,7 @@ def _strip_plot(
         marks.append(tag("rect", x=place(estimate.low), y=1, width=width, height=16, opacity=0.2))
     marks += [tag("circle", cx=x, cy=9, r=3, opacity=0.6) for x in sorted(set(map(place, scores)))]
     title = tag("title", f"from {number(min(scores, default=None))} to {number(max(scores, default=None))}")
-    return tag("svg", title, marks, width=_STRIP_WIDTH, height=18, fill=colour_of(rank), role="img")
+    return tag("svg", title, marks, width=_STRIP_WIDTH, height=18, fill=colour, role="img")
 
 
 def _chance(estimate: Estimate | None) -> list[Any]:

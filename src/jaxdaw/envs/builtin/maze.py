@@ -69,5 +69,5 @@ class Maze:
         outputs: Outputs = {"reached_goal": int(reached[-1]), "reached_goal_count": sum(reached)}
         outputs["greedy_policy"] = maze_pictures.path(self.plan, GOAL_RADIUS, context.play())
         if context.final:
-            outputs["greedy_actions_map"] = maze_pictures.action_map(context.score_actions)
+            outputs["greedy_actions_map"] = maze_pictures.action_map(self.plan, GOAL_RADIUS, context.score_actions)
         return outputs

@@ -14,8 +14,11 @@ from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import BEST, POINTS, SWEEP
 from jaxdaw.runs.systems import require_posix
 from jaxdaw.settings.fields import convert
+from jaxdaw.settings.figures import Figures
 from jaxdaw.settings.migrations import SWEEPS
 from jaxdaw.settings.sweeps import Sweep, read_sweep
+from jaxdaw.studies.findings import Findings
+from jaxdaw.studies.reporting import write_for_paper
 from jaxdaw.studies.sweeps.cluster import Cluster
 from jaxdaw.studies.sweeps.driver import Dispatcher, SweepCallback
 from jaxdaw.studies.sweeps.grid import Grid
@@ -27,6 +30,7 @@ from jaxdaw.studies.sweeps.stored import continued, record_of
 from jaxdaw.studies.sweeps.workers import Workers
 from jaxdaw.studies.tables import as_csv
 
+_FIGURES = "figures"
 _LEAST_GPUS = 0.0001
 _MOST_OF_A_RESOURCE = 1024
 _STOPPED = "Stopped. The same command continues the sweep."
@@ -41,6 +45,13 @@ class Study:
     """Each point's folder name, own settings, mean score, seconds and status. A search's winner comes last."""
     best: Path | None
     """The config of a search's winner."""
+    figures: Path | None = None
+    """The folder of figures and tables, if the sweep file asks for them."""
+    _wanted: Figures = dataclasses.field(default_factory=Figures, repr=False)
+
+    def tidy(self) -> list[dict[str, Any]]:
+        """Returns a row for each point, seed and step, with the settings that were varied and all that was logged."""
+        return Findings.of([self.path], {}, self._wanted).tidy()
 
 
 def sweep(
@@ -53,11 +64,13 @@ def sweep(
     cpus: int | None = None,
     gpus: float = 0,
     callback: SweepCallback | None = None,
+    overwrite: bool = False,
 ) -> Study:
     """Trains the points of a sweep file, or those that `out` still lacks. `out` is by default `runs/` and its name.
 
     `workers` is a number of local processes, and `ray` the address of a cluster. `cpus` and `gpus` are for each
-    point. `callback` gets a `SweepProgress`, and stops the sweep by returning `True`.
+    point. `callback` gets a `SweepProgress`, and stops the sweep by returning `True`. `overwrite` lets the
+    file's `figures` replace files that were edited.
     """
     require_posix()
     given = read_sweep(Path(file).expanduser())
@@ -92,7 +105,14 @@ def sweep(
         if stop.is_set():
             raise Interrupted(_STOPPED)
         best = folder / BEST
-        return Study(folder, rows, best if best.exists() else None)
+        study = Study(folder, rows, best if best.exists() else None, _wanted=given.figures or Figures())
+    if given.figures is None or all(row["score"] is None for row in rows):
+        return study
+    try:
+        write_for_paper(folder, folder / _FIGURES, given.figures, overwrite=overwrite)
+    except InputError as error:
+        raise InputError(f"{error} The points are trained, so the same command will only draw.") from None
+    return dataclasses.replace(study, figures=folder / _FIGURES)
 
 
 def _schedule(spec: Sweep, folder: Path) -> Schedule:

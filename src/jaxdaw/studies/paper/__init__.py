@@ -1,0 +1,1 @@
+"""Figures and tables for a paper, which set methods against tasks."""
