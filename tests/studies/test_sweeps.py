@@ -153,6 +153,8 @@ def test_a_search_prunes_continues_and_retrains_its_winner_on_fresh_seeds():
         ({"search": {"agent.gamma": {"low": 0.5, "high": 1.5}}}, "", "at agent.gamma = 1.5"),
         ({"search": {"agent.gamma": {"low": 0, "high": 1, "log": True}}}, "", "from above 0"),
         ({"search": {"agent.gamma": {"lo": 0, "high": 1}}}, "", "Did you mean 'low'"),
+        ({"grid": {"seed": [1]}, "figures": {"panels": ["gama"]}}, "", "Did you mean 'gamma'"),
+        ({"grid": {"seed": [1]}, "figures": {"plots": ["loss"]}}, "", "Did you mean 'figures.plot'"),
         ({"grid": {"seed": [1]}}, "--workers 0", "workers is 0"),
         ({"grid": {"seed": [1]}}, "--workers 2 --ray auto", "not both"),
         ({"grid": {"seed": [1]}}, "--ray local", "must be HOST:PORT"),

@@ -49,7 +49,7 @@ class Legend:
     @staticmethod
     def of(records: Sequence[Record], labels: Mapping[str, str], panels: Sequence[str]) -> "Legend":
         """`labels` renames methods, tasks and panels. The settings in `panels` are kept out of methods' labels."""
-        apart = [_setting_called(name, records) for name in panels]
+        apart = [setting_called(name, (each for run in records for each in run.settings)) for name in panels]
         panel_of = {run: _as_text(_values(run, apart)) for run in records}
         defaults = _default_labels(records, panel_of, apart)
         headings = {*panel_of.values(), *(run.task for run in records), *(run.env for run in records)}
@@ -72,6 +72,14 @@ class Legend:
 
 def short_name(setting: str) -> str:
     return "agent" if setting == AGENT else setting.removeprefix("agent.").removesuffix(".kind")
+
+
+def setting_called(name: str, settings: Iterable[str]) -> str:
+    """Finds a setting for panels by its full or its short name."""
+    by_short_name = {short_name(setting): setting for setting in settings}
+    if short_name(name) not in by_short_name:
+        raise unknown("setting for panels", name, by_short_name)
+    return by_short_name[short_name(name)]
 
 
 def _places(given: Iterable[str], found: Iterable[str]) -> dict[str, int]:
@@ -163,13 +171,6 @@ def _matches(pattern: str, run: Record, default: str) -> bool:
     values = _values(run, run.settings) | _own(run)
     wanted = (setting.partition("=") for setting in _BETWEEN_SETTINGS.split(pattern))
     return all(values.get(short_name(name)) in (value, marked(value)) for name, _, value in wanted)
-
-
-def _setting_called(name: str, records: Sequence[Record]) -> str:
-    settings = {short_name(setting): setting for run in records for setting in run.settings}
-    if short_name(name) not in settings:
-        raise unknown("setting for panels", name, settings)
-    return settings[short_name(name)]
 
 
 def _titles(records: Sequence[Record], labels: Mapping[str, str]) -> dict[str, str]:

@@ -30,7 +30,7 @@ def report(
     plot: str | Sequence[str] = (),
     labels: Mapping[str, str] | None = None,
     panels: str | Sequence[str] = (),
-    table: PathLike | Sequence[PathLike] = (),
+    table: PathLike | Sequence[PathLike] | None = None,
     tidy: PathLike | None = None,
     csv: PathLike | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
@@ -60,7 +60,7 @@ def report(
     check_quantities(findings, wanted.plot)
 
     def files_of(findings: Findings) -> Files:
-        tables = table_files(findings, [table] if isinstance(table, PathLike) else table, tidy)
+        tables = table_files(findings, [table] if isinstance(table, PathLike) else table or (), tidy)
         if figures is None:
             return tables
         folder = Path(figures).expanduser()

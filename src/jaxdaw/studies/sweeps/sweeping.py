@@ -13,11 +13,12 @@ from jaxdaw.runs.storage.files import write_atomically, write_json
 from jaxdaw.runs.storage.folder import Folder
 from jaxdaw.runs.storage.names import BEST, POINTS, SWEEP
 from jaxdaw.runs.systems import require_posix
-from jaxdaw.settings.fields import convert
+from jaxdaw.settings.fields import convert, dotted
 from jaxdaw.settings.figures import Figures
 from jaxdaw.settings.migrations import SWEEPS
 from jaxdaw.settings.sweeps import Sweep, read_sweep
 from jaxdaw.studies.findings import Findings
+from jaxdaw.studies.methods import setting_called
 from jaxdaw.studies.reporting import write_for_paper
 from jaxdaw.studies.sweeps.cluster import Cluster
 from jaxdaw.studies.sweeps.driver import Dispatcher, SweepCallback
@@ -78,6 +79,7 @@ def sweep(
     record = record_of(given)
     spec = continued(given, folder)
     schedule = _schedule(spec, folder)
+    _check_panels(given.figures, schedule)
     sources = sources_of(schedule.all_configs())
     require_same_sources(sources, recorded_sources(folder))
     with stop_requests() as stop, contextlib.ExitStack() as cleanup:
@@ -106,7 +108,7 @@ def sweep(
             raise Interrupted(_STOPPED)
         best = folder / BEST
         study = Study(folder, rows, best if best.exists() else None, _wanted=given.figures or Figures())
-    if given.figures is None or all(row["score"] is None for row in rows):
+    if given.figures is None or all(row["seconds"] is None for row in rows):
         return study
     try:
         write_for_paper(folder, folder / _FIGURES, given.figures, overwrite=overwrite)
@@ -122,6 +124,11 @@ def _schedule(spec: Sweep, folder: Path) -> Schedule:
     if not (folder / SWEEP).exists():
         grid.refuse_other_runs()
     return grid
+
+
+def _check_panels(figures: Figures | None, schedule: Schedule) -> None:
+    for name in figures.panels if figures else ():
+        setting_called(name, (setting for config in schedule.all_configs() for setting, _ in dotted(config.as_dict())))
 
 
 def _runner(*, workers: Any, ray: str | None, cpus: Any, gpus: Any) -> Runner:
