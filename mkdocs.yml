@@ -57,7 +57,7 @@ nav:
       - fallback.md
       - export.md
       - coming-from.md
-  - Methods: [dqn.md, pqn.md, ppo.md, sac.md, pid.md, trees.md, memory.md, r2d2.md, tandem.md, logs.md]
+  - Methods: [dqn.md, pqn.md, ppo.md, sac.md, pid.md, trees.md, memory.md, r2d2.md, tandem.md, losses.md, logs.md]
   - Measurements: [results.md, performance.md]
   - Reference: [api.md, settings.md, changelog.md]
   - Contributing: [extending.md, architecture.md]

@@ -238,7 +238,10 @@ def changed_setting(stored: Basis, configs: Sequence[Config]) -> str | None:
         return "the number of runs"
     for old, config in zip(stored["settings"], configs, strict=True):
         new = settings_of(config)
-        for name in old:
+        # A choice that has since become a group is now that group's kind.
+        new = {name.removesuffix(".kind"): value for name, value in new.items()} | new
+        # `task_clips` only lists the names of other settings, whose values are compared.
+        for name in filter(lambda name: name != "task_clips", old):
             if name not in new or new[name] != old[name]:
                 return name
     return None

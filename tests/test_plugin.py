@@ -1,4 +1,4 @@
-"""An agent, a memory model and an environment from another package work with every command."""
+"""An agent, a memory model, a Q-loss and an environment from another package work with every command."""
 
 import ast
 import json
@@ -41,7 +41,7 @@ def test_the_example_uses_only_public_names():
 
 
 def test_an_outside_agent_learns_an_outside_environment(installed, command):
-    assert {"Ladder", "traces"} <= set(command("list")[1].split())
+    assert {"Ladder", "traces", "categorical"} <= set(command("list")[1].split())
     assert "--agent.step-size" in command("train", "q-table", "--help")[1]
     flags = "--env Ladder --env-option rungs=3 --agent.gamma 0.5 --steps 500 --seeds 2 --out run"
     assert command("train", "q-table", *flags.split())[0] == 0
@@ -56,14 +56,17 @@ def test_an_outside_agent_learns_an_outside_environment(installed, command):
     assert status == 2 and "needs a Discrete observation" in errors
 
 
-def test_an_outside_memory_remembers(installed):
+def test_an_outside_memory_remembers_by_an_outside_loss(installed, command):
+    assert "--agent.loss.atoms" in command("train", "r2d2", "--agent.loss", "categorical", "--help")[1]
     agent = {"memory": {"kind": "traces", "longest_span": 8}, "network.width": 16, "batch_steps": 64}
     agent |= {"envs": 4, "prefill_steps": 400, "update_ticks": 2, "gamma": 0.8}
+    agent |= {"loss": {"kind": "categorical", "atoms": 7, "limit": 1.5}}
     jaxdaw.train(
         "recurrent-dqn", env=Password, agent=agent, steps=20_000, eval_steps=20_000, eval_episodes=100, out="run"
     )
-    assert jaxdaw.load("run", env=Password).evaluate(100).returns.mean() == 1
-    assert "| memory=traces (own) |" in jaxdaw.report("run", out=None).table()
+    assert "| memory=traces (own), loss=categorical (own) |" in jaxdaw.report("run", out=None).table()
+    run = jaxdaw.load("run", env=Password)
+    assert run.evaluate(100).returns.mean() == 1 and 0 <= run.metrics()[-1]["loss.clipped"] < 0.5
 
 
 def test_an_agent_that_is_not_registered_is_refused(monkeypatch):

@@ -18,6 +18,11 @@ from .agents.common.hooks import TrainsPoliciesLate as TrainsPoliciesLate
 from .agents.common.mode import RunMode as RunMode
 from .agents.common.pace import RegularPace as RegularPace
 from .agents.common.protocol import Agent as Agent
+from .agents.common.q_loss.protocol import Losses as Losses
+from .agents.common.q_loss.protocol import QBatch as QBatch
+from .agents.common.q_loss.protocol import QFunction as QFunction
+from .agents.common.q_loss.protocol import QLoss as QLoss
+from .agents.common.q_loss.protocol import States as States
 from .converters.converting import convert as convert
 from .core.clock import Clock as Clock
 from .core.optimiser import parameter as parameter

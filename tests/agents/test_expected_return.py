@@ -209,7 +209,7 @@ def test_a_config_of_format_1_keeps_what_it_was_trained_with(preset, kept):
 )
 def test_a_named_tasks_clips_do_not_follow_its_preset_to_another_task(preset):
     def clips(config):
-        ends = ("gradient_norm", "s.clip", "reward_clip", "loss", "_rewards", "_scaling", "_values", "_advantages")
+        ends = ("gradient_norm", "s.clip", "reward_clip", "loss.kind", "_rewards", "_scaling", "_values", "_advantages")
         return {name: value for name, value in values_of(config).items() if name.endswith(ends)}
 
     named, general = build_config(preset), build_config(preset.partition("/")[0])

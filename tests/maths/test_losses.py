@@ -9,7 +9,7 @@ from oracles import rlax
 from jaxdaw import Optimiser
 from jaxdaw.agents.ppo.update import clipped_policy_loss, value_loss
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.losses import error_loss, pick, q_target
+from jaxdaw.core.losses import error_loss
 from jaxdaw.core.normalisation import RunningMeanStd
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.returns import generalised_advantages, n_step_return, returns_so_far, td_errors
@@ -19,20 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 def normal(seed, *shape):
     return jnp.asarray(np.random.default_rng(seed).normal(size=shape), jnp.float32)
-
-
-@pytest.mark.parametrize("double", [False, True])
-def test_td_errors_match_rlax(double):
-    close(*quickly(lambda: both_td_errors(double))())
-
-
-def both_td_errors(double):
-    now, online, target = normal(0, 3, 50, 4)
-    reward, discount, action = normal(1, 50), 0.9 * (normal(2, 50) > -1), jnp.arange(50) % 4
-    goal = q_target(reward=reward, discount=discount, next_values=target, next_preferences=online if double else target)
-    arguments = (now, action, reward, discount, target)
-    expected = jax.vmap(rlax.double_q_learning)(*arguments, online) if double else jax.vmap(rlax.q_learning)(*arguments)
-    return goal - pick(now, action), expected
 
 
 def test_error_losses():

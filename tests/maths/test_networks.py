@@ -107,7 +107,7 @@ def test_fourier_features_are_fixed_waves():
 def test_duelling_centres_the_advantages():
     assert ActionValues(lambda _: jnp.array([[10.0, 1, 2, 6]]), 1, True)(()).tolist() == [[8, 9, 13]]
     spread = ActionValues(lambda _: jnp.array([[10.0, 1, 3, 20, 0, 0]]), 2, True)
-    assert spread.quantiles(()).tolist() == [[[9, 11], [20, 20]]] and spread(()).tolist() == [[14.5, 15.5]]
+    assert spread.outputs(()).tolist() == [[[9, 11], [20, 20]]] and spread(()).tolist() == [[14.5, 15.5]]
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(3, 2), (8, 8), (40, 9), (256, 260)])

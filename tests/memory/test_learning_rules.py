@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from helpers import close, quickly
+from manual_loss import Munchausen
 from oracles import rlax
 from toy_envs import Password
 
@@ -17,7 +18,7 @@ from jaxdaw.agents.common.sequence_q import StartStates
 from jaxdaw.agents.r2d2 import staleness
 from jaxdaw.core.clock import Clock
 from jaxdaw.core.optimiser import ScheduledOptimiser
-from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, value_rescale
+from jaxdaw.core.sequence_targets import NStepReturns, inverse_value_rescale, value_rescale
 from jaxdaw.policies.recurrent import normalised
 
 KEY = jax.random.key(0)
@@ -39,7 +40,13 @@ def test_rescaling_agrees_with_rlax_and_keeps_small_values():
 def test_n_step_targets_agree_with_rlax_and_shorten_at_each_end(n):
     rewards, discounts, values = np.float32(np.random.default_rng(n).random((3, 12)))
     real = np.arange(12) != 5
-    ours = n_step_targets(rewards=rewards, discounts=discounts, next_values=values, real=real, n=n)
+
+    @quickly
+    def n_step_targets():
+        returns = NStepReturns.of(rewards=rewards[:, None], discounts=discounts[:, None], real=real[:, None], n=n)
+        return returns(jnp.asarray(values)[np.arange(12)[:, None] + returns.lengths - 1, None]).ravel()
+
+    ours = np.asarray(n_step_targets())
     for part in (slice(0, 5), slice(6, 12)):
         close(ours[part], rlax.n_step_bootstrapped_returns(rewards[part], discounts[part], values[part], n))
 
@@ -175,9 +182,12 @@ def test_each_actor_has_its_own_epsilon_and_beta_follows_its_schedule():
 
 
 def test_tapes_and_segments_have_one_loss():
-    """With segments longer than any episode, the same episodes give the same numbers in either layout."""
+    """With segments longer than any episode, the same episodes give the same numbers in either layout.
+
+    The layouts differ in their padding, so a user's loss and its metrics must not count that.
+    """
     agent = SMALL | {"segment_steps": 10, "batch_steps": 20, "network": {"width": 8, "ensemble": 2}}
-    trainer = jaxdaw.Trainer("recurrent-dqn", env=Password(), agent=agent)
+    trainer = jaxdaw.Trainer("recurrent-dqn", env=Password(), agent=agent, loss=Munchausen())
     state, q = quickly(lambda: trainer.warmup(trainer.init(0)))().agent, trainer._plan.agent.q
     (slot, first), (_, second), *_ = episodes_of(state.replay)
     rows = jax.tree.map(lambda *x: np.concatenate(x)[:, None], first, second)
@@ -190,4 +200,4 @@ def test_tapes_and_segments_have_one_loss():
 
     ours, theirs = map(quickly(figures), (segments, type(segments)(rows, ~rows.inputs.percept.first[1:])))
     jax.tree.map(close, ours, theirs)
-    assert ours["batch_steps"] == len(rows.terminated) - 2 and ours["gradient_norm"] > 0
+    assert ours["batch_steps"] == len(rows.terminated) - 2 and ours["gradient_norm"] > 0 > ours["loss.bonus"]

@@ -34,7 +34,7 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset():
         (CLEAN.replace("16", "true"), "must be a whole number"),
         (CLEAN.replace("0.0001", ".nan"), "learning_rate is nan, but must be a finite number"),
         (CLEAN.replace("0.0001", "-1"), "agent.optimiser.learning_rate is -1, but must be at least 0"),
-        ("base: dqn\nagent: {loss: hubert}", "one of: squared, huber, l1"),
+        ("base: dqn\nagent: {loss: hubert}", "Did you mean 'huber'"),
         ("base: dqn\nagent: {replay: {capacity: 10}}", "must hold one draw"),
         ("base: ppo\nagent: {minibatches: 7}", "must divide"),
         ("base: ppo\nagent: {minibatches: 1024, normalise_advantages: true}", "one step in each"),

@@ -32,7 +32,7 @@ CASES = [
     Case("sympol", "plain", {"actor.depth": 1, "minibatch_size": 64}),
     Case("distil", "continuous", {"tree.max_depth": 1}, "actor critic learning_rate"),
     Case("recurrent-dqn", "game", {"memory": "mingru"}, "network head loss"),
-    Case("r2d2", "plain", {"memory": "mingru"}, "beta"),
+    Case("r2d2", "plain", {"memory": "mingru", "loss": "qr", "quantiles": 2}, "beta"),
     Case("tandem", "plain", {"passive": {"loss": "qr", "quantiles": 3, "error_clip": 1}, "active.error_clip": 1}),
 ]
 TASKS = [TaskFacts(), TaskFacts(continuous=1, boxes=False, images=True)]

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import arrays, close, quickly, same
+from manual_loss import Munchausen
 from toy_envs import Chain, Lives
 
 import jaxdaw
@@ -78,9 +79,16 @@ def test_tied_layers_follow_the_active_learner_even_when_only_it_trains():
     assert not equal(start.pair.passive.target, end.pair.passive.target)
 
 
-def test_passive_training_leaves_the_active_learner_alone():
-    start, end = history(training="passive")
-    assert equal(start.pair.active, end.pair.active) and not near(start.pair.passive.online, end.pair.passive.online)
+def test_passive_training_by_a_users_loss_leaves_the_active_learner_alone():
+    trainer = jaxdaw.Trainer(
+        updated(SMALL, {"training": "passive"}), "CartPole-v1", steps=120, passive_loss=Munchausen()
+    )
+    start = quickly(trainer.init)(0)
+    end = quickly(trainer.train)(start)
+    before, after = start.agent.pair, end.agent.pair
+    assert equal(before.active, after.active) and not near(before.passive.online, after.passive.online)
+    means = end.metrics.means(end.metrics.names)
+    assert -0.9 < means["loss_passive.bonus"] < 0 and "loss_active.bonus" not in means
 
 
 @pytest.mark.parametrize(("kind", "loss"), [("fixed_replay", "double_q"), ("policy_evaluation", "sarsa")])
@@ -144,7 +152,7 @@ def test_quantiles_spread_over_a_random_reward():
     )
     trainer = jaxdaw.Trainer(settings, Gamble, steps=12_000)
     state = jax.jit(lambda: trainer.train(trainer.init(0)))().agent
-    quantiles = quickly(lambda: state.learner.online.quantiles((jnp.zeros((1, 1)),))[0].T)()
+    quantiles = quickly(lambda: state.learner.online.outputs((jnp.zeros((1, 1)),))[0].T)()
     np.testing.assert_allclose(state.rewards.units.unit * quantiles, [[5, 15, 25, 35]] * 2, atol=1.5)
 
 

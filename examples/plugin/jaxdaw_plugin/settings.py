@@ -25,3 +25,14 @@ class Traces:
     implementation: ClassVar[str] = "jaxdaw_plugin.traces:TraceMemory"
 
     longest_span: int = setting(100, "The first spans run from 2 steps to this many.", at_least=2)
+
+
+@settings_class
+class Categorical:
+    """C51, which learns the chances of a fixed set of returns."""
+
+    kind: ClassVar[str] = "categorical"
+    implementation: ClassVar[str] = "jaxdaw_plugin.categorical:CategoricalLoss"
+
+    atoms: int = setting(51, "The returns that each action has a chance of.", at_least=2)
+    limit: float = setting(30.0, "The atoms run from minus this to this, in normalised rewards.", above=0)

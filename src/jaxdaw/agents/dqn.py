@@ -1,5 +1,6 @@
 """DQN (Mnih et al. 2015), with double targets, a duelling head, quantiles, n-step returns and prioritised replay."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,9 +22,12 @@ from jaxdaw.agents.common.q_learning import (
     update_target,
     working_bytes,
 )
+from jaxdaw.agents.common.q_loss.batches import batch_of
+from jaxdaw.agents.common.q_loss.objective import Objective
+from jaxdaw.agents.common.q_loss.protocol import QBatch
 from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.core.clock import Clock, shared
-from jaxdaw.core.losses import best_action, error_loss, pick, quantile_loss, quantile_targets, unbiased_quantile_loss
+from jaxdaw.core.losses import pick
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY
@@ -32,7 +36,7 @@ from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, Transition, preprocess_transition, select
 from jaxdaw.errors import InputError
 from jaxdaw.networks.in_task_units import values_in_task_units
-from jaxdaw.networks.values import ActionValues, build_values
+from jaxdaw.networks.values import build_values
 from jaxdaw.policies.protocol import Policy
 from jaxdaw.policies.q_policy import JointActions, QPolicy
 from jaxdaw.replay.buffer import NStepTransition, ReplayBuffer
@@ -52,8 +56,6 @@ class DQNState(NamedTuple):
 class DQNAgent:
     """DQN acts epsilon-greedily, stores each step in replay, and regresses on a target network's values."""
 
-    metrics = ("loss", "q_value", "epsilon")
-
     def __init__(self, settings: DQN, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH) -> None:
         self.settings = settings
         self.spaces = spaces
@@ -61,11 +63,16 @@ class DQNAgent:
         self.mode = mode
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
-        self.prior = WeightPrior.of(
+        prior = WeightPrior.of(
             mode, settings.replay.capacity, enabled=settings.normalise_rewards, typical_reward=_TYPICAL_REWARD
         )
+        self.objective = Objective(settings, parts.get("loss"), prior, double=settings.double)
         regular = RegularPace.of(settings, settings.minibatches)
         self.pace = GreedyBreaks(regular, settings.exploring_ticks, settings.greedy_ticks)
+
+    @functools.cached_property
+    def metrics(self) -> tuple[str, ...]:
+        return ("loss", "q_value", "epsilon", *self.objective.metric_names(self.spaces))
 
     def init(self, key: PRNGKeyArray) -> DQNState:
         settings = self.settings
@@ -73,9 +80,10 @@ class DQNAgent:
         network = build_values(
             self.parts.get("network"),
             self.spaces,
-            settings,
+            settings.network,
             key,
             actions=self.actions.count,
+            outputs=self.objective.outputs,
             duelling=settings.duelling,
         )
         replay = empty_buffer(
@@ -117,56 +125,30 @@ class DQNAgent:
             return rows.reshape(settings.minibatches, settings.batch_size, *rows.shape[1:])
 
         def update(learner: QTrainState, minibatch: tuple[NStepTransition, Array]) -> tuple[QTrainState, tuple]:
-            batch, batch_weights = minibatch
-            return self._update(learner, state.normaliser, clock, batch, batch_weights)
+            steps, step_weights = minibatch
+            update_key = jax.random.fold_in(key, learner.updates)
+            batch = batch_of(steps.normalised(state.normaliser), self.actions, clock, update_key)
+            return self._update(learner, batch, step_weights, clock)
 
         minibatches = jax.tree.map(in_minibatches, (transitions, weights))
-        learner, (losses, values, errors) = jax.lax.scan(update, state.learner, minibatches)
-        priorities = (jnp.abs(errors.ravel()) + sampling.offset) ** sampling.exponent
-        replay = replay.update_priorities(indices, priorities)
-        metrics = {"loss": losses.mean(), "q_value": units.unit * values.mean(), "epsilon": self.epsilon(clock)}
+        learner, (metrics, priorities) = jax.lax.scan(update, state.learner, minibatches)
+        replay = replay.update_priorities(indices, (priorities.ravel() + sampling.offset) ** sampling.exponent)
+        metrics = jax.tree.map(jnp.mean, metrics)
+        metrics |= {"q_value": units.unit * metrics["q_value"], "epsilon": self.epsilon(clock)}
         return DQNState(learner, state.normaliser, replay, rewards), metrics
 
     def _update(
-        self,
-        learner: QTrainState,
-        normalise: Normaliser,
-        clock: Clock,
-        batch: NStepTransition,
-        weights: Float[Array, " batch"],
-    ) -> tuple[QTrainState, tuple[Float[Array, ""], Float[Array, "batch quantiles"], Float[Array, " batch"]]]:
-        """Makes one gradient step, and returns its loss, its values and its errors beside the new learner.
-
-        A plain value is treated as a single quantile.
-        """
+        self, learner: QTrainState, batch: QBatch, weights: Float[Array, " batch"], clock: Clock
+    ) -> tuple[QTrainState, tuple[Metrics, Float[Array, " batch"]]]:
+        """Makes one gradient step, and returns its metrics and its priorities beside the new learner."""
         settings = self.settings
-        before = normalise(batch.before.observation)
-        after = normalise(batch.after.observation)
-        next_quantiles = learner.target.quantiles(after)
-        preferences = learner.online(after) if settings.double else next_quantiles.mean(axis=1)
-        best = best_action(preferences, self.actions.allowed(batch.after.action_mask))
-        targets = quantile_targets(
-            reward=batch.reward, discount=batch.discount, next_quantiles=next_quantiles, best=best
-        )
-
-        def loss_of(network: ActionValues) -> tuple[Array, tuple[Array, Array]]:
-            values = pick(network.quantiles(before), self.actions.index(batch.action)[:, None])
-            if settings.loss == "qr":
-                loss_function = unbiased_quantile_loss if settings.unbiased_mean else quantile_loss
-                losses = loss_function(quantiles=values, targets=targets)
-                errors = losses
-            else:
-                errors = (targets - values)[:, 0]
-                losses = error_loss(settings.loss, errors)
-            weighted = weights * self.prior.added_to(losses, batch.reward, network, clock)
-            loss = weighted.mean() if settings.reduction == "mean" else weighted.sum()
-            return loss, (values, errors)
-
-        (loss, (values, errors)), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
-        online, optimiser = self.optimiser.step(learner.online, learner.optimiser, gradients, clock)
+        reduce = jnp.mean if settings.reduction == "mean" else jnp.sum
+        result = self.objective.differentiate(learner, batch, clock, total=lambda losses: reduce(weights * losses))
+        online, optimiser = self.optimiser.step(learner.online, learner.optimiser, result.gradients, clock)
         learner = learner._replace(online=online, optimiser=optimiser, updates=shared(learner.updates) + 1)
         due = learner.updates % settings.target_updates == 0
-        return update_target(learner, due, settings.target_blend, by_seed=False), (loss, values, errors)
+        metrics = {"loss": result.loss, "q_value": pick(result.values, batch.action), **result.metrics}
+        return update_target(learner, due, settings.target_blend, by_seed=False), (metrics, result.priorities)
 
     def epsilon(self, clock: Clock) -> Float[Array, ""]:
         return epsilon_schedule(self.settings, self.parts, clock, decay_steps=self.settings.epsilon_steps)
@@ -184,7 +166,7 @@ class DQNAgent:
         return unscaled_rewards(largest, final, NORMALISE_REWARDS, self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
-        return working_bytes(self.spaces, self.settings.batch_size, self.settings.quantiles)
+        return working_bytes(self.spaces, self.settings.batch_size, self.objective.outputs)
 
     def updates(self, state: DQNState) -> Int[Array, ""]:
         return state.learner.updates
@@ -193,5 +175,5 @@ class DQNAgent:
         return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}
 
     def _policy(self, state: DQNState, epsilon: Float[Array, ""]) -> QPolicy:
-        network = values_in_task_units(state.learner.online, state.rewards)
+        network = values_in_task_units(self.objective.acting(state.learner.online), state.rewards)
         return QPolicy(network, state.normaliser, self.actions, epsilon)

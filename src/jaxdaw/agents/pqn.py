@@ -176,7 +176,7 @@ class PQNAgent:
         return unscaled_rewards(largest, final, "Turn agent.normalise_rewards on.", self.settings.rewards.clip)
 
     def working_bytes(self) -> int:
-        return working_bytes(self.spaces, self.settings.minibatch_steps, quantiles=None)
+        return working_bytes(self.spaces, self.settings.minibatch_steps)
 
     def updates(self, state: PQNState) -> Int[Array, ""]:
         return state.learner.updates

@@ -30,7 +30,6 @@ class R2D2Agent:
         self.settings = settings
         self.parts = parts
         self.q = SequenceQ(settings, spaces, parts, mode, rescale=settings.rescale_values)
-        self.metrics = (*self.q.metrics, "staleness_first", "staleness_last")
         self.pace = self.q.pace
         self.updates = self.q.updates
         self.policies = self.q.policies
@@ -39,6 +38,10 @@ class R2D2Agent:
         self.outputs = gradients_through_time.outputs
         self.start_from = self.q.start_from
         self.inherits = self.q.inherits
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return (*self.q.metrics, "staleness_first", "staleness_last")
 
     def init(self, key: PRNGKeyArray) -> SequenceState:
         settings = self.settings
@@ -74,10 +77,11 @@ class R2D2Agent:
         starts = self._burn_in(state.learner, start, inputs)
         batch = Batch(jax.tree.map(lambda leaf: leaf[burn_in:], rows), real)
         update = self.q.update(state, batch, starts=starts, weights=weights, clock=clock, key=keys[1])
-        replay = replay.update_priorities(indices, self._priorities(update.errors, real))
+        replay = replay.update_priorities(indices, self._priorities(update.priorities, real))
 
         def values_from(memory: Any, row: int) -> Float[Array, "batch actions"]:
-            _, by_head = state.learner.online.step(memory, jax.tree.map(lambda leaf: leaf[row], inputs))
+            network = self.q.objective.acting_with_memory(state.learner.online)
+            _, by_head = network.step(memory, jax.tree.map(lambda leaf: leaf[row], inputs))
             return by_head.mean(axis=1)
 
         # The last row is only bootstrapped from, so the last step starts at the row before it.
@@ -100,7 +104,7 @@ class R2D2Agent:
     def _priorities(
         self, errors: Float[Array, "steps batch"], real: Bool[Array, "steps batch"]
     ) -> Float[Array, " batch"]:
-        """Mixes each window's largest error with its mean error."""
+        """Mixes each window's largest error with its mean error. The loss says what a step's error is."""
         settings = self.settings
         mean = errors.sum(axis=0) / jnp.maximum(real.sum(axis=0), 1)
         mixed = settings.priority_mix * errors.max(axis=0) + (1 - settings.priority_mix) * mean

@@ -64,7 +64,6 @@ class RecurrentDQNAgent:
         self.q = SequenceQ(settings, spaces, parts, mode, rescale=False)
         # A run under earlier rules learns only the beginning of an episode that is longer than a tape.
         self.in_pieces = spaces.rules >= 3
-        self.metrics = self.q.metrics
         self.pace = self.q.pace
         self.updates = self.q.updates
         self.policies = self.q.policies
@@ -73,6 +72,10 @@ class RecurrentDQNAgent:
         self.outputs = gradients_through_time.outputs
         self.start_from = self.q.start_from
         self.inherits = self.q.inherits
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return self.q.metrics
 
     @property
     def _longest_run(self) -> int | None:

@@ -14,6 +14,7 @@ from jaxdaw.cli.flags import changes_from, keyword_ranges, playing_options, scor
 from jaxdaw.cli.process import prepare_jax
 from jaxdaw.settings.environments import BUILT_IN_ENVS, ENTRY_POINT_GROUP
 from jaxdaw.settings.fields import convert as convert_setting
+from jaxdaw.settings.losses import tandem_loss_kinds
 from jaxdaw.settings.memory import memory_kinds
 from jaxdaw.settings.sources import build_config, preset_summary, presets
 
@@ -31,16 +32,14 @@ _OTHER_ENVS = {
 
 
 def list_all(_: argparse.Namespace) -> int:
-    """List presets, environments and memory models."""
+    """List presets, environments, memory models and Q-losses."""
     envs = {name: env.summary for name, env in BUILT_IN_ENVS.items()}
     envs |= {entry.name: f"From {entry.module}." for entry in entry_points(group=ENTRY_POINT_GROUP)}
     sections = {
         "Presets": {name: preset_summary(name) for name in presets()},
         "Environments": envs | _OTHER_ENVS,
-        "Memory models": {
-            kind: f"From {model.module}." if isinstance(model, EntryPoint) else model.__doc__
-            for kind, model in memory_kinds().items()
-        },
+        "Memory models": _summaries(memory_kinds()),
+        "Q-losses": _summaries(tandem_loss_kinds()),
     }
     width = max(len(name) for section in sections.values() for name in section)
     for title, section in sections.items():
@@ -48,6 +47,10 @@ def list_all(_: argparse.Namespace) -> int:
         for name, summary in section.items():
             print(f"  {name:{width}}  {summary}")
     return 0
+
+
+def _summaries(kinds: dict[str, Any]) -> dict[str, str]:
+    return {kind: f"From {it.module}." if isinstance(it, EntryPoint) else it.__doc__ for kind, it in kinds.items()}
 
 
 def train(parsed: argparse.Namespace) -> int:

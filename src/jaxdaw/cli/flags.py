@@ -144,8 +144,8 @@ def _add_flag(group: Any, name: str, flag: _Flag) -> None:
 def _flags_of(config: Config) -> dict[str, _Flag]:
     """The flag of each setting, by its dotted name. Its help ends with the value in `config`."""
     flags = {}
-    for name, kinds, kind in switchable(config):
-        flags[name] = _Flag(_kind_flags(name), f"One of {', '.join(kinds)}. It decides this group's settings. [{kind}]")
+    for name, text, kind in switchable(config):
+        flags[name] = _Flag(_kind_flags(name), f"{text} It decides this group's settings. [{kind}]".replace("%", "%%"))
     for name, field, value in walk(config):
         text = f"{field.metadata['help']} [{_shown(value)}]".replace("%", "%%")
         if isinstance(value, bool):

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from jaxdaw.settings.fields import walk
@@ -17,6 +18,9 @@ def split_hyperparams(settings: T) -> tuple[T, dict[str, Any]]:
     for name, field, value in walk(settings):
         if isinstance(value, float):
             hyperparams[name] = np.float32(value)
+        elif isinstance(value, np.generic | jax.Array):
+            # `with_hyperparams` has put it there.
+            hyperparams[name] = value
         elif field.metadata["traced"] and value is not None:
             hyperparams[name] = np.int32(value)
     return with_hyperparams(settings, dict.fromkeys(hyperparams, 0)), hyperparams

@@ -24,18 +24,6 @@ def best_action(
     return jnp.argmax(values, axis=-1)
 
 
-def q_target(
-    *,
-    reward: PerSample,
-    discount: PerSample,
-    next_values: PerAction,
-    next_preferences: PerAction,
-    allowed: Bool[Array, "batch n"] | None = None,
-) -> PerSample:
-    """Returns the Q-learning target. With the online network's preferences, that is double DQN (van Hasselt 2016)."""
-    return reward + discount * pick(next_values, best_action(next_preferences, allowed))
-
-
 def error_loss(kind: str, error: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     """Returns the loss of each error. `kind` is `huber`, `squared` or `l1`."""
     if kind == "huber":
@@ -74,17 +62,6 @@ def clipped_squares(error: PerSample, clip: float | None) -> PerSample:
         return error**2 / 2
     held = jax.lax.stop_gradient(error)
     return held**2 / 2 + jnp.clip(held, -clip, clip) * (error - held)
-
-
-def quantile_targets(
-    *,
-    reward: PerSample,
-    discount: PerSample,
-    next_quantiles: Float[Array, "batch quantiles n"],
-    best: Int[Array, " batch"],
-) -> Float[Array, "batch quantiles"]:
-    """Returns the Q-learning target for each quantile of the `best` next action."""
-    return reward[:, None] + discount[:, None] * pick(next_quantiles, best[:, None])
 
 
 def unbiased_quantile_loss(

@@ -1,12 +1,16 @@
-"""Networks that value each action: as one number, or as the quantiles of its return (Dabney et al. 2018)."""
+"""Networks that value each action: as one number, or by several outputs such as the quantiles of its return."""
 
-from typing import Any
+from collections.abc import Callable
 
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.core.spaces import Observation, Spaces
 from jaxdaw.networks.models import Model, ModelFactory, build_model
+from jaxdaw.settings.groups import Network
+
+Combine = Callable[[Float[Array, "batch outputs actions"]], Float[Array, "batch actions"]]
+"""Makes each action's value of its outputs, in place of their mean."""
 
 
 class ActionValues(eqx.Module):
@@ -14,19 +18,27 @@ class ActionValues(eqx.Module):
 
     model: Model
     count: int = eqx.field(static=True)
-    """The number of quantiles. A plain value counts as one."""
+    """The outputs for each action. A plain value is one."""
     duelling: bool = eqx.field(static=True)
-    """With this, each quantile's outputs are the state's value and then the advantages (Wang et al. 2016)."""
+    """With this, each row of outputs is the state's value and then the advantages (Wang et al. 2016)."""
 
-    def quantiles(self, observation: Observation) -> Float[Array, "batch quantiles actions"]:
-        outputs = self.model(observation)
-        rows = outputs.reshape(len(outputs) * self.count, -1)
+    def outputs(self, observation: Observation) -> Float[Array, "batch outputs actions"]:
+        flat = self.model(observation)
+        rows = flat.reshape(len(flat) * self.count, -1)
         if self.duelling:
             rows = rows[:, :1] + rows[:, 1:] - rows[:, 1:].mean(axis=1, keepdims=True)
-        return rows.reshape(len(outputs), self.count, -1)
+        return rows.reshape(len(flat), self.count, -1)
 
     def __call__(self, observation: Observation) -> Float[Array, "batch actions"]:
-        return self.quantiles(observation).mean(axis=1)
+        return self.outputs(observation).mean(axis=1)
+
+
+class CombinedOutputs(eqx.Module):
+    uncombined: ActionValues
+    combine: Combine
+
+    def __call__(self, observation: Observation) -> Float[Array, "batch actions"]:
+        return self.combine(self.uncombined.outputs(observation))
 
 
 def head_width(actions: int, duelling: bool) -> int:
@@ -35,9 +47,14 @@ def head_width(actions: int, duelling: bool) -> int:
 
 
 def build_values(
-    factory: ModelFactory | None, spaces: Spaces, settings: Any, key: PRNGKeyArray, actions: int, duelling: bool = False
+    factory: ModelFactory | None,
+    spaces: Spaces,
+    settings: Network,
+    key: PRNGKeyArray,
+    *,
+    actions: int,
+    outputs: int = 1,
+    duelling: bool = False,
 ) -> ActionValues:
-    """Builds a Q-network from any `settings` that have a `network` and its `quantiles`."""
-    count = 1 if settings.quantiles is None else settings.quantiles
-    model = build_model(factory, spaces, count * head_width(actions, duelling), settings.network, key)
-    return ActionValues(model, count, duelling)
+    model = build_model(factory, spaces, outputs * head_width(actions, duelling), settings, key)
+    return ActionValues(model, outputs, duelling)

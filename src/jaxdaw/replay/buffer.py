@@ -1,6 +1,7 @@
 """A ring of transitions, drawn uniformly or by priority (Schaul et al. 2016), with n-step returns."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from jaxdaw.core.clock import shared
 from jaxdaw.core.returns import n_step_return
 from jaxdaw.core.reward_units import RAW, RewardUnits
+from jaxdaw.core.spaces import Observation
 from jaxdaw.core.steps import Percept, Transition
 from jaxdaw.replay.distinct import sample_distinct
 from jaxdaw.replay.frames import Frames
@@ -27,6 +29,11 @@ class NStepTransition(NamedTuple):
     discount: Float[Array, "*batch"]
     """The weight of the value of `after`, which is 0 after a termination."""
     after: Percept
+
+    def normalised(self, normalise: Callable[[Observation], Observation]) -> "NStepTransition":
+        before = self.before._replace(observation=normalise(self.before.observation))
+        after = self.after._replace(observation=normalise(self.after.observation))
+        return self._replace(before=before, after=after)
 
 
 class ReplayBuffer(eqx.Module):

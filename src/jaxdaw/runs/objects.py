@@ -19,7 +19,7 @@ from jaxdaw.settings.agents import traits
 from jaxdaw.settings.choices import LEFT_TO_A_SIMULATOR
 from jaxdaw.settings.conditional import settled
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import once_each, walk
+from jaxdaw.settings.fields import once_each, switchable, walk
 from jaxdaw.settings.sources import Source, build_config
 from jaxdaw.settings.spellings import respelt
 
@@ -167,7 +167,7 @@ def _require_kind(name: str, value: Any, base: Config) -> None:
         kind = "a function"
         fits = callable(value)
     if not fits:
-        alike = [path for path, _, _ in walk(base.agent) if name in path][:4]
+        alike = [path for path, _, _ in (*switchable(base.agent), *walk(base.agent)) if name in path][:4]
         raise InputError(
             f"{name} is {value!r}, but must be {kind}. "
             f"To change a setting, pass agent={{NAME: value}}, with a name such as {', '.join(alike)}."

@@ -81,7 +81,13 @@ class AgentPolicies:
         stored = inside(self.checkpoint.policies(), name)
         if jax.tree.leaves(template) and not stored:
             return self._from_state(seed, name)
-        return jax.device_put(from_arrays(template, rows(stored, seed - self.config.seed)))
+        try:
+            return jax.device_put(from_arrays(template, rows(stored, seed - self.config.seed)))
+        except InputError:
+            # A loss is needed only if it has shaped the policy, with outputs or values of its own.
+            losses = tuple(part for part in self.config.python_objects if part.endswith("loss"))
+            require_objects(self.config, self.objects, losses)
+            raise
 
     @functools.cached_property
     def _agent(self) -> Agent:

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 from jaxdaw.errors import InputError
 from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside
 from jaxdaw.settings.fields import setting, settings_class
-from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, check_quantiles, inert_in_network
+from jaxdaw.settings.groups import Network, Optimiser, Replay, Rewards, inert_in_network
+from jaxdaw.settings.losses import check_quantiles, inert_in_loss, is_built_in, loss_setting
 from jaxdaw.settings.q_learning import normalise_rewards, unbiased_mean
 from jaxdaw.settings.shared import NO_BOOTSTRAP, TINY_REPLAY, inert_epsilons, inert_normalisation, shared
 
@@ -17,7 +18,7 @@ class DQN:
 
     name: ClassVar[str] = "dqn"
     implementation: ClassVar[str] = "jaxdaw.agents.dqn:DQNAgent"
-    parts: ClassVar[tuple[str, ...]] = ("network", "optimiser", "learning_rate", "epsilon")
+    parts: ClassVar[tuple[str, ...]] = ("network", "loss", "optimiser", "learning_rate", "epsilon")
     policy_parts: ClassVar[tuple[str, ...]] = ("network",)
     often_changed: ClassVar[str] = "envs gamma epsilon_share network.hidden optimiser.learning_rate replay.capacity"
     tiny: ClassVar[dict[str, Any]] = TINY_REPLAY | {"batch_size": 4, "prefill_steps": 8, "replay.capacity": 64}
@@ -30,9 +31,7 @@ class DQN:
     )
     duelling: bool = shared("duelling", True)
     n_step: int = shared("n_step", 3)
-    loss: Literal["squared", "huber", "l1", "qr"] = setting(
-        "squared", "The loss: squared (half the squared error), huber, l1, or qr for quantile regression."
-    )
+    loss: Any = loss_setting()
     quantiles: int | None = shared("quantiles", None)
     unbiased_mean: bool = unbiased_mean()
     reduction: Literal["mean", "sum"] = setting(
@@ -95,8 +94,9 @@ class DQN:
             yield from inert_inside(self, group, situation)
         yield from inert_normalisation(situation)
         yield from inert_epsilons(self, situation, schedule=("epsilon_share", "epsilon_steps"))
-        if self.loss != "qr":
-            yield Inert("unbiased_mean", "loss is not qr")
+        yield from inert_in_loss(self, situation)
+        if "loss" in situation.parts or not is_built_in(self.loss):
+            yield Inert("double", "a loss of your own decides its targets")
         if self.epsilon_steps is not None:
             yield Inert("epsilon_share", "epsilon_steps takes its place")
         if self.greedy_ticks is None:

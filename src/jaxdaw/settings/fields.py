@@ -38,7 +38,7 @@ def setting(
 
     The bounds are `at_least`, `above`, `at_most` and `below`. Floats always enter the compiled program as arguments,
     and `traced` asks the same for a period. `kinds` lists the groups that the field may hold, where its type cannot
-    because other packages add to them.
+    because other packages add to them. A kind that it gives a text in place of a group is refused for that reason.
     """
     metadata = {"help": help, "traced": traced, "kinds": kinds, "bounds": bounds}
     return dataclasses.field(default_factory=lambda: default, metadata=metadata)
@@ -103,13 +103,14 @@ def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field,
             yield prefix + field.name, field, value
 
 
-def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, list[str], str]]:
-    """The dotted name, the choices and the value of each `kind` that picks between groups."""
+def switchable(group: Any, prefix: str = "") -> Iterator[tuple[str, str, str]]:
+    """The dotted name, the help and the value of each `kind` that picks between groups."""
     for field in settings_in(group):
         value = getattr(group, field.name)
         if dataclasses.is_dataclass(value):
             if kinds := kinds_of(type(group), field.name):
-                yield f"{prefix}{field.name}.kind", list(kinds), getattr(value, "kind")  # noqa: B009
+                text = f"{field.metadata['help']} One of {', '.join(_offered(kinds))}."
+                yield f"{prefix}{field.name}.kind", text, getattr(value, "kind")  # noqa: B009
             yield from switchable(value, f"{prefix}{field.name}.")
 
 
@@ -220,16 +221,39 @@ def kinds_of(cls: Any, name: str) -> dict[str, Any]:
     return {typing.cast(Any, group).kind: typing.cast(type, group) for group in groups}
 
 
+def _offered(kinds: Mapping[str, Any]) -> list[str]:
+    return [kind for kind, group in kinds.items() if not isinstance(group, str)]
+
+
 def _group(kinds: Mapping[str, Any], wanted: Any, name: str) -> type:
     for kind, group in kinds.items():
         if canonical(kind) == canonical(wanted):
-            return group.load() if isinstance(group, EntryPoint) else group
-    raise unknown(f"{name}.kind", wanted, kinds)
+            if isinstance(group, str):
+                raise InputError(f"{name} is {kind}, which {group}.")
+            return _loaded(group) if isinstance(group, EntryPoint) else group
+    raise unknown(f"{name}.kind", wanted, _offered(kinds))
+
+
+def _loaded(entry: EntryPoint) -> type:
+    """A run stores the group's `kind`, so only that name could open it again."""
+    group: Any = entry.load()
+    if not dataclasses.is_dataclass(group) or canonical(getattr(group, "kind", "")) != canonical(entry.name):
+        raise InputError(f"The entry point {entry.value} must be a settings class whose `kind` is {entry.name!r}.")
+    return typing.cast(type, group)
 
 
 def _read(cls: type, field: dataclasses.Field, value: Any, *, name: str, held: Any) -> Any:
     """`value` as the new value of a field that so far holds `held`. Errors call the field `name`."""
+    if value is held and dataclasses.is_dataclass(value):
+        # Listing the kinds is slow, and a default needs no check.
+        return value
     kinds = kinds_of(cls, field.name)
+    if kinds and callable(value) and getattr(value, "kind", None) not in kinds:
+        keyword = name.removeprefix("agent.").replace(".", "_")
+        raise InputError(
+            f"{name} is {value!r}, but settings can hold only a kind that has an entry point. "
+            f"Register it, or pass it as a keyword: jaxdaw.train(..., {keyword}=...)."
+        )
     if kinds and isinstance(value, str | None):
         value = {"kind": value}
     if dataclasses.is_dataclass(held) and isinstance(value, Mapping):

@@ -145,12 +145,3 @@ def inert_in_network(owner: Any, name: str, situation: Situation) -> Iterator[In
     """The inert settings of the network `name`, which a user's object of the same name replaces whole."""
     yield from replaced_by(name, situation, name)
     yield from inert_inside(owner, name, situation)
-
-
-def check_quantiles(learner: Any, prefix: str = "") -> None:
-    if learner.loss == "qr" and learner.quantiles is None:
-        raise InputError(f"{prefix}loss is qr, which needs a quantile network. Set {prefix}quantiles, such as to 51.")
-    if learner.quantiles and learner.network.shared_bias:
-        raise InputError(f"Quantiles need a bias each. Turn {prefix}network.shared_bias off.")
-    if learner.loss != "qr" and learner.quantiles is not None:
-        raise InputError(f"{prefix}quantiles is {learner.quantiles}, so {prefix}loss must be qr, not {learner.loss}.")

@@ -7,8 +7,9 @@ from jaxdaw.errors import InputError
 from jaxdaw.settings.effects import Inert, Situation, inert, replaced_by
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
+from jaxdaw.settings.losses import check_quantiles, loss_setting
 from jaxdaw.settings.memory import LSTM, SIZES, STATE_HINTS, check_sequence, optional_memory_kinds
-from jaxdaw.settings.q_learning import normalise_rewards
+from jaxdaw.settings.q_learning import normalise_rewards, unbiased_mean
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork, inert_in_recurrent_q_learner
 from jaxdaw.settings.recurrent_dqn import RecurrentDQN
 from jaxdaw.settings.shared import ONLY_STOCHASTIC_PLAY, TINY_SEQUENCES, inert_epsilons, shared
@@ -59,9 +60,9 @@ class R2D2:
     rescale_values: bool = setting(
         False, "Learn roughly the square root of each value, which makes rare large rewards count for less."
     )
-    loss: Literal["squared", "huber", "l1"] = setting(
-        "squared", "The loss: squared (half the squared error), huber or l1."
-    )
+    loss: Any = loss_setting()
+    quantiles: int | None = shared("quantiles", None)
+    unbiased_mean: bool = unbiased_mean()
     update_ticks: int = shared("update_ticks", 4)
     minibatches: int = setting(
         1, "Updates in a round, each on a fresh minibatch from replay.", at_least=1, at_most=2**20
@@ -94,6 +95,7 @@ class R2D2:
     diagnostics: Diagnostics = setting(Diagnostics(), "Extra measurements in the logs.")
 
     def check(self) -> None:
+        check_quantiles(self)
         steps = self.sequence_steps
         if self.overlap_steps >= steps:
             raise InputError(f"overlap_steps is {self.overlap_steps}, but must be below sequence_steps = {steps}.")
@@ -135,5 +137,5 @@ class R2D2:
     @property
     def memory_hints(self) -> dict[str, str]:
         stored = "agent.capacity, agent.overlap_steps or the size of agent.memory, whose states are stored"
-        working = f"agent.batch_size or {SIZES}"
+        working = f"agent.batch_size, agent.quantiles or {SIZES}"
         return {"replay.states": stored, "replay": "agent.capacity", "working": working} | STATE_HINTS

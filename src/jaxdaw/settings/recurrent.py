@@ -6,6 +6,7 @@ from typing import Any
 from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside, replaced_by
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import CNN, CNN_HELP, CONVOLUTIONS_HELP, PRECISION_HELP, Precision, inert_convolutions
+from jaxdaw.settings.losses import inert_in_loss
 from jaxdaw.settings.shared import NO_BOOTSTRAP, inert_normalisation, shared
 
 
@@ -57,7 +58,7 @@ class Diagnostics:
 def inert_in_recurrent_q_learner(agent: Any, situation: Situation) -> Iterator[Inert]:
     """The inert settings among those that recurrent DQN and R2D2 have in common."""
     yield from replaced_by("memory", situation, "memory")
-    yield from replaced_by("loss", situation, "loss")
+    yield from inert_in_loss(agent, situation)
     for group in ("memory", "network", "optimiser"):
         yield from inert_inside(agent, group, situation)
     yield from inert_normalisation(situation)

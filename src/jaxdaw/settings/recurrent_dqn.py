@@ -1,14 +1,15 @@
 """Settings of recurrent DQN."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 from jaxdaw.errors import InputError
 from jaxdaw.settings.effects import Inert, Situation
 from jaxdaw.settings.fields import setting, settings_class
 from jaxdaw.settings.groups import Optimiser
+from jaxdaw.settings.losses import check_quantiles, loss_setting
 from jaxdaw.settings.memory import LRU, SIZES, STATE_HINTS, check_sequence, optional_memory_kinds
-from jaxdaw.settings.q_learning import normalise_rewards
+from jaxdaw.settings.q_learning import normalise_rewards, unbiased_mean
 from jaxdaw.settings.recurrent import Diagnostics, Inputs, QNetwork, inert_in_recurrent_q_learner
 from jaxdaw.settings.shared import TINY_SEQUENCES, inert_epsilons, shared
 
@@ -43,9 +44,9 @@ class RecurrentDQN:
     gamma: float = shared("gamma", 0.99)
     reward_scale: float = shared("reward_scale", 1.0)
     n_step: int = shared("n_step", 3)
-    loss: Literal["squared", "huber", "l1"] = setting(
-        "squared", "The loss: squared (half the squared error), huber or l1."
-    )
+    loss: Any = loss_setting()
+    quantiles: int | None = shared("quantiles", None)
+    unbiased_mean: bool = unbiased_mean()
     update_ticks: int = shared("update_ticks", 8)
     minibatches: int = setting(
         1, "Updates in a round, each on a fresh minibatch from replay.", at_least=1, at_most=2**20
@@ -65,6 +66,7 @@ class RecurrentDQN:
     diagnostics: Diagnostics = setting(Diagnostics(), "Extra measurements in the logs.")
 
     def check(self) -> None:
+        check_quantiles(self)
         if self.segment_steps is None:
             check_sequence(self.memory, self.batch_steps, "batch_steps", from_blank=True)
             shortest = 1
@@ -98,4 +100,4 @@ class RecurrentDQN:
 
     @property
     def memory_hints(self) -> dict[str, str]:
-        return {"replay": "agent.capacity", "working": f"agent.batch_steps or {SIZES}"} | STATE_HINTS
+        return {"replay": "agent.capacity", "working": f"agent.batch_steps, agent.quantiles or {SIZES}"} | STATE_HINTS

@@ -1,12 +1,13 @@
 """Settings of Tandem DQN."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, ClassVar, Literal
 
 from jaxdaw.errors import InputError
-from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside, replaced_by
+from jaxdaw.settings.effects import Inert, Situation, inert, inert_inside, prefixed, replaced_by
 from jaxdaw.settings.fields import setting, settings_class, walk
-from jaxdaw.settings.groups import Network, Optimiser, Rewards, check_quantiles, inert_in_network
+from jaxdaw.settings.groups import Network, Optimiser, Rewards, inert_in_network
+from jaxdaw.settings.losses import DoubleQ, check_quantiles, inert_in_loss, tandem_loss_kinds
 from jaxdaw.settings.q_learning import normalise_rewards, unbiased_mean
 from jaxdaw.settings.shared import (
     FIXED_SCALE,
@@ -17,19 +18,20 @@ from jaxdaw.settings.shared import (
     shared,
 )
 
-Loss = Literal["double_q", "double_q_v", "double_q_p", "double_q_pv", "q_regression", "qr", "sarsa", "mc_return", "cql"]
+_LOSS_PARTS = ("loss", "active_loss", "passive_loss")
 
 
 @settings_class
 class TandemLearner:
     """The active or the passive learner. Each has its own online network, target network and optimiser."""
 
-    loss: Loss = setting(
-        "double_q",
+    loss: Any = setting(
+        DoubleQ(),
         "The loss. double_q is Double DQN's. double_q_v, double_q_p and double_q_pv take the target's value, its "
         "action or both from the other learner. q_regression copies the other learner's values. qr is quantile "
         "regression, sarsa bootstraps from the action taken, mc_return fits Monte Carlo returns, and cql is "
         "conservative Q-learning.",
+        kinds=tandem_loss_kinds,
     )
     conservatism: float = setting(
         0.5, "In cql, the weight of the loss that lowers the values of actions that were not taken.", at_least=0
@@ -80,10 +82,10 @@ class Tandem:
 
     name: ClassVar[str] = "tandem"
     implementation: ClassVar[str] = "jaxdaw.agents.tandem.agent:TandemAgent"
-    parts: ClassVar[tuple[str, ...]] = ("network", "optimiser", "learning_rate", "epsilon")
+    parts: ClassVar[tuple[str, ...]] = ("network", *_LOSS_PARTS, "optimiser", "learning_rate", "epsilon")
     policy_parts: ClassVar[tuple[str, ...]] = ("network",)
     main_policy: ClassVar[str] = "active"
-    often_changed: ClassVar[str] = "gamma capacity passive.loss tied_layers own_data_share fork.kind"
+    often_changed: ClassVar[str] = "gamma capacity passive.loss.kind tied_layers own_data_share fork.kind"
     tiny: ClassVar[dict[str, Any]] = {
         "envs": 1,
         "batch_size": 4,
@@ -177,7 +179,7 @@ class Tandem:
     def check(self) -> None:
         for role in ("active", "passive"):
             check_quantiles(getattr(self, role), f"{role}.")
-            if self.n_step > 1 and getattr(self, role).loss == "sarsa":
+            if self.n_step > 1 and getattr(self, role).loss.kind == "sarsa":
                 raise InputError(f"n_step is {self.n_step}, but {role}.loss is sarsa, which needs 1.")
         for name in ("capacity", "passive_capacity"):
             capacity = getattr(self, name)
@@ -210,13 +212,16 @@ class Tandem:
         self._require_equal(cause, ("network.", "quantiles", "optimiser.kind", "optimiser.max_gradient_norm"))
         if self.training != "active_passive":
             raise InputError(f"{cause}, which decides who trains. Leave training at active_passive.")
-        if self.fork.kind == "policy_evaluation" and self.passive.loss not in ("sarsa", "mc_return"):
-            raise InputError(f"{cause}, so passive.loss must be sarsa or mc_return, not {self.passive.loss}.")
+        if self.fork.kind == "policy_evaluation" and self.passive.loss.kind not in ("sarsa", "mc_return"):
+            raise InputError(f"{cause}, so passive.loss must be sarsa or mc_return, not {self.passive.loss.kind}.")
 
     def _require_equal(self, cause: str, prefixes: tuple[str, ...]) -> None:
-        for (name, _, active), (_, _, passive) in zip(walk(self.active), walk(self.passive), strict=True):
-            if name.startswith(prefixes) and active != passive:
-                raise InputError(f"{cause}, so active.{name} ({active}) and passive.{name} ({passive}) must be equal.")
+        passive = {name: value for name, _, value in walk(self.passive)}
+        for name, _, value in walk(self.active):
+            if name.startswith(prefixes) and value != passive[name]:
+                raise InputError(
+                    f"{cause}, so active.{name} ({value}) and passive.{name} ({passive[name]}) must be equal."
+                )
 
     def inert_fields(self, situation: Situation) -> Iterator[Inert]:
         yield from self._inert_in_learner("active", situation)
@@ -233,8 +238,8 @@ class Tandem:
             yield Inert("eval_epsilon", ONLY_STOCHASTIC_PLAY)
         if self.gamma == 0:
             yield Inert("target_updates", NO_BOOTSTRAP)
-        losses = {getattr(self, role).loss for role in ("active", "passive") if role in self.training}
-        if losses <= {"q_regression", "mc_return"}:
+        losses = {getattr(self, role).loss.kind for role in ("active", "passive") if role in self.training}
+        if losses <= {"q_regression", "mc_return"} and situation.parts.isdisjoint(_LOSS_PARTS):
             yield Inert("target_updates", "no loss in use reads a target network")
         if self.fork.kind != "none":
             yield Inert("same_start", "until the fork, the passive learner is a copy of the active one")
@@ -247,9 +252,11 @@ class Tandem:
             if role == "passive":
                 yield Inert("own_data_share", reason)
         yield from inert_inside(self, role, situation)
-        loss = getattr(self, role).loss
-        if loss != "qr":
-            yield Inert(f"{role}.unbiased_mean", f"{role}.loss is not qr")
+        learner = getattr(self, role)
+        part = loss_part(role, situation.parts)
+        yield from prefixed(role, inert_in_loss(learner, situation, part))
+        yield from replaced_by(part, situation, f"{role}.conservatism", f"{role}.error_clip")
+        loss = learner.loss.kind
         if loss != "cql":
             yield Inert(f"{role}.conservatism", f"{role}.loss is not cql")
         if not loss.startswith("double_q") and loss not in ("sarsa", "cql"):
@@ -257,3 +264,8 @@ class Tandem:
 
     def draws_outputs(self, situation: Situation) -> bool:
         return False
+
+
+def loss_part(role: str, given: Container[str]) -> str:
+    """The name of the object that replaces a learner's loss. One for that learner comes before one for both."""
+    return f"{role}_loss" if f"{role}_loss" in given else "loss"

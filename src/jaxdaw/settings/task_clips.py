@@ -13,7 +13,7 @@ from jaxdaw.settings.fields import updated
 _CLIPS = (
     ".max_gradient_norm",
     ".square_decay",
-    ".loss",
+    ".loss.kind",
     ".error_clip",
     ".unbiased_mean",
     ".rewards.clip",

@@ -84,7 +84,6 @@ def empty_buffer(spaces: Spaces, *, capacity: int, envs: int, prioritised: bool 
     return ReplayBuffer.empty(example, capacity=capacity, envs=envs, prioritised=prioritised, frames=frames)
 
 
-def working_bytes(spaces: Spaces, batch_size: int, quantiles: int | None) -> int:
-    """Estimates an update's memory from its largest parts: an image's patches, and the loss of pairs of quantiles."""
-    pairs = 1 if quantiles is None else quantiles**2
-    return 4 * batch_size * (16 * spaces.size + 4 * pairs)
+def working_bytes(spaces: Spaces, batch_size: int, outputs: int = 1) -> int:
+    """Estimates an update's memory from its largest parts: an image's patches, and the loss of pairs of outputs."""
+    return 4 * batch_size * (16 * spaces.size + 4 * outputs**2)

@@ -1,5 +1,6 @@
-"""Double Q-learning along sequences: what recurrent DQN and R2D2 share. They differ in what they replay."""
+"""Q-learning along sequences: what recurrent DQN and R2D2 share. They differ in what they replay."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -20,19 +21,21 @@ from jaxdaw.agents.common.q_learning import (
     epsilon_schedule,
     update_target,
 )
+from jaxdaw.agents.common.q_loss.batches import FlatSequences
+from jaxdaw.agents.common.q_loss.built_in import double_q
+from jaxdaw.agents.common.q_loss.objective import Objective, Scored
+from jaxdaw.agents.common.q_loss.protocol import QFunction
 from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.losses import best_action, error_loss, pick
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Tables
 from jaxdaw.core.packing import named_leaves
 from jaxdaw.core.reward_units import RewardNormaliser
-from jaxdaw.core.sequence_targets import inverse_value_rescale, n_step_targets, value_rescale
+from jaxdaw.core.sequence_targets import NStepReturns
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.core.steps import Percept, RecurrentInput, Transition, blank_percept, select
-from jaxdaw.errors import InputError
 from jaxdaw.networks.in_task_units import recurrent_in_task_units, with_reward_in
 from jaxdaw.networks.recurrent import Activations, Recurrent
 from jaxdaw.networks.recurrent_q import recurrent_q_network
@@ -49,7 +52,6 @@ _METRICS = ("loss", *_VALUE_METRICS, "gradient_norm", "batch_steps")
 _ACTIVATION_METRICS = ("embedded_mean", "embedded_std", "remembered_mean", "remembered_std")
 
 PerHead = Float[Array, "steps batch heads"]
-PerAction = Float[Array, "steps batch heads actions"]
 
 
 class SequenceState(NamedTuple):
@@ -75,16 +77,16 @@ class Update(NamedTuple):
     """The result of one optimiser step."""
 
     learner: QTrainState
-    errors: Float[Array, "steps batch"]
-    """The absolute TD errors, which are 0 for padding."""
+    priorities: Float[Array, "steps batch"]
+    """The loss's priority for each step, which is 0 for padding."""
     values: Float[Array, "steps batch actions"]
     metrics: Metrics
 
 
-class _ForwardPass(NamedTuple):
-    """What the loss computed on its way, for the metrics and the priorities."""
+class _Estimates(NamedTuple):
+    """Double Q-learning's view of a batch. Whatever the loss, the metrics are of these, so that runs compare."""
 
-    activations: Activations
+    all_values: Float[Array, "steps batch heads actions"]
     values: PerHead
     bootstrap: PerHead
     targets: PerHead
@@ -103,16 +105,19 @@ class SequenceQ:
         self.rescale = rescale
         self.actions = JointActions(spaces.action)
         self.optimiser = ScheduledOptimiser.of(settings.optimiser, parts)
-        self.prior = WeightPrior.of(mode, settings.capacity, enabled=settings.normalise_rewards)
+        prior = WeightPrior.of(mode, settings.capacity, enabled=settings.normalise_rewards)
+        self.objective = Objective(settings, parts.get("loss"), prior)
         self.pace = RegularPace.of(settings, settings.minibatches)
-        self.metrics: tuple[str, ...] = _METRICS
-        if settings.diagnostics.activations:
-            self.metrics += _ACTIVATION_METRICS
+
+    @functools.cached_property
+    def metrics(self) -> tuple[str, ...]:
+        of_activations = _ACTIVATION_METRICS if self.settings.diagnostics.activations else ()
+        return (*_METRICS, *of_activations, *self.objective.metric_names(self.spaces))
 
     def init(self, key: PRNGKeyArray, windows: Windows, *, store_states: bool) -> SequenceState:
         settings = self.settings
         spaces = self.spaces
-        network = recurrent_q_network(spaces, self.actions.count, settings, self.parts, key)
+        network = recurrent_q_network(spaces, self.actions.count, settings, self.parts, key, self.objective.outputs)
         carry = ActorCarry.blank(network, settings.envs)
         earlier = carry.state if store_states else None
         replay = SequenceBuffer.empty(
@@ -171,87 +176,62 @@ class SequenceQ:
         Each network passes once over all the rows, so the value of a next observation knows all that came before it.
         """
         learner = state.learner
-        real = batch.real[..., None]
+        heads = self.settings.network.ensemble
         inputs = self.inputs(state, batch.rows)
-        count = jnp.maximum(real.sum() * self.settings.network.ensemble, 1)
-        _, target_outputs = learner.target(starts.target, inputs)
-        next_values = target_outputs[1:]
-        # A row holds the action that led to it.
-        taken = self.actions.index(inputs.action[1:])[..., None]
+        # A row holds the action and the reward that led to it.
         rewards = inputs.percept.reward[1:]
         if batch.rows.net_reward is not None:
             rewards = state.rewards.units(batch.rows.net_reward[1:])
+        sequences = FlatSequences(inputs.percept, batch.real, self._returns(batch, rewards), self.actions, heads)
+        steps = sequences.batch(self.actions.index(inputs.action[1:]), clock, key, rescale=self.rescale)
+        step_rewards = sequences.flat(jnp.where(batch.real, rewards, 0))
 
-        def mean(values: PerHead) -> Float[Array, ""]:
-            return jnp.where(real, values, 0).sum() / count
+        def q_function(network: Recurrent, outputs: Array) -> QFunction:
+            return QFunction(network, sequences.reading(outputs), self.objective.values, heads)
 
-        def loss_of(network: Recurrent) -> tuple[Float[Array, ""], _ForwardPass]:
+        _, target_outputs = learner.target(starts.target, inputs)
+        target = q_function(learner.target, target_outputs)
+
+        def loss_of(network: Recurrent) -> tuple[Float[Array, ""], tuple[Activations, Scored]]:
             _, activations = network.activations(starts.online, network.reader(inputs), inputs.percept.first, key)
-            values = pick(activations.outputs[:-1], taken)
-            preferences = jax.lax.stop_gradient(activations.outputs[1:])
-            bootstrap, targets = self._targets(batch, rewards, preferences, next_values)
-            losses = self.prior.added_to(self._loss(values, targets), rewards[..., None], network, clock)
-            loss = mean(weights[:, None] * losses)
-            return loss, _ForwardPass(activations, values, bootstrap, targets)
+            online = q_function(network, activations.outputs)
+            scored = sequences.by_head(self.objective(online, target, steps, clock, step_rewards))
+            return _mean(weights[:, None] * scored.losses, batch.real), (activations, scored)
 
-        (loss, forward), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
-        ready = real.any()
-        errors = forward.values - forward.targets
-        all_values = forward.activations.outputs[:-1]
-        unit = state.rewards.units.unit
+        (loss, (activations, scored)), gradients = jax.value_and_grad(loss_of, has_aux=True)(learner.online)
+        online = q_function(learner.online, activations.outputs)
+        estimates: _Estimates = sequences.by_head(
+            _Estimates(
+                all_values=online(steps.before),
+                values=online(steps.before, steps.action),
+                bootstrap=target(sequences.following, online.best(sequences.following)),
+                targets=double_q(online, target, steps),
+            )
+        )
+        ready = batch.real.any()
         metrics = {
             "loss": loss,
-            "q_value": mean(forward.values),
-            "q_mean": mean(all_values.mean(axis=-1)),
-            "target_mean": mean(forward.targets),
-            "bootstrap_mean": mean(forward.bootstrap),
-            "td_error": mean(jnp.abs(errors)),
-            "error_min": jnp.where(ready, -jnp.where(real, -errors, -jnp.inf).max(), 0),
-            "error_max": jnp.where(ready, jnp.where(real, errors, -jnp.inf).max(), 0),
             "gradient_norm": optax.tree.norm(gradients),
-            "batch_steps": real.sum(dtype=jnp.float32),
+            "batch_steps": batch.real.sum(dtype=jnp.float32),
             "ready": ready,
+            **_value_metrics(estimates, batch.real, state.rewards.units.unit),
+            **{name: _mean(values, batch.real) for name, values in scored.metrics.items()},
         }
-        metrics |= {name: unit * metrics[name] for name in _VALUE_METRICS}
         if self.settings.diagnostics.activations:
-            metrics |= _activation_metrics(forward.activations, batch.real)
+            metrics |= _activation_metrics(activations, batch.real)
         return Update(
-            errors=jnp.where(batch.real, jnp.abs(errors).mean(axis=-1), 0),
+            priorities=jnp.where(batch.real, scored.priorities.mean(axis=-1), 0),
             learner=self._step(learner, gradients, clock, ready),
-            values=all_values.mean(axis=-2),
+            values=estimates.all_values.mean(axis=-2),
             metrics=metrics,
         )
 
-    def _targets(
-        self, batch: Batch, rewards: Float[Array, "steps batch"], preferences: PerAction, next_values: PerAction
-    ) -> tuple[PerHead, PerHead]:
-        """Returns the values that are bootstrapped from, and the n-step targets.
-
-        The mean of the online heads picks the next action, and each head's own target network values it.
-        """
-        after = jax.tree.map(lambda leaf: leaf[1:], batch.rows)
-        best = best_action(preferences.mean(axis=-2), self.actions.allowed(after.inputs.percept.action_mask))
-        bootstrap = pick(next_values, best[..., None])
-        if not self.settings.normalise_rewards:
-            rewards = self.settings.reward_scale * rewards
-        targets = n_step_targets(
-            rewards=rewards[..., None],
-            discounts=jnp.where(after.terminated, 0, self.settings.gamma)[..., None],
-            next_values=inverse_value_rescale(bootstrap) if self.rescale else bootstrap,
-            real=batch.real[..., None],
-            n=self.settings.n_step,
-        )
-        if self.rescale:
-            targets = value_rescale(targets)
-        return bootstrap, targets
-
-    def _loss(self, values: PerHead, targets: PerHead) -> PerHead:
-        if "loss" not in self.parts:
-            return error_loss(self.settings.loss, targets - values)
-        losses = self.parts["loss"](values, targets)
-        if jnp.shape(losses) != values.shape:
-            raise InputError(f"Your loss must return one number a value, {values.shape}, not {jnp.shape(losses)}.")
-        return losses
+    def _returns(self, batch: Batch, rewards: Float[Array, "steps batch"]) -> NStepReturns:
+        settings = self.settings
+        if not settings.normalise_rewards:
+            rewards = settings.reward_scale * rewards
+        discounts = jnp.where(batch.rows.terminated[1:], 0, settings.gamma)
+        return NStepReturns.of(rewards=rewards, discounts=discounts, real=batch.real, n=settings.n_step)
 
     def _step(self, learner: QTrainState, gradients: Recurrent, clock: Clock, ready: Bool[Array, ""]) -> QTrainState:
         """Applies the gradients if replay was `ready`. That differs by seed, so it and the target's turn are masks."""
@@ -306,6 +286,7 @@ class SequenceQ:
     def working_bytes(self, rows: int) -> int:
         """Estimates the activations that are kept for the backward pass. An image's patches are the largest."""
         floats_per_row = 16 * self.spaces.size + 32 * self.settings.network.width + working_floats(self.settings.memory)
+        floats_per_row += 4 * self.settings.network.ensemble * self.objective.outputs**2
         return 4 * rows * floats_per_row
 
     def updates(self, state: SequenceState) -> Int[Array, ""]:
@@ -320,8 +301,31 @@ class SequenceQ:
         return {MAIN_POLICY: self._policy(state, jnp.float32(self.settings.epsilon_end))}
 
     def _policy(self, state: SequenceState, epsilon: Float[Array, "*#envs"]) -> RecurrentQPolicy:
-        network = recurrent_in_task_units(state.learner.online, state.rewards)
+        network = recurrent_in_task_units(self.objective.acting_with_memory(state.learner.online), state.rewards)
         return RecurrentQPolicy(network, state.normaliser, self.actions, epsilon)
+
+
+def _mean(values: PerHead, real: Bool[Array, "steps batch"]) -> Float[Array, ""]:
+    return jnp.where(real[..., None], values, 0).sum() / jnp.maximum(real.sum() * values.shape[-1], 1)
+
+
+def _value_metrics(estimates: _Estimates, real: Bool[Array, "steps batch"], unit: Float[Array, ""] | float) -> Metrics:
+    """Returns the values, the targets and the errors between them, in the task's own `unit`."""
+    errors = estimates.values - estimates.targets
+
+    def largest(values: PerHead) -> Float[Array, ""]:
+        return jnp.where(real.any(), jnp.where(real[..., None], values, -jnp.inf).max(), 0)
+
+    metrics = {
+        "q_value": _mean(estimates.values, real),
+        "q_mean": _mean(estimates.all_values.mean(axis=-1), real),
+        "target_mean": _mean(estimates.targets, real),
+        "bootstrap_mean": _mean(estimates.bootstrap, real),
+        "td_error": _mean(jnp.abs(errors), real),
+        "error_min": -largest(-errors),
+        "error_max": largest(errors),
+    }
+    return {name: unit * value for name, value in metrics.items()}
 
 
 def _activation_metrics(activations: Activations, real: Bool[Array, "steps batch"]) -> Metrics:

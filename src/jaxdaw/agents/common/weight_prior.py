@@ -44,7 +44,8 @@ class WeightPrior(NamedTuple):
         if not self.offline:
             samples = jnp.minimum(samples, clock.horizon_steps)
         is_rare = rewards < -_LARGE * self.typical_reward
-        noise = jnp.where(is_rare, jax.lax.stop_gradient(losses), 0)
+        # A user's loss may be negative, and would then reward large weights.
+        noise = jnp.where(is_rare & (losses > 0), jax.lax.stop_gradient(losses), 0)
         # Smaller values need smaller weights.
         precision = _PRECISION / self.typical_reward**0.5
         return losses + noise * (precision * _squared_weights(network) / samples)

@@ -159,9 +159,7 @@ class OffPolicyAgent:
         self, state: OffPolicyState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[OffPolicyState, Metrics]:
         unit = self._rms_unit(state)
-        before = batch.before._replace(observation=state.normaliser(batch.before.observation))
-        after = batch.after._replace(observation=state.normaliser(batch.after.observation))
-        batch = batch._replace(before=before, reward=batch.reward / unit, after=after)
+        batch = batch.normalised(state.normaliser)._replace(reward=batch.reward / unit)
         learner, metrics = self.learner.update(state.learner, batch, clock, key)
         if "q_value" in metrics:
             metrics = metrics | {"q_value": unit * state.reward_normaliser.units.unit * metrics["q_value"]}
@@ -190,7 +188,7 @@ class OffPolicyAgent:
         return unscaled_rewards(largest, final, NORMALISE_REWARDS)
 
     def working_bytes(self) -> int:
-        return 4 * working_bytes(self.spaces, self.settings.batch_size, quantiles=None)
+        return 4 * working_bytes(self.spaces, self.settings.batch_size)
 
     def updates(self, state: OffPolicyState) -> Int[Array, ""]:
         return state.updates

@@ -9,10 +9,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.protocol import Metrics
+from jaxdaw.agents.common.q_loss.batches import batch_of
+from jaxdaw.agents.common.q_loss.built_in import double_q
+from jaxdaw.agents.common.q_loss.objective import q_function
 from jaxdaw.agents.off_policy.agent import OffPolicyAgent, weight_prior
 from jaxdaw.agents.off_policy.train_state import TrainState, polyak_average
 from jaxdaw.core.clock import Clock
-from jaxdaw.core.losses import PerAction, advantage_weights, conservative_loss, error_loss, pick, q_target
+from jaxdaw.core.losses import PerAction, advantage_weights, conservative_loss, error_loss, pick
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.reward_units import RewardNormaliser
@@ -74,25 +77,19 @@ class CQLLearner:
         self, state: CQLState, batch: NStepTransition, clock: Clock, key: PRNGKeyArray
     ) -> tuple[CQLState, Metrics]:
         before = batch.before
-        after = batch.after
-        taken = self.actions.index(batch.action)
-        next_preferences = state.online.weights(after.observation)
-        target = q_target(
-            reward=batch.reward,
-            discount=batch.discount,
-            next_values=state.target(after.observation),
-            next_preferences=next_preferences,
-            allowed=self.actions.allowed(after.action_mask),
-        )
+        steps = batch_of(batch, self.actions, clock, key)
+        taken = steps.action
+        target = double_q(q_function(state.online.weights), q_function(state.target), steps)
         critic = state.critic
         weights = 1.0
         if critic is not None:
+            next_preferences = state.online.weights(batch.after.observation)
             critic, critic_values = self._critic_step(critic, batch, next_preferences, clock)
             weights = self._weights(critic_values, state.online.weights(before.observation), batch)
 
         def loss_of(network: ActionValues) -> tuple[Array, tuple[Array, Array]]:
             values = network(before.observation)
-            gaps = conservative_loss(values, taken, self.actions.allowed(before.action_mask))
+            gaps = conservative_loss(values, taken, steps.before.allowed)
             gap = (weights * gaps).mean()
             error = self._td_loss(network, target - pick(values, taken), batch, clock)
             return error + self.settings.conservatism * gap, (gap, pick(values, taken).mean())

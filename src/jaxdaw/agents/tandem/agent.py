@@ -1,5 +1,6 @@
 """Tandem DQN (Ostrovski et al. 2021): a passive learner trains on the batches of an active one, but never acts."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,10 +23,9 @@ from jaxdaw.agents.common.q_learning import (
 )
 from jaxdaw.agents.common.weight_prior import WeightPrior
 from jaxdaw.agents.tandem.forks import Forking, Groundhog, Pair
-from jaxdaw.agents.tandem.losses import Batch, LossAndGradients, loss_and_gradients
+from jaxdaw.agents.tandem.losses import TandemLosses
 from jaxdaw.agents.tandem.results import STATISTICS, results_row
 from jaxdaw.core.clock import Clock, when
-from jaxdaw.core.losses import best_action, pick
 from jaxdaw.core.normalisation import Normaliser
 from jaxdaw.core.optimiser import ScheduledOptimiser
 from jaxdaw.core.outputs import MAIN_POLICY, EvalContext, Iteration, Outputs
@@ -58,8 +58,6 @@ class TandemState(NamedTuple):
 class TandemAgent:
     """Two Q-learners with one replay. The passive one acts only in the experiment that mixes in its own data."""
 
-    metrics = ("loss", *STATISTICS, "q_value_active", "q_value_passive")
-
     def __init__(
         self, settings: Tandem, spaces: Spaces, parts: Mapping[str, Any], mode: RunMode = FROM_SCRATCH
     ) -> None:
@@ -70,9 +68,14 @@ class TandemAgent:
         self.actions = JointActions(spaces.action)
         self.active_optimiser = ScheduledOptimiser.of(settings.active.optimiser, parts)
         self.passive_optimiser = ScheduledOptimiser.of(settings.passive.optimiser, parts)
-        self.prior = WeightPrior.of(mode, settings.capacity, enabled=settings.normalise_rewards)
+        prior = WeightPrior.of(mode, settings.capacity, enabled=settings.normalise_rewards)
+        self.losses = TandemLosses(settings, self.actions, parts, prior)
         self.fork = Forking(settings.fork)
         self.pace = RegularPace.of(settings, settings.passive_updates)
+
+    @functools.cached_property
+    def metrics(self) -> tuple[str, ...]:
+        return ("loss", *STATISTICS, "q_value_active", "q_value_passive", *self.losses.metric_names(self.spaces))
 
     @property
     def _passive_capacity(self) -> int:
@@ -83,8 +86,8 @@ class TandemAgent:
     def init(self, key: PRNGKeyArray) -> TandemState:
         settings = self.settings
         passive_key = key if settings.same_start else jax.random.fold_in(key, 2**31)
-        active = self._build_network(settings.active, key)
-        passive = self._build_network(settings.passive, passive_key)
+        active = self._build_network(settings.active, self.losses.active.outputs, key)
+        passive = self._build_network(settings.passive, self.losses.passive.outputs, passive_key)
         check_ties(passive, active, settings.tied_layers)
         pair = Pair(QTrainState.of(active, self.active_optimiser), QTrainState.of(passive, self.passive_optimiser))
         pair, groundhog = self.fork.init(pair)
@@ -101,10 +104,16 @@ class TandemAgent:
             rewards=RewardNormaliser.of(settings.envs, settings.normalise_rewards),
         )
 
-    def _build_network(self, learner: TandemLearner, key: PRNGKeyArray) -> ActionValues:
-        factory = self.parts.get("network")
-        duelling = self.settings.duelling
-        return build_values(factory, self.spaces, learner, key, actions=self.actions.count, duelling=duelling)
+    def _build_network(self, learner: TandemLearner, outputs: int, key: PRNGKeyArray) -> ActionValues:
+        return build_values(
+            self.parts.get("network"),
+            self.spaces,
+            learner.network,
+            key,
+            actions=self.actions.count,
+            outputs=outputs,
+            duelling=self.settings.duelling,
+        )
 
     def _empty_replay(self, capacity: int) -> FinishedEpisodes:
         """Returns a replay with room for `capacity` transitions, and for the episodes in flight beside them."""
@@ -117,8 +126,9 @@ class TandemAgent:
         """The active learner acts in its copies of the environment, and the passive one in its own if it has any."""
         keys = (key, jax.random.fold_in(key, 1))
         actions = []
-        for learner, seen, own_key in zip(state.pair, self._by_player(percept), keys, strict=False):
-            _, action = self._policy(state, learner, self.epsilon(clock))(None, seen, own_key)
+        policies = self._policies(state, self.epsilon(clock))
+        for policy, seen, own_key in zip(policies, self._by_player(percept), keys, strict=False):
+            _, action = policy(None, seen, own_key)
             actions.append(action)
         return state, jnp.concatenate(actions)
 
@@ -155,21 +165,19 @@ class TandemAgent:
 
         active_sample = self._sample(state.replay[0], active_key, settings.capacity, units)
         passive_sample = self._passive_sample(state, passive_key, active_sample)
-        active_batch = self._batch(active_sample, state.normaliser, active)
-        passive_batch = self._batch(passive_sample, state.normaliser, active)
-        active_result = loss_and_gradients(settings.active, self.prior, clock, active, passive, active_batch)
-        passive_result = loss_and_gradients(settings.passive, self.prior, clock, passive, active, passive_batch)
+        active_lesson = self.losses.lesson("active", old, active_sample, state.normaliser, clock, active_key)
+        passive_lesson = self.losses.lesson("passive", old, passive_sample, state.normaliser, clock, passive_key)
         metrics = {
-            "frac_diff_argmax": _disagreement(active_result.values, passive, active_batch),
-            "loss": active_result.loss + passive_result.loss,
-            **_learner_metrics("active", active_batch, active_result, units),
-            **_learner_metrics("passive", passive_batch, passive_result, units),
+            "frac_diff_argmax": self.losses.disagreement(active_lesson),
+            "loss": active_lesson.result.loss + passive_lesson.result.loss,
+            **active_lesson.metrics("active", units),
+            **passive_lesson.metrics("passive", units),
         }
 
         if settings.training != "passive":
-            active = _step(self.active_optimiser, active, active_result.gradients, clock)
+            active = _step(self.active_optimiser, active, active_lesson.result.gradients, clock)
         if settings.training != "active":
-            passive = _step(self.passive_optimiser, passive, passive_result.gradients, clock)
+            passive = _step(self.passive_optimiser, passive, passive_lesson.result.gradients, clock)
         pair = self._extra_passive_updates(state, Pair(active, passive), clock, extra_key)
         pair = self._tied(self.fork.after_update(old, pair, clock))
         rounds = state.rounds + 1
@@ -204,26 +212,6 @@ class TandemAgent:
         takes_own = jax.random.uniform(mixing_key, (settings.batch_size,)) < share
         return jax.vmap(select)(takes_own, self._sample(own_replay, own_key, capacity, units), offered)
 
-    def _batch(self, sample: Experience, normaliser: Normaliser, active: QTrainState) -> Batch:
-        steps = sample.transition
-        before = normaliser(steps.before.observation)
-        after = normaliser(steps.after.observation)
-        allowed_after = self.actions.allowed(steps.after.action_mask)
-        taken = self.actions.index(sample.next_action)
-        # No action follows a time limit, so the active learner is asked what it would do.
-        greedy = best_action(active.online(after), allowed_after)
-        return Batch(
-            before=before,
-            action=self.actions.index(steps.action),
-            reward=steps.reward,
-            discount=steps.discount,
-            after=after,
-            allowed_after=allowed_after,
-            next_action=jnp.where(sample.has_next_action, taken, greedy),
-            mc_return=sample.mc_return,
-            allowed_before=self.actions.allowed(steps.before.action_mask),
-        )
-
     def _extra_passive_updates(self, state: TandemState, pair: Pair, clock: Clock, key: PRNGKeyArray) -> Pair:
         """Makes the passive learner's updates after its first of the round, each on a fresh sample."""
         settings = self.settings
@@ -231,10 +219,10 @@ class TandemAgent:
             return pair
 
         def update(pair: Pair, key: PRNGKeyArray) -> tuple[Pair, None]:
-            active, passive = self._tied(pair)
-            batch = self._batch(self._passive_sample(state, key, offered=None), state.normaliser, active)
-            result = loss_and_gradients(settings.passive, self.prior, clock, passive, active, batch)
-            return Pair(active, _step(self.passive_optimiser, passive, result.gradients, clock)), None
+            pair = self._tied(pair)
+            sample = self._passive_sample(state, key, offered=None)
+            _, result = self.losses.lesson("passive", pair, sample, state.normaliser, clock, key)
+            return pair._replace(passive=_step(self.passive_optimiser, pair.passive, result.gradients, clock)), None
 
         pair, _ = jax.lax.scan(update, pair, jax.random.split(key, settings.passive_updates - 1))
         return pair
@@ -279,6 +267,7 @@ class TandemAgent:
         fork = self.settings.fork
         if fork.kind == "none":
             return
+        self.losses.check_fork()
         fork_tick = clock.ticks_of(fork.share)
         if fork_tick <= self.pace.warmup_ticks:
             raise InputError(
@@ -287,10 +276,10 @@ class TandemAgent:
             )
 
     def check_episodes(self, clock: Clock, steps_played: Callable[[Player, int], int]) -> None:
-        """Refuses to fit Monte-Carlo returns that replay would cut short. No other loss reads them."""
+        """Refuses to fit Monte-Carlo returns that replay would cut short. With a user's loss, it is a warning."""
         settings = self.settings
         longest = settings.episode_steps
-        if "mc_return" not in (settings.active.loss, settings.passive.loss) or clock.tick <= longest:
+        if "mc_return" not in (settings.active.loss.kind, settings.passive.loss.kind) or clock.tick <= longest:
             return
         if steps_played(RandomPlayer(self.spaces.action), longest + 1) > longest:
             raise InputError(
@@ -305,22 +294,25 @@ class TandemAgent:
 
     def working_bytes(self) -> int:
         settings = self.settings
-        active = working_bytes(self.spaces, settings.batch_size, settings.active.quantiles)
-        passive = working_bytes(self.spaces, settings.batch_size, settings.passive.quantiles)
+        active = working_bytes(self.spaces, settings.batch_size, self.losses.active.outputs)
+        passive = working_bytes(self.spaces, settings.batch_size, self.losses.passive.outputs)
         return active + passive
 
     def updates(self, state: TandemState) -> Int[Array, ""]:
         return state.rounds
 
     def policies(self, state: TandemState) -> dict[str, Policy]:
-        epsilon = jnp.float32(self.settings.eval_epsilon)
-        return {
-            MAIN_POLICY: self._policy(state, state.pair.active, epsilon),
-            "passive": self._policy(state, state.pair.passive, epsilon),
-        }
+        active, passive = self._policies(state, jnp.float32(self.settings.eval_epsilon))
+        return {MAIN_POLICY: active, "passive": passive}
 
-    def _policy(self, state: TandemState, learner: QTrainState, epsilon: Float[Array, ""]) -> QPolicy:
-        return QPolicy(values_in_task_units(learner.online, state.rewards), state.normaliser, self.actions, epsilon)
+    def _policies(self, state: TandemState, epsilon: Float[Array, ""]) -> list[QPolicy]:
+        """Returns the active learner's policy, and then the passive one's."""
+        networks = (
+            self.losses.active.acting(state.pair.active.online),
+            self.losses.passive.acting(state.pair.passive.online),
+        )
+        in_task_units = [values_in_task_units(network, state.rewards) for network in networks]
+        return [QPolicy(network, state.normaliser, self.actions, epsilon) for network in in_task_units]
 
     def status(self, state: TandemState, clock: Clock) -> Status:
         idle = (clock.tick >= clock.horizon) & (clock.tick > self.pace.warmup_ticks) & (state.rounds == 0)
@@ -341,22 +333,3 @@ class TandemAgent:
 def _step(optimiser: ScheduledOptimiser, learner: QTrainState, gradients: ActionValues, clock: Clock) -> QTrainState:
     online, optimiser_state = optimiser.step(learner.online, learner.optimiser, gradients, clock)
     return learner._replace(online=online, optimiser=optimiser_state, updates=learner.updates + 1)
-
-
-def _disagreement(active_values: Float[Array, "batch actions"], passive: QTrainState, batch: Batch) -> Float[Array, ""]:
-    """Returns the share of the active learner's batch on which the two learners prefer different actions."""
-    passive_values = passive.online(batch.before)
-    differ = best_action(active_values, batch.allowed_before) != best_action(passive_values, batch.allowed_before)
-    return differ.mean()
-
-
-def _learner_metrics(role: str, batch: Batch, result: LossAndGradients, units: RewardUnits) -> Metrics:
-    """Returns one learner's loss, its values, and their errors against the returns that really followed."""
-    values = units.unit * pick(result.values, batch.action)
-    errors = units.unit * batch.mc_return - values
-    return {
-        f"loss_{role}": result.loss,
-        f"mc_error_{role}": errors.mean(),
-        f"mc_error_abs_{role}": jnp.abs(errors).mean(),
-        f"q_value_{role}": values.mean(),
-    }
