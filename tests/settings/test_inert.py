@@ -1,15 +1,17 @@
 """Each setting has its effect, or the run says that it has none."""
 
 import dataclasses
+import functools
 import warnings
 from pathlib import Path
 from typing import ClassVar
 
 import optax
 import pytest
-from setting_effects import PARTS, Case, disagreements
+from setting_effects import Case, disagreements
 
 import jaxdaw
+from jaxdaw.networks.memory.none import Stateless
 from jaxdaw.runs.execution.plan import make_plan
 from jaxdaw.runs.inert import warn_of_inert_settings
 from jaxdaw.runs.objects import read_request
@@ -17,6 +19,7 @@ from jaxdaw.settings.config import Config
 from jaxdaw.settings.effects import inert_inside
 from jaxdaw.settings.fields import setting, settings_class, walk
 from jaxdaw.settings.inert import TaskFacts, inert_settings
+from jaxdaw.settings.memory import NoMemory
 from jaxdaw.settings.notices import Checked, warn_of_choices, warn_of_inert_points
 from jaxdaw.settings.sources import build_config, presets
 from jaxdaw.settings.sweeps import read_sweep
@@ -130,7 +133,14 @@ def said_on(task, config):
         ("tandem", "agent.passive.error_clip", 1, {"agent.passive.loss": "mc_return"}, "passive.loss is", {}),
         ("dqn", "agent.optimiser.curve", "cosine", {"agent.optimiser.final_rate_share": 1}, "final_rate_share", {}),
         ("dqn", "agent.optimiser.learning_rate", 0.1, {"optimiser": optax.sgd(1)}, "your own `optimiser`", {}),
-        ("r2d2", "agent.memory.kind", "gru", {"memory": PARTS["network"]}, "your own `memory`", {}),
+        (
+            "r2d2",
+            "agent.memory.kind",
+            "gru",
+            {"memory": functools.partial(Stateless, NoMemory())},
+            "your own `memory`",
+            {},
+        ),
         ("recurrent-ppo", "agent.memory.dropout", 0.1, {"agent.memory.kind": "sffm"}, "PPO learns without", None),
         ("ppo", "agent.clip", 0.1, {"agent.epochs": 1, "agent.minibatches": 1}, "each rollout makes one", {}),
         ("distil", "agent.labels", "chances", {"env": "Pendulum-v1"}, "the actions are continuous", {}),
