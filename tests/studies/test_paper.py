@@ -127,8 +127,8 @@ class Gain(eqx.Module):
     gain: jax.Array
     fixed: jax.Array = jaxdaw.parameter(frozen=True)
 
-    def __init__(self, spaces, outputs, key):
-        self.gain = jax.numpy.ones(())
+    def __init__(self, spaces, outputs, key, start=1):
+        self.gain = jax.numpy.float32(start)
         self.fixed = jax.numpy.ones(outputs)
 
     def __call__(self, observation):
@@ -140,7 +140,7 @@ class Gain(eqx.Module):
     [
         # Four inputs, three hidden units, and a value and two advantages.
         ({"optimiser": optax.sgd(1)}, {"agent.optimiser": None}, 5 * 3 + 4 * 3),
-        ({"network": functools.partial(Gain)}, {"agent.network": "Gain"}, 1),
+        ({"network": functools.partial(Gain, start=2)}, {"agent.network": "Gain start=2"}, 1),
         ({"network": lambda *arguments: Gain(*arguments)}, {"agent.network": "Gain"}, 1),
     ],
 )
@@ -164,6 +164,7 @@ def test_an_object_is_never_called_by_the_kind_that_it_replaced():
         "2": "memory=Twin (own) in 2",
         "3": "memory=own",
     }
+    assert set(labels(labels={"memory=Twin": "Ours"}).values()) >= {"Ours", "memory=Leaky (own)"}
     assert {row["agent.memory.kind"] for row in report().tidy() if row["run"] == "0"} == {"Leaky (own)"}
     add_to_summary(
         fake_run("pair", [1], preset="tandem", python_objects=["optimiser"]), own={"agent.optimiser": "Lion"}

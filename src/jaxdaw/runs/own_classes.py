@@ -9,7 +9,8 @@ from jaxdaw.core.packing import named_leaves
 from jaxdaw.networks.foreign import Foreign
 from jaxdaw.settings.agents import traits
 from jaxdaw.settings.config import Config
-from jaxdaw.settings.fields import settings_in
+from jaxdaw.settings.fields import default_of, settings_in
+from jaxdaw.settings.redaction import redacted
 
 
 def own_classes(config: Config, parts: Mapping[str, Any], policy: Any) -> dict[str, str | None]:
@@ -34,10 +35,23 @@ def _registered(group: Any, place: str) -> Iterator[tuple[str, str]]:
 
 def _name_of(given: Any) -> str | None:
     if isinstance(given, functools.partial):
-        return _name_of(given.func)
+        return _with_numbers(_name_of(given.func), given.keywords)
+    if dataclasses.is_dataclass(given) and not isinstance(given, type):
+        return _with_numbers(type(given).__name__, _changed_settings(given))
     name = getattr(given, "__name__", type(given).__name__)
     # Optax calls every schedule `schedule`, and jaxdaw's wrappers say nothing of what they hold.
     return None if name == "<lambda>" or _package_of(given) in ("optax", "jaxdaw") else name
+
+
+def _changed_settings(group: Any) -> dict[str, Any]:
+    declared = [field for field in settings_in(group) if "help" in field.metadata]
+    return {field.name: value for field in declared if (value := getattr(group, field.name)) != default_of(field)}
+
+
+def _with_numbers(name: str | None, arguments: Mapping[str, Any]) -> str | None:
+    """Adds the numbers that tell variants of one class apart."""
+    numbers = {key: value for key, value in arguments.items() if isinstance(value, int | float)}
+    return name and " ".join([name, *(f"{key}={value}" for key, value in redacted(numbers).items())])
 
 
 def _built_classes(policy: Any, parts: list[str]) -> dict[str, str]:

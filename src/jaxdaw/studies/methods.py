@@ -11,7 +11,7 @@ from jaxdaw.errors import InputError, RunWarning, printable, unknown
 from jaxdaw.settings.groups import Network
 from jaxdaw.settings.sweeps import shown
 from jaxdaw.studies.comparison import grouped
-from jaxdaw.studies.own_names import marked, passed_parts
+from jaxdaw.studies.own_names import passed_parts
 from jaxdaw.studies.records import Record
 from jaxdaw.studies.variation import AGENT, varied_names
 
@@ -170,7 +170,8 @@ def _matches(pattern: str, run: Record, default: str) -> bool:
         return True
     values = _values(run, run.settings) | _own(run)
     wanted = (setting.partition("=") for setting in _BETWEEN_SETTINGS.split(pattern))
-    return all(values.get(short_name(name)) in (value, marked(value)) for name, _, value in wanted)
+    # The name of a user's class is enough, without the numbers and the mark that follow it.
+    return all(f"{values.get(short_name(name))} ".startswith(f"{value} ") for name, _, value in wanted)
 
 
 def _titles(records: Sequence[Record], labels: Mapping[str, str]) -> dict[str, str]:

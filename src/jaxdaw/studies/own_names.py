@@ -11,7 +11,7 @@ def passed_parts(settings: Mapping[str, Any]) -> list[str]:
     return [name for name in settings.get("python_objects", ()) if name not in _NOT_PARTS]
 
 
-def marked(name: str | None) -> str:
+def _marked(name: str | None) -> str:
     return f"{name} (own)" if name else "own"
 
 
@@ -20,10 +20,10 @@ def with_own_names(settings: dict[str, Any], names: Mapping[str, str | None]) ->
 
     A config still has the kind and the sizes of the memory, say, that an object has replaced.
     """
-    own = {place: marked(name) for place, name in dict(names).items()}
+    own = {place: _marked(name) for place, name in dict(names).items()}
     # `passive_loss` comes after `loss`, which it overrules.
     for part in sorted(passed_parts(settings), key=len):
-        name = own.pop(f"agent.{part}", marked(None))
+        name = own.pop(f"agent.{part}", _marked(None))
         groups = _groups_replaced(part, settings)
         inside = tuple(f"{group}." for group in groups)
         settings = {setting: value for setting, value in settings.items() if not setting.startswith(inside)}
