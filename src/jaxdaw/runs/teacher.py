@@ -1,4 +1,7 @@
-"""A teacher that the user gave: another run, an ONNX model or a function. It is opened when it is first needed."""
+"""A teacher that the user gave: another run, an ONNX model, a function, or the rule in use in a simulator's log.
+
+It is opened when it is first needed.
+"""
 
 import contextlib
 import dataclasses
@@ -20,8 +23,10 @@ from jaxdaw.core.packing import Arrays
 from jaxdaw.core.policy_state import own_percept
 from jaxdaw.core.spaces import Choices, Spaces
 from jaxdaw.core.steps import Episodes, Percept
-from jaxdaw.envs.registry import Env
+from jaxdaw.envs.registry import Env, open_env
+from jaxdaw.envs.simulator.folder import is_simulator, open_simulator
 from jaxdaw.errors import EnvError, InputError
+from jaxdaw.policies.matching import match_spaces
 from jaxdaw.policies.outside import OutsidePlayer, is_onnx, open_outside
 from jaxdaw.policies.player import Player, greedy_actions, runs_on_host
 from jaxdaw.policies.stateful import StatefulPolicy, without_state
@@ -33,6 +38,8 @@ from jaxdaw.runs.references import with_run_policy
 from jaxdaw.runs.storage.arrays import to_arrays
 from jaxdaw.runs.stored import Run, load
 from jaxdaw.runs.teacher_sample import Sample, has_room
+from jaxdaw.runs.verdicts.panel import read_panel
+from jaxdaw.runs.verdicts.rule import RulePlayer
 from jaxdaw.settings.onnx_reading import OnnxReading
 
 _TRIAL_STEPS = 1000
@@ -134,6 +141,8 @@ class GivenTeacher:
 
     @functools.cached_property
     def _opened(self) -> _Opened:
+        if is_simulator(self.source):
+            return self._rule_in_use()
         folder, name = with_run_policy(self.source) if isinstance(self.source, str) else (None, None)
         if folder is None or not os.path.isdir(folder):  # noqa: PTH112
             player = OutsidePlayer(open_outside(self.source, self.spaces, onnx=self.onnx))
@@ -142,6 +151,15 @@ class GivenTeacher:
         match = run.contents.match(self.spaces, self.task_name)
         player = run.contents.player(run.seeds[0], name or MAIN_POLICY, playing_seed=run.seeds[0])
         return _Opened(translated(player, match), match.found, checksum_of_run(run, name or MAIN_POLICY))
+
+    def _rule_in_use(self) -> _Opened:
+        simulator = open_simulator(self.source)
+        logged = open_env(simulator.environment()).spaces
+        match = match_spaces(
+            self.spaces, logged, found_in=self.task_name, trained_in=str(simulator.path), inferred=True
+        )
+        rule = read_panel(simulator).inferred.rule
+        return _Opened(translated(RulePlayer(rule), match), match.found, _checksum(rule.network._asdict()))
 
 
 def checksum_of_run(run: Run, name: str) -> int | None:

@@ -3,7 +3,7 @@
 It reads its own last actions, so it can have hysteresis, and it can integrate as a PID in velocity form does.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxdaw.core.compiling import light_jit
-from jaxdaw.core.spaces import Choices, Space
+from jaxdaw.core.spaces import Choices, RawAction, Space
+from jaxdaw.core.steps import Percept
 from jaxdaw.envs.simulator.ensemble import Numbers, Scale, encoded
 from jaxdaw.envs.simulator.record import Record, Signals
 
@@ -80,6 +81,20 @@ class Rule(eqx.Module):
         integrated = self.actions.raw(self.network(self.inputs(at_rest, observation))) - action
         winds_up = (asked - action) * integrated > 0
         return jnp.where(self.network.output.any(), action, asked - winds_up * integrated)
+
+
+class RulePlayer(eqx.Module):
+    """The rule as a `Player`. It starts from the log's usual row, as a PID does from its bias."""
+
+    rule: Rule
+
+    def blank_memory(self, batch: int) -> Float[Array, "batch lags row"]:
+        return jnp.zeros((batch, LAGS, len(self.rule.readings.mean) + len(self.rule.actions.mean)))
+
+    def __call__(self, memory: Float[Array, "batch lags row"], percept: Percept, key: Any) -> tuple[Array, Any]:
+        memory, action = jax.vmap(self.rule)(memory, percept.observation[0])
+        space = self.rule.space
+        return memory, space.to_agent(action) if isinstance(space, Choices) else RawAction(action)
 
 
 def lately(flags: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
