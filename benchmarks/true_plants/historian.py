@@ -104,6 +104,7 @@ def _rows(plant: TruePlant, operators: Operators, seed: int) -> Iterator[dict[st
 
 
 def _description(plant: TruePlant) -> dict[str, Any]:
+    """It has no optional key, so the rows in manual must be found from the actions."""
     kinds = {kind: getattr(plant, kind) for kind in ("actions", "states", "outcomes", "disturbances")}
     return {
         "files": "exports",
@@ -112,7 +113,6 @@ def _description(plant: TruePlant) -> dict[str, Any]:
         **{kind: {name: _tag(name) for name in names} for kind, names in kinds.items() if names},
         "reward": plant.reward,
         "limits": plant.limit_texts,
-        "manual": {_tag("mode"): "MAN"},
     }
 
 

@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.core.spaces import Choices
 from jaxdaw.envs.simulator.ensemble import Ensemble, Networks, Scales, Shape, free_rollouts, rows_of
-from jaxdaw.envs.simulator.fitting import Examples, fit_networks, rollout_errors
+from jaxdaw.envs.simulator.examples import Examples, rollout_errors
+from jaxdaw.envs.simulator.fitting import fit_networks
 from jaxdaw.envs.simulator.record import Record, Signals
 from jaxdaw.envs.simulator.starts import spread
 
@@ -59,7 +60,8 @@ def choose_shape(
     scales = Scales.of(signals, seen)
     record = seen._replace(first=seen.first | (choosing != np.roll(choosing, 1)))
     possible = [each for each in LAGS if np.mean(record.age >= each) > 1 / 2 and _has_rows_for(signals, seen, each)]
-    tried = [lags] if lags else possible or [1]
+    # Fewer lags than a few would blur a short dead time, and the error hardly shows that.
+    tried = [lags] if lags else [each for each in possible if each >= _FEW_LAGS] or possible or [1]
     starts, steps = _stretches(record, choosing, max(tried))
 
     def candidates(lags: int, sizes: list[int], *, rollouts: bool) -> list[Candidate]:

@@ -114,14 +114,18 @@ class Networks(NamedTuple):
     reach: Float[Numbers, "*members 2 inputs"]
     """The bounds at which inputs are held. Far beyond the logged states, the feedback in a linear path can explode."""
 
+    def change(self, inputs: Float[Array, " inputs"]) -> Float[Array, " targets"]:
+        """One member's change in each state, and its outcomes."""
+        targets = len(self.bias)
+        sums = inputs @ jnp.concatenate([self.linear, self.hidden], axis=1)
+        activations = jnp.tanh(sums[targets:] + self.hidden_bias)
+        return sums[:targets] + self.bias + activations @ self.output
+
     def predict(self, past: Past, drive: Drive) -> Float[Array, " targets"]:
         """One member's next states and outcomes."""
-        targets = len(self.bias)
-        sums = jnp.clip(past.inputs(drive), *self.reach) @ jnp.concatenate([self.linear, self.hidden], axis=1)
-        activations = jnp.tanh(sums[targets:] + self.hidden_bias)
-        given = sums[:targets] + self.bias + activations @ self.output
-        unchanged = jnp.pad(past.states, (0, targets - len(past.states)))
-        return jnp.clip(unchanged + given, -_FURTHEST, _FURTHEST)
+        change = self.change(jnp.clip(past.inputs(drive), *self.reach))
+        unchanged = jnp.pad(past.states, (0, len(change) - len(past.states)))
+        return jnp.clip(unchanged + change, -_FURTHEST, _FURTHEST)
 
     def predict_all(self, past: Past, drive: Drive) -> Float[Array, "members targets"]:
         # The members have one reach. If they share their inputs, one product serves them all.

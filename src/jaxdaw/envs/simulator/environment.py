@@ -8,7 +8,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdaw.core.spaces import Box, Space
 from jaxdaw.envs.simulator.caution import Caution, Quirks, logged_rewards
@@ -43,7 +43,7 @@ class Simulator:
     """An episode plays one member from a logged state, and replays the rows that follow, over any cuts.
 
     It replays the member's residuals as well as the disturbances. They stand for noise and for all that was not logged,
-    and under the logged actions they give back the log itself.
+    and in automatic the logged actions give back the log itself.
     """
 
     signals: Signals
@@ -176,7 +176,8 @@ class Simulator:
     def _replayed(self) -> Replayed:
         _, drives = self._logged
         residuals = self.ensemble.residuals(self.record) * self.ensemble.scales.targets.gain
-        return Replayed(np.column_stack([self.record.disturbances, self.record.hour]), drives.clock, residuals)
+        observed = np.column_stack([self.record.disturbances, self.record.hour])
+        return Replayed(observed, drives.clock, _without_upsets(residuals, self.record.upset))
 
     @functools.cached_property
     def _caution(self) -> Caution:
@@ -188,6 +189,20 @@ class Simulator:
         rows = starting_rows(self.signals, self.record, self.ensemble.lags)
         pasts, _ = self._logged
         return rows, Past(*(column[rows] for column in pasts))
+
+
+def _without_upsets(
+    residuals: Float[np.ndarray, "rows members targets"], upset: Bool[np.ndarray, " rows"]
+) -> Float[np.ndarray, "rows members targets"]:
+    """Shrinks those of the operators' moves to the size of the rest.
+
+    What they have beyond that size is a member's own error. It would come back as upsets that the plant never had.
+    """
+    if upset.all() or not upset.any():
+        return residuals
+    calm_size, upset_size = (np.abs(residuals[rows]).mean(axis=0, keepdims=True) for rows in (~upset, upset))
+    shares = np.divide(calm_size, upset_size, out=np.ones_like(calm_size), where=upset_size > calm_size)
+    return np.where(upset[:, None, None], shares * residuals, residuals)
 
 
 def _at(tables: Any, row: Any) -> Any:

@@ -15,6 +15,7 @@ _CYCLE = 5
 _CHOOSING = 2
 _HELD_OUT = 4
 _LONG_GAP_STEPS = 16
+_RECOVERY_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,11 @@ class Record(NamedTuple):
         """How many rows of its stretch come before each row."""
         places = np.arange(self.rows)
         return places - np.maximum.accumulate(np.where(self.first, places, 0))
+
+    @property
+    def upset(self) -> Bool[np.ndarray, " rows"]:
+        """Whether an operator has the action, or the rule is still undoing that."""
+        return np.convolve(self.manual, np.ones(_RECOVERY_STEPS + 1))[: self.rows] > 0
 
     def follows_long_gap(self, step_seconds: float) -> Bool[np.ndarray, " rows"]:
         return np.diff(self.time, prepend=-np.inf) > _LONG_GAP_STEPS * step_seconds

@@ -19,6 +19,7 @@ from jaxdaw.runs.verdicts.rule import (
     blank_rule,
     by_action,
     lately,
+    logged_corrections,
     logged_memories,
     observations_of,
     with_network,
@@ -57,17 +58,19 @@ class _Examples(NamedTuple):
     """Whether all that the rule read is in the log."""
     is_inside: Bool[np.ndarray, " rows"]
     """Whether no action of this row or its lags is at a bound, where an integrator would go on unseen."""
+    to_errors: Float[np.ndarray, "inputs inputs"]
+    """It turns each state that has a set point into its distance from that."""
 
 
 def infer_rule(signals: Signals, record: Record, seed: int) -> Inferred:
     """Fits the rule to the rows that are not held out. Where the log marks no row as manual, it finds such rows."""
     rng = np.random.default_rng(seed)
     rule = blank_rule(signals, record)
-    examples = _examples(rule, record)
+    examples = _examples(rule, signals, record)
     manual = record.manual
     for _ in range(0 if manual.any() else _SEARCHES_FOR_MANUAL):
         rule = _fitted(rule, examples, ~record.held_out & ~lately(manual), rng)
-        manual = _looks_manual(_departures(rule, examples), record)
+        manual = _looks_manual(_departures(rule, examples) + _holds_near_bounds(rule, examples, record), record)
     rule = _fitted(rule, examples, ~record.held_out & ~lately(manual), rng)
     return Inferred(rule, _departures(rule, examples), manual)
 
@@ -75,17 +78,37 @@ def infer_rule(signals: Signals, record: Record, seed: int) -> Inferred:
 def inferred_with(network: Network, signals: Signals, record: Record) -> Inferred:
     """What `infer_rule` gave, from the rule's weights and a record with the rows that it took for manual."""
     rule = with_network(blank_rule(signals, record), network)
-    return Inferred(rule, _departures(rule, _examples(rule, record)), record.manual)
+    return Inferred(rule, _departures(rule, _examples(rule, signals, record)), record.manual)
 
 
-def _examples(rule: Rule, record: Record) -> _Examples:
+def _examples(rule: Rule, signals: Signals, record: Record) -> _Examples:
     inputs = np.asarray(_inputs(rule, logged_memories(rule, record), observations_of(record)))
     is_known = (record.age >= LAGS) & ~lately(~record.known)
+    to_errors = _to_errors(rule, signals, inputs.shape[1])
     if isinstance(rule.space, Choices):
-        return _Examples(inputs, record.actions, is_known, np.ones(record.rows, bool))
+        return _Examples(inputs, record.actions, is_known, np.ones(record.rows, bool), to_errors)
     varies = np.ptp(record.actions, axis=0) > 0
     is_at_bound = (record.actions == record.actions.min(axis=0)) | (record.actions == record.actions.max(axis=0))
-    return _Examples(inputs, record.actions, is_known, ~lately((is_at_bound & varies).any(axis=1)))
+    return _Examples(inputs, record.actions, is_known, ~lately((is_at_bound & varies).any(axis=1)), to_errors)
+
+
+def _to_errors(rule: Rule, signals: Signals, inputs: int) -> Float[np.ndarray, "inputs inputs"]:
+    """A step in a set point often saturates the action, so no row shows the rule's answer to it.
+
+    Fitted to errors, a rule answers that step as it does any other change in the error.
+    """
+    names = signals.feature_names
+    readings = len(rule.readings.mean)
+    row = readings + len(rule.actions.mean)
+    first_readings = np.append(0, inputs - row * np.arange(LAGS, 0, -1))
+    matrix = np.eye(inputs)
+    for pair in signals.set_points:
+        if not set(pair) <= set(names):
+            continue
+        measured, wanted = map(names.index, pair)
+        ratio = rule.readings.std[wanted] * rule.readings.gain[measured]
+        matrix[first_readings + wanted, first_readings + measured] = -ratio
+    return matrix
 
 
 def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"], rng: np.random.Generator) -> Rule:
@@ -101,7 +124,8 @@ def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"
         inside = rows[examples.is_inside[rows]]
         inside = inside if len(inside) > len(rows) / 10 else rows
         actions = np.asarray(rule.actions.standard(examples.actions[inside]))
-        weights = _linear_rule(examples.inputs[inside], actions)
+        weights = _linear_rule(examples.inputs[inside] @ examples.to_errors, actions)
+        weights[:-1] = examples.to_errors @ weights[:-1]
     hidden = rng.normal(size=(inputs, _UNITS)) / np.sqrt(inputs)
     start = (weights[:-1], weights[-1], hidden, rng.normal(size=_UNITS), np.zeros((_UNITS, weights.shape[1])))
     rule = with_network(rule, Network(*(each.astype(np.float32) for each in start)))
@@ -184,7 +208,7 @@ def _error(
     """That of a choice is minus the logarithm of its chance."""
     outputs = network(inputs)
     if not isinstance(rule.space, Choices):
-        return (action - rule.action_of(outputs)) * rule.actions.gain
+        return (action - rule.clipped(rule.actions.raw(outputs))) * rule.actions.gain
     pairs = zip(by_action(rule.space, outputs), rule.space.to_agent(action), strict=True)
     return jnp.array([-jax.nn.log_softmax(logits)[chosen] for logits, chosen in pairs])
 
@@ -201,6 +225,18 @@ def _departures(rule: Rule, examples: _Examples) -> Float[np.ndarray, "rows acti
     is_missed = errors > np.log(2)
     is_random = is_missed.mean(axis=0, keepdims=True) > _MANY_MISSED
     return np.where(is_random, is_missed, errors > -np.log(_UNLIKELY)).astype(np.float32)
+
+
+def _holds_near_bounds(rule: Rule, examples: _Examples, record: Record) -> Float[np.ndarray, "rows actions"]:
+    """The departures to or from a bound, after which the action was held.
+
+    The rule's own errors are larger at a bound, so one that is not held may be no operator's.
+    """
+    is_held = (record.actions == np.roll(record.actions, -1, axis=0)).all(axis=1)
+    counts = is_held & examples.is_known & ~examples.is_inside
+    if not counts.any():
+        return np.zeros_like(record.actions)
+    return logged_corrections(rule, record) * rule.actions.gain[None] * counts[:, None]
 
 
 def _looks_manual(departures: Float[np.ndarray, "rows actions"], record: Record) -> Bool[np.ndarray, " rows"]:

@@ -13,13 +13,11 @@ from jaxdaw.datasets.plants.description import is_description
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_plant_log
 from jaxdaw.envs.registry import Env, open_env, with_limits
-from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
-from jaxdaw.envs.simulator.fitting import fit_ensemble
 from jaxdaw.envs.simulator.folder import Stored, is_simulator, open_simulator
 from jaxdaw.errors import InputError
 from jaxdaw.runs.contents import Contents
 from jaxdaw.runs.offline.records import fittable
-from jaxdaw.runs.verdicts.fitting import fit_panel
+from jaxdaw.runs.verdicts.fitting import fit_plant
 from jaxdaw.runs.verdicts.hearing import Heard, Hearing, Reference
 from jaxdaw.runs.verdicts.panel import Panel, read_panel
 from jaxdaw.settings.config import Config
@@ -111,10 +109,4 @@ def _with_range_of(trained: Spaces, env: Env) -> Env:
 
 def _panel_of_log(log: PlantLog) -> Panel:
     _log.info("Fitting the judges to the log")
-    signals, record = fittable(log, log.plant.lags)
-    seen = record.part(~record.held_out)
-    choosing = record.choosing[~record.held_out]
-    shape = choose_shape(signals, seen, choosing, seed=0, lags=log.plant.lags, units=None).shape
-    slowest = slowest_steps(fit_ensemble(signals, seen, shape, seed=0), seen)
-    steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
-    return fit_panel(signals, record, shape, steps, seed=0)
+    return fit_plant(log).panel

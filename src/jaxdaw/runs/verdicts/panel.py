@@ -46,7 +46,7 @@ class Panel:
 
 def write_panel(panel: Panel, folder: Path) -> None:
     write_ensemble(folder / _JUDGES, panel.judges)
-    arrays = {**panel.inferred.rule.network._asdict(), "manual": panel.inferred.manual}
+    arrays = panel.inferred.rule.network._asdict()
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     (folder / _RULE).write_bytes(safetensors.numpy.save(contiguous))
 
@@ -56,9 +56,9 @@ def read_panel(stored: Stored) -> Panel:
         judges = read_ensemble(stored.path / _JUDGES, stored.signals)
         arrays = safetensors.numpy.load_file(stored.path / _RULE)
         network = Network(*(arrays[name] for name in Network._fields))
-        record = stored.record._replace(manual=arrays["manual"])
     except (OSError, LookupError, safetensors.SafetensorError) as error:
         raise InputError(
             f"The judges of {stored.path} are damaged ({error}). Make it again with `jaxdaw fit`."
         ) from None
-    return Panel(stored.signals, record, judges, inferred_with(network, stored.signals, record), stored.episode_steps)
+    inferred = inferred_with(network, stored.signals, stored.record)
+    return Panel(stored.signals, stored.record, judges, inferred, stored.episode_steps)

@@ -20,7 +20,7 @@ from jaxdaw.envs.simulator.caution import Quirks
 from jaxdaw.envs.simulator.environment import Simulator, State
 from jaxdaw.policies.player import Player, act, act_traced, runs_on_host
 from jaxdaw.runs.verdicts.panel import Panel
-from jaxdaw.runs.verdicts.rule import Rule, lately, logged_memories
+from jaxdaw.runs.verdicts.rule import Rule, lately, logged_corrections, logged_memories
 
 # A play has settled after this share of an episode.
 _SETTLING = 1 / 5
@@ -94,7 +94,8 @@ def play_inferred(panel: Panel, timeline: Timeline) -> Play:
     """The rule takes over from itself, with the memory that it had in the log. Plays have axes of judges and steps."""
     rule = panel.inferred.rule
     memories = logged_memories(rule, panel.held_out)[timeline.rows]
-    return jax.device_get(_play_inferred(rule, memories, timeline, plant=panel.plant))
+    corrections = logged_corrections(rule, panel.held_out)[timeline.rows]
+    return jax.device_get(_play_inferred(rule, memories, corrections, timeline, plant=panel.plant))
 
 
 def play(panel: Panel, timeline: Timeline, player: Player, spaces: Spaces, gain: float = 1.0) -> Play:
@@ -108,12 +109,17 @@ def play(panel: Panel, timeline: Timeline, player: Player, spaces: Spaces, gain:
 
 @light_jit(static_argnames="plant")
 def _play_inferred(
-    rule: Rule, memories: Float[Array, "steps lags row"], timeline: Timeline, *, plant: Simulator
+    rule: Rule,
+    memories: Float[Array, "steps lags row"],
+    corrections: Float[Array, "steps actions"],
+    timeline: Timeline,
+    *,
+    plant: Simulator,
 ) -> Play:
     course = _Course(timeline, timeline.ages == 0, jnp.float32(1))
 
     def decide(memory: Array, step: Array, moment: _Moment) -> tuple[Array, Array]:
-        return rule(jnp.where(course.begins[step], memories[step], memory), moment.observation)
+        return rule(jnp.where(course.begins[step], memories[step], memory), moment.observation, corrections[step])
 
     return _under_each_judge(decide, memories[0], course, plant)
 

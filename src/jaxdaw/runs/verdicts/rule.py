@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxdaw.core.compiling import light_jit
-from jaxdaw.core.spaces import Choices, RawAction, Space
+from jaxdaw.core.spaces import Box, Choices, RawAction, Space
 from jaxdaw.core.steps import Percept
 from jaxdaw.envs.simulator.ensemble import Numbers, Scale, encoded
 from jaxdaw.envs.simulator.record import Record, Signals
@@ -47,11 +47,15 @@ class Rule(eqx.Module):
     space: Space = eqx.field(static=True)
 
     def __call__(
-        self, memory: Float[Array, "lags row"], observation: Float[Array, " features"]
+        self, memory: Float[Array, "lags row"], observation: Float[Array, " features"], correction: Any = 0.0
     ) -> tuple[Float[Array, "lags row"], Float[Array, " actions"]]:
-        outputs = self.network(self.inputs(memory, observation))
-        action = self.action_of(outputs)
-        kept = action if isinstance(self.space, Choices) else self._kept(observation, outputs, action)
+        """A `correction` is added to a continuous action, before it is clipped."""
+        if isinstance(self.space, Choices):
+            kept = action = self._chosen(self.space, self.network(self.inputs(memory, observation)))
+        else:
+            asked = self.asked(memory, observation) + correction
+            action = self.clipped(asked)
+            kept = self._kept(observation, asked, action)
         return jnp.concatenate([self.row(observation, kept)[None], memory[:-1]]), action
 
     def row(self, observation: Float[Array, " features"], action: Float[Array, " actions"]) -> Float[Array, " row"]:
@@ -64,21 +68,28 @@ class Rule(eqx.Module):
         angles = self.clock * observation[-1]
         return jnp.concatenate([self.readings.standard(observation[:-1]), jnp.sin(angles), jnp.cos(angles), *memory])
 
-    def action_of(self, outputs: Float[Array, " outputs"]) -> Float[Array, " actions"]:
-        space = self.space
-        if isinstance(space, Choices):
-            chosen = jnp.array([logits.argmax() for logits in by_action(space, outputs)])
-            return space.from_agent(chosen).astype(jnp.float32).reshape(-1)
-        return jnp.clip(self.actions.raw(outputs), np.array(space.low, np.float32), np.array(space.high, np.float32))
+    def asked(
+        self, memory: Float[Array, "lags row"], observation: Float[Array, " features"]
+    ) -> Float[Array, " actions"]:
+        """A continuous action, before it is clipped."""
+        return jnp.asarray(self.actions.raw(self.network(self.inputs(memory, observation))))
 
-    def _kept(self, observation: Array, outputs: Array, action: Array) -> Float[Array, " actions"]:
+    def clipped(self, asked: Float[Numbers, " actions"]) -> Float[Array, " actions"]:
+        assert isinstance(self.space, Box)
+        return jnp.clip(asked, np.array(self.space.low, np.float32), np.array(self.space.high, np.float32))
+
+    @staticmethod
+    def _chosen(space: Choices, logits: Float[Array, " outputs"]) -> Float[Array, " actions"]:
+        places = jnp.array([own.argmax() for own in by_action(space, logits)])
+        return space.from_agent(places).astype(jnp.float32).reshape(-1)
+
+    def _kept(self, observation: Array, asked: Array, action: Array) -> Float[Array, " actions"]:
         """At a bound, a PID still knows what it asked for, and only its integrator stops.
 
         Hidden units have met only actions within the bounds, so a rule that has any keeps what was applied.
         """
-        asked = self.actions.raw(outputs)
         at_rest = jnp.tile(self.row(observation, action), (LAGS, 1))
-        integrated = self.actions.raw(self.network(self.inputs(at_rest, observation))) - action
+        integrated = self.asked(at_rest, observation) - action
         winds_up = (asked - action) * integrated > 0
         return jnp.where(self.network.output.any(), action, asked - winds_up * integrated)
 
@@ -107,6 +118,18 @@ def logged_memories(rule: Rule, record: Record) -> Float[np.ndarray, "rows lags 
     return rows[np.arange(record.rows)[:, None] - np.minimum(np.arange(1, LAGS + 1), record.age[:, None])]
 
 
+def logged_corrections(rule: Rule, record: Record) -> Float[np.ndarray, "rows actions"]:
+    """What must be added to a continuous action for the rule to act as was logged. It is 0 in an operator's upset.
+
+    Corrections stand for all that the inferred rule lacks, as a judge's residuals do for the plant.
+    """
+    if isinstance(rule.space, Choices):
+        return np.zeros_like(record.actions)
+    is_in_charge = ~record.upset & (record.age >= LAGS)
+    rows = (logged_memories(rule, record), observations_of(record), record.actions, is_in_charge)
+    return np.asarray(_corrections(rule, *rows))
+
+
 def observations_of(record: Record) -> Float[np.ndarray, "rows features"]:
     return np.column_stack([record.states, record.disturbances, record.hour])
 
@@ -128,6 +151,18 @@ def with_network(rule: Rule, network: Network) -> Rule:
 
 def by_action(space: Choices, logits: Float[Array, " outputs"]) -> list[Array]:
     return jnp.split(logits, np.cumsum(space.sizes[:-1], dtype=int))
+
+
+@light_jit()
+def _corrections(rule: Rule, memories: Array, observations: Array, actions: Array, is_in_charge: Array) -> Array:
+    def step(memory: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        logged_memory, observation, logged, is_in_charge = row
+        memory = jnp.where(is_in_charge, memory, logged_memory)
+        asked = rule.asked(memory, observation)
+        correction = jnp.where(rule.clipped(asked) == logged, 0, logged - asked)
+        return rule(memory, observation, correction)[0], correction * is_in_charge
+
+    return jax.lax.scan(step, memories[0], (memories, observations, actions, is_in_charge))[1]
 
 
 @light_jit()

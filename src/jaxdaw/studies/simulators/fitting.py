@@ -9,13 +9,10 @@ from jaxdaw.core.spaces import Box
 from jaxdaw.datasets.plants.durations import roughly
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_plant_log
-from jaxdaw.envs.simulator.choosing import choose_shape, episode_steps, slowest_steps
-from jaxdaw.envs.simulator.fitting import fit_ensemble
 from jaxdaw.envs.simulator.folder import Stored, open_simulator, write_simulator
 from jaxdaw.errors import printable
-from jaxdaw.runs.offline.records import fittable
 from jaxdaw.runs.systems import require_posix
-from jaxdaw.runs.verdicts.fitting import fit_panel
+from jaxdaw.runs.verdicts.fitting import fit_plant
 from jaxdaw.runs.verdicts.hearing import Hearing
 from jaxdaw.runs.verdicts.panel import write_panel
 from jaxdaw.settings.fields import updated
@@ -67,13 +64,7 @@ def described(simulator: Stored) -> str:
 
 
 def _fit_into(folder: Path, log: PlantLog, settings: Fit) -> None:
-    lags = settings.lags or log.plant.lags
-    signals, record = fittable(log, lags)
-    seen = record.part(~record.held_out)
-    choosing = record.choosing[~record.held_out]
-    choice = choose_shape(signals, seen, choosing, seed=settings.seed, lags=lags, units=settings.units)
-    ensemble = fit_ensemble(signals, seen, choice.shape, seed=settings.seed)
-    slowest = slowest_steps(ensemble, seen)
+    choice, ensemble, slowest, panel = fit_plant(log, seed=settings.seed, lags=settings.lags, units=settings.units)
     figures = {
         "seed": settings.seed,
         "logged_rows": len(log),
@@ -83,15 +74,8 @@ def _fit_into(folder: Path, log: PlantLog, settings: Fit) -> None:
         "stretch_steps": choice.stretch_steps,
         "slowest_steps": slowest,
     }
-    steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
-    write_simulator(folder, record, ensemble, steps, figures)
-    add_judges(open_simulator(folder), log)
-
-
-def add_judges(stored: Stored, log: PlantLog) -> None:
-    """Writes what verdicts need beside a simulator, and the page on its fit."""
-    panel = fit_panel(stored.signals, stored.record, stored.ensemble.shape, stored.episode_steps, stored.fit["seed"])
-    write_panel(panel, stored.path)
+    write_simulator(folder, panel.record, ensemble, panel.episode_steps, figures)
+    write_panel(panel, folder)
     hearing = Hearing(panel)
-    (stored.path / PAGE).write_text(fit_page(stored, log, hearing), encoding="utf-8", errors="replace")
+    (folder / PAGE).write_text(fit_page(open_simulator(folder), log, hearing), encoding="utf-8", errors="replace")
     _log.info(printable(" ".join(hearing.outlook)))
