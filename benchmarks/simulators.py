@@ -1,8 +1,8 @@
-"""Goes from the logs of nine true plants to policies, with bare `fit` and a bare search, and scores them in the plants.
+"""Goes from the logs of true plants to policies, with bare `fit` and a bare search, and scores them in the plants.
 
     ./run python benchmarks/simulators.py [NAME ...]
 
-The defaults were chosen on other seeds of seven of the plants. Set JAXDAW_KEEP to a folder to keep the logs, the
+The defaults were chosen on other seeds, and without the unseen plants. Set JAXDAW_KEEP to a folder to keep the logs, the
 simulators and the runs. What is there is used again.
 """
 
@@ -26,24 +26,24 @@ import jaxdaw
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-SEEDS = {"0.1": [510]}
+SEEDS = {"0.1": [600, 601, 602], "0.005": [600, 601, 602]}
 """Those of each share of the time in manual."""
-TRUE_SEEDS = dict.fromkeys(PLANTS, (500, 501, 502)) | {"distillation": ()}
-"""Those of the searches in the true plants. The column is slow to step, and has none."""
+TRUE_SEEDS = [600, 601, 602]
+"""Those of the searches in the true plants."""
 LEAST_SHARE_OF_SAVING = 0.5
 LEAST_INSIDE = 0.998
 MOST_SECONDS = 300
 
 
 def config_of(plant: str) -> list[Config]:
-    preset, changes = ("tree-search", {"agent.max_nodes": 15}) if plant in OWN else ("pid", {})
-    return [dataclasses.replace(build_config(preset, changes), on_host={}, on_track={})]
+    preset, changes = ("tree-search", {"agent.max_nodes": 15}) if plant in OWN else ("pid", {"agent.max_tests": 0})
+    return [dataclasses.replace(build_config(preset, changes), on_host={}, on_track={}, on_simulator={})]
 
 
 def from_logs_of(plant: str) -> Measurement:
     def measure(folder: Path) -> Figures:
         home = os.environ.get("JAXDAW_KEEP", str(folder))
-        request = {"plant": plant, "seeds": SEEDS, "true_seeds": TRUE_SEEDS[plant], "folder": home}
+        request = {"plant": plant, "seeds": SEEDS, "true_seeds": TRUE_SEEDS, "folder": home}
         command = [installed("plants"), ROOT / "benchmarks/peers/run_simulators.py"]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "benchmarks")])}
         done = subprocess.run(command, input=json.dumps(request), env=environment, stdout=subprocess.PIPE, text=True)
@@ -51,8 +51,6 @@ def from_logs_of(plant: str) -> Measurement:
         return json.loads(done.stdout.splitlines()[-1])
 
     def is_met(figures: Figures) -> bool:
-        if not figures["true"]:
-            return False
         logged = figures["logged"]["0.1"]
         found, possible = (statistics.fmean(each["saving"] for each in runs) for runs in (logged, figures["true"]))
         is_inside = statistics.fmean(each["inside"] for each in logged) >= LEAST_INSIDE

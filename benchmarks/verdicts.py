@@ -12,11 +12,9 @@ import sys
 from pathlib import Path
 
 from measurement import ROOT, Figures, Measurement, try_out
-from simulators import config_of
+from simulators import SEEDS, config_of
 from speed import installed
 
-SEEDS = {"0.1": [510]}
-"""Those of each share of the time in manual."""
 LEAST_FOUND = 0.7
 
 

@@ -26,7 +26,8 @@ def searched(name: str, env: Any, out: Path, **options: Any) -> jaxdaw.Run:
     """A tariff gets a tree, and a set point gets a law."""
     if (out / CHECKPOINTS).exists():
         run = jaxdaw.load(out)
-        return run if run.summary["finished"] else jaxdaw.resume(out, **({} if isinstance(env, Path) else {"env": env}))
+        objects = {name: {"env": env, **options}[name] for name in run.config.python_objects}
+        return run if run.summary["finished"] else jaxdaw.resume(out, **objects)
     if name in OWN:
         return jaxdaw.train("tree-search", env, out=out, agent={"max_nodes": NODES}, **options)
     return jaxdaw.train("pid", env, out=out, **options)
@@ -41,11 +42,12 @@ def truths(name: str, run: jaxdaw.Run, home: Path) -> list[dict[str, float]]:
 
 
 def in_true_plant(name: str, seeds: list[int], home: Path) -> list[dict[str, float]]:
-    """The search gets the limits, and the lag or the tracked errors, that a simulator would give it."""
+    """The search gets all that a simulator would give it: the limits, and a lag or else tracked errors and the rule."""
     plant = true_plant(name)
     track = ["=".join(pair) for pair in set_points(plant.reward, plant.states, plant.disturbances)]
-    options = {"limits": plant.limit_texts, "track": track, "lags": 0 if track else 1}
-    return truths(name, searched(name, plant, home / "true", seed=seeds[0], seeds=len(seeds), **options), home)
+    options = {"track": track, "teacher": plant.rule(), "agent": {"max_tests": 0}} if track else {"lags": 1}
+    run = searched(name, plant, home / "true", seed=seeds[0], seeds=len(seeds), limits=plant.limit_texts, **options)
+    return truths(name, run, home)
 
 
 def kept_run(name: str, share: float, seed: int, home: Path) -> jaxdaw.Run:
@@ -74,7 +76,7 @@ def measure(plant: str, seeds: dict[str, list[int]], true_seeds: list[int], fold
     """`seeds` has those of each share in manual."""
     home = Path(folder, plant)
     logged = {share: [from_log(plant, float(share), seed, home) for seed in own] for share, own in seeds.items()}
-    true = in_true_plant(plant, true_seeds, home) if true_seeds else []
+    true = in_true_plant(plant, true_seeds, home)
     return {"seeds": seeds, "true_seeds": true_seeds, "true": true, "logged": logged}
 
 

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from run_simulators import from_log
-from true_plants import MANUAL_SHARES, PLANTS, true_plant
+from true_plants import MANUAL_SHARES, PLANTS, UNSEEN, true_plant
 from true_plants.disasters import FAULTS, Faulty
 from true_plants.historian import write_log
 from true_plants.truth import Truth, truths_of_players
@@ -27,7 +26,7 @@ from jaxdaw.runs.verdicts.judging import Court
 Case = dict[str, Any]
 MOST_MANUAL = max(MANUAL_SHARES)
 LEEWAY = 0.002
-AUTOMATIC = ("cold_store", "water_tower", "cstr", "hvac", "boiler_drum")
+AUTOMATIC = ("cold_store", "water_tower", "cstr", "hvac", "boiler_drum", *UNSEEN)
 """The plants that are also logged with no manual operation."""
 
 
@@ -67,12 +66,9 @@ def planted(name: str, seed: int, home: Path) -> list[Case]:
 
 
 def on_automatic_log(name: str, seed: int, home: Path) -> list[Case]:
-    """Judges a policy on a log with no manual operation, whose description has no `manual` either."""
+    """Judges a policy on a log with no manual operation."""
     truth = from_log(name, MOST_MANUAL, seed, home)
     path = write_log(true_plant(name), 0, seed, home / f"automatic-{seed}")
-    description = yaml.safe_load(path.read_text())
-    description.pop("manual", None)
-    path.write_text(yaml.safe_dump(description, sort_keys=False))
     (verdict,) = jaxdaw.load(home / f"{MOST_MANUAL}-{seed}" / "run").verdict(path)
     return [case("automatic", seed, verdict, truth)]
 

@@ -1,4 +1,4 @@
-"""Plants whose truth is known, to test what jaxdaw learns from their logs. Seven need target-gym's environment."""
+"""Plants whose truth is known, to test what jaxdaw learns from their logs. Most need target-gym's environment."""
 
 import functools
 
@@ -7,9 +7,9 @@ from true_plants.tariffs import cold_store, water_tower
 
 OWN = {"cold_store": cold_store, "water_tower": water_tower}
 OUTSIDE = ("cstr", "hvac", "cement_kiln", "boiler_drum", "ph_neutralization", "distillation", "four_tank")
-PLANTS = (*OWN, *OUTSIDE)
-UNSEEN = ("hvac", "boiler_drum")
+UNSEEN = ("glass_furnace", "wind_turbine")
 """Nothing was fitted to these until the defaults of the simulator and the verdict were fixed."""
+PLANTS = (*OWN, *OUTSIDE, *UNSEEN)
 MANUAL_SHARES = (0.1, 0.005)
 
 

@@ -1,4 +1,4 @@
-"""Seven plants of target-gym under their tuned PIDs. The cost is the tracking error, and the limits are the trips.
+"""Plants of target-gym under their tuned PIDs. The cost is the tracking error, and the limits are the trips.
 
 In a run, each set point holds for as long as one of target-gym's episodes.
 """
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     actions: str
     reward: str
     limits: dict[str, tuple[float, float]]
-    seconds: int
+    seconds: float
     set_points: int = 2
 
 
@@ -65,6 +65,18 @@ ENTRIES = {
         "-abs(h1 - target1) - abs(h2 - target2)",
         dict.fromkeys(("h1", "h2", "h3", "h4"), (0.05, 1.5)),
         1,
+    ),
+    "glass_furnace": Entry(
+        "crown preheat _ reversal target",
+        "reversal target",
+        "fuel",
+        "-abs(crown - target)",
+        {"crown": (1427, 1677)},
+        30,
+        set_points=1,  # Its set point has a schedule of its own.
+    ),
+    "wind_turbine": Entry(
+        "rpm blades load power target", "target", "pitch torque", "-abs(power - target)", {"rpm": (4.84, 15.125)}, 0.25
     ),
 }
 

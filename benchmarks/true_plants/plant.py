@@ -44,7 +44,7 @@ class TruePlant:
     disturbances: tuple[str, ...]
     reward: str
     limits: Mapping[str, tuple[float, float]]
-    seconds: int
+    seconds: float
     max_steps: int
     logged_steps: int
     """The length of an unbroken run in the log."""

@@ -98,7 +98,7 @@ def test_an_outside_agent_or_memory_names_its_own_inert_settings():
 def test_each_of_the_runs_own_settings_is_accounted_for():
     always = "env env_options steps schedule_steps seed seeds log_steps eval_steps eval_episodes eval_episode_steps"
     always += " eval_least_steps eval_greedy checkpoint_seconds device env_info tensorboard wandb debug python_objects"
-    always += " scenarios against teacher fallback on_host on_track task_clips data env_workers"
+    always += " scenarios against teacher fallback on_host on_track on_simulator task_clips data env_workers"
     always += " init_from init_seed keep_best main_policy stop_at_return track lags rate_limit limits"
     names = {name for name, _, _ in walk(Config())} - {"agent"}
     assert names - inert_settings(build_config("ppo"), TaskFacts()).keys() == set(always.split())

@@ -18,7 +18,7 @@ _PREFIX = "setting:"
 _NAMES = tuple[str, ...]
 # Such as "[north] wing", which is no list.
 _BRACKETED_NAME = re.compile(r"\[[^\[\]]*\]\s*\w")
-_WITHOUT_FLAG = {"agent", "env_options", "on_host", "on_track", "task_clips", "python_objects"}
+_WITHOUT_FLAG = {"agent", "env_options", "on_host", "on_track", "on_simulator", "task_clips", "python_objects"}
 # The sections of the help. A setting goes in the first whose pattern is found in its name.
 _RUN_TOPICS = {
     "evaluation": "^(eval_|keep_best|main_policy|stop_at)",

@@ -47,14 +47,17 @@ def read_request(source: Source, options: Mapping[str, Any]) -> tuple[Config, di
         data=data_name(config.data),
         env=env_id_of(config.env),
     )
-    if is_simulator(config.env) and config.data is None:
-        config = _with_suggestions(config, open_simulator(str(config.env)))
+    on_simulator = is_simulator(config.env) and config.data is None
+    if on_simulator:
+        config = _with_suggestions(config, open_simulator(str(config.env)), has_teacher="teacher" in objects)
     if config.data is not None and is_description(config.data):
         config = _with_plant_lags(config, read_plant(Path(config.data)))
-    if config.on_host or config.on_track:
+    if config.on_host or config.on_track or config.on_simulator:
         env = open_config_env(config, objects) if config.data is None else None
         is_continuous = env is not None and isinstance(env.spaces.action, Box)
-        config = settled(config, on_host=isinstance(env, HostEnv), is_continuous=is_continuous)
+        config = settled(
+            config, on_host=isinstance(env, HostEnv), is_continuous=is_continuous, on_simulator=on_simulator
+        )
     # A stored config may list an object, and the environment is the one that an id can replace.
     names = set(config.python_objects)
     if config.env is not None:
@@ -99,11 +102,16 @@ def data_name(given: str | os.PathLike | None) -> str | None:
     return name
 
 
-def _with_suggestions(config: Config, simulator: Stored) -> Config:
-    """A policy in a simulator tracks the reward's set points, or else has a lag, unless the user says otherwise."""
+def _with_suggestions(config: Config, simulator: Stored, *, has_teacher: bool) -> Config:
+    """A policy in a simulator tracks the reward's set points, or else has a lag, unless the user says otherwise.
+
+    An agent that can match a teacher starts from the rule in use.
+    """
+    has_start = has_teacher or config.has_teacher or config.init_from is not None
+    teacher = config.env if traits(config.agent).matches_teacher and not has_start else None
     track = ["=".join(pair) for pair in simulator.signals.set_points]
     # Tracked errors hold the past that a law needs, and a search among lags as well ends at gains that cancel.
-    suggested = {"track": track, "lags": 0 if track or config.track else 1}
+    suggested = {"track": track, "lags": 0 if track or config.track else 1, "teacher": teacher}
     unset = [name for name in LEFT_TO_A_SIMULATOR if name not in config.chosen and not getattr(config, name)]
     return build_config(config, {name: suggested[name] for name in unset})
 

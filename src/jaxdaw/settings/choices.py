@@ -7,7 +7,7 @@ from typing import Any
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.fields import default_of, dotted, switchable, walk
 
-LEFT_TO_A_SIMULATOR = ("lags", "track")
+LEFT_TO_A_SIMULATOR = ("lags", "track", "teacher")
 """A simulator suggests these, so it counts as a choice to give one its default."""
 
 

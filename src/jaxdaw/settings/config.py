@@ -57,7 +57,9 @@ class Config:
     )
     held_out_share: float = setting(0.2, "Share of the log's episodes kept to judge the policy.", at_least=0, below=1)
     estimate_updates: int = setting(15_000, "Updates of fitted Q evaluation, in `eval`.", at_least=0, at_most=10**9)
-    teacher: str | None = setting(None, "What a tree or law imitates: a run, DIR:POLICY, FILE.onnx or module:function.")
+    teacher: str | None = setting(
+        None, "What a tree or law imitates: a run, DIR:POLICY, FILE.onnx, module:function, or a simulator's rule."
+    )
     fallback: str | None = setting(
         None, "What acts outside the range that the policy was trained on: module:rule, a run or FILE.onnx."
     )
@@ -106,6 +108,7 @@ class Config:
     debug: bool = setting(False, "A tiny run, uncompiled, so that prints and breakpoints work.")
     on_host: Mapping[str, Any] = setting({}, "In a file, settings that replace others on a Gymnasium environment.")
     on_track: Mapping[str, Any] = setting({}, "In a file, settings that replace others if a continuous action tracks.")
+    on_simulator: Mapping[str, Any] = setting({}, "In a file, settings that replace others in a fitted simulator.")
     task_clips: tuple[str, ...] = setting((), "A preset's settings that go back to their defaults on another task.")
     python_objects: tuple[str, ...] = setting((), "Objects passed from Python, which the run asks for again.")
     chosen: Mapping[str, bool] = dataclasses.field(default_factory=dict, compare=False, repr=False)

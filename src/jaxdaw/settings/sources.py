@@ -238,7 +238,7 @@ def _shrunk(config: Config) -> Config:
     before = values_of(config)
     after = values_of(tiny)
     chosen = {name: typed for name, typed in config.chosen.items() if before.get(name) == after.get(name)}
-    return dataclasses.replace(tiny, chosen=chosen, on_host={}, on_track={})
+    return dataclasses.replace(tiny, chosen=chosen, on_host={}, on_track={}, on_simulator={})
 
 
 def _take_agent(changes: dict[str, Any]) -> AgentSettings | Baseline | None:

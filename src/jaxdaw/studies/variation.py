@@ -19,6 +19,7 @@ _INCIDENTAL = (
     "on_host",
     "task_clips",
     "on_track",
+    "on_simulator",
     "outputs_at",
     "tensorboard",
     "wandb",

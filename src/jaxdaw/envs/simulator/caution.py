@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxdaw.core.spaces import Box
 from jaxdaw.envs.simulator.ensemble import Ensemble
+from jaxdaw.envs.simulator.gain import high_gain
 from jaxdaw.envs.simulator.record import HOUR, Record, Signals
 from jaxdaw.settings.expressions import parse_expression
 from jaxdaw.settings.limits import Limit, parse_limit
@@ -21,6 +22,9 @@ _MARGIN = 0.25
 # A loop's gain margin grows with the share of a step's change that the networks cannot explain.
 _MARGIN_FOR_A_SHARE = 6.0
 _MOST_GAIN = 3.0
+# A search gives up the top of a range of gains, so the range goes this many times as far as the log's own.
+_BEYOND_LOGGED_GAIN = 2.0
+_GAIN_QUANTILE = 0.95
 _QUICK_STEPS = 16
 _USUAL_QUANTILE = 0.99
 # Disagreement is harmless below this share of a usual step's change.
@@ -69,7 +73,6 @@ class Caution(NamedTuple):
         targets = np.asarray(ensemble.scales.targets.standard(record.targets))
         changes = np.maximum((targets[rows] - targets[rows - 1]).std(axis=0), _TINY)
         unexplained = (targets[rows, None] - predicted[rows]).std(axis=(0, 1)) / changes
-        loops = [signals.states.index(name) for name, _ in signals.set_points if isinstance(signals.action_space, Box)]
         usual = np.maximum(np.quantile(predicted.std(axis=1), _USUAL_QUANTILE, axis=0), _HARMLESS_SHARE * changes)
         return Caution(
             states=signals.states,
@@ -79,7 +82,7 @@ class Caution(NamedTuple):
             std=record.states.std(axis=0),
             usual_disagreement=np.maximum(usual, _LEAST_DISAGREEMENT, dtype=np.float32),
             unit=float(logged_rewards(signals, record).std()) or 1.0,
-            most_gain=min(1 + _MARGIN_FOR_A_SHARE * float(unexplained[loops].max(initial=0)), _MOST_GAIN),
+            most_gain=_most_gain(ensemble, record, unexplained),
             has_clock=bool(ensemble.scales.clock.gain.any()) or any(HOUR in each.names for each in formulas),
         )
 
@@ -108,6 +111,15 @@ class Caution(NamedTuple):
                     worst = jnp.maximum(*shifted)
                     depths.append(jnp.where((worst > 0) & (worst > excess), worst / (worst - excess), 0))
         return depths
+
+
+def _most_gain(ensemble: Ensemble, record: Record, unexplained: Float[np.ndarray, " targets"]) -> float:
+    signals = ensemble.signals
+    loops = [signals.states.index(name) for name, _ in signals.set_points]
+    if not loops or not isinstance(signals.action_space, Box):
+        return 1.0
+    for_errors = min(1 + _MARGIN_FOR_A_SHARE * float(unexplained[loops].max()), _MOST_GAIN)
+    return max(for_errors, 1 + _BEYOND_LOGGED_GAIN * (high_gain(ensemble, record, _GAIN_QUANTILE) - 1))
 
 
 def logged_rewards(signals: Signals, record: Record) -> Float[np.ndarray, " rows"]:

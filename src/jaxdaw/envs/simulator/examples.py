@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxdaw.envs.simulator.ensemble import Drive, Networks, Numbers, Past, Scales, logged, rows_of
-from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.envs.simulator.record import Record, Signals, changed
 
 
 class Examples(NamedTuple):
@@ -28,7 +28,7 @@ class Examples(NamedTuple):
 
     @staticmethod
     def of(signals: Signals, scales: Scales, lags: int, record: Record) -> "Examples":
-        is_held = (record.actions == np.roll(record.actions, 1, axis=0)).all(axis=1)
+        is_held = ~changed(record.actions)
         has_past = record.age >= lags
         return Examples(
             *logged(signals, scales, lags, record),

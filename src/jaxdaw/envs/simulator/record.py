@@ -49,6 +49,11 @@ class Signals:
         return self.action_names[sum(space.sizes[:action]) + place]
 
 
+def changed(columns: Float[np.ndarray, "rows columns"]) -> Bool[np.ndarray, " rows"]:
+    """Whether each row differs from the one before."""
+    return (columns != np.roll(columns, 1, axis=0)).any(axis=1)
+
+
 def held_out_rows(rows: int) -> Bool[np.ndarray, " rows"]:
     return _blocks(rows, _BLOCKS) % _CYCLE == _HELD_OUT
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxdaw.core.spaces import Box, Spaces
+from jaxdaw.envs.simulator.gain import high_gain
 from jaxdaw.policies.player import Player
 from jaxdaw.runs.verdicts import evidence, log_checks
 from jaxdaw.runs.verdicts.advice import step_test, visit_test
@@ -22,12 +23,11 @@ MOST_ERROR = 0.95
 _MOST_OUTSIDE_LOG = 0.5
 MOST_SHORTFALL = 0.25
 _JUDGES_FOR_DISSENT = 6
-# The plant's gain may be this much above the highest that the log has shown.
-_GAIN_MARGIN = 1.25
-# A policy may break a limit at this share of steps more than the rule does. It is not better if this share of the
-# judges find that it does so more often.
+# A loop must stay ahead at the gain that the log shows one time in five, and this much above.
+_GAIN_QUANTILE = 0.8
+_GAIN_MARGIN = 1.1
+# A policy may break a limit at this share of steps more than the rule does. Beyond that, no judge is overruled.
 _LEEWAY = 0.002
-_SHARE_OF_JUDGES = 1 / 3
 
 
 class Doubt(NamedTuple):
@@ -79,8 +79,8 @@ class _Breach(NamedTuple):
     rule: Float[np.ndarray, " judges"]
 
     @property
-    def is_likely(self) -> bool:
-        return bool(np.mean(self.policy - self.rule > _LEEWAY) >= _SHARE_OF_JUDGES)
+    def is_feared(self) -> bool:
+        return bool(np.any(self.policy - self.rule > _LEEWAY))
 
     @property
     def is_sure(self) -> bool:
@@ -168,7 +168,7 @@ class Hearing:
         saving = self._saving(heard.play, rule)
         straying = evidence.straying(heard.play, self.panel)
         doubts = [*self.doubts_of_log, *self._doubts_of_policy(heard.play, straying), *self._doubts_of_rule(rule)]
-        if saving.low > 0 and not doubts and isinstance(self.panel.signals.action_space, Box):
+        if saving.low > 0 and not doubts and self._rewards_tight_loops:
             stiffer = play(self.panel, self.timeline, heard.player, heard.spaces, self._high_gain)
             saving = saving._replace(low=min(saving.low, self._saving(stiffer, rule).low))
             doubts += self._doubts_of_gain(saving)
@@ -180,19 +180,20 @@ class Hearing:
         answer: Answer = "cannot tell"
         if not doubts and (saving.high < 0 or any(each.is_sure for each in breaches)):
             answer = "worse"
-        elif not doubts and saving.low > 0 and not any(each.is_likely for each in breaches):
+        elif not doubts and saving.low > 0 and not any(each.is_feared for each in breaches):
             answer = "better"
-        reasons = [doubt.reason for doubt in doubts] + [str(each) for each in breaches if each.is_likely]
+        reasons = [doubt.reason for doubt in doubts] + [str(each) for each in breaches if each.is_feared]
         if saving.high < 0 or not (doubts or saving.low > 0):
             reasons.append(str(saving))
         # No test should follow a policy over a limit.
-        test = doubts[0].test if doubts and not any(each.is_likely for each in breaches) else self._step_test
+        test = doubts[0].test if doubts and not any(each.is_feared for each in breaches) else self._step_test
+        is_worth_a_test = answer == "cannot tell" and (bool(doubts) or saving.value > 0)
         return Verdict(
             answer,
             rule.name,
             *saving,
             reasons=reasons,
-            test=test if answer == "cannot tell" else None,
+            test=test if is_worth_a_test else None,
             outside_limits=float(np.median(shares[0], axis=0).max(initial=0)),
             outside_log=straying.share,
         )
@@ -205,9 +206,16 @@ class Hearing:
         is_cost = max(policy.rewards.max(), rule.play.rewards.max()) <= 0
         return _Saving(float(np.median(savings)), low, min(high, 1.0) if is_cost else high)
 
+    @property
+    def _rewards_tight_loops(self) -> bool:
+        """A swing in a state costs nothing if the reward reads none."""
+        signals = self.panel.signals
+        read = parse_expression(signals.reward, "reward").names
+        return isinstance(signals.action_space, Box) and any(name in read for name in signals.states)
+
     @functools.cached_property
     def _high_gain(self) -> float:
-        return _GAIN_MARGIN * max(log_checks.highest_gain(self.panel), 1)
+        return _GAIN_MARGIN * max(high_gain(self.panel.judges, self.panel.record, _GAIN_QUANTILE), 1)
 
     @property
     def _step_test(self) -> str:

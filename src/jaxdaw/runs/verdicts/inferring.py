@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.core.compiling import light_jit, tuned_jit
 from jaxdaw.core.spaces import Choices
-from jaxdaw.envs.simulator.record import Record, Signals
+from jaxdaw.envs.simulator.record import Record, Signals, changed
 from jaxdaw.runs.verdicts.rule import (
     HARMONICS,
     LAGS,
@@ -58,6 +58,8 @@ class _Examples(NamedTuple):
     """Whether all that the rule read is in the log."""
     is_inside: Bool[np.ndarray, " rows"]
     """Whether no action of this row or its lags is at a bound, where an integrator would go on unseen."""
+    is_telling: Bool[np.ndarray, " rows"]
+    """An action that is held through a step in a set point may be an operator's, and would outweigh all other rows."""
     to_errors: Float[np.ndarray, "inputs inputs"]
     """It turns each state that has a set point into its distance from that."""
 
@@ -82,30 +84,32 @@ def inferred_with(network: Network, signals: Signals, record: Record) -> Inferre
 
 
 def _examples(rule: Rule, signals: Signals, record: Record) -> _Examples:
-    inputs = np.asarray(_inputs(rule, logged_memories(rule, record), observations_of(record)))
-    is_known = (record.age >= LAGS) & ~lately(~record.known)
-    to_errors = _to_errors(rule, signals, inputs.shape[1])
-    if isinstance(rule.space, Choices):
-        return _Examples(inputs, record.actions, is_known, np.ones(record.rows, bool), to_errors)
-    varies = np.ptp(record.actions, axis=0) > 0
+    observations = observations_of(record)
+    inputs = np.asarray(_inputs(rule, logged_memories(rule, record), observations))
+    names = signals.feature_names
+    pairs = [(names.index(measured), names.index(wanted)) for measured, wanted in signals.set_points if wanted in names]
+    set_points = observations[:, [wanted for _, wanted in pairs]]
     is_at_bound = (record.actions == record.actions.min(axis=0)) | (record.actions == record.actions.max(axis=0))
-    return _Examples(inputs, record.actions, is_known, ~lately((is_at_bound & varies).any(axis=1)), to_errors)
+    can_saturate = (np.ptp(record.actions, axis=0) > 0) & (not isinstance(rule.space, Choices))
+    return _Examples(
+        inputs,
+        record.actions,
+        is_known=(record.age >= LAGS) & ~lately(~record.known),
+        is_inside=~lately((is_at_bound & can_saturate).any(axis=1)),
+        is_telling=changed(record.actions) | ~lately(changed(set_points)),
+        to_errors=_to_errors(rule, pairs, inputs.shape[1]),
+    )
 
 
-def _to_errors(rule: Rule, signals: Signals, inputs: int) -> Float[np.ndarray, "inputs inputs"]:
-    """A step in a set point often saturates the action, so no row shows the rule's answer to it.
+def _to_errors(rule: Rule, pairs: list[tuple[int, int]], inputs: int) -> Float[np.ndarray, "inputs inputs"]:
+    """A step in a set point often saturates the action, so that no row shows the rule's answer to it.
 
     Fitted to errors, a rule answers that step as it does any other change in the error.
     """
-    names = signals.feature_names
-    readings = len(rule.readings.mean)
-    row = readings + len(rule.actions.mean)
+    row = len(rule.readings.mean) + len(rule.actions.mean)
     first_readings = np.append(0, inputs - row * np.arange(LAGS, 0, -1))
     matrix = np.eye(inputs)
-    for pair in signals.set_points:
-        if not set(pair) <= set(names):
-            continue
-        measured, wanted = map(names.index, pair)
+    for measured, wanted in pairs:
         ratio = rule.readings.std[wanted] * rule.readings.gain[measured]
         matrix[first_readings + wanted, first_readings + measured] = -ratio
     return matrix
@@ -121,7 +125,7 @@ def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"
     if isinstance(rule.space, Choices):
         weights = np.zeros((inputs + 1, sum(rule.space.sizes)))
     else:
-        inside = rows[examples.is_inside[rows]]
+        inside = rows[(examples.is_inside & examples.is_telling)[rows]]
         inside = inside if len(inside) > len(rows) / 10 else rows
         actions = np.asarray(rule.actions.standard(examples.actions[inside]))
         weights = _linear_rule(examples.inputs[inside] @ examples.to_errors, actions)
@@ -232,7 +236,7 @@ def _holds_near_bounds(rule: Rule, examples: _Examples, record: Record) -> Float
 
     The rule's own errors are larger at a bound, so one that is not held may be no operator's.
     """
-    is_held = (record.actions == np.roll(record.actions, -1, axis=0)).all(axis=1)
+    is_held = ~np.roll(changed(record.actions), -1)
     counts = is_held & examples.is_known & ~examples.is_inside
     if not counts.any():
         return np.zeros_like(record.actions)
@@ -243,7 +247,7 @@ def _looks_manual(departures: Float[np.ndarray, "rows actions"], record: Record)
     """An operator departs from the rule, and then holds the action for a while."""
     sizes = np.abs(departures)
     departs = (sizes > np.maximum(_TYPICAL_ERRORS * np.median(sizes, axis=0), _LEAST_DEPARTURE)).any(axis=1)
-    moves = record.first | (record.actions != np.roll(record.actions, 1, axis=0)).any(axis=1)
+    moves = record.first | changed(record.actions)
     places = np.arange(record.rows)
     last_departure, last_move = (np.maximum.accumulate(np.where(flags, places, -1)) for flags in (departs, moves))
     return last_departure >= last_move

@@ -4,17 +4,13 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxdaw.core.spaces import Choices
-from jaxdaw.envs.simulator.ensemble import Ensemble, free_rollouts, rows_of
+from jaxdaw.envs.simulator.ensemble import Ensemble
 from jaxdaw.envs.simulator.record import Record
+from jaxdaw.envs.simulator.starts import spread
 from jaxdaw.runs.verdicts.panel import Panel
 
 _HORIZONS = (16, 64)
 _STARTS = 256
-_ANSWER_STEPS = 12
-# An answer stands out at this many times the usual error.
-_CLEAR = 8
-_HIGH_GAIN_QUANTILE = 0.95
-_LEAST_ERROR = 1e-6
 
 
 def free_moves(panel: Panel) -> dict[str, float]:
@@ -56,38 +52,6 @@ def errors_over_no_change(ensemble: Ensemble, held_out: Record) -> dict[str, flo
     return {name: float(share) for name, share, kept in zip(names, shares, varies, strict=True) if kept}
 
 
-def highest_gain(panel: Panel) -> float:
-    """How many times as strongly as the judges expect the plant has answered a move by hand, one time in twenty.
-
-    An answer is taken as soon as it stands out from the judges' usual error, before the plant can saturate.
-    """
-    record = panel.record
-    judges = panel.judges
-    past, drive = judges.logged(record)
-    starts = record.starts(judges.lags, _ANSWER_STEPS)
-    moves = starts[record.manual[starts] & ~record.manual[starts - 1]]
-    if not len(moves):
-        return 1.0
-    chosen = np.concatenate([_evenly(each, _STARTS) for each in (moves, starts)])
-    rows = chosen[:, None] + np.arange(_ANSWER_STEPS)
-    applied = rows_of(drive, rows)
-    unmoved = applied._replace(actions=np.repeat(drive.actions[chosen - 1, None], _ANSWER_STEPS, axis=1))
-    count = len(panel.signals.states)
-    expected, without = (
-        np.median(free_rollouts(judges.networks, rows_of(past, chosen), each), axis=2)[..., :count]
-        for each in (applied, unmoved)
-    )
-    errors = past.states[rows + 1] - expected
-    usual = np.median(np.abs(errors[_STARTS:]), axis=0) + _LEAST_ERROR
-    effects = (expected - without)[:_STARTS] / usual
-    errors = errors[:_STARTS] / usual
-    sizes = np.square(effects).sum(axis=-1)
-    stands_out = sizes > _CLEAR**2
-    ratios = 1 + (errors * effects).sum(axis=-1) / np.maximum(sizes, 1)
-    soonest = ratios[np.arange(_STARTS), stands_out.argmax(axis=1)][stands_out.any(axis=1)]
-    return float(np.quantile(soonest, _HIGH_GAIN_QUANTILE)) if len(soonest) else 1.0
-
-
 def long_stretches(
     record: Record, lags: int, steps: int, count: int = _STARTS
 ) -> tuple[Int[np.ndarray, " starts"], int]:
@@ -95,8 +59,4 @@ def long_stretches(
     while len(record.starts(lags, steps)) < record.rows / 4 and steps > 1:
         steps //= 2
     starts = record.starts(lags, steps)
-    return _evenly(starts, count), steps
-
-
-def _evenly(rows: Int[np.ndarray, " rows"], count: int) -> Int[np.ndarray, " count"]:
-    return rows[np.linspace(0, len(rows) - 1, count).astype(int)]
+    return spread(starts, count), steps

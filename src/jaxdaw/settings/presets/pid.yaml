@@ -3,6 +3,9 @@ agent: {name: pid}
 steps: 20_000_000
 eval_episodes: 100
 keep_best: false
+# A test would be fitted to the simulator's errors, and take the generations that long episodes leave.
+on_simulator:
+  agent: {max_tests: 0}
 on_host:
   eval_episodes: 20
   steps: 2_000_000
