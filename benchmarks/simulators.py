@@ -2,8 +2,8 @@
 
     ./run python benchmarks/simulators.py [NAME ...]
 
-The defaults were chosen on other seeds, and without the unseen plants. Set JAXDAW_KEEP to a folder to keep the logs, the
-simulators and the runs. What is there is used again.
+The defaults were chosen on other seeds, and without the unseen plants. Set JAXDAW_KEEP to a folder to keep the logs,
+the simulators and the runs. What is there is used again.
 """
 
 import dataclasses

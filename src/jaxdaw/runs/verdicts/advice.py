@@ -50,6 +50,8 @@ def _test(panel: Panel, what: str) -> str:
 def _move(panel: Panel, place: int) -> str:
     name = panel.signals.actions[place]
     space = panel.signals.action_space
+    if isinstance(space, Choices) and space.sizes[place] == 1:
+        return f"set {name} to anything but {panel.signals.written(place, space.values[place][0])}"
     if isinstance(space, Choices):
         choices = ", ".join(panel.signals.written(place, value) for value in space.values[place])
         return f"set {name} to one of {choices} at random, whatever the rule asks"
