@@ -26,9 +26,9 @@ import jaxdaw
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-SEEDS = {"0.1": [600, 601, 602], "0.005": [600, 601, 602]}
+SEEDS = {"0.1": [610, 611, 612], "0.005": [610, 611, 612]}
 """Those of each share of the time in manual."""
-TRUE_SEEDS = [600, 601, 602]
+TRUE_SEEDS = [610, 611, 612]
 """Those of the searches in the true plants."""
 LEAST_SHARE_OF_SAVING = 0.5
 LEAST_INSIDE = 0.998

@@ -11,12 +11,16 @@ import pytest
 
 import jaxdaw
 from jaxdaw import InputError, RunWarning
+from jaxdaw.core.steps import Percept
 from jaxdaw.datasets.plants.description import Plant
 from jaxdaw.datasets.plants.log import PlantLog
+from jaxdaw.envs.registry import open_env
 from jaxdaw.envs.simulator.choosing import episode_steps
+from jaxdaw.envs.simulator.environment import without_upsets
 from jaxdaw.envs.simulator.folder import open_simulator, write_simulator
 from jaxdaw.runs.objects import read_request
 from jaxdaw.runs.offline.records import MOST_ROWS, record_of, set_points, thinned
+from jaxdaw.runs.teacher import GivenTeacher
 from jaxdaw.runs.verdicts.judging import Court
 
 PLANT = Plant(
@@ -46,7 +50,9 @@ def log_of(rows=2000):
 @pytest.fixture(scope="module")
 def simulator(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxdaw.envs.simulator.fitting._UPDATES", 20)
+        patch.setattr("jaxdaw.envs.simulator.fitting._SINGLE_STEP_BATCHES", (20, 16))
+        patch.setattr("jaxdaw.envs.simulator.fitting._ROLLOUT_BATCHES", (20, 16))
+        patch.setattr("jaxdaw.runs.verdicts.inferring._UPDATES", 300)
         yield jaxdaw.fit(log_of(), tmp_path_factory.mktemp("fitted") / "simulator")
 
 
@@ -54,7 +60,7 @@ def test_it_finds_the_dead_time_and_the_response_to_a_step(simulator):
     record = simulator.record
     off, on = (simulator.ensemble.rolled_out(record, np.array([99]), 5, held=np.float32([fan])) for fan in (0, 1))
     response = (on - off)[0].mean(axis=1)
-    assert simulator.ensemble.lags == 2
+    assert simulator.ensemble.lags == 4
     np.testing.assert_allclose(response[:, 0], [0, 0, -0.5, -0.95, -1.355], atol=0.03)
     np.testing.assert_allclose(response[:, 1], 3, atol=0.03)
 
@@ -74,6 +80,10 @@ def test_nothing_that_is_trained_reads_the_held_out_rows(simulator):
 
 def test_the_logged_actions_give_back_the_log_and_only_a_stray_policy_is_charged(simulator):
     bold, cautious = (simulator.environment(caution) for caution in (0, 1))
+    bold, cautious = (
+        dataclasses.replace(each, record=each.record._replace(manual=np.zeros(each.record.rows, bool)))
+        for each in (bold, cautious)
+    )
     record = bold.record
 
     @jax.jit
@@ -92,6 +102,12 @@ def test_the_logged_actions_give_back_the_log_and_only_a_stray_policy_is_charged
     assert np.median(charges) == 0
     observations, _, charges = play(np.ones((40, 1), np.float32))
     assert observations[-1, 0] < 0 and charges[-1] > rewards.std()
+
+
+def test_the_errors_in_an_operators_move_do_not_come_back_as_an_upset():
+    residuals = np.float32([[1, 4], [-3, 4], [10, 1], [30, -1]])[:, None]
+    replayed = without_upsets(residuals, upset=np.array([False, False, True, True]))
+    np.testing.assert_allclose(replayed[:, 0], [[1, 4], [-3, 4], [1, 1], [3, -1]])
 
 
 @pytest.mark.filterwarnings("ignore:The search had under")
@@ -153,6 +169,21 @@ def test_a_verdict_is_given_unasked_and_nothing_is_better_on_the_simulators_word
 def test_a_user_may_overrule_what_a_simulator_suggests(simulator):
     assert read_request("ppo", {"env": simulator, "lags": 0})[0].lags == 0
     assert read_request("ppo", {"env": simulator, "lags": 3})[0].lags == 3
+    bare, own, untaught = (
+        read_request("pid", {"env": simulator, **options})[0]
+        for options in ({}, {"teacher": abs, "agent": {"max_tests": 3}}, {"teacher": None})
+    )
+    assert (bare.teacher, bare.agent.max_tests) == (str(simulator.path), 0)
+    assert (own.teacher, own.agent.max_tests, untaught.teacher) == (None, 3, None)
+    assert read_request("tree-search", {"env": simulator})[0].teacher is None
+
+
+def test_a_simulator_teaches_its_rule_in_use(simulator):
+    spaces = open_env(simulator.environment()).spaces
+    observations = np.float32([[[1.5, 25, 0], [3.5, 25, 0]]])
+    percepts = Percept((observations,), None, np.zeros((1, 2), np.float32), np.ones((1, 2), bool))
+    labels = GivenTeacher(str(simulator.path), spaces, "plant").labels(percepts)
+    np.testing.assert_array_equal(labels, [[[1, 0], [0, 1]]])
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -350,10 +351,11 @@ def test_memory_grows_neither_with_the_budget_nor_with_the_steps_made(whole):
     def mark(progress):
         if progress.steps >= (2_000, 50_000)[len(marks)]:
             gc.collect()
-            marks.append((psutil.Process().memory_info().rss, sum(x.nbytes for x in jax.live_arrays())))
+            marks.append((sys.getallocatedblocks(), sum(x.nbytes for x in jax.live_arrays())))
         return len(marks) == 2
 
-    before = psutil.Process().memory_info().rss
+    # The size of the process also moves with what earlier tests left to the allocator, so objects are counted.
+    before = sys.getallocatedblocks()
     train("run", steps=2 * 10**9, eval_steps=1000, callback=mark)
     (early, early_arrays), (late, late_arrays) = marks
-    assert early - before < 200e6 and late - early < 5e6 and late_arrays <= early_arrays
+    assert early - before < 1e6 and late - early < 2e4 and late_arrays <= early_arrays

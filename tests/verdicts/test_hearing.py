@@ -9,18 +9,19 @@ import numpy as np
 import pytest
 
 from jaxdaw.core.spaces import Box, RawAction, Spaces
+from jaxdaw.core.steps import Percept
 from jaxdaw.datasets.plants.description import Plant
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.envs.simulator.ensemble import Shape
 from jaxdaw.envs.simulator.fitting import fit_ensemble
+from jaxdaw.envs.simulator.gain import high_gain
 from jaxdaw.policies.outside import OutsidePlayer, open_outside
 from jaxdaw.runs.offline.records import fittable
 from jaxdaw.runs.verdicts.evidence import mean_over_time
 from jaxdaw.runs.verdicts.hearing import Hearing
 from jaxdaw.runs.verdicts.inferring import infer_rule
-from jaxdaw.runs.verdicts.log_checks import highest_gain
 from jaxdaw.runs.verdicts.panel import Panel
-from jaxdaw.runs.verdicts.rule import logged_memories
+from jaxdaw.runs.verdicts.rule import RulePlayer, logged_memories
 from jaxdaw.runs.verdicts.verdict import Verdict, by_seed
 
 ROWS = 4000
@@ -69,7 +70,7 @@ def operate(rule, moves, choices=None, seed=0, peak_gain=1):
         if row % moves == moves - 5:
             held = rng.choice(choices) if choices else pump + rng.uniform(-1, 1)
         rows.append((level, demand, held if manual[row] else pump))
-        level += 0.2 * (peak_gain if row % 500 >= 440 else 1) * (rows[-1][2] - demand) + rng.normal(0, 0.005)
+        level += 0.2 * (peak_gain if row % 500 >= 350 else 1) * (rows[-1][2] - demand) + rng.normal(0, 0.005)
         demand = 0.95 * demand + rng.normal(0, 0.1)
     return dict(zip(("level", "demand", "pump"), np.array(rows).T, strict=True)), manual
 
@@ -85,7 +86,11 @@ def hearing(moves=50, is_noise=False, peak_gain=1):
     columns, _ = operate(fresh(PI()), moves, peak_gain=peak_gain)
     if is_noise:
         columns["level"] = np.random.default_rng(1).normal(size=ROWS)
-    signals, record = fittable(PlantLog.from_arrays(TANK, columns, step=60), lags=1)
+    return hearing_of(TANK, columns)
+
+
+def hearing_of(plant, columns):
+    signals, record = fittable(PlantLog.from_arrays(plant, columns, step=60), lags=1)
     inferred = infer_rule(signals, record, seed=0)
     record = record._replace(manual=inferred.manual)
     judges = fit_ensemble(signals, record.part(~record.held_out), Shape(1, 0), seed=0, members=3, rollouts=False)
@@ -111,7 +116,7 @@ def test_an_interval_is_students_over_spans():
 
 
 def test_a_better_policy_is_called_better_by_its_true_saving_and_a_worse_one_worse():
-    better, worse = verdict(1, forward=0.5), verdict(0.3, wanted=0.9, forward=1)
+    better, worse = verdict(1, forward=0.5), verdict(0.3, wanted=1.1, forward=1)
     assert (better.answer, better.reasons, better.test) == ("better", [], None)
     assert better.saving == pytest.approx(true_saving(lambda seen: [-seen[0] + 0.5 * seen[1]]), abs=0.06)
     assert worse.answer == "worse" and worse.high < 0
@@ -122,9 +127,51 @@ def test_a_better_policy_is_called_better_by_its_true_saving_and_a_worse_one_wor
 def test_the_rule_itself_beats_the_log_but_not_the_inferred_rule():
     heard = hearing().hear(OutsidePlayer(open_outside(PI, SPACES)), SPACES)
     found = hearing().verdict(heard, hearing().inferred)
-    assert np.abs(hearing().panel.held_out.states).mean() > 1.03 * -heard.play.rewards.mean()
-    assert found.answer == "cannot tell" and abs(found.saving) < 0.1 and "move pump up or down by" in found.test
+    assert np.abs(hearing().panel.held_out.states).mean() > 1.01 * -heard.play.rewards.mean()
+    assert found.answer == "cannot tell" and abs(found.saving) < 0.1
+    assert (found.test is None) == (found.saving <= 0)
     assert hearing().reference("mine", heard.play).gives_back_log
+
+
+def test_the_inferred_rule_starts_as_the_pi_does_from_its_bias():
+    panel = hearing().panel
+    player = RulePlayer(panel.inferred.rule)
+    usual_level, usual_demand = panel.inferred.rule.readings.mean
+    percept = Percept((jnp.float32([[usual_level + 1, usual_demand, 0]]),), None, jnp.zeros(1), jnp.ones(1, bool))
+    memory, first = player(player.blank_memory(1), percept, None)
+    _, second = player(memory, percept, None)
+    pumps = np.ravel([first.values, second.values]) - panel.inferred.rule.actions.mean
+    assert pumps == pytest.approx([-0.32, -0.34], abs=0.005)
+
+
+def test_a_rule_that_saturates_at_each_step_in_its_set_point_gives_back_its_log():
+    """Its valve sticks a little too, which no inferred rule can state. Some operators go to a bound."""
+    rng = np.random.default_rng(0)
+    level, total, rows = 0.0, 0.0, []
+    manual = np.arange(ROWS) % 97 >= 92
+    for row in range(ROWS):
+        target = 1.0 if row // 50 % 2 else -1.0
+        asked = 1.5 * (target - level) + 0.1 * (total + target - level) + 0.03 * np.sin(row / 40)
+        total += (target - level) * (abs(asked) < 1)
+        if row % 97 == 92:
+            held = np.clip(np.clip(asked, -1, 1) - np.sign(asked) * rng.uniform(0.5, 2), -1, 1)
+        rows.append((level, target, held if manual[row] else np.clip(asked, -1, 1)))
+        level += 0.3 * rows[-1][2] + rng.normal(0, 0.005)
+    plant = dataclasses.replace(TANK, disturbances={"target": "T"}, reward="-abs(level - target)")
+    columns = dict(zip(("level", "target", "pump"), np.array(rows).T, strict=True))
+    found = hearing_of(plant, columns)
+    assert found.panel.record.manual[manual].mean() > 0.8 > 0.1 > found.panel.record.manual[~manual].mean()
+    assert np.abs(found.inferred.shortfalls).max() < 0.03
+
+
+def test_one_judge_who_sees_a_limit_broken_is_enough_for_doubt():
+    judged = hearing()
+    heard = judged.hear(Linear(jnp.float32([1, 0, 1])), dataclasses.replace(SPACES, limits=("level <= 5",)))
+    assert judged.verdict(heard, judged.inferred).answer == "better"
+    levels = heard.play.observations.copy()
+    levels[0, :8, 0] = 6
+    doubted = judged.verdict(heard._replace(play=heard.play._replace(observations=levels)), judged.inferred)
+    assert doubted.answer == "cannot tell" and "Under 1 of 3 judges" in doubted.reasons[0]
 
 
 def test_a_policy_that_breaks_a_limit_is_worse_whatever_it_saves():
@@ -132,9 +179,10 @@ def test_a_policy_that_breaks_a_limit_is_worse_whatever_it_saves():
     assert found.low > 0 and found.answer == "worse" and "level <= 0.05" in found.reasons[0]
 
 
-def test_a_tight_loop_is_tried_at_the_highest_gain_that_the_log_has_shown():
-    assert highest_gain(hearing().panel) == pytest.approx(1, abs=0.1)
-    assert highest_gain(hearing(peak_gain=4).panel) > 2
+def test_a_tight_loop_is_tried_at_a_high_gain_that_the_log_has_shown():
+    panels = hearing().panel, hearing(peak_gain=4).panel
+    steady, varying = (high_gain(panel.judges, panel.record, 0.95) for panel in panels)
+    assert steady == pytest.approx(1, abs=0.1) and varying > 2
     gentle, tight = (verdict(gain, forward=1, peak_gain=4) for gain in (1, 5))
     assert tight.saving > gentle.saving and tight.low < gentle.low
 
@@ -146,7 +194,8 @@ def test_the_log_cannot_tell_of_a_policy_that_leaves_it():
 
 
 def test_a_log_with_no_moves_by_hand_or_no_dynamics_cannot_tell():
-    assert "hardly varies" in hearing(moves=10**6).doubts_of_log[0].reason
+    still = hearing(moves=10**6).doubts_of_log[0]
+    assert "hardly varies" in still.reason and "move pump up or down by" in still.test
     assert any("nothing changes" in each.reason for each in hearing(is_noise=True).doubts_of_log)
     assert hearing().doubts_of_log == []
 

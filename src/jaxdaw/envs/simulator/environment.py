@@ -177,7 +177,7 @@ class Simulator:
         _, drives = self._logged
         residuals = self.ensemble.residuals(self.record) * self.ensemble.scales.targets.gain
         observed = np.column_stack([self.record.disturbances, self.record.hour])
-        return Replayed(observed, drives.clock, _without_upsets(residuals, self.record.upset))
+        return Replayed(observed, drives.clock, without_upsets(residuals, self.record.upset))
 
     @functools.cached_property
     def _caution(self) -> Caution:
@@ -191,7 +191,7 @@ class Simulator:
         return rows, Past(*(column[rows] for column in pasts))
 
 
-def _without_upsets(
+def without_upsets(
     residuals: Float[np.ndarray, "rows members targets"], upset: Bool[np.ndarray, " rows"]
 ) -> Float[np.ndarray, "rows members targets"]:
     """Shrinks those of the operators' moves to the size of the rest.

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdaw.core.compiling import light_jit, tuned_jit
-from jaxdaw.core.spaces import Choices
+from jaxdaw.core.spaces import Choices, Space
 from jaxdaw.envs.simulator.record import Record, Signals, changed
 from jaxdaw.runs.verdicts.rule import (
     HARMONICS,
@@ -31,8 +31,9 @@ _BATCH = 128
 _CHOICE_RATE = 0.05
 _NUMBER_RATE = 0.003
 _REWEIGHTINGS = 12
-# A simpler form of rule may have this many times the least error.
+# A simpler form of rule may have this many times the least error. A free one must also win so many deviations.
 _TOLERANCE = 1.2
+_COST_OF_FREE_FORM = 0.01
 _RIDGE = 1e-9
 _LEAST_ERROR = 1e-4
 # A choice departs from the rule if the rule gave it less than this chance. A number does if it is off by this many
@@ -41,13 +42,15 @@ _UNLIKELY = 0.1
 _TYPICAL_ERRORS = 8
 _LEAST_DEPARTURE = 0.1
 _MANY_MISSED = 0.1
+# A set point that changes at this share of the rows follows a curve, and has no steps.
+_MANY_STEPS = 0.05
 _SEARCHES_FOR_MANUAL = 2
 
 
 class Inferred(NamedTuple):
     rule: Rule
-    departures: Float[np.ndarray, "rows actions"]
-    """How far each logged action is from the rule's, in its standard deviations. A choice's is 1 or 0."""
+    departures: Float[np.ndarray, "seen actions"]
+    """How far each action that is not held out is from the rule's, in standard deviations. A choice's is 1 or 0."""
     manual: Bool[np.ndarray, " rows"]
 
 
@@ -58,8 +61,8 @@ class _Examples(NamedTuple):
     """Whether all that the rule read is in the log."""
     is_inside: Bool[np.ndarray, " rows"]
     """Whether no action of this row or its lags is at a bound, where an integrator would go on unseen."""
-    is_telling: Bool[np.ndarray, " rows"]
-    """An action that is held through a step in a set point may be an operator's, and would outweigh all other rows."""
+    is_stepping: Bool[np.ndarray, " rows"]
+    """Whether a set point has just stepped. Such rows are so few that one operator among them would bend a fit."""
     to_errors: Float[np.ndarray, "inputs inputs"]
     """It turns each state that has a set point into its distance from that."""
 
@@ -67,20 +70,29 @@ class _Examples(NamedTuple):
 def infer_rule(signals: Signals, record: Record, seed: int) -> Inferred:
     """Fits the rule to the rows that are not held out. Where the log marks no row as manual, it finds such rows."""
     rng = np.random.default_rng(seed)
-    rule = blank_rule(signals, record)
-    examples = _examples(rule, signals, record)
-    manual = record.manual
-    for _ in range(0 if manual.any() else _SEARCHES_FOR_MANUAL):
-        rule = _fitted(rule, examples, ~record.held_out & ~lately(manual), rng)
-        manual = _looks_manual(_departures(rule, examples) + _holds_near_bounds(rule, examples, record), record)
-    rule = _fitted(rule, examples, ~record.held_out & ~lately(manual), rng)
+    is_marked = record.manual.any()
+    seen = record.part(~record.held_out)
+    rule = blank_rule(signals, seen)
+    examples = _examples(rule, signals, seen)
+    of_seen = seen.manual
+    for _ in range(0 if is_marked else _SEARCHES_FOR_MANUAL):
+        rule = _fitted(rule, examples, ~lately(of_seen) & ~examples.is_stepping, rng)
+        of_seen = _looks_manual(rule, examples, seen)
+    rule = _fitted(rule, examples, ~lately(of_seen), rng)
+
+    manual = record.manual.copy()
+    if not is_marked:
+        held_out = record.part(record.held_out)
+        manual[~record.held_out] = of_seen
+        manual[record.held_out] = _looks_manual(rule, _examples(rule, signals, held_out), held_out)
     return Inferred(rule, _departures(rule, examples), manual)
 
 
 def inferred_with(network: Network, signals: Signals, record: Record) -> Inferred:
     """What `infer_rule` gave, from the rule's weights and a record with the rows that it took for manual."""
-    rule = with_network(blank_rule(signals, record), network)
-    return Inferred(rule, _departures(rule, _examples(rule, signals, record)), record.manual)
+    seen = record.part(~record.held_out)
+    rule = with_network(blank_rule(signals, seen), network)
+    return Inferred(rule, _departures(rule, _examples(rule, signals, seen)), record.manual)
 
 
 def _examples(rule: Rule, signals: Signals, record: Record) -> _Examples:
@@ -88,17 +100,22 @@ def _examples(rule: Rule, signals: Signals, record: Record) -> _Examples:
     inputs = np.asarray(_inputs(rule, logged_memories(rule, record), observations))
     names = signals.feature_names
     pairs = [(names.index(measured), names.index(wanted)) for measured, wanted in signals.set_points if wanted in names]
-    set_points = observations[:, [wanted for _, wanted in pairs]]
-    is_at_bound = (record.actions == record.actions.min(axis=0)) | (record.actions == record.actions.max(axis=0))
-    can_saturate = (np.ptp(record.actions, axis=0) > 0) & (not isinstance(rule.space, Choices))
+    steps = changed(observations[:, [wanted for _, wanted in pairs]])
     return _Examples(
         inputs,
         record.actions,
         is_known=(record.age >= LAGS) & ~lately(~record.known),
-        is_inside=~lately((is_at_bound & can_saturate).any(axis=1)),
-        is_telling=changed(record.actions) | ~lately(changed(set_points)),
+        is_inside=~lately(_is_saturated(rule.space, record.actions)),
+        is_stepping=lately(steps) & (steps.mean() < _MANY_STEPS),
         to_errors=_to_errors(rule, pairs, inputs.shape[1]),
     )
+
+
+def _is_saturated(space: Space, actions: Float[np.ndarray, "rows actions"]) -> Bool[np.ndarray, " rows"]:
+    if isinstance(space, Choices):
+        return np.zeros(len(actions), bool)
+    low, high = np.array([space.low, space.high], np.float32)
+    return (((actions <= low) | (actions >= high)) & (low < high)).any(axis=1)
 
 
 def _to_errors(rule: Rule, pairs: list[tuple[int, int]], inputs: int) -> Float[np.ndarray, "inputs inputs"]:
@@ -120,13 +137,13 @@ def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"
     rows = np.flatnonzero(automatic & examples.is_known)
     if not len(rows):
         rows = np.arange(len(automatic))
+    inside = rows[examples.is_inside[rows]]
+    inside = inside if len(inside) > len(rows) / 10 else rows
     inputs = examples.inputs.shape[1]
     is_discrete = isinstance(rule.space, Choices)
     if isinstance(rule.space, Choices):
         weights = np.zeros((inputs + 1, sum(rule.space.sizes)))
     else:
-        inside = rows[(examples.is_inside & examples.is_telling)[rows]]
-        inside = inside if len(inside) > len(rows) / 10 else rows
         actions = np.asarray(rule.actions.standard(examples.actions[inside]))
         weights = _linear_rule(examples.inputs[inside] @ examples.to_errors, actions)
         weights[:-1] = examples.to_errors @ weights[:-1]
@@ -139,7 +156,7 @@ def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"
     if is_discrete:
         return descended
     # Hidden units that add little would only blur a linear rule, and its integrator would add up their errors.
-    errors = [np.abs(_errors(each, examples)[rows]).mean() for each in (rule, descended)]
+    errors = [np.abs(_errors(each, examples)[inside]).mean() for each in (rule, descended)]
     return descended if errors[1] < errors[0] / 2 else rule
 
 
@@ -165,6 +182,7 @@ def _linear_rule(
         forms[1, last] = 1
         forms[2] = _least_deviations(x, y)
         errors = np.abs(forms @ x.T - y[None]).mean(axis=1)
+        errors[2] += _COST_OF_FREE_FORM
         columns.append(forms[np.argmax(errors <= _TOLERANCE * errors.min() + _LEAST_ERROR)])
     return np.column_stack(columns)
 
@@ -231,23 +249,20 @@ def _departures(rule: Rule, examples: _Examples) -> Float[np.ndarray, "rows acti
     return np.where(is_random, is_missed, errors > -np.log(_UNLIKELY)).astype(np.float32)
 
 
-def _holds_near_bounds(rule: Rule, examples: _Examples, record: Record) -> Float[np.ndarray, "rows actions"]:
-    """The departures to or from a bound, after which the action was held.
+def _looks_manual(rule: Rule, examples: _Examples, record: Record) -> Bool[np.ndarray, " rows"]:
+    """An operator departs from the rule, and then holds the action for a while.
 
-    The rule's own errors are larger at a bound, so one that is not held may be no operator's.
+    The inferred rule errs most at a bound and at a step in a set point. A departure there counts only if the action is
+    then held, and not if the rule in use may simply have saturated.
     """
-    is_held = ~np.roll(changed(record.actions), -1)
-    counts = is_held & examples.is_known & ~examples.is_inside
-    if not counts.any():
-        return np.zeros_like(record.actions)
-    return logged_corrections(rule, record) * rule.actions.gain[None] * counts[:, None]
-
-
-def _looks_manual(departures: Float[np.ndarray, "rows actions"], record: Record) -> Bool[np.ndarray, " rows"]:
-    """An operator departs from the rule, and then holds the action for a while."""
-    sizes = np.abs(departures)
-    departs = (sizes > np.maximum(_TYPICAL_ERRORS * np.median(sizes, axis=0), _LEAST_DEPARTURE)).any(axis=1)
+    sizes = np.abs(_departures(rule, examples))
+    usual = np.maximum(_TYPICAL_ERRORS * np.median(sizes, axis=0), _LEAST_DEPARTURE)
     moves = record.first | changed(record.actions)
+    departs = (sizes > usual).any(axis=1) & ~examples.is_stepping
+    if not isinstance(rule.space, Choices):
+        is_corrected = (np.abs(logged_corrections(rule, record) * rule.actions.gain[None]) > usual).any(axis=1)
+        may_be_saturation = _is_saturated(rule.space, record.actions) & (examples.is_stepping | ~moves)
+        departs |= is_corrected & examples.is_known & ~np.roll(moves, -1) & ~may_be_saturation
     places = np.arange(record.rows)
     last_departure, last_move = (np.maximum.accumulate(np.where(flags, places, -1)) for flags in (departs, moves))
     return last_departure >= last_move

@@ -18,7 +18,7 @@ def free_moves(panel: Panel) -> dict[str, float]:
 
     A number's move counts in full if it is a standard deviation, and otherwise by its square.
     """
-    departures = panel.inferred.departures[~panel.record.held_out].astype(float)
+    departures = panel.inferred.departures.astype(float)
     if isinstance(panel.signals.action_space, Choices):
         departures = np.diff(departures, axis=0).clip(min=0)
     moves = {}
