@@ -26,7 +26,7 @@ import jaxdaw
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-SEEDS = {"0.1": [610, 611, 612], "0.005": [610, 611, 612]}
+SEEDS = {"0.1": [620, 621, 622], "0.005": [620, 621, 622]}
 """Those of each share of the time in manual."""
 TRUE_SEEDS = [610, 611, 612]
 """Those of the searches in the true plants."""

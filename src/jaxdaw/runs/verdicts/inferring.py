@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxdaw.core.compiling import light_jit, tuned_jit
 from jaxdaw.core.spaces import Choices, Space
 from jaxdaw.envs.simulator.record import Record, Signals, changed
+from jaxdaw.runs.verdicts.linear_rule import linear_rule
 from jaxdaw.runs.verdicts.rule import (
-    HARMONICS,
     LAGS,
     Network,
     Rule,
@@ -30,12 +30,6 @@ _UPDATES = 2000
 _BATCH = 128
 _CHOICE_RATE = 0.05
 _NUMBER_RATE = 0.003
-_REWEIGHTINGS = 12
-# A simpler form of rule may have this many times the least error. A free one must also win so many deviations.
-_TOLERANCE = 1.2
-_COST_OF_FREE_FORM = 0.01
-_RIDGE = 1e-9
-_LEAST_ERROR = 1e-4
 # A choice departs from the rule if the rule gave it less than this chance. A number does if it is off by this many
 # typical errors, and by this many of its own standard deviations.
 _UNLIKELY = 0.1
@@ -45,6 +39,7 @@ _MANY_MISSED = 0.1
 # A set point that changes at this share of the rows follows a curve, and has no steps.
 _MANY_STEPS = 0.05
 _SEARCHES_FOR_MANUAL = 2
+_LEAST_ROWS_INSIDE = 200
 
 
 class Inferred(NamedTuple):
@@ -63,8 +58,6 @@ class _Examples(NamedTuple):
     """Whether no action of this row or its lags is at a bound, where an integrator would go on unseen."""
     is_stepping: Bool[np.ndarray, " rows"]
     """Whether a set point has just stepped. Such rows are so few that one operator among them would bend a fit."""
-    to_errors: Float[np.ndarray, "inputs inputs"]
-    """It turns each state that has a set point into its distance from that."""
 
 
 def infer_rule(signals: Signals, record: Record, seed: int) -> Inferred:
@@ -76,9 +69,9 @@ def infer_rule(signals: Signals, record: Record, seed: int) -> Inferred:
     examples = _examples(rule, signals, seen)
     of_seen = seen.manual
     for _ in range(0 if is_marked else _SEARCHES_FOR_MANUAL):
-        rule = _fitted(rule, examples, ~lately(of_seen) & ~examples.is_stepping, rng)
+        rule = _fitted(rule, signals, examples, ~lately(of_seen) & ~examples.is_stepping, rng)
         of_seen = _looks_manual(rule, examples, seen)
-    rule = _fitted(rule, examples, ~lately(of_seen), rng)
+    rule = _fitted(rule, signals, examples, ~lately(of_seen), rng)
 
     manual = record.manual.copy()
     if not is_marked:
@@ -98,16 +91,14 @@ def inferred_with(network: Network, signals: Signals, record: Record) -> Inferre
 def _examples(rule: Rule, signals: Signals, record: Record) -> _Examples:
     observations = observations_of(record)
     inputs = np.asarray(_inputs(rule, logged_memories(rule, record), observations))
-    names = signals.feature_names
-    pairs = [(names.index(measured), names.index(wanted)) for measured, wanted in signals.set_points if wanted in names]
-    steps = changed(observations[:, [wanted for _, wanted in pairs]])
+    wanted = {wanted for _, wanted in signals.set_points}
+    steps = changed(observations[:, np.isin(signals.feature_names, list(wanted))])
     return _Examples(
         inputs,
         record.actions,
         is_known=(record.age >= LAGS) & ~lately(~record.known),
         is_inside=~lately(_is_saturated(rule.space, record.actions)),
         is_stepping=lately(steps) & (steps.mean() < _MANY_STEPS),
-        to_errors=_to_errors(rule, pairs, inputs.shape[1]),
     )
 
 
@@ -118,35 +109,22 @@ def _is_saturated(space: Space, actions: Float[np.ndarray, "rows actions"]) -> B
     return (((actions <= low) | (actions >= high)) & (low < high)).any(axis=1)
 
 
-def _to_errors(rule: Rule, pairs: list[tuple[int, int]], inputs: int) -> Float[np.ndarray, "inputs inputs"]:
-    """A step in a set point often saturates the action, so that no row shows the rule's answer to it.
-
-    Fitted to errors, a rule answers that step as it does any other change in the error.
-    """
-    row = len(rule.readings.mean) + len(rule.actions.mean)
-    first_readings = np.append(0, inputs - row * np.arange(LAGS, 0, -1))
-    matrix = np.eye(inputs)
-    for measured, wanted in pairs:
-        ratio = rule.readings.std[wanted] * rule.readings.gain[measured]
-        matrix[first_readings + wanted, first_readings + measured] = -ratio
-    return matrix
-
-
-def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"], rng: np.random.Generator) -> Rule:
+def _fitted(
+    rule: Rule, signals: Signals, examples: _Examples, automatic: Bool[np.ndarray, " rows"], rng: np.random.Generator
+) -> Rule:
     """With no row in automatic, the operators are the rule."""
     rows = np.flatnonzero(automatic & examples.is_known)
     if not len(rows):
         rows = np.arange(len(automatic))
     inside = rows[examples.is_inside[rows]]
-    inside = inside if len(inside) > len(rows) / 10 else rows
+    inside = inside if len(inside) >= _LEAST_ROWS_INSIDE else rows
     inputs = examples.inputs.shape[1]
     is_discrete = isinstance(rule.space, Choices)
     if isinstance(rule.space, Choices):
         weights = np.zeros((inputs + 1, sum(rule.space.sizes)))
     else:
         actions = np.asarray(rule.actions.standard(examples.actions[inside]))
-        weights = _linear_rule(examples.inputs[inside] @ examples.to_errors, actions)
-        weights[:-1] = examples.to_errors @ weights[:-1]
+        weights = linear_rule(rule, signals, examples.inputs[inside], actions)
     hidden = rng.normal(size=(inputs, _UNITS)) / np.sqrt(inputs)
     start = (weights[:-1], weights[-1], hidden, rng.normal(size=_UNITS), np.zeros((_UNITS, weights.shape[1])))
     rule = with_network(rule, Network(*(each.astype(np.float32) for each in start)))
@@ -158,46 +136,6 @@ def _fitted(rule: Rule, examples: _Examples, automatic: Bool[np.ndarray, " rows"
     # Hidden units that add little would only blur a linear rule, and its integrator would add up their errors.
     errors = [np.abs(_errors(each, examples)[inside]).mean() for each in (rule, descended)]
     return descended if errors[1] < errors[0] / 2 else rule
-
-
-def _linear_rule(
-    inputs: Float[np.ndarray, "rows inputs"], actions: Float[np.ndarray, "rows actions"]
-) -> Float[np.ndarray, "weights actions"]:
-    """Each action is a sum of readings, or changes by one as a PID does, or else reads the last actions freely.
-
-    The simplest form that fits is taken. A free one can mistake the plant's own equations for the rule's, and be
-    unstable. The last weight is the bias.
-    """
-    x = np.column_stack([inputs, np.ones(len(inputs))])
-    count = actions.shape[1]
-    readings = (inputs.shape[1] - 2 * len(HARMONICS) - LAGS * count) // (LAGS + 1)
-    row_ends = inputs.shape[1] - (readings + count) * np.arange(LAGS)[::-1]
-    earlier_actions = row_ends[:, None] + np.arange(-count, 0)[None]
-    is_reading = ~np.isin(np.arange(x.shape[1]), earlier_actions)
-    columns = []
-    for last, y in zip(earlier_actions[0], actions.T, strict=True):
-        forms = np.zeros((3, x.shape[1]))
-        forms[0, is_reading] = _least_deviations(x[:, is_reading], y)
-        forms[1, is_reading] = _least_deviations(x[:, is_reading], y - x[:, last])
-        forms[1, last] = 1
-        forms[2] = _least_deviations(x, y)
-        errors = np.abs(forms @ x.T - y[None]).mean(axis=1)
-        errors[2] += _COST_OF_FREE_FORM
-        columns.append(forms[np.argmax(errors <= _TOLERANCE * errors.min() + _LEAST_ERROR)])
-    return np.column_stack(columns)
-
-
-def _least_deviations(
-    x: Float[np.ndarray, "rows columns"], y: Float[np.ndarray, " rows"]
-) -> Float[np.ndarray, " columns"]:
-    """The linear fit with the least absolute error, which a minority of other rows does not bend."""
-    weights = np.ones(len(x))
-    fit = np.zeros(x.shape[1])
-    for _ in range(_REWEIGHTINGS):
-        weighted = x.T * weights / weights.sum()
-        fit = np.linalg.solve(weighted @ x + _RIDGE * np.eye(x.shape[1]), weighted @ y)
-        weights = 1 / np.maximum(np.abs(x @ fit - y), _LEAST_ERROR)
-    return fit
 
 
 @tuned_jit()
