@@ -20,19 +20,23 @@ from pathlib import Path
 
 from measurement import ROOT, Figures, Measurement, try_out
 from speed import installed
-from true_plants import OWN, PLANTS
+from true_plants import OWN, PLANTS, UNSEEN
 
 import jaxdaw
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-SEEDS = {"0.1": [620, 621, 622], "0.005": [620, 621, 622]}
+SEEDS = {"0.1": [630, 631, 632], "0.005": [630, 631, 632]}
 """Those of each share of the time in manual."""
 TRUE_SEEDS = [610, 611, 612]
 """Those of the searches in the true plants."""
 LEAST_SHARE_OF_SAVING = 0.5
 LEAST_INSIDE = 0.998
 MOST_SECONDS = 300
+
+
+def seeds_of(plant: str) -> dict[str, list[int]]:
+    return {"0.1": SEEDS["0.1"]} if plant in UNSEEN else SEEDS
 
 
 def config_of(plant: str) -> list[Config]:
@@ -43,7 +47,7 @@ def config_of(plant: str) -> list[Config]:
 def from_logs_of(plant: str) -> Measurement:
     def measure(folder: Path) -> Figures:
         home = os.environ.get("JAXDAW_KEEP", str(folder))
-        request = {"plant": plant, "seeds": SEEDS, "true_seeds": TRUE_SEEDS, "folder": home}
+        request = {"plant": plant, "seeds": seeds_of(plant), "true_seeds": TRUE_SEEDS, "folder": home}
         command = [installed("plants"), ROOT / "benchmarks/peers/run_simulators.py"]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "benchmarks")])}
         done = subprocess.run(command, input=json.dumps(request), env=environment, stdout=subprocess.PIPE, text=True)

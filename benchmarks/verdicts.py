@@ -12,14 +12,18 @@ import sys
 from pathlib import Path
 
 from measurement import ROOT, Figures, Measurement, try_out
-from simulators import SEEDS, config_of
+from simulators import config_of, seeds_of
 from speed import installed
+from true_plants import PLANTS
 
 LEAST_FOUND = 0.7
 
 
 def measure(folder: Path) -> Figures:
-    request = {"seeds": SEEDS, "folder": os.environ.get("JAXDAW_KEEP", str(folder))}
+    request = {
+        "seeds": {plant: seeds_of(plant) for plant in PLANTS},
+        "folder": os.environ.get("JAXDAW_KEEP", str(folder)),
+    }
     command = [installed("plants"), ROOT / "benchmarks/peers/run_verdicts.py"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT / "benchmarks")])}
     done = subprocess.run(command, input=json.dumps(request), env=environment, stdout=subprocess.PIPE, text=True)

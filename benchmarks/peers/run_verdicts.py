@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from run_simulators import from_log
-from true_plants import MANUAL_SHARES, PLANTS, UNSEEN, true_plant
+from true_plants import MANUAL_SHARES, UNSEEN, true_plant
 from true_plants.disasters import FAULTS, Faulty
 from true_plants.historian import write_log
 from true_plants.truth import Truth, truths_of_players
@@ -92,8 +92,9 @@ def cases_of(plant: str, seeds: dict[str, list[int]], home: Path) -> list[Case]:
     return [each | _worth(each["true"]) | {"plant": plant} for cases in by_job for each in cases]
 
 
-def measure(seeds: dict[str, list[int]], folder: str) -> dict[str, Any]:
-    cases = [each for plant in PLANTS for each in cases_of(plant, seeds, Path(folder, plant))]
+def measure(seeds: dict[str, dict[str, list[int]]], folder: str) -> dict[str, Any]:
+    """`seeds` has those of each plant, for each share in manual."""
+    cases = [each for plant, own in seeds.items() for each in cases_of(plant, own, Path(folder, plant))]
     return {"seeds": seeds, "cases": cases}
 
 

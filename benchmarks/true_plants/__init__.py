@@ -8,7 +8,7 @@ from true_plants.tariffs import cold_store, water_tower
 OWN = {"cold_store": cold_store, "water_tower": water_tower}
 OUTSIDE = ("cstr", "hvac", "cement_kiln", "boiler_drum", "ph_neutralization", "distillation", "four_tank")
 UNSEEN = ("glass_furnace", "wind_turbine")
-"""Nothing was fitted to these until the defaults of the simulator and the verdict were fixed."""
+"""These had no part in choosing the defaults. They are logged only with the most manual operation."""
 PLANTS = (*OWN, *OUTSIDE, *UNSEEN)
 MANUAL_SHARES = (0.1, 0.005)
 

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -18,10 +19,13 @@ from jaxdaw.envs.registry import open_env
 from jaxdaw.envs.simulator.choosing import episode_steps
 from jaxdaw.envs.simulator.environment import without_upsets
 from jaxdaw.envs.simulator.folder import open_simulator, write_simulator
+from jaxdaw.envs.simulator.starts import following_rows
 from jaxdaw.runs.objects import read_request
 from jaxdaw.runs.offline.records import MOST_ROWS, record_of, set_points, thinned
 from jaxdaw.runs.teacher import GivenTeacher
+from jaxdaw.runs.verdicts.fitting import steady_members
 from jaxdaw.runs.verdicts.judging import Court
+from jaxdaw.runs.verdicts.panel import read_panel
 
 PLANT = Plant(
     actions={"fan": "FAN"},
@@ -102,6 +106,28 @@ def test_the_logged_actions_give_back_the_log_and_only_a_stray_policy_is_charged
     assert np.median(charges) == 0
     observations, _, charges = play(np.ones((40, 1), np.float32))
     assert observations[-1, 0] < 0 and charges[-1] > rewards.std()
+
+
+def test_an_episode_goes_on_after_a_gap_where_the_load_and_the_hour_are_alike(simulator):
+    record = simulator.environment().record
+    following = following_rows(simulator.signals, record, lags=4)
+    ends = np.flatnonzero(np.roll(record.first, -1))
+    stretches = record.first.cumsum()
+    assert len(ends) == 4 and (stretches[following[ends]] != stretches[ends]).all()
+    assert np.abs(record.disturbances[following[ends]] - record.disturbances[ends]).max() < 1
+    assert np.cos((record.hour[following[ends]] - record.hour[ends]) * np.pi / 12).min() > 0.9
+    np.testing.assert_array_equal(np.flatnonzero(following != np.arange(record.rows) + 1), ends)
+
+
+def test_a_member_in_which_the_rule_runs_away_is_dropped(simulator):
+    twice = simulator.ensemble.only(np.tile(np.arange(4), 2))
+    bias = twice.networks.bias + np.float32([0, 1, 0, 0, 0, 0, 0, 0])[:, None]
+    spoilt = eqx.tree_at(lambda each: each.networks.bias, twice, bias)
+    environment = dataclasses.replace(simulator.environment(episode_steps=8), ensemble=spoilt)
+    # Its residuals would undo a bias, so they are those of the sound members.
+    vars(environment)["_replayed"] = dataclasses.replace(environment, ensemble=twice)._replayed
+    kept = steady_members(environment, read_panel(simulator).inferred.rule)
+    np.testing.assert_array_equal(kept.networks.bias, bias[[0, 2, 3, 4]])
 
 
 def test_the_errors_in_an_operators_move_do_not_come_back_as_an_upset():

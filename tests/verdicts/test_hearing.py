@@ -141,7 +141,8 @@ def test_the_inferred_rule_starts_as_the_pi_does_from_its_bias():
     memory, first = player(player.blank_memory(1), percept, None)
     _, second = player(memory, percept, None)
     pumps = np.ravel([first.values, second.values]) - panel.inferred.rule.actions.mean
-    assert pumps == pytest.approx([-0.32, -0.34], abs=0.005)
+    # It has integrated for two steps before it acts.
+    assert pumps == pytest.approx([-0.36, -0.38], abs=0.005)
 
 
 def test_a_rule_that_saturates_at_each_step_in_its_set_point_gives_back_its_log():

@@ -147,6 +147,9 @@ class Ensemble(eqx.Module):
     def shape(self) -> Shape:
         return Shape(self.lags, self.networks.hidden.shape[-1])
 
+    def only(self, members: np.ndarray) -> "Ensemble":
+        return Ensemble(rows_of(self.networks, members), self.scales, self.signals, self.lags)
+
     def logged(self, record: Record) -> tuple[Past, Drive]:
         return logged(self.signals, self.scales, self.lags, record)
 

@@ -14,7 +14,7 @@ from jaxdaw.core.spaces import Box, Space
 from jaxdaw.envs.simulator.caution import Caution, Quirks, logged_rewards
 from jaxdaw.envs.simulator.ensemble import Drive, Ensemble, Numbers, Past, encoded, single_steps
 from jaxdaw.envs.simulator.record import Record, Signals
-from jaxdaw.envs.simulator.starts import starting_rows
+from jaxdaw.envs.simulator.starts import following_rows, starting_rows
 from jaxdaw.settings.expressions import parse_expression
 
 
@@ -36,11 +36,12 @@ class Replayed(NamedTuple):
     clock: Float[Numbers, "rows 2"]
     residuals: Float[Numbers, "rows members targets"]
     """They are standardised."""
+    following: Int[Numbers, " rows"]
 
 
 @dataclass(frozen=True, eq=False)
 class Simulator:
-    """An episode plays one member from a logged state, and replays the rows that follow, over any cuts.
+    """An episode plays one member from a logged state, and replays the rows that follow.
 
     It replays the member's residuals as well as the disturbances. They stand for noise and for all that was not logged,
     and in automatic the logged actions give back the log itself.
@@ -54,6 +55,8 @@ class Simulator:
     """The weight of `Caution.charge`. At 0, the reward is the user's formula alone, and episodes have no quirks."""
     fingerprint: str | None = None
     """That of the folder which it came from."""
+    keeps_order: bool = False
+    """Whether an episode goes on over a cut with the next row, and not with one that is like the last."""
 
     def __post_init__(self) -> None:
         # These run programs of their own, which they cannot do while `step` is being traced.
@@ -120,7 +123,7 @@ class Simulator:
         targets = jnp.where(is_played[:, None], replayed, 0).sum(axis=0)
         following = State(
             past=state.past.after(drive, targets[:count]),
-            row=(state.row + 1) % self.record.rows,
+            row=_at(self._replayed.following, state.row),
             member=state.member,
             action=action,
             outcomes=jnp.asarray(self.ensemble.scales.targets.raw(targets))[count:],
@@ -177,7 +180,10 @@ class Simulator:
         _, drives = self._logged
         residuals = self.ensemble.residuals(self.record) * self.ensemble.scales.targets.gain
         observed = np.column_stack([self.record.disturbances, self.record.hour])
-        return Replayed(observed, drives.clock, without_upsets(residuals, self.record.upset))
+        following = np.roll(np.arange(self.record.rows, dtype=np.int32), -1)
+        if not self.keeps_order:
+            following = following_rows(self.signals, self.record, self.ensemble.lags)
+        return Replayed(observed, drives.clock, without_upsets(residuals, self.record.upset), following)
 
     @functools.cached_property
     def _caution(self) -> Caution:

@@ -4,21 +4,27 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
+from jaxdaw.core.compiling import light_jit
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.envs.simulator.choosing import Choice, choose_shape, episode_steps, slowest_steps
-from jaxdaw.envs.simulator.ensemble import Ensemble, Networks, Shape
-from jaxdaw.envs.simulator.fitting import fit_ensemble
+from jaxdaw.envs.simulator.ensemble import Ensemble, Shape
+from jaxdaw.envs.simulator.environment import Simulator, State
+from jaxdaw.envs.simulator.fitting import MEMBERS, fit_ensemble
 from jaxdaw.envs.simulator.record import Record, Signals
 from jaxdaw.runs.offline.records import fittable
 from jaxdaw.runs.verdicts.hearing import MOST_SHORTFALL, Hearing
 from jaxdaw.runs.verdicts.inferring import infer_rule
 from jaxdaw.runs.verdicts.panel import Panel
+from jaxdaw.runs.verdicts.rule import Rule
 
 _CANDIDATES_OF_A_KIND = 4
 _LEAST_JUDGES = 3
 _LEAST_LAGS = 4
+_TRIAL_EPISODES = 24
 
 
 class Fitted(NamedTuple):
@@ -38,12 +44,39 @@ def fit_plant(log: PlantLog, *, seed: int = 0, lags: int | None = None, units: i
 
     seen = record.part(~record.held_out)
     choice = choose_shape(signals, seen, record.choosing[~record.held_out], seed=seed, lags=lags, units=units)
-    ensemble = fit_ensemble(signals, seen, choice.shape, seed=seed)
-    slowest = slowest_steps(ensemble, seen)
+    candidates = fit_ensemble(signals, seen, choice.shape, seed=seed, members=2 * MEMBERS)
+    slowest = slowest_steps(candidates, seen)
     steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
+    ensemble = steady_members(Simulator(signals, candidates, seen, steps), inferred.rule)
 
     judges = _fit_judges(signals, record, choice.shape, judges_seeds)
     return Fitted(choice, ensemble, slowest, _with_faithful_judges(Panel(signals, record, judges, inferred, steps)))
+
+
+def steady_members(simulator: Simulator, rule: Rule) -> Ensemble:
+    """A member in which the rule in use swings or runs away would teach a search to fear what the plant does not do."""
+    rewards = np.asarray(_rewards_of_rule(rule, simulator=simulator), float)
+    shortfalls = rewards.max() - rewards
+    harmless = MOST_SHORTFALL * abs(rewards.max())
+    return simulator.ensemble.only(np.argsort(np.maximum(shortfalls, harmless), kind="stable")[:MEMBERS])
+
+
+@light_jit(static_argnames="simulator")
+def _rewards_of_rule(rule: Rule, *, simulator: Simulator) -> Float[Array, " members"]:
+    def step(carried: tuple[State, Array, Array], _: None) -> tuple[tuple, Array]:
+        state, observation, memory = carried
+        memory, action = rule(memory, observation)
+        state, observation, reward, _ended = simulator.step(None, state, action)
+        return (state, observation, memory), reward
+
+    def episode(member: Array, key: Array) -> Array:
+        state, observation = simulator.reset(key)
+        start = (state._replace(member=member), observation, rule.taking_over(observation))
+        return jax.lax.scan(step, start, length=simulator.max_steps)[1].mean()
+
+    keys = jax.random.split(jax.random.key(0), _TRIAL_EPISODES)
+    of_episodes = jax.vmap(episode, in_axes=(None, 0))
+    return jax.vmap(of_episodes, in_axes=(0, None))(jnp.arange(simulator.ensemble.members), keys).mean(axis=1)
 
 
 def _fit_judges(signals: Signals, record: Record, shape: Shape, seeds: list[int]) -> Ensemble:
@@ -66,5 +99,4 @@ def _with_faithful_judges(panel: Panel) -> Panel:
     """A judge in which the rule in use runs away is known to be wrong. No other policy has a part in the choice."""
     shortfalls = Hearing(panel).inferred.shortfalls
     is_kept = shortfalls <= max(MOST_SHORTFALL, np.sort(shortfalls)[_LEAST_JUDGES - 1])
-    networks = Networks(*(weights[is_kept] for weights in panel.judges.networks))
-    return dataclasses.replace(panel, judges=Ensemble(networks, panel.judges.scales, panel.signals, panel.judges.lags))
+    return dataclasses.replace(panel, judges=panel.judges.only(is_kept))

@@ -41,7 +41,7 @@ class Panel:
     @functools.cached_property
     def plant(self) -> Simulator:
         """The judges on the held-out rows, with the user's own reward."""
-        return Simulator(self.signals, self.judges, self.held_out, self.held_out.rows, caution=0)
+        return Simulator(self.signals, self.judges, self.held_out, self.held_out.rows, caution=0, keeps_order=True)
 
 
 def write_panel(panel: Panel, folder: Path) -> None:

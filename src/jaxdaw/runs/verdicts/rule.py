@@ -56,7 +56,21 @@ class Rule(eqx.Module):
             asked = self.asked(memory, observation) + correction
             action = self.clipped(asked)
             kept = self._kept(observation, asked, action)
-        return jnp.concatenate([self.row(observation, kept)[None], memory[:-1]]), action
+        return self._remembering(memory, observation, kept), action
+
+    def taking_over(self, observation: Float[Array, " features"]) -> Float[Array, "lags row"]:
+        """The memory of a rule that has come from the log's usual row to this one, as a PID starts from its bias.
+
+        The jump is made by the linear path alone, and is not clipped, so that no kick stays in the integrator.
+        """
+        memory = jnp.zeros((LAGS, len(self.readings.mean) + len(self.actions.mean)))
+        if isinstance(self.space, Choices):
+            return memory
+        for _ in range(LAGS):
+            standard = self.inputs(memory, observation) @ self.network.linear + self.network.bias
+            action = jnp.asarray(self.actions.raw(standard))
+            memory = self._remembering(memory, observation, action)
+        return jnp.tile(memory[0], (LAGS, 1))
 
     def row(self, observation: Float[Array, " features"], action: Float[Array, " actions"]) -> Float[Array, " row"]:
         applied = self.actions.standard(encoded(self.space, action, jnp))
@@ -78,6 +92,9 @@ class Rule(eqx.Module):
         assert isinstance(self.space, Box)
         return jnp.clip(asked, np.array(self.space.low, np.float32), np.array(self.space.high, np.float32))
 
+    def _remembering(self, memory: Array, observation: Array, action: Array) -> Float[Array, "lags row"]:
+        return jnp.concatenate([self.row(observation, action)[None], memory[:-1]])
+
     @staticmethod
     def _chosen(space: Choices, logits: Float[Array, " outputs"]) -> Float[Array, " actions"]:
         places = jnp.array([own.argmax() for own in by_action(space, logits)])
@@ -95,17 +112,22 @@ class Rule(eqx.Module):
 
 
 class RulePlayer(eqx.Module):
-    """The rule as a `Player`. It starts from the log's usual row, as a PID does from its bias."""
+    """The rule as a `Player`. Beside its memory, it keeps whether it has taken over yet."""
 
     rule: Rule
 
-    def blank_memory(self, batch: int) -> Float[Array, "batch lags row"]:
-        return jnp.zeros((batch, LAGS, len(self.rule.readings.mean) + len(self.rule.actions.mean)))
+    def blank_memory(self, batch: int) -> tuple[Float[Array, "batch lags row"], Bool[Array, " batch"]]:
+        row = len(self.rule.readings.mean) + len(self.rule.actions.mean)
+        return jnp.zeros((batch, LAGS, row)), jnp.zeros(batch, bool)
 
-    def __call__(self, memory: Float[Array, "batch lags row"], percept: Percept, key: Any) -> tuple[Array, Any]:
-        memory, action = jax.vmap(self.rule)(memory, percept.observation[0])
+    def __call__(self, memory: tuple[Array, Array], percept: Percept, key: Any) -> tuple[tuple[Array, Array], Any]:
+        rows, has_taken_over = memory
+        observations = percept.observation[0]
+        rows = jnp.where(has_taken_over[:, None, None], rows, jax.vmap(self.rule.taking_over)(observations))
+        rows, action = jax.vmap(self.rule)(rows, observations)
         space = self.rule.space
-        return memory, space.to_agent(action) if isinstance(space, Choices) else RawAction(action)
+        given = space.to_agent(action) if isinstance(space, Choices) else RawAction(action)
+        return (rows, jnp.ones_like(has_taken_over)), given
 
 
 def lately(flags: Bool[np.ndarray, " rows"]) -> Bool[np.ndarray, " rows"]:
