@@ -59,7 +59,11 @@ def test_a_runs_own_log_is_kept_although_it_was_a_trace(command):
     jaxdaw.load(STORED / "baseline-random").evaluate(5, trace="week.csv")
     jaxdaw.train("distil", data="week.csv", estimate_updates=0, out="run")
     before = contents(".")
-    for line in ("eval run --trace", "eval run run:main --overwrite --trace", "report run --overwrite --csv"):
+    for line in (
+        "eval run --env CartPole-v1 --trace",
+        "eval run run:main --overwrite --trace",
+        "report run --overwrite --csv",
+    ):
         status, _, said = command(*line.split(), "week.csv")
         assert status == 2 and "is an input" in said, line
     assert contents(".") == before
