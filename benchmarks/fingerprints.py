@@ -61,6 +61,7 @@ SEARCH = {
     },
 }
 LAW_SEARCH = {**SEARCH, "steps": 8192, "track": ["1=0.0"], "agent": {"stage_ticks": 16, "episode_steps": 15}}
+CHECKED_SPLITS = {"kind": "tree", "branch_values": True, "split_kl": 1e-4}
 
 # The presets for named tasks and the workloads keep these, so a change that reaches only the defaults leaves them be.
 AS_PUBLISHED = {
@@ -83,6 +84,8 @@ class Combination(NamedTuple):
     agent: str
     memory: str | None
     actor: str | None
+    checked_splits: bool
+    """Whether a tree has `CHECKED_SPLITS` in place of its defaults."""
     offline: bool
     as_published: bool
     """Whether a learner with a replay has `AS_PUBLISHED` in place of its defaults."""
@@ -93,6 +96,8 @@ class Combination(NamedTuple):
             parts.append(f"memory {self.memory}")
         if self.actor is not None:
             parts.append(f"actor {self.actor}")
+        if self.checked_splits:
+            parts.append("checked splits")
         if self.offline:
             parts.append("offline")
         return ", ".join(parts)
@@ -126,6 +131,7 @@ def combination_of(config: Config) -> Combination:
         agent=config.agent.name,
         memory=settings.get("agent.memory.kind"),
         actor=settings.get("agent.actor.kind"),
+        checked_splits=settings.get("agent.actor.split_kl") is not None,
         offline=config.data is not None,
         as_published=config.agent.name in AS_PUBLISHED and not is_typical,
     )
@@ -142,6 +148,8 @@ def tiny_config(combination: Combination, env: str) -> Config:
         agent["memory"] = combination.memory
     if combination.actor is not None:
         agent["actor"] = combination.actor
+    if combination.checked_splits:
+        agent["actor"] = CHECKED_SPLITS
     base = Config()
     if combination.as_published:
         base = Config(agent=build_config(AS_PUBLISHED[combination.agent]).agent)

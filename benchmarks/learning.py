@@ -98,10 +98,10 @@ MEASUREMENTS = (
     trial("sac/pendulum", seeds=5, required=-175, twin="gymnasium/Pendulum-v1"),
     trial("sac/lunarlander-continuous", seeds=2, required=230, seed=200),
     trial("sac/hopper", seeds=2, required=2000),
-    trial("sympol/cartpole", seeds=5, required=495, seed=200),
-    trial("sympol/acrobot", seeds=5, required=-85, seed=200),
-    trial("sympol/mountaincar-continuous", seeds=5, required=90, seed=200),
-    trial("sympol/pendulum", seeds=5, required=-323, seed=300),
+    trial("sympol/cartpole", seeds=5, required=495, seed=700),
+    trial("sympol/acrobot", seeds=5, required=-84, seed=700),
+    trial("sympol/mountaincar-continuous", seeds=5, required=90, seed=700),
+    trial("sympol/pendulum", seeds=5, required=-323, seed=700),
     trial("sympol/lunarlander", seeds=5, required=150),
     trial("sympol/empty-random", seeds=3, required=0.93),
     trial("sympol/doorkey", seeds=3, required=0.93),
@@ -136,7 +136,7 @@ MEASUREMENTS = (
     *(trial("dqn", seeds=2, changes={"env": env}, seed=400) for env in UNSEEN),
     *(trial("pqn", seeds=2, changes={"env": env}) for env in UNSEEN),
     *(trial("ppo", seeds=2, changes={"env": env}, seed=200) for env in ALL_UNSEEN),
-    *(trial("sympol", seeds=2, changes={"env": env}) for env in ALL_UNSEEN if env.startswith("gymnax/")),
+    *(trial("sympol", seeds=2, changes={"env": env}, seed=600) for env in ALL_UNSEEN if env.startswith("gymnax/")),
     *(trial(agent, seeds=2, changes={"env": env}, seed=300) for agent in REMEMBERING for env in SMALL_MEMORY),
 )
 

@@ -80,7 +80,7 @@ def own_network(spaces, outputs, key):
     [
         ("ppo", {}, {"layers.0.weight": 0.8, "layers.2.weight": 0.1, "layers.2.bias": 0.1}),
         ("recurrent-ppo", {}, {"embed.layer.weight": 0.8, "head.layer.layers.1.weight": 0.1}),
-        ("sympol", {}, {"thresholds": 1, "visible": 1, "leaves": 0.1}),
+        ("sympol", {}, {"thresholds": 1, "visible": 1, "leaves": 0.1, "branches": 0.1}),
         ("sdt", {}, {"biases": 1, "leaves": 0.1}),
         ("ppo", {"actor": own_network}, {"weight": 0.4}),
     ],

@@ -180,7 +180,7 @@ def test_presets_are_silent_and_so_are_their_stored_configs():
 
 
 def test_an_edit_to_a_stored_config_is_the_users():
-    text = dump_yaml(build_config("sympol").as_dict()).replace("learning_rate: 0.002", "learning_rate: 0.0123")
+    text = dump_yaml(build_config("sympol").as_dict()).replace("learning_rate: 0.0005", "learning_rate: 0.0123")
     assert said_on(TaskFacts(), stored(text)).startswith("agent.actor_optimiser.learning_rate has no effect")
 
 

@@ -62,6 +62,13 @@ class Categorical(NamedTuple):
             terms.append(-(jnp.exp(log_probs) * log_probs).sum(-1))
         return sum(terms[1:], terms[0])
 
+    def kl_divergence(self, other: "Categorical") -> Float[Array, "*batch"]:
+        terms = []
+        for logits, other_logits in zip(self.logits, other.logits, strict=True):
+            log_probs = jax.nn.log_softmax(logits)
+            terms.append((jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(other_logits))).sum(-1))
+        return sum(terms[1:], terms[0])
+
 
 class Gaussian(NamedTuple):
     """A normal distribution over continuous actions, with a diagonal covariance."""
@@ -82,6 +89,11 @@ class Gaussian(NamedTuple):
     def entropy(self) -> Float[Array, "*batch"]:
         entropy = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
         return jnp.broadcast_to(entropy, self.mean.shape[:-1])
+
+    def kl_divergence(self, other: "Gaussian") -> Float[Array, "*batch"]:
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return ((jnp.exp(2 * log_ratio) + distance**2 - 1) / 2 - log_ratio).sum(-1)
 
 
 class SquashedGaussian(NamedTuple):

@@ -157,6 +157,7 @@ class PPO:
         yield from self.inert_in_model("actor", situation)
         yield from self.inert_in_model("critic", situation)
         yield Inert("critic.harden", "only an actor is made into a plain tree")
+        yield Inert("critic.split_kl", "only an actor's tests are checked")
         yield from inert_inside(self, "rewards", situation)
         yield from self._inert_in_scaling(situation)
         yield from inert_shrinking(situation)

@@ -19,6 +19,15 @@ class Tree:
     feature_rate: float = setting(3e-2, "Learning rate of each node's choice of feature.", at_least=0)
     leaf_rate: float = setting(3e-2, "Learning rate of the leaves.", at_least=0)
     vote_rate: float = setting(1e-2, "Learning rate of the votes, when there are several trees.", at_least=0)
+    branch_values: bool = setting(
+        False, "Each test also learns a value, at the leaves' rate, which is added to all the leaves below it."
+    )
+    split_kl: float | None = setting(
+        None,
+        "If set, an actor's test may move the policy by this KL divergence in a round, and further only for a gain. "
+        "The limit falls to 0 over the run.",
+        at_least=0,
+    )
 
     def inert_fields(self, situation: Situation) -> Iterator[Inert]:
         yield from replaced_by("optimiser", situation, "threshold_rate", "feature_rate", "leaf_rate", "vote_rate")

@@ -13,7 +13,7 @@ OBSERVATION_SCALE = ("normalise_observations", "scale_by_bounds", "observation_c
 """The settings that say how observations are scaled before a network reads them."""
 
 # These say how weights were trained, and not what they mean.
-_TRAINING_SUFFIXES = ("_rate", ".precision", ".initialiser")
+_TRAINING_SUFFIXES = ("_rate", ".split_kl", ".precision", ".initialiser")
 
 
 class FineTunes(Protocol):

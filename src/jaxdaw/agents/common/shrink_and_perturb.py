@@ -43,7 +43,9 @@ def _is_dense(node: Any) -> bool:
 
 
 def _output_layer(model: Any) -> Any:
-    """Returns a tree's leaves, or a network's last dense layer."""
+    """Returns a tree's leaves and what its branches add to them, or a network's last dense layer."""
+    if getattr(model, "branches", None) is not None:
+        return model.leaves, model.branches
     if hasattr(model, "leaves"):
         return model.leaves
     return [node for node in jax.tree.leaves(model, is_leaf=_is_dense) if _is_dense(node)][-1]

@@ -1,4 +1,4 @@
 """PPO. `agent` collects a rollout, `advantages` turns it into samples, and `update` learns from them.
 
-Only its options need `recurrence` and `accumulation`.
+Only its options need `recurrence`, `accumulation` and `splits`.
 """

@@ -16,7 +16,7 @@ from jaxdaw.agents.common.protocol import Metrics
 from jaxdaw.agents.common.shrink_and_perturb import shrunk_and_perturbed
 from jaxdaw.agents.diagnostics import gradients_through_time
 from jaxdaw.agents.diagnostics.trees import tree_outputs
-from jaxdaw.agents.ppo import accumulation, recurrence
+from jaxdaw.agents.ppo import accumulation, recurrence, splits
 from jaxdaw.agents.ppo.advantages import AdvantageEstimator
 from jaxdaw.agents.ppo.networks import Networks
 from jaxdaw.agents.ppo.state import PPOState, Samples
@@ -102,14 +102,15 @@ class PPOAgent:
             state = when(start == 0, lambda state: self._shrink_and_perturb(state, self.init(fresh_key)), state)
         # Schedules are read at the rollout's start, so that a rate which falls to zero wastes no round.
         start_clock = clock._replace(tick=start)
-        old_normaliser = state.normaliser
+        old = ActorPolicy(state.learner.actor, state.normaliser)
         state = self.estimator.estimate(state, blocks)
         state = self._check_plateau(state, start, clock)
         learner, metrics = self.updater.run_epochs(state, blocks, start_clock, key)
         # Statistics that moved under weights that do not would spoil the policy.
         stopped = self.updater.actor_optimiser.may_have_stopped(start_clock)
-        normaliser = select(stopped, old_normaliser, state.normaliser)
+        normaliser = select(stopped, old.normaliser, state.normaliser)
         state = state._replace(learner=learner, normaliser=normaliser)
+        state = self._check_splits(state, old, blocks, start_clock)
         return self._average_actor(state, clock), metrics
 
     def _shrink_and_perturb(self, state: PPOState, fresh: PPOState) -> PPOState:
@@ -129,6 +130,16 @@ class PPOAgent:
         due = clock.tick // period > rollout_start // period
         plateau = state.plateau.checked(due, patience=settings.plateau_patience, factor=settings.plateau_factor)
         return state._replace(plateau=plateau)
+
+    def _check_splits(self, state: PPOState, old: ActorPolicy, blocks: Any, clock: Clock) -> PPOState:
+        """Undoes those changes to the tests of the `old` tree that the rollout does not bear out."""
+        if not self.updater.checks_splits:
+            return state
+        tree: Any = self.settings.actor
+        new = ActorPolicy(state.learner.actor, state.normaliser)
+        worth = splits.rollout_worth(old, new, state.samples, blocks, self.block_rows)
+        actor = splits.checked(old, new, worth, splits.allowance(tree.split_kl, clock))
+        return state._replace(learner=state.learner._replace(actor=actor))
 
     def _average_actor(self, state: PPOState, clock: Clock) -> PPOState:
         """Adds the actor's weights to their mean, during the last `averaged_share` of the run."""

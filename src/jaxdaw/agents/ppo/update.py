@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.protocol import Metrics
-from jaxdaw.agents.ppo import accumulation, recurrence
+from jaxdaw.agents.ppo import accumulation, recurrence, splits
 from jaxdaw.agents.ppo.networks import Networks
 from jaxdaw.agents.ppo.recurrence import Memories
 from jaxdaw.agents.ppo.state import Critic, PPOState, PPOTrainState, Samples
@@ -50,6 +50,7 @@ class Updater:
         self.networks = networks
         self.actor_optimiser = ScheduledOptimiser.of(settings.actor_optimiser, parts, settings.actor)
         self.critic_optimiser = ScheduledOptimiser.of(settings.critic_optimiser, parts, settings.critic)
+        self.checks_splits = "actor" not in parts and getattr(settings.actor, "split_kl", None) is not None
 
     def init(self, actor: Actor, critic: Critic) -> PPOTrainState:
         return PPOTrainState(
@@ -86,7 +87,8 @@ class Updater:
     ) -> tuple[PPOTrainState, Bool[Array, ""], Metrics]:
         """Steps the actor and the critic on one minibatch. The actor is `stopped` once it has passed `target_kl`."""
         batch, memories = self._minibatch(state, rows)
-        gradients, metrics = jax.grad(self._loss, has_aux=True)((old.actor, old.critic), batch, memories, state, clock)
+        actor = splits.with_features_of(state.learner.actor, old.actor) if self.checks_splits else old.actor
+        gradients, metrics = jax.grad(self._loss, has_aux=True)((actor, old.critic), batch, memories, state, clock)
         actor_gradients, critic_gradients = gradients
 
         new = self._step_actor(old, actor_gradients, clock, _rate_scale(state))

@@ -19,6 +19,12 @@ def depth_of(nodes: int) -> int:
     return nodes.bit_length()
 
 
+def path_to(leaves: Int[Array, " batch"], depth: int) -> Int[Array, "batch depth"]:
+    """Gives the nodes from the root to each leaf. The bits of a leaf's number are the turns that lead to it."""
+    levels = jnp.arange(depth)
+    return 2**levels - 1 + (leaves[:, None] >> (depth - levels))
+
+
 def leaves_reached(
     tested: Int[Array, " nodes"],
     thresholds: Float[Array, " nodes"],
@@ -80,11 +86,9 @@ def _route_and_save(logits: Array, thresholds: Array, leaves: Array, samples: Ar
 def _path_gradient(saved: _Saved, gradient: Float[Array, "batch outputs"]) -> tuple[Array, Array, Array, None]:
     logits, thresholds, leaves, samples, tested, chosen_thresholds, reached = saved
     depth = depth_of(len(logits))
-    # The bits of a leaf's number are the turns that lead to it.
     own = reached[:, -1:]
-    levels = jnp.arange(depth)
-    path = 2**levels - 1 + (own >> (depth - levels))
-    went_right = (own >> (depth - 1 - levels)) & 1
+    path = path_to(own[:, 0], depth)
+    went_right = (own >> (depth - 1 - jnp.arange(depth))) & 1
 
     worth = (gradient[:, None] * _at(leaves, reached)).sum(axis=-1)
     left_minus_right = (1 - 2 * went_right) * (worth[:, -1:] - worth[:, :-1])

@@ -1,5 +1,5 @@
 # A tree for Acrobot.
-base: _clipped.yaml
+base: sympol
 env: Acrobot-v1
-steps: 1_500_000
-agent: {gae_lambda: 0.9, entropy_bonus: 0.01, actor: {depth: 7, threshold_rate: 2e-3}}
+# Until the goal is first reached, every reward is -1. Left uncentred, it makes the critic favour new states.
+agent: {centre_rewards: false}

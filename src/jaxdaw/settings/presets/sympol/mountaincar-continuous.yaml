@@ -1,5 +1,4 @@
 # A tree for the continuous mountain car.
-base: _clipped.yaml
+base: sympol
 env: MountainCarContinuous-v0
-steps: 500_000
-agent: {gamma: 0.999, initial_std: 1.5, entropy_bonus: 0.02, actor: {depth: 6, threshold_rate: 1e-3}}
+agent: {gamma: 0.999, gae_lambda: 0.99, initial_std: 1.5, actor_optimiser: {learning_rate: 2e-3}}
