@@ -1,3 +1,3 @@
-# A tree for DistShift1, from a teacher (the minigrid extra).
+# A tree for DistShift1 (the minigrid extra).
 base: _minigrid.yaml
 env: MiniGrid-DistShift1-v0

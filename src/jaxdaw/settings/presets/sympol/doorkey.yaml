@@ -1,3 +1,3 @@
-# A tree for DoorKey-5x5, from a teacher (the minigrid extra).
+# A tree for DoorKey-5x5 (the minigrid extra).
 base: _minigrid.yaml
 env: MiniGrid-DoorKey-5x5-v0

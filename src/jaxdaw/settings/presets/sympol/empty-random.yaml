@@ -1,3 +1,3 @@
-# A tree for Empty-Random-6x6, from a teacher (the minigrid extra).
+# A tree for Empty-Random-6x6 (the minigrid extra).
 base: _minigrid.yaml
 env: MiniGrid-Empty-Random-6x6-v0

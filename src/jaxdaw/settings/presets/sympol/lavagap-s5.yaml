@@ -1,3 +1,3 @@
-# A tree for LavaGapS5, from a teacher (the minigrid extra).
+# A tree for LavaGapS5 (the minigrid extra).
 base: _minigrid.yaml
 env: MiniGrid-LavaGapS5-v0
