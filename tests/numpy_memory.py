@@ -1,5 +1,7 @@
 """Each memory model as its paper writes it: one episode, one step at a time, in float64."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 
@@ -173,6 +175,12 @@ def windowed_attention(model, xs):
     return xs
 
 
+def hybrid(model, xs):
+    first, second, third = model.layers
+    xs = xs + affine(first.read, np.array(gru(first.gru, normed(xs, first.norm))))
+    return mamba2(SimpleNamespace(layers=[third]), state_space(SimpleNamespace(layers=[second]), xs))
+
+
 FORMULAS = {
     "ffm": ffm,
     "sffm": sffm,
@@ -187,6 +195,7 @@ FORMULAS = {
     "mamba2": mamba2,
     "gated-deltanet": gated_deltanet,
     "attention": windowed_attention,
+    "hybrid": hybrid,
 }
 
 

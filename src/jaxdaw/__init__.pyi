@@ -74,6 +74,7 @@ from .settings.memory import S5 as S5
 from .settings.memory import SFFM as SFFM
 from .settings.memory import Attention as Attention
 from .settings.memory import GatedDeltaNet as GatedDeltaNet
+from .settings.memory import Hybrid as Hybrid
 from .settings.memory import LinearAttention as LinearAttention
 from .settings.memory import Mamba2 as Mamba2
 from .settings.memory import MinGRU as MinGRU

@@ -16,7 +16,7 @@ from jaxdaw.settings.memory import memory_kinds
 KEY, WIDTH = jax.random.key(0), 6
 SMALL = {"traces": 3, "contexts": 2, "keys": 3, "values": 2, "size": 8, "layers": 2, "blocks": 2}
 # Starts then fall inside chunks and at their edges, the last chunk is not full, and an episode outlasts the window.
-SMALL |= {"heads": 2, "chunk_steps": 5, "window_steps": 7}
+SMALL |= {"heads": 2, "chunk_steps": 5, "window_steps": 7, "gru_size": 4}
 INPUTS = np.float32(np.random.default_rng(0).normal(size=(12, 4, WIDTH)))
 # They have the shapes that `check_built` uses, and so share its programs.
 FIRST = np.array([[t in (0, 5, 6), t in (0, 9), t == 0, True] for t in range(12)])

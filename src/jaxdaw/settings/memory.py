@@ -224,6 +224,23 @@ class Attention:
     chunk_steps: int | None = _chunk()
 
 
+@settings_class
+class Hybrid:
+    """A GRU, which holds a value, then an LRU, which recalls by age, then a Mamba-2 layer, which counts."""
+
+    kind: ClassVar[str] = "hybrid"
+    implementation: ClassVar[str] = f"{_HOME}.hybrid:hybrid"
+    tiny: ClassVar[dict[str, Any]] = _TINY_CHUNKS
+
+    gru_size: int = _size(64, "Width of the GRU's state.")
+    size: int = _size(128, "Complex numbers in the LRU's state.")
+    heads: int = _size(4, "Heads of the Mamba-2 layer, each with its own decay.")
+    keys: int = _size(16, "Size of a key. The Mamba-2 layer's state has heads x keys x values numbers.")
+    values: int = _size(16, "Size of a head's value.")
+    chunk_steps: int | None = _chunk()
+
+
+_Chunked = Mamba2 | GatedDeltaNet | Attention | Hybrid
 _BUILT_IN = (
     FFM,
     SFFM,
@@ -238,12 +255,13 @@ _BUILT_IN = (
     Mamba2,
     GatedDeltaNet,
     Attention,
+    Hybrid,
 )
 
 
 def check_sequence(memory: Any, steps: int, name: str, *, from_blank: bool) -> None:
     """Refuses a memory that cannot learn from sequences of `steps` steps. `name` is the setting that decides those."""
-    chunk = memory.chunk_steps if isinstance(memory, Mamba2 | GatedDeltaNet | Attention) else None
+    chunk = memory.chunk_steps if isinstance(memory, _Chunked) else None
     if chunk is not None and chunk > steps:
         raise InputError(f"memory.chunk_steps is {chunk}, but must be at most {name} = {steps}.")
     if isinstance(memory, Attention) and from_blank and memory.window_steps > steps:
@@ -255,14 +273,15 @@ def check_sequence(memory: Any, steps: int, name: str, *, from_blank: bool) -> N
 
 def working_floats(memory: Any) -> int:
     """Roughly how many floats learning keeps for each step, in the models where they can dwarf the other layers'."""
-    if not isinstance(memory, Mamba2 | GatedDeltaNet | Attention):
+    if not isinstance(memory, _Chunked):
         return 0
     chunk = CHUNK_STEPS if memory.chunk_steps is None else memory.chunk_steps
     if isinstance(memory, Attention):
         per_head = (memory.window_steps + chunk) * (1 + memory.size / chunk) + 4 * memory.size
     else:
         per_head = memory.keys * memory.values / chunk + 2 * (chunk + memory.keys + memory.values)
-    return int(4 * memory.layers * memory.heads * per_head)
+    layers = 1 if isinstance(memory, Hybrid) else memory.layers
+    return int(4 * layers * memory.heads * per_head)
 
 
 def memory_kinds() -> dict[str, Any]:
