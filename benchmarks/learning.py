@@ -5,6 +5,7 @@
 A name picks every trial that starts with it. Presets were tuned on seeds and maze layouts below 100.
 """
 
+import statistics
 import sys
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def untrained(env: str) -> Measurement:
 
 def mazes() -> Measurement:
     def configs() -> list[Config]:
-        return [build_config("dqn/maze", {"seed": n, "env_options": {"layout": n}}) for n in range(100, 110)]
+        return [build_config("dqn/maze", {"seed": n, "env_options": {"layout": n}}) for n in range(600, 630)]
 
     def measure(folder: Path) -> Figures:
         figures = {"paths": [], "shortest": [], "seconds": []}
@@ -74,9 +75,7 @@ def mazes() -> Measurement:
         return figures
 
     def is_met(figures: Figures) -> bool:
-        outcomes = zip(figures["paths"], figures["seconds"], strict=True)
-        solved_in_time = [path for path, seconds in outcomes if path is not None and seconds < 60]
-        return len(solved_in_time) >= 9
+        return figures["paths"] == figures["shortest"] and statistics.median(figures["seconds"]) <= 15
 
     return Measurement("mazes", lambda: configs()[:1], measure, is_met)
 

@@ -69,5 +69,11 @@ class Maze:
         outputs: Outputs = {"reached_goal": int(reached[-1]), "reached_goal_count": sum(reached)}
         outputs["greedy_policy"] = maze_pictures.path(self.plan, GOAL_RADIUS, context.play())
         if context.final:
-            outputs["greedy_actions_map"] = maze_pictures.action_map(self.plan, GOAL_RADIUS, context.score_actions)
+            outputs["greedy_actions_map"] = maze_pictures.action_map(
+                self.plan, GOAL_RADIUS, lambda places: context.score_actions(list(map(self._on_lattice, places)))
+            )
         return outputs
+
+    def _on_lattice(self, place: Float[np.ndarray, "2"]) -> Float[np.ndarray, "2"]:
+        """Four actions reach only whole strides from the start, so a policy learns nothing of the places between."""
+        return self.plan.start + STRIDE * np.round((place - self.plan.start) / STRIDE)

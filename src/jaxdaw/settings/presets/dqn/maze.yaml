@@ -1,14 +1,21 @@
-# Double DQN on the maze. Choose another with --env-option layout=N.
+# DQN on the maze. Choose another with --env-option layout=N.
 base: _task.yaml
 env: Maze
-steps: 320_000
+steps: 1_300_000
 eval_episodes: 1  # The maze is deterministic.
 eval_episode_steps: 201
 agent:
-  envs: 8
+  envs: 32
+  gamma: 0.98
   n_step: 1
+  double: false
   batch_size: 128
+  prefill_steps: 256
+  target_updates: 20
+  epsilon_start: 0.75
   epsilon_end: 0.3
+  epsilon_share: 1
   normalise_observations: false
-  network: {hidden: [100, 100], fourier_features: 64}
-  replay: {capacity: 320_000}
+  network: {hidden: [96, 96], fourier_features: 32, fourier_scale: 80}
+  optimiser: {learning_rate: 2e-3, final_rate_share: 0, curve: cosine}
+  replay: {capacity: 200_000, prioritised: true, importance_start: 0, importance_end: 0}
