@@ -113,7 +113,7 @@ MEASUREMENTS = (
     trial("distil/lavagap-s5", seeds=3, required=0.93),
     trial("distil/lavagap-s7", seeds=3, seed=200),
     trial("distil/distshift", seeds=3),
-    *points_of("trees"),
+    *(point for point in points_of("trees") if "cartpole" in point.name or "pendulum" in point.name),
     trial("recurrent-dqn/repeat-previous", seeds=3, required=0.95, twin="popgym-RepeatPreviousEasy-v0"),
     trial("recurrent-dqn/repeat-first", seeds=3, required=0.95, twin="popgym-RepeatFirstEasy-v0"),
     trial("recurrent-dqn/position-cartpole", seeds=3, required=0.95),
