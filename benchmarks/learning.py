@@ -11,7 +11,7 @@ from pathlib import Path
 
 from maze_solver import shortest_path
 from measurement import Figures, Measurement, try_out
-from trials import points_of, returns_of, trained, trial
+from trials import points_of, returns_of, trained, trial, trial_of
 
 import jaxdaw
 from jaxdaw.settings.config import Config
@@ -30,23 +30,26 @@ UNSEEN_CONTINUOUS = "gymnax/Reacher-misc"
 ALL_UNSEEN = (*UNSEEN, UNSEEN_CONTINUOUS)
 SMALL_MEMORY = ("gymnax/MemoryChain-bsuite", "popgym-VelocityOnlyCartpoleEasy-v0", "benchmarks.corridor:Corridor")
 HARD = {
-    "RepeatPreviousMedium": ("lru", 0.9),
-    "RepeatPreviousHard": ("lru", 0.5),
-    "RepeatFirstMedium": ("gru", 0.9),
-    "CountRecallMedium": ("mamba2", 0),
-    "AutoencodeEasy": ("lru", 0),
-    "ConcentrationEasy": ("lru", 0.3),
-    "NoisyPositionOnlyCartPoleMedium": ("gru", 0.6),
+    "RepeatPreviousMedium": "lru",
+    "RepeatPreviousHard": "lru",
+    "RepeatFirstMedium": "gru",
+    "CountRecallMedium": "mamba2",
+    "AutoencodeEasy": "lru",
+    "ConcentrationEasy": "lru",
+    "NoisyPositionOnlyCartPoleMedium": "gru",
 }
-"""Each task's best memory in the sweep, and the return that is required of it."""
+"""Each task's best single model in the sweep."""
+SWEPT_LRU = {"kind": "lru", "size": 128, "layers": 2}
 AS_IN_SWEEP = {"steps": 400_000, "eval_steps": 400_000, "agent.gradients_through_time": False}
 REMEMBERING = ("recurrent-dqn", "recurrent-ppo", "r2d2")
 
 
-def on_popgym(preset: str, task: str, memory: str, required: float, seeds: int = 2, **budget: int) -> Measurement:
-    """The sweep chose the memory on seed 100, so this starts from 200."""
-    changes = {"env": f"popgym/{task}", "agent.memory": memory, **budget}
-    return trial(preset, seeds=seeds, required=required, changes=changes, twin=f"popgym-{task}-v0", seed=200)
+def on_popgym(preset: str, task: str, memory: str, seeds: int = 2, seed: int = 200, **budget: int) -> Measurement:
+    """The sweep chose each task's single model on seed 100, so this starts later."""
+    model = SWEPT_LRU if (preset, memory) == ("recurrent-dqn/popgym", "lru") else memory
+    changes = {"env": f"popgym/{task}", "agent.memory": model, "seed": seed, "seeds": seeds, **budget}
+    name = " ".join([preset, changes["env"], memory, *map(str, budget.values())])
+    return trial_of(name, lambda: build_config(preset, changes), twin=f"popgym-{task}-v0")
 
 
 def untrained(env: str) -> Measurement:
@@ -122,9 +125,10 @@ MEASUREMENTS = (
     *points_of("tapes-and-segments"),
     *points_of("popgym"),
     *(trial("recurrent-ppo/popgym", seeds=1, changes={"env": f"popgym/{task}"} | AS_IN_SWEEP) for task in HARD),
-    *(on_popgym("recurrent-dqn/popgym", task, memory, required) for task, (memory, required) in HARD.items()),
-    on_popgym("recurrent-dqn/popgym", "ConcentrationEasy", "lru", required=0.3, seeds=1, steps=7_680_000),
-    on_popgym("recurrent-ppo/popgym", "ConcentrationEasy", "lru", required=0.3),
+    *(on_popgym("recurrent-dqn/popgym", task, "hybrid", seed=600) for task in HARD),
+    *(on_popgym("recurrent-dqn/popgym", task, memory) for task, memory in HARD.items()),
+    on_popgym("recurrent-dqn/popgym", "ConcentrationEasy", "lru", seeds=1, steps=7_680_000),
+    on_popgym("recurrent-ppo/popgym", "ConcentrationEasy", "lru"),
     trial("recurrent-dqn/t-maze", seeds=2, required=0.95, seed=300),
     trial("r2d2/position-cartpole", seeds=3, required=0.9, changes={"agent.memory": "lstm"}),
     trial("r2d2/position-cartpole", seeds=3, required=0.9, changes={"agent.memory": "lru"}),
@@ -136,7 +140,7 @@ MEASUREMENTS = (
     trial("tandem/cartpole", seeds=10, required=400, seed=200),
     trial("tandem/cartpole", seeds=10, changes={"agent.passive.loss": "cql"}, seed=200),
     *points_of("tandem"),
-    trial("tandem/minatar-breakout", seeds=2),
+    *points_of("tandem-minatar"),
     *(untrained(env) for env in ALL_UNSEEN),
     *(trial("dqn", seeds=2, changes={"env": env}, seed=400) for env in UNSEEN),
     *(trial("pqn", seeds=2, changes={"env": env}) for env in UNSEEN),

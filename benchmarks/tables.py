@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import scipy.stats
 from measurement import ROOT, Figures, result_path
 
 TEMPLATES = ROOT / "benchmarks" / "tables"
@@ -60,6 +61,18 @@ def mean_and_error(values: Sequence[float], decimals: int | None = None) -> str:
     return f"{mean(values, decimals)} ± {number(statistics.stdev(values) / math.sqrt(len(values)), decimals)}"
 
 
+def mean_and_interval(values: Sequence[float], decimals: int | None = None) -> str:
+    """The interval is Student's, at 95%."""
+    centre = statistics.fmean(values)
+    low, high = scipy.stats.t.interval(0.95, len(values) - 1, centre, scipy.stats.sem(values))
+    return f"{number(centre, decimals)} ({number(low, decimals)} to {number(high, decimals)})"
+
+
+def shortfalls(values: Iterable[float], wholes: Iterable[float]) -> list[float]:
+    """The share by which each value is below its whole."""
+    return [1 - value / whole for value, whole in zip(values, wholes, strict=True)]
+
+
 def seeds(values: Sequence[int]) -> str:
     if len(values) <= 2:
         return ", ".join(map(str, values))
@@ -77,7 +90,20 @@ def median(values: Iterable[float], decimals: int | None = None) -> str:
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(TEMPLATES), undefined=jinja2.StrictUndefined, trim_blocks=True
 )
-_FILTERS = (number, percent, mean, span, each, spread, mean_and_error, seeds, median_spread, median)
+_FILTERS = (
+    number,
+    percent,
+    mean,
+    span,
+    each,
+    spread,
+    mean_and_error,
+    mean_and_interval,
+    shortfalls,
+    seeds,
+    median_spread,
+    median,
+)
 _TEMPLATES.filters |= {function.__name__: function for function in _FILTERS}
 
 

@@ -95,5 +95,6 @@ def points_of(sweep: str) -> Iterator[Measurement]:
     """A trial for each run that `jaxdaw sweep` makes of a file in the examples."""
     spec = read_sweep(ROOT / "examples" / "sweeps" / f"{sweep}.yaml")
     for values in spec.points():
-        name = " ".join(["sweep", sweep, *map(shown, values.values())])
+        kinds = [value["kind"] if isinstance(value, dict) else value for value in values.values()]
+        name = " ".join(["sweep", sweep, *map(shown, kinds)])
         yield trial_of(name, functools.partial(spec.config, values))

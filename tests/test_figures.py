@@ -81,4 +81,7 @@ def test_numbers_keep_three_digits_and_ranges_do_not_repeat_themselves(script):
     assert tables.spread([500, 500]) == "500" and tables.spread([-0.001, 1], 2) == "0.50 (0.00 to 1.00)"
     assert tables.median_spread([1, 2, 9], 1) == "2.0 (1.0 to 9.0)"
     assert tables.mean_and_error([1, 3, 5, 7], 2) == "4.00 ± 1.29"
+    # The standard error is 1.29, and Student's t for three degrees of freedom is 3.18.
+    assert tables.mean_and_interval([1, 3, 5, 7], 1) == "4.0 (-0.1 to 8.1)"
+    assert tables.shortfalls([1, 6], [4, 4]) == [0.75, -0.5]
     assert [tables.seeds(range(7, end)) for end in (8, 9, 10)] == ["7", "7, 8", "7 to 9"]

@@ -14,4 +14,4 @@ grid:
     - popgym/AutoencodeEasy
     - popgym/ConcentrationEasy
     - popgym/NoisyPositionOnlyCartPoleMedium
-  agent.memory: [lru, gru, mamba2, gated-deltanet, attention]
+  agent.memory: [{kind: lru, size: 128, layers: 2}, gru, mamba2, gated-deltanet, attention]

@@ -8,6 +8,7 @@ eval_steps: 240_000
 agent.diagnostics.gradients_through_time: false
 grid:
   - env: [popgym/RepeatPreviousHard]
+    agent.memory: [{kind: lru, size: 128, layers: 2}]
     agent.segment_steps: [null, 120, 40]
   - env: [popgym/RepeatFirstMedium, popgym/NoisyPositionOnlyCartPoleMedium]
     agent.memory: [gru]

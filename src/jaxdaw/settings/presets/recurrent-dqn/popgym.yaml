@@ -1,9 +1,9 @@
-# One set of settings for every POPGym task. Change --env, and choose --agent.memory.
+# One set of settings for every POPGym task. Change --env.
 base: _task.yaml
 env: popgym/RepeatPreviousMedium
 steps: 1_536_000
 agent:
-  memory: {kind: lru, size: 128, layers: 2}
+  memory: hybrid
   envs: 16
   # Holds the longest episode, of RepeatFirstHard.
   batch_steps: 840
