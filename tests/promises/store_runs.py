@@ -43,7 +43,7 @@ SEARCH = {"max_nodes": 3, "terms": 2, "envs": 2, "islands": 1, "population": 4, 
 TAUGHT_SEARCH = SEARCH | {"rounds": 2, "samples": 32}
 LAW_SEARCH = {"envs": 4, "population": 4, "episodes": 1, "stage_ticks": 16, "episode_steps": 15}
 MEMORY_SIZES = {"size": 4, "traces": 2, "contexts": 2, "keys": 2, "values": 2, "blocks": 1, "layers": 1}
-MEMORY_SIZES |= {"heads": 1, "window_steps": 3}
+MEMORY_SIZES |= {"heads": 1, "window_steps": 3, "gru_size": 2}
 
 
 def recipe(preset, agent, env="CartPole-v1", steps=128, **options):

@@ -1,0 +1,123 @@
+format: 2
+release: 0.2.0
+env: CartPole-v1
+env_options: {}
+scenarios: null
+against: null
+rebalance_steps: null
+track: []
+sum_limit: 50.0
+lags: 0
+rate_limit: []
+limits: []
+data: null
+columns:
+  episode: episode
+  step: step
+  features: []
+  action: []
+  reward: reward
+  terminated: terminated
+  truncated: truncated
+data_actions: auto
+data_ends: auto
+held_out_share: 0.2
+estimate_updates: 15000
+teacher: null
+fallback: null
+onnx:
+  output: null
+  gives: auto
+init_from: null
+init_seed: null
+steps: 128
+schedule_steps: null
+seed: 0
+seeds: 1
+log_steps: 64
+eval_steps: 128
+eval_episodes: 2
+eval_episode_steps: 1048576
+eval_least_steps: 0
+eval_greedy: true
+keep_best: true
+main_policy: winner
+stop_at_return: null
+checkpoint_replay: true
+checkpoint_seconds: 60.0
+device: auto
+env_workers: null
+env_info: []
+action_masks: true
+outputs_at_evaluations: false
+tensorboard: false
+wandb: false
+wandb_project: jaxdaw
+wandb_name: null
+wandb_group: null
+wandb_tags: []
+debug: false
+on_host: {}
+on_track: {}
+on_simulator: {}
+task_clips: []
+python_objects: []
+agent:
+  name: recurrent-dqn
+  memory:
+    kind: hybrid
+    gru_size: 2
+    size: 4
+    heads: 1
+    keys: 2
+    values: 2
+    chunk_steps: null
+  envs: 2
+  segment_steps: null
+  batch_steps: 64
+  capacity: 128
+  gamma: 0.99
+  reward_scale: 1.0
+  n_step: 3
+  loss:
+    kind: squared
+  quantiles: null
+  unbiased_mean: true
+  update_ticks: 4
+  minibatches: 1
+  prefill_steps: 64
+  target_updates: 1
+  target_blend: 0.05
+  rate_warmup_updates: 20
+  epsilon_start: 0.5
+  epsilon_end: 0.03
+  epsilon_share: 0.5
+  normalise_observations: true
+  normalise_rewards: true
+  inputs:
+    previous_action: true
+    previous_reward: false
+    first_marker: true
+  network:
+    width: 4
+    head_layers: 1
+    duelling: true
+    ensemble: 1
+    dropout: null
+    convolutions: true
+    cnn: auto
+    precision: float32
+  optimiser:
+    kind: adam
+    learning_rate: 0.003
+    final_rate_share: 0.02
+    curve: line
+    halving_share: null
+    max_gradient_norm: null
+    weight_decay: null
+    epsilon: 1.0e-08
+    square_decay: 0.999
+  diagnostics:
+    gradients_through_time: true
+    parameters: false
+    activations: false
