@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxdaw.agents.common.fine_tuning import held_until_learning, is_among
+from jaxdaw.agents.common.held_actions import HeldActions
 from jaxdaw.agents.common.hooks import unscaled_rewards
 from jaxdaw.agents.common.mode import FROM_SCRATCH, RunMode
 from jaxdaw.agents.common.pace import GreedyBreaks, RegularPace
@@ -51,6 +52,7 @@ class DQNState(NamedTuple):
     normaliser: Normaliser
     replay: ReplayBuffer
     rewards: RewardNormaliser
+    held: HeldActions | None
 
 
 class DQNAgent:
@@ -94,21 +96,29 @@ class DQNAgent:
             raise InputError(f"replay.capacity must be {least} or more to draw images without replacement.")
         normaliser = Normaliser.of(self.spaces, settings.normalise_observations)
         rewards = RewardNormaliser.of(settings.envs, settings.normalise_rewards)
-        return DQNState(QTrainState.of(network, self.optimiser), normaliser, replay, rewards)
+        held = None if settings.hold_ticks is None else HeldActions.none(settings.envs)
+        return DQNState(QTrainState.of(network, self.optimiser), normaliser, replay, rewards, held)
 
     def act(self, state: DQNState, percept: Percept, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Array]:
         epsilon = jnp.where(self.pace.is_greedy(clock.tick), 0.0, self.epsilon(clock))
         warming_up = clock.tick < self.pace.warmup_ticks
         epsilon = jnp.where(acts_at_random(warming_up, self.mode), 1.0, epsilon)
-        _, action = self._policy(state, epsilon)(None, percept, key)
-        return state, action
+        policy = self._policy(state, epsilon)
+        longest = self.settings.hold_ticks
+        if state.held is None or longest is None:
+            _, action = policy(None, percept, key)
+            return state, action
+        held, action = state.held.act(policy, percept, longest, key)
+        return state._replace(held=held), action
 
     def observe(self, state: DQNState, transitions: Transition, clock: Clock) -> DQNState:
         moved = state.normaliser.including(transitions.before.observation)
         moved = select(self.optimiser.may_have_stopped(clock), state.normaliser, moved)
         normaliser = held_until_learning(state.normaliser, moved, state.learner.updates, self.mode)
         steps = preprocess_transition(transitions, self.settings.rewards)
-        return DQNState(state.learner, normaliser, state.replay.add(steps), state.rewards.including(steps))
+        return state._replace(
+            normaliser=normaliser, replay=state.replay.add(steps), rewards=state.rewards.including(steps)
+        )
 
     def learn(self, state: DQNState, clock: Clock, key: PRNGKeyArray) -> tuple[DQNState, Metrics]:
         """Samples once, then makes one update on each minibatch of the sample in turn."""
@@ -135,7 +145,7 @@ class DQNAgent:
         replay = replay.update_priorities(indices, (priorities.ravel() + sampling.offset) ** sampling.exponent)
         metrics = jax.tree.map(jnp.mean, metrics)
         metrics |= {"q_value": units.unit * metrics["q_value"], "epsilon": self.epsilon(clock)}
-        return DQNState(learner, state.normaliser, replay, rewards), metrics
+        return state._replace(learner=learner, replay=replay, rewards=rewards), metrics
 
     def _update(
         self, learner: QTrainState, batch: QBatch, weights: Float[Array, " batch"], clock: Clock
@@ -155,7 +165,8 @@ class DQNAgent:
 
     def start_from(self, state: DQNState, source: DQNState) -> DQNState:
         learner = state.learner.starting_from(source.learner)
-        return DQNState(learner, source.normaliser, state.replay, state.rewards.starting_from(source.rewards))
+        rewards = state.rewards.starting_from(source.rewards)
+        return state._replace(learner=learner, normaliser=source.normaliser, rewards=rewards)
 
     def inherits(self, setting: str) -> bool:
         return is_among(setting, "network", "duelling", "quantiles", "normalise_observations")

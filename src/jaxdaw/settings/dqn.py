@@ -49,6 +49,12 @@ class DQN:
     epsilon_end: float = shared("epsilon_end", 0.05)
     epsilon_share: float = shared("epsilon_share", 0.3)
     epsilon_steps: float | None = setting(None, "Steps over which epsilon falls, in place of epsilon_share.", above=0)
+    hold_ticks: int | None = setting(
+        None,
+        "If set, a random action is held for a random number of ticks, up to this many, which explores further.",
+        at_least=2,
+        at_most=2**20,
+    )
     greedy_ticks: int | None = setting(
         None,
         "If set, after every exploring_ticks, restart the episodes and play greedily for this many ticks.",
