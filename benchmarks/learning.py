@@ -65,7 +65,7 @@ def untrained(env: str) -> Measurement:
 
 def mazes() -> Measurement:
     def configs() -> list[Config]:
-        return [build_config("dqn/maze", {"seed": n, "env_options": {"layout": n}}) for n in range(600, 630)]
+        return [build_config("dqn/maze", {"seed": n, "env_options": {"layout": n}}) for n in range(700, 730)]
 
     def measure(folder: Path) -> Figures:
         figures = {"paths": [], "shortest": [], "seconds": []}

@@ -9,7 +9,12 @@ from oracles import rlax
 from toy_envs import Chain, MaskedChain, Steady
 
 from jaxdaw import DQN, Trainer
+from jaxdaw.agents.common.held_actions import HeldActions
 from jaxdaw.core.clock import Clock
+from jaxdaw.core.normalisation import Normaliser
+from jaxdaw.core.spaces import Choices
+from jaxdaw.core.steps import Percept
+from jaxdaw.policies.q_policy import JointActions, QPolicy
 
 QUICK = {"batch_size": 32, "prefill_steps": 40, "target_updates": 10, "network": {"hidden": [16]}}
 
@@ -133,6 +138,29 @@ def test_epsilon_comes_from_the_step_count():
     close(paper.epsilon(Clock(jnp.int32(562_500), 1, 562_500)), 0.55)
     agent = Trainer(DQN(epsilon_share=0.5, epsilon_end=0.2), env="Maze")._plan.agent
     close([agent.epsilon(Clock(jnp.int32(tick), 4, 200)) for tick in (0, 50, 100, 900)], [1, 0.6, 0.2, 0.2])
+
+
+def test_a_random_action_is_held_for_a_heavy_tailed_time_within_its_episode_and_its_mask():
+    envs = 40_000
+    actions = JointActions(Choices((), "int32", (4,), (0,)))
+    greedy = QPolicy(lambda values: values, Normaliser((None,)), actions, jnp.float32(0.5))
+    percept = Percept(
+        jnp.tile(jnp.arange(4.0), (envs, 1)), jnp.ones((envs, 4), bool), jnp.zeros(envs), jnp.zeros(envs, bool)
+    )
+    act = jax.jit(lambda held, percept, seed: held.act(greedy, percept, 5, jax.random.key(seed)))
+
+    held, action = jax.device_get(act(HeldActions.none(envs), percept, 0))
+    close(np.bincount(action[:, 0]) / envs, [1 / 8, 1 / 8, 1 / 8, 5 / 8], 0.01)
+    # Half of the copies start a hold, which lasts at least n ticks with the chance 1 / n, and at most 5.
+    close([np.mean(held.ticks_left + 1 >= n) for n in range(2, 7)], [1 / 4, 1 / 6, 1 / 8, 1 / 10, 0], 0.01)
+
+    holding = HeldActions(index=np.ones(envs, np.int32), ticks_left=np.full(envs, 2, np.int32))
+    held, action = jax.device_get(act(holding, percept, 1))
+    assert (action == 1).all() and (held.ticks_left == 1).all()
+    _, action = act(holding, percept._replace(first=~percept.first), 2)
+    close(np.mean(action == 1), 1 / 8, 0.01)
+    _, action = act(holding, percept._replace(action_mask=percept.action_mask.at[:, 1].set(False)), 3)
+    assert np.unique(action).tolist() == [0, 2, 3]
 
 
 def test_greedy_collection_restarts_acts_greedily_and_pauses_learning():
