@@ -143,10 +143,9 @@ def test_epsilon_comes_from_the_step_count():
 def test_a_random_action_is_held_for_a_heavy_tailed_time_within_its_episode_and_its_mask():
     envs = 40_000
     actions = JointActions(Choices((), "int32", (4,), (0,)))
-    greedy = QPolicy(lambda values: values, Normaliser((None,)), actions, jnp.float32(0.5))
-    percept = Percept(
-        jnp.tile(jnp.arange(4.0), (envs, 1)), jnp.ones((envs, 4), bool), jnp.zeros(envs), jnp.zeros(envs, bool)
-    )
+    greedy = QPolicy(lambda observation: observation[0], Normaliser((None,)), actions, jnp.float32(0.5))
+    values = jnp.tile(jnp.arange(4.0), (envs, 1))
+    percept = Percept((values,), jnp.ones((envs, 4), bool), jnp.zeros(envs), jnp.zeros(envs, bool))
     act = jax.jit(lambda held, percept, seed: held.act(greedy, percept, 5, jax.random.key(seed)))
 
     held, action = jax.device_get(act(HeldActions.none(envs), percept, 0))

@@ -1,7 +1,7 @@
 # DQN on the maze. Choose another with --env-option layout=N.
 base: _task.yaml
 env: Maze
-steps: 1_300_000
+steps: 1_152_000
 eval_episodes: 1  # The maze is deterministic.
 eval_episode_steps: 201
 agent:
