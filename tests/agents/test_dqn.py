@@ -153,7 +153,7 @@ def test_a_random_action_is_held_for_a_heavy_tailed_time_within_its_episode_and_
     # Half of the copies start a hold, which lasts at least n ticks with the chance 1 / n, and at most 5.
     close([np.mean(held.ticks_left + 1 >= n) for n in range(2, 7)], [1 / 4, 1 / 6, 1 / 8, 1 / 10, 0], 0.01)
 
-    holding = HeldActions(index=np.ones(envs, np.int32), ticks_left=np.full(envs, 2, np.int32))
+    holding = HeldActions(choice=np.ones(envs, np.int32), ticks_left=np.full(envs, 2, np.int32))
     held, action = jax.device_get(act(holding, percept, 1))
     assert (action == 1).all() and (held.ticks_left == 1).all()
     _, action = act(holding, percept._replace(first=~percept.first), 2)
