@@ -92,16 +92,24 @@ def take_step(wire: Wire, program: Packed, states: Packed, step: Packed, _ticket
 def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed, ticket: Ticket) -> tuple[Packed, Orders]:
     """Makes one tick, and then another for each step that the host gives in answer to its orders."""
     own = wire.unpack_program(program)
+    before = wire.states.unpack(states)
+
+    def restored(carried: State) -> State:
+        return jax.tree.map(lambda leaf, like: leaf.reshape(like.shape), carried, before)
 
     def take_and_ask(turn: _Turn) -> _Turn:
-        after, orders = _taking(wire, own, turn.states, turn.step)
+        after, orders = _taking(wire, own, restored(turn.states), turn.step)
         has_step, step = ask_host(jax.tree.leaves(orders), turn.step, ticket)
-        return _Turn(has_step, step, after, orders)
+        return _Turn(has_step, step, _without_lone_channels(after), orders)
 
-    before = wire.states.unpack(states)
-    first = _Turn(jnp.array(True), step, before, _orders(own, before))
+    first = _Turn(jnp.array(True), step, _without_lone_channels(before), _orders(own, before))
     last = jax.lax.while_loop(lambda turn: turn.has_step, take_and_ask, first)
-    return wire.states.pack(last.states), last.orders
+    return wire.states.pack(restored(last.states)), last.orders
+
+
+def _without_lone_channels(states: State) -> State:
+    """With such an axis, XLA may give a replay of images two layouts, and copy it between them at each turn."""
+    return jax.tree.map(lambda leaf: leaf[..., 0] if leaf.ndim > 3 and leaf.shape[-1] == 1 else leaf, states)
 
 
 def _orders(program: Program, states: State) -> Orders:
