@@ -162,3 +162,12 @@ def test_a_host_tick_of_one_copy_changes_replay_in_place(preset, capacity):
     for take in (take_step, take_steps):
         compiled = take.compiled(wire, *wire.argument_shapes(1, 1, device))
         assert compiled.memory_analysis().temp_size_in_bytes < 3e6
+
+
+def test_the_host_loop_changes_a_replay_of_one_channel_images_in_place():
+    plan = make_plan(build_config("r2d2/flickering-pong"), {})
+    device = inline_cpu()
+    wire = Wire.of(plan.program, state_shapes(plan.program, 1, device))
+    compiled = take_steps.compiled(wire, *wire.argument_shapes(1, plan.program.copies, device))
+    replay_bytes = 200_000 * 42 * 42
+    assert compiled.memory_analysis().temp_size_in_bytes < replay_bytes / 2
