@@ -124,4 +124,4 @@ def _font(size: int = 32) -> Any:
     """matplotlib's font has many more alphabets than Pillow's."""
     package: Any = importlib.util.find_spec("matplotlib")
     file = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
-    return ImageFont.truetype(file, size) if file.exists() else ImageFont.load_default(size)
+    return ImageFont.truetype(str(file), size) if file.exists() else ImageFont.load_default(size)
