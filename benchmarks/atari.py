@@ -1,4 +1,4 @@
-"""Trains presets on Atari, and plays each final policy for 10 fresh games. It needs the atari extra.
+"""Trains presets on Atari, and plays each final policy for 10 or 100 fresh games. It needs the atari extra.
 
 ./run python benchmarks/atari.py [NAME ...]
 """
@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from measurement import Figures, Measurement, try_out
-from trials import trained
+from trials import returns_of, trained
 
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
+SHORTER = {"steps": 1_500_000, "eval_steps": 750_000}
 
-def games(name: str, preset: str, seeds: range, required: float | None = None, **changes: Any) -> Measurement:
+
+def games(
+    name: str, preset: str, seeds: range, required: float | None = None, plays_100: bool = False, **changes: Any
+) -> Measurement:
     """Each seed is a run of its own, since seeds that share a batch round differently."""
 
     def configs() -> list[Config]:
@@ -29,6 +33,8 @@ def games(name: str, preset: str, seeds: range, required: float | None = None, *
             if policy != "best":
                 entry = "eval_return" if policy == "main" else f"eval_return_{policy}"
                 figures[policy] = [run.summary[entry][0] for run in runs]
+        if plays_100:
+            figures["main"] = [returns_of(run)[0] for run in runs]
         return figures
 
     def is_met(figures: Figures) -> bool:
@@ -43,8 +49,9 @@ MEASUREMENTS = (
     games("pqn-breakout", "pqn/pong", range(200, 201), required=15, env="atari-fast/Breakout"),
     games("ppo-pong", "ppo/pong", range(200, 202), required=10),
     games("tandem-pong", "tandem/pong-small", range(300, 301), required=10),
-    games("flicker-memory", "r2d2/flickering-pong", range(200, 201)),
-    games("flicker-none", "r2d2/flickering-pong", range(200, 201), agent={"memory": "none"}),
+    games("flicker-memory 600", "r2d2/flickering-pong", range(600, 601), required=15, plays_100=True),
+    games("flicker-memory 601", "r2d2/flickering-pong", range(601, 602), required=15, plays_100=True),
+    games("flicker-none", "r2d2/flickering-pong", range(200, 201), agent={"memory": "none"}, **SHORTER),
 )
 
 if __name__ == "__main__":

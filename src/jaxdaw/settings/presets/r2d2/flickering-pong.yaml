@@ -3,8 +3,8 @@
 base: _task.yaml
 env: atari-fast/Pong
 env_options: {stack: 1, flicker: 0.5}
-steps: 1_500_000
-eval_steps: 750_000
+steps: 2_100_000
+eval_steps: 2_100_000
 eval_episodes: 10
 keep_best: false
 checkpoint_replay: false
