@@ -108,7 +108,7 @@ def take_steps(wire: Wire, program: Packed, states: Packed, step: Packed, ticket
 
 
 def _without_lone_channels(states: State) -> State:
-    """With such an axis, XLA may give a replay of images two layouts, and copy it between them at each turn."""
+    """With such an axis, XLA may give a large store of images two layouts, and copy it between them at each turn."""
     return jax.tree.map(lambda leaf: leaf[..., 0] if leaf.ndim > 3 and leaf.shape[-1] == 1 else leaf, states)
 
 
