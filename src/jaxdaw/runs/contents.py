@@ -23,6 +23,7 @@ from jaxdaw.policies.translated import translated
 from jaxdaw.runs.evaluation.recording import Request
 from jaxdaw.runs.fallback.policies import PoliciesWithFallback
 from jaxdaw.runs.fallback.rule import Rule
+from jaxdaw.runs.lineage import stored_own_rows
 from jaxdaw.runs.objects import require_objects, respelt_objects
 from jaxdaw.runs.storage.checkpoint import Checkpoint
 from jaxdaw.runs.storage.edits import FIXED, TASK, edits, listed
@@ -93,8 +94,7 @@ class Contents:
     @property
     def row_sample(self) -> RowSample | None:
         """Some of the rows of a plant's log that the run learned from, if it did."""
-        stored = self.checkpoint.manifest.get("row_sample")
-        return None if stored is None else RowSample(*stored)
+        return stored_own_rows(self.checkpoint)
 
     @property
     def fallback_name(self) -> str | None:

@@ -25,6 +25,10 @@ class RowSample(NamedTuple):
         rows = np.unique(np.linspace(0, len(times) - 1, _ROWS).astype(int))
         return RowSample(state, times[rows].tolist(), values[rows].tolist(), simulator)
 
+    @property
+    def end(self) -> np.datetime64:
+        return np.datetime64(int(self.times[-1]), "s")
+
     def is_among(self, times: Column, columns: Mapping[str, Column]) -> bool:
         """Whether some of these rows are the sampled ones. Another plant's log may have the same times."""
         if self.state not in columns:

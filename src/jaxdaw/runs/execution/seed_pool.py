@@ -30,6 +30,7 @@ from jaxdaw.runs.execution.origin import Origin
 from jaxdaw.runs.execution.plan import Plan
 from jaxdaw.runs.execution.seed_batch import Report, SeedBatch, Share, compile_advance, split_seeds
 from jaxdaw.runs.execution.snapshots import agent_states, restored_batch, states_by_seed, stored_policies
+from jaxdaw.runs.lineage import inherited_rows, stored_inherited_rows
 from jaxdaw.runs.offline.widening import widened_dataset
 from jaxdaw.runs.play_off import PlayOff, stored_play_offs
 from jaxdaw.runs.storage.arrays import from_arrays, packed_nodes, stacked, to_arrays
@@ -61,6 +62,7 @@ class SeedPool:
         self.cleanup = cleanup
         self.origin = origin
         self.origin_record = origin.record if origin else None
+        self.inherited_rows = inherited_rows(config) if checkpoint is None else stored_inherited_rows(checkpoint)
         self.has_steps_to_make = True
         if checkpoint is not None:
             self.origin_record = checkpoint.manifest.get("origin")
@@ -200,6 +202,7 @@ class SeedPool:
             "data": plan.task.fingerprint,
             "simulator": fingerprint_of(plan.task.env),
             "row_sample": plan.task.row_sample,
+            "inherited_rows": self.inherited_rows,
             "against": plan.against.checksum if plan.against else None,
             "teacher": plan.teacher.fingerprint if plan.teacher else None,
         }

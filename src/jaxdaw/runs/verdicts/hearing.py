@@ -41,6 +41,8 @@ class Heard(NamedTuple):
     play: Play
     player: Player
     spaces: Spaces
+    doubts: tuple[Doubt, ...] = ()
+    """Those that come from how the policy was made, and not from its play."""
 
 
 class Reference(NamedTuple):
@@ -156,18 +158,23 @@ class Hearing:
             return ["This log can give a verdict on a policy that stays near what was logged."]
         return ["This log cannot tell whether a policy is better.", *(each.reason for each in doubts), doubts[0].test]
 
-    def side(self, policy: Play, other: Play) -> int:
+    def side(self, policy: Heard, other: Heard) -> int:
         """1 if the judges put the first clearly ahead, -1 if clearly behind, and 0 if they or the log cannot tell."""
-        strays = any(evidence.straying(each, self.panel).share > _MOST_OUTSIDE_LOG for each in (policy, other))
-        if strays or self.doubts_of_log:
+        strays = any(evidence.straying(each.play, self.panel).share > _MOST_OUTSIDE_LOG for each in (policy, other))
+        if strays or policy.doubts or other.doubts or self.doubts_of_log:
             return 0
-        _, lows, highs = self._leads(policy, other)
+        _, lows, highs = self._leads(policy.play, other.play)
         return int(_least(lows) > 0) - int(_most(highs) < 0)
 
     def verdict(self, heard: Heard, rule: Reference) -> Verdict:
         saving = self._saving(heard.play, rule)
         straying = evidence.straying(heard.play, self.panel)
-        doubts = [*self.doubts_of_log, *self._doubts_of_policy(heard.play, straying), *self._doubts_of_rule(rule)]
+        doubts = [
+            *heard.doubts,
+            *self.doubts_of_log,
+            *self._doubts_of_policy(heard.play, straying),
+            *self._doubts_of_rule(rule),
+        ]
         if saving.low > 0 and not doubts and self._rewards_tight_loops:
             stiffer = play(self.panel, self.timeline, heard.player, heard.spaces, self._high_gain)
             saving = saving._replace(low=min(saving.low, self._saving(stiffer, rule).low))
@@ -186,7 +193,8 @@ class Hearing:
         if saving.high < 0 or not (doubts or saving.low > 0):
             reasons.append(str(saving))
         # No test should follow a policy over a limit.
-        test = doubts[0].test if doubts and not any(each.is_feared for each in breaches) else self._step_test
+        is_safe = heard.doubts or not any(each.is_feared for each in breaches)
+        test = doubts[0].test if doubts and is_safe else self._step_test
         is_worth_a_test = answer == "cannot tell" and (bool(doubts) or saving.value > 0)
         return Verdict(
             answer,

@@ -4,21 +4,21 @@ import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Iterator, Sequence
 
 from jaxdaw.core.spaces import Box, Spaces
 from jaxdaw.datasets.plants.description import is_description
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_plant_log
+from jaxdaw.datasets.plants.row_sample import Column, RowSample
 from jaxdaw.envs.registry import Env, open_env, with_limits
 from jaxdaw.envs.simulator.folder import Stored, is_simulator, open_simulator
 from jaxdaw.errors import InputError
 from jaxdaw.runs.contents import Contents
+from jaxdaw.runs.lineage import stored_inherited_rows
 from jaxdaw.runs.offline.records import fittable
 from jaxdaw.runs.verdicts.fitting import fit_plant
-from jaxdaw.runs.verdicts.hearing import Heard, Hearing, Reference
+from jaxdaw.runs.verdicts.hearing import Doubt, Heard, Hearing, Reference
 from jaxdaw.runs.verdicts.panel import Panel, read_panel
 from jaxdaw.settings.config import Config
 
@@ -64,14 +64,10 @@ class Court:
 
     def admit(self, run: Contents) -> None:
         """Refuses a run that has learned from the rows which it would be judged on, as after a log has grown."""
-        source = self._source
-        signals, record = (source.signals, source.record) if isinstance(source, Stored) else fittable(source, None)
-        held_out = record.part(record.held_out)
-        if run.row_sample is not None and run.row_sample.is_among(held_out.time, held_out.columns(signals)):
-            last = np.datetime64(int(run.row_sample.times[-1]), "s")
+        if run.row_sample is not None and self._holds_out(run.row_sample):
             raise InputError(
                 f"{self.name} judges on days that {run.path} has learned from, so its verdict would flatter the run. "
-                f"Train again on this log, or judge by one that begins after {last} UTC."
+                f"Train again on this log, or judge by one that begins after {run.row_sample.end} UTC."
             )
 
     @property
@@ -83,7 +79,8 @@ class Court:
         self.admit(run)
         env = with_limits(run.fitted(_with_range_of(run.spaces, self._env)), limits)
         players = [run.in_env(run.policies.player(seed, policy, seed), env) for seed in run.config.seed_values]
-        return [self.hearing.hear(player, env.spaces) for player in players]
+        doubts = tuple(self._doubts_of_lineage(run))
+        return [self.hearing.hear(player, env.spaces)._replace(doubts=doubts) for player in players]
 
     def rule(self, name: str, baseline: Sequence[Heard]) -> Reference:
         return self.hearing.reference(name, baseline[0].play)
@@ -92,6 +89,27 @@ class Court:
         """A baseline that does not give back the log's figures was not the rule in use."""
         rule = self.rule(name, baseline)
         return rule if rule.gives_back_log else self.inferred
+
+    def _doubts_of_lineage(self, run: Contents) -> Iterator[Doubt]:
+        """Such a run is not refused, since it was trained for this log and has no other to be judged by."""
+        for setting, samples in stored_inherited_rows(run.checkpoint).items():
+            if ends := [sample.end for sample in samples if self._holds_out(sample)]:
+                flag = "--" + setting.replace("_", "-")
+                yield Doubt(
+                    f"It has learned from the held-out days through {flag}, so the judges would flatter it.",
+                    f"To tell, train again without that {flag}, or judge by a log that begins after {max(ends)} UTC.",
+                )
+
+    def _holds_out(self, sample: RowSample) -> bool:
+        return sample.is_among(*self._held_out)
+
+    @functools.cached_property
+    def _held_out(self) -> tuple[Column, dict[str, Column]]:
+        """The times of the held-out rows, and their columns. Nothing is fitted to find them."""
+        source = self._source
+        signals, record = (source.signals, source.record) if isinstance(source, Stored) else fittable(source, None)
+        held_out = record.part(record.held_out)
+        return held_out.time, held_out.columns(signals)
 
     @functools.cached_property
     def _env(self) -> Env:

@@ -42,7 +42,7 @@ def with_verdicts(comparison: Comparison, candidates: Sequence[Candidate], court
 
     doubts = {}
     for run, own in verdicts.items():
-        sides = {court.hearing.side(ours.play, theirs.play) for ours in heard[run] for theirs in heard[first.name]}
+        sides = {court.hearing.side(ours, theirs) for ours in heard[run] for theirs in heard[first.name]}
         judged = _OUTCOMES.get(sides.pop()) if len(sides) == 1 else None
         simulated = {comparison.outcome(run, scenario) for scenario in comparison.scenarios} if others else set()
         if judged == "worse" and simulated == {"worse"}:
