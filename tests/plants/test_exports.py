@@ -119,6 +119,15 @@ def test_a_bad_cell_is_dropped_or_takes_a_recent_past_value(cells):
     assert log.held["air"].tolist() == [(place, 1) in bad for place in kept]
 
 
+def test_no_break_spaces_and_a_footer_make_no_difference():
+    rows = true_rows()
+    write_csv(rows, form="%b %d, %Y %I:%M %p")
+    (path,) = Path("logs").iterdir()
+    text = path.read_text("utf-8").replace(" PM", "\u202fPM").replace(" ", "\u00a0")
+    path.write_text(text + "Exported on 2 May\n", "utf-8")
+    assert rows_of(read()) == rows
+
+
 def test_an_hour_that_could_be_either_of_two_is_dropped():
     rows = true_rows(40, BEFORE_AUTUMN)
     write_csv(sorted(rows, key=lambda row: local(row[0]).replace(tzinfo=None, fold=0)))

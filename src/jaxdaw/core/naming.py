@@ -135,7 +135,7 @@ def _mentioned(name: str, paths: Iterable[Path]) -> Path | None:
 def folded(name: str) -> str:
     """A name in the form in which it is compared with a column's."""
     # A trace puts an apostrophe before a name that a spreadsheet would run.
-    return name.strip().lstrip("'").strip().casefold()
+    return name.strip().lstrip("'").strip().replace("\N{NO-BREAK SPACE}", " ").casefold()
 
 
 def has_own_names(spaces: Spaces) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import functools
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -16,6 +17,7 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
+_FIGURE = re.compile(rf"(^|[{_SEPARATORS}])[\s\"']*[-+.]?\d")
 _LEAST_BLOCK_BYTES = 2**20
 # Each column of each block has a fixed cost, so the blocks of a wide table must hold as many rows as a narrow one's.
 _BLOCK_BYTES_A_COLUMN = 2**12
@@ -194,13 +196,13 @@ class _Csv:
                 encoding=self.encoding,
             ),
             arrow_csv.ParseOptions(
-                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._skip_if_blank
+                delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._skip_if_no_row
             ),
             arrow_csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, "string")),
         )
         blank, null = arrow().array(["", None])
         for batch in reader:
-            trimmed = map(compute.ascii_trim_whitespace, batch.columns)
+            trimmed = map(compute.utf8_trim_whitespace, batch.columns)
             yield [compute.if_else(compute.equal(cells, blank), null, cells) for cells in trimmed]
 
     def numbers_of_filled_rows(self, columns: Sequence[int]) -> Iterator[int]:
@@ -223,14 +225,22 @@ class _Csv:
         if not has_rows:
             raise InputError(f"{self.path} has a header, but no rows.")
 
-    def _skip_if_blank(self, row: Any) -> str:
-        return "error" if row.text.strip(f" \t{self.separator}") else "skip"
+    def _skip_if_no_row(self, row: Any) -> str:
+        is_blank = not row.text.replace(self.separator, "").strip()
+        return "skip" if is_blank or self._is_remark(row.text, row.actual_columns) else "error"
+
+    def _is_remark(self, line: str, cells: int) -> bool:
+        """Such as "End of report". A row that was cut short, or has another separator, starts a cell with a figure."""
+        may_be_dated = cells > 1 and any(map(str.isdigit, line.partition(self.separator)[0]))
+        return cells < len(self.names) and not may_be_dated and not _FIGURE.search(line)
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yields the rows below the header, with their numbers as a spreadsheet counts them."""
         with self.path.open(encoding=self.encoding, errors="replace", newline="") as file:
             rows = csv.reader(itertools.islice(file, self.header_line, None), delimiter=self.separator)
-            yield from enumerate(rows, start=self.header_row + 1)
+            for number, cells in enumerate(rows, start=self.header_row + 1):
+                if not self._is_remark(self.separator.join(cells), len(cells)):
+                    yield number, cells
 
 
 def _find_header(path: Path, expected: Collection[str], encoding: str) -> _CsvHeader:

@@ -105,6 +105,9 @@ class _Parser:
 
     def __init__(self, texts: Any) -> None:
         compute = arrow("compute")
+        # Web pages have no-break spaces, and some systems write a narrow one before AM and PM.
+        if not compute.all(compute.string_is_ascii(texts), min_count=0).as_py():
+            texts = compute.replace_substring_regex(texts, r"\p{Zs}", " ")
         self.wanted = _as_flags(compute.match_substring_regex(texts, _LIKE_A_TIME))
         self.texts = compute.replace_substring(texts, " UTC", "Z")
         self.fractions = np.zeros(len(texts), np.int64)
