@@ -7,6 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 
 from jaxdaw.core.spaces import Box, RawAction, Spaces
 from jaxdaw.core.steps import Percept
@@ -113,6 +114,29 @@ def test_an_interval_is_students_over_spans():
     gains = np.repeat([[1.0, 3.0] * 8], 10, axis=1)
     # Sixteen spans with a deviation of 1.0328, and t = 2.1314.
     assert np.ravel(mean_over_time(gains, 1.0)) == pytest.approx([2, 2 - 0.5503, 2 + 0.5503], abs=1e-4)
+
+
+def test_an_interval_allows_for_skew():
+    """Of gains with a mean of 0 and rare large losses, Student's interval lies above 0 in 8% of the draws."""
+    gains = 1 - np.random.default_rng(0).exponential(size=(20_000, 16))
+    mean, low, high = mean_over_time(gains, 1.0)
+    assert np.mean(low > 0) < 0.05 and 0.008 < np.mean(high < 0) < 0.03
+    # Hall's cubic takes each end to Student's quantile.
+    skew = scipy.stats.skew(gains, axis=1)
+    for end, quantile in ((low, 2.1314), (high, -2.1314)):
+        u = (mean - end) / gains.std(axis=1, ddof=1)
+        assert 4 * (u + skew * u**2 / 3 + skew**2 * u**3 / 27 + skew / 96) == pytest.approx(quantile, abs=1e-4)
+    assert np.ravel(mean_over_time(np.full((1, 16), 2.0), 1.0)).tolist() == [2, 2, 2]
+
+
+def test_what_the_rule_misses_of_the_log_widens_the_interval_until_it_is_too_much():
+    heard = hearing().hear(Linear(jnp.float32([1, 0, 0.5])), SPACES)
+    exact, loose, wrong = (
+        hearing().verdict(heard, hearing().inferred._replace(shortfalls=np.full(3, share))) for share in (0.0, 0.3, 0.6)
+    )
+    assert loose.low == pytest.approx(exact.low - 0.3) and "give back" not in str(loose)
+    assert wrong.answer == "cannot tell" and "give back" in str(wrong)
+    assert not hearing().inferred._replace(name="mine", shortfalls=np.full(3, 0.3)).gives_back_log
 
 
 def test_a_better_policy_is_called_better_by_its_true_saving_and_a_worse_one_worse():

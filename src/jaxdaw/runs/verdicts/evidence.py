@@ -52,12 +52,27 @@ def leads(policy: Play, other: Play, timeline: Timeline, step_seconds: float) ->
 
 
 def mean_over_time(gains: Float[np.ndarray, "judges steps"], step_seconds: float) -> Interval:
-    """Neighbouring steps are alike, so the interval is Student's over the means of long spans."""
+    """Neighbouring steps are alike, so the interval is over the means of long spans.
+
+    It is Student's, with the correction for skew of Hall (1992). Student's alone is too bold where a policy has rare
+    large losses, and takes a rare large gain for a reason to doubt.
+    """
     spans = np.array_split(gains, _span_count(gains.shape[1], step_seconds), axis=1)
-    errors = scipy.stats.sem([span.mean(axis=1) for span in spans])
-    half_widths = scipy.stats.t.ppf(_CONFIDENCE, len(spans) - 1) * errors
+    count = len(spans)
+    span_means = np.array([span.mean(axis=1) for span in spans])
+    deviations = span_means - span_means.mean(axis=0, keepdims=True)
+    skews = np.mean(deviations**3, axis=0) / np.maximum(span_means.std(axis=0) ** 3, np.finfo(float).tiny)
+    reach = scipy.stats.t.ppf(_CONFIDENCE, count - 1) / np.sqrt(count)
     means = gains.mean(axis=1)
-    return Interval(means, means - half_widths, means + half_widths)
+    low, high = (means - span_means.std(axis=0, ddof=1) * _skewed(end, skews, count) for end in (reach, -reach))
+    return Interval(means, low, high)
+
+
+def _skewed(quantile: float, skews: Float[np.ndarray, " judges"], count: int) -> Float[np.ndarray, " judges"]:
+    """Inverts Hall's `u + skew * u**2 / 3 + skew**2 * u**3 / 27 + skew / (6 * count)`, with no division by the skew."""
+    shifted = quantile - skews / (6 * count)
+    root = np.cbrt(1 + skews * shifted)
+    return 3 * shifted / (root**2 + root + 1)
 
 
 def calm_rewards(rule: Play, panel: Panel, timeline: Timeline) -> tuple[float, Float[np.ndarray, " judges"]]:

@@ -22,6 +22,8 @@ LEAST_MOVES = 40
 MOST_ERROR = 0.95
 _MOST_OUTSIDE_LOG = 0.5
 MOST_SHORTFALL = 0.25
+# The interval is widened by a shortfall. The inferred rule may have more, since it cannot be another rule by mistake.
+MOST_INFERRED_SHORTFALL = 0.5
 _JUDGES_FOR_DISSENT = 6
 # A loop must stay ahead at the gain that the log shows one time in five, and this much above.
 _GAIN_QUANTILE = 0.8
@@ -61,7 +63,7 @@ class Reference(NamedTuple):
 
     @property
     def gives_back_log(self) -> bool:
-        return self.shortfall <= MOST_SHORTFALL
+        return self.shortfall <= (MOST_INFERRED_SHORTFALL if self.name == INFERRED else MOST_SHORTFALL)
 
 
 class _Saving(NamedTuple):

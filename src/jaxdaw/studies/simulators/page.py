@@ -7,7 +7,7 @@ from importlib import metadata
 from jaxdaw.datasets.plants.durations import as_duration
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.envs.simulator.folder import Stored
-from jaxdaw.runs.verdicts.hearing import LEAST_MOVES, MOST_ERROR, MOST_SHORTFALL, Hearing
+from jaxdaw.runs.verdicts.hearing import LEAST_MOVES, MOST_ERROR, MOST_INFERRED_SHORTFALL, Hearing
 from jaxdaw.runs.verdicts.log_checks import errors_over_no_change
 from jaxdaw.studies.charts import Chart
 from jaxdaw.studies.figures import draw
@@ -49,7 +49,7 @@ def _trust_section(hearing: Hearing) -> Markup:
     ]
     shortfall = hearing.inferred.shortfall
     checks.append(
-        ("What the inferred rule earns less than the log", f"{shortfall:.0%}", f"{MOST_SHORTFALL:.0%} or less")
+        ("What the inferred rule earns less than the log", f"{shortfall:.0%}", f"{MOST_INFERRED_SHORTFALL:.0%} or less")
     )
     return tag(
         "section",
