@@ -16,16 +16,18 @@ from jaxdaw.core.steps import Percept
 from jaxdaw.datasets.plants.description import Plant
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.envs.registry import open_env
-from jaxdaw.envs.simulator.choosing import episode_steps
+from jaxdaw.envs.simulator.choosing import episode_steps, faithful_steps
 from jaxdaw.envs.simulator.environment import without_upsets
 from jaxdaw.envs.simulator.folder import open_simulator, write_simulator
 from jaxdaw.envs.simulator.starts import following_rows
+from jaxdaw.runs.lineage import inherited_rows
 from jaxdaw.runs.objects import read_request
 from jaxdaw.runs.offline.records import MOST_ROWS, record_of, set_points, thinned
 from jaxdaw.runs.teacher import GivenTeacher
-from jaxdaw.runs.verdicts.fitting import steady_members
+from jaxdaw.runs.verdicts.fitting import rewards_of_rule, steady_members
 from jaxdaw.runs.verdicts.judging import Court
 from jaxdaw.runs.verdicts.panel import read_panel
+from jaxdaw.settings.sources import build_config
 
 PLANT = Plant(
     actions={"fan": "FAN"},
@@ -126,8 +128,22 @@ def test_a_member_in_which_the_rule_runs_away_is_dropped(simulator):
     environment = dataclasses.replace(simulator.environment(episode_steps=8), ensemble=spoilt)
     # Its residuals would undo a bias, so they are those of the sound members.
     vars(environment)["_replayed"] = dataclasses.replace(environment, ensemble=twice)._replayed
-    kept = steady_members(environment, read_panel(simulator).inferred.rule)
-    np.testing.assert_array_equal(kept.networks.bias, bias[[0, 2, 3, 4]])
+    rewards = rewards_of_rule(environment, read_panel(simulator).inferred.rule)
+    assert rewards.shape == (8, 8) and steady_members(rewards).tolist() == [0, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("costs", "steps"),
+    [
+        ([1, 1.2, 1.9, 1], 800),
+        ([1, 1.9, 2.1, 1], 400),
+        ([3, 4, 5, 6], 200),
+        # A rule that was inferred badly is behind from the start, which says nothing of a drift.
+        ([3, 3.5, 3, 3.5], 800),
+    ],
+)
+def test_an_episode_ends_before_the_rule_has_drifted_to_twice_its_logged_cost(costs, steps):
+    assert faithful_steps(-np.repeat(costs, 200).astype(float), logged=np.array([-0.5, -1.5])) == steps
 
 
 def test_the_errors_in_an_operators_move_do_not_come_back_as_an_upset():
@@ -165,6 +181,25 @@ def test_a_policy_has_the_logs_names_and_its_run_notices_a_new_fit(simulator, co
         run.verdict("plant")
     write_simulator(Path("plant"), shorter._replace(states=shorter.states[::-1]), simulator.ensemble, 999, fit={})
     Court("plant").admit(run.contents)
+
+
+@pytest.mark.filterwarnings("ignore:The search had under")
+def test_held_out_days_that_were_learned_at_second_hand_give_no_verdict(simulator):
+    def trained(out, **options):
+        run = jaxdaw.train("tree-search", "plant", out=out, agent=SEARCH, **BRIEF, **options)
+        return [reason for reason in run.summary["verdicts"][0]["reasons"] if "held-out days through" in reason]
+
+    shutil.copytree(simulator.path, "plant")
+    assert not trained("first") and not trained("second", init_from="first")
+    # The first runs learned from the days that this log holds out.
+    shorter = simulator.record.part(np.arange(simulator.record.rows) < 1800)
+    write_simulator(Path("plant"), shorter, simulator.ensemble, episode_steps=999, fit={})
+    assert "--init-from" in trained("third", init_from="first")[0]
+    of_both = [jaxdaw.load(name).contents.row_sample for name in ("third", "first")]
+    shutil.rmtree("first")
+    assert inherited_rows(build_config("tree-search", {"teacher": "third:last"})) == {"teacher": of_both}
+    (verdict,) = jaxdaw.resume("third", steps=1024).verdict()
+    assert verdict.answer == "cannot tell" and "without that --init-from" in verdict.test
 
 
 def test_a_verdict_is_given_unasked_and_nothing_is_better_on_the_simulators_word(simulator, command):

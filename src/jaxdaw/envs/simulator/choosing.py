@@ -35,6 +35,10 @@ _DAYS = 3
 _MANY_STEPS = 1000
 _LEAST_RESPONSES = 2
 _ROUND_STEPS = 200
+# A simulator has drifted once the rule earns this much less than it did in the log, and this much less than at first.
+# They are shares of the rewards' size, so the first means twice the logged cost.
+_BEHIND_LOG = 1.0
+_BEHIND_START = 0.25
 
 
 class Candidate(NamedTuple):
@@ -112,6 +116,18 @@ def episode_steps(slowest: int, step_seconds: float, *, has_set_points: bool) ->
     if of_days <= _MANY_STEPS:
         wanted = max(wanted, of_days)
     return _ROUND_STEPS * math.ceil(wanted / _ROUND_STEPS)
+
+
+def faithful_steps(simulated: Float[np.ndarray, " steps"], logged: Float[np.ndarray, " rows"]) -> int:
+    """How long a simulator keeps to the log, by the mean reward of the rule in use at each step of an episode.
+
+    What a simulator gets wrong adds up. In the steps beyond, a search would only learn to fight that drift.
+    """
+    rounds = simulated.reshape(-1, _ROUND_STEPS).mean(axis=1)
+    is_behind_log = logged.mean() - rounds > _BEHIND_LOG * np.abs(logged).mean()
+    is_behind_start = rounds[0] - rounds > _BEHIND_START * abs(rounds[0])
+    drifted = np.flatnonzero(is_behind_log & is_behind_start)
+    return int(_ROUND_STEPS * drifted[0]) if len(drifted) else len(simulated)
 
 
 def _has_rows_for(signals: Signals, record: Record, lags: int) -> bool:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxdaw.core.compiling import light_jit
 from jaxdaw.datasets.plants.log import PlantLog
-from jaxdaw.envs.simulator.choosing import Choice, choose_shape, episode_steps, slowest_steps
+from jaxdaw.envs.simulator.caution import logged_rewards
+from jaxdaw.envs.simulator.choosing import Choice, choose_shape, episode_steps, faithful_steps, slowest_steps
 from jaxdaw.envs.simulator.ensemble import Ensemble, Shape
 from jaxdaw.envs.simulator.environment import Simulator, State
 from jaxdaw.envs.simulator.fitting import MEMBERS, fit_ensemble
@@ -47,22 +48,32 @@ def fit_plant(log: PlantLog, *, seed: int = 0, lags: int | None = None, units: i
     candidates = fit_ensemble(signals, seen, choice.shape, seed=seed, members=2 * MEMBERS)
     slowest = slowest_steps(candidates, seen)
     steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
-    ensemble = steady_members(Simulator(signals, candidates, seen, steps), inferred.rule)
+    rewards = rewards_of_rule(Simulator(signals, candidates, seen, steps), inferred.rule)
+    steady = steady_members(rewards)
+    if signals.set_points:
+        # Where only some members drift, a shorter episode would just hide from a search that they are unstable.
+        steps = faithful_steps(rewards[rewards.mean(axis=1).argmax()], logged_rewards(signals, seen))
 
     judges = _fit_judges(signals, record, choice.shape, judges_seeds)
-    return Fitted(choice, ensemble, slowest, _with_faithful_judges(Panel(signals, record, judges, inferred, steps)))
+    panel = _with_faithful_judges(Panel(signals, record, judges, inferred, steps))
+    return Fitted(choice, candidates.only(steady), slowest, panel)
 
 
-def steady_members(simulator: Simulator, rule: Rule) -> Ensemble:
+def rewards_of_rule(simulator: Simulator, rule: Rule) -> Float[np.ndarray, "members steps"]:
+    """Each is a mean over the same few episodes."""
+    return np.asarray(_rewards_of_rule(rule, simulator=simulator), float)
+
+
+def steady_members(rewards: Float[np.ndarray, "members steps"]) -> Int[np.ndarray, " kept"]:
     """A member in which the rule in use swings or runs away would teach a search to fear what the plant does not do."""
-    rewards = np.asarray(_rewards_of_rule(rule, simulator=simulator), float)
-    shortfalls = rewards.max() - rewards
-    harmless = MOST_SHORTFALL * abs(rewards.max())
-    return simulator.ensemble.only(np.argsort(np.maximum(shortfalls, harmless), kind="stable")[:MEMBERS])
+    means = rewards.mean(axis=1)
+    shortfalls = means.max() - means
+    harmless = MOST_SHORTFALL * abs(means.max())
+    return np.argsort(np.maximum(shortfalls, harmless), kind="stable")[:MEMBERS]
 
 
 @light_jit(static_argnames="simulator")
-def _rewards_of_rule(rule: Rule, *, simulator: Simulator) -> Float[Array, " members"]:
+def _rewards_of_rule(rule: Rule, *, simulator: Simulator) -> Float[Array, "members steps"]:
     def step(carried: tuple[State, Array, Array], _: None) -> tuple[tuple, Array]:
         state, observation, memory = carried
         memory, action = rule(memory, observation)
@@ -72,7 +83,7 @@ def _rewards_of_rule(rule: Rule, *, simulator: Simulator) -> Float[Array, " memb
     def episode(member: Array, key: Array) -> Array:
         state, observation = simulator.reset(key)
         start = (state._replace(member=member), observation, rule.taking_over(observation))
-        return jax.lax.scan(step, start, length=simulator.max_steps)[1].mean()
+        return jax.lax.scan(step, start, length=simulator.max_steps)[1]
 
     keys = jax.random.split(jax.random.key(0), _TRIAL_EPISODES)
     of_episodes = jax.vmap(episode, in_axes=(None, 0))

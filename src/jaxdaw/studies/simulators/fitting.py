@@ -9,6 +9,7 @@ from jaxdaw.core.spaces import Box
 from jaxdaw.datasets.plants.durations import roughly
 from jaxdaw.datasets.plants.log import PlantLog
 from jaxdaw.datasets.plants.reading import read_plant_log
+from jaxdaw.envs.simulator.choosing import episode_steps
 from jaxdaw.envs.simulator.folder import Stored, open_simulator, write_simulator
 from jaxdaw.errors import printable
 from jaxdaw.runs.systems import require_posix
@@ -55,10 +56,13 @@ def described(simulator: Stored) -> str:
     step = simulator.signals.step_seconds
     is_tracking = simulator.signals.set_points and isinstance(simulator.signals.action_space, Box)
     command = ["jaxdaw", "train", "pid" if is_tracking else "tree-search", "--env", str(simulator.path)]
+    slowest = simulator.fit["slowest_steps"]
+    is_cut = simulator.episode_steps < episode_steps(slowest, step, has_set_points=bool(simulator.signals.set_points))
+    drift = " In a longer one, the rule in use would drift from the log's figures." if is_cut else ""
     return (
         f"The simulator has {simulator.ensemble.members} networks, with lags of {lags} and {units} hidden units.\n"
-        f"Its slowest response takes {roughly(simulator.fit['slowest_steps'] * step)}, and an episode lasts "
-        f"{simulator.episode_steps:,} steps, or {roughly(simulator.episode_steps * step)}.\n"
+        f"Its slowest response takes {roughly(slowest * step)}, and an episode lasts "
+        f"{simulator.episode_steps:,} steps, or {roughly(simulator.episode_steps * step)}.{drift}\n"
         f"Saved in {simulator.path}. See {simulator.path / PAGE}, and train in it with: {shlex.join(command)}"
     )
 
