@@ -62,14 +62,8 @@ def kept_run(name: str, share: float, seed: int, home: Path) -> jaxdaw.Run:
 def from_log(name: str, share: float, seed: int, home: Path) -> dict[str, Any]:
     run = kept_run(name, share, seed, home)
     (truth,) = truths(name, run, home)
-    (verdict,) = run.summary.get("verdicts") or [each.as_dict() for each in run.verdict()]
     simulator = open_simulator(str(run.config.env))
-    return {
-        **truth,
-        **simulator.ensemble.shape._asdict(),
-        "episode_steps": simulator.episode_steps,
-        "verdict": {key: verdict[key] for key in ("answer", "saving", "low", "high", "outside_log", "reasons")},
-    }
+    return {**truth, **simulator.ensemble.shape._asdict(), "episode_steps": simulator.episode_steps}
 
 
 def measure(plant: str, seeds: dict[str, list[int]], true_seeds: list[int], folder: str) -> dict[str, Any]:

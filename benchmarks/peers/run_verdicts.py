@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from run_simulators import from_log
-from true_plants import MANUAL_SHARES, UNSEEN, true_plant
+from true_plants import FURTHER, MANUAL_SHARES, true_plant
 from true_plants.disasters import FAULTS, Faulty
 from true_plants.historian import write_log
 from true_plants.truth import Truth, truths_of_players
@@ -26,7 +26,7 @@ from jaxdaw.runs.verdicts.judging import Court
 Case = dict[str, Any]
 MOST_MANUAL = max(MANUAL_SHARES)
 LEEWAY = 0.002
-AUTOMATIC = ("cold_store", "water_tower", "cstr", "hvac", "boiler_drum", *UNSEEN)
+AUTOMATIC = ("cold_store", "water_tower", "cstr", "hvac", "boiler_drum", *FURTHER)
 """The plants that are also logged with no manual operation."""
 
 

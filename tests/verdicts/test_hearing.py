@@ -7,7 +7,6 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.stats
 
 from jaxdaw.core.spaces import Box, RawAction, Spaces
 from jaxdaw.core.steps import Percept
@@ -116,17 +115,11 @@ def test_an_interval_is_students_over_spans():
     assert np.ravel(mean_over_time(gains, 1.0)) == pytest.approx([2, 2 - 0.5503, 2 + 0.5503], abs=1e-4)
 
 
-def test_an_interval_allows_for_skew():
-    """Of gains with a mean of 0 and rare large losses, Student's interval lies above 0 in 8% of the draws."""
-    gains = 1 - np.random.default_rng(0).exponential(size=(20_000, 16))
-    mean, low, high = mean_over_time(gains, 1.0)
-    assert np.mean(low > 0) < 0.05 and 0.008 < np.mean(high < 0) < 0.03
-    # Hall's cubic takes each end to Student's quantile.
-    skew = scipy.stats.skew(gains, axis=1)
-    for end, quantile in ((low, 2.1314), (high, -2.1314)):
-        u = (mean - end) / gains.std(axis=1, ddof=1)
-        assert 4 * (u + skew * u**2 / 3 + skew**2 * u**3 / 27 + skew / 96) == pytest.approx(quantile, abs=1e-4)
-    assert np.ravel(mean_over_time(np.full((1, 16), 2.0), 1.0)).tolist() == [2, 2, 2]
+def test_one_great_gain_is_no_reason_to_doubt_and_one_great_loss_is():
+    gains = np.array([[1.0, 3.0] * 7 + [2, outlier] for outlier in (100, -10)])
+    means, lows, _ = mean_over_time(gains, 1.0)
+    students = means - 2.1314 * gains.std(axis=1, ddof=1) / 4
+    assert students[0] < 0 < 1 < lows[0] and lows[1] < students[1] - 0.5
 
 
 def test_what_the_rule_misses_of_the_log_widens_the_interval_until_it_is_too_much():

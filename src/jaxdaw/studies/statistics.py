@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Shaped
 
+from jaxdaw.core.intervals import interval_of_mean
 from jaxdaw.errors import InputError
 
 Scores = Mapping[Any, Sequence[float]] | Sequence[float] | Sequence[Sequence[float]] | np.ndarray
@@ -56,8 +57,7 @@ def interquartile_mean(scores: Scores, *, confidence: float = 0.95) -> Estimate:
 def paired_difference(scores: Any, baseline: Any, *, confidence: float = 0.95) -> Estimate:
     """Estimates the mean of `scores - baseline`, which are lists by episode of results on the same episodes.
 
-    The interval is Student's. Rare large losses make that too short on their side, so that end moves out by
-    Johnson's (1978) correction for skew. They also make it too long on the other side, so that end is drawn in.
+    The interval is Student's, with a correction for the skew of rare large losses or gains.
     """
     ours = _one_task(scores)
     theirs = _one_task(baseline)
@@ -68,9 +68,7 @@ def paired_difference(scores: Any, baseline: Any, *, confidence: float = 0.95) -
     mean = float(differences.mean())
     if len(differences) < LEAST_EPISODES:
         return Estimate(mean, None, None)
-    low = -_upper_bound(-differences, confidence)
-    high = _upper_bound(differences, confidence)
-    return Estimate(mean, min(low, mean), max(high, mean))
+    return Estimate(mean, *interval_of_mean(differences, confidence))
 
 
 def student_half_width(deviation: float, count: int, confidence: float = 0.95) -> float:
@@ -151,32 +149,6 @@ def curve_band(scores: Float[np.ndarray, "points seeds"], confidence: float = 0.
             resampled = known @ _rank_weights(count)
             band[1:, points] = np.quantile(resampled, _quantile_levels([count], confidence), axis=1)
     return band
-
-
-def _upper_bound(values: Float[np.ndarray, " count"], confidence: float) -> float:
-    """Returns the upper end of the interval for a mean.
-
-    Raising the lowest values to a floor can only raise the mean, so a bound for those values holds for these too.
-    Taking the least of such bounds keeps one great loss from passing for a chance of a gain.
-    """
-    count = len(values)
-    tail = (1 - confidence) / 2
-    ranks = [0]
-    # With fewer values, even the highest of them is below the mean too often.
-    if 0.5**count <= tail:
-        ranks += [2**power for power in range((count - 1).bit_length())] + [count - 1]
-    floors = np.sort(values)[ranks]
-    # Values that are counted from their floor stay exact when they all lie on it.
-    excess = np.maximum(values - floors[:, None], 0)
-
-    centred = excess - excess.mean(axis=1, keepdims=True)
-    deviation = centred.std(axis=1)
-    standardised = centred / np.where(deviation > 0, deviation, 1)[:, None]
-    skew = (standardised**2 * standardised).mean(axis=1)
-    critical_value = scipy.special.stdtrit(count - 1, 1 - tail)
-    correction = np.maximum(skew, 0) * (2 * critical_value**2 + 1) / (6 * math.sqrt(count))
-    bounds = floors + excess.mean(axis=1) + (critical_value + correction) * deviation / math.sqrt(count - 1)
-    return float(bounds.min())
 
 
 def _weighted_interquartile_mean(

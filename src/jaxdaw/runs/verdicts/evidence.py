@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 from jaxtyping import Bool, Float
 
+from jaxdaw.core.intervals import interval_of_mean
 from jaxdaw.core.limits import Limits
 from jaxdaw.core.spaces import Spaces
 from jaxdaw.envs.simulator.ensemble import Scale, encoded
@@ -17,7 +17,6 @@ from jaxdaw.settings.expressions import parse_expression
 
 _SPANS = 16
 _LEAST_SPANS = 8
-_CONFIDENCE = 0.975
 _USUAL_QUANTILE = 0.99
 _LEAST_VARIANCE = 1e-6
 
@@ -52,27 +51,11 @@ def leads(policy: Play, other: Play, timeline: Timeline, step_seconds: float) ->
 
 
 def mean_over_time(gains: Float[np.ndarray, "judges steps"], step_seconds: float) -> Interval:
-    """Neighbouring steps are alike, so the interval is over the means of long spans.
-
-    It is Student's, with the correction for skew of Hall (1992). Student's alone is too bold where a policy has rare
-    large losses, and takes a rare large gain for a reason to doubt.
-    """
+    """Neighbouring steps are alike, so the interval is over the means of long spans."""
     spans = np.array_split(gains, _span_count(gains.shape[1], step_seconds), axis=1)
-    count = len(spans)
-    span_means = np.array([span.mean(axis=1) for span in spans])
-    deviations = span_means - span_means.mean(axis=0, keepdims=True)
-    skews = np.mean(deviations**3, axis=0) / np.maximum(span_means.std(axis=0) ** 3, np.finfo(float).tiny)
-    reach = scipy.stats.t.ppf(_CONFIDENCE, count - 1) / np.sqrt(count)
-    means = gains.mean(axis=1)
-    low, high = (means - span_means.std(axis=0, ddof=1) * _skewed(end, skews, count) for end in (reach, -reach))
-    return Interval(means, low, high)
-
-
-def _skewed(quantile: float, skews: Float[np.ndarray, " judges"], count: int) -> Float[np.ndarray, " judges"]:
-    """Inverts Hall's `u + skew * u**2 / 3 + skew**2 * u**3 / 27 + skew / (6 * count)`, with no division by the skew."""
-    shifted = quantile - skews / (6 * count)
-    root = np.cbrt(1 + skews * shifted)
-    return 3 * shifted / (root**2 + root + 1)
+    by_judge = np.transpose([span.mean(axis=1) for span in spans])
+    lows, highs = np.transpose([interval_of_mean(means) for means in by_judge])
+    return Interval(gains.mean(axis=1), lows, highs)
 
 
 def calm_rewards(rule: Play, panel: Panel, timeline: Timeline) -> tuple[float, Float[np.ndarray, " judges"]]:
