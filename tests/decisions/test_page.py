@@ -12,10 +12,12 @@ from playwright.sync_api import sync_playwright
 
 import jaxdaw
 
+TINY_TREE = {"envs": 2, "rollout_ticks": 8, "epochs": 1, "minibatches": 2, "actor.depth": 2}
+
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_opens_with_the_decision_and_fits_a_phone():
-    jaxdaw.train("sympol", env="decision_tasks:Pole", out="runs/tree", debug=True)
+    jaxdaw.train("sympol", env="decision_tasks:Pole", out="runs/tree", agent=TINY_TREE, steps=32, eval_episodes=1)
     jaxdaw.baseline(
         "decision_tasks:lean", "decision_tasks:Pole", out=f"runs/{HOSTILE}", episodes=1, env_info=[HOSTILE], seed=5
     )
