@@ -132,6 +132,14 @@ def test_a_member_in_which_the_rule_runs_away_is_dropped(simulator):
     assert rewards.shape == (8, 8) and steady_members(rewards).tolist() == [0, 2, 3, 4]
 
 
+def test_an_episode_with_a_set_point_is_no_longer_than_the_logs_longest_run(simulator):
+    rows = np.arange(simulator.record.rows)
+    batches = simulator.record.part((rows % 500 < 360) & (rows != 100))
+    assert batches.longest_run(simulator.signals.step_seconds) == 360
+    lengths = [episode_steps(500, 5, has_set_points=each, longest_run=360) for each in (True, False)]
+    assert lengths == [400, 1000]
+
+
 @pytest.mark.parametrize(
     ("costs", "steps"),
     [

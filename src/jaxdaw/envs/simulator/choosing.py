@@ -107,14 +107,20 @@ def slowest_steps(ensemble: Ensemble, record: Record) -> int:
     return int(slowest)
 
 
-def episode_steps(slowest: int, step_seconds: float, *, has_set_points: bool) -> int:
-    """In a short episode, a policy gains by using up what the plant has stored, unless it must hold a set point."""
+def episode_steps(slowest: int, step_seconds: float, *, has_set_points: bool, longest_run: float = math.inf) -> int:
+    """In a short episode, a policy gains by using up what the plant has stored, unless it must hold a set point.
+
+    `longest_run` is the most steps that the log has between long gaps. A plant that works in batches, and warms up
+    through each, would leave all that was logged in a longer episode.
+    """
     wanted = _LEAST_RESPONSES * slowest
     if not has_set_points:
         wanted = max(wanted, min(_RESPONSES * slowest, _MANY_STEPS))
     of_days = _DAYS * 86_400 / step_seconds
     if of_days <= _MANY_STEPS:
         wanted = max(wanted, of_days)
+    if has_set_points:
+        wanted = min(wanted, longest_run)
     return _ROUND_STEPS * math.ceil(wanted / _ROUND_STEPS)
 
 

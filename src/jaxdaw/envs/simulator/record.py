@@ -129,6 +129,10 @@ class Record(NamedTuple):
     def follows_long_gap(self, step_seconds: float) -> Bool[np.ndarray, " rows"]:
         return np.diff(self.time, prepend=-np.inf) > _LONG_GAP_STEPS * step_seconds
 
+    def longest_run(self, step_seconds: float) -> int:
+        """The most rows between two long gaps."""
+        return int(np.bincount(self.follows_long_gap(step_seconds).cumsum()).max())
+
     def starts(self, lags: int, steps: int) -> Int[np.ndarray, " starts"]:
         """The measured rows whose stretch has `lags` rows before them, and `steps` after."""
         age_at_end = np.pad(self.age, (0, steps))[steps:]

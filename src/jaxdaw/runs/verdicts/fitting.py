@@ -47,7 +47,8 @@ def fit_plant(log: PlantLog, *, seed: int = 0, lags: int | None = None, units: i
     choice = choose_shape(signals, seen, record.choosing[~record.held_out], seed=seed, lags=lags, units=units)
     candidates = fit_ensemble(signals, seen, choice.shape, seed=seed, members=2 * MEMBERS)
     slowest = slowest_steps(candidates, seen)
-    steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points))
+    longest_run = record.longest_run(log.step)
+    steps = episode_steps(slowest, log.step, has_set_points=bool(signals.set_points), longest_run=longest_run)
     rewards = rewards_of_rule(Simulator(signals, candidates, seen, steps), inferred.rule)
     steady = steady_members(rewards)
     if signals.set_points:

@@ -58,7 +58,7 @@ def described(simulator: Stored) -> str:
     command = ["jaxdaw", "train", "pid" if is_tracking else "tree-search", "--env", str(simulator.path)]
     slowest = simulator.fit["slowest_steps"]
     is_cut = simulator.episode_steps < episode_steps(slowest, step, has_set_points=bool(simulator.signals.set_points))
-    drift = " In a longer one, the rule in use would drift from the log's figures." if is_cut else ""
+    drift = " A longer one would drift from what the log shows." if is_cut else ""
     return (
         f"The simulator has {simulator.ensemble.members} networks, with lags of {lags} and {units} hidden units.\n"
         f"Its slowest response takes {roughly(slowest * step)}, and an episode lasts "
