@@ -39,6 +39,7 @@ HARD = {
     "NoisyPositionOnlyCartPoleMedium": "gru",
 }
 """Each task's best single model in the sweep."""
+SINGLE_MODEL_STEPS = 1_536_000
 SWEPT_LRU = {"kind": "lru", "size": 128, "layers": 2}
 AS_IN_SWEEP = {"steps": 400_000, "eval_steps": 400_000, "agent.gradients_through_time": False}
 REMEMBERING = ("recurrent-dqn", "recurrent-ppo", "r2d2")
@@ -47,7 +48,8 @@ REMEMBERING = ("recurrent-dqn", "recurrent-ppo", "r2d2")
 def on_popgym(preset: str, task: str, memory: str, seeds: int = 2, seed: int = 200, **budget: int) -> Measurement:
     """The sweep chose each task's single model on seed 100, so this starts later."""
     model = SWEPT_LRU if (preset, memory) == ("recurrent-dqn/popgym", "lru") else memory
-    changes = {"env": f"popgym/{task}", "agent.memory": model, "seed": seed, "seeds": seeds, **budget}
+    steps = {} if memory == "hybrid" else {"steps": SINGLE_MODEL_STEPS}
+    changes = {"env": f"popgym/{task}", "agent.memory": model, "seed": seed, "seeds": seeds, **steps, **budget}
     name = " ".join([preset, changes["env"], memory, *map(str, budget.values())])
     return trial_of(name, lambda: build_config(preset, changes), twin=f"popgym-{task}-v0")
 
@@ -125,7 +127,7 @@ MEASUREMENTS = (
     *points_of("tapes-and-segments"),
     *points_of("popgym"),
     *(trial("recurrent-ppo/popgym", seeds=1, changes={"env": f"popgym/{task}"} | AS_IN_SWEEP) for task in HARD),
-    *(on_popgym("recurrent-dqn/popgym", task, "hybrid", seed=600) for task in HARD),
+    *(on_popgym("recurrent-dqn/popgym", task, "hybrid", seed=602) for task in HARD),
     *(on_popgym("recurrent-dqn/popgym", task, memory) for task, memory in HARD.items()),
     on_popgym("recurrent-dqn/popgym", "ConcentrationEasy", "lru", seeds=1, steps=7_680_000),
     on_popgym("recurrent-ppo/popgym", "ConcentrationEasy", "lru"),

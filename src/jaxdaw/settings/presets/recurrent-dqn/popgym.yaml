@@ -1,7 +1,7 @@
 # One set of settings for every POPGym task. Change --env.
 base: _task.yaml
 env: popgym/RepeatPreviousMedium
-steps: 1_536_000
+steps: 2_304_000
 agent:
   memory: hybrid
   envs: 16
