@@ -20,14 +20,16 @@ from pathlib import Path
 
 from measurement import ROOT, Figures, Measurement, try_out
 from speed import installed
-from true_plants import OWN, PLANTS, UNSEEN
+from true_plants import FURTHER, OWN, PLANTS
 
 import jaxdaw
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-SEEDS = {"0.1": [630, 631, 632], "0.005": [630, 631, 632]}
+SEEDS = {"0.1": [640, 641, 642], "0.005": [640, 641, 642]}
 """Those of each share of the time in manual."""
+BATTERY_SEEDS = [650, 651, 652]
+"""A default was chosen on the battery's logs of the other seeds."""
 TRUE_SEEDS = [610, 611, 612]
 """Those of the searches in the true plants."""
 LEAST_SHARE_OF_SAVING = 0.5
@@ -36,7 +38,9 @@ MOST_SECONDS = 300
 
 
 def seeds_of(plant: str) -> dict[str, list[int]]:
-    return {"0.1": SEEDS["0.1"]} if plant in UNSEEN else SEEDS
+    if plant == "battery":
+        return {"0.1": BATTERY_SEEDS}
+    return {"0.1": SEEDS["0.1"]} if plant in FURTHER else SEEDS
 
 
 def config_of(plant: str) -> list[Config]:

@@ -7,9 +7,11 @@ from true_plants.tariffs import cold_store, water_tower
 
 OWN = {"cold_store": cold_store, "water_tower": water_tower}
 OUTSIDE = ("cstr", "hvac", "cement_kiln", "boiler_drum", "ph_neutralization", "distillation", "four_tank")
-UNSEEN = ("glass_furnace", "wind_turbine")
-"""These had no part in choosing the defaults. They are logged only with the most manual operation."""
-PLANTS = (*OWN, *OUTSIDE, *UNSEEN)
+UNSEEN = ("first_order", "plane")
+"""These had no part in choosing the defaults."""
+FURTHER = ("glass_furnace", "wind_turbine", "battery", *UNSEEN)
+"""These are logged only with the most manual operation."""
+PLANTS = (*OWN, *OUTSIDE, *FURTHER)
 MANUAL_SHARES = (0.1, 0.005)
 
 

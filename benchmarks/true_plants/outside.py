@@ -78,6 +78,25 @@ ENTRIES = {
     "wind_turbine": Entry(
         "rpm blades load power target", "target", "pitch torque", "-abs(power - target)", {"rpm": (4.84, 15.125)}, 0.25
     ),
+    "battery": Entry(
+        "charge volts temp power target",
+        "target",
+        "demand",
+        "-abs(power - target)",
+        {"charge": (0.05, 0.95), "temp": (0, 60)},
+        5,
+        set_points=1,  # Its set point has a schedule of its own.
+    ),
+    "first_order": Entry("value target", "target", "drive", "-abs(value - target)", {"value": (-3, 3)}, 1),
+    "plane": Entry(
+        "speed altitude climb attitude turning path target engine elevator cruise",
+        "target cruise",
+        "throttle stick",
+        "-abs(altitude - target)",
+        {"altitude": (0, 12_191)},
+        1,
+        set_points=1,  # Its set point follows from one that is drawn at the start.
+    ),
 }
 
 
