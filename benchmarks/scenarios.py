@@ -27,7 +27,7 @@ from jaxdaw.cli.main import main
 from jaxdaw.settings.config import Config
 from jaxdaw.settings.sources import build_config
 
-REACTOR_SEEDS = range(500, 505)
+REACTOR_SEEDS = range(520, 525)
 HEATING_SEEDS = range(510, 515)
 EPISODES = 200
 HELD_OUT = "Frost, night peak"
